@@ -1,0 +1,78 @@
+package admission
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+type entry struct {
+	name        string
+	build       func(*Env) plugin
+	onByDefault bool
+}
+
+// catalog has upstream's names, in upstream's order.
+var catalog = []entry{
+	{"AlwaysAdmit", alwaysAdmit, false},
+	{"NamespaceAutoProvision", namespaceAutoProvision, false},
+	{"NamespaceLifecycle", namespaceLifecycle, true},
+	{"NamespaceExists", namespaceExists, false},
+	{"LimitRanger", limitRanger, true},
+	{"ServiceAccount", serviceAccount, true},
+	{"TaintNodesByCondition", taintNodesByCondition, true},
+	{"AlwaysPullImages", alwaysPullImages, false},
+	{"PodSecurity", podSecurity, true},
+	{"Priority", priority, true},
+	{"DefaultTolerationSeconds", defaultTolerationSeconds, true},
+	{"DefaultStorageClass", defaultStorageClass, true},
+	{"StorageObjectInUseProtection", storageObjectInUseProtection, true},
+	{"OwnerReferencesPermissionEnforcement", ownerReferencesPermissionEnforcement, false},
+	{"PersistentVolumeClaimResize", persistentVolumeClaimResize, true},
+	{"RuntimeClass", runtimeClass, true},
+	{"CertificateApproval", certificateApproval, true},
+	{"CertificateSigning", certificateSigning, true},
+	{"CertificateSubjectRestriction", certificateSubjectRestriction, true},
+	{"DefaultIngressClass", defaultIngressClass, true},
+	{"MutatingAdmissionPolicy", mutatingAdmissionPolicy, true},
+	{"MutatingAdmissionWebhook", mutatingAdmissionWebhook, true},
+	{"ValidatingAdmissionPolicy", validatingAdmissionPolicy, true},
+	{"ValidatingAdmissionWebhook", validatingAdmissionWebhook, true},
+	{"ResourceQuota", resourceQuota, true},
+	{"AlwaysDeny", alwaysDeny, false},
+}
+
+// missing are upstream's other plugins. They can be disabled, since they never run.
+var missing = []string{
+	"ClusterTrustBundleAttest", "DenyServiceExternalIPs", "EventRateLimit", "ExtendedResourceToleration", "ImagePolicyWebhook",
+	"LimitPodHardAntiAffinityTopology", "NodeDeclaredFeatureValidator", "NodeRestriction", "PodNodeSelector",
+	"PodTolerationRestriction", "PodTopologyLabels",
+}
+
+// Config switches plugins by name, as --enable-admission-plugins and --disable-admission-plugins do.
+type Config struct{ Enable, Disable []string }
+
+// Validate refuses names that are unknown or in both lists, and enabling a plugin that only upstream has.
+func (c Config) Validate() error {
+	var names []string
+	for _, p := range catalog {
+		names = append(names, p.name)
+	}
+	slices.Sort(names)
+	for _, name := range slices.Concat(c.Enable, c.Disable) {
+		enabled := slices.Contains(c.Enable, name)
+		switch {
+		case !slices.Contains(names, name) && !slices.Contains(missing, name):
+			return fmt.Errorf("the admission plugin %q is unknown: choose from %s", name, strings.Join(names, ", "))
+		case enabled && slices.Contains(c.Disable, name):
+			return fmt.Errorf("the admission plugin %s is both enabled and disabled", name)
+		case enabled && slices.Contains(missing, name):
+			return fmt.Errorf("the admission plugin %s cannot be enabled: Setpoint does not implement it", name)
+		}
+	}
+	return nil
+}
+
+func (c Config) enables(p entry) bool {
+	return slices.Contains(c.Enable, p.name) || p.onByDefault && !slices.Contains(c.Disable, p.name)
+}

@@ -1,0 +1,27 @@
+package apiserver
+
+import (
+	upstream "k8s.io/apiserver/pkg/admission"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/setpoint/setpoint/internal/admission"
+)
+
+// AdmissionConfig switches admission plugins by upstream's names.
+type AdmissionConfig = admission.Config
+
+func (s *Server) setUpAdmission() error {
+	anyKind, err := dynamic.NewForConfig(s.loopback)
+	if err != nil {
+		return err
+	}
+	chain, err := admission.New(s.config.Admission, &admission.Env{
+		Cache: s.env.Cache, Authorizer: s.env.Authorizer, Client: s.env.Client, Dynamic: anyKind, Models: s.models,
+		WebhookClients: s.webhookClients, Services: s.webhookServices(),
+	})
+	if err != nil {
+		return err
+	}
+	s.admission, s.storage.permitCreate = upstream.NewChainHandler(chain, nestingLimit{}), chain.PermitCreate
+	return nil
+}

@@ -1,0 +1,69 @@
+package apiserver
+
+import (
+	"context"
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/setpoint/setpoint/internal/extension"
+	"github.com/setpoint/setpoint/internal/pki"
+	"github.com/setpoint/setpoint/internal/registry"
+)
+
+type extensions struct {
+	extended    *extension.API
+	equivalents *equivalentResources
+}
+
+func (s *Server) setUpExtensions() error {
+	config := extension.Config{
+		Env: s.env, Follow: s.followChanges, Loopback: s.loopback, Admission: s.admission, NotFound: http.HandlerFunc(s.writeNotFound),
+		Services: serviceResolver{s.storage, s.config.Nodes}, WebhookServices: s.webhookServices(), WebhookClients: s.webhookClients, Dial: s.config.Dial,
+		FrontProxy: s.config.Identity.FrontProxy, ClientCAPEM: pki.EncodeCertificates(s.config.Identity.ClientCAs...),
+		ConfigMaps:     s.routes["v1/configmaps"].(*registry.Storage[*corev1.ConfigMap]),
+		RequestTimeout: requestTimeout, MinWatchTimeout: minWatchTimeout, MaxRequestBytes: maxRequestBytes, Log: s.config.Log,
+	}
+	if s.config.StandIns != nil {
+		config.StandIns = s.config.StandIns(s.storage)
+	}
+	for _, g := range s.groups {
+		config.BuiltIn = append(config.BuiltIn, g.version)
+	}
+	extended, groups, err := extension.New(config)
+	if err != nil {
+		return err
+	}
+	types := extension.LoadTypes()
+	own := &builtIn{scheme: types.Scheme, codecs: types.Codecs, models: types.Models}
+	for _, g := range groups {
+		served := s.serveGroup(g.Version, g.Routes)
+		served.types = own
+		s.groups = append(s.groups, served)
+	}
+	s.extensions = extensions{extended, s.newEquivalentResources()}
+	s.env.AtStart(func(ctx context.Context) error {
+		if err := extended.Start(ctx); err != nil {
+			return err
+		}
+		s.background.Go(func() { extended.Run(s.running) })
+		return nil
+	})
+	return nil
+}
+
+func (s *Server) followChanges(resource schema.GroupResource, changed func(metav1.Object)) (stop func()) {
+	return s.Stored(resource).Follow(changeFollower(changed))
+}
+
+// A changeFollower is a store.Follower that cares only which objects change.
+type changeFollower func(metav1.Object)
+
+func (changeFollower) Reset([]runtime.Object, uint64) {}
+
+func (f changeFollower) Put(obj runtime.Object, _ uint64) { f(obj.(metav1.Object)) }
+
+func (f changeFollower) Remove(obj runtime.Object, _ uint64) { f(obj.(metav1.Object)) }

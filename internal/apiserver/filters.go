@@ -1,0 +1,71 @@
+package apiserver
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/filters/impersonation"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	serverfilters "k8s.io/apiserver/pkg/server/filters"
+)
+
+const (
+	requestTimeout = time.Minute
+	// minWatchTimeout is the least that a watch lasts when it sets no limit itself. The most is twice that.
+	minWatchTimeout = 30 * time.Minute
+	maxRequestBytes = 3 << 20
+)
+
+// withFilters wraps the router in what every request passes, in-process ones too.
+func (s *Server) withFilters(router http.Handler) http.Handler {
+	resolver := lenientResolver{&request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}}
+	outermostFirst := []func(http.Handler) http.Handler{
+		filters.WithAuditInit,
+		func(h http.Handler) http.Handler { return serverfilters.WithPanicRecovery(h, resolver) },
+		filters.WithRequestReceivedTimestamp,
+		func(h http.Handler) http.Handler { return filters.WithRequestInfo(h, resolver) },
+		s.requests.track,
+		cutOffStalledStreams,
+		filters.WithCacheControl,
+		func(h http.Handler) http.Handler {
+			return filters.WithRequestDeadline(h, nil, nil, isLongRunning, s.codecs, requestTimeout)
+		},
+		func(h http.Handler) http.Handler {
+			return serverfilters.WithTimeoutForNonLongRunningRequests(h, isLongRunning)
+		},
+		filters.WithWarningRecorder,
+		func(h http.Handler) http.Handler {
+			return filters.WithAuthentication(h, s.authenticator, filters.Unauthorized(s.codecs), nil, nil)
+		},
+		func(h http.Handler) http.Handler { return impersonation.WithImpersonation(h, s.authorizer, s.codecs) },
+		func(h http.Handler) http.Handler { return filters.WithAuthorization(h, s.authorizer, s.codecs) },
+		s.shedOverload,
+		s.refuseBombs,
+		s.blameMalformedRequests,
+		s.blameMalformedPatches,
+	}
+	handler := router
+	for _, wrap := range slices.Backward(outermostFirst) {
+		handler = wrap(handler)
+	}
+	return handler
+}
+
+// A lenientResolver takes a path that lacks its resource, such as /api/v1/watch, for any other unknown
+// path. The library would answer 500, even before authentication.
+type lenientResolver struct{ request.RequestInfoResolver }
+
+func (r lenientResolver) NewRequestInfo(req *http.Request) (*request.RequestInfo, error) {
+	if info, err := r.RequestInfoResolver.NewRequestInfo(req); err == nil {
+		return info, nil
+	}
+	return &request.RequestInfo{Path: req.URL.Path, Verb: strings.ToLower(req.Method)}, nil
+}
+
+func isLongRunning(_ *http.Request, info *request.RequestInfo) bool {
+	return info.Verb == "watch" || slices.Contains([]string{"attach", "exec", "log", "portforward", "proxy"}, info.Subresource)
+}

@@ -1,0 +1,55 @@
+package apiserver
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"k8s.io/apiserver/pkg/util/webhook"
+	"k8s.io/client-go/transport"
+)
+
+// Hooks let a test in on the server's work. Each is optional.
+type Hooks struct {
+	// Observe hears of every stored change. It must be quick.
+	Observe func(Write)
+	// WrapWebhooks comes between the server and the webhooks that it calls, also those whose Service is missing.
+	WrapWebhooks transport.WrapperFunc
+}
+
+// unresolved is the address of a Service that has none. The library looks a Service up before any
+// wrapper sees the call, so the failure has to wait until the wrapper has declined.
+const unresolved = "unresolved.invalid"
+
+func (s *Server) webhookServices() webhook.ServiceResolver {
+	services := serviceResolver{s.storage, s.config.Nodes}
+	if s.config.WrapWebhooks == nil {
+		return services
+	}
+	return lateResolver{services}
+}
+
+type lateResolver struct{ webhook.ServiceResolver }
+
+func (r lateResolver) ResolveEndpoint(namespace, name string, port int32) (*url.URL, error) {
+	if endpoint, err := r.ServiceResolver.ResolveEndpoint(namespace, name, port); err == nil {
+		return endpoint, nil
+	}
+	return &url.URL{Scheme: "https", Host: unresolved}, nil
+}
+
+func (s *Server) wrapWebhooks() transport.WrapperFunc {
+	if s.config.WrapWebhooks == nil {
+		return nil
+	}
+	return func(network http.RoundTripper) http.RoundTripper { return s.config.WrapWebhooks(resolvedOnly{network}) }
+}
+
+type resolvedOnly struct{ network http.RoundTripper }
+
+func (t resolvedOnly) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL.Host == unresolved {
+		return nil, fmt.Errorf("nothing serves the path %s, and %s has no endpoint that can be reached", req.URL.Path, req.Host)
+	}
+	return t.network.RoundTrip(req)
+}

@@ -1,0 +1,91 @@
+package apiserver
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/x509"
+	"net/http"
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/group"
+	"k8s.io/apiserver/pkg/authentication/request/anonymous"
+	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
+	"k8s.io/apiserver/pkg/authentication/request/union"
+	"k8s.io/apiserver/pkg/authentication/request/websocket"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/server/mux"
+
+	"github.com/setpoint/setpoint/internal/auth/clientcert"
+	"github.com/setpoint/setpoint/internal/auth/rbac"
+	"github.com/setpoint/setpoint/internal/auth/token"
+	"github.com/setpoint/setpoint/internal/pki"
+)
+
+// IdentityConfig holds the keys by which the server knows its callers, and is known to others.
+type IdentityConfig struct {
+	// SigningKey signs service-account tokens.
+	SigningKey *ecdsa.PrivateKey
+	// Issuer names the server in those tokens. The default is its name inside the cluster.
+	Issuer string
+	// ClientCAs sign the certificates of clients.
+	ClientCAs []*x509.Certificate
+	// FrontProxy is for aggregated servers. It always gives the same answer.
+	FrontProxy func() (pki.FrontProxy, error)
+	// Components each get a ClusterRole and a binding.
+	Components []rbac.Component
+}
+
+type identity struct {
+	authenticator authenticator.Request
+	authorizer    authorizer.Authorizer
+	tokens        *token.Issuer
+}
+
+func (s *Server) setUpIdentity() error {
+	tokens, err := token.NewIssuer(s.config.Identity.Issuer, s.config.Identity.SigningKey, s.env.Cache)
+	if err != nil {
+		return err
+	}
+	policy := rbac.NewPolicy()
+	s.identity = identity{s.newAuthenticator(tokens), authorizer.AuthorizerFunc(policy.Authorize), tokens}
+	s.env.Authorizer, s.env.Policy, s.env.Tokens = s.authorizer, policy, tokens
+	s.env.BuiltInPolicy = rbac.NewBuiltIn(s.config.Identity.Components)
+	s.env.OnStart(func(context.Context) error {
+		for _, resource := range []string{"roles", "clusterroles", "rolebindings", "clusterrolebindings"} {
+			stop := s.Stored(rbacv1.Resource(resource)).Follow(policy)
+			s.background.Go(func() {
+				<-s.running.Done()
+				stop()
+			})
+		}
+		return nil
+	})
+	return nil
+}
+
+// publicPaths need no credentials. Elsewhere, no binding can let a stranger in.
+var publicPaths = []string{"/healthz", "/livez", "/readyz", "/version", "/version/"}
+
+func (s *Server) newAuthenticator(tokens authenticator.Token) authenticator.Request {
+	known := group.NewAuthenticatedGroupAdder(union.New(
+		authenticator.RequestFunc(authenticateInProcess),
+		clientcert.New(s.config.Identity.ClientCAs...),
+		bearertoken.New(tokens),
+		websocket.NewProtocolAuthenticator(tokens),
+	))
+	stranger := anonymous.NewAuthenticator(nil)
+	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
+		response, ok, err := known.AuthenticateRequest(req)
+		if ok || err != nil || !slices.Contains(publicPaths, req.URL.Path) {
+			return response, ok, err
+		}
+		return stranger.AuthenticateRequest(req)
+	})
+}
+
+func (s *Server) routeIdentity(router *mux.PathRecorderMux) {
+	s.handleDocument(router, token.ConfigurationPath, s.tokens.Configuration(s.config.Address))
+	s.handleDocument(router, token.KeysPath, s.lazily(s.tokens.Keys))
+}

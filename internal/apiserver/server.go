@@ -1,0 +1,151 @@
+// Package apiserver serves the Kubernetes API. It decides who is asking, whether they may, and which
+// handler answers. What a kind accepts is declared in package resources.
+//
+// It is assembled from k8s.io/apiserver's handlers and filters rather than from its GenericAPIServer,
+// so that routes and schemas are built on first use and an idle server runs no timers.
+package apiserver
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"net/http"
+	"path"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/setpoint/setpoint/internal/extension"
+	"github.com/setpoint/setpoint/internal/openapi"
+	"github.com/setpoint/setpoint/internal/registry"
+	"github.com/setpoint/setpoint/internal/resources"
+	"github.com/setpoint/setpoint/internal/store"
+)
+
+// Config is what a Server is made from.
+type Config struct {
+	Store *store.Store
+	// Address is the HOST:PORT that discovery tells clients.
+	Address string
+	// Dial connects to webhooks and aggregated servers. The default uses the network.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	Log  *slog.Logger
+
+	// Nodes optionally answers for the containers of simulated nodes.
+	Nodes registry.Nodes
+	// StandIns optionally makes the APIs that are derived from the stored objects.
+	StandIns func(registry.Cache) []extension.StandIn
+
+	Identity  IdentityConfig
+	Admission AdmissionConfig
+	Ranges    registry.ServiceRanges
+	Hooks
+}
+
+// A Server is an http.Handler for the whole API. It opens no socket itself.
+type Server struct {
+	*builtIn
+	config    Config
+	storage   *embeddedStorage
+	admission admission.Interface
+	groups    []*servedGroup
+	routes    registry.Routes // of all groups, as in "apps/v1/deployments/scale"
+	handler   http.Handler
+	requests  *requestTracker
+	env       *registry.Env
+	loopback  *rest.Config // the server's own client
+	identity
+	extensions
+
+	running    context.Context // ends when Close begins
+	stop       context.CancelFunc
+	background sync.WaitGroup // what Close waits for
+}
+
+// builtIn is what all servers of a process share. It never changes.
+type builtIn struct {
+	scheme *runtime.Scheme
+	codecs serializer.CodecFactory
+	models *openapi.Models
+}
+
+var loadBuiltIn = sync.OnceValues(func() (*builtIn, error) {
+	scheme, err := registry.NewScheme(resources.Groups())
+	if err != nil {
+		return nil, err
+	}
+	codecs := serializer.NewCodecFactory(scheme,
+		serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf())
+	return &builtIn{scheme, codecs, openapi.NewModels(scheme)}, nil
+})
+
+func init() {
+	// The second of the library's two error handlers sleeps to limit the rate of errors. It remembers
+	// real time, so in a synctest bubble, whose clock starts in 2000, it would sleep for decades.
+	utilruntime.ErrorHandlers = utilruntime.ErrorHandlers[:1]
+}
+
+// New opens the built-in kinds on the store, and creates what every cluster starts with.
+func New(ctx context.Context, config Config) (*Server, error) {
+	builtIn, err := loadBuiltIn()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config.Store, config.Observe), requests: newRequestTracker()}
+	s.running, s.stop = context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), config.Log))
+	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpExtensions} {
+		if err := step(); err != nil {
+			s.Close()
+			return nil, err
+		}
+	}
+	s.handler = s.withFilters(s.newRouter())
+	if err := s.env.Start(ctx); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Server) setUpEnv() error {
+	s.loopback = s.InProcess(&user.DefaultInfo{Name: user.APIServerUser, Groups: []string{user.SystemPrivilegedGroup}})
+	s.loopback.UserAgent = "kube-apiserver"
+	client, err := kubernetes.NewForConfig(s.loopback)
+	s.env = &registry.Env{
+		Scheme: s.scheme, Codecs: s.codecs, Storage: s.storage.options, Cache: s.storage, Client: client, Address: s.config.Address,
+		Nodes: s.config.Nodes, Ranges: s.config.Ranges.OrDefault(),
+	}
+	return err
+}
+
+func (s *Server) openKinds() error {
+	s.routes = registry.Routes{}
+	for _, group := range resources.Groups() {
+		routes, err := group.Open(s.env)
+		if err != nil {
+			return err
+		}
+		for name, route := range routes {
+			s.routes[path.Join(group.Version.String(), name)] = route
+		}
+		s.groups = append(s.groups, s.serveGroup(group.Version, routes))
+	}
+	return nil
+}
+
+// ServeHTTP answers a request.
+func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) { s.handler.ServeHTTP(w, req) }
+
+// Close ends all requests and background work, and waits for them. The store stays open.
+func (s *Server) Close() {
+	s.stop()
+	s.requests.close()
+	s.background.Wait()
+}

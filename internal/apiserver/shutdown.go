@@ -1,0 +1,66 @@
+package apiserver
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"k8s.io/apiserver/pkg/endpoints/request"
+)
+
+// shutdownGrace is how long Close lets ordinary requests finish. Watches end at once.
+const shutdownGrace = time.Second
+
+// A requestTracker ends the requests in flight when the server closes.
+type requestTracker struct {
+	open, patient       context.Context // end when Close begins, and after the grace period
+	endOpen, endPatient context.CancelFunc
+
+	mu       sync.RWMutex // orders the start of a request against Close
+	inFlight sync.WaitGroup
+}
+
+func newRequestTracker() *requestTracker {
+	t := &requestTracker{}
+	t.open, t.endOpen = context.WithCancel(context.Background())
+	t.patient, t.endPatient = context.WithCancel(context.Background())
+	return t
+}
+
+func (t *requestTracker) track(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if !t.begin() {
+			http.Error(w, "the cluster is shutting down", http.StatusServiceUnavailable)
+			return
+		}
+		defer t.inFlight.Done()
+		limit := t.patient
+		if info, _ := request.RequestInfoFrom(req.Context()); isLongRunning(req, info) {
+			limit = t.open
+		}
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		defer context.AfterFunc(limit, cancel)()
+		next.ServeHTTP(w, req.WithContext(ctx))
+	})
+}
+
+func (t *requestTracker) begin() bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.open.Err() != nil {
+		return false
+	}
+	t.inFlight.Add(1)
+	return true
+}
+
+func (t *requestTracker) close() {
+	t.mu.Lock()
+	t.endOpen()
+	t.mu.Unlock()
+	defer t.endPatient()
+	defer time.AfterFunc(shutdownGrace, t.endPatient).Stop()
+	t.inFlight.Wait()
+}

@@ -1,0 +1,120 @@
+package apiserver
+
+import (
+	"cmp"
+	"reflect"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/setpoint/setpoint/internal/extension"
+	"github.com/setpoint/setpoint/internal/store"
+)
+
+// deleteCollectionWorkers lets the deletes of one request share commits.
+const deleteCollectionWorkers = 16
+
+// embeddedStorage keeps resources in the embedded store, and remembers where.
+type embeddedStorage struct {
+	store        *store.Store
+	permitCreate func(schema.GroupResource, runtime.Object) error
+	observe      func(Write) // optional
+
+	mu     sync.RWMutex
+	opened map[schema.GroupResource]*store.Resource
+	byType map[reflect.Type]*store.Resource
+}
+
+func newEmbeddedStorage(s *store.Store, observe func(Write)) *embeddedStorage {
+	return &embeddedStorage{store: s, observe: observe, opened: map[schema.GroupResource]*store.Resource{}, byType: map[reflect.Type]*store.Resource{}}
+}
+
+func (e *embeddedStorage) options(resource schema.GroupResource, prefix string, codec runtime.Codec) generic.RESTOptions {
+	return generic.RESTOptions{
+		StorageConfig:           (&storagebackend.Config{Codec: codec}).ForResource(resource),
+		Decorator:               e.open,
+		ResourcePrefix:          prefix,
+		EnableGarbageCollection: true,
+		DeleteCollectionWorkers: deleteCollectionWorkers,
+	}
+}
+
+// open is a generic.StorageDecorator.
+func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
+	newObject, _ func() runtime.Object, _ storage.AttrFunc, indexes storage.IndexerFuncs, _ *cache.Indexers,
+) (storage.Interface, factory.DestroyFunc, error) {
+	config := store.ResourceConfig{
+		Prefix:       prefix,
+		Codec:        backend.Codec,
+		New:          newObject,
+		PermitCreate: func(obj runtime.Object) error { return e.permitCreate(backend.GroupResource, obj) },
+	}
+	_, custom := newObject().(runtime.Unstructured)
+	if custom {
+		permit := config.PermitCreate
+		config.PermitCreate = func(obj runtime.Object) error {
+			return cmp.Or(permit(obj), extension.PermitCreate(e, backend.GroupResource, obj.(metav1.Object).GetName()))
+		}
+	}
+	for field, value := range indexes {
+		config.Index = &store.FieldIndex{Field: field, Value: value}
+	}
+	resource, err := e.store.Resource(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !custom {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.opened[backend.GroupResource], e.byType[reflect.TypeOf(newObject())] = resource, resource
+	}
+	if e.observe != nil {
+		return observedStorage{resource, backend.GroupResource, e.observe}, func() {}, nil
+	}
+	return resource, func() {}, nil
+}
+
+func (e *embeddedStorage) holding(goType reflect.Type) *store.Resource {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	return e.byType[goType]
+}
+
+// Get implements registry.Cache.
+func (e *embeddedStorage) Get(goType reflect.Type, namespace, name string) runtime.Object {
+	resource := e.holding(goType)
+	if resource == nil {
+		return nil
+	}
+	return resource.Peek(namespacePrefix(resource, namespace) + name)
+}
+
+// List implements registry.Cache.
+func (e *embeddedStorage) List(goType reflect.Type, namespace string) []runtime.Object {
+	resource := e.holding(goType)
+	if resource == nil {
+		return nil
+	}
+	return resource.PeekAll(namespacePrefix(resource, namespace))
+}
+
+func namespacePrefix(resource *store.Resource, namespace string) string {
+	if namespace == "" {
+		return resource.Prefix()
+	}
+	return resource.Prefix() + namespace + "/"
+}
+
+// Stored returns the part of the store that holds a built-in resource, or nil for any other.
+func (s *Server) Stored(resource schema.GroupResource) *store.Resource {
+	s.storage.mu.RLock()
+	defer s.storage.mu.RUnlock()
+	return s.storage.opened[resource]
+}

@@ -1,0 +1,153 @@
+// Package datadir is a cluster's folder. It decides who may use one, and keeps its files private and whole.
+package datadir
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+)
+
+// A File is one of the files in a folder.
+type File string
+
+// The files of a folder, which docs/storage.md describes.
+const (
+	Store               File = "store.db"
+	Authority           File = "ca.pem"
+	FrontProxyAuthority File = "front-proxy-ca.pem"
+	SigningKey          File = "service-account.key"
+	Kubeconfig          File = "kubeconfig"
+	Port                File = "port"
+	lockFile            File = "lock"
+)
+
+// In returns where the file is in a folder.
+func (f File) In(folder string) string { return filepath.Join(folder, string(f)) }
+
+// A Dir is a folder that this process alone uses.
+type Dir struct {
+	path string
+	lock *flock.Flock
+	// What Lock did not find, and Abandon therefore removes.
+	newFolder bool
+	newFiles  []File
+}
+
+// Exists reports whether there is anything at path.
+func Exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// Lock takes a folder, creating it if need be. The system drops the lock when the process dies.
+func Lock(path string) (*Dir, error) {
+	newFolder, newLock := !Exists(path), !Exists(lockFile.In(path))
+	if err := create(path); err != nil {
+		return nil, fmt.Errorf("cannot use the data folder: %w", err)
+	}
+	lock, err := acquire(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot lock the data folder: %w", err)
+	}
+	if lock == nil {
+		return nil, fmt.Errorf("a cluster is already running in %s: stop it, or use another data folder", path)
+	}
+	d := &Dir{path: path, lock: lock, newFolder: newFolder}
+	for _, file := range []File{Store, Authority, FrontProxyAuthority, SigningKey, Port} { // under the lock, so no other cluster's count as new
+		if _, err := os.Lstat(d.Path(file)); errors.Is(err, fs.ErrNotExist) {
+			d.newFiles = append(d.newFiles, file)
+		}
+	}
+	if newLock {
+		d.newFiles = append(d.newFiles, lockFile)
+	}
+	return d, nil
+}
+
+// create makes a new or empty folder private. One that has other things in it keeps its permissions,
+// and the files written to it are private all the same.
+func create(path string) error {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(path)
+	if err == nil && len(entries) == 0 {
+		_ = os.Chmod(path, 0o700) // fails on a folder that is another user's, such as a mounted volume
+	}
+	return err
+}
+
+// Unlock frees the folder.
+func (d *Dir) Unlock() error { return d.lock.Unlock() }
+
+// Abandon frees the folder after a failed start, and removes what that start has added.
+func (d *Dir) Abandon() (err error) {
+	for _, file := range d.newFiles {
+		err = errors.Join(err, d.Remove(file))
+	}
+	if d.newFolder {
+		err = errors.Join(err, os.Remove(d.path))
+	}
+	return errors.Join(err, d.Unlock())
+}
+
+// Path returns where a file is.
+func (d *Dir) Path(file File) string { return file.In(d.path) }
+
+// Write replaces a file atomically: a reader, or a start after a crash, finds all of the old or of the new.
+func (d *Dir) Write(file File, content []byte) error {
+	draftPath := d.draft(file)
+	_ = os.Remove(draftPath)
+	draft, err := os.OpenFile(draftPath, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		_, err = draft.Write(content)
+		if err = cmp.Or(err, draft.Sync(), draft.Close()); err == nil {
+			err = os.Rename(draftPath, d.Path(file))
+		}
+		_ = os.Remove(draftPath) // there only after a failure
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", d.Path(file), cmp.Or(errors.Unwrap(err), err)) // without the draft's name
+	}
+	return nil
+}
+
+// CheckRoom fails if the disk cannot take the small files that every start writes.
+func (d *Dir) CheckRoom() error {
+	const room = 16 << 10
+	draftPath := d.draft(Kubeconfig)
+	err := os.WriteFile(draftPath, make([]byte, room), 0o600)
+	_ = os.Remove(draftPath) // or else the next Write does
+	if err != nil {
+		return fmt.Errorf("cannot write in the data folder %s: %w", d.path, cmp.Or(errors.Unwrap(err), err))
+	}
+	return nil
+}
+
+// draft names a file while it is written. The lock makes one name enough, so crashes cannot pile them up.
+func (d *Dir) draft(file File) string { return d.Path(file) + ".new" }
+
+// ReadOrCreate returns a file's content, which initial provides the first time.
+func (d *Dir) ReadOrCreate(file File, initial func() ([]byte, error)) ([]byte, error) {
+	content, err := os.ReadFile(d.Path(file))
+	if !errors.Is(err, fs.ErrNotExist) {
+		return content, err
+	}
+	if content, err = initial(); err != nil {
+		return nil, err
+	}
+	return content, d.Write(file, content)
+}
+
+// Remove deletes a file if it is there.
+func (d *Dir) Remove(file File) error {
+	if err := os.Remove(d.Path(file)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,57 @@
+package pki
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"errors"
+
+	"k8s.io/client-go/util/keyutil"
+)
+
+// NewSigningKey returns a key for service-account tokens, in the form that LoadSigningKey reads.
+func NewSigningKey() ([]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	return encode("PRIVATE KEY", private), err
+}
+
+// LoadSigningKey reads a P-256 key from PEM.
+func LoadSigningKey(text []byte) (*ecdsa.PrivateKey, error) {
+	parsed, err := keyutil.ParsePrivateKeyPEM(text)
+	if err != nil {
+		return nil, err
+	}
+	key, ok := parsed.(*ecdsa.PrivateKey)
+	if !ok || key.Curve != elliptic.P256() {
+		return nil, errors.New("it is not an ECDSA P-256 key")
+	}
+	return key, nil
+}
+
+// FrontProxyUser is the name under which the API server calls aggregated servers.
+const FrontProxyUser = "front-proxy-client"
+
+// A FrontProxy is how the API server proves to aggregated servers that it may speak for its users.
+// It has an authority of its own, so that no user's certificate can pass for it.
+type FrontProxy struct {
+	Client       KeyPair
+	AuthorityPEM []byte
+}
+
+// NewFrontProxyAuthority returns a new authority in the form that LoadFrontProxy reads.
+func NewFrontProxyAuthority() ([]byte, error) { return newAuthority("setpoint-front-proxy-ca") }
+
+// LoadFrontProxy reads the authority, and issues a client certificate from it.
+func LoadFrontProxy(text []byte) (FrontProxy, error) {
+	authority, err := LoadAuthority(text)
+	if err != nil {
+		return FrontProxy{}, err
+	}
+	client, err := authority.Client(FrontProxyUser)
+	return FrontProxy{client, authority.CertificatePEM()}, err
+}

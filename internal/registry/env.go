@@ -1,0 +1,72 @@
+package registry
+
+import (
+	"context"
+	"io"
+	"reflect"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/setpoint/setpoint/internal/auth/rbac"
+)
+
+// An Env is what the API server lends to the kinds that it serves.
+type Env struct {
+	Scheme *runtime.Scheme
+	Codecs serializer.CodecFactory
+	// Storage says where to keep a resource.
+	Storage func(resource schema.GroupResource, prefix string, codec runtime.Codec) generic.RESTOptions
+	Cache   Cache
+	// Client makes requests as the server itself, from Start on.
+	Client     kubernetes.Interface
+	Authorizer authorizer.Authorizer
+	// Policy is the stored roles and bindings, and BuiltInPolicy those that must be among them.
+	Policy        *rbac.Policy
+	BuiltInPolicy *rbac.BuiltIn
+	Tokens        Tokens
+	// Nodes is nil if none is simulated.
+	Nodes Nodes
+	// Address is the server's HOST:PORT, or "" if it has no socket.
+	Address string
+	// Ranges has no zero field.
+	Ranges ServiceRanges
+
+	starts []func(context.Context) error
+	opened map[reflect.Type]rest.Storage // by the Go type of the objects
+}
+
+// Tokens issues and checks the tokens of service accounts.
+type Tokens interface {
+	authenticator.Token
+	// Issue answers a valid request, in its status.
+	Issue(account *corev1.ServiceAccount, request *authenticationv1.TokenRequest) error
+}
+
+// Nodes answers in place of the kubelets of simulated nodes.
+type Nodes interface {
+	Simulates(node *corev1.Node) bool
+	// Log opens the log that valid options ask for. They name one of the Pod's containers.
+	Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error)
+}
+
+// OnStart adds to what Start runs.
+func (e *Env) OnStart(start func(context.Context) error) { e.starts = append(e.starts, start) }
+
+// Start runs the Start functions of the opened kinds, in order, before the server takes requests.
+func (e *Env) Start(ctx context.Context) error {
+	for _, start := range e.starts {
+		if err := start(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,109 @@
+// Package registry serves a kind from its declaration. It decides what is the same for all kinds:
+// how metadata is validated, when the generation rises, and how spec and status are kept apart.
+package registry
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/registry/rest"
+)
+
+// An Object is a pointer to an API type with metadata.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// A Kind declares how objects of type T are served. Only Resource is required.
+//
+// A write passes through Default, admission, Drop, Prepare…, Validate… and Warn, in that order.
+type Kind[T Object] struct {
+	// Resource is the plural name in URLs.
+	Resource      string
+	ShortNames    []string
+	Categories    []string
+	ClusterScoped bool
+	// StoragePrefix is the start of the kind's keys, where upstream's is not "/" and Resource.
+	StoragePrefix string
+
+	// Default fills in what a client left out. It also runs on reads from storage.
+	Default func(obj T)
+	// Drop clears the fields of features that the server does not have. The client is warned of each.
+	Drop func(obj T) field.ErrorList
+	// PrepareCreate and PrepareUpdate set what the server owns.
+	PrepareCreate func(ctx context.Context, obj T)
+	PrepareUpdate func(ctx context.Context, obj, old T)
+	// Generation reports whether an update raises metadata.generation. Without it the kind has none.
+	Generation func(obj, old T) bool
+
+	// ValidName checks names. The default is a DNS subdomain.
+	ValidName validation.ValidateNameFunc
+	// Validate checks all but the metadata, on create and on update.
+	Validate func(obj T) field.ErrorList
+	// ValidateCreate and ValidateUpdate add the rules for just one of the two.
+	ValidateCreate func(obj T) field.ErrorList
+	ValidateUpdate func(obj, old T) field.ErrorList
+	// ValidateInVersion is the part of Validate that each Version states for itself.
+	ValidateInVersion func(obj T) field.ErrorList
+	// Warn lists what is accepted but unwise.
+	Warn func(obj T) []string
+
+	// CreateOnUpdate lets a PUT create the object.
+	CreateOnUpdate bool
+	// UpdateNeedsVersion refuses a PUT without a resource version.
+	UpdateNeedsVersion bool
+	// Grace makes deletion graceful. It returns the seconds that obj has to shut down.
+	Grace func(obj T, requested *int64) int64
+	// DefaultPropagation is what happens to dependents when a delete does not say.
+	DefaultPropagation rest.GarbageCollectionPolicy
+	// DeleteReturnsObject answers a delete with the object instead of a Status.
+	DeleteReturnsObject bool
+	// TTL is how long an object lives after its last write. The default is for ever.
+	TTL time.Duration
+
+	// Fields are the field selectors besides metadata.name and metadata.namespace.
+	Fields map[string]func(obj T) string
+	// IndexedField is the one of Fields by which many watchers divide the objects among them.
+	IndexedField string
+	// Columns follow Name in tables. The default is Age.
+	Columns []Column[T]
+
+	Status *Status[T]
+	Scale  *Scale[T]
+	// Routes adds subresources by name, and may replace the resource itself under the name "".
+	Routes func(s *Storage[T]) Routes
+	// Start runs once all kinds are open. It is for the objects that every cluster has: see Storage.Ensure.
+	Start func(ctx context.Context, s *Storage[T]) error
+}
+
+// Routes are request handlers by name.
+type Routes map[string]rest.Storage
+
+// Status declares the status subresource. T's Status field can then be written only through it.
+type Status[T Object] struct {
+	// SetOnCreate keeps the status that a create brings, which is otherwise dropped.
+	SetOnCreate bool
+	// Prepare may restore what a status write must not change, beyond the spec.
+	Prepare func(obj, old T)
+	// Ignores names those fields, so that a status write does not come to own them.
+	Ignores  []string
+	Validate func(obj, old T) field.ErrorList
+}
+
+func newObject[T runtime.Object]() T {
+	return reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T)
+}
+
+func kindName[T runtime.Object]() string { return reflect.TypeFor[T]().Elem().Name() }
+
+func clone[T Object](obj T) T { return obj.DeepCopyObject().(T) }
+
+func fieldOf(obj runtime.Object, name string) reflect.Value {
+	return reflect.ValueOf(obj).Elem().FieldByName(name)
+}

@@ -1,0 +1,173 @@
+package store
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// errStale says that a record changed after it was read. The writer reads it again and retries.
+var errStale = errors.New("the record has changed")
+
+// maxBatch bounds how many writes share a commit, and with that the latency of the first.
+const maxBatch = 1000
+
+// A write replaces one record with another, provided that the first is still current.
+type write struct {
+	table *table
+	change
+	permit func() error // optional; asked inside the commit
+
+	err  error
+	done chan struct{}
+}
+
+// propose returns once w is visible, or has failed and changed nothing. It does not watch a
+// context: a caller who gave up early could not tell which of the two happened.
+func (s *Store) propose(w *write) error {
+	if s.isClosed() {
+		return errClosed()
+	}
+	if s.file == nil {
+		s.commit([]*write{w})
+		return w.err
+	}
+	w.done = make(chan struct{})
+	select {
+	case s.proposals <- w:
+		<-w.done
+		return w.err
+	case <-s.closed:
+		return errClosed()
+	}
+}
+
+func errClosed() error {
+	return apierrors.NewServiceUnavailable("the cluster is shutting down")
+}
+
+// commitBatches commits together all the writes that arrived while the disk was busy.
+func (s *Store) commitBatches() {
+	for {
+		select {
+		case <-s.closed:
+			return
+		case first := <-s.proposals:
+			batch := s.gather(first)
+			s.commit(batch)
+			for _, w := range batch {
+				close(w.done)
+			}
+		}
+	}
+}
+
+func (s *Store) gather(first *write) []*write {
+	batch := []*write{first}
+	for len(batch) < maxBatch {
+		select {
+		case w := <-s.proposals:
+			batch = append(batch, w)
+		default:
+			return batch
+		}
+	}
+	return batch
+}
+
+// commit orders a batch, saves it and publishes it, leaving each write's outcome in its err.
+func (s *Store) commit(batch []*write) {
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	accepted := s.order(batch)
+	if len(accepted) == 0 {
+		return
+	}
+	if err := s.save(accepted); err != nil {
+		for _, w := range accepted {
+			w.err = err
+		}
+		return
+	}
+	s.publish(accepted)
+	for _, w := range accepted {
+		w.table.tellFollowers(&w.change)
+	}
+}
+
+// order gives a revision to each write that may go ahead, and returns those.
+func (s *Store) order(batch []*write) []*write {
+	accepted := make([]*write, 0, len(batch))
+	written := make(map[string]bool, len(batch))
+	for _, w := range permitsFirst(batch) {
+		if written[w.key] || w.table.get(w.key) != w.old {
+			w.err = errStale
+		} else if w.permit != nil {
+			w.err = w.permit()
+		}
+		if w.err != nil {
+			continue
+		}
+		s.assigned++
+		w.revision = s.assigned
+		if w.cur != nil {
+			w.cur.revision = w.revision
+			if w.cur.object != nil {
+				setRevision(w.cur.object, w.revision)
+			}
+		}
+		written[w.key] = true
+		accepted = append(accepted, w)
+	}
+	return accepted
+}
+
+// permitsFirst moves the writes that ask a permit to the front. A permit reads the state before the
+// batch, so nothing that could withdraw it, such as the deletion of a namespace, may come earlier.
+func permitsFirst(batch []*write) []*write {
+	var asking, others []*write
+	for _, w := range batch {
+		if w.permit != nil {
+			asking = append(asking, w)
+		} else {
+			others = append(others, w)
+		}
+	}
+	return append(asking, others...)
+}
+
+func (s *Store) save(batch []*write) error {
+	if s.file == nil {
+		return nil
+	}
+	err := s.file.save(batch)
+	if err == nil {
+		return nil
+	}
+	if time.Since(s.diskErrorLogged) > time.Minute { // on a full disk, small writes and refusals alternate
+		s.diskErrorLogged = time.Now()
+		s.log.Error("The disk refuses writes; reads go on", "err", err)
+	}
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status:  metav1.StatusFailure,
+		Code:    http.StatusInsufficientStorage,
+		Reason:  "InsufficientStorage",
+		Message: "the change was not saved: " + err.Error(),
+	}}
+}
+
+func (s *Store) publish(batch []*write) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, w := range batch {
+		c := w.change // a copy, so that the history does not keep the write alive
+		w.table.replace(c.old, c.cur)
+		w.table.remember(&c, s.history)
+		w.table.watchers.offer(&c)
+		s.trackExpiry(w.table, c.old, c.cur)
+		s.revision = c.revision
+	}
+}

@@ -1,0 +1,48 @@
+package store
+
+import "k8s.io/apimachinery/pkg/runtime"
+
+// A Follower mirrors a built-in resource inside the process. It is handed the store's own objects,
+// which it must not change, and is called inside commits, so it must be quick and must not write.
+type Follower interface {
+	// Reset gives the whole state, once, before any change.
+	Reset(objects []runtime.Object, revision uint64)
+	// Put gives an object that was created or updated.
+	Put(obj runtime.Object, revision uint64)
+	// Remove gives the last state of a deleted object.
+	Remove(obj runtime.Object, revision uint64)
+}
+
+type follower struct{ Follower }
+
+// Follow keeps f current until stop is called. A write returns only after every follower has seen it.
+func (r *Resource) Follow(f Follower) (stop func()) {
+	s := r.store
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	objects := make([]runtime.Object, 0, r.table.records.Len())
+	s.mu.Lock()
+	state := r.table.snapshot(span{r.table.prefix, true}, s.revision)
+	s.mu.Unlock()
+	for rec := range state.from("") {
+		objects = append(objects, rec.object)
+	}
+	f.Reset(objects, state.revision)
+	entry := &follower{f}
+	r.table.followers[entry] = struct{}{}
+	return func() {
+		s.committing.Lock()
+		defer s.committing.Unlock()
+		delete(r.table.followers, entry)
+	}
+}
+
+func (t *table) tellFollowers(c *change) {
+	for f := range t.followers {
+		if c.cur == nil {
+			f.Remove(c.old.object, c.revision)
+		} else {
+			f.Put(c.cur.object, c.revision)
+		}
+	}
+}

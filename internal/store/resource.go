@@ -1,0 +1,230 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/storage"
+)
+
+// ResourceConfig describes the objects under one key prefix.
+type ResourceConfig struct {
+	// Prefix starts every key, as in "/pods".
+	Prefix string
+	Codec  runtime.Codec
+	New    func() runtime.Object
+	// Index optionally names a field by which many watchers divide the resource among them.
+	Index *FieldIndex
+	// PermitCreate is optional. It runs inside the commit, so what it reads with Peek still
+	// holds when the object appears. It must be quick and must not write.
+	PermitCreate func(runtime.Object) error
+}
+
+// A FieldIndex is a selectable field, such as spec.nodeName, and the way to read it.
+type FieldIndex struct {
+	Field string
+	Value func(runtime.Object) string
+}
+
+// A Resource is the part of a Store that holds one resource. What it takes and returns are copies.
+type Resource struct {
+	store  *Store
+	table  *table
+	config ResourceConfig
+	// Custom resources stay encoded: their codec converts, prunes and defaults as it reads,
+	// and differs by version and over time.
+	keepsDecoded bool
+}
+
+var _ storage.Interface = (*Resource)(nil)
+
+// Resource opens the objects under a prefix. It fails if a saved one cannot be decoded.
+func (s *Store) Resource(config ResourceConfig) (*Resource, error) {
+	_, custom := config.New().(runtime.Unstructured)
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := &Resource{s, s.table(strings.TrimSuffix(config.Prefix, "/") + "/"), config, !custom}
+	if r.keepsDecoded && !r.table.decoded {
+		// Nobody has seen these records yet, so they may still be completed in place.
+		for saved := range r.table.snapshot(span{r.table.prefix, true}, s.revision).from("") {
+			obj, err := r.decode(saved)
+			if err != nil {
+				return nil, &DamagedError{s.file.db.Path(), err}
+			}
+			saved.object = obj
+		}
+		r.table.decoded = true
+		r.table.watchers.index = config.Index
+	}
+	return r, nil
+}
+
+func (r *Resource) decode(rec *record) (runtime.Object, error) {
+	obj := r.config.New()
+	if _, _, err := r.config.Codec.Decode(rec.data, nil, obj); err != nil {
+		return nil, fmt.Errorf("decoding %s: %w", rec.key, err)
+	}
+	if r.keepsDecoded {
+		obj.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
+	}
+	setRevision(obj, rec.revision)
+	return obj, nil
+}
+
+// view returns the object of a record, which the caller must not change.
+func (r *Resource) view(rec *record) (runtime.Object, error) {
+	if rec.object != nil {
+		return rec.object, nil
+	}
+	return r.decode(rec)
+}
+
+// own turns what view returned into an object that the caller may keep.
+func (r *Resource) own(viewed runtime.Object) runtime.Object {
+	if r.keepsDecoded {
+		return viewed.DeepCopyObject()
+	}
+	return viewed
+}
+
+func (r *Resource) copyOf(rec *record) (runtime.Object, error) {
+	obj, err := r.view(rec)
+	if err != nil {
+		return nil, err
+	}
+	return r.own(obj), nil
+}
+
+func (r *Resource) copyInto(out runtime.Object, rec *record) error {
+	obj, err := r.copyOf(rec)
+	if err != nil || out == nil {
+		return err
+	}
+	reflect.ValueOf(out).Elem().Set(reflect.ValueOf(obj).Elem())
+	return nil
+}
+
+func setRevision(obj runtime.Object, revision uint64) {
+	obj.(metav1.Object).SetResourceVersion(strconv.FormatUint(revision, 10))
+}
+
+func (r *Resource) checkKey(key string, recursive bool) (span, error) {
+	key, err := storage.PrepareKey(r.table.prefix, key, recursive)
+	if err != nil {
+		return span{}, apierrors.NewBadRequest(err.Error())
+	}
+	return span{key, recursive}, nil
+}
+
+func (r *Resource) parseRevision(resourceVersion string) (uint64, error) {
+	revision, err := r.Versioner().ParseResourceVersion(resourceVersion)
+	if err != nil {
+		return 0, apierrors.NewBadRequest(fmt.Sprintf("invalid resource version: %v", err))
+	}
+	return revision, nil
+}
+
+// current returns the record at a key, or nil, and the revision at which that holds.
+func (r *Resource) current(key string) (*record, uint64) {
+	r.store.mu.RLock()
+	defer r.store.mu.RUnlock()
+	return r.table.get(key), r.store.revision
+}
+
+// Peek returns the store's own copy of a built-in object, or nil. The caller must not change it.
+func (r *Resource) Peek(key string) runtime.Object {
+	if rec, _ := r.current(key); rec != nil {
+		return rec.object
+	}
+	return nil
+}
+
+// PeekAll is Peek for every key under a prefix, in order.
+func (r *Resource) PeekAll(prefix string) (objects []runtime.Object) {
+	r.store.mu.RLock()
+	defer r.store.mu.RUnlock()
+	for rec := range (snapshot{records: r.table.records, keys: span{prefix, true}}).from("") {
+		objects = append(objects, rec.object)
+	}
+	return objects
+}
+
+// Prefix starts every key of the resource, and ends in a slash.
+func (r *Resource) Prefix() string { return r.table.prefix }
+
+// Get implements storage.Interface.
+func (r *Resource) Get(_ context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
+	if _, err := r.checkKey(key, false); err != nil {
+		return err
+	}
+	rec, revision := r.current(key)
+	if err := r.checkReached(opts.ResourceVersion, revision); err != nil {
+		return err
+	}
+	switch {
+	case rec != nil:
+		return r.copyInto(out, rec)
+	case opts.IgnoreNotFound:
+		return runtime.SetZeroValue(out)
+	}
+	return storage.NewKeyNotFoundError(key, int64(revision))
+}
+
+// checkReached refuses a resource version from the future. It need not wait for one: no client
+// hears of a revision before it is visible.
+func (r *Resource) checkReached(resourceVersion string, revision uint64) error {
+	wanted, err := r.parseRevision(resourceVersion)
+	if err != nil {
+		return err
+	}
+	if wanted > revision {
+		return storage.NewTooLargeResourceVersionError(wanted, revision, 1)
+	}
+	return nil
+}
+
+// Versioner implements storage.Interface.
+func (r *Resource) Versioner() storage.Versioner { return storage.APIObjectVersioner{} }
+
+// Stats implements storage.Interface.
+func (r *Resource) Stats(context.Context) (storage.Stats, error) {
+	r.store.mu.RLock()
+	defer r.store.mu.RUnlock()
+	count := r.table.records.Len()
+	return storage.Stats{ObjectCount: int64(count), EstimatedAverageObjectSizeBytes: int64(r.table.bytes / max(count, 1))}, nil
+}
+
+// EnableResourceSizeEstimation implements storage.Interface. Sizes are always known.
+func (r *Resource) EnableResourceSizeEstimation(storage.KeysFunc) error { return nil }
+
+// ReadinessCheck implements storage.Interface.
+func (r *Resource) ReadinessCheck() error {
+	if r.store.isClosed() {
+		return errClosed()
+	}
+	return nil
+}
+
+// GetCurrentResourceVersion implements storage.Interface.
+func (r *Resource) GetCurrentResourceVersion(context.Context) (uint64, error) {
+	return r.store.Revision(), nil
+}
+
+// CompactRevision implements storage.Interface.
+func (r *Resource) CompactRevision() int64 {
+	r.store.mu.RLock()
+	defer r.store.mu.RUnlock()
+	if r.table.floor == firstRevision {
+		return 0
+	}
+	return int64(r.table.floor)
+}

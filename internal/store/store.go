@@ -1,0 +1,134 @@
+// Package store is the embedded database. It decides the order of all writes and when they become visible.
+//
+// One revision counter numbers every write. Each resource has a table of immutable records and a bounded
+// history of its changes, which serves watches and lists at a past revision. With a file, a write is
+// acknowledged and shown to readers only once it is on disk.
+package store
+
+import (
+	"cmp"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/google/btree"
+)
+
+// Options configure a Store. The zero value keeps everything in memory.
+type Options struct {
+	// Path names the data file, which is created when missing. Empty means no file.
+	Path string
+	// History is how many changes each resource remembers, and how far a watcher may fall behind.
+	History int
+	// Log receives disk failures.
+	Log *slog.Logger
+}
+
+const (
+	defaultHistory = 10_000
+	// historyBytes bounds a resource's history when its objects are large.
+	historyBytes = 64 << 20
+	// firstRevision is that of an empty store. The API gives revision 0 another meaning.
+	firstRevision = 1
+)
+
+// A Store holds the objects of one cluster.
+type Store struct {
+	history int
+	log     *slog.Logger
+	file    *file // nil in memory
+
+	// committing serialises commits. It is taken before mu, and its holder may read tables without mu.
+	committing      sync.Mutex
+	assigned        uint64 // the last revision handed out; ahead of revision after a failed commit
+	diskErrorLogged time.Time
+	proposals       chan *write
+
+	mu          sync.RWMutex
+	revision    uint64 // the last visible revision
+	tables      map[string]*table
+	expiring    *btree.BTreeG[expiry]
+	expiryTimer *time.Timer
+
+	closed    chan struct{}
+	closeOnce sync.Once
+	running   sync.WaitGroup
+}
+
+// Open loads the data file, if there is one. A file that cannot be used is left as it was.
+func Open(opts Options) (*Store, error) {
+	s := &Store{
+		history:   cmp.Or(opts.History, defaultHistory),
+		log:       cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
+		proposals: make(chan *write),
+		revision:  firstRevision,
+		tables:    map[string]*table{},
+		expiring:  btree.NewG(treeDegree, expiry.before),
+		closed:    make(chan struct{}),
+	}
+	if opts.Path != "" {
+		file, saved, err := openFile(opts.Path)
+		if err != nil {
+			return nil, err
+		}
+		s.file = file
+		s.restore(saved)
+		s.running.Go(s.commitBatches)
+	}
+	s.assigned = s.revision
+	s.expiryTimer = time.NewTimer(0)
+	s.running.Go(s.expire)
+	return s, nil
+}
+
+func (s *Store) restore(saved contents) {
+	s.revision = saved.revision
+	for prefix, records := range saved.records {
+		t := s.table(prefix)
+		for _, r := range records {
+			t.replace(nil, r)
+			s.trackExpiry(t, nil, r)
+		}
+	}
+}
+
+// table returns the table of a resource, creating it when needed. The caller holds mu.
+func (s *Store) table(prefix string) *table {
+	t := s.tables[prefix]
+	if t == nil {
+		t = newTable(prefix, s.revision)
+		s.tables[prefix] = t
+	}
+	return t
+}
+
+// Revision returns the revision of the latest visible write.
+func (s *Store) Revision() uint64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.revision
+}
+
+// Close ends all watches, refuses further writes and releases the file.
+func (s *Store) Close() (err error) {
+	s.closeOnce.Do(func() {
+		s.mu.Lock() // so that no watch starts between here and Wait
+		close(s.closed)
+		s.mu.Unlock()
+		s.running.Wait()
+		s.expiryTimer.Stop()
+		if s.file != nil {
+			err = s.file.close()
+		}
+	})
+	return err
+}
+
+func (s *Store) isClosed() bool {
+	select {
+	case <-s.closed:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,138 @@
+package store
+
+import (
+	"sort"
+	"strings"
+
+	"github.com/google/btree"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+const treeDegree = 16
+
+// A record is one version of one object. It never changes once it is visible.
+type record struct {
+	key      string
+	revision uint64
+	expires  int64          // Unix nanoseconds, or 0 for never
+	data     []byte         // as encoded for storage, without a resource version
+	object   runtime.Object // data decoded, or nil for a custom resource
+}
+
+func (r *record) size() int {
+	if r == nil {
+		return 0
+	}
+	return len(r.data)
+}
+
+// A change is one write. A create has no old record, and a delete no new one.
+type change struct {
+	revision uint64
+	key      string
+	old, cur *record
+}
+
+// A span selects one key, or every key under a prefix.
+type span struct {
+	key       string
+	recursive bool
+}
+
+func (s span) contains(key string) bool {
+	return key == s.key || s.recursive && strings.HasPrefix(key, s.key)
+}
+
+// A table holds one resource: its current records, its recent changes and those who listen to them.
+type table struct {
+	prefix  string
+	records *btree.BTreeG[*record]
+	bytes   int
+
+	history      []*change // every change after floor, oldest first
+	historyBytes int
+	floor        uint64 // the oldest revision that can still be listed or watched from
+
+	decoded   bool
+	watchers  watcherSet
+	followers map[*follower]struct{}
+}
+
+func newTable(prefix string, revision uint64) *table {
+	return &table{
+		prefix:    prefix,
+		records:   btree.NewG(treeDegree, func(a, b *record) bool { return a.key < b.key }),
+		floor:     revision,
+		followers: map[*follower]struct{}{},
+	}
+}
+
+func (t *table) get(key string) *record {
+	r, _ := t.records.Get(&record{key: key})
+	return r
+}
+
+func (t *table) replace(old, cur *record) {
+	if cur == nil {
+		t.records.Delete(old)
+	} else {
+		t.records.ReplaceOrInsert(cur)
+	}
+	t.bytes += cur.size() - old.size()
+}
+
+// remember appends c to the history, and drops what no longer fits.
+func (t *table) remember(c *change, limit int) {
+	t.history = append(t.history, c)
+	t.historyBytes += c.old.size()
+	for len(t.history) > limit || t.historyBytes > historyBytes {
+		t.forgetOldest()
+	}
+}
+
+func (t *table) forgetOldest() {
+	oldest := t.history[0]
+	t.history[0] = nil
+	t.history = t.history[1:]
+	t.historyBytes -= oldest.old.size()
+	t.floor = oldest.revision
+}
+
+// changesAfter returns a part of the history, valid until the next commit.
+func (t *table) changesAfter(revision uint64) []*change {
+	first := sort.Search(len(t.history), func(i int) bool { return t.history[i].revision > revision })
+	return t.history[first:]
+}
+
+// snapshot returns the records in a span as they were at a revision that is not below the floor.
+// The caller holds the store's write lock, because cloning a tree writes to it.
+func (t *table) snapshot(keys span, revision uint64) snapshot {
+	records := t.records.Clone()
+	later := t.changesAfter(revision)
+	for i := len(later) - 1; i >= 0; i-- {
+		switch c := later[i]; {
+		case !keys.contains(c.key):
+		case c.old == nil:
+			records.Delete(c.cur)
+		default:
+			records.ReplaceOrInsert(c.old)
+		}
+	}
+	return snapshot{records, keys, revision}
+}
+
+// A snapshot is a span of a table frozen at one revision. Reading it takes no lock.
+type snapshot struct {
+	records  *btree.BTreeG[*record]
+	keys     span
+	revision uint64
+}
+
+// from iterates in key order, beginning at start or at the first key.
+func (s snapshot) from(start string) func(yield func(*record) bool) {
+	return func(yield func(*record) bool) {
+		s.records.AscendGreaterOrEqual(&record{key: max(start, s.keys.key)}, func(r *record) bool {
+			return s.keys.contains(r.key) && yield(r)
+		})
+	}
+}

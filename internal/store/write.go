@@ -1,0 +1,163 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/storage"
+)
+
+// maxObjectBytes is etcd's default limit, so that what is stored here also fits an upstream cluster.
+const maxObjectBytes = 3 << 19
+
+// versionSetError is the library's error, answered as the client's fault and not the server's.
+type versionSetError struct{ *apierrors.StatusError }
+
+func (versionSetError) Unwrap() error { return storage.ErrResourceVersionSetOnCreate }
+
+// Create implements storage.Interface.
+func (r *Resource) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+	if _, err := r.checkKey(key, false); err != nil {
+		return err
+	}
+	if revision, err := r.Versioner().ObjectResourceVersion(obj); err == nil && revision != 0 {
+		return versionSetError{apierrors.NewBadRequest(storage.ErrResourceVersionSetOnCreate.Error())}
+	}
+	rec, err := r.encode(key, obj, expiresAfter(ttl))
+	if err != nil {
+		return err
+	}
+	err = r.put(ctx, nil, rec, obj)
+	if errors.Is(err, errStale) {
+		return storage.NewKeyExistsError(key, 0)
+	}
+	if err != nil {
+		return err
+	}
+	return r.copyInto(out, rec)
+}
+
+// GuaranteedUpdate implements storage.Interface. Reads are cheap here, so it ignores the caller's guess
+// at the current object.
+func (r *Resource) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, _ runtime.Object,
+) error {
+	return r.retry(key, ignoreNotFound, preconditions, func(old *record, existing runtime.Object) error {
+		var about storage.ResponseMeta
+		var expires int64
+		if old != nil {
+			about, expires = storage.ResponseMeta{ResourceVersion: old.revision, TTL: old.secondsToLive()}, old.expires
+		}
+		updated, ttl, err := tryUpdate(existing, about)
+		if err != nil {
+			return err
+		}
+		if ttl != nil {
+			expires = expiresAfter(*ttl)
+		}
+		rec, err := r.encode(key, updated, expires)
+		if err != nil {
+			return err
+		}
+		if old != nil && bytes.Equal(rec.data, old.data) {
+			return r.copyInto(out, old)
+		}
+		if err := r.put(ctx, old, rec, updated); err != nil {
+			return err
+		}
+		return r.copyInto(out, rec)
+	})
+}
+
+// Delete implements storage.Interface.
+func (r *Resource) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
+	validate storage.ValidateObjectFunc, _ runtime.Object, _ storage.DeleteOptions,
+) error {
+	return r.retry(key, false, preconditions, func(old *record, existing runtime.Object) error {
+		if err := validate(ctx, existing); err != nil {
+			return err
+		}
+		w := &write{table: r.table, change: change{key: key, old: old}}
+		if err := r.submit(ctx, w); err != nil {
+			return err
+		}
+		if err := r.copyInto(out, old); err != nil {
+			return err
+		}
+		setRevision(out, w.revision)
+		return nil
+	})
+}
+
+// retry calls attempt with the current record and a copy of its object until no other write comes between.
+func (r *Resource) retry(key string, ignoreNotFound bool, preconditions *storage.Preconditions,
+	attempt func(old *record, existing runtime.Object) error,
+) error {
+	if _, err := r.checkKey(key, false); err != nil {
+		return err
+	}
+	for {
+		var existing runtime.Object
+		var err error
+		old, revision := r.current(key)
+		switch {
+		case old != nil:
+			existing, err = r.copyOf(old)
+		case ignoreNotFound:
+			existing = r.config.New()
+		default:
+			err = storage.NewKeyNotFoundError(key, int64(revision))
+		}
+		if err != nil {
+			return err
+		}
+		if err := preconditions.Check(key, existing); err != nil {
+			return err
+		}
+		if err := attempt(old, existing); !errors.Is(err, errStale) {
+			return err
+		}
+	}
+}
+
+func (r *Resource) encode(key string, obj runtime.Object, expires int64) (*record, error) {
+	if err := r.Versioner().PrepareObjectForStorage(obj); err != nil {
+		return nil, err
+	}
+	data, err := runtime.Encode(r.config.Codec, obj)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxObjectBytes {
+		return nil, apierrors.NewRequestEntityTooLargeError(
+			fmt.Sprintf("the object would take %d bytes in storage, and the limit is %d", len(data), maxObjectBytes))
+	}
+	return &record{key: key, expires: expires, data: data}, nil
+}
+
+// put replaces old, which may be nil, with rec, which is obj encoded.
+func (r *Resource) put(ctx context.Context, old, rec *record, obj runtime.Object) error {
+	if r.keepsDecoded {
+		// Decoded anew, so that readers see what they will see after a restart: times lose their fractions.
+		var err error
+		if rec.object, err = r.decode(rec); err != nil {
+			return err
+		}
+	}
+	w := &write{table: r.table, change: change{key: rec.key, old: old, cur: rec}}
+	if old == nil && r.config.PermitCreate != nil {
+		w.permit = func() error { return r.config.PermitCreate(obj) }
+	}
+	return r.submit(ctx, w)
+}
+
+func (r *Resource) submit(ctx context.Context, w *write) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return r.store.propose(w)
+}
