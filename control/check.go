@@ -1,0 +1,177 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// A Check is a fact that the server must confirm before a write that a stale cache would make harmful.
+type Check struct {
+	fact fact
+	of   Ref // an object, or a resource in a namespace
+
+	owner    Ref // for unowned and unblocked
+	edition  int // for current
+	optional bool
+}
+
+type fact string
+
+const (
+	exists    fact = "there"
+	alive     fact = "alive"
+	gone      fact = "gone"
+	cascading fact = "being deleted in the foreground"
+	empty     fact = "empty"
+	unowned   fact = "free of the owner's dependents"
+	unblocked fact = "free of dependents that block the owner"
+	current   fact = "current"
+)
+
+// Exists holds if the object exists, even if it is being deleted.
+func Exists(ref Ref) Check { return Check{fact: exists, of: ref} }
+
+// Alive holds if the object exists and is not being deleted.
+func Alive(ref Ref) Check { return Check{fact: alive, of: ref} }
+
+// Gone holds if no object has the name, or one with another UID has.
+func Gone(ref Ref) Check { return Check{fact: gone, of: ref} }
+
+// Cascading holds if the object is being deleted in the foreground, or is gone.
+func Cascading(ref Ref) Check { return Check{fact: cascading, of: ref} }
+
+// Empty holds if the namespace has no objects of the resource.
+func Empty(resource Resource, namespace string) Check {
+	return Check{fact: empty, of: Ref{Resource: resource, Namespace: namespace}}
+}
+
+// NoDependents holds if no object of the resource is a dependent of owner.
+func NoDependents(resource Resource, owner Ref) Check {
+	return Check{fact: unowned, of: Ref{Resource: resource, Namespace: owner.Namespace}, owner: owner}
+}
+
+// NoBlockers holds if no object of the resource blocks the deletion of owner.
+func NoBlockers(resource Resource, owner Ref) Check {
+	return Check{fact: unblocked, of: Ref{Resource: resource, Namespace: owner.Namespace}, owner: owner}
+}
+
+// Current holds if discovery has nothing to add to the catalog, such as a kind defined a moment ago.
+func (c Catalog) Current() Check {
+	return Check{fact: current, of: Ref{Resource: anyResource}, edition: c.edition}
+}
+
+// IfAnswered lets the write go ahead also when the server cannot tell.
+func (c Check) IfAnswered() Check {
+	c.optional = true
+	return c
+}
+
+// errCacheBehind says that the server contradicts what a plan went by.
+var errCacheBehind = errors.New("the cache is behind")
+
+func (h *Handle) confirm(ctx context.Context, check Check) error {
+	if _, known := h.knownGone.Get(check); known {
+		return nil
+	}
+	if err := h.uses.check(getVerb, check.of.Resource, ""); err != nil {
+		return err
+	}
+	holds, err := h.ask(ctx, check)
+	switch {
+	case err != nil && check.optional:
+		return ctx.Err()
+	case err != nil:
+		return err
+	case !holds:
+		return fmt.Errorf("%w: %s %s/%s is not %s", errCacheBehind, check.of.Resource, check.of.Namespace, check.of.Name, check.fact)
+	case check.fact == gone && check.of.UID != "":
+		h.knownGone.Add(check, nil) // a UID never returns, and all of an owner's children ask
+	}
+	return nil
+}
+
+func (h *Handle) ask(ctx context.Context, check Check) (bool, error) {
+	switch check.fact {
+	case current:
+		catalog, err := h.cache.rediscover(ctx)
+		return catalog.edition == check.edition, err
+	case empty:
+		return h.client.isEmpty(ctx, check.of)
+	case unowned:
+		return h.noneIs(ctx, check, check.owner.Owns)
+	case unblocked:
+		return h.noneIs(ctx, check, check.owner.IsBlockedBy)
+	default:
+		return h.askAboutObject(ctx, check)
+	}
+}
+
+func (h *Handle) askAboutObject(ctx context.Context, check Check) (bool, error) {
+	live, err := h.client.get(ctx, check.of)
+	if err != nil && !isMissing(err) {
+		return false, err
+	}
+	if err != nil || check.of.UID != "" && live.UID != check.of.UID {
+		return check.fact == gone || check.fact == cascading, nil
+	}
+	switch check.fact {
+	case alive:
+		return live.DeletionTimestamp == nil, nil
+	case cascading:
+		return live.DeletionTimestamp != nil && slices.Contains(live.Finalizers, metav1.FinalizerDeleteDependents), nil
+	default:
+		return check.fact == exists, nil
+	}
+}
+
+// checkPage is how many objects a check lists at a time.
+const checkPage = 500
+
+// noneIs looks through the objects that a check is about. No selector finds them by their owner.
+func (h *Handle) noneIs(ctx context.Context, check Check, dependent func(Object) bool) (bool, error) {
+	if t := h.cache.table(check.of.Resource); t.direct.Load() { // it has all that a list would show
+		return !slices.ContainsFunc(t.peekAll(topic{index: byOwner, value: string(check.owner.UID)}), dependent), nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	for options := (metav1.ListOptions{Limit: checkPage}); ; {
+		page := &metav1.PartialObjectMetadataList{}
+		request := collection(h.client.metadata, http.MethodGet, check.of.Resource, check.of.Namespace).
+			SetHeader("Accept", acceptMetadataList).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+		if err := decodeMetadata(request.Do(ctx), page); err != nil {
+			return false, err
+		}
+		for i := range page.Items {
+			if dependent(&page.Items[i]) {
+				return false, nil
+			}
+		}
+		if options.Continue = page.Continue; options.Continue == "" {
+			return true, nil
+		}
+	}
+}
+
+// peekAll returns the objects of a topic without subscribing.
+func (t *table) peekAll(of topic) []Object {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.bucket(of)))
+}
+
+// isMissing tells "there is no such object" from "nothing is served here", which is also a 404 and
+// proves nothing about the object.
+func isMissing(err error) bool {
+	var status *apierrors.StatusError
+	if !errors.As(err, &status) || !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) {
+		return false
+	}
+	return status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != ""
+}

@@ -1,0 +1,225 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"path"
+	"reflect"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	requestTimeout = time.Minute
+
+	acceptWhole = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	// Servers that cannot trim an object send all of it, and the rest is ignored.
+	acceptMetadata = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1," +
+		"application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+	acceptMetadataList = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," +
+		"application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+)
+
+// A client makes requests for any resource as one identity.
+type client struct {
+	whole, metadata *rest.RESTClient
+	encoder         runtime.Encoder
+	fieldManager    string
+	// shortCut is optional. See host.Host.
+	shortCut func(context.Context, Object) (stored runtime.Object, taken bool, err error)
+}
+
+func newClient(config *rest.Config, fieldManager, controller string) (*client, *http.Client, error) {
+	config = rest.CopyConfig(config)
+	config.UserAgent = path.Join(fieldManager, controller) // servers name the manager after the first part
+	config.GroupVersion = &schema.GroupVersion{Version: "v1"}
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, acceptWhole
+	config.WarningHandler = rest.NoWarnings{} // they are for the author of the template
+	connection, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	c := &client{fieldManager: fieldManager, encoder: protobuf.NewSerializer(clientscheme.Scheme, clientscheme.Scheme)}
+	config.NegotiatedSerializer = clientscheme.Codecs.WithoutConversion()
+	if c.whole, err = rest.RESTClientForConfigAndClient(config, connection); err != nil {
+		return nil, nil, err
+	}
+	config.NegotiatedSerializer = scheme.Codecs.WithoutConversion()
+	c.metadata, err = rest.RESTClientForConfigAndClient(config, connection)
+	return c, connection, err
+}
+
+func collection(via *rest.RESTClient, method string, resource Resource, namespace string) *rest.Request {
+	root := "/apis"
+	if resource.Group == "" {
+		root = "/api"
+	}
+	return via.Verb(method).AbsPath(path.Join(root, resource.Group, resource.Version)).
+		NamespaceIfScoped(namespace, namespace != "").Resource(resource.Resource)
+}
+
+func (c *client) reading(resource Resource, metadataOnly bool, accept string, options *metav1.ListOptions) *rest.Request {
+	via := c.metadata
+	if !metadataOnly {
+		via, accept = c.whole, acceptWhole
+	}
+	return collection(via, http.MethodGet, resource, "").SetHeader("Accept", accept).
+		SpecificallyVersionedParams(options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+}
+
+func (c *client) list(ctx context.Context, resource Resource, metadataOnly bool, options metav1.ListOptions) (runtime.Object, error) {
+	result := c.reading(resource, metadataOnly, acceptMetadataList, &options).Do(ctx)
+	if !metadataOnly {
+		return result.Get()
+	}
+	items := &metav1.PartialObjectMetadataList{}
+	return items, decodeMetadata(result, items)
+}
+
+func (c *client) watch(ctx context.Context, resource Resource, metadataOnly bool, options metav1.ListOptions) (watch.Interface, error) {
+	options.Watch = true
+	return c.reading(resource, metadataOnly, acceptMetadata, &options).Watch(ctx)
+}
+
+func (c *client) get(ctx context.Context, ref Ref) (*metav1.PartialObjectMetadata, error) {
+	return send(ctx, collection(c.metadata, http.MethodGet, ref.Resource, ref.Namespace).Name(ref.Name))
+}
+
+func (c *client) isEmpty(ctx context.Context, ref Ref) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	items := &metav1.PartialObjectMetadataList{}
+	err := decodeMetadata(collection(c.metadata, http.MethodGet, ref.Resource, ref.Namespace).
+		SetHeader("Accept", acceptMetadataList).Param("limit", "1").Do(ctx), items)
+	return len(items.Items) == 0, err
+}
+
+// fetch returns the JSON that answers a question.
+func (c *client) fetch(ctx context.Context, r request) ([]byte, error) {
+	query, err := url.ParseQuery(r.query)
+	if err != nil {
+		return nil, err
+	}
+	method := http.MethodGet
+	if r.body != "" {
+		method = http.MethodPost
+	}
+	call := collection(c.whole, method, r.of.Resource, r.of.Namespace).SetHeader("Accept", runtime.ContentTypeJSON)
+	if r.of.Name != "" {
+		call.Name(r.of.Name)
+	}
+	if r.subresource != "" {
+		call.SubResource(r.subresource)
+	}
+	if r.body != "" {
+		call.SetHeader("Content-Type", runtime.ContentTypeJSON).Body([]byte(r.body))
+	}
+	for name, values := range query {
+		for _, value := range values {
+			call.Param(name, value)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	result := call.Do(ctx)
+	body, _ := result.Raw()
+	return body, result.Error() // unlike Raw's error, it has the server's own message
+}
+
+// write returns the metadata of the server's answer, which is empty if that was a Status.
+func (c *client) write(ctx context.Context, w *Write) (*metav1.PartialObjectMetadata, error) {
+	if c.shortCut != nil && w.Verb == Update && w.Subresource == "" {
+		if stored, taken, err := c.shortCut(ctx, w.body); err != nil {
+			return nil, err
+		} else if taken {
+			return meta.AsPartialObjectMetadata(stored.(Object)), nil
+		}
+	}
+	method := map[Verb]string{Create: http.MethodPost, Update: http.MethodPut, Patch: http.MethodPatch, Delete: http.MethodDelete}[w.Verb]
+	request := collection(c.metadata, method, w.Target.Resource, w.Target.Namespace)
+	if w.read != nil || w.applies {
+		request = request.Name(w.Target.Name)
+	}
+	if w.applies {
+		request = request.Param("fieldManager", c.fieldManager).Param("force", "true")
+	}
+	if w.Subresource != "" {
+		request = request.SubResource(w.Subresource)
+	}
+	body, contentType, err := c.encode(w)
+	if err != nil {
+		return nil, err
+	}
+	return send(ctx, request.SetHeader("Content-Type", contentType).Body(body))
+}
+
+func (c *client) encode(w *Write) (body []byte, contentType string, err error) {
+	switch {
+	case w.applies:
+		return w.patch, string(types.ApplyPatchType), nil
+	case w.Verb == Patch:
+		return w.patch, string(types.MergePatchType), nil
+	case w.Verb == Delete:
+		body, err = json.Marshal(w.deletion)
+		return body, runtime.ContentTypeJSON, err
+	case !isBuiltIn(w.body):
+		body, err = encodeJSON(w.body, w.Target.Resource.GroupVersionKind())
+		return body, runtime.ContentTypeJSON, err
+	default:
+		kinds, _, err := clientscheme.Scheme.ObjectKinds(w.body)
+		if err != nil {
+			return nil, "", err
+		}
+		if w.Subresource == scaleSubresource { // its kind may be served by an extension that speaks only JSON
+			body, err = encodeJSON(w.body, kinds[0])
+			return body, runtime.ContentTypeJSON, err
+		}
+		// Encoding needs the kind set, and a plan's object may be shared.
+		stamped := shallowCopy(w.body)
+		stamped.GetObjectKind().SetGroupVersionKind(kinds[0])
+		body, err = runtime.Encode(c.encoder, stamped)
+		return body, runtime.ContentTypeProtobuf, err
+	}
+}
+
+func send(ctx context.Context, request *rest.Request) (*metav1.PartialObjectMetadata, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	answer := &metav1.PartialObjectMetadata{}
+	return answer, decodeMetadata(request.SetHeader("Accept", acceptMetadata).Do(ctx), answer)
+}
+
+// decodeMetadata leaves into empty if the server answered with a Status of success.
+func decodeMetadata[T runtime.Object](result rest.Result, into T) error {
+	if err := result.Error(); err != nil {
+		return err
+	}
+	obj, err := result.Get()
+	if runtime.IsNotRegisteredError(err) {
+		whole, _ := result.Raw()
+		return json.Unmarshal(whole, into)
+	}
+	if trimmed, ok := obj.(T); ok {
+		reflect.ValueOf(into).Elem().Set(reflect.ValueOf(trimmed).Elem())
+	}
+	return err
+}
+
+func shallowCopy[T Object](obj T) T {
+	original := reflect.ValueOf(obj).Elem()
+	copied := reflect.New(original.Type())
+	copied.Elem().Set(original)
+	return copied.Interface().(T)
+}

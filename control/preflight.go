@@ -1,0 +1,107 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"reflect"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+)
+
+// checkDeclarations refuses what would otherwise end in a panic, far from its cause.
+func checkDeclarations(runners []Runner) error {
+	goTypes := map[schema.GroupResource]reflect.Type{}
+	for _, runner := range runners {
+		id, uses := runner.Describe()
+		if id.Name == "" {
+			return errors.New("a controller has no Name")
+		}
+		if err := runner.check(); err != nil {
+			return fmt.Errorf("the controller %s: %w", id.Name, err)
+		}
+		for _, access := range uses {
+			if access.newObject == nil {
+				continue
+			}
+			goType, resource := reflect.TypeOf(access.newObject()), access.Resource.GroupResource()
+			if other := goTypes[resource]; other != nil && other != goType {
+				return fmt.Errorf("%s is declared both as %v and as %v, and the cache can hold only one", resource, other, goType)
+			}
+			goTypes[resource] = goType
+		}
+	}
+	return nil
+}
+
+func (c Controller[T]) check() error {
+	switch {
+	case c.For.Resource == (Resource{}):
+		return errors.New("it has no For")
+	case c.Plan == nil:
+		return errors.New("it has no Plan")
+	}
+	return checkStatus[T]()
+}
+
+func (l Loop) check() error {
+	if l.Run == nil {
+		return errors.New("it has no Run")
+	}
+	return nil
+}
+
+// checkServed compares the declared kinds with discovery. A mismatch would show only as a 404, which
+// looks just like an object that is gone.
+func checkServed(ctx context.Context, config *rest.Config, runners []Runner) error {
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return err
+	}
+	served := map[schema.GroupVersion][]metav1.APIResource{}
+	for _, runner := range runners {
+		id, uses := runner.Describe()
+		for _, access := range uses {
+			if access.newObject == nil && access.Subresource != "status" {
+				continue
+			}
+			version := access.Resource.GroupVersion()
+			if served[version] == nil {
+				list, err := client.ServerResourcesForGroupVersionWithContext(ctx, version.String())
+				if err != nil && !apierrors.IsNotFound(err) {
+					return fmt.Errorf("cannot ask the cluster what it serves in %s: %w", version, err)
+				} else if err == nil {
+					served[version] = list.APIResources
+				}
+			}
+			if err := access.isAmong(served[version]); err != nil {
+				return fmt.Errorf("the controller %s: %w", id.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (a Access) isAmong(served []metav1.APIResource) error {
+	declared := a.Resource
+	i := slices.IndexFunc(served, func(r metav1.APIResource) bool { return r.Name == path.Join(declared.Resource, a.Subresource) })
+	switch {
+	case i < 0 && a.Subresource != "":
+		return fmt.Errorf("%s has no %s subresource: switch it on in the CustomResourceDefinition", declared, a.Subresource)
+	case i < 0:
+		return fmt.Errorf("the cluster does not serve %s in version %s: is its CustomResourceDefinition installed?", declared, declared.Version)
+	case served[i].Kind != declared.Kind:
+		return fmt.Errorf("%s has the kind %s, and is declared as %s", declared, served[i].Kind, declared.Kind)
+	case served[i].Namespaced && !declared.Namespaced:
+		return fmt.Errorf("%s lives in namespaces: declare it with Namespaced", declared)
+	case !served[i].Namespaced && declared.Namespaced:
+		return fmt.Errorf("%s has no namespaces: declare it with ClusterScoped", declared)
+	}
+	return nil
+}

@@ -1,0 +1,270 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	// workers mostly wait for the server, and the more write at once, the more share a commit.
+	workers = 16
+
+	// resyncInterval is only a safety net: reads subscribe, so a resync should find nothing to do.
+	resyncInterval = 12 * time.Hour
+
+	// A plan that took d to compute rests for pace times d. Without that, an owner of n children
+	// would be planned for each of their n changes, at a cost of n each time.
+	pace = 4
+	// longestRest matters when a plan only seemed costly, because the process was suspended.
+	longestRest = 5 * time.Second
+	// unpacedCost is a plan too cheap to be worth a timer.
+	unpacedCost = time.Millisecond
+)
+
+// carried is what a task keeps from pass to pass. Losing it is safe.
+type carried struct {
+	uid      types.UID
+	reader   reader
+	backoff  backoff
+	brake    releaseBrake
+	failures []Failure
+	events   []Event
+	names    unsettledNames
+	memory   Memory
+	inquiry  inquiry
+}
+
+func (c *carried) startOver(uid types.UID) { *c = carried{uid: uid, reader: c.reader} }
+
+type reconciler[T Object] struct {
+	Controller[T]
+	handle *Handle
+	queue  *queue
+	aside  sync.WaitGroup // work that waits for too long to take a worker
+}
+
+func (c Controller[T]) run(ctx context.Context, h *Handle) {
+	r := &reconciler[T]{Controller: c, handle: h, queue: newQueue()}
+	r.queue.name, r.queue.measures = h.name, h.measures
+	defer r.aside.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer r.queue.close()
+	for range workers {
+		running.Go(func() {
+			for t := r.queue.next(); t != nil; t = r.queue.next() {
+				r.reconcile(ctx, t)
+			}
+		})
+	}
+	if c.For.Resource == anyResource {
+		running.Go(func() { r.followCatalog(ctx) })
+	} else {
+		defer r.follow(h.cache.table(c.For.Resource))()
+	}
+	resync := time.NewTicker(resyncInterval)
+	defer resync.Stop()
+	for {
+		select {
+		case <-resync.C:
+			r.queue.resync()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *reconciler[T]) concerns(obj Object) bool {
+	return obj != nil && (r.When == nil || r.When(obj.(T)))
+}
+
+// follow queues the objects of a table as they change.
+func (r *reconciler[T]) follow(t *table) (stop func()) {
+	wanted := interest{matters: r.For.matters}
+	return t.observe(
+		func(obj Object) {
+			if r.concerns(obj) {
+				r.queue.add(taskID{t, keyOf(obj)}, true)
+			}
+		},
+		func(old, cur Object) {
+			was, is := r.concerns(old), r.concerns(cur)
+			switch {
+			case is && (!was || wanted.touchedBy(old, cur)):
+				r.queue.add(taskID{t, keyOf(cur)}, false)
+			case was && !is:
+				r.queue.add(taskID{t, keyOf(old)}, false) // to forget it
+			}
+		})
+}
+
+// followCatalog follows each kind for as long as it is served.
+func (r *reconciler[T]) followCatalog(ctx context.Context) {
+	changed := make(chan struct{}, 1)
+	catalog := r.handle.cache.catalog
+	defer catalog.observe(func(Object) { signal(changed) }, func(_, _ Object) { signal(changed) })()
+	following := map[*table]func(){}
+	for {
+		var served []*table
+		select {
+		case <-changed:
+			served = catalog.peek(objectKey{}).(*catalogObject).tables
+		case <-ctx.Done():
+		}
+		for t, stop := range following {
+			if !slices.Contains(served, t) {
+				stop()
+				delete(following, t)
+			}
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		for _, t := range served {
+			if following[t] == nil {
+				following[t] = r.follow(t)
+			}
+		}
+	}
+}
+
+// reconcile makes one pass over one object: it plans, writes, and says when to come back.
+func (r *reconciler[T]) reconcile(ctx context.Context, t *task) {
+	r.began(t)
+	t.reader.forget()
+	cached := t.id.table.peek(t.id.key)
+	if !r.concerns(cached) {
+		t.startOver("")
+		t.gates.reader.forget()
+		r.ended(t, nil)
+		r.queue.done(t, outcome{forget: true})
+		return
+	}
+	if t.uid != cached.GetUID() {
+		t.startOver(cached.GetUID())
+	}
+	t.names.settle(r.handle.cache)
+	if t.gates.renew(r.handle.cache, t.failures) {
+		t.backoff = backoff{retries: min(t.backoff.retries, retriesAfterGate)}
+	}
+
+	p := &pass{handle: r.handle, subject: refTo(t.id.table.resource, cached), now: time.Now(), failures: t.failures, memory: t.memory, reader: &t.reader}
+	p.inquiry, t.inquiry = t.inquiry, inquiry{}
+	plan, err := r.plan(p, cached.(T))
+	if len(p.inquiry.open) > 0 {
+		r.inquire(ctx, t, p.inquiry)
+		r.queue.done(t, outcome{})
+		return
+	}
+	cost := time.Since(p.now)
+	finish := func() {
+		if err == nil {
+			err = worse(r.carryOut(ctx, t, p, cached.(T), plan), p.inquiry.err())
+		}
+		r.handle.measures.reconciled(r.Name, p.now, err)
+		r.ended(t, err)
+		r.queue.done(t, r.comeBack(ctx, t, p, cost, err))
+	}
+	if slices.ContainsFunc(plan.Writes, Write.isOutside) {
+		r.aside.Go(finish)
+	} else {
+		finish()
+	}
+}
+
+func (r *reconciler[T]) began(t *task) {
+	if observer := r.handle.observer; observer != nil {
+		observer.Began(r.keyOf(t))
+	}
+}
+
+func (r *reconciler[T]) ended(t *task, err error) {
+	if observer := r.handle.observer; observer != nil {
+		observer.Ended(r.keyOf(t), err)
+	}
+}
+
+func (r *reconciler[T]) keyOf(t *task) string {
+	return r.Name + " " + path.Join(t.id.key.namespace, t.id.key.name)
+}
+
+// comeBack says when the next pass is due, after one whose plan had the given cost.
+func (r *reconciler[T]) comeBack(ctx context.Context, t *task, p *pass, cost time.Duration, err error) outcome {
+	next := outcome{wakeAt: p.wakeAt}
+	if cost > unpacedCost {
+		next.notBefore = p.now.Add(cost + min(pace*cost, longestRest))
+	}
+	if p.releasesNewborn && err == nil {
+		next.notBefore = t.brake.after(time.Now())
+	}
+	if err == nil {
+		t.backoff = backoff{}
+		t.gates.reader.forget()
+		return next
+	}
+	retryAt := t.backoff.fail(time.Now())
+	if next.wakeAt.IsZero() || retryAt.Before(next.wakeAt) {
+		next.wakeAt = retryAt
+	}
+	r.handle.logFailure(ctx, p.subject, err, slog.Duration("retryIn", time.Until(retryAt).Round(time.Millisecond)))
+	return next
+}
+
+func (r *reconciler[T]) plan(p *pass, obj T) (plan Plan[T], err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the plan panicked: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	p.implied = nil
+	return r.Plan(View{p}, obj), nil
+}
+
+func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, plan Plan[T]) error {
+	b := &batch{handle: r.handle, subject: p.subject, names: &t.names, hold: func() func() { return r.queue.hold(t) }}
+	if len(p.implied) > 0 {
+		return b.run(ctx, p.implied)
+	}
+	t.memory = plan.Memory
+	err := b.run(ctx, plan.Writes)
+	if b.memory != nil {
+		t.memory = *b.memory
+	}
+	if len(plan.Writes) > 0 {
+		r.handle.logPass(ctx, p.subject, plan.Why, len(plan.Writes))
+	}
+	if len(t.failures) > 0 || len(b.failures) > 0 {
+		t.failures, p.failures = b.failures, b.failures
+		told, planErr := r.plan(p, obj)
+		if planErr != nil {
+			return planErr
+		}
+		plan.Status, plan.Events = told.Status, told.Events
+	}
+	for _, event := range plan.Events {
+		if !slices.Contains(t.events, event) {
+			r.handle.Record(p.subject, event)
+		}
+	}
+	t.events = plan.Events
+	if b.wroteOutside { // no watch tells of that
+		r.queue.add(t.id, false)
+	}
+	if b.wroteSubject { // the version that status would be written to is gone, so that is left to the next pass
+		r.queue.add(t.id, false) // For may filter this change out
+		return err
+	}
+	if next, changed := withStatus(obj, plan.Status, p.now); changed {
+		write := Write{Verb: Update, Target: p.subject, Subresource: "status", read: obj, body: next}
+		err = worse(err, b.run(ctx, []Write{write}))
+	}
+	return err
+}

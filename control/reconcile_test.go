@@ -1,0 +1,105 @@
+package control_test
+
+import (
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/kinds"
+)
+
+func TestWriteToTheSubjectBringsAPassThatOnlyWouldFilterOut(t *testing.T) {
+	opts := clustertest.Options{Controllers: []string{"none"}, Extra: []control.Runner{control.Controller[subject]{
+		Identity: control.Identity{Name: "test"},
+		For:      kinds.ReplicaSets.Only(func(old, cur subject) bool { return old.Generation != cur.Generation }),
+		Uses:     []control.Access{kinds.ReplicaSets.Read(control.Patch)},
+		Plan: func(_ control.View, rs subject) (p plan) {
+			if len(rs.Finalizers) == 0 {
+				p.Add(kinds.ReplicaSets.AddFinalizer(rs, "example.com/hold"))
+			}
+			p.Status = &appsv1.ReplicaSet{}
+			return p
+		},
+	}}}
+	clustertest.Run(t, opts, func(t *testing.T, c *clustertest.Cluster) {
+		createSubject(c, 0)
+		c.Settle()
+		wantEqual(t, "observedGeneration", clustertest.Get[subject](c, "owner").Status.ObservedGeneration, 1)
+	})
+}
+
+func TestRemovingTheLastFinalizerIsFenced(t *testing.T) {
+	opts := options(func(v control.View, _ subject) (p plan) {
+		if obj, found := children.Get(v, "default", "held"); found {
+			p.Add(children.RemoveFinalizer(obj, "example.com/hold"))
+		}
+		return p
+	})
+	clustertest.RunWith(t, clustertest.ClientGo, opts, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: held, finalizers: [example.com/hold]}}`)
+		c.Delete(clustertest.Get[child](c, "held"))
+		c.Settle()
+		patches, release := c.CountWrites("patch", "serviceaccounts"), c.Lag("serviceaccounts")
+		createSubject(c, 0)
+		c.Settle()
+		clustertest.Edit(c, "owner", func(rs subject) { rs.Spec.MinReadySeconds++ })
+		c.Advance(time.Minute)
+		release()
+		c.Settle()
+		wantEqual(t, "patches", patches(), 1)
+	})
+}
+
+func TestPassThatWasSuspendedDoesNotRestForHours(t *testing.T) {
+	var suspended atomic.Bool
+	opts := options(func(v control.View, rs subject) plan {
+		if !suspended.Swap(true) {
+			<-time.After(time.Hour)
+		}
+		return keepCount(v, rs)
+	})
+	clustertest.Run(t, opts, func(t *testing.T, c *clustertest.Cluster) {
+		suspended.Store(false)
+		createSubject(c, 1)
+		c.Advance(time.Hour + time.Minute)
+		wantEqual(t, "status", clustertest.Get[subject](c, "owner").Status.Replicas, 1)
+	})
+}
+
+func TestABurstOfFailuresDoesNotLengthenTheBackOff(t *testing.T) {
+	clustertest.Run(t, options(keepCount), func(t *testing.T, c *clustertest.Cluster) {
+		allow := refuseCreates(c, func() bool { return true })
+		createSubject(c, 1)
+		for range 30 {
+			clustertest.Edit(c, "owner", func(rs subject) { rs.Spec.MinReadySeconds++ })
+			c.Advance(0)
+		}
+		allow()
+		c.Settle()
+		wantEqual(t, "children", countChildren(c), 1)
+	})
+}
+
+func TestChildrenThatAreBornStrangersComeSlowly(t *testing.T) {
+	clustertest.Run(t, options(keepCount), func(t *testing.T, c *clustertest.Cluster) {
+		stop := c.Intercept(func(r intercept.Request) (*http.Response, error) {
+			if r.Is("create", "serviceaccounts") {
+				return clustertest.SendMutated(r, func(obj child) { obj.Labels = nil })
+			}
+			return r.Send()
+		})
+		creates := c.CountWrites("create", "serviceaccounts")
+		createSubject(c, 1)
+		c.Advance(10 * time.Minute)
+		wantEqual(t, "creates", creates(), 23) // 15 within the first 82 s, and then one a minute
+		stop()
+		c.Advance(time.Minute)
+		wantEqual(t, "children", countChildren(c), 1)
+	})
+}

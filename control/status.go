@@ -1,0 +1,106 @@
+package control
+
+import (
+	"fmt"
+	"reflect"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The API's types share no interface for status, only these field names, so this file reflects.
+
+func hasStatus[T Object]() bool {
+	goType := reflect.TypeFor[T]()
+	if goType.Kind() != reflect.Pointer {
+		return false
+	}
+	_, found := goType.Elem().FieldByName("Status")
+	return found
+}
+
+// checkStatus refuses a type whose fields have the usual names, and cannot be filled in as usual.
+func checkStatus[T Object]() error {
+	if !hasStatus[T]() {
+		return nil
+	}
+	status, _ := reflect.TypeFor[T]().Elem().FieldByName("Status")
+	if status.Type.Kind() != reflect.Struct {
+		return fmt.Errorf("the Status of %v must be a struct, and is %v", reflect.TypeFor[T](), status.Type)
+	}
+	if field, found := status.Type.FieldByName("ObservedGeneration"); found && field.Type != reflect.TypeFor[int64]() && field.Type != reflect.TypeFor[*int64]() {
+		return fmt.Errorf("the ObservedGeneration of %v must be an int64, and is %v", status.Type, field.Type)
+	}
+	if field, found := status.Type.FieldByName("Conditions"); found && (field.Type.Kind() != reflect.Slice || field.Type.Elem().Kind() != reflect.Struct) {
+		return fmt.Errorf("the Conditions of %v must be a slice of structs, and are %v", status.Type, field.Type)
+	}
+	return nil
+}
+
+// Condition returns a condition for a Plan's Status. The runtime adds its time and generation.
+func Condition(conditionType string, holds bool, reason, message string) metav1.Condition {
+	status := metav1.ConditionFalse
+	if holds {
+		status = metav1.ConditionTrue
+	}
+	return metav1.Condition{Type: conditionType, Status: status, Reason: reason, Message: message}
+}
+
+func statusOf(obj Object) reflect.Value { return reflect.ValueOf(obj).Elem().FieldByName("Status") }
+
+// withStatus returns obj with the status of wanted, completed, and whether that is a change.
+func withStatus[T Object](obj, wanted T, now time.Time) (next T, changed bool) {
+	if value := reflect.ValueOf(wanted); !value.IsValid() || value.IsNil() {
+		return obj, false
+	}
+	status, old := statusOf(clone(wanted)), statusOf(obj)
+	if observed := status.FieldByName("ObservedGeneration"); observed.IsValid() {
+		if observed.Kind() == reflect.Pointer {
+			observed.Set(reflect.ValueOf(new(obj.GetGeneration())))
+		} else {
+			observed.SetInt(obj.GetGeneration())
+		}
+	}
+	if conditions := status.FieldByName("Conditions"); conditions.IsValid() {
+		for i := range conditions.Len() {
+			// One that has a time is somebody else's, which the plan has only kept.
+			if c, standard := conditions.Index(i).Addr().Interface().(*metav1.Condition); standard && c.LastTransitionTime.IsZero() {
+				c.ObservedGeneration = obj.GetGeneration()
+			}
+			stamp(conditions.Index(i), old.FieldByName("Conditions"), now)
+		}
+	}
+	if equality.Semantic.DeepEqual(status.Interface(), old.Interface()) {
+		return obj, false
+	}
+	next = shallowCopy(obj)
+	statusOf(next).Set(status)
+	return next, true
+}
+
+// stamp fills a condition's zero times: with the earlier condition's if nothing changed, or else with now.
+func stamp(condition, earlier reflect.Value, now time.Time) {
+	same := func(other reflect.Value, fields ...string) bool {
+		for _, name := range fields {
+			if condition.FieldByName(name).String() != other.FieldByName(name).String() {
+				return false
+			}
+		}
+		return true
+	}
+	fill := func(timeField string, unlessChanged ...string) {
+		field := condition.FieldByName(timeField)
+		if !field.IsValid() || field.Type() != reflect.TypeFor[metav1.Time]() || !field.Interface().(metav1.Time).Time.IsZero() {
+			return
+		}
+		field.Set(reflect.ValueOf(metav1.NewTime(now.Truncate(time.Second))))
+		for i := range earlier.Len() {
+			if other := earlier.Index(i); same(other, unlessChanged...) {
+				field.Set(other.FieldByName(timeField))
+			}
+		}
+	}
+	fill("LastTransitionTime", "Type", "Status")
+	fill("LastUpdateTime", "Type", "Status", "Reason", "Message")
+}

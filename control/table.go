@@ -1,0 +1,195 @@
+package control
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// A table is the cache of one resource. It knows who read what, and wakes them when that changes.
+// It calls readers, observers and fences with its lock held, so they must be quick and read no table.
+type table struct {
+	resource Resource
+	synced   chan struct{} // closed once the first full state is in
+	direct   atomic.Bool   // filled inside the store's commits, so never behind
+
+	mu        sync.Mutex
+	objects   map[objectKey]Object
+	revision  uint64
+	indexes   map[*index]buckets // each built when it is first asked
+	readers   map[topic]map[*reader][]interest
+	observers map[*observer]struct{}
+	fences    map[objectKey][]*fence
+	retired   bool // the resource is no longer served
+}
+
+// An observer hears of every change. Old is nil for a new object, and cur for a deleted one.
+type observer struct{ changed func(old, cur Object) }
+
+func newTable(resource Resource) *table {
+	return &table{
+		resource:  resource,
+		synced:    make(chan struct{}),
+		objects:   map[objectKey]Object{},
+		indexes:   map[*index]buckets{},
+		readers:   map[topic]map[*reader][]interest{},
+		observers: map[*observer]struct{}{},
+		fences:    map[objectKey][]*fence{},
+	}
+}
+
+func (t *table) isSynced() bool {
+	select {
+	case <-t.synced:
+		return true
+	default:
+		return false
+	}
+}
+
+// Reset replaces all objects. Like Put and Remove, it is called in order of revision.
+func (t *table) Reset(objects []Object, revision uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	listed := make(map[objectKey]bool, len(objects))
+	for _, obj := range objects {
+		listed[keyOf(obj)] = true
+		if old := t.objects[keyOf(obj)]; old == nil || old.GetResourceVersion() != obj.GetResourceVersion() || old.GetUID() != obj.GetUID() {
+			t.change(keyOf(obj), obj)
+		}
+	}
+	for key := range t.objects {
+		if !listed[key] {
+			t.change(key, nil)
+		}
+	}
+	t.revision = revision
+	for key := range t.fences { // an object may have come and gone between two lists
+		t.liftFences(key)
+	}
+	if !t.isSynced() {
+		close(t.synced)
+	}
+}
+
+func (t *table) Put(obj Object, revision uint64) { t.apply(keyOf(obj), obj, revision) }
+
+func (t *table) Remove(obj Object, revision uint64) { t.apply(keyOf(obj), nil, revision) }
+
+func (t *table) apply(key objectKey, obj Object, revision uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.revision = max(t.revision, revision)
+	t.change(key, obj)
+	t.liftFences(key)
+}
+
+// retire empties the table for good.
+func (t *table) retire() {
+	t.mu.Lock()
+	t.retired = true
+	t.mu.Unlock()
+	t.Reset(nil, 0)
+}
+
+func (t *table) change(key objectKey, cur Object) {
+	old := t.objects[key]
+	if cur == nil {
+		delete(t.objects, key)
+	} else {
+		t.objects[key] = cur
+	}
+	t.wake(topic{key: key}, old, cur)
+	for index, filed := range t.indexes {
+		t.refile(index, filed, old, cur)
+	}
+	for o := range t.observers {
+		if old != nil || cur != nil {
+			o.changed(old, cur)
+		}
+	}
+}
+
+// refile moves an object within an index, and wakes the readers of both where it was and where it is.
+func (t *table) refile(index *index, filed buckets, old, cur Object) {
+	var was, is []string
+	if old != nil {
+		was = index.values(old)
+	}
+	if cur != nil {
+		is = index.values(cur)
+		filed.put(is, cur)
+	}
+	for _, value := range was {
+		if slices.Contains(is, value) {
+			t.wake(topic{index: index, value: value}, old, cur)
+		} else {
+			filed.remove(value, keyOf(old))
+			t.wake(topic{index: index, value: value}, old, nil)
+		}
+	}
+	for _, value := range is {
+		if !slices.Contains(was, value) {
+			t.wake(topic{index: index, value: value}, nil, cur)
+		}
+	}
+}
+
+// peek returns an object, or nil, without subscribing.
+func (t *table) peek(key objectKey) Object {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.objects[key]
+}
+
+// get reads and subscribes under one lock, so that no change falls between the two.
+func (t *table) get(key objectKey, r *reader, matters func(old, cur Object) bool) Object {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.subscribe(topic{key: key}, r, interest{matters: matters})
+	return t.objects[key]
+}
+
+// find answers from the smallest of several topics, each of which covers all wanted objects.
+func (t *table) find(candidates []topic, r *reader, wanted interest) []Object {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	smallest := slices.MinFunc(candidates, func(a, b topic) int { return len(t.bucket(a)) - len(t.bucket(b)) })
+	bucket := t.bucket(smallest)
+	t.subscribe(smallest, r, wanted)
+	found := make([]Object, 0, len(bucket))
+	for _, obj := range bucket {
+		if wanted.covers(obj) {
+			found = append(found, obj)
+		}
+	}
+	return found
+}
+
+func (t *table) bucket(of topic) map[objectKey]Object {
+	filed := t.indexes[of.index]
+	if filed == nil {
+		filed = buckets{}
+		for _, obj := range t.objects {
+			filed.put(of.index.values(obj), obj)
+		}
+		t.indexes[of.index] = filed
+	}
+	return filed[of.value]
+}
+
+// observe gives existing each present object, and changed all that happens afterwards.
+func (t *table) observe(existing func(Object), changed func(old, cur Object)) (stop func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, obj := range t.objects {
+		existing(obj)
+	}
+	o := &observer{changed}
+	t.observers[o] = struct{}{}
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.observers, o)
+	}
+}
