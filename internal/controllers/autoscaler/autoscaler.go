@@ -1,0 +1,239 @@
+// Package autoscaler decides how many replicas the target of a HorizontalPodAutoscaler should have.
+//
+// Once in each period, every metric proposes a number and the highest counts. The stabilisation windows
+// then hold it back, and the policies and the range limit it.
+package autoscaler
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/kinds"
+)
+
+// Options are the settings that all autoscalers share.
+type Options struct {
+	// SyncPeriod is the time between two decisions.
+	SyncPeriod time.Duration
+	// DownscaleStabilization is the window of an autoscaler that states none for scaling down.
+	DownscaleStabilization time.Duration
+	// Tolerance is how far a metric may be from its target, as a share of it, unless the autoscaler says.
+	Tolerance float64
+	// CPUInitializationPeriod is for how long after a Pod's start its CPU use counts only if measured while it was ready.
+	CPUInitializationPeriod time.Duration
+	// InitialReadinessDelay is how soon after its start a Pod must have turned unready to count as never ready.
+	InitialReadinessDelay time.Duration
+}
+
+// DefaultOptions returns upstream's defaults.
+func DefaultOptions() Options {
+	return Options{
+		SyncPeriod:              15 * time.Second,
+		DownscaleStabilization:  5 * time.Minute,
+		Tolerance:               0.1,
+		CPUInitializationPeriod: 5 * time.Minute,
+		InitialReadinessDelay:   30 * time.Second,
+	}
+}
+
+type (
+	autoscaler = *autoscalingv2.HorizontalPodAutoscaler
+	plan       = control.Plan[autoscaler]
+)
+
+// Not every server raises an autoscaler's generation, so the specs are compared.
+var autoscalers = kinds.HorizontalPodAutoscalers.Only(func(old, cur autoscaler) bool { return !equality.Semantic.DeepEqual(old.Spec, cur.Spec) })
+
+// New returns the controller.
+func New(options Options) control.Controller[autoscaler] {
+	return control.Controller[autoscaler]{
+		Identity: control.Identity{Name: "horizontalpodautoscaling", Component: "horizontal-pod-autoscaler"},
+		For:      autoscalers,
+		Uses: []control.Access{
+			control.AnyKind.AskScale(control.Update), kinds.Pods.Read(),
+			podMetrics.Ask(), customMetrics("v1beta2", "*").Ask(), externalMetrics("*").Ask(),
+			// Their selectors show which other autoscalers cover a Pod.
+			kinds.Deployments.Read(), kinds.ReplicaSets.Read(), kinds.StatefulSets.Read(), kinds.ReplicationControllers.Read(),
+		},
+		Plan: options.plan,
+	}
+}
+
+// A decision is remembered, and stands until the next is due. Deciding at each change of a Pod would
+// apply one reading of the metrics several times over.
+type decision struct {
+	spec    *autoscalingv2.HorizontalPodAutoscalerSpec
+	expires time.Time
+	report  plan // without its write
+	history history
+}
+
+func (o Options) plan(v control.View, hpa autoscaler) plan {
+	d, decided := control.Recall[decision](v)
+	stands := decided && equality.Semantic.DeepEqual(d.spec, &hpa.Spec) && !v.Reached(d.expires)
+	if stands && d.history.unconfirmed != nil { // a change that was not made is decided anew
+		_, scale, err := target(v, hpa)
+		if stands = err == nil; stands {
+			d.history, stands = d.history.confirm(scale)
+		}
+	}
+	if stands {
+		p := d.report
+		p.Memory = control.Remember(d)
+		return p
+	}
+	r := round{Options: o, view: v, hpa: hpa, history: d.history, status: *hpa.Status.DeepCopy()}
+	r.decide()
+	d = decision{spec: &hpa.Spec, expires: v.Now().Add(o.SyncPeriod), report: r.result(), history: r.history}
+	v.Reached(d.expires)
+	r.admitRefusal() // not remembered, as it may be the previous pass's
+	p := r.result()
+	p.Writes, p.Memory = r.writes, control.Remember(d)
+	return p
+}
+
+// A round collects one decision.
+type round struct {
+	Options
+	view control.View
+	hpa  autoscaler
+
+	history history
+	status  autoscalingv2.HorizontalPodAutoscalerStatus
+	report  plan
+	writes  []control.Write
+}
+
+func (r *round) result() plan {
+	p := r.report
+	p.Status = &autoscalingv2.HorizontalPodAutoscaler{Status: *r.status.DeepCopy()}
+	return p
+}
+
+func groupKind(ref autoscalingv2.CrossVersionObjectReference) schema.GroupKind {
+	return schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
+}
+
+func target(v control.View, hpa autoscaler) (control.Kind[control.Object], *autoscalingv1.Scale, error) {
+	ref := hpa.Spec.ScaleTargetRef
+	kind, err := v.Catalog().Served(groupKind(ref))
+	if err != nil {
+		return kind, nil, err
+	}
+	if !kind.Namespaced { // whoever may write in one namespace could scale it
+		return kind, nil, fmt.Errorf("%s is not namespaced", kind.Resource)
+	}
+	scale, err := kind.Scale(v, hpa.Namespace, ref.Name)
+	return kind, scale, err
+}
+
+func (r *round) decide() {
+	kind, scale, err := target(r.view, r.hpa)
+	if err != nil {
+		r.report.Warn("FailedGetScale", err.Error())
+		r.fail(autoscalingv2.AbleToScale, "FailedGetScale", "the HPA controller was unable to get the target's current scale: "+err.Error())
+		if kind.Namespaced {
+			r.report.WaitFor(control.Ref{Resource: kind.Resource, Namespace: r.hpa.Namespace, Name: r.hpa.Spec.ScaleTargetRef.Name})
+		}
+		return
+	}
+	r.set(autoscalingv2.AbleToScale, corev1.ConditionTrue, "SucceededGetScale", "the HPA controller was able to get the target's current scale")
+	r.history = r.history.resume(scale, r.hpa.Status.LastScaleTime, r.view.Now())
+	r.status.CurrentReplicas, r.status.CurrentMetrics = scale.Spec.Replicas, nil
+	desired, reason, ok := r.desired(scale)
+	if !ok {
+		return
+	}
+	if desired == scale.Spec.Replicas {
+		r.status.DesiredReplicas = desired
+		return
+	}
+	r.rescale(kind, scale, desired, reason)
+}
+
+// desired returns the replicas that the target should have, and why if that is a change.
+func (r *round) desired(scale *autoscalingv1.Scale) (replicas int32, reason string, ok bool) {
+	current, least, most := scale.Spec.Replicas, *r.hpa.Spec.MinReplicas, r.hpa.Spec.MaxReplicas
+	switch {
+	case current == 0 && least > 0:
+		r.fail(autoscalingv2.ScalingActive, "ScalingDisabled", "scaling is disabled since the replica count of the target is zero")
+		return 0, "", true
+	case current > most:
+		return most, "Current number of replicas above Spec.MaxReplicas", true
+	case current < least:
+		return least, "Current number of replicas below Spec.MinReplicas", true
+	}
+	highest, err := r.highestProposal(scale)
+	if err != nil {
+		r.report.Warn("FailedComputeMetricsReplicas", err.Error())
+		return 0, "", false
+	}
+	replicas = r.restrain(current, highest.replicas)
+	if replicas > current {
+		return replicas, highest.metric + " above target", true
+	}
+	return replicas, "All metrics below target", true
+}
+
+// restrain applies the windows, the policies and the range to what the metrics propose.
+func (r *round) restrain(current, proposed int32) int32 {
+	now, b := r.view.Now(), r.behavior(r.hpa)
+	r.history = r.history.withProposal(proposed, now)
+	stable, held := b.stabilize(r.history, current, proposed, now)
+	r.set(autoscalingv2.AbleToScale, corev1.ConditionTrue, held.reason, held.message)
+	allowed, limited := b.limit(r.history, current, stable, now)
+	r.report.Why = fmt.Sprintf("the metrics call for %d replicas, and there are %d", proposed, current)
+	if stable != proposed {
+		r.report.Why += ": " + held.message
+	}
+	if allowed == stable {
+		r.set(autoscalingv2.ScalingLimited, corev1.ConditionFalse, "DesiredWithinRange", "the desired count is within the acceptable range")
+	} else {
+		r.set(autoscalingv2.ScalingLimited, corev1.ConditionTrue, limited.reason, limited.message)
+		r.report.Why += ": " + limited.message
+	}
+	return allowed
+}
+
+func (r *round) rescale(kind control.Kind[control.Object], scale *autoscalingv1.Scale, replicas int32, reason string) {
+	told := fmt.Sprintf("New size: %d; reason: %s", replicas, reason)
+	r.writes = []control.Write{kind.SetScale(scale, replicas).
+		OnSuccess(control.Normal("SuccessfulRescale", told)).
+		OnFailure(control.Warning("FailedRescale", told+"; error: "+control.Cause))}
+	r.history.unconfirmed = &change{at: r.view.Now(), from: scale.Spec.Replicas, to: replicas}
+	r.set(autoscalingv2.AbleToScale, corev1.ConditionTrue, "SucceededRescale", fmt.Sprintf("the HPA controller was able to update the target scale to %d", replicas))
+	r.status.DesiredReplicas, r.status.LastScaleTime = replicas, new(metav1.NewTime(r.view.Now().Truncate(time.Second)))
+	r.report.Why = fmt.Sprintf("scaling from %d to %d replicas: %s", scale.Spec.Replicas, replicas, reason)
+}
+
+// admitRefusal takes back what rescale put into the status, if the server refused the change.
+func (r *round) admitRefusal() {
+	if failures := r.view.Failures(); len(failures) > 0 && len(r.writes) > 0 {
+		r.fail(autoscalingv2.AbleToScale, "FailedUpdateScale", "the HPA controller was unable to update the target scale: "+failures[0].Err.Error())
+		r.status.DesiredReplicas, r.status.LastScaleTime = r.hpa.Status.DesiredReplicas, r.hpa.Status.LastScaleTime
+	}
+}
+
+// fail sets a condition to False, as the reason why nothing happens.
+func (r *round) fail(kind autoscalingv2.HorizontalPodAutoscalerConditionType, reason, message string) {
+	r.set(kind, corev1.ConditionFalse, reason, message)
+	r.report.Why = message
+}
+
+func (r *round) set(kind autoscalingv2.HorizontalPodAutoscalerConditionType, status corev1.ConditionStatus, reason, message string) {
+	condition := autoscalingv2.HorizontalPodAutoscalerCondition{Type: kind, Status: status, Reason: reason, Message: message}
+	if i := slices.IndexFunc(r.status.Conditions, func(c autoscalingv2.HorizontalPodAutoscalerCondition) bool { return c.Type == kind }); i >= 0 {
+		r.status.Conditions[i] = condition
+	} else {
+		r.status.Conditions = append(r.status.Conditions, condition)
+	}
+}

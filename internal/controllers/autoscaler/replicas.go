@@ -1,0 +1,200 @@
+package autoscaler
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/setpoint/setpoint/internal/podstate"
+)
+
+type value = autoscalingv2.MetricValueStatus
+
+// A workload is a target as its metrics see it.
+type workload struct {
+	Options
+	sources
+	behavior behavior
+	now      time.Time
+	pods     []*corev1.Pod
+	// current is the size that it is set to, and existing the size that it has.
+	current, existing int32
+}
+
+var errNoPods = errors.New("no pods returned by selector while calculating replica count")
+
+// resize returns the size at which a metric that is spread over some Pods would meet its target.
+// A surge or a shortfall of Pods never turns that against the direction in which the metric points.
+func (w *workload) resize(amount, target float64, pods int32) int32 {
+	ratio, size := amount/target, wholeReplicas(amount*float64(pods)/target)
+	switch {
+	case w.behavior.tolerates(ratio):
+		return w.current
+	case ratio > 1:
+		return max(size, w.current)
+	default:
+		return min(size, w.current)
+	}
+}
+
+func wholeReplicas(size float64) int32 { return int32(max(0, min(math.Ceil(size), math.MaxInt32))) }
+
+// byTotal is for a metric that has one value for all Pods.
+func (w *workload) byTotal(total float64, target autoscalingv2.MetricTarget) (int32, value, error) {
+	average := target.AverageValue != nil && (target.Value == nil || target.Type != autoscalingv2.ValueMetricType)
+	goal, current := target.Value, value{Value: quantity(total, resource.DecimalSI)}
+	if average {
+		goal, current = target.AverageValue, value{AverageValue: quantity(math.Ceil(total/float64(max(w.existing, 1))), resource.DecimalSI)}
+	}
+	switch {
+	case goal == nil || goal.Sign() <= 0:
+		return 0, value{}, errors.New("invalid metric source: neither a value target nor an average value target was set")
+	case w.current == 0:
+		return wholeReplicas(total / milli(*goal)), current, nil
+	case average:
+		return w.resize(total, milli(*goal)*float64(w.current), w.current), current, nil
+	case len(w.pods) == 0:
+		return 0, value{}, fmt.Errorf("unable to calculate ready pods: %w", errNoPods)
+	}
+	var serving int32
+	for _, pod := range w.pods {
+		if pod.Status.Phase == corev1.PodRunning && podstate.Ready(pod) {
+			serving++
+		}
+	}
+	return w.resize(total, milli(*goal), serving), current, nil
+}
+
+// A tally adds up some Pods.
+type tally struct {
+	pods            int32
+	used, requested float64
+}
+
+func (t *tally) add(other tally) {
+	t.pods, t.used, t.requested = t.pods+other.pods, t.used+other.used, t.requested+other.requested
+}
+
+func (t tally) average() float64 { return math.Trunc(t.used / float64(t.pods)) }
+
+func (t tally) utilization() float64 { return math.Trunc(t.used * 100 / t.requested) }
+
+// A census sorts the active Pods by how far their samples can be trusted.
+type census struct{ measured, unmeasured, starting tally }
+
+// byPodSamples is for a metric that has a value for each Pod. The name is empty for a custom metric.
+func (w *workload) byPodSamples(samples map[string]sample, name corev1.ResourceName, container string, target autoscalingv2.MetricTarget) (int32, value, error) {
+	relative := target.AverageValue == nil
+	c, err := w.census(samples, name, container, relative)
+	if err != nil {
+		return 0, value{}, err
+	}
+	format := resource.DecimalSI
+	if name == corev1.ResourceMemory {
+		format = resource.BinarySI
+	}
+	current := value{AverageValue: quantity(c.measured.average(), format)}
+	if !relative {
+		goal := milli(*target.AverageValue)
+		c.unmeasured.used = goal * float64(c.unmeasured.pods)
+		return w.cautiously(c, tally.average, goal), current, nil
+	}
+	if c.measured.requested == 0 {
+		return 0, value{}, fmt.Errorf("the Pods request no %s", name)
+	}
+	goal := float64(*target.AverageUtilization)
+	c.unmeasured.used = c.unmeasured.requested * max(100, goal) / 100
+	current.AverageUtilization = new(wholeReplicas(c.measured.utilization()))
+	return w.cautiously(c, tally.utilization, goal), current, nil
+}
+
+// cautiously assumes of the Pods without a good sample whatever speaks against a change. For going up
+// they use nothing. For going down, those that are starting are left out and the others are busy.
+func (w *workload) cautiously(c census, level func(tally) float64, goal float64) int32 {
+	all, up := c.measured, level(c.measured) > goal
+	if up {
+		c.unmeasured.used = 0
+		all.add(c.starting)
+	}
+	all.add(c.unmeasured)
+	if up != (level(all) > goal) {
+		return w.current
+	}
+	return w.resize(level(all), goal, all.pods)
+}
+
+func (w *workload) census(samples map[string]sample, name corev1.ResourceName, container string, withRequests bool) (c census, err error) {
+	if len(w.pods) == 0 {
+		return c, errNoPods
+	}
+	for _, pod := range w.pods {
+		if !podstate.Active(pod) {
+			continue
+		}
+		one := tally{pods: 1}
+		if withRequests {
+			if one.requested, err = request(pod, name, container); err != nil {
+				return c, err
+			}
+		}
+		switch s, sampled := samples[pod.Name]; {
+		case pod.Status.Phase == corev1.PodPending, sampled && name == corev1.ResourceCPU && w.warmingUp(pod, s):
+			c.starting.add(one)
+		case !sampled:
+			c.unmeasured.add(one)
+		default:
+			one.used = s.amount
+			c.measured.add(one)
+		}
+	}
+	if c.measured.pods == 0 {
+		return c, errors.New("did not receive metrics for targeted pods (pods might be unready)")
+	}
+	return c, nil
+}
+
+// warmingUp reports whether a Pod's CPU use may be that of its start rather than of its work.
+func (w *workload) warmingUp(pod *corev1.Pod, s sample) bool {
+	i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
+	if i < 0 || pod.Status.StartTime == nil {
+		return true
+	}
+	started, changed, unready := pod.Status.StartTime, pod.Status.Conditions[i].LastTransitionTime.Time, pod.Status.Conditions[i].Status == corev1.ConditionFalse
+	if w.now.Before(started.Add(w.CPUInitializationPeriod)) {
+		return unready || s.since.Before(changed)
+	}
+	return unready && changed.Before(started.Add(w.InitialReadinessDelay))
+}
+
+// request returns what a Pod asks for as a whole, or what one of its containers does.
+func request(pod *corev1.Pod, name corev1.ResourceName, only string) (sum float64, err error) {
+	if only == "" && resourcehelper.IsPodLevelRequestsSet(pod) {
+		if amount, stated := pod.Spec.Resources.Requests[name]; stated {
+			return milli(amount), nil
+		}
+	}
+	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool {
+		return c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways
+	})
+	for _, containers := range [][]corev1.Container{pod.Spec.Containers, sidecars} {
+		for i := range containers {
+			c := &containers[i]
+			if only != "" && c.Name != only {
+				continue
+			}
+			amount, stated := c.Resources.Requests[name]
+			if !stated {
+				return 0, fmt.Errorf("missing request for %s in container %s of Pod %s", name, c.Name, pod.Name)
+			}
+			sum += milli(amount)
+		}
+	}
+	return sum, nil
+}

@@ -1,0 +1,64 @@
+package cronjob
+
+import (
+	"fmt"
+	"time"
+	_ "time/tzdata" // so that a time zone is known on a machine without a database of them
+
+	"github.com/robfig/cron/v3"
+	batchv1 "k8s.io/api/batch/v1"
+
+	"github.com/setpoint/setpoint/control"
+)
+
+// A schedule is the slots at which a CronJob is due. They go by the wall clock of its zone: a time
+// that a clock change skips has no slot, and one that it repeats has two.
+type schedule struct {
+	rule cron.Schedule
+	zone *time.Location
+}
+
+// scheduleOf returns a warning for what another server, or another zone database, has let through.
+func scheduleOf(spec *batchv1.CronJobSpec) (schedule, *control.Event) {
+	s := schedule{zone: time.Local}
+	var err error
+	if spec.TimeZone != nil {
+		if s.zone, err = time.LoadLocation(*spec.TimeZone); err != nil {
+			return s, new(control.Warning("UnknownTimeZone", fmt.Sprintf("unknown timeZone: %q: %v", *spec.TimeZone, err)))
+		}
+	}
+	if s.rule, err = cron.ParseStandard(spec.Schedule); err != nil {
+		return s, new(control.Warning("UnparseableSchedule", fmt.Sprintf("unparseable schedule: %q : %v", spec.Schedule, err)))
+	}
+	return s, nil
+}
+
+// next returns the first slot after t. There is none for a date that never comes.
+func (s schedule) next(t time.Time) (slot time.Time, found bool) {
+	// The rule can answer with a past time where clocks go back in the middle of an hour, as in Pacific/Chatham.
+	for from := t; ; from = from.Add(time.Minute) {
+		if slot = s.rule.Next(from.In(s.zone)); slot.IsZero() || slot.After(t) {
+			return slot, !slot.IsZero()
+		}
+	}
+}
+
+// latest returns the last slot that is after since and not after now. Slots may be uneven and
+// years of them may have been missed, so it bisects.
+func (s schedule) latest(since, now time.Time) (slot time.Time, found bool) {
+	if slot, found = s.next(since); !found || slot.After(now) {
+		return time.Time{}, false
+	}
+	if every, relative := s.rule.(cron.ConstantDelaySchedule); relative {
+		return slot.Add(now.Sub(slot).Truncate(every.Delay)), true
+	}
+	for end := now; end.Sub(slot) >= time.Second; { // no slot lies in (end, now]
+		middle := slot.Add(end.Sub(slot) / 2)
+		if later, exists := s.next(middle); exists && !later.After(now) {
+			slot = later
+		} else {
+			end = middle
+		}
+	}
+	return slot, true
+}

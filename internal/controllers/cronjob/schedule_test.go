@@ -1,0 +1,99 @@
+package cronjob
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+)
+
+func parse(t *testing.T, rule, zone string) schedule {
+	t.Helper()
+	s, warning := scheduleOf(&batchv1.CronJobSpec{Schedule: rule, TimeZone: &zone})
+	if warning != nil {
+		t.Fatal(warning.Message)
+	}
+	return s
+}
+
+func day(month time.Month, day int) time.Time {
+	return time.Date(2026, month, day, 0, 0, 0, 0, time.UTC)
+}
+
+func slotsBetween(s schedule, from, to time.Time) (slots []time.Time) {
+	for slot, found := s.next(from); found && !slot.After(to); slot, found = s.next(slot) {
+		slots = append(slots, slot)
+	}
+	return slots
+}
+
+// In 2026, Berlin's clocks skip from 02:00 to 03:00 on 29 March, and go back from 03:00 to 02:00 on 25 October.
+func TestClockChanges(t *testing.T) {
+	for _, c := range []struct {
+		rule     string
+		from, to time.Time
+		want     string
+	}{
+		{"30 2 * * *", day(time.March, 28), day(time.March, 31), "28 02:30 CET, 30 02:30 CEST"},
+		{"30 2 * * *", day(time.October, 24), day(time.October, 27), "24 02:30 CEST, 25 02:30 CEST, 25 02:30 CET, 26 02:30 CET"},
+		{"0 3 * * *", day(time.March, 28), day(time.March, 30), "28 03:00 CET, 29 03:00 CEST"},
+		{"0 3 * * *", day(time.October, 24), day(time.October, 26), "24 03:00 CEST, 25 03:00 CET"},
+		{"@hourly", day(time.March, 29), day(time.March, 29).Add(2 * time.Hour), "29 03:00 CEST, 29 04:00 CEST"},
+		{"@hourly", day(time.October, 25), day(time.October, 25).Add(2 * time.Hour), "25 02:00 CET, 25 03:00 CET"},
+	} {
+		var got []string
+		for _, slot := range slotsBetween(parse(t, c.rule, "Europe/Berlin"), c.from, c.to) {
+			got = append(got, slot.Format("2 15:04 MST"))
+		}
+		if strings.Join(got, ", ") != c.want {
+			t.Errorf("%s: got %q, want %s", c.rule, got, c.want)
+		}
+	}
+}
+
+func TestLatestIsTheLastSlotOfAWalk(t *testing.T) {
+	from, to := day(time.March, 1), day(time.November, 5)
+	for _, zone := range []string{"UTC", "Europe/Berlin", "America/Santiago", "Asia/Kathmandu"} {
+		for _, rule := range []string{"30 6-16/4 * * 1-5", "30 2 * * *", "0 0 * * *", "*/20 1,2 * * 0", "0 0 31 * *", "@every 7h13m"} {
+			s := parse(t, rule, zone)
+			slots := slotsBetween(s, from, to)
+			moments := []time.Time{from, slots[0], slots[3].Add(-time.Nanosecond), slots[3]}
+			for now := from; now.Before(to); now = now.Add(61*time.Hour + 7*time.Minute) {
+				moments = append(moments, now)
+			}
+			for _, now := range moments {
+				var want time.Time
+				if passed, _ := slices.BinarySearchFunc(slots, now.Add(1), time.Time.Compare); passed > 0 {
+					want = slots[passed-1]
+				}
+				if got, found := s.latest(from, now); !got.Equal(want) || found == want.IsZero() {
+					t.Errorf("%s in %s at %v: got %v, want %v", rule, zone, now, got, want)
+				}
+			}
+		}
+	}
+}
+
+func TestWhatCannotBeReadIsAWarning(t *testing.T) {
+	for reason, spec := range map[string]batchv1.CronJobSpec{
+		"UnknownTimeZone":     {Schedule: "@daily", TimeZone: new("Mars/Olympus")},
+		"UnparseableSchedule": {Schedule: "now and then"},
+	} {
+		if _, warning := scheduleOf(&spec); warning == nil || warning.Reason != reason {
+			t.Errorf("got %v, want %s", warning, reason)
+		}
+	}
+}
+
+// On 5 April 2026, Chatham's clocks go back from 03:45 to 02:45.
+func TestNoSlotPrecedesItsCronJob(t *testing.T) {
+	s, created := parse(t, "0 3 * * *", "Pacific/Chatham"), day(time.April, 4).Add(14*time.Hour)
+	if slot, due := s.latest(created, created.Add(time.Second)); due {
+		t.Errorf("%v is due for a CronJob from %v", slot, created.In(s.zone))
+	}
+	if slot, _ := s.next(created); !slot.After(created) {
+		t.Errorf("the next slot is %v, which has passed", slot)
+	}
+}

@@ -1,0 +1,148 @@
+// Package deployment decides which ReplicaSets a Deployment has, and how large each is, so that its
+// Pods move from one template to the next within the limits of its strategy.
+package deployment
+
+import (
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/history"
+	"github.com/setpoint/setpoint/internal/kinds"
+)
+
+// Controller rolls out, scales and reports on Deployments.
+var Controller = control.Controller[*appsv1.Deployment]{
+	Identity: control.Identity{Name: "deployment"},
+	For:      kinds.Deployments,
+	Uses:     []control.Access{kinds.ReplicaSets.Own(), kinds.Pods.Read()},
+	Plan:     plan,
+}
+
+// A rollout is a Deployment with its ReplicaSets.
+type rollout struct {
+	limits
+	d *appsv1.Deployment
+	// hash names the ReplicaSet for the Deployment's template, should one have to be made.
+	hash string
+	// current has the Deployment's template. It is nil until it is created.
+	current *appsv1.ReplicaSet
+	// old are the others, and all is both. They are sorted oldest first.
+	old, all []*appsv1.ReplicaSet
+}
+
+// A step is a decision about sizes.
+type step struct {
+	// sizes has the ReplicaSets that were sized for the Deployment as it is now, changed or not.
+	sizes map[*appsv1.ReplicaSet]int
+	// newSize is set if the current ReplicaSet is to be created.
+	newSize *int
+	waiting []control.Ref
+}
+
+func plan(v control.View, d *appsv1.Deployment) (p control.Plan[*appsv1.Deployment]) {
+	r := survey(d, kinds.ReplicaSets.Claim(v, d, d.Spec.Selector))
+	status := r.count()
+	p.Status, p.Why = &appsv1.Deployment{}, r.explain(status)
+	creating := false
+
+	if d.DeletionTimestamp == nil {
+		next := r.decide(v)
+		p.WaitFor(next.waiting...)
+		p.Add(r.updates(next.sizes)...)
+		p.Add(r.publishRevision()...)
+		if d.Spec.Paused || r.complete(status) {
+			p.Add(r.trimHistory()...)
+		}
+		if next.newSize != nil {
+			switch holder, taken := kinds.ReplicaSets.Get(v, d.Namespace, r.newName()); {
+			case !taken:
+				p.Add(r.create(*next.newSize))
+				creating = true
+			case !metav1.IsControlledBy(holder, d) || slices.Contains(r.old, holder):
+				if v.Reached(holder.CreationTimestamp.Add(history.CollisionPause(r.collisions()))) {
+					status.CollisionCount = new(r.collisions() + 1)
+				}
+			default: // it is ours, and arrived after Claim looked
+			}
+		}
+	}
+
+	for _, rs := range r.all {
+		if int(rs.Status.Replicas) != size(rs) || available(rs) != size(rs) {
+			p.WaitFor(kinds.ReplicaSets.Ref(rs))
+		}
+	}
+	status.Conditions = r.conditions(v, status, creating)
+	p.Status.Status = status
+	return p
+}
+
+func survey(d *appsv1.Deployment, sets []*appsv1.ReplicaSet) rollout {
+	slices.SortStableFunc(sets, func(a, b *appsv1.ReplicaSet) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	r := rollout{d: d, limits: limitsOf(d), all: sets}
+	r.hash = history.Hash(&d.Spec.Template, r.collisions())
+	r.current = r.findCurrent()
+	r.old = slices.DeleteFunc(slices.Clone(sets), func(rs *appsv1.ReplicaSet) bool { return rs == r.current })
+	return r
+}
+
+func (r rollout) decide(v control.View) step {
+	switch {
+	case r.d.Spec.Paused || r.rescaled():
+		return step{sizes: r.scale()}
+	case r.d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType:
+		return r.recreate(v)
+	default:
+		return r.roll()
+	}
+}
+
+// updates brings each ReplicaSet to its size, and the current one in line with the Deployment.
+func (r rollout) updates(sizes map[*appsv1.ReplicaSet]int) (writes []control.Write) {
+	for _, rs := range r.all {
+		to, sized := sizes[rs]
+		if !sized && rs != r.current {
+			continue
+		}
+		wanted := rs.DeepCopy()
+		if sized {
+			r.resize(wanted, to)
+		}
+		if rs == r.current {
+			r.markCurrent(wanted)
+		}
+		if equality.Semantic.DeepEqual(wanted, rs) {
+			continue
+		}
+		write := kinds.ReplicaSets.Update(rs, wanted.DeepCopyInto)
+		writes = append(writes, write.OnSuccess(scalingEvents(rs.Name, size(rs), size(wanted))...))
+	}
+	return writes
+}
+
+func scalingEvents(name string, from, to int) []control.Event {
+	if from == to {
+		return nil
+	}
+	direction := "up"
+	if to < from {
+		direction = "down"
+	}
+	return []control.Event{control.Normal("ScalingReplicaSet", fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, name, from, to))}
+}
+
+func (r rollout) explain(status appsv1.DeploymentStatus) string {
+	switch {
+	case r.d.DeletionTimestamp != nil:
+		return "it is being deleted"
+	case r.d.Spec.Paused:
+		return "it is paused"
+	}
+	return fmt.Sprintf("%d of %d Pods are up to date, %d are old, and %d are available",
+		status.UpdatedReplicas, r.desired, status.Replicas-status.UpdatedReplicas, status.AvailableReplicas)
+}

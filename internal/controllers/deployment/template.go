@@ -1,0 +1,83 @@
+package deployment
+
+import (
+	"fmt"
+	"maps"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/history"
+	"github.com/setpoint/setpoint/internal/kinds"
+)
+
+const (
+	// hashLabel keeps the Pods of a Deployment's ReplicaSets apart.
+	hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
+	// mutatedAnnotation marks a ReplicaSet whose template was changed by admission as it was created.
+	mutatedAnnotation = "deployment.setpoint.dev/mutated-on-admission"
+)
+
+func (r rollout) collisions() int32 { return ptr.Deref(r.d.Status.CollisionCount, 0) }
+
+// findCurrent goes by the template before the hash, because other controllers hash differently.
+func (r rollout) findCurrent() *appsv1.ReplicaSet {
+	for _, rs := range r.all {
+		if r.hasTemplate(rs) {
+			return rs
+		}
+	}
+	// One that was made from this template and never edited differs only by what admission did to it,
+	// and so would any replacement. The annotation keeps that fact once scaling raises the generation.
+	for _, rs := range r.all {
+		if rs.Name == r.newName() && (rs.Generation == 1 || metav1.HasAnnotation(rs.ObjectMeta, mutatedAnnotation)) {
+			return rs
+		}
+	}
+	return nil
+}
+
+func (r rollout) hasTemplate(rs *appsv1.ReplicaSet) bool {
+	return equality.Semantic.DeepEqual(withoutHash(rs.Spec.Template), withoutHash(r.d.Spec.Template))
+}
+
+func withoutHash(template corev1.PodTemplateSpec) corev1.PodTemplateSpec {
+	template.Labels = maps.Clone(template.Labels)
+	delete(template.Labels, hashLabel)
+	return template
+}
+
+func (r rollout) newName() string {
+	return history.Name(r.d.Name, r.hash, validation.DNS1123SubdomainMaxLength)
+}
+
+// create makes the current ReplicaSet.
+func (r rollout) create(replicas int) control.Write {
+	hashed := labels.Set{hashLabel: r.hash}
+	template, selector := r.d.Spec.Template.DeepCopy(), r.d.Spec.Selector.DeepCopy()
+	template.Labels = labels.Merge(template.Labels, hashed)
+	selector.MatchLabels = labels.Merge(selector.MatchLabels, hashed)
+	rs := &appsv1.ReplicaSet{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: r.d.Namespace, Name: r.newName(), Labels: template.Labels,
+			OwnerReferences: kinds.Deployments.ControlledBy(r.d),
+		},
+		Spec: appsv1.ReplicaSetSpec{Selector: selector, Template: *template},
+	}
+	r.resize(rs, replicas)
+	r.markCurrent(rs)
+	return kinds.ReplicaSets.Create(rs).
+		Provided(control.Alive(kinds.Deployments.Ref(r.d))). // the last one may be missing because it was collected
+		OnSuccess(scalingEvents(rs.Name, 0, replicas)...).
+		OnFailure(control.Warning(createError, createErrorMessage(rs.Name, control.Cause)))
+}
+
+func createErrorMessage(name, cause string) string {
+	return fmt.Sprintf("Failed to create new replica set %q: %s", name, cause)
+}

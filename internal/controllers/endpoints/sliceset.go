@@ -1,0 +1,133 @@
+package endpoints
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/kinds"
+)
+
+// A sliceSet is what one manager's EndpointSlices for a Service should say. With nothing added, there should be none.
+type sliceSet struct {
+	owner      metav1.Object // has the Service's name
+	references []metav1.OwnerReference
+	manager    string
+	capacity   int
+
+	labels map[string]string
+	// annotations, unless nil, are kept as given.
+	annotations map[string]string
+	// annotate optionally changes the annotations of a slice that is written anyway.
+	annotate func(map[string]string) map[string]string
+	// placeholders are the families that get an empty slice rather than none, which tells a
+	// consumer "no endpoints" from "not listed yet".
+	placeholders []discoveryv1.AddressType
+
+	groups  []*group
+	byShape map[shape]*group
+}
+
+func (s *sliceSet) group(family discoveryv1.AddressType, ports []corev1.EndpointPort) *group {
+	key := shapeOf(family, ports)
+	if s.byShape[key] == nil {
+		if s.byShape == nil {
+			s.byShape = map[shape]*group{}
+		}
+		s.byShape[key] = &group{family: family, ports: ports, wanted: map[endpointKey]discoveryv1.Endpoint{}}
+		s.groups = append(s.groups, s.byShape[key])
+	}
+	return s.byShape[key]
+}
+
+func (s *sliceSet) add(family discoveryv1.AddressType, ports []corev1.EndpointPort, endpoint discoveryv1.Endpoint) {
+	s.group(family, ports).add(endpoint)
+}
+
+func (s *sliceSet) identifyingLabels() labels.Set {
+	return labels.Set{discoveryv1.LabelServiceName: s.owner.GetName(), discoveryv1.LabelManagedBy: s.manager}
+}
+
+// writes returns the few writes that make the slices say so. Each slice that changes goes to every node.
+func (s *sliceSet) writes(v control.View) (writes []control.Write) {
+	s.labels = labels.Merge(s.labels, s.identifyingLabels())
+	for _, family := range s.placeholders {
+		if !slices.ContainsFunc(s.groups, func(g *group) bool { return g.family == family }) {
+			s.group(family, nil)
+		}
+	}
+	spare, foreign := s.sort(kinds.EndpointSlices.List(v, s.owner.GetNamespace(), labels.SelectorFromValidatedSet(s.identifyingLabels())))
+	var drafts []*draft
+	for _, g := range s.groups {
+		used, emptied := g.pack(s.capacity)
+		drafts, spare = append(drafts, used...), append(spare, emptied...)
+	}
+	for _, d := range drafts {
+		if d.stored == nil {
+			d.stored, spare = recycle(spare, d.group.family)
+		}
+		switch {
+		case d.stored != nil && d.changed:
+			writes = append(writes, kinds.EndpointSlices.Update(d.stored, func(slice *discoveryv1.EndpointSlice) { s.fill(slice, d) }))
+		case d.stored == nil && s.owner.GetDeletionTimestamp() == nil: // the collector would delete it again
+			writes = append(writes, kinds.EndpointSlices.Create(s.newSlice(d)))
+		}
+	}
+	for _, slice := range slices.Concat(spare, foreign) {
+		writes = append(writes, kinds.EndpointSlices.Delete(slice))
+	}
+	return writes
+}
+
+// recycle takes a spare slice, if there is one. An update in place of a create and a delete leaves no moment without endpoints.
+func recycle(spare []*discoveryv1.EndpointSlice, family discoveryv1.AddressType) (taken *discoveryv1.EndpointSlice, rest []*discoveryv1.EndpointSlice) {
+	for i, slice := range spare {
+		if slice.AddressType == family {
+			return slice, slices.Delete(spare, i, i+1)
+		}
+	}
+	return nil, spare
+}
+
+// sort gives each stored slice to its group. Spare ones fit none, and foreign ones are left from an earlier owner of the name.
+func (s *sliceSet) sort(stored []*discoveryv1.EndpointSlice) (spare, foreign []*discoveryv1.EndpointSlice) {
+	for _, slice := range stored {
+		switch g := s.byShape[shapeOf(slice.AddressType, storedPorts(slice))]; {
+		case slice.DeletionTimestamp != nil:
+		case !metav1.IsControlledBy(slice, s.owner):
+			if s.owner.GetDeletionTimestamp() == nil { // or else it is being orphaned
+				foreign = append(foreign, slice)
+			}
+		case g == nil:
+			spare = append(spare, slice)
+		default:
+			relabelled := !maps.Equal(slice.Labels, s.labels) || s.annotations != nil && !maps.Equal(slice.Annotations, s.annotations)
+			g.drafts = append(g.drafts, &draft{group: g, stored: slice, changed: relabelled})
+		}
+	}
+	return spare, foreign
+}
+
+func (s *sliceSet) newSlice(d *draft) *discoveryv1.EndpointSlice {
+	slice := &discoveryv1.EndpointSlice{
+		ObjectMeta:  metav1.ObjectMeta{Namespace: s.owner.GetNamespace(), GenerateName: s.owner.GetName() + "-", OwnerReferences: s.references},
+		AddressType: d.group.family,
+	}
+	s.fill(slice, d)
+	return slice
+}
+
+func (s *sliceSet) fill(slice *discoveryv1.EndpointSlice, d *draft) {
+	slice.Labels, slice.Endpoints, slice.Ports = s.labels, d.endpoints, slicePorts(d.group.ports)
+	if s.annotations != nil {
+		slice.Annotations = s.annotations
+	}
+	if s.annotate != nil {
+		slice.Annotations = s.annotate(slice.Annotations)
+	}
+}

@@ -1,0 +1,53 @@
+package job_test
+
+import (
+	"flag"
+	"fmt"
+	"sync/atomic"
+	"testing"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/controllers/job"
+	"github.com/setpoint/setpoint/internal/kinds"
+)
+
+var completions = flag.Int("completions", 60, "the size of the long Indexed Job")
+
+// instantNode has every Pod but the first succeed at once.
+var instantNode = control.Controller[*corev1.Pod]{
+	Identity: control.Identity{Name: "instant-node"},
+	For:      kinds.Pods,
+	When: func(pod *corev1.Pod) bool {
+		return pod.Status.Phase == corev1.PodPending && pod.Spec.Hostname != "work-0"
+	},
+	Plan: func(_ control.View, pod *corev1.Pod) control.Plan[*corev1.Pod] {
+		done := pod.DeepCopy()
+		done.Status.Phase = corev1.PodSucceeded
+		return control.Plan[*corev1.Pod]{Status: done}
+	},
+}
+
+// Reading is subscribing, so Pods whose deletion wakes no pass are not read by any.
+func TestALongJobDoesNotReadItsCountedPods(t *testing.T) {
+	var passes atomic.Int64
+	counted := job.Controller
+	counted.Plan = func(v control.View, j *batchv1.Job) control.Plan[*batchv1.Job] {
+		passes.Add(1)
+		return job.Controller.Plan(v, j)
+	}
+	opts := clustertest.Options{Controllers: []string{"serviceaccount"}, Extra: []control.Runner{counted, instantNode}}
+	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {
+		create(c, fmt.Sprintf(`completionMode: Indexed, completions: %d, parallelism: 10`, *completions))
+		expect(t, "completed", work(c).Status.CompletedIndexes, fmt.Sprintf("1-%d", *completions-1))
+		before := passes.Load()
+		for _, pod := range pods(c)[1:10] {
+			c.Delete(pod)
+		}
+		c.Settle()
+		expect(t, "further passes", passes.Load()-before, 0)
+	})
+}

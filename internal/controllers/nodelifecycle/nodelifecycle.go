@@ -1,0 +1,65 @@
+// Package nodelifecycle decides when a node has fallen silent, and what follows from a node's
+// conditions: its taints, and that its Pods are not ready. It evicts nothing itself.
+package nodelifecycle
+
+import (
+	"cmp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/setpoint/setpoint/control"
+)
+
+// Options are the tunables. A zero field has upstream's default.
+type Options struct {
+	// GracePeriod is how long a node may send no heartbeat.
+	GracePeriod time.Duration
+	// StartupGracePeriod takes its place for a node that has never posted a Ready condition.
+	StartupGracePeriod time.Duration
+	// EvictionInterval is the least time between two NoExecute taints in a zone.
+	EvictionInterval time.Duration
+	// SecondaryEvictionInterval takes its place in a zone that is unhealthy and large.
+	SecondaryEvictionInterval time.Duration
+	// UnhealthyZoneThreshold is the share of nodes that must be down, and at least three, for a zone to be unhealthy.
+	UnhealthyZoneThreshold float64
+	// LargeZoneThreshold is the number of nodes up to which an unhealthy zone gets no NoExecute taints.
+	LargeZoneThreshold int
+}
+
+func (o Options) withDefaults() Options {
+	return Options{
+		GracePeriod:               cmp.Or(o.GracePeriod, 50*time.Second),
+		StartupGracePeriod:        cmp.Or(o.StartupGracePeriod, time.Minute),
+		EvictionInterval:          cmp.Or(o.EvictionInterval, 10*time.Second),
+		SecondaryEvictionInterval: cmp.Or(o.SecondaryEvictionInterval, 100*time.Second),
+		UnhealthyZoneThreshold:    cmp.Or(o.UnhealthyZoneThreshold, 0.55),
+		LargeZoneThreshold:        cmp.Or(o.LargeZoneThreshold, 50),
+	}
+}
+
+// Runners returns the parts of the controller. A heartbeat wakes only the monitor, and only for its own node.
+func Runners(o Options) []control.Runner {
+	o = o.withDefaults()
+	return []control.Runner{marker, o.monitor(), o.evictor(), podReadiness}
+}
+
+func identity(name string) control.Identity {
+	return control.Identity{Name: name, Component: "node-controller"}
+}
+
+// readiness returns the Ready condition, whose Status is empty if the node has none.
+func readiness(node *corev1.Node) corev1.NodeCondition {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition
+		}
+	}
+	return corev1.NodeCondition{}
+}
+
+// isDown is false for a node that is still within its start-up grace.
+func isDown(node *corev1.Node) bool {
+	status := readiness(node).Status
+	return status == corev1.ConditionFalse || status == corev1.ConditionUnknown
+}

@@ -1,0 +1,116 @@
+// Package podgc decides which Pods to remove because no kubelet ever will, or because too many have finished.
+package podgc
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/podstate"
+)
+
+// Options are the tunables. A zero field has upstream's default.
+type Options struct {
+	// Quarantine is how long a node must be missing before its Pods go. It may be registering anew.
+	Quarantine time.Duration
+	// TerminatedThreshold is how many finished Pods the cluster keeps. A negative number keeps all.
+	TerminatedThreshold int
+}
+
+// Runners returns the parts of the controller.
+func Runners(o Options) []control.Runner {
+	o = Options{cmp.Or(o.Quarantine, 40*time.Second), cmp.Or(o.TerminatedThreshold, 12500)}
+	if o.TerminatedThreshold < 0 {
+		return []control.Runner{o.stranded()}
+	}
+	return []control.Runner{o.stranded(), o.surplus()}
+}
+
+var identity = control.Identity{Name: "podgc", Component: "pod-garbage-collector"}
+
+// stranded removes the Pods that have no kubelet to end them.
+func (o Options) stranded() control.Runner {
+	return control.Controller[*corev1.Pod]{
+		Identity: identity,
+		For: kinds.Pods.Only(func(old, cur *corev1.Pod) bool {
+			return old.Spec.NodeName != cur.Spec.NodeName || !old.DeletionTimestamp.Equal(cur.DeletionTimestamp)
+		}),
+		Uses: []control.Access{kinds.Nodes.Read(), kinds.Pods.Read(control.Delete)},
+		When: func(pod *corev1.Pod) bool {
+			if pod.DeletionTimestamp == nil {
+				return pod.Spec.NodeName != ""
+			}
+			return !podstate.Finished(pod) || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 // or only finalizers hold it
+		},
+		Plan: o.planStranded,
+	}
+}
+
+var (
+	nodeExistence = kinds.Nodes.Only(func(_, _ *corev1.Node) bool { return false })
+	nodeService   = kinds.Nodes.Only(func(old, cur *corev1.Node) bool { return outOfService(old) != outOfService(cur) })
+)
+
+// outOfService reports whether an administrator vouches that the node is shut down.
+func outOfService(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }) &&
+		!slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+		})
+}
+
+func (o Options) planStranded(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod]) {
+	if pod.Spec.NodeName == "" {
+		p.Add(remove(pod, func(*corev1.Pod) {}))
+		p.Why = "it was deleted before it had a node"
+		return p
+	}
+	nodes := nodeExistence
+	if pod.DeletionTimestamp != nil {
+		nodes = nodeService
+	}
+	node, exists := nodes.Get(v, "", pod.Spec.NodeName)
+	if !exists {
+		return o.planOrphan(v, pod)
+	}
+	if pod.DeletionTimestamp != nil && outOfService(node) {
+		p.Add(remove(pod, func(*corev1.Pod) {}))
+		p.Why = "its node " + node.Name + " is out of service"
+	}
+	return p
+}
+
+func (o Options) planOrphan(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod]) {
+	missingSince, known := control.Recall[time.Time](v)
+	if !known {
+		missingSince = v.Now()
+	}
+	p.Memory = control.Remember(missingSince)
+	p.Why = "its node " + pod.Spec.NodeName + " does not exist"
+	node := control.Ref{Resource: kinds.Nodes.Resource, Name: pod.Spec.NodeName}
+	if !v.Reached(missingSince.Add(o.Quarantine)) {
+		p.WaitFor(node)
+		return p
+	}
+	p.Add(remove(pod, func(pod *corev1.Pod) {
+		podstate.MarkDisrupted(pod, "DeletionByPodGC", "PodGC: node no longer exists", v.Now())
+	}).Provided(control.Gone(node))) // the cache may show a Pod before its node
+	return p
+}
+
+// remove first fails the Pod, since a Job holds on to one until it has finished, and then deletes it at once.
+func remove(pod *corev1.Pod, explain func(*corev1.Pod)) control.Write {
+	if podstate.Finished(pod) {
+		return kinds.Pods.DeleteWith(pod, *metav1.NewDeleteOptions(0))
+	}
+	return kinds.Pods.UpdateSubresource(pod, "status", func(pod *corev1.Pod) {
+		pod.Status.Phase, pod.Status.ObservedGeneration = corev1.PodFailed, pod.Generation
+		explain(pod)
+	})
+}

@@ -1,0 +1,77 @@
+// Package resourcequota decides how much of each ResourceQuota is in use.
+package resourcequota
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/quota"
+)
+
+// Controller counts usage. Admission enforces what it publishes, and only ever adds to it.
+var Controller = control.Controller[*corev1.ResourceQuota]{
+	Identity: control.Identity{Name: "resourcequota"},
+	For:      kinds.ResourceQuotas,
+	Uses: []control.Access{
+		control.AnyKind.Read(), // to count objects
+		// These are named so that they are cached whole: what they use depends on their specs.
+		kinds.Pods.Read(), kinds.Services.Read(), kinds.PersistentVolumeClaims.Read(), kinds.ResourceClaims.Read(),
+	},
+	Plan: plan,
+}
+
+// events are never limited: a full quota must not keep out the news of it.
+var events = corev1.Resource("events")
+
+func plan(v control.View, q *corev1.ResourceQuota) (p control.Plan[*corev1.ResourceQuota]) {
+	names := slices.Sorted(maps.Keys(q.Spec.Hard))
+	// What cannot be counted now keeps its last figure. Without any, admission refuses to spend it.
+	used := corev1.ResourceList{}
+	for name, last := range q.Status.Used {
+		if slices.Contains(names, name) {
+			used[name] = last
+		}
+	}
+	for _, kind := range v.Catalog().Kinds {
+		if resource := kind.GroupResource(); kind.Namespaced && resource != events && len(quota.SpentBy(resource, names)) > 0 {
+			maps.Copy(used, quota.Used(q, names, resource, kind.Only(mayChangeCost).List(v, q.Namespace, labels.Everything()), v.Reached))
+		}
+	}
+	p.Status = &corev1.ResourceQuota{Status: corev1.ResourceQuotaStatus{Hard: q.Spec.Hard, Used: used}}
+	p.Why = explain(names, p.Status.Status)
+	return p
+}
+
+// mayChangeCost spares a recount for the updates of objects that are only counted, and for a Pod's
+// changes of readiness.
+func mayChangeCost(old, cur control.Object) bool {
+	switch cur := cur.(type) {
+	case *corev1.Pod:
+		old := old.(*corev1.Pod)
+		return old.Generation != cur.Generation || podstate.Finished(old) != podstate.Finished(cur) || cur.DeletionTimestamp != nil ||
+			podstate.ResizeAnswered(old, cur)
+	case *corev1.Service, *corev1.PersistentVolumeClaim:
+		return true
+	}
+	return false
+}
+
+func explain(names []corev1.ResourceName, status corev1.ResourceQuotaStatus) string {
+	var facts []string
+	for _, name := range names {
+		if used, counted := status.Used[name]; !counted {
+			facts = append(facts, string(name)+" cannot be counted")
+		} else if used.Cmp(status.Hard[name]) >= 0 {
+			facts = append(facts, string(name)+" is used up")
+		}
+	}
+	return cmp.Or(strings.Join(facts, ", "), "there is room")
+}

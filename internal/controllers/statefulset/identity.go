@@ -1,0 +1,83 @@
+package statefulset
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/history"
+	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/podstate"
+)
+
+func (r *roster) podName(ordinal int) string { return r.set.Name + "-" + strconv.Itoa(ordinal) }
+
+// ordinalIn reads the 3 in "web-3". It takes no other spelling, so that no two names share an ordinal.
+func ordinalIn(name, stem string) (ordinal int, numbered bool) {
+	digits, found := strings.CutPrefix(name, stem+"-")
+	ordinal, err := strconv.Atoi(digits)
+	return ordinal, found && err == nil && ordinal >= 0 && strconv.Itoa(ordinal) == digits
+}
+
+func (r *roster) identityLabels(ordinal int) labels.Set {
+	return labels.Set{appsv1.StatefulSetPodNameLabel: r.podName(ordinal), appsv1.PodIndexLabel: strconv.Itoa(ordinal)}
+}
+
+// restoreLabels puts back the labels by which Services pick out one Pod.
+func (r *roster) restoreLabels(m *member) []control.Write {
+	identity := r.identityLabels(m.ordinal)
+	if !podstate.Active(m.Pod) || labels.SelectorFromValidatedSet(identity).Matches(labels.Set(m.Labels)) {
+		return nil
+	}
+	return []control.Write{r.announced(kinds.Pods.Update(m.Pod, func(pod *corev1.Pod) { pod.Labels = labels.Merge(pod.Labels, identity) }))}
+}
+
+// fill works towards a Pod for an ordinal that has none.
+func (r *roster) fill(v control.View, ordinal int) step {
+	name := r.podName(ordinal)
+	if holder, taken := watchedPods.Get(v, r.set.Namespace, name); taken {
+		return waitFor(holder, "exists, but does not belong to this StatefulSet")
+	}
+	if s := r.provideClaims(v, ordinal); len(s.waiting) > 0 {
+		return s
+	}
+	pod := r.newPod(ordinal)
+	s := waitFor(pod, "is missing")
+	s.writes = []control.Write{r.announced(kinds.Pods.Create(pod))}
+	return s
+}
+
+func (r *roster) newPod(ordinal int) *corev1.Pod {
+	mark := r.history.Latest
+	if r.heldBack(ordinal) {
+		mark = r.current
+	}
+	pod := podstate.FromTemplate(r.history.Template(mark), r.set, kinds.StatefulSets.ControlledBy(r.set))
+	pod.Name = r.podName(ordinal)
+	pod.Labels = labels.Merge(pod.Labels, r.identityLabels(ordinal))
+	pod.Labels[history.MarkLabel] = mark
+	pod.Spec.Hostname, pod.Spec.Subdomain = pod.Name, r.set.Spec.ServiceName
+
+	var claimed []corev1.Volume
+	for template := range r.claimTemplates {
+		source := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: r.claimName(template, ordinal)}
+		claimed = append(claimed, corev1.Volume{Name: template.Name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: source}})
+		pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(own corev1.Volume) bool { return own.Name == template.Name })
+	}
+	pod.Spec.Volumes = append(claimed, pod.Spec.Volumes...)
+	return pod
+}
+
+// announced adds upstream's events to a write of a Pod.
+func (r *roster) announced(w control.Write) control.Write {
+	reason := map[control.Verb]string{control.Create: "Create", control.Update: "Update", control.Delete: "Delete"}[w.Verb]
+	deed := fmt.Sprintf("%s Pod %s in StatefulSet %s", w.Verb, w.Target.Name, r.set.Name)
+	return w.OnSuccess(control.Normal("Successful"+reason, deed+" successful")).
+		OnFailure(control.Warning("Failed"+reason, deed+" failed error: "+control.Cause))
+}

@@ -1,0 +1,65 @@
+package tainteviction
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+)
+
+// longestToleration is the most seconds that a Duration can hold.
+const longestToleration = int64(math.MaxInt64 / time.Second)
+
+// startTimes goes by timeAdded. A taint that has none, as from kubectl, or one in the future, starts when it is first seen.
+func startTimes(taints []corev1.Taint, known map[string]time.Time, now time.Time) map[string]time.Time {
+	since := make(map[string]time.Time, len(taints))
+	for _, taint := range taints {
+		start, seen := known[taint.Key]
+		if !seen {
+			start = now
+		}
+		if added := taint.TimeAdded; added != nil && !added.After(now) {
+			start = added.Time
+		}
+		since[taint.Key] = start
+	}
+	return since
+}
+
+// stayUntil returns when the first of the Pod's tolerations runs out. For each taint, the first one that matches counts.
+func stayUntil(pod *corev1.Pod, taints []corev1.Taint, since map[string]time.Time) (deadline time.Time, limited bool) {
+	for _, taint := range taints {
+		i := slices.IndexFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) })
+		if i < 0 {
+			return time.Time{}, true
+		}
+		seconds := pod.Spec.Tolerations[i].TolerationSeconds
+		if seconds == nil {
+			continue
+		}
+		end := later(since[taint.Key], arrival(pod)).Add(time.Duration(min(max(*seconds, 0), longestToleration)) * time.Second)
+		if !limited || end.Before(deadline) {
+			deadline, limited = end, true
+		}
+	}
+	return deadline, limited
+}
+
+// arrival is when the Pod came to its node.
+func arrival(pod *corev1.Pod) time.Time {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionTrue {
+			return later(condition.LastTransitionTime.Time, pod.CreationTimestamp.Time)
+		}
+	}
+	return pod.CreationTimestamp.Time
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

@@ -1,0 +1,93 @@
+// Package metrics serves metrics.k8s.io for simulated nodes. It decides what their Pods use, from the
+// Pods' annotations at the time of the request.
+package metrics
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/metrics/pkg/apis/metrics/v1beta1"
+
+	"github.com/setpoint/setpoint/internal/node/behaviour"
+	"github.com/setpoint/setpoint/internal/node/simulated"
+)
+
+// window is short because a reading is exact at once, and an autoscaler waits one window for a new Pod.
+var window = metav1.Duration{Duration: time.Second}
+
+// ofPods returns the usage of the Pods that have a running container on a node that reports.
+func ofPods(nodes []*corev1.Node, pods []*corev1.Pod, now metav1.Time) *v1beta1.PodMetricsList {
+	reporting := idleNodes(nodes)
+	list := &v1beta1.PodMetricsList{Items: []v1beta1.PodMetrics{}}
+	for _, pod := range pods {
+		if reporting[pod.Spec.NodeName] == nil {
+			continue
+		}
+		if containers := ofContainers(pod); len(containers) > 0 {
+			list.Items = append(list.Items, v1beta1.PodMetrics{ObjectMeta: about(pod, now), Timestamp: now, Window: window, Containers: containers})
+		}
+	}
+	return list
+}
+
+// ofNodes returns the usage of the nodes that report, which is that of their Pods.
+func ofNodes(nodes []*corev1.Node, pods []*corev1.Pod, now metav1.Time) *v1beta1.NodeMetricsList {
+	usage := idleNodes(nodes)
+	for _, pod := range pods {
+		if total := usage[pod.Spec.NodeName]; total != nil {
+			addUp(total, ofContainers(pod))
+		}
+	}
+	list := &v1beta1.NodeMetricsList{Items: []v1beta1.NodeMetrics{}}
+	for _, node := range nodes {
+		if total := usage[node.Name]; total != nil {
+			list.Items = append(list.Items, v1beta1.NodeMetrics{ObjectMeta: about(node, now), Timestamp: now, Window: window, Usage: total})
+		}
+	}
+	return list
+}
+
+// idleNodes returns an empty total for each node that reports.
+func idleNodes(nodes []*corev1.Node) map[string]corev1.ResourceList {
+	totals := make(map[string]corev1.ResourceList, len(nodes))
+	for _, node := range nodes {
+		if simulated.IsPlayed(node) {
+			totals[node.Name] = nothing()
+		}
+	}
+	return totals
+}
+
+func ofContainers(pod *corev1.Pod) (usage []v1beta1.ContainerMetrics) {
+	for _, statuses := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses} {
+		for _, status := range statuses {
+			if status.State.Running != nil {
+				acts := behaviour.Of(pod, status.Name)
+				usage = append(usage, v1beta1.ContainerMetrics{
+					Name: status.Name, Usage: corev1.ResourceList{corev1.ResourceCPU: acts.CPU, corev1.ResourceMemory: acts.Memory},
+				})
+			}
+		}
+	}
+	return usage
+}
+
+func nothing() corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceCPU: resource.Quantity{}, corev1.ResourceMemory: resource.Quantity{}}
+}
+
+func addUp(total corev1.ResourceList, containers []v1beta1.ContainerMetrics) {
+	for _, container := range containers {
+		for name, used := range container.Usage {
+			sum := total[name]
+			sum.Add(used)
+			total[name] = sum
+		}
+	}
+}
+
+func about(obj metav1.Object, now metav1.Time) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: obj.GetName(), Labels: obj.GetLabels(), CreationTimestamp: now}
+}

@@ -1,0 +1,129 @@
+package simulated
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/setpoint/setpoint/internal/version"
+)
+
+// A number determines a node's name and addresses.
+type number int
+
+// lastNumber is the last /24 in 10.128.0.0/9, which is clear of the usual Service ranges.
+const lastNumber number = 1<<15 - 1
+
+func (n number) name() string { return "node-" + strconv.Itoa(int(n)) }
+
+func (n number) podCIDR() string { return fmt.Sprintf("10.%d.%d.0/24", 128+n/256, n%256) }
+
+// address is in the range that RFC 2544 sets aside for tests, so it is no real machine's.
+func (n number) address() string { return fmt.Sprintf("198.18.%d.%d", n/256, n%256) }
+
+const (
+	operatingSystem = "linux"
+	// runtimeScheme begins the ID of every simulated container.
+	runtimeScheme = "simulated://"
+)
+
+// isNumbered tells the nodes that Register makes from those that users do.
+func isNumbered(node *corev1.Node) bool {
+	n, err := strconv.Atoi(strings.TrimPrefix(node.Name, "node-"))
+	return err == nil && number(n).name() == node.Name && number(n).address() == internalIP(node)
+}
+
+func (n number) node(now metav1.Time) *corev1.Node {
+	node := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: n.name(), Labels: map[string]string{Label: "true"}},
+		Spec:       corev1.NodeSpec{PodCIDR: n.podCIDR(), PodCIDRs: []string{n.podCIDR()}},
+	}
+	fillIn(node, n.address(), now)
+	return node
+}
+
+// fillIn adds what a kubelet reports of its node, wherever the node does not say so already.
+func fillIn(node *corev1.Node, address string, now metav1.Time) {
+	status, info := &node.Status, &node.Status.NodeInfo
+	node.Labels = withDefaults(node.Labels, map[string]string{
+		corev1.LabelOSStable:   cmp.Or(info.OperatingSystem, operatingSystem),
+		corev1.LabelArchStable: cmp.Or(info.Architecture, runtime.GOARCH),
+	})
+	node.Labels = withDefaults(node.Labels, map[string]string{
+		"beta.kubernetes.io/os":   node.Labels[corev1.LabelOSStable],
+		"beta.kubernetes.io/arch": node.Labels[corev1.LabelArchStable],
+	})
+	if len(node.Name) <= validation.LabelValueMaxLength {
+		node.Labels = withDefaults(node.Labels, map[string]string{corev1.LabelHostname: node.Name})
+	}
+	status.Capacity = withDefaults(status.Capacity, corev1.ResourceList{
+		corev1.ResourceCPU:              resource.MustParse("32"),
+		corev1.ResourceMemory:           resource.MustParse("128Gi"),
+		corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"),
+		corev1.ResourcePods:             resource.MustParse("110"),
+	})
+	status.Allocatable = withDefaults(status.Allocatable, status.Capacity)
+	for _, wanted := range []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: address}, {Type: corev1.NodeHostName, Address: node.Name}} {
+		if !slices.ContainsFunc(status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == wanted.Type }) {
+			status.Addresses = append(status.Addresses, wanted)
+		}
+	}
+	info.OperatingSystem = cmp.Or(info.OperatingSystem, node.Labels[corev1.LabelOSStable])
+	info.Architecture = cmp.Or(info.Architecture, node.Labels[corev1.LabelArchStable])
+	info.OSImage = cmp.Or(info.OSImage, "Setpoint simulated node")
+	info.KernelVersion = cmp.Or(info.KernelVersion, "simulated")
+	info.KubeletVersion = cmp.Or(info.KubeletVersion, version.Kubernetes().GitVersion)
+	info.ContainerRuntimeVersion = cmp.Or(info.ContainerRuntimeVersion, runtimeScheme+"1")
+	fillInConditions(status, now)
+}
+
+var healthy = []corev1.NodeCondition{
+	{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficientMemory", Message: "the simulated node has enough memory"},
+	{Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasNoDiskPressure", Message: "the simulated node has enough disk space"},
+	{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficientPID", Message: "the simulated node has enough process IDs"},
+	{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "the simulated node is ready"},
+}
+
+// fillInConditions answers those that are missing or Unknown. True and False stay, so that a user can
+// put a node under pressure.
+func fillInConditions(status *corev1.NodeStatus, now metav1.Time) {
+	for _, condition := range healthy {
+		condition.LastHeartbeatTime, condition.LastTransitionTime = now, now
+		switch i := slices.IndexFunc(status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == condition.Type }); {
+		case i < 0:
+			status.Conditions = append(status.Conditions, condition)
+		case status.Conditions[i].Status == corev1.ConditionUnknown:
+			status.Conditions[i] = condition
+		}
+	}
+}
+
+func withDefaults[M ~map[K]V, K comparable, V any](given, defaults M) M {
+	all := maps.Clone(defaults)
+	maps.Copy(all, given)
+	return all
+}
+
+func isReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+func internalIP(node *corev1.Node) string {
+	for _, address := range node.Status.Addresses {
+		if address.Type == corev1.NodeInternalIP {
+			return address.Address
+		}
+	}
+	return ""
+}

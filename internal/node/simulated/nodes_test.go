@@ -1,0 +1,175 @@
+package simulated_test
+
+import (
+	"net/netip"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/node/simulated"
+)
+
+func register(t *testing.T, c *clustertest.Cluster, count int) {
+	t.Helper()
+	if _, err := simulated.Register(t.Context(), c.Config(), count); err != nil {
+		t.Fatal(err)
+	}
+	c.Settle()
+}
+
+func nodeNames(c *clustertest.Cluster, selector string) string {
+	var names []string
+	for _, node := range clustertest.List[*corev1.Node](c, selector) {
+		names = append(names, node.Name)
+	}
+	return strings.Join(names, " ")
+}
+
+func expect[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func TestARestartRewritesNothing(t *testing.T) {
+	clustertest.Run(t, clustertest.Options{Nodes: 2}, func(t *testing.T, c *clustertest.Cluster) {
+		createPod(c, "running", web)
+		createPod(c, "gated", web, "readinessGates: [{conditionType: example.com/ok}]")
+		clustertest.Edit(c, "node-2", func(n *corev1.Node) { n.Labels["disk"], n.Spec.Unschedulable = "ssd", true })
+		c.Advance(2 * time.Second)
+
+		before, writes := c.Revision(), c.CountWrites("update", "pods/status")
+		c.StopControllers()
+		register(t, c, 2)
+		c.StartControllers()
+		c.Settle()
+		expect(t, "revision", c.Revision(), before)
+		expect(t, "status writes", writes(), 0)
+	})
+}
+
+func TestANodeRegistersWithItsBetaLabels(t *testing.T) {
+	clustertest.Run(t, clustertest.Options{}, func(t *testing.T, c *clustertest.Cluster) {
+		c.StopControllers()
+		register(t, c, 1)
+		labels := clustertest.Get[*corev1.Node](c, "node-1").Labels
+		expect(t, "os", labels["beta.kubernetes.io/os"], "linux")
+		expect(t, "arch", labels["beta.kubernetes.io/arch"], runtime.GOARCH)
+	})
+}
+
+func TestRegisterLeavesOtherNodesAlone(t *testing.T) {
+	clustertest.Run(t, clustertest.Options{}, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: v1, kind: Node, metadata: {name: node-1}}`)
+		createPod(c, "real", web)
+		register(t, c, 2)
+		expect(t, "simulated nodes", nodeNames(c, simulated.Label), "node-2 node-3")
+		expect(t, "the Pod of another node", describe(c, "real"), "Pending")
+		register(t, c, 0)
+		expect(t, "nodes", nodeNames(c, ""), "node-1")
+
+		if _, err := simulated.Register(t.Context(), c.Config(), 40_000); err == nil || nodeNames(c, "") != "node-1" {
+			t.Errorf("more nodes than there are addresses for: %v", err)
+		}
+	})
+}
+
+func TestThePodsOfARemovedNodeGo(t *testing.T) {
+	clustertest.Run(t, clustertest.Options{Nodes: 3}, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: web}, spec: {replicas: 3, selector: {matchLabels: {app: web}},
+  template: {metadata: {labels: {app: web}}, spec: {` + web + `}}}}`)
+		c.Settle()
+		register(t, c, 2)
+		c.Delete(clustertest.Get[*corev1.Node](c, "node-2"))
+		c.Advance(45 * time.Second) // for the Pod garbage collector
+
+		pods := clustertest.List[*corev1.Pod](c, "app=web")
+		expect(t, "Pods", len(pods), 3)
+		for _, pod := range pods {
+			expect(t, pod.Name, pod.Spec.NodeName+" "+string(pod.Status.Phase), "node-1 Running")
+		}
+	})
+}
+
+func TestTheLeaseIsRenewedEveryTenSeconds(t *testing.T) {
+	clustertest.Run(t, clustertest.Options{Nodes: 1}, func(t *testing.T, c *clustertest.Cluster) {
+		const name = "kube-node-lease/node-1"
+		first, renewals := clustertest.Get[*coordinationv1.Lease](c, name), c.CountWrites("update", "leases")
+		c.Advance(time.Minute)
+		lease := clustertest.Get[*coordinationv1.Lease](c, name)
+		expect(t, "renewals", renewals(), 6)
+		expect(t, "time between", lease.Spec.RenewTime.Sub(first.Spec.RenewTime.Time), time.Minute)
+		expect(t, "duration", *lease.Spec.LeaseDurationSeconds, 40)
+		expect(t, "owner", lease.OwnerReferences[0].UID, clustertest.Get[*corev1.Node](c, "node-1").UID)
+	})
+}
+
+func TestASilentNodeCatchesUp(t *testing.T) {
+	clustertest.Run(t, oneNode, func(t *testing.T, c *clustertest.Cluster) {
+		createTold(c, "stays", "", web)
+		createTold(c, "deleted", "", web)
+		createTold(c, "task", "run-for=30s", web, never)
+		annotate[*corev1.Node](c, "node-1", "silent=true")
+		renewals, reports := c.CountWrites("update", "leases"), c.CountWrites("update", "pods/status")
+		createTold(c, "late", "", web)
+		act(c, "deleted", "delete")
+		clustertest.EditStatus(c, "node-1", func(n *corev1.Node) {
+			for i := range n.Status.Conditions {
+				n.Status.Conditions[i].Status = corev1.ConditionUnknown
+			}
+		})
+		clustertest.EditStatus(c, "stays", func(p *corev1.Pod) { p.Status.Conditions[2].Status = corev1.ConditionFalse })
+		c.Advance(time.Minute)
+		all := func() string {
+			return strings.Join([]string{describe(c, "stays"), describe(c, "deleted"), describe(c, "task"), describe(c, "late")}, ", ")
+		}
+		expect(t, "while silent", all(), "Running web=ready, "+up+", "+up+", Pending")
+		expect(t, "writes", renewals()+reports(), 0)
+
+		annotate[*corev1.Node](c, "node-1", "silent")
+		expect(t, "revived", all(), up+", gone, Succeeded web=Completed, "+up)
+		expect(t, "renewals", renewals(), 1)
+		for _, condition := range clustertest.Get[*corev1.Node](c, "node-1").Status.Conditions {
+			expect(t, string(condition.Type), condition.Status == corev1.ConditionTrue, condition.Type == corev1.NodeReady)
+		}
+		annotate[*corev1.Node](c, "node-1", "silent=yes quiet=true")
+		expectEvents(t, c, "node-1", "NodeReady: Node node-1 status is now: NodeReady",
+			`InvalidSimulation: The annotation simulate.setpoint.dev/silent is ignored: "yes"`,
+			"InvalidSimulation: The annotation simulate.setpoint.dev/quiet is ignored")
+	})
+}
+
+func TestNoPodBecomesReadyOnANodeThatIsNot(t *testing.T) {
+	clustertest.RunWith(t, clustertest.Embedded, oneNode, func(t *testing.T, c *clustertest.Cluster) {
+		set := func(status corev1.ConditionStatus) {
+			clustertest.EditStatus(c, "node-1", func(n *corev1.Node) { n.Status.Conditions[3].Status = status })
+			c.Settle()
+		}
+		set(corev1.ConditionFalse)
+		createPod(c, "web", web)
+		expect(t, "not ready", describe(c, "web"), "Running web=ready")
+		set(corev1.ConditionTrue)
+		expect(t, "ready", describe(c, "web"), up)
+	})
+}
+
+func TestAUsersNodeIsPlayedAndKept(t *testing.T) {
+	clustertest.Run(t, oneNode, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: v1, kind: Node, metadata: {name: node-9, labels: {setpoint.dev/simulated: "true"}}, status: {capacity: {cpu: 2}}}`)
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {nodeName: node-9, ` + web + `}}`)
+		expect(t, "status", describe(c, "web"), up)
+		node, pod := clustertest.Get[*corev1.Node](c, "node-9"), clustertest.Get[*corev1.Pod](c, "web")
+		expect(t, "allocatable", amounts(node.Status.Allocatable), "2/128Gi")
+		expect(t, "hostname", node.Labels[corev1.LabelHostname], "node-9")
+		expect(t, pod.Status.HostIP, pod.Status.HostIP == node.Status.Addresses[0].Address && strings.HasPrefix(pod.Status.HostIP, "198.19."), true)
+		expect(t, pod.Status.PodIP, netip.MustParsePrefix("100.64.0.0/10").Contains(netip.MustParseAddr(pod.Status.PodIP)), true)
+		register(t, c, 0)
+		expect(t, "nodes", nodeNames(c, ""), "node-9")
+	})
+}

@@ -1,0 +1,151 @@
+package simulated
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/node/behaviour"
+	"github.com/setpoint/setpoint/internal/node/podstatus"
+)
+
+// A simulation carries one Pod's containers a step from their reported state towards the present.
+type simulation struct {
+	view control.View
+	host host
+	pod  *corev1.Pod
+	seen podstatus.Observation
+	// containers are in the order in which they start.
+	containers []container
+
+	// events tell of the step, once it is stored. Notices tell of a state, once for as long as it lasts.
+	events, notices []control.Event
+	// missing are the objects that the Pod waits for.
+	missing []control.Ref
+}
+
+func simulate(v control.View, h host, pod *corev1.Pod) *simulation {
+	s := &simulation{view: v, host: h, pod: pod, seen: podstatus.Observation{
+		Time:        metav1.NewTime(v.Now().Truncate(time.Second)), // as it will be stored
+		NodeUnready: !h.ready,
+	}}
+	_, s.seen.SandboxReady = podstatus.SandboxReadySince(pod)
+	debuggers := make([]corev1.Container, len(pod.Spec.EphemeralContainers))
+	for i, c := range pod.Spec.EphemeralContainers {
+		debuggers[i] = corev1.Container(c.EphemeralContainerCommon)
+	}
+	s.seen.InitContainers = s.enlist(initial, pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
+	s.seen.Containers = s.enlist(regular, pod.Spec.Containers, pod.Status.ContainerStatuses)
+	s.seen.EphemeralContainers = s.enlist(ephemeral, debuggers, pod.Status.EphemeralContainerStatuses)
+	return s
+}
+
+// enlist adds containers, and returns a shallow copy of the status of each, or a first one.
+func (s *simulation) enlist(as role, specs []corev1.Container, old []corev1.ContainerStatus) []corev1.ContainerStatus {
+	statuses := make([]corev1.ContainerStatus, len(specs))
+	for i := range specs {
+		c := container{&specs[i], &statuses[i], as, s.host.quirks.behaviour(s.pod, &specs[i])}
+		if as == initial && podstatus.IsSidecar(c.spec) {
+			c.role = sidecar
+		}
+		if at := slices.IndexFunc(old, func(s corev1.ContainerStatus) bool { return s.Name == c.spec.Name }); at >= 0 {
+			statuses[i] = old[at]
+		}
+		if statuses[i].State == (corev1.ContainerState{}) {
+			statuses[i].Name = c.spec.Name
+			c.wait(s.creating(), "")
+		}
+		s.containers = append(s.containers, c)
+	}
+	return statuses
+}
+
+const (
+	podInitializing   = "PodInitializing"
+	containerCreating = "ContainerCreating"
+)
+
+// creating is the reason of a container that waits for nothing in particular.
+func (s *simulation) creating() string {
+	if len(s.pod.Spec.InitContainers) > 0 {
+		return podInitializing
+	}
+	return containerCreating
+}
+
+func (s *simulation) advance() {
+	for _, problem := range behaviour.Problems(s.pod) {
+		s.notify(control.Warning(badAnnotation, problem))
+	}
+	order, ordered := s.orderToStop()
+	if !ordered && s.prepareSandbox() {
+		s.resize()
+		s.runContainers()
+		order, ordered = s.orderToStop() // they may have ended just now
+	}
+	if ordered {
+		s.stop(order)
+	}
+}
+
+// prepareSandbox reports whether the Pod has its volumes and an address, without which no container starts.
+func (s *simulation) prepareSandbox() bool {
+	s.seen.HostIP = s.host.addresses.hostIP
+	if !s.seen.SandboxReady && !s.mountVolumes() {
+		return false
+	}
+	s.seen.PodIP = s.host.addresses.addressFor(s.pod)
+	if s.seen.SandboxReady = s.seen.PodIP != ""; !s.seen.SandboxReady {
+		s.notify(control.Warning("FailedCreatePodSandBox", "The podCIDR of node "+s.pod.Spec.NodeName+" has no free address"))
+	}
+	return s.seen.SandboxReady
+}
+
+// runContainers advances every container whose turn has come.
+func (s *simulation) runContainers() {
+	turn, reported := podstatus.SandboxReadySince(s.pod)
+	if !reported {
+		turn = s.seen.Time.Time
+	}
+	blocked := false
+	for _, c := range s.containers {
+		if blocked && c.role != ephemeral && !podstatus.HasRun(*c.status) {
+			continue
+		}
+		s.run(c, turn)
+		switch {
+		case c.role != initial && c.role != sidecar:
+		case !podstatus.Passed(c.spec, c.status):
+			blocked = true
+		case c.role == initial:
+			turn = c.status.State.Terminated.FinishedAt.Time
+		case c.running():
+			turn = c.firstTry(c.spec.StartupProbe)
+		}
+	}
+}
+
+// report returns the write that tells what happened, if anything did.
+func (s *simulation) report() []control.Write {
+	status := podstatus.Of(s.pod, s.seen)
+	if equality.Semantic.DeepEqual(&status, &s.pod.Status) {
+		return nil
+	}
+	write := kinds.Pods.UpdateSubresource(s.pod, "status", func(pod *corev1.Pod) { pod.Status = status })
+	return []control.Write{write.OnSuccess(s.events...)}
+}
+
+func (s *simulation) tell(event control.Event) {
+	event.About = kinds.Pods.Ref(s.pod)
+	s.events = append(s.events, event)
+}
+
+func (s *simulation) notify(event control.Event) {
+	event.About = kinds.Pods.Ref(s.pod)
+	s.notices = append(s.notices, event)
+}

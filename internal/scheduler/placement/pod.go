@@ -1,0 +1,178 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/setpoint/setpoint/internal/volumestate"
+)
+
+// A Pod is an API Pod with what it takes from a node, worked out once.
+type Pod struct {
+	// Pod may be replaced by a later version that differs in nothing that placement goes by.
+	*corev1.Pod
+	// Claims are the PersistentVolumeClaims behind its volumes.
+	Claims []types.NamespacedName
+
+	priority   int32
+	requests   corev1.ResourceList
+	padding    padding
+	ports      []hostPort
+	controller types.UID // empty without one
+	look       look
+	lookID     string
+
+	seeks, shuns []term // required affinity and anti-affinity
+	leanings     []term // the preferred ones
+
+	// Only a Pod without a node has the rest.
+	nodes                    nodeaffinity.RequiredNodeAffinity
+	pinnedTo                 []string // the only nodes that its affinity can match, or nil
+	hardSpreads, softSpreads []spread
+	malformed                error // why a term or a spread could not be read
+}
+
+// NewPod works out what pod takes from a node.
+func NewPod(pod *corev1.Pod) *Pod {
+	p := &Pod{
+		Pod: pod, priority: schedulinghelper.PodPriority(pod), requests: requests(pod), padding: paddingOf(pod), ports: hostPorts(pod),
+		look: look{pod.Namespace, pod.Labels, pod.DeletionTimestamp != nil},
+	}
+	p.lookID = fmt.Sprintf("%s %t %s", p.look.namespace, p.look.terminating, p.look.labels)
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		p.controller = owner.UID
+	}
+	for i := range pod.Spec.Volumes {
+		claim := types.NamespacedName{Namespace: pod.Namespace, Name: volumestate.ClaimName(pod, &pod.Spec.Volumes[i])}
+		if claim.Name != "" && !slices.Contains(p.Claims, claim) {
+			p.Claims = append(p.Claims, claim)
+		}
+	}
+	p.parseAffinity()
+	if pod.Spec.NodeName == "" {
+		p.nodes, p.pinnedTo = nodeaffinity.GetRequiredNodeAffinity(pod), pinnedNodes(pod)
+		p.parseSpreads()
+	}
+	return p
+}
+
+// Resembles reports whether two versions of a Pod are the same to the Pods around them.
+func (p *Pod) Resembles(other *Pod) bool {
+	return p.lookID == other.lookID && maps.EqualFunc(p.requests, other.requests, resource.Quantity.Equal)
+}
+
+// fitsLike reports whether two Pods without claims are sure to fit the same nodes.
+func (p *Pod) fitsLike(other *Pod) bool {
+	demands := func(p *Pod) corev1.PodSpec {
+		return corev1.PodSpec{
+			Priority: p.Spec.Priority, PreemptionPolicy: p.Spec.PreemptionPolicy, Tolerations: p.Spec.Tolerations,
+			NodeSelector: p.Spec.NodeSelector, Affinity: p.Spec.Affinity, TopologySpreadConstraints: p.Spec.TopologySpreadConstraints,
+		}
+	}
+	return len(p.Claims)+len(other.Claims) == 0 && p.Resembles(other) && slices.Equal(p.ports, other.ports) && reflect.DeepEqual(demands(p), demands(other))
+}
+
+// PinnedTo returns the nodes that the Pod asks for by name, as a DaemonSet's does, or nil if others may do.
+func (p *Pod) PinnedTo() []string { return p.pinnedTo }
+
+// requests counts a Pod that is being resized with the larger of its two sizes. One that was never edited has only one.
+func requests(pod *corev1.Pod) corev1.ResourceList {
+	amounts := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: pod.Generation != 1})
+	maps.DeleteFunc(amounts, func(_ corev1.ResourceName, amount resource.Quantity) bool { return amount.IsZero() })
+	amounts[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
+	return amounts
+}
+
+// padding counts the containers that request no CPU, and those that request no memory. They fit
+// anywhere, but weigh a little in the score, or they would all pile up on one node.
+type padding struct{ cpu, memory int }
+
+func paddingOf(pod *corev1.Pod) padding {
+	unstated := func(name corev1.ResourceName) (count int) {
+		if whole := pod.Spec.Resources; whole != nil && !whole.Requests.Name(name, "").IsZero() {
+			return 0
+		}
+		for i := range pod.Spec.Containers {
+			if _, stated := pod.Spec.Containers[i].Resources.Requests[name]; !stated {
+				count++
+			}
+		}
+		return count
+	}
+	return padding{unstated(corev1.ResourceCPU), unstated(corev1.ResourceMemory)}
+}
+
+// pinnedNodes returns nil unless each term of the required node affinity asks for nodes by name.
+func pinnedNodes(pod *corev1.Pod) (names []string) {
+	affinity := pod.Spec.Affinity
+	if affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return nil
+	}
+	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+		byName := slices.IndexFunc(term.MatchFields, func(r corev1.NodeSelectorRequirement) bool {
+			return r.Key == metav1.ObjectNameField && r.Operator == corev1.NodeSelectorOpIn
+		})
+		if byName < 0 {
+			return nil
+		}
+		names = append(names, term.MatchFields[byName].Values...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// everyAddress is the host IP of a port that names none.
+const everyAddress = "0.0.0.0"
+
+type hostPort struct {
+	address  string
+	protocol corev1.Protocol
+	number   int32
+}
+
+func (p hostPort) collidesWith(other hostPort) bool {
+	return p.number == other.number && p.protocol == other.protocol &&
+		(p.address == other.address || p.address == everyAddress || other.address == everyAddress)
+}
+
+// hostPorts leaves out the init containers that exit, which hold no port for long.
+func hostPorts(pod *corev1.Pod) (ports []hostPort) {
+	add := func(c *corev1.Container) {
+		for _, port := range c.Ports {
+			if port.HostPort > 0 {
+				ports = append(ports, hostPort{cmp.Or(port.HostIP, everyAddress), cmp.Or(port.Protocol, corev1.ProtocolTCP), port.HostPort})
+			}
+		}
+	}
+	for i := range pod.Spec.InitContainers {
+		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			add(c)
+		}
+	}
+	for i := range pod.Spec.Containers {
+		add(&pod.Spec.Containers[i])
+	}
+	return ports
+}
+
+// unsupportedField names a hard constraint of the Pod that this package cannot check, if it has one.
+func unsupportedField(spec *corev1.PodSpec) string {
+	switch {
+	case len(spec.ResourceClaims) > 0:
+		return "spec.resourceClaims"
+	case spec.SchedulingGroup != nil:
+		return "spec.schedulingGroup"
+	}
+	return ""
+}

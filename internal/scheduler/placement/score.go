@@ -1,0 +1,122 @@
+package placement
+
+import (
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+)
+
+// best returns the node with the highest weighted sum of scores, each between 0 and 1. The weights are
+// upstream's defaults. A tie goes to the first by name.
+func (c *Cluster) best(pod *Pod, nodes []*node) *node {
+	if len(nodes) == 1 {
+		return nodes[0]
+	}
+	totals := make([]float64, len(nodes))
+	add := func(weight float64, scores []float64) {
+		for i, score := range scores {
+			totals[i] += weight * score
+		}
+	}
+	add(-3, shareOfMost(scoreEach(nodes, func(n *node) float64 { return float64(pod.softTaints(n)) })))
+	if preferred := pod.preferredNodes(); preferred != nil {
+		add(2, shareOfMost(scoreEach(nodes, func(n *node) float64 { return float64(preferred.Score(n.object)) })))
+	}
+	add(2, c.spreadScores(pod, nodes))
+	if pull := c.attraction(pod); len(pull) > 0 {
+		add(2, shareOfRange(scoreEach(nodes, func(n *node) float64 { return float64(pull.around(n)) })))
+	}
+	add(1, scoreEach(nodes, pod.resourceScore))
+
+	top := 0
+	for i, total := range totals {
+		if total > totals[top] || total == totals[top] && nodes[i].name < nodes[top].name {
+			top = i
+		}
+	}
+	return nodes[top]
+}
+
+func scoreEach(nodes []*node, score func(*node) float64) []float64 {
+	scores := make([]float64, len(nodes))
+	for i, n := range nodes {
+		scores[i] = score(n)
+	}
+	return scores
+}
+
+// shareOfMost scales values that are not negative, so that the greatest is 1.
+func shareOfMost(values []float64) []float64 {
+	if most := slices.Max(values); most > 0 {
+		for i := range values {
+			values[i] /= most
+		}
+	}
+	return values
+}
+
+// shareOfRange scales values so that the least is 0 and the greatest 1.
+func shareOfRange(values []float64) []float64 {
+	least := slices.Min(values)
+	for i := range values {
+		values[i] -= least
+	}
+	return shareOfMost(values)
+}
+
+// softTaints counts the PreferNoSchedule taints that the Pod does not tolerate.
+func (p *Pod) softTaints(n *node) (count int) {
+	for i := range n.object.Spec.Taints {
+		if taint := &n.object.Spec.Taints[i]; taint.Effect == corev1.TaintEffectPreferNoSchedule && !p.tolerates(taint) {
+			count++
+		}
+	}
+	return count
+}
+
+// preferredNodes returns nil for a Pod with no preference, or with a malformed one.
+func (p *Pod) preferredNodes() *nodeaffinity.PreferredSchedulingTerms {
+	affinity := p.Spec.Affinity
+	if affinity == nil || affinity.NodeAffinity == nil || len(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) == 0 {
+		return nil
+	}
+	terms, _ := nodeaffinity.NewPreferredSchedulingTerms(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	return terms
+}
+
+// isChoosy reports whether the Pod is drawn to certain nodes, which a sample of a large cluster could miss.
+func (p *Pod) isChoosy() bool {
+	return p.preferredNodes() != nil || slices.ContainsFunc(p.leanings, func(t term) bool { return t.weight > 0 })
+}
+
+// What a container without a request is taken to use.
+const (
+	assumedCPU    = 0.1
+	assumedMemory = 200 << 20
+)
+
+// resourceScore is the sum of two scores: for what the Pod would leave free, and for leaving alike
+// shares of CPU and memory.
+func (p *Pod) resourceScore(n *node) float64 {
+	cpu, paddedCPU := p.shareOf(n, corev1.ResourceCPU, assumedCPU*float64(n.padding.cpu+p.padding.cpu))
+	memory, paddedMemory := p.shareOf(n, corev1.ResourceMemory, assumedMemory*float64(n.padding.memory+p.padding.memory))
+	free, balance := 1-(paddedCPU+paddedMemory)/2, 1.0
+	if !p.requests.Cpu().IsZero() || !p.requests.Memory().IsZero() {
+		balance -= math.Abs(cpu-memory) / 2
+	}
+	// The Pod count settles it where the rest is level, as on nodes that report no size.
+	const slight = 1e-6
+	return free + balance - slight*float64(len(n.pods))
+}
+
+// shareOf returns how much of a resource would be requested with the Pod on the node, without and with padding.
+func (p *Pod) shareOf(n *node, name corev1.ResourceName, padding float64) (bare, padded float64) {
+	used, own, allocatable := n.used[name], p.requests[name], n.object.Status.Allocatable[name]
+	if allocatable.IsZero() {
+		return 1, 1
+	}
+	requested, total := used.AsApproximateFloat64()+own.AsApproximateFloat64(), allocatable.AsApproximateFloat64()
+	return min(requested/total, 1), min((requested+padding)/total, 1)
+}

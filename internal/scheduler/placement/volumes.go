@@ -1,0 +1,173 @@
+package placement
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/storage/ephemeral"
+	volumehelper "k8s.io/component-helpers/storage/volume"
+
+	"github.com/setpoint/setpoint/internal/volumestate"
+)
+
+// A Reservation gives a claim an existing volume, or if Volume is nil has one made for the chosen node.
+type Reservation struct {
+	Claim  *corev1.PersistentVolumeClaim
+	Volume *corev1.PersistentVolume
+}
+
+// volumeNeeds are what a Pod's claims ask of a node.
+type volumeNeeds struct {
+	bound     []*volume              // nil for one that does not exist
+	late      []lateClaim            // the smallest first, so that it takes no volume that a larger one needs
+	exclusive []types.NamespacedName // the ReadWriteOncePod claims
+}
+
+// A lateClaim waits for its first consumer.
+type lateClaim struct {
+	*corev1.PersistentVolumeClaim
+	class    *storagev1.StorageClass
+	reserved *volume           // one that names the claim, which the binder will take
+	offers   []*volume         // or else the free ones that suit it, the best first
+	room     []labels.Selector // the nodes for which a new one would not be too large
+}
+
+// needsOf fails if the state of a claim keeps the Pod off all nodes.
+func (s *Storage) needsOf(pod *Pod) (needs volumeNeeds, err error) {
+	for i := range pod.Spec.Volumes {
+		if err := s.checkClaim(pod, &pod.Spec.Volumes[i]); err != nil {
+			return needs, err
+		}
+	}
+	for _, name := range pod.Claims {
+		claim := s.claims[name]
+		switch class := s.classes[volumehelper.GetPersistentVolumeClaimClass(claim)]; {
+		case volumestate.Bound(claim):
+			needs.bound = append(needs.bound, s.volumes[claim.Spec.VolumeName])
+		case claim.Spec.VolumeName == "" && volumestate.WaitsForConsumer(class):
+			needs.late = append(needs.late, s.optionsOf(claim, class))
+		default:
+			return needs, errors.New("pod has unbound immediate PersistentVolumeClaims")
+		}
+		if slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) {
+			needs.exclusive = append(needs.exclusive, name)
+		}
+	}
+	slices.SortStableFunc(needs.late, func(a, b lateClaim) int {
+		return a.Spec.Resources.Requests.Storage().Cmp(*b.Spec.Resources.Requests.Storage())
+	})
+	return needs, nil
+}
+
+func (s *Storage) checkClaim(pod *Pod, of *corev1.Volume) error {
+	name := volumestate.ClaimName(pod.Pod, of)
+	switch claim := s.claims[types.NamespacedName{Namespace: pod.Namespace, Name: name}]; {
+	case name == "":
+		return nil
+	case claim == nil && of.Ephemeral != nil:
+		return fmt.Errorf("waiting for ephemeral volume controller to create the persistentvolumeclaim %q", name)
+	case claim == nil:
+		return fmt.Errorf("persistentvolumeclaim %q not found", name)
+	case claim.Status.Phase == corev1.ClaimLost:
+		return fmt.Errorf("persistentvolumeclaim %q bound to non-existent persistentvolume %q", name, claim.Spec.VolumeName)
+	case claim.DeletionTimestamp != nil:
+		return fmt.Errorf("persistentvolumeclaim %q is being deleted", name)
+	case of.Ephemeral != nil:
+		return ephemeral.VolumeIsForPod(pod.Pod, claim)
+	}
+	return nil
+}
+
+func (s *Storage) optionsOf(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) lateClaim {
+	late := lateClaim{PersistentVolumeClaim: claim, class: class, room: s.roomFor(claim, class)}
+	for v := range s.filed[forClaim(claim.Namespace, claim.Name)] {
+		if volumestate.ReservedFor(v.PersistentVolume, claim) && (late.reserved == nil || v.Name < late.reserved.Name) {
+			late.reserved = v
+		}
+	}
+	if late.reserved == nil && !volumehelper.IsDelayBindingProvisioning(claim) {
+		suits, byFit := volumestate.Suits(claim), volumestate.ByFit(claim)
+		late.offers = slices.SortedFunc(
+			s.filed.find([]anchor{freeIn(class.Name)}, func(v *volume) bool { return suits(v.PersistentVolume) }),
+			func(a, b *volume) int { return byFit(a.PersistentVolume, b.PersistentVolume) })
+	}
+	return late
+}
+
+// reserveOn finds each late claim a volume that the node can reach, or a provisioner that can make one.
+// If there is neither, it says so.
+func (needs volumeNeeds) reserveOn(n *node) (reservations []Reservation, whyNot string) {
+	const noVolume = "node(s) didn't find available persistent volumes to bind"
+	usable := func(v *volume) bool {
+		taken := slices.ContainsFunc(reservations, func(r Reservation) bool { return r.Volume == v.PersistentVolume })
+		return !taken && v.reaches(n) && v.inZoneOf(n)
+	}
+	for _, claim := range needs.late {
+		selected, asked := claim.Annotations[volumehelper.AnnSelectedNode]
+		switch offer := slices.IndexFunc(claim.offers, usable); {
+		case claim.reserved != nil:
+			if !usable(claim.reserved) {
+				return nil, noVolume
+			}
+		case asked:
+			if selected != n.name {
+				return nil, noVolume
+			}
+		case offer >= 0:
+			reservations = append(reservations, Reservation{claim.PersistentVolumeClaim, claim.offers[offer].PersistentVolume})
+		case !provisionsFor(claim.class, n):
+			return nil, noVolume
+		case !slices.ContainsFunc(claim.room, func(nodes labels.Selector) bool { return nodes.Matches(labels.Set(n.object.Labels)) }):
+			return nil, "node(s) did not have enough free storage"
+		default:
+			reservations = append(reservations, Reservation{Claim: claim.PersistentVolumeClaim})
+		}
+	}
+	return reservations, ""
+}
+
+func provisionsFor(class *storagev1.StorageClass, n *node) bool {
+	excludes := func(r corev1.TopologySelectorLabelRequirement) bool {
+		value, has := n.domain(r.Key)
+		return !has || !slices.Contains(r.Values, value)
+	}
+	allows := func(t corev1.TopologySelectorTerm) bool {
+		return !slices.ContainsFunc(t.MatchLabelExpressions, excludes)
+	}
+	return class.Provisioner != volumehelper.NotSupportedProvisioner &&
+		(len(class.AllowedTopologies) == 0 || slices.ContainsFunc(class.AllowedTopologies, allows))
+}
+
+// volumeUse refuses a node because of the volumes that other Pods have.
+func (s *search) volumeUse(n *node) refusal {
+	if s.rivals > 0 {
+		return refuse("node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod", byNeighbours|curable)
+	}
+	if s.overAttaches(s.pod, n) {
+		return refuse("node(s) exceed max volume count", curable)
+	}
+	return refusal{}
+}
+
+// volumeReach refuses a node from which the Pod could not get at its volumes.
+func (s *search) volumeReach(n *node) (r refusal) {
+	bound := s.volumes.bound
+	if slices.Contains(bound, nil) {
+		return refuse("node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)", 0)
+	}
+	if slices.ContainsFunc(bound, func(v *volume) bool { return !v.reaches(n) }) {
+		r.reasons = append(r.reasons, "node(s) didn't match PersistentVolume's node affinity")
+	}
+	if _, whyNot := s.volumes.reserveOn(n); whyNot != "" {
+		r.reasons = append(r.reasons, whyNot)
+	}
+	if !r.stands() && slices.ContainsFunc(bound, func(v *volume) bool { return !v.inZoneOf(n) }) {
+		return refuse("node(s) had no available volume zone", 0)
+	}
+	return r
+}

@@ -1,0 +1,89 @@
+// Package scheduler decides which waiting Pod is tried next, and carries out what package placement
+// chooses for it: it binds the Pod, reserves its volumes, evicts Pods for it, or tells why it fits nowhere.
+//
+// One goroutine owns all state and decides for one Pod after another. Only the writes are concurrent.
+package scheduler
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/scheduler/placement"
+)
+
+// concurrentAttempts bounds the requests in flight.
+const concurrentAttempts = 64
+
+var storageCapacities = control.Namespaced[*storagev1.CSIStorageCapacity](storagev1.SchemeGroupVersion, "csistoragecapacities")
+
+// Controller schedules the Pods whose schedulerName is "default-scheduler".
+var Controller = control.Loop{
+	Identity: control.Identity{Name: "scheduler", Component: corev1.DefaultSchedulerName, FieldManager: "kube-scheduler"},
+	Uses: []control.Access{
+		kinds.CSIDrivers.Read(),
+		kinds.CSINodes.Read(),
+		storageCapacities.Read(),
+		kinds.Namespaces.Read(),
+		kinds.Nodes.Read(),
+		kinds.PersistentVolumeClaims.Read(control.Update),
+		kinds.PersistentVolumes.Read(control.Update),
+		kinds.PodDisruptionBudgets.Read(),
+		kinds.Pods.Read(control.Delete),
+		kinds.Pods.Subresource("binding", control.Create),
+		kinds.Pods.Subresource("status", control.Update),
+		kinds.StorageClasses.Read(),
+	},
+	Run: run,
+}
+
+func run(ctx context.Context, h *control.Handle) {
+	s, news := newState(), newInbox()
+	defer follow(h, news, kinds.CSIDrivers, s.driverChanged)()
+	defer follow(h, news, kinds.CSINodes, s.attachLimitsChanged)()
+	defer follow(h, news, storageCapacities, s.capacityChanged)()
+	defer follow(h, news, kinds.Namespaces, s.namespaceChanged)()
+	defer follow(h, news, kinds.Nodes.Only(placement.NodeChangeMatters), s.nodeChanged)()
+	defer follow(h, news, kinds.PersistentVolumeClaims, s.claimChanged)()
+	defer follow(h, news, kinds.PersistentVolumes, s.volumeChanged)()
+	defer follow(h, news, kinds.PodDisruptionBudgets, s.budgetChanged)()
+	defer follow(h, news, kinds.StorageClasses, s.classChanged)()
+	defer follow(h, news, kinds.Pods, s.podChanged)()
+
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	inFlight := 0
+	carryOut := func(a *attempt) {
+		err := a.write(ctx, h)
+		news.post(func() { inFlight-- })
+		if err == nil {
+			return
+		}
+		news.post(func() { s.failed(a, err) })
+		select {
+		case <-time.After(a.retryDelay):
+			news.post(func() { s.retry(a) })
+		case <-ctx.Done():
+		}
+	}
+	for news.deliver(ctx) {
+		for inFlight < concurrentAttempts {
+			a := s.next()
+			if a == nil {
+				break
+			}
+			inFlight++
+			writing.Go(func() { carryOut(a) })
+		}
+	}
+}
+
+// follow has the goroutine that owns the state hear of each change to a kind.
+func follow[T control.Object](h *control.Handle, news *inbox, kind control.Kind[T], changed func(old, new T)) (stop func()) {
+	return kind.Observe(h, func(old, new T) { news.post(func() { changed(old, new) }) })
+}
