@@ -1,0 +1,72 @@
+// Setpoint is a whole Kubernetes control plane in one binary.
+//
+// This package holds flags and printing only. docs/cli.md describes the commands.
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/setpoint/setpoint/internal/version"
+)
+
+func main() {
+	program := standIn(os.Args[0])
+	if program == nil {
+		program = run
+	}
+	if err := program(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "error:", strings.Join(strings.FieldsFunc(err.Error(), isLineBreak), " "))
+		os.Exit(1)
+	}
+}
+
+func isLineBreak(r rune) bool { return r == '\n' || r == '\t' }
+
+func run(args []string) error {
+	if request, ok := kubectlCompletionRequest(args); ok {
+		runKubectl(request)
+		return nil
+	}
+	root := &cobra.Command{
+		Use:   "setpoint",
+		Short: "A whole Kubernetes control plane in one binary",
+		Example: `  # Start a cluster with three simulated nodes
+  setpoint up
+
+  # Use it from another terminal
+  setpoint kubectl create deployment hello --image=nginx:1.25-alpine --replicas=2
+  setpoint kubectl get pods`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see '%s --help')", err, cmd.CommandPath())
+	})
+	root.AddCommand(upCommand(), kubectlCommand(), envtestCommand(), versionCommand())
+	root.InitDefaultCompletionCmd()
+	completion, _, err := root.Find([]string{"completion"})
+	if err != nil {
+		return err
+	}
+	// Cobra checks arguments only for a command that runs: an unknown shell would get help as its script.
+	completion.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	return root.Execute()
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "version",
+		Short:             "Print the versions of Setpoint and of the Kubernetes API it serves",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			api := version.Kubernetes()
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Setpoint %s\nKubernetes %s\n%s %s\n", version.Setpoint(), api.GitVersion, api.GoVersion, api.Platform)
+			return err
+		},
+	}
+}

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/setpoint/setpoint/internal/apiserver"
+	"github.com/setpoint/setpoint/internal/cluster"
+	"github.com/setpoint/setpoint/internal/datadir"
+)
+
+type upFlags struct {
+	dataDir     string
+	inMemory    bool
+	listen      string
+	nodes       int
+	controllers string
+	runtime     string
+	etcdServers string
+	logLevel    string
+	admission   apiserver.AdmissionConfig
+}
+
+func upCommand() *cobra.Command {
+	var f upFlags
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Run a cluster: API server, store, controllers, scheduler and nodes",
+		Long: `Run a cluster in the foreground until Ctrl-C: API server, store, controllers, scheduler and nodes.
+
+The data folder holds a file named kubeconfig for as long as the cluster is ready.
+~/.kube/config is left alone.`,
+		Example: `  # A cluster that keeps its objects between runs
+  setpoint up
+
+  # A second one, which forgets them, with 50 nodes
+  setpoint up --data-dir ./scratch --in-memory --nodes 50
+
+  # Leave Deployments to a controller of your own
+  setpoint up --controllers '*,-deployment'`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(cmd *cobra.Command, _ []string) error { return up(cmd.Context(), f, cmd.OutOrStdout()) },
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.dataDir, "data-dir", datadir.Default(), "`folder` for the data, the keys and the kubeconfig")
+	flags.BoolVar(&f.inMemory, "in-memory", false, "keep objects and keys in memory only")
+	flags.StringVar(&f.listen, "listen", "", "`host:port` of the API server; port 0 picks one (default 127.0.0.1, on the last run's port if free)")
+	flags.IntVar(&f.nodes, "nodes", 3, "number of simulated nodes")
+	flags.StringVar(&f.controllers, "controllers", "*", "`list` of controllers to run: * for all, NAME, -NAME to leave one out, or none\n"+
+		"names: "+strings.Join(cluster.ControllerNames(), ", "))
+	flags.StringSliceVar(&f.admission.Enable, "enable-admission-plugins", nil, "`list` of admission plugins to run beside the default ones")
+	flags.StringSliceVar(&f.admission.Disable, "disable-admission-plugins", nil, "`list` of default admission plugins to leave out")
+	flags.StringVar(&f.runtime, "runtime", "simulated", "`name` of what runs Pods; this version has only simulated")
+	flags.StringVar(&f.etcdServers, "etcd-servers", "", "`URLs` of etcd servers; not supported in this version")
+	flags.StringVar(&f.logLevel, "log-level", "warn", "lowest `level` to log on stderr: "+strings.Join(logLevels, ", "))
+
+	complete := func(flag string, words ...string) {
+		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
+	}
+	complete("controllers", append(cluster.ControllerNames(), "none")...)
+	complete("runtime", "simulated")
+	complete("log-level", logLevels...)
+	cobra.CheckErr(cmd.MarkFlagDirname("data-dir"))
+	return cmd
+}
+
+func (f upFlags) options() (opts cluster.Options, err error) {
+	switch {
+	case f.runtime == "cri":
+		return opts, errors.New("--runtime cri is not supported in this version: nodes can only be simulated")
+	case f.runtime != "simulated":
+		return opts, fmt.Errorf("unknown runtime %q: this version has only simulated", f.runtime)
+	case f.etcdServers != "":
+		return opts, errors.New("--etcd-servers is not supported in this version: data is kept in the data folder, or in memory with --in-memory")
+	case f.dataDir == "":
+		return opts, errors.New("there is no data folder: name one with --data-dir")
+	}
+	dataDir, err := filepath.Abs(f.dataDir)
+	return cluster.Options{
+		DataDir:     dataDir,
+		InMemory:    f.inMemory,
+		Listen:      cmp.Or(f.listen, cluster.AnyLocalPort),
+		Nodes:       f.nodes,
+		Admission:   f.admission,
+		Controllers: strings.Split(f.controllers, ","),
+	}, err
+}
+
+func up(ctx context.Context, f upFlags, out io.Writer) error {
+	opts, err := f.options()
+	if err != nil {
+		return err
+	}
+	ctx, stop := untilSignalled(ctx)
+	defer stop()
+	return serve(ctx, opts, f.logLevel, func(server string) {
+		_, _ = io.WriteString(out, welcome(opts, server)) // the cluster is of use without it
+	})
+}
+
+// welcome says where the cluster is and what to try, in commands that work as printed.
+func welcome(opts cluster.Options, server string) string {
+	kubeconfig := datadir.Kubeconfig.In(opts.DataDir)
+	kubectl := invocation() + " kubectl"
+	if opts.DataDir != datadir.Default() || os.Getenv("KUBECONFIG") != "" {
+		kubectl += " --kubeconfig " + quote(kubeconfig)
+	}
+	data := opts.DataDir
+	if opts.InMemory {
+		data = "in memory, gone when the cluster stops"
+	}
+	nodes := fmt.Sprintf("%d, simulated: Pods go through their states, and run nothing", opts.Nodes)
+	if opts.Nodes == 0 {
+		nodes = "none: Pods stay Pending"
+	}
+	return fmt.Sprintf(`Setpoint is ready at %s
+  Nodes       %s
+  Data        %s
+  Kubeconfig  %s
+
+Try this in another terminal:
+  %[5]s create deployment hello --image=nginx:1.25-alpine --replicas=2
+  %[5]s get pods -o wide
+
+Ctrl-C stops the cluster.
+`, server, nodes, data, kubeconfig, kubectl)
+}

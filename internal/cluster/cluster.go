@@ -1,0 +1,222 @@
+// Package cluster wires the parts together. It decides the order in which they start and stop, so that
+// a start that fails changes nothing.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/rest"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/apiserver"
+	"github.com/setpoint/setpoint/internal/datadir"
+	"github.com/setpoint/setpoint/internal/node/simulated"
+	"github.com/setpoint/setpoint/internal/registry"
+	"github.com/setpoint/setpoint/internal/store"
+)
+
+// Options describe a cluster. The zero value is one in memory, with no socket and no nodes.
+type Options struct {
+	// DataDir holds the data, the keys and the kubeconfig.
+	DataDir string
+	// InMemory keeps only the kubeconfig in DataDir.
+	InMemory bool
+	// Listen is HOST:PORT, or AnyLocalPort.
+	Listen string
+	// Nodes is the number of simulated nodes.
+	Nodes int
+	// Controllers selects controllers in upstream's syntax. Nil means all.
+	Controllers []string
+	// Extra are controllers to run beside the built-in ones.
+	Extra []control.Runner
+	// Admission switches admission plugins on and off.
+	Admission apiserver.AdmissionConfig
+	// Ranges are where Services get addresses and ports. They must not change between starts on the same data.
+	Ranges      registry.ServiceRanges
+	Credentials Credentials
+	// Dial connects to webhooks and aggregated servers. The default uses the network.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	Log  *slog.Logger
+
+	Hooks apiserver.Hooks
+	// RunControllers replaces Control.Start, so that tests can come between controllers and the server.
+	RunControllers func(Control, ...control.Runner) (stop func())
+}
+
+// Validate refuses what is wrong whatever the machine's state.
+func (o Options) Validate() error {
+	if o.Nodes < 0 {
+		return fmt.Errorf("the number of nodes is %d: it must be 0 or more", o.Nodes)
+	}
+	_, err := selectControllers(o.Controllers, keys{})
+	return cmp.Or(err, o.Admission.Validate(), o.Ranges.Validate())
+}
+
+// A Cluster is a running control plane.
+type Cluster struct {
+	log      *slog.Logger
+	dir      *datadir.Dir // nil without a folder
+	store    *store.Store
+	server   *apiserver.Server
+	endpoint *endpoint // nil without a socket
+
+	started bool
+	closers []func() error // run in reverse
+	close   func() error
+}
+
+// Start returns once the cluster is ready. The context bounds only the start.
+func Start(ctx context.Context, opts Options) (*Cluster, error) {
+	c := &Cluster{log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler))}
+	c.close = sync.OnceValue(func() (err error) {
+		for _, closePart := range slices.Backward(c.closers) {
+			err = errors.Join(err, closePart())
+		}
+		return err
+	})
+	if err := c.start(ctx, opts); err != nil {
+		_ = c.Close() // the first error is the one to tell
+		return nil, err
+	}
+	c.started = true
+	return c, nil
+}
+
+func (c *Cluster) start(ctx context.Context, opts Options) error {
+	if err := opts.Validate(); err != nil {
+		return err
+	}
+	if err := c.claimFolderAndPort(opts); err != nil {
+		return err
+	}
+	durable, err := c.openStore(opts)
+	if err != nil {
+		return err
+	}
+	authority, identity, err := loadKeys(durable, opts.Credentials)
+	if err != nil {
+		return err
+	}
+	runners, err := selectControllers(opts.Controllers, keys{authority, identity.SigningKey})
+	if err != nil {
+		return err
+	}
+	runners = append(runners, opts.Extra...)
+	identity.Components = components(opts.Extra)
+	if err := c.prepareFolder(); err != nil {
+		return err
+	}
+	c.server, err = apiserver.New(ctx, apiserver.Config{
+		Store: c.store, Address: c.endpoint.address(), Dial: opts.Dial, Log: c.log,
+		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges, Nodes: c.simulatedLogs(), StandIns: simulatedMetrics, Hooks: opts.Hooks,
+	})
+	if err != nil {
+		return err
+	}
+	c.onClose(c.server.Close)
+
+	nodes, err := simulated.Register(ctx, c.asComponent(simulated.Account), opts.Nodes)
+	if err != nil {
+		return err
+	}
+	run := opts.RunControllers
+	if run == nil {
+		run = Control.Start
+	}
+	c.onClose(run(c.Control(), append(runners, nodes...)...))
+	if c.endpoint == nil {
+		return nil
+	}
+	return c.serve(authority, opts.Credentials.Serving)
+}
+
+// claimFolderAndPort locks an existing folder first, so that a second start hears of the first and
+// not of its port. It creates a folder last, so that a taken port leaves none behind.
+func (c *Cluster) claimFolderAndPort(opts Options) error {
+	claims := []func(Options) error{c.listen, c.lockFolder}
+	if datadir.Exists(opts.DataDir) {
+		slices.Reverse(claims)
+	}
+	for _, claim := range claims {
+		if err := claim(opts); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) lockFolder(opts Options) (err error) {
+	if opts.DataDir == "" {
+		return nil
+	}
+	if c.dir, err = datadir.Lock(opts.DataDir); err == nil {
+		c.closers = append(c.closers, c.releaseFolder)
+	}
+	return err
+}
+
+func (c *Cluster) releaseFolder() error {
+	if !c.started {
+		return c.dir.Abandon()
+	}
+	return c.dir.Unlock()
+}
+
+// openStore returns the folder in which the cluster's data is kept, or nil if it is kept in memory.
+func (c *Cluster) openStore(opts Options) (durable *datadir.Dir, err error) {
+	storeOptions := store.Options{Log: c.log}
+	if c.dir != nil && !opts.InMemory {
+		durable, storeOptions.Path = c.dir, c.dir.Path(datadir.Store)
+	}
+	if c.store, err = store.Open(storeOptions); err != nil {
+		return nil, err
+	}
+	c.closers = append(c.closers, c.store.Close)
+	return durable, nil
+}
+
+// prepareFolder is the last check and the first change of a start. The store may have free pages on a
+// full disk, and would take some writes before the start fails.
+func (c *Cluster) prepareFolder() error {
+	if c.dir == nil {
+		return nil
+	}
+	if err := c.dir.CheckRoom(); err != nil {
+		return err
+	}
+	return c.dir.Remove(datadir.Kubeconfig) // a killed cluster's, which would say "ready" too early
+}
+
+func (c *Cluster) onClose(stop func()) {
+	c.closers = append(c.closers, func() error { stop(); return nil })
+}
+
+// Close stops everything and waits for it. Calling it again does nothing.
+func (c *Cluster) Close() error { return c.close() }
+
+// AdminName is the user of Config and Kubeconfig.
+const AdminName = "setpoint-admin"
+
+// InProcess configures a client that needs no socket, as the given user.
+func (c *Cluster) InProcess(name string, groups ...string) *rest.Config {
+	return c.server.InProcess(&user.DefaultInfo{Name: name, Groups: groups})
+}
+
+// Config configures an administrator's client: over the socket if there is one, or else in-process.
+func (c *Cluster) Config() *rest.Config {
+	if c.endpoint == nil {
+		return c.InProcess(AdminName, user.SystemPrivilegedGroup)
+	}
+	return c.endpoint.config()
+}
+
+// Revision rises with every stored change.
+func (c *Cluster) Revision() uint64 { return c.store.Revision() }

@@ -1,0 +1,117 @@
+// Package envtest stands in for the programs that controller-runtime's envtest starts. It decides what
+// their flags mean for a Setpoint cluster.
+//
+// The programs are all the setpoint binary, under other names.
+package envtest
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+)
+
+// A Program is one that envtest looks for.
+type Program string
+
+// The programs.
+const (
+	APIServer Program = "kube-apiserver"
+	Etcd      Program = "etcd"
+	Kubectl   Program = "kubectl"
+)
+
+// ProgramAt tells which program a file is by its name.
+func ProgramAt(path string) Program {
+	return Program(strings.TrimSuffix(filepath.Base(path), ".exe"))
+}
+
+func (p Program) in(folder string) string {
+	if runtime.GOOS == "windows" {
+		p += ".exe"
+	}
+	return filepath.Join(folder, string(p))
+}
+
+// unusedFor is when the folder of another build is removed.
+const unusedFor = 14 * 24 * time.Hour
+
+// Install returns a folder under cache in which the binary goes by the name of each program.
+//
+// It holds a copy, because "go run" deletes its binary. Each build has a folder of its own, so that
+// "go test" reuses no result from another, and a running suite is not disturbed.
+func Install(binary, cache string) (folder string, err error) {
+	build, err := fingerprint(binary)
+	if err != nil {
+		return "", err
+	}
+	folder = filepath.Join(cache, build)
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return "", err
+	}
+	source := binary
+	for _, program := range []Program{APIServer, Etcd, Kubectl} {
+		if err := place(source, program.in(folder), source != binary); err != nil {
+			return "", fmt.Errorf("cannot write %s: %w", program.in(folder), err)
+		}
+		source = APIServer.in(folder)
+	}
+	now := time.Now()
+	if err := os.Chtimes(folder, now, now); err != nil {
+		return "", err
+	}
+	removeUnused(cache)
+	return folder, nil
+}
+
+func fingerprint(path string) (string, error) {
+	hash := sha256.New()
+	err := readInto(hash, path)
+	return hex.EncodeToString(hash.Sum(nil)[:8]), err
+}
+
+func readInto(w io.Writer, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.Copy(w, file)
+	return err
+}
+
+// place makes target appear whole or not at all, so that several processes can do it at once.
+func place(source, target string, mayLink bool) error {
+	if _, err := os.Stat(target); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if mayLink && os.Link(source, target) == nil {
+		return nil
+	}
+	partial, err := os.CreateTemp(filepath.Dir(target), ".partial-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(partial.Name())
+	if err := errors.Join(readInto(partial, source), partial.Close(), os.Chmod(partial.Name(), 0o700)); err != nil {
+		return err
+	}
+	return os.Rename(partial.Name(), target)
+}
+
+// removeUnused only saves space, so it may fail.
+func removeUnused(cache string) {
+	entries, _ := os.ReadDir(cache)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > unusedFor {
+			_ = os.RemoveAll(filepath.Join(cache, entry.Name()))
+		}
+	}
+}

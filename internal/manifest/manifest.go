@@ -1,0 +1,116 @@
+// Package manifest reads Kubernetes objects from text, files, folders and kustomizations.
+package manifest
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/kustomize/api/konfig"
+	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+)
+
+// Read returns the objects of a file, or of all YAML and JSON files under a folder. A folder that has a
+// kustomization is built instead, as by "kubectl apply -k".
+func Read(root string) (objects []*unstructured.Unstructured, err error) {
+	if root, err = filepath.EvalSymlinks(root); err != nil {
+		return nil, err
+	}
+	err = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		var text []byte
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && isKustomization(path):
+			text, err = kustomize(path)
+		case entry.IsDir() || path != root && !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)):
+			return nil
+		default:
+			text, err = os.ReadFile(path)
+		}
+		var found []*unstructured.Unstructured
+		if err == nil {
+			found, err = Parse(text)
+		}
+		if objects = append(objects, found...); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		if entry.IsDir() {
+			return fs.SkipDir
+		}
+		return nil
+	})
+	if err == nil && len(objects) == 0 {
+		err = fmt.Errorf("%s holds no objects", root)
+	}
+	return objects, err
+}
+
+func isKustomization(folder string) bool {
+	return slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), func(name string) bool {
+		_, err := os.Stat(filepath.Join(folder, name))
+		return err == nil
+	})
+}
+
+// kustomizing guards the schema, which kustomize keeps in package variables.
+var kustomizing sync.Mutex
+
+func kustomize(folder string) ([]byte, error) {
+	kustomizing.Lock()
+	defer kustomizing.Unlock()
+	built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), folder)
+	if err != nil {
+		return nil, err
+	}
+	return built.AsYaml()
+}
+
+// Parse returns the objects in a YAML or JSON stream. It unpacks lists.
+func Parse(text []byte) (objects []*unstructured.Unstructured, err error) {
+	decoder := yaml.NewYAMLOrJSONDecoder(transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(transform.Nop)), 4096)
+	for number := 1; ; number++ {
+		var document json.RawMessage
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return objects, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("document %d: %w", number, err)
+		}
+		if len(document) == 0 || string(document) == "null" {
+			continue
+		}
+		found, err := unpack(document)
+		if err != nil {
+			return nil, fmt.Errorf("document %d: %w", number, err)
+		}
+		objects = append(objects, found...)
+	}
+}
+
+func unpack(document []byte) (objects []*unstructured.Unstructured, err error) {
+	obj := &unstructured.Unstructured{}
+	if obj.UnmarshalJSON(document) != nil || obj.GetAPIVersion() == "" { // the library's error would quote a Secret
+		return nil, errors.New("it is not an object with an apiVersion and a kind")
+	}
+	if !obj.IsList() {
+		return []*unstructured.Unstructured{obj}, nil
+	}
+	err = obj.EachListItem(func(item runtime.Object) error {
+		objects = append(objects, item.(*unstructured.Unstructured))
+		return nil
+	})
+	return objects, err
+}

@@ -1,0 +1,54 @@
+// Package setpoint starts a whole Kubernetes control plane inside the calling process: API server,
+// store, controllers, scheduler and simulated nodes.
+//
+// A cluster without a socket or a folder also runs inside a [testing/synctest] bubble.
+package setpoint
+
+import (
+	"context"
+	"log/slog"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/setpoint/setpoint/internal/cluster"
+)
+
+// Options describe a cluster. The zero value is one in memory, with all controllers, no nodes and no socket.
+type Options struct {
+	// DataDir is a folder in which the cluster outlives the process. It is created if need be.
+	// With Listen, it holds a file named kubeconfig while the cluster runs.
+	DataDir string
+	// Listen is the HOST:PORT on which to serve HTTPS. Port 0 picks a free one.
+	Listen string
+	// Nodes is the number of simulated nodes. Their Pods go through all states, and run nothing.
+	Nodes int
+	// Controllers selects controllers, as in {"*", "-deployment"} or {"none"}. Nil means all.
+	Controllers []string
+	// Log receives what the cluster has to say. Nil discards it.
+	Log *slog.Logger
+}
+
+// A Cluster is a running control plane. Its methods are safe for concurrent use.
+type Cluster struct{ running *cluster.Cluster }
+
+// Start returns a cluster that is ready for requests. The context bounds only the start: the cluster
+// runs until Close.
+func Start(ctx context.Context, opts Options) (*Cluster, error) {
+	running, err := cluster.Start(ctx, cluster.Options{
+		DataDir: opts.DataDir, Listen: opts.Listen, Nodes: opts.Nodes, Controllers: opts.Controllers, Log: opts.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Cluster{running}, nil
+}
+
+// Config returns a new client configuration with an administrator's rights and no rate limit.
+// Without Listen, its requests go straight to the server's handler.
+func (c *Cluster) Config() *rest.Config { return c.running.Config() }
+
+// Kubeconfig returns the text of an administrator's kubeconfig file. It fails without Listen.
+func (c *Cluster) Kubeconfig() ([]byte, error) { return c.running.Kubeconfig() }
+
+// Close stops the cluster and waits for it. Calling it again does nothing.
+func (c *Cluster) Close() error { return c.running.Close() }

@@ -1,0 +1,2 @@
+namespace: widget-system
+resources: [widgets.yaml]

@@ -1,0 +1,93 @@
+package setpointtest
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+
+	"github.com/setpoint/setpoint/internal/intercept"
+)
+
+// ServeWebhooks answers the cluster's calls to admission and conversion webhooks, until the context ends.
+//
+// A call goes to the handler for its path, whatever Service or host the configuration names. So the
+// configuration needs no caBundle, and no socket is opened.
+func (c *Cluster) ServeWebhooks(ctx context.Context, mux *http.ServeMux) {
+	c.webhooks.mu.Lock()
+	defer c.webhooks.mu.Unlock()
+	c.webhooks.servers = append(slices.DeleteFunc(c.webhooks.servers, webhookServer.hasEnded), webhookServer{mux, ctx.Done()})
+	if l, ofOperator := ctx.Value(lifeKey{}).(*life); ofOperator {
+		l.markUp()
+	}
+}
+
+type webhooks struct {
+	mayDial bool
+
+	mu      sync.Mutex
+	servers []webhookServer
+}
+
+type webhookServer struct {
+	mux   *http.ServeMux
+	ended <-chan struct{}
+}
+
+func (s webhookServer) hasEnded() bool {
+	select {
+	case <-s.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+func (w *webhooks) serverFor(req *http.Request) *http.ServeMux {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, server := range w.servers {
+		if _, pattern := server.mux.Handler(req); pattern != "" && !server.hasEnded() {
+			return server.mux
+		}
+	}
+	return nil
+}
+
+func (w *webhooks) wrap(network http.RoundTripper) http.RoundTripper {
+	return intercept.RoundTripper(func(req *http.Request) (*http.Response, error) {
+		mux := w.serverFor(req)
+		switch {
+		case mux == nil && w.mayDial:
+			return network.RoundTrip(req)
+		case mux == nil:
+			return nil, fmt.Errorf("no running operator serves the path %s", req.URL.Path)
+		}
+		// The handler must see none of the server's own context, and the call must not outlast its time-out.
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		recorder, answered := httptest.NewRecorder(), make(chan bool, 1)
+		go func() {
+			returned := false
+			defer func() { answered <- returned }() // also if the operator crashes in the handler
+			mux.ServeHTTP(recorder, req.Clone(ctx))
+			returned = true
+		}()
+		select {
+		case <-req.Context().Done():
+			return nil, req.Context().Err()
+		case returned := <-answered:
+			if !returned {
+				return nil, net.ErrClosed
+			}
+			return recorder.Result(), nil
+		}
+	})
+}
+
+func refuseToDial(_ context.Context, _, address string) (net.Conn, error) {
+	return nil, fmt.Errorf("cannot connect to %s: in virtual time there is no network", address)
+}
