@@ -78,3 +78,28 @@ eventually() {
     sleep 0.1
   done
 }
+
+# up_upstream [PART...] starts upstream in the folder of $KUBECONFIG, with three simulated nodes.
+up_upstream() {
+  local folder=${KUBECONFIG%/*} port=$((${PORT:-16443} + 3 * ${#clusters[@]}))
+  clusters+=("$folder")
+  PORT=$port "$here/reference-cluster" up "$folder" "$@" >/dev/null
+  [[ -x simulate ]] || go -C "$here" build -o "$PWD/simulate" ./simulate
+  start "$folder-nodes" ./simulate "$KUBECONFIG"
+  eventually '^True True True$' kubectl get nodes -o jsonpath='{.items[*].status.conditions[?(@.type=="Ready")].status}'
+  eventually 'node-3' kubectl top nodes
+}
+
+# kubeadm_flags PROGRAM sets flags to what kubeadm writes for one of upstream's programs, with the files of
+# the cluster that up_upstream has started.
+kubeadm_flags() {
+  local folder=${KUBECONFIG%/*}
+  if [[ ! -d kubeadm ]]; then
+    mkdir kubeadm
+    KUBEADM_INIT_DRYRUN_DIR=$PWD/kubeadm kubeadm init phase control-plane all --dry-run --kubernetes-version "$(kubeadm version -o short)" \
+      --apiserver-advertise-address 192.0.2.1 --pod-network-cidr 10.0.0.0/8 >kubeadm.out 2>&1 || fail "kubeadm: $(cat kubeadm.out)"
+  fi
+  mapfile -t flags < <(find kubeadm -name "$1.yaml" -exec sed -nE \
+    "s#/etc/kubernetes/pki/(front-proxy-)?ca\.#$folder/tls.#; s#/etc/kubernetes(/pki)?#$folder#; s/^ +- (--.*)/\1/p" {} +)
+  ((${#flags[@]})) || fail "kubeadm wrote no flags for $1"
+}

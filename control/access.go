@@ -72,3 +72,7 @@ func (uses accessList) check(verb Verb, resource Resource, subresource string) e
 	}
 	return fmt.Errorf("the controller does not declare in Uses that it may %s %s%s", verb, resource, subresource)
 }
+
+func (uses accessList) hasAnyKind() bool {
+	return slices.ContainsFunc(uses, func(access Access) bool { return access.Resource == anyResource })
+}

@@ -19,11 +19,12 @@ const widestWave = 64
 type batch struct {
 	handle  *Handle
 	subject Ref
-	names   *unsettledNames
+	doubts  *doubts
 	// hold keeps the next pass back until the function that it returns is called.
 	hold func() (release func())
 
 	checked      map[Check]error
+	made         []Write
 	failures     []Failure
 	wroteSubject bool
 	wroteOutside bool
@@ -42,7 +43,6 @@ type result struct {
 func (b *batch) run(ctx context.Context, writes []Write) error {
 	var firstErr error
 	refused := map[Resource]bool{}
-	names := b.names.picker()
 	for size := 1; len(writes) > 0 && ctx.Err() == nil; size = min(2*size, widestWave) {
 		var wave []*result
 		for ; len(writes) > 0 && len(wave) < size; writes = writes[1:] {
@@ -54,7 +54,7 @@ func (b *batch) run(ctx context.Context, writes []Write) error {
 				firstErr = worse(firstErr, err)
 				continue
 			}
-			wave = append(wave, &result{write: names.name(w)})
+			wave = append(wave, &result{write: w})
 		}
 		b.send(ctx, wave)
 		for _, r := range wave {
@@ -111,9 +111,9 @@ func (b *batch) send(ctx context.Context, wave []*result) {
 // conclude raises the fence for a write, and tells of it.
 func (b *batch) conclude(r *result) {
 	w := &r.write
-	b.names.learn(w, r.err)
-	if r.err == nil && w.memory != nil {
-		b.memory = w.memory
+	b.doubts.learn(w, r.err)
+	if r.err == nil {
+		b.made, b.memory = append(b.made, *w), cmp.Or(w.memory, b.memory)
 	}
 	b.wroteOutside = b.wroteOutside || w.isOutside() && r.err == nil
 	if r.answer != nil {
@@ -131,6 +131,9 @@ func (b *batch) conclude(r *result) {
 // send makes one write. If a create finds its name taken, the answer is the object that has it:
 // that may be an earlier create whose answer was lost, and the next pass must see it either way.
 func (h *Handle) send(ctx context.Context, w *Write) (Object, error) {
+	if h.dryRun != nil {
+		return nil, w.refusal
+	}
 	if w.isOutside() {
 		return nil, h.callOutside(ctx, w.Target.Resource, w.effect)
 	}
@@ -142,7 +145,7 @@ func (h *Handle) send(ctx context.Context, w *Write) (Object, error) {
 		return answer, nil
 	}
 	if w.creates() && apierrors.IsAlreadyExists(err) {
-		if existing, getErr := h.client.get(ctx, w.Target); getErr == nil {
+		if existing, getErr := h.get(ctx, w.Target); getErr == nil {
 			return existing, err
 		} else if !isMissing(getErr) {
 			return nil, fmt.Errorf("the name %s is taken, and looking at its object failed: %w", w.Target.Name, getErr)

@@ -13,9 +13,11 @@ import (
 // A cache is the one copy of the cluster that all controllers of a process share.
 type cache struct {
 	client *client
-	local  host.LocalFeed // optional
 	log    *slog.Logger
 	feeds  sync.WaitGroup
+
+	local     host.LocalFeed // optional
+	localLags bool
 
 	// catalog has a single object, so that asking for it subscribes like any other read.
 	catalog *table
@@ -25,12 +27,11 @@ type cache struct {
 	tables map[schema.GroupResource]*table
 }
 
-func newCache(client *client, h *host.Host, log *slog.Logger) *cache {
-	c := &cache{client: client, log: log, catalog: newTable(anyResource), whole: newWholeTable(), tables: map[schema.GroupResource]*table{}}
-	if h != nil {
-		c.local = h.Local
+func newCache(client *client, h host.Host, log *slog.Logger) *cache {
+	return &cache{
+		client: client, log: log, local: h.Local, localLags: h.LocalLags,
+		catalog: newTable(anyResource), whole: newWholeTable(), tables: map[schema.GroupResource]*table{},
 	}
-	return c
 }
 
 // open starts caching a resource until ctx ends, unless it is cached already.

@@ -31,7 +31,7 @@ type Catalog struct {
 // Catalog returns the kinds that are served. It needs AnyKind in For or Uses, for whichever verb.
 func (v View) Catalog() Catalog {
 	h := v.pass.handle
-	if !slices.ContainsFunc(h.uses, func(access Access) bool { return access.Resource == anyResource }) {
+	if !h.uses.hasAnyKind() {
 		panic(h.uses.check(watchVerb, anyResource, ""))
 	}
 	return h.cache.catalog.get(objectKey{}, v.pass.reader, nil).(*catalogObject).Catalog

@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 )
 
 // A Check is a fact that the server must confirm before a write that a stale cache would make harmful.
@@ -17,8 +18,9 @@ type Check struct {
 	fact fact
 	of   Ref // an object, or a resource in a namespace
 
-	owner    Ref // for unowned and unblocked
-	edition  int // for current
+	owner    Ref    // for unowned and unblocked
+	edition  int    // for current
+	version  string // for unchanged
 	optional bool
 }
 
@@ -33,6 +35,7 @@ const (
 	unowned   fact = "free of the owner's dependents"
 	unblocked fact = "free of dependents that block the owner"
 	current   fact = "current"
+	unchanged fact = "as it was read"
 )
 
 // Exists holds if the object exists, even if it is being deleted.
@@ -46,6 +49,11 @@ func Gone(ref Ref) Check { return Check{fact: gone, of: ref} }
 
 // Cascading holds if the object is being deleted in the foreground, or is gone.
 func Cascading(ref Ref) Check { return Check{fact: cascading, of: ref} }
+
+// Unchanged holds if obj is still the current version.
+func (k Kind[T]) Unchanged(obj T) Check {
+	return Check{fact: unchanged, of: k.Ref(obj), version: obj.GetResourceVersion()}
+}
 
 // Empty holds if the namespace has no objects of the resource.
 func Empty(resource Resource, namespace string) Check {
@@ -114,7 +122,7 @@ func (h *Handle) ask(ctx context.Context, check Check) (bool, error) {
 }
 
 func (h *Handle) askAboutObject(ctx context.Context, check Check) (bool, error) {
-	live, err := h.client.get(ctx, check.of)
+	live, err := h.get(ctx, check.of)
 	if err != nil && !isMissing(err) {
 		return false, err
 	}
@@ -124,11 +132,36 @@ func (h *Handle) askAboutObject(ctx context.Context, check Check) (bool, error) 
 	switch check.fact {
 	case alive:
 		return live.DeletionTimestamp == nil, nil
+	case unchanged:
+		return live.ResourceVersion == check.version, nil
 	case cascading:
 		return live.DeletionTimestamp != nil && slices.Contains(live.Finalizers, metav1.FinalizerDeleteDependents), nil
 	default:
 		return check.fact == exists, nil
 	}
+}
+
+// get reads an object's metadata from the server. Upstream's roles let many a controller list and not
+// get, so the cache's identity then lists just that name.
+func (h *Handle) get(ctx context.Context, ref Ref) (*metav1.PartialObjectMetadata, error) {
+	live, err := h.client.get(ctx, ref)
+	if !apierrors.IsForbidden(err) {
+		return live, err
+	}
+	named := fields.Set{"metadata.name": ref.Name}
+	if ref.Namespace != "" {
+		named["metadata.namespace"] = ref.Namespace
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	list, listErr := h.cache.client.list(ctx, ref.Resource, true, metav1.ListOptions{FieldSelector: named.AsSelector().String()})
+	if listErr != nil {
+		return nil, err
+	}
+	if found := list.(*metav1.PartialObjectMetadataList).Items; len(found) > 0 {
+		return &found[0], nil
+	}
+	return nil, apierrors.NewNotFound(ref.Resource.GroupResource(), ref.Name)
 }
 
 // checkPage is how many objects a check lists at a time.

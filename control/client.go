@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/flowcontrol"
 )
 
 const (
@@ -46,7 +48,10 @@ func newClient(config *rest.Config, fieldManager, controller string) (*client, *
 	config.UserAgent = path.Join(fieldManager, controller) // servers name the manager after the first part
 	config.GroupVersion = &schema.GroupVersion{Version: "v1"}
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, acceptWhole
-	config.WarningHandler = rest.NoWarnings{} // they are for the author of the template
+	config.WarningHandler = rest.NoWarnings{}        // they are for the author of the template
+	if config.QPS > 0 && config.RateLimiter == nil { // or each of the two clients would get that rate
+		config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(config.QPS, cmp.Or(config.Burst, rest.DefaultBurst))
+	}
 	connection, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, nil, err

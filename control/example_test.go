@@ -59,5 +59,5 @@ func ExampleClusterRole() {
 	// [configmaps] [] [get list watch create update patch delete]
 	// [namespaces/status] [] [update]
 	// [leases] [] [create]
-	// [leases] [welcomer] [get update]
+	// [leases] [welcomer] [get watch update]
 }

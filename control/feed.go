@@ -12,8 +12,9 @@ import (
 // follow keeps a table current until ctx ends. Without newObject it may hold just metadata.
 func (c *cache) follow(ctx context.Context, t *table, newObject func() Object) {
 	if c.local != nil {
+		t.refresh = func(ctx context.Context) error { return c.refreshLocal(ctx, t) }
 		if stop, ok := c.local(t.resource.GroupResource(), localSink{t}); ok {
-			t.direct.Store(true)
+			t.direct.Store(!c.localLags)
 			<-ctx.Done()
 			stop()
 			return
@@ -34,14 +35,29 @@ func (c *cache) follow(ctx context.Context, t *table, newObject func() Object) {
 		custom := customSource{c.client, t.resource, newObject, c.log}
 		list, changes = custom.list, custom.watch
 	}
+	t.refresh = func(ctx context.Context) error { return c.refreshWatched(ctx, t, list, metadataOnly) }
+	var latest watch.Interface // the reflector leaves a watch open if its initial state is refused
+	hangUp := func() {
+		if latest != nil {
+			latest.Stop()
+		}
+	}
+	defer hangUp()
+	// The reflector would be content with an older state, which may lack the writes of an earlier leader.
 	source := &toolscache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			if options.ResourceVersion == "0" { // which allows any age, and would hide the writes of an earlier process
-				options.ResourceVersion = ""
-			}
+			options.ResourceVersion = ""
 			return list(ctx, options)
 		},
-		WatchFuncWithContext: changes,
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			if options.SendInitialEvents != nil {
+				options.ResourceVersion = ""
+			}
+			hangUp()
+			next, err := changes(ctx, options)
+			latest = next
+			return next, err
+		},
 	}
 	toolscache.NewReflectorWithOptions(source, sample, reflectorStore{t}, toolscache.ReflectorOptions{Name: t.resource.String()}).RunWithContext(ctx)
 }
@@ -85,8 +101,7 @@ func (s reflectorStore) Delete(item any) error {
 }
 
 func (s reflectorStore) Replace(items []any, resourceVersion string) error {
-	s.table.Reset(asObjects(items), parseRevision(resourceVersion))
-	return nil
+	return s.table.relisted(asObjects(items), parseRevision(resourceVersion))
 }
 
 func (s reflectorStore) Resync() error { return nil }

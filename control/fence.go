@@ -21,6 +21,12 @@ func (t *table) raiseFence(key objectKey, f *fence) {
 	t.liftFences(key)
 }
 
+func (t *table) liftAllFences() {
+	for key := range t.fences {
+		t.liftFences(key)
+	}
+}
+
 func (t *table) liftFences(key objectKey) {
 	standing := slices.DeleteFunc(t.fences[key], func(f *fence) bool {
 		shown := t.retired || f.shown(t.objects[key], t.revision)

@@ -3,10 +3,13 @@ package control
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"golang.org/x/time/rate"
 	"k8s.io/utils/lru"
 
+	"github.com/setpoint/setpoint/internal/election"
+	"github.com/setpoint/setpoint/internal/host"
 	"github.com/setpoint/setpoint/internal/passes"
 )
 
@@ -17,6 +20,9 @@ type Handle struct {
 
 	name      string
 	uses      accessList
+	settings  host.Settings
+	term      *election.Term  // nil without an election
+	dryRun    func(host.Step) // optional
 	cache     *cache
 	client    *client
 	events    *recorder
@@ -52,12 +58,20 @@ func (h *Handle) Do(ctx context.Context, w Write) error {
 			return err
 		}
 	}
+	began := time.Now()
 	_, err := h.send(ctx, &w)
+	h.measures.reconciled(h.name, began, err)
 	h.announce(w.Target, &w, err)
 	if err != nil {
 		h.logFailure(ctx, w.Target, err)
+		return err
 	}
-	return err
+	var why string
+	if len(w.onSuccess) > 0 {
+		why = w.onSuccess[0].Message
+	}
+	h.tellStep(ctx, w.Target, why, []Write{w}, nil)
+	return nil
 }
 
 // Record queues an event about an object, unless the event itself names another. It never blocks.
@@ -65,11 +79,9 @@ func (h *Handle) Record(about Ref, event Event) {
 	if event.About != (Ref{}) {
 		about = event.About
 	}
-	h.events.record(about, event)
-}
-
-func (h *Handle) logPass(ctx context.Context, subject Ref, why string, writes int) {
-	h.log(ctx, slog.LevelDebug, "Took a step", subject, slog.String("why", why), slog.Int("writes", writes))
+	if h.dryRun == nil {
+		h.events.record(about, event)
+	}
 }
 
 func (h *Handle) logFailure(ctx context.Context, subject Ref, err error, details ...slog.Attr) {

@@ -69,7 +69,7 @@ func (h *Handle) callOutside(ctx context.Context, system Resource, call func(con
 	if limiter == nil {
 		return fmt.Errorf("the controller does not declare in Uses that it uses %s", system.Resource)
 	}
-	if err := limiter.Wait(ctx); err != nil {
+	if err := cmp.Or(limiter.Wait(ctx), h.term.Check()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

@@ -1,10 +1,12 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -74,7 +76,8 @@ type Write struct {
 	read      Object // the version that the plan saw; nil for a new object
 	body      Object
 	patch     []byte
-	applies   bool // the patch is a server-side apply
+	patched   []string // the fields that the patch sets
+	applies   bool     // the patch is a server-side apply
 	deletion  metav1.DeleteOptions
 	effect    func(context.Context) error // of a change outside the cluster
 	refusal   error                       // why it must fail without being sent
@@ -117,6 +120,20 @@ func (k Kind[T]) UpdateSubresource(obj T, subresource string, edit func(T)) Writ
 	edited := clone(obj)
 	edit(edited)
 	return Write{Verb: Update, Target: k.Ref(obj), Subresource: subresource, read: obj, body: edited}
+}
+
+// AsPatch sends an update as a JSON merge patch, for a controller whose role has only that verb.
+func (w Write) AsPatch() Write {
+	if w.Verb != Update {
+		return w
+	}
+	before := shallowCopy(w.read)
+	before.SetResourceVersion("") // so that the patch names it, and is as conditional as the update
+	old, oldErr := json.Marshal(before)
+	cur, curErr := json.Marshal(w.body)
+	patch, err := jsonpatch.CreateMergePatch(old, cur)
+	w.Verb, w.patch, w.refusal = Patch, patch, cmp.Or(w.refusal, oldErr, curErr, err)
+	return w
 }
 
 // CreateSubresource posts body to a subresource that changes obj, such as "binding".
@@ -193,5 +210,12 @@ func (k Kind[T]) patchMetadata(obj T, patch metadataPatch) Write {
 	if err != nil {
 		panic(err) // it holds only strings and booleans
 	}
-	return Write{Verb: Patch, Target: k.Ref(obj), read: obj, patch: data}
+	w := Write{Verb: Patch, Target: k.Ref(obj), read: obj, patch: data}
+	if patch.OwnerReferences != nil {
+		w.patched = append(w.patched, "metadata.ownerReferences")
+	}
+	if patch.Finalizers != nil {
+		w.patched = append(w.patched, "metadata.finalizers")
+	}
+	return w
 }

@@ -15,7 +15,7 @@ type task struct {
 	// The queue's lock guards the rest.
 	place     *list.Element // in lane, while the task waits for a worker
 	lane      *list.List
-	since     time.Time // when it got its place
+	since     time.Time // when it got its place, or began to run
 	due       bool      // something changed since the last pass began
 	running   bool
 	fences    int
@@ -55,6 +55,9 @@ func newQueue() *queue {
 func (q *queue) add(id taskID, backlog bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.closed {
+		return
+	}
 	t := q.tasks[id]
 	if t == nil {
 		t = &task{id: id}
@@ -138,6 +141,7 @@ func (q *queue) next() *task {
 	t.place, t.due, t.running, t.wakeAt = nil, false, true, time.Time{}
 	t.stopTimer()
 	q.measures.dequeued(q.name, t.since)
+	t.since = time.Now()
 	return t
 }
 
@@ -151,6 +155,7 @@ type outcome struct {
 func (q *queue) done(t *task, o outcome) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.measures.worked(q.name, t.since)
 	t.running, t.wakeAt, t.notBefore = false, o.wakeAt, o.notBefore
 	if o.forget && !t.due && t.fences == 0 {
 		delete(q.tasks, t.id)
@@ -181,6 +186,26 @@ func (q *queue) close() {
 		t.stopTimer()
 	}
 	q.workAvailable.Broadcast()
+}
+
+// unsubscribe withdraws all questions. The queue is closed and its workers have ended, so its tasks no longer change.
+func (q *queue) unsubscribe() {
+	for _, t := range q.tasks {
+		t.reader.forget()
+		t.gates.reader.forget()
+	}
+}
+
+// inProgress returns for how long each of the running tasks has been at work.
+func (q *queue) inProgress() (durations []time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, t := range q.tasks {
+		if t.running {
+			durations = append(durations, time.Since(t.since))
+		}
+	}
+	return durations
 }
 
 func (t *task) stopTimer() {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -14,11 +15,11 @@ import (
 )
 
 const (
-	// workers mostly wait for the server, and the more write at once, the more share a commit.
-	workers = 16
+	// defaultWorkers mostly wait for the server, and the more write at once, the more share a commit.
+	defaultWorkers = 16
 
-	// resyncInterval is only a safety net: reads subscribe, so a resync should find nothing to do.
-	resyncInterval = 12 * time.Hour
+	// defaultResync is only a safety net: reads subscribe, so a resync should find nothing to do.
+	defaultResync = 12 * time.Hour
 
 	// A plan that took d to compute rests for pace times d. Without that, an owner of n children
 	// would be planned for each of their n changes, at a cost of n each time.
@@ -37,9 +38,10 @@ type carried struct {
 	brake    releaseBrake
 	failures []Failure
 	events   []Event
-	names    unsettledNames
+	doubts   doubts
 	memory   Memory
 	inquiry  inquiry
+	told     []string // the writes that a dry run has reported
 }
 
 func (c *carried) startOver(uid types.UID) { *c = carried{uid: uid, reader: c.reader} }
@@ -54,11 +56,13 @@ type reconciler[T Object] struct {
 func (c Controller[T]) run(ctx context.Context, h *Handle) {
 	r := &reconciler[T]{Controller: c, handle: h, queue: newQueue()}
 	r.queue.name, r.queue.measures = h.name, h.measures
+	defer h.measures.track(r.queue)()
+	defer r.queue.unsubscribe() // the cache outlives the term
 	defer r.aside.Wait()
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer r.queue.close()
-	for range workers {
+	for range cmp.Or(h.settings.Workers, defaultWorkers) {
 		running.Go(func() {
 			for t := r.queue.next(); t != nil; t = r.queue.next() {
 				r.reconcile(ctx, t)
@@ -70,7 +74,7 @@ func (c Controller[T]) run(ctx context.Context, h *Handle) {
 	} else {
 		defer r.follow(h.cache.table(c.For.Resource))()
 	}
-	resync := time.NewTicker(resyncInterval)
+	resync := time.NewTicker(cmp.Or(h.settings.Resync, defaultResync))
 	defer resync.Stop()
 	for {
 		select {
@@ -151,7 +155,7 @@ func (r *reconciler[T]) reconcile(ctx context.Context, t *task) {
 	if t.uid != cached.GetUID() {
 		t.startOver(cached.GetUID())
 	}
-	t.names.settle(r.handle.cache)
+	t.doubts.settle(r.handle.cache)
 	if t.gates.renew(r.handle.cache, t.failures) {
 		t.backoff = backoff{retries: min(t.backoff.retries, retriesAfterGate)}
 	}
@@ -210,6 +214,7 @@ func (r *reconciler[T]) comeBack(ctx context.Context, t *task, p *pass, cost tim
 		t.gates.reader.forget()
 		return next
 	}
+	r.handle.measures.retried(r.Name)
 	retryAt := t.backoff.fail(time.Now())
 	if next.wakeAt.IsZero() || retryAt.Before(next.wakeAt) {
 		next.wakeAt = retryAt
@@ -229,17 +234,19 @@ func (r *reconciler[T]) plan(p *pass, obj T) (plan Plan[T], err error) {
 }
 
 func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, plan Plan[T]) error {
-	b := &batch{handle: r.handle, subject: p.subject, names: &t.names, hold: func() func() { return r.queue.hold(t) }}
+	b := &batch{handle: r.handle, subject: p.subject, doubts: &t.doubts, hold: func() func() { return r.queue.hold(t) }}
+	why := plan.Why
+	defer func() { t.told = r.handle.tellStep(ctx, p.subject, why, b.made, t.told) }()
 	if len(p.implied) > 0 {
+		why = "its selector and the owners of its children disagree"
 		return b.run(ctx, p.implied)
 	}
 	t.memory = plan.Memory
-	err := b.run(ctx, plan.Writes)
+	writes, doubtEnds := t.doubts.resolve(plan.Writes, p.now, r.handle.term.Margin())
+	certain := View{p}.Reached(doubtEnds)
+	err := b.run(ctx, writes)
 	if b.memory != nil {
 		t.memory = *b.memory
-	}
-	if len(plan.Writes) > 0 {
-		r.handle.logPass(ctx, p.subject, plan.Why, len(plan.Writes))
 	}
 	if len(t.failures) > 0 || len(b.failures) > 0 {
 		t.failures, p.failures = b.failures, b.failures
@@ -260,6 +267,9 @@ func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, p
 	}
 	if b.wroteSubject { // the version that status would be written to is gone, so that is left to the next pass
 		r.queue.add(t.id, false) // For may filter this change out
+		return err
+	}
+	if !certain { // others would rely on a status that may be off by a child
 		return err
 	}
 	if next, changed := withStatus(obj, plan.Status, p.now); changed {

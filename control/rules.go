@@ -48,7 +48,7 @@ func ClusterRole(name string, opts Options, runners ...Runner) *rbacv1.ClusterRo
 	if opts.Lease.Name != "" {
 		leases := Resource{GroupVersionResource: coordinationv1.SchemeGroupVersion.WithResource("leases")}
 		uses = append(uses, Access{Resource: leases, Verbs: []Verb{Create}}, // RBAC cannot narrow a create to a name
-			Access{Resource: leases, Verbs: []Verb{getVerb, Update}, Names: []string{opts.Lease.Name}})
+			Access{Resource: leases, Verbs: []Verb{getVerb, watchVerb, Update}, Names: []string{opts.Lease.Name}})
 	}
 	return &rbacv1.ClusterRole{
 		TypeMeta:   metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole"},

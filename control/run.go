@@ -10,12 +10,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/setpoint/setpoint/internal/election"
 	"github.com/setpoint/setpoint/internal/host"
+	"github.com/setpoint/setpoint/internal/passes"
 )
 
 // Options are how controllers run. The zero value works, for a single replica.
 type Options struct {
-	// Lease switches leader election on. Of the replicas that name the same Lease, one runs its controllers.
+	// Lease switches leader election on. Of the replicas that name the same Lease, one runs its controllers,
+	// and the others keep their caches warm.
 	Lease types.NamespacedName
 	// Metrics gets the metrics for as long as Run runs.
 	Metrics prometheus.Registerer
@@ -37,7 +40,8 @@ func Run(ctx context.Context, config *rest.Config, opts Options, runners ...Runn
 	if err := checkDeclarations(runners); err != nil {
 		return err
 	}
-	if host.From(ctx) == nil {
+	lent, hosted := host.From(ctx)
+	if !hosted {
 		if err := checkServed(ctx, config, runners); err != nil {
 			return unlessStopped(ctx, err)
 		}
@@ -48,11 +52,12 @@ func Run(ctx context.Context, config *rest.Config, opts Options, runners ...Runn
 	}
 	defer measures.unregister()
 
-	term := func(ctx context.Context) error { return runTerm(ctx, config, log, measures, runners) }
-	if opts.Lease == (types.NamespacedName{}) {
-		return term(ctx)
+	var candidate *election.Candidate
+	if opts.Lease != (types.NamespacedName{}) {
+		candidate = &election.Candidate{Lease: opts.Lease}
 	}
-	return whileLeading(ctx, config, opts.Lease, log, measures, term)
+	r := &replica{config: config, host: lent, log: log, observer: passes.From(ctx), measures: measures}
+	return r.run(ctx, candidate, runners)
 }
 
 func unlessStopped(ctx context.Context, err error) error {

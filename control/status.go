@@ -56,10 +56,10 @@ func withStatus[T Object](obj, wanted T, now time.Time) (next T, changed bool) {
 	}
 	status, old := statusOf(clone(wanted)), statusOf(obj)
 	if observed := status.FieldByName("ObservedGeneration"); observed.IsValid() {
-		if observed.Kind() == reflect.Pointer {
-			observed.Set(reflect.ValueOf(new(obj.GetGeneration())))
-		} else {
+		if observed.Kind() != reflect.Pointer {
 			observed.SetInt(obj.GetGeneration())
+		} else if obj.GetGeneration() != 0 { // which older servers leave it at, for some kinds
+			observed.Set(reflect.ValueOf(new(obj.GetGeneration())))
 		}
 	}
 	if conditions := status.FieldByName("Conditions"); conditions.IsValid() {

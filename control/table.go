@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,10 +13,13 @@ type table struct {
 	resource Resource
 	synced   chan struct{} // closed once the first full state is in
 	direct   atomic.Bool   // filled inside the store's commits, so never behind
+	// refresh brings the table up to the server's present. A feed sets it before synced is closed.
+	refresh func(context.Context) error
 
 	mu        sync.Mutex
 	objects   map[objectKey]Object
 	revision  uint64
+	skipped   uint64             // the events up to this revision are already in, by a catch-up
 	indexes   map[*index]buckets // each built when it is first asked
 	readers   map[topic]map[*reader][]interest
 	observers map[*observer]struct{}
@@ -51,6 +55,10 @@ func (t *table) isSynced() bool {
 func (t *table) Reset(objects []Object, revision uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.reset(objects, revision)
+}
+
+func (t *table) reset(objects []Object, revision uint64) {
 	listed := make(map[objectKey]bool, len(objects))
 	for _, obj := range objects {
 		listed[keyOf(obj)] = true
@@ -64,9 +72,7 @@ func (t *table) Reset(objects []Object, revision uint64) {
 		}
 	}
 	t.revision = revision
-	for key := range t.fences { // an object may have come and gone between two lists
-		t.liftFences(key)
-	}
+	t.liftAllFences() // an object may have come and gone between two lists
 	if !t.isSynced() {
 		close(t.synced)
 	}
@@ -79,6 +85,9 @@ func (t *table) Remove(obj Object, revision uint64) { t.apply(keyOf(obj), nil, r
 func (t *table) apply(key objectKey, obj Object, revision uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.skipped != 0 && revision <= t.skipped {
+		return
+	}
 	t.revision = max(t.revision, revision)
 	t.change(key, obj)
 	t.liftFences(key)
@@ -90,6 +99,12 @@ func (t *table) retire() {
 	t.retired = true
 	t.mu.Unlock()
 	t.Reset(nil, 0)
+}
+
+func (t *table) isRetired() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.retired
 }
 
 func (t *table) change(key objectKey, cur Object) {

@@ -3,35 +3,61 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
+var (
+	kills     = flag.Int("kills", 6, "how many times a cluster under load is killed")
+	smallDisk = flag.String("small-disk", "", "a folder on a file system of at most 100 MB, which a test may fill (default: a limit on the size of files)")
+	seedFlag  = flag.Uint64("seed", 0, "the seed of random moments and requests (default: a new one)")
+)
+
+// seeded returns a source of its own to each caller.
+func seeded(t *testing.T) func() *rand.Rand {
+	seed := cmp.Or(*seedFlag, rand.Uint64())
+	t.Logf("-seed %d", seed)
+	var streams atomic.Uint64
+	return func() *rand.Rand { return rand.New(rand.NewPCG(seed, streams.Add(1))) }
+}
+
+const writers = 8
+
+func newLedger(t *testing.T) *ledger {
+	return &ledger{t: t, accounts: map[string]promise{}, revisions: map[uint64]string{}}
+}
+
 func TestKillLosesNoAcknowledgedWrite(t *testing.T) {
 	t.Parallel()
 	dependOnBinary(t)
-	const rounds, writers = 6, 8
-	folder := t.TempDir()
-	book := &ledger{t: t, accounts: map[string]promise{}, revisions: map[uint64]string{}}
+	folder, book, random := t.TempDir(), newLedger(t), seeded(t)()
 	startTime := 300 * time.Millisecond
 
-	for round := range rounds {
+	for round := range *kills {
 		early := startCluster(t, folder)
-		<-time.After(rand.N(startTime)) // the random moment, this one during a start
+		<-time.After(time.Duration(random.Int64N(int64(startTime)))) // the random moment, this one during a start
 		early.kill()
 
 		began := time.Now()
@@ -44,9 +70,9 @@ func TestKillLosesNoAcknowledgedWrite(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		var writing sync.WaitGroup
 		for writer := range writers {
-			writing.Go(func() { book.write(ctx, accounts, fmt.Sprintf("r%d-w%d", round, writer), acknowledged) })
+			writing.Go(func() { _ = book.write(ctx, accounts, fmt.Sprintf("r%d-w%d", round, writer), acknowledged) })
 		}
-		for range 1 + rand.N(200) {
+		for range 1 + random.IntN(100) {
 			select {
 			case <-acknowledged:
 			case <-ctx.Done():
@@ -60,6 +86,7 @@ func TestKillLosesNoAcknowledgedWrite(t *testing.T) {
 		writing.Wait()
 	}
 	book.audit(connect(t, startCluster(t, folder), folder))
+	t.Logf("%d acknowledged writes outlived %d kills under load, and as many during a start", len(book.revisions), *kills)
 
 	entries, err := os.ReadDir(filepath.Join(folder, "data"))
 	must(t, err)
@@ -72,9 +99,65 @@ func TestKillLosesNoAcknowledgedWrite(t *testing.T) {
 	}
 }
 
+func TestAFullDiskLosesNoAcknowledgedWrite(t *testing.T) {
+	t.Parallel()
+	dependOnBinary(t)
+	folder, err := os.MkdirTemp(cmp.Or(*smallDisk, t.TempDir()), "")
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(folder) })
+	book, random := newLedger(t), seeded(t)()
+	book.padding = strings.Repeat("x", 8000)
+	for round := range 1 + *kills/10 {
+		cluster := startOnFullDisk(t, folder, 200_000+random.Int64N(500_000))
+		accounts := connect(t, cluster, folder)
+		book.audit(accounts)
+		var writing sync.WaitGroup
+		for writer := range writers {
+			writing.Go(func() {
+				for try := range 5 { // refusals and small successes alternate
+					err := book.write(t.Context(), accounts, fmt.Sprintf("r%d-w%d-t%d", round, writer, try), nil)
+					if !isDiskFull(err) {
+						t.Errorf("got %v, want that the disk is full", err)
+					}
+				}
+			})
+		}
+		writing.Wait()
+		book.audit(accounts) // reads go on
+		cluster.kill()
+		must(t, os.RemoveAll(filepath.Join(folder, "ballast")))
+	}
+	book.audit(connect(t, startCluster(t, folder), folder))
+	t.Logf("%d acknowledged writes outlived %d full disks", len(book.revisions), 1+*kills/10)
+}
+
+// startOnFullDisk leaves a cluster so many bytes to grow by.
+func startOnFullDisk(t *testing.T, folder string, room int64) *process {
+	var size int64
+	if stored, err := os.Stat(filepath.Join(folder, "data", "store.db")); err == nil {
+		size = stored.Size()
+	}
+	const started = 1 << 20 // more than a new cluster takes
+	if *smallDisk == "" {
+		return launch(t, folder, "sh", "-c", fmt.Sprintf("ulimit -f %d; exec setpoint up --data-dir data", (max(size, started)+room)/512))
+	}
+	ballast := filepath.Join(folder, "ballast")
+	if err := os.WriteFile(ballast, make([]byte, 100<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("filling %s: got %v, want that there is no space", *smallDisk, err)
+	}
+	filled, err := os.Stat(ballast)
+	must(t, err)
+	must(t, os.Truncate(ballast, filled.Size()-room-max(0, started-size)))
+	return startCluster(t, folder)
+}
+
+func isDiskFull(err error) bool { return apierrors.ReasonForError(err) == "InsufficientStorage" }
+
 // A ledger holds what the cluster has acknowledged.
 type ledger struct {
-	t         *testing.T
+	t       *testing.T
+	padding string
+
 	mu        sync.Mutex
 	accounts  map[string]promise
 	revisions map[uint64]string // the object that each went to
@@ -90,13 +173,18 @@ type promise struct {
 }
 
 // write creates, patches and deletes until the first failure.
-func (l *ledger) write(ctx context.Context, accounts coreclient.ServiceAccountInterface, prefix string, acknowledged chan<- struct{}) {
+func (l *ledger) write(ctx context.Context, accounts coreclient.ServiceAccountInterface, prefix string, acknowledged chan<- struct{}) error {
 	for i := 0; ; i++ {
 		name := fmt.Sprintf("%s-%d", prefix, i)
-		meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{"step": "created"}}
-		if !l.record(accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: meta}, metav1.CreateOptions{})) ||
-			!l.record(accounts.Patch(ctx, name, types.MergePatchType, []byte(`{"metadata":{"labels":{"step":"patched"}}}`), metav1.PatchOptions{})) {
-			return
+		meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{"step": "created"}, Annotations: map[string]string{"padding": l.padding}}
+		if err := l.record(accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: meta}, metav1.CreateOptions{})); err != nil {
+			if isDiskFull(err) { // which says that nothing was stored
+				l.recordDeletion(name, nil)
+			}
+			return err
+		}
+		if err := l.record(accounts.Patch(ctx, name, types.MergePatchType, []byte(`{"metadata":{"labels":{"step":"patched"}}}`), metav1.PatchOptions{})); err != nil {
+			return err
 		}
 		if i%3 == 2 {
 			l.recordDeletion(name, accounts.Delete(ctx, name, metav1.DeleteOptions{}))
@@ -108,9 +196,9 @@ func (l *ledger) write(ctx context.Context, accounts coreclient.ServiceAccountIn
 	}
 }
 
-func (l *ledger) record(account *corev1.ServiceAccount, err error) bool {
+func (l *ledger) record(account *corev1.ServiceAccount, err error) error {
 	if err != nil {
-		return false
+		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -121,7 +209,7 @@ func (l *ledger) record(account *corev1.ServiceAccount, err error) bool {
 	l.revisions[revision] = account.Name
 	l.latest = max(l.latest, revision)
 	l.accounts[account.Name] = promise{revision: revision, step: account.Labels["step"]}
-	return true
+	return nil
 }
 
 func (l *ledger) recordDeletion(name string, err error) {
@@ -162,9 +250,14 @@ func (l *ledger) revision(resourceVersion string) uint64 {
 	return revision
 }
 
-func startCluster(t *testing.T, folder string) *process {
+func startCluster(t *testing.T, folder string, flags ...string) *process {
 	t.Helper()
-	p, err := startProcess(folder, isolatedEnv(folder), "setpoint", "up", "--data-dir", "data")
+	return launch(t, folder, append([]string{"setpoint", "up", "--data-dir", "data"}, flags...)...)
+}
+
+func launch(t *testing.T, folder string, args ...string) *process {
+	t.Helper()
+	p, err := startProcess(folder, isolatedEnv(folder), args...)
 	must(t, err)
 	t.Cleanup(p.kill)
 	return p
@@ -172,13 +265,18 @@ func startCluster(t *testing.T, folder string) *process {
 
 func connect(t *testing.T, cluster *process, folder string) coreclient.ServiceAccountInterface {
 	t.Helper()
+	return clientOf(t, cluster, folder).CoreV1().ServiceAccounts(metav1.NamespaceDefault)
+}
+
+func clientOf(t *testing.T, cluster *process, folder string) kubernetes.Interface {
+	t.Helper()
 	must(t, cluster.await(readyMessage))
 	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(folder, "data", "kubeconfig"))
 	must(t, err)
 	config.QPS = -1
-	client, err := coreclient.NewForConfig(config)
+	client, err := kubernetes.NewForConfig(config)
 	must(t, err)
-	return client.ServiceAccounts(metav1.NamespaceDefault)
+	return client
 }
 
 func must(t *testing.T, err error) {

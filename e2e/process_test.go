@@ -53,7 +53,7 @@ func (o *output) String() string {
 // startProcess finds the program by the PATH in env.
 func startProcess(dir string, env []string, args ...string) (*process, error) {
 	p := &process{cmd: exec.Command("/usr/bin/env", args...), exited: make(chan struct{})}
-	p.stdout.changed = make(chan struct{}, 1)
+	p.stdout.changed, p.stderr.changed = make(chan struct{}, 1), make(chan struct{}, 1)
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = dir, env, &p.stdout, &p.stderr
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
@@ -66,13 +66,15 @@ func startProcess(dir string, env []string, args ...string) (*process, error) {
 }
 
 // await returns once stdout matches.
-func (p *process) await(pattern *regexp.Regexp) error {
+func (p *process) await(pattern *regexp.Regexp) error { return p.awaitIn(&p.stdout, pattern) }
+
+func (p *process) awaitIn(out *output, pattern *regexp.Regexp) error {
 	timeout := time.After(patience)
-	for !pattern.MatchString(p.stdout.String()) {
+	for !pattern.MatchString(out.String()) {
 		select {
-		case <-p.stdout.changed:
+		case <-out.changed:
 		case <-p.exited:
-			if !pattern.MatchString(p.stdout.String()) {
+			if !pattern.MatchString(out.String()) {
 				return p.errorf("exited without printing %q", pattern)
 			}
 		case <-timeout:

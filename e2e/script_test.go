@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -32,6 +33,8 @@ func TestScripts(t *testing.T) {
 			"capture":    command(2, (*script).capture),
 			"damage":     command(2, (*script).damage),
 			"eventually": command(2, (*script).eventually),
+			"logged":     command(2, (*script).logged),
+			"port":       command(1, (*script).port),
 			"refused":    command(3, (*script).refused),
 			"signal":     command(2, (*script).signal),
 			"snapshot":   command(1, (*script).snapshot),
@@ -115,6 +118,21 @@ func (s *script) await(args []string) {
 	p := s.named(args[0])
 	s.Check(p.await(s.pattern(args[1])))
 	s.show(p)
+}
+
+// logged NAME PATTERN is await for stderr.
+func (s *script) logged(args []string) {
+	p := s.named(args[0])
+	s.Check(p.awaitIn(&p.stderr, s.pattern(args[1])))
+	s.show(p)
+}
+
+// port VARIABLE stores a port that is free on loopback.
+func (s *script) port(args []string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	s.Check(err)
+	s.Setenv(args[0], fmt.Sprint(listener.Addr().(*net.TCPAddr).Port))
+	s.Check(listener.Close())
 }
 
 // up FLAG… starts "setpoint up" under the name "up", and waits until it is ready.

@@ -5,25 +5,43 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
+	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 )
 
 var logLevels = []string{"debug", "info", "warn", "error"}
 
-// newLog returns a log on stderr, and sends the libraries' klog there too.
+// logFlags say what goes to stderr, and in what form.
+type logFlags struct{ level, format string }
+
+func (f *logFlags) declare(flags *pflag.FlagSet, level string) {
+	flags.StringVar(&f.level, "log-level", level, "lowest `level` to log on stderr: "+strings.Join(logLevels, ", "))
+	flags.StringVar(&f.format, "logging-format", "text", "`format` of the log: text or json")
+}
+
+// open returns a log on stderr, and sends the libraries' klog there too.
 //
 // Above level info it leaves two things out: the libraries, which report every client that hangs up
 // as an error, unless they tell of a panic; and everything until started is called, because a failed
 // start ends in its own message.
-func newLog(levelName string) (log *slog.Logger, started func(), err error) {
+func (f logFlags) open() (log *slog.Logger, started func(), err error) {
 	var wanted slog.Level
-	if wanted.UnmarshalText([]byte(levelName)) != nil {
-		return nil, nil, fmt.Errorf("unknown log level %q: the levels are debug, info, warn and error", levelName)
+	// slog also knows levels below debug, at which client-go would log the bodies of requests, Secrets included.
+	if !slices.Contains(logLevels, strings.ToLower(f.level)) || wanted.UnmarshalText([]byte(f.level)) != nil {
+		return nil, nil, fmt.Errorf("unknown log level %q: the levels are debug, info, warn and error", f.level)
 	}
 	var level slog.LevelVar
-	log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: &level}))
+	switch options := (&slog.HandlerOptions{Level: &level}); f.format {
+	case "text":
+		log = slog.New(slog.NewTextHandler(os.Stderr, options))
+	case "json":
+		log = slog.New(slog.NewJSONHandler(os.Stderr, options))
+	default:
+		return nil, nil, fmt.Errorf("unknown log format %q: the formats are text and json", f.format)
+	}
 	if wanted <= slog.LevelInfo {
 		level.Set(wanted)
 		klog.SetSlogLogger(log)

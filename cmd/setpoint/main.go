@@ -6,6 +6,8 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -18,7 +20,9 @@ func main() {
 	if program == nil {
 		program = run
 	}
-	if err := program(os.Args[1:]); err != nil {
+	// Under the name of one of upstream's programs it is that program, so that a static Pod keeps its command.
+	args := slices.Concat(map[string][]string{"kube-controller-manager": {"controllers"}, "kube-scheduler": {"scheduler"}}[filepath.Base(os.Args[0])], os.Args[1:])
+	if err := program(args); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", strings.Join(strings.FieldsFunc(err.Error(), isLineBreak), " "))
 		os.Exit(1)
 	}
@@ -46,7 +50,7 @@ func run(args []string) error {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see '%s --help')", err, cmd.CommandPath())
 	})
-	root.AddCommand(upCommand(), kubectlCommand(), envtestCommand(), versionCommand())
+	root.AddCommand(upCommand(), kubectlCommand(), controllersCommand(), schedulerCommand(), backupCommand(), restoreCommand(), envtestCommand(), versionCommand())
 	root.InitDefaultCompletionCmd()
 	completion, _, err := root.Find([]string{"completion"})
 	if err != nil {
@@ -54,6 +58,7 @@ func run(args []string) error {
 	}
 	// Cobra checks arguments only for a command that runs: an unknown shell would get help as its script.
 	completion.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	root.SetArgs(args)
 	return root.Execute()
 }
 

@@ -17,8 +17,8 @@ func untilSignalled(parent context.Context) (context.Context, context.CancelFunc
 }
 
 // serve runs a cluster until the context ends. It calls ready with the server's URL.
-func serve(ctx context.Context, opts cluster.Options, logLevel string, ready func(server string)) error {
-	log, started, err := newLog(logLevel)
+func serve(ctx context.Context, opts cluster.Options, logging logFlags, ready func(server string)) error {
+	log, started, err := logging.open()
 	if err != nil {
 		return err
 	}

@@ -13,8 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
+	"github.com/setpoint/setpoint/internal/builtin"
 	"github.com/setpoint/setpoint/internal/cluster"
 	"github.com/setpoint/setpoint/internal/datadir"
+	"github.com/setpoint/setpoint/internal/etcd"
 )
 
 type upFlags struct {
@@ -24,13 +26,16 @@ type upFlags struct {
 	nodes       int
 	controllers string
 	runtime     string
-	etcdServers string
-	logLevel    string
+	serverNames []string
+	etcd        etcd.Config
+	election    electionFlags
+	tuning      builtin.Tuning
+	log         logFlags
 	admission   apiserver.AdmissionConfig
 }
 
 func upCommand() *cobra.Command {
-	var f upFlags
+	f := upFlags{tuning: builtin.DefaultTuning()}
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run a cluster: API server, store, controllers, scheduler and nodes",
@@ -45,29 +50,36 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
   setpoint up --data-dir ./scratch --in-memory --nodes 50
 
   # Leave Deployments to a controller of your own
-  setpoint up --controllers '*,-deployment'`,
+  setpoint up --controllers '*,-deployment'
+
+  # One of several replicas on etcd
+  setpoint up --data-dir ./replica-1 --etcd-servers http://127.0.0.1:2379`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, _ []string) error { return up(cmd.Context(), f, cmd.OutOrStdout()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := checkEtcdFlags(cmd.Flags()); err != nil {
+				return err
+			}
+			return up(cmd.Context(), f, cmd.OutOrStdout())
+		},
 	}
-	flags := cmd.Flags()
-	flags.SortFlags = false
+	flags := newFlagSet("Flags")
 	flags.StringVar(&f.dataDir, "data-dir", datadir.Default(), "`folder` for the data, the keys and the kubeconfig")
 	flags.BoolVar(&f.inMemory, "in-memory", false, "keep objects and keys in memory only")
 	flags.StringVar(&f.listen, "listen", "", "`host:port` of the API server; port 0 picks one (default 127.0.0.1, on the last run's port if free)")
+	flags.StringSliceVar(&f.serverNames, "tls-san", nil, "further `names` and addresses for the server's certificate, such as a load balancer's")
 	flags.IntVar(&f.nodes, "nodes", 3, "number of simulated nodes")
-	flags.StringVar(&f.controllers, "controllers", "*", "`list` of controllers to run: * for all, NAME, -NAME to leave one out, or none\n"+
-		"names: "+strings.Join(cluster.ControllerNames(), ", "))
+	flags.StringVar(&f.controllers, "controllers", "*", controllersUsage())
 	flags.StringSliceVar(&f.admission.Enable, "enable-admission-plugins", nil, "`list` of admission plugins to run beside the default ones")
 	flags.StringSliceVar(&f.admission.Disable, "disable-admission-plugins", nil, "`list` of default admission plugins to leave out")
 	flags.StringVar(&f.runtime, "runtime", "simulated", "`name` of what runs Pods; this version has only simulated")
-	flags.StringVar(&f.etcdServers, "etcd-servers", "", "`URLs` of etcd servers; not supported in this version")
-	flags.StringVar(&f.logLevel, "log-level", "warn", "lowest `level` to log on stderr: "+strings.Join(logLevels, ", "))
+	f.log.declare(flags, "warn")
+	addFlagSets(cmd, flags, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
 
 	complete := func(flag string, words ...string) {
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
 	}
-	complete("controllers", append(cluster.ControllerNames(), "none")...)
+	complete("controllers", append(builtin.Names(), "none")...)
 	complete("runtime", "simulated")
 	complete("log-level", logLevels...)
 	cobra.CheckErr(cmd.MarkFlagDirname("data-dir"))
@@ -80,16 +92,23 @@ func (f upFlags) options() (opts cluster.Options, err error) {
 		return opts, errors.New("--runtime cri is not supported in this version: nodes can only be simulated")
 	case f.runtime != "simulated":
 		return opts, fmt.Errorf("unknown runtime %q: this version has only simulated", f.runtime)
-	case f.etcdServers != "":
-		return opts, errors.New("--etcd-servers is not supported in this version: data is kept in the data folder, or in memory with --in-memory")
 	case f.dataDir == "":
 		return opts, errors.New("there is no data folder: name one with --data-dir")
+	}
+	timing, err := f.election.timing()
+	if err != nil {
+		return opts, err
 	}
 	dataDir, err := filepath.Abs(f.dataDir)
 	return cluster.Options{
 		DataDir:     dataDir,
 		InMemory:    f.inMemory,
 		Listen:      cmp.Or(f.listen, cluster.AnyLocalPort),
+		ServerNames: f.serverNames,
+		Etcd:        f.etcd,
+		Election:    timing,
+		Tuning:      &f.tuning,
+		Measure:     true,
 		Nodes:       f.nodes,
 		Admission:   f.admission,
 		Controllers: strings.Split(f.controllers, ","),
@@ -103,7 +122,7 @@ func up(ctx context.Context, f upFlags, out io.Writer) error {
 	}
 	ctx, stop := untilSignalled(ctx)
 	defer stop()
-	return serve(ctx, opts, f.logLevel, func(server string) {
+	return serve(ctx, opts, f.log, func(server string) {
 		_, _ = io.WriteString(out, welcome(opts, server)) // the cluster is of use without it
 	})
 }
@@ -118,6 +137,9 @@ func welcome(opts cluster.Options, server string) string {
 	data := opts.DataDir
 	if opts.InMemory {
 		data = "in memory, gone when the cluster stops"
+	}
+	if len(opts.Etcd.Servers) > 0 {
+		data = "etcd at " + strings.Join(opts.Etcd.Servers, ",")
 	}
 	nodes := fmt.Sprintf("%d, simulated: Pods go through their states, and run nothing", opts.Nodes)
 	if opts.Nodes == 0 {

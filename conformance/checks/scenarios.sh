@@ -1,7 +1,7 @@
-# Plays conformance/scenarios in real time, on Setpoint and on upstream's API server, controllers and scheduler.
+# Plays conformance/scenarios in real time: on Setpoint, on upstream's API server with Setpoint's controllers
+# and scheduler, and on upstream alone.
 
 go -C "$here" test -c -o "$PWD/scenarios" ./scenarios
-go -C "$here" build -o "$PWD/simulate" ./simulate
 
 # play NAME FLAG... prints how a run went, and all that its failed and skipped scenarios said.
 play() {
@@ -12,21 +12,27 @@ play() {
   return $status
 }
 
-# Both runs mostly wait for timers, so they go side by side.
+# The runs mostly wait for timers, so they go side by side.
 if [[ -z ${REFERENCE:-} ]]; then
   up
   play setpoint >setpoint.txt &
   on_setpoint=$!
+
+  # As kubeadm would start them, and with no rights but those that upstream gives its own programs.
+  export KUBECONFIG=$PWD/hosting/kubeconfig
+  up_upstream
+  for program in kube-controller-manager kube-scheduler; do
+    ln -s "$SETPOINT" "$program"
+    kubeadm_flags "$program"
+    start "$program" "./$program" "${flags[@]}" --secure-port 0
+  done
+  play stand-in >stand-in.txt &
+  on_stand_in=$!
 fi
 
 export KUBECONFIG=$PWD/upstream/kubeconfig
-clusters+=("${KUBECONFIG%/*}")
 # The manager exits if a node has a range outside --cluster-cidr, and simulated nodes choose their own.
-TUNED=1 MANAGER_FLAGS="--allocate-node-cidrs --cluster-cidr 10.0.0.0/8" \
-  "$here/reference-cluster" up "${KUBECONFIG%/*}" controllers scheduler >/dev/null
-start simulate ./simulate "$KUBECONFIG"
-eventually '^True True True$' kubectl get nodes -o jsonpath='{.items[*].status.conditions[?(@.type=="Ready")].status}'
-eventually 'node-3' kubectl top nodes
+TUNED=1 MANAGER_FLAGS="--allocate-node-cidrs --cluster-cidr 10.0.0.0/8" up_upstream controllers scheduler
 export SCENARIOS_UPSTREAM=1
 # Upstream's parts read through caches that can lag, so it gets a second try. Setpoint gets none.
 play upstream ||
@@ -36,5 +42,7 @@ play upstream ||
 
 if [[ -z ${REFERENCE:-} ]]; then
   wait "$on_setpoint" || fail "some scenarios failed on Setpoint: $(cat setpoint.txt)"
-  cat setpoint.txt
+  wait "$on_stand_in" || fail "some scenarios failed with Setpoint's controllers on upstream: $(cat stand-in.txt)"
+  cat setpoint.txt stand-in.txt
+  ! grep -h -m 5 'is forbidden: User' kube-controller-manager.log kube-scheduler.log || fail "upstream's roles do not suffice"
 fi

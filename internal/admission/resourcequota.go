@@ -49,7 +49,7 @@ func resourceQuota(env *Env) plugin {
 		}
 		book.reserve(ctx, r)
 		for name, amounts := range charges {
-			if err := charge(ctx, env, r.GetNamespace(), name, amounts); err != nil {
+			if err := charge(ctx, env, r, name, amounts); err != nil {
 				return err
 			}
 		}
@@ -104,15 +104,19 @@ func price(r request, quotas []corev1.ResourceQuota) (map[string]corev1.Resource
 }
 
 // chargeAttempts bounds the conflicts with other writers of a quota.
-const chargeAttempts = 10
+const chargeAttempts = 100
 
-func charge(ctx context.Context, env *Env, namespace, name string, amounts corev1.ResourceList) (err error) {
+func charge(ctx context.Context, env *Env, r request, name string, amounts corev1.ResourceList) (err error) {
+	namespace := r.GetNamespace()
 	for range chargeAttempts {
 		stored, found := registry.Get[*corev1.ResourceQuota](env.Cache, namespace, name)
 		if !found {
 			return nil
 		}
 		q := stored.DeepCopy()
+		if _, err := price(r, []corev1.ResourceQuota{*stored.DeepCopy()}); err != nil { // another replica has taken what was left
+			return err
+		}
 		q.Status.Used = quotamath.Add(q.Status.Used, amounts)
 		_, err = env.Client.CoreV1().ResourceQuotas(namespace).UpdateStatus(ctx, q, metav1.UpdateOptions{})
 		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {

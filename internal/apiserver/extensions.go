@@ -45,7 +45,7 @@ func (s *Server) setUpExtensions() error {
 		s.groups = append(s.groups, served)
 	}
 	s.extensions = extensions{extended, s.newEquivalentResources()}
-	s.env.AtStart(func(ctx context.Context) error {
+	s.env.OnStart(func(ctx context.Context) error {
 		if err := extended.Start(ctx); err != nil {
 			return err
 		}

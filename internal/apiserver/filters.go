@@ -38,6 +38,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 			return serverfilters.WithTimeoutForNonLongRunningRequests(h, isLongRunning)
 		},
 		filters.WithWarningRecorder,
+		s.catchUp,
 		func(h http.Handler) http.Handler {
 			return filters.WithAuthentication(h, s.authenticator, filters.Unauthorized(s.codecs), nil, nil)
 		},
@@ -55,6 +56,30 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 	return handler
 }
 
+// catchUp has a replica see what the others have written before it looks at a request, even at its token.
+// A probe, and a read that accepts any age, are answered even while etcd is away.
+func (s *Server) catchUp(next http.Handler) http.Handler {
+	if !s.config.Store.IsShared() {
+		return next
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		info, _ := request.RequestInfoFrom(req.Context())
+		anyAge := info.IsResourceRequest && info.Subresource == "" && req.URL.Query().Get("resourceVersion") == "0"
+		if req.Method != http.MethodGet || !anyAge && !isAboutServer(req.URL.Path) {
+			if err := s.config.Store.CatchUp(req.Context()); err != nil {
+				s.writeError(w, req, err)
+				return
+			}
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+func isAboutServer(path string) bool {
+	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	return slices.Contains([]string{"healthz", "livez", "readyz", "metrics", "version"}, first)
+}
+
 // A lenientResolver takes a path that lacks its resource, such as /api/v1/watch, for any other unknown
 // path. The library would answer 500, even before authentication.
 type lenientResolver struct{ request.RequestInfoResolver }
@@ -67,5 +92,5 @@ func (r lenientResolver) NewRequestInfo(req *http.Request) (*request.RequestInfo
 }
 
 func isLongRunning(_ *http.Request, info *request.RequestInfo) bool {
-	return info.Verb == "watch" || slices.Contains([]string{"attach", "exec", "log", "portforward", "proxy"}, info.Subresource)
+	return info.Verb == "watch" || info.Path == BackupPath || slices.Contains([]string{"attach", "exec", "log", "portforward", "proxy"}, info.Subresource)
 }

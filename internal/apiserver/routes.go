@@ -89,6 +89,7 @@ func (s *Server) newRouter() http.Handler {
 	s.routeDiscovery(router)
 	s.routeOpenAPI(router)
 	s.routeIdentity(router)
+	router.UnlistedHandleFunc(BackupPath, s.serveBackup)
 	return router
 }
 

@@ -7,6 +7,7 @@ package apiserver
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -42,6 +44,11 @@ type Config struct {
 	Nodes registry.Nodes
 	// StandIns optionally makes the APIs that are derived from the stored objects.
 	StandIns func(registry.Cache) []extension.StandIn
+
+	// Backup writes one.
+	Backup func(io.Writer) error
+	// Metrics are optional, and are served with the server's own.
+	Metrics prometheus.Gatherer
 
 	Identity  IdentityConfig
 	Admission AdmissionConfig
@@ -120,7 +127,7 @@ func (s *Server) setUpEnv() error {
 	client, err := kubernetes.NewForConfig(s.loopback)
 	s.env = &registry.Env{
 		Scheme: s.scheme, Codecs: s.codecs, Storage: s.storage.options, Cache: s.storage, Client: client, Address: s.config.Address,
-		Nodes: s.config.Nodes, Ranges: s.config.Ranges.OrDefault(),
+		Nodes: s.config.Nodes, Ranges: s.config.Ranges.OrDefault(), Shared: s.config.Store.IsShared(),
 	}
 	return err
 }
@@ -139,6 +146,10 @@ func (s *Server) openKinds() error {
 	}
 	return nil
 }
+
+// Advertise makes this replica the endpoint of the Service default/kubernetes. A server that has its store
+// to itself has done so when it started.
+func (s *Server) Advertise(ctx context.Context) error { return s.env.Advertise(ctx) }
 
 // ServeHTTP answers a request.
 func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) { s.handler.ServeHTTP(w, req) }

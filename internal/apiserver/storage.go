@@ -5,6 +5,8 @@ import (
 	"reflect"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/setpoint/setpoint/internal/extension"
+	"github.com/setpoint/setpoint/internal/resources/core"
 	"github.com/setpoint/setpoint/internal/store"
 )
 
@@ -57,6 +60,18 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 		PermitCreate: func(obj runtime.Object) error { return e.permitCreate(backend.GroupResource, obj) },
 	}
 	_, custom := newObject().(runtime.Unstructured)
+	config.PermitReads = func(obj runtime.Object) (keys []string) {
+		if namespace := obj.(metav1.Object).GetNamespace(); namespace != "" {
+			keys = append(keys, e.holding(reflect.TypeFor[*corev1.Namespace]()).Prefix()+namespace)
+		}
+		if custom {
+			keys = append(keys, e.holding(reflect.TypeFor[*apiextensions.CustomResourceDefinition]()).Prefix()+backend.GroupResource.String())
+		}
+		return keys
+	}
+	if backend.GroupResource == corev1.Resource("services") {
+		config.Clash = func(a, b runtime.Object) bool { return core.ServicesClash(a.(*corev1.Service), b.(*corev1.Service)) }
+	}
 	if custom {
 		permit := config.PermitCreate
 		config.PermitCreate = func(obj runtime.Object) error {

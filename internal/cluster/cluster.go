@@ -12,13 +12,17 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/apiserver"
+	"github.com/setpoint/setpoint/internal/builtin"
+	"github.com/setpoint/setpoint/internal/controllers/certificate"
 	"github.com/setpoint/setpoint/internal/datadir"
-	"github.com/setpoint/setpoint/internal/node/simulated"
+	"github.com/setpoint/setpoint/internal/election"
+	"github.com/setpoint/setpoint/internal/etcd"
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/store"
 )
@@ -29,12 +33,22 @@ type Options struct {
 	DataDir string
 	// InMemory keeps only the kubeconfig in DataDir.
 	InMemory bool
+	// Etcd, if it names servers, holds the data and the keys for any number of replicas. DataDir is then as with InMemory.
+	Etcd etcd.Config
 	// Listen is HOST:PORT, or AnyLocalPort.
 	Listen string
+	// ServerNames are further names and addresses by which clients may call the server.
+	ServerNames []string
 	// Nodes is the number of simulated nodes.
 	Nodes int
 	// Controllers selects controllers in upstream's syntax. Nil means all.
 	Controllers []string
+	// Tuning is nil for the default.
+	Tuning *builtin.Tuning
+	// Election optionally has the controllers and the scheduler run only while they hold upstream's Leases.
+	Election *election.Timing
+	// Measure adds the controllers' metrics to the server's.
+	Measure bool
 	// Extra are controllers to run beside the built-in ones.
 	Extra []control.Runner
 	// Admission switches admission plugins on and off.
@@ -56,7 +70,10 @@ func (o Options) Validate() error {
 	if o.Nodes < 0 {
 		return fmt.Errorf("the number of nodes is %d: it must be 0 or more", o.Nodes)
 	}
-	_, err := selectControllers(o.Controllers, keys{})
+	if o.InMemory && len(o.Etcd.Servers) > 0 {
+		return errors.New("the data can be in memory or in etcd, and not in both")
+	}
+	_, err := builtin.Select(o.Controllers, builtin.Config{})
 	return cmp.Or(err, o.Admission.Validate(), o.Ranges.Validate())
 }
 
@@ -65,6 +82,7 @@ type Cluster struct {
 	log      *slog.Logger
 	dir      *datadir.Dir // nil without a folder
 	store    *store.Store
+	keys     keyring
 	server   *apiserver.Server
 	endpoint *endpoint // nil without a socket
 
@@ -97,41 +115,42 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if err := c.claimFolderAndPort(opts); err != nil {
 		return err
 	}
-	durable, err := c.openStore(opts)
+	durable, err := c.openStore(ctx, opts)
 	if err != nil {
 		return err
 	}
-	authority, identity, err := loadKeys(durable, opts.Credentials)
+	c.keys = c.newKeyring(ctx, durable)
+	authority, identity, err := c.keys.identity(durable, opts.Credentials)
 	if err != nil {
 		return err
 	}
-	runners, err := selectControllers(opts.Controllers, keys{authority, identity.SigningKey})
-	if err != nil {
-		return err
-	}
-	runners = append(runners, opts.Extra...)
-	identity.Components = components(opts.Extra)
-	if err := c.prepareFolder(); err != nil {
-		return err
-	}
-	c.server, err = apiserver.New(ctx, apiserver.Config{
-		Store: c.store, Address: c.endpoint.address(), Dial: opts.Dial, Log: c.log,
-		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges, Nodes: c.simulatedLogs(), StandIns: simulatedMetrics, Hooks: opts.Hooks,
+	selection, err := builtin.Select(opts.Controllers, builtin.Config{
+		Tuning: opts.Tuning, RootCA: authority.CertificatePEM(), TokenKey: identity.SigningKey, Signers: certificate.OneAuthority(authority.Certify),
 	})
 	if err != nil {
 		return err
 	}
-	c.onClose(c.server.Close)
-
-	nodes, err := simulated.Register(ctx, c.asComponent(simulated.Account), opts.Nodes)
-	if err != nil {
+	identity.Components = components(opts.Extra)
+	if err := c.prepareFolder(); err != nil {
 		return err
 	}
-	run := opts.RunControllers
-	if run == nil {
-		run = Control.Start
+	config := apiserver.Config{
+		Store: c.store, Address: c.endpoint.address(), Dial: opts.Dial, Log: c.log, Backup: c.writeBackup,
+		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges, Nodes: c.simulatedLogs(), StandIns: simulatedMetrics, Hooks: opts.Hooks,
 	}
-	c.onClose(run(c.Control(), append(runners, nodes...)...))
+	var metrics prometheus.Registerer
+	if opts.Measure {
+		both := prometheus.NewRegistry()
+		metrics, config.Metrics = both, both
+	}
+	if c.server, err = apiserver.New(ctx, config); err != nil {
+		return err
+	}
+	c.onClose(c.server.Close)
+
+	if err := c.startControllers(ctx, opts, selection, metrics); err != nil {
+		return err
+	}
 	if c.endpoint == nil {
 		return nil
 	}
@@ -170,13 +189,18 @@ func (c *Cluster) releaseFolder() error {
 	return c.dir.Unlock()
 }
 
-// openStore returns the folder in which the cluster's data is kept, or nil if it is kept in memory.
-func (c *Cluster) openStore(opts Options) (durable *datadir.Dir, err error) {
+// openStore returns the folder in which the cluster's data is kept, or nil if it is kept elsewhere.
+func (c *Cluster) openStore(ctx context.Context, opts Options) (durable *datadir.Dir, err error) {
 	storeOptions := store.Options{Log: c.log}
-	if c.dir != nil && !opts.InMemory {
+	if len(opts.Etcd.Servers) > 0 {
+		if storeOptions.Etcd, err = etcd.New(opts.Etcd, c.log); err != nil {
+			return nil, err
+		}
+		c.onClose(storeOptions.Etcd.Close)
+	} else if c.dir != nil && !opts.InMemory {
 		durable, storeOptions.Path = c.dir, c.dir.Path(datadir.Store)
 	}
-	if c.store, err = store.Open(storeOptions); err != nil {
+	if c.store, err = store.Open(ctx, storeOptions); err != nil {
 		return nil, err
 	}
 	c.closers = append(c.closers, c.store.Close)

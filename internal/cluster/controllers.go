@@ -2,83 +2,103 @@ package cluster
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
+	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/builtin"
+	"github.com/setpoint/setpoint/internal/election"
 	"github.com/setpoint/setpoint/internal/host"
+	"github.com/setpoint/setpoint/internal/node/simulated"
 )
 
-// selectControllers reads upstream's syntax: "name" switches one on, "-name" off, and "*" stands for
-// all that are not named. The first mention of a name counts. Nil means all, and "none" none.
-func selectControllers(selection []string, k keys) ([]control.Runner, error) {
-	if selection == nil {
-		selection = []string{"*"}
+// replicaLease is held by the replica that plays the simulated nodes, and that the Service default/kubernetes
+// leads to. It is not the controllers' Lease, which somebody else's controller manager may hold.
+var replicaLease = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: "setpoint"}
+
+// soleIdentity leads on a store that has one server. A Lease under that name is from an earlier run, so a
+// restart need not wait for it.
+const soleIdentity = "setpoint-up"
+
+func (c *Cluster) startControllers(ctx context.Context, opts Options, selection builtin.Selection, metrics prometheus.Registerer) error {
+	own, err := simulated.Register(ctx, c.asComponent(simulated.Account), opts.Nodes)
+	if err != nil {
+		return err
 	}
-	all, enabled := builtIn(k), map[string]bool{}
-	for _, item := range selection {
-		name, off := strings.CutPrefix(strings.TrimSpace(item), "-")
-		if name == "none" && len(selection) == 1 {
-			return nil, nil
-		}
-		known := slices.IndexFunc(all, func(c switchable) bool { return name == c.name || name == c.longName })
+	candidate := func(lease types.NamespacedName) *election.Candidate {
 		switch {
-		case known >= 0:
-			name = all[known].name
-		case name == "none":
-			return nil, errors.New(`the controller list has "none" beside other names: give it alone`)
-		case slices.Contains(absent, name):
-			if !off {
-				return nil, fmt.Errorf("upstream's controller %q has no counterpart in Setpoint, so it can only be switched off", name)
-			}
-		case name != "*" || off:
-			return nil, fmt.Errorf("unknown controller %q: the names are %s, or * for all, or none", name, strings.Join(ControllerNames(), ", "))
+		case opts.Election == nil:
+			return nil
+		case c.store.IsShared():
+			return &election.Candidate{Lease: lease, Timing: *opts.Election}
 		}
-		if _, mentioned := enabled[name]; !mentioned {
-			enabled[name] = !off
+		return &election.Candidate{Lease: lease, Timing: *opts.Election, Identity: soleIdentity}
+	}
+	config := c.tunedControl(selection.Tuning)
+	config.Metrics = metrics
+	config.Settings = selection.Settings(builtin.Elections{Manager: candidate(builtin.ManagerLease), Scheduler: candidate(builtin.SchedulerLease)})
+	if c.store.IsShared() {
+		own = append(own, c.advertiser())
+		replica := candidate(replicaLease)
+		for _, runner := range own {
+			id, _ := runner.Describe()
+			config.Settings[id.Name] = host.Settings{Election: replica}
 		}
 	}
-	var runners []control.Runner
-	for _, c := range all {
-		if on, mentioned := enabled[c.name]; on || !mentioned && enabled["*"] {
-			runners = append(runners, c.runners...)
-		}
+	run := opts.RunControllers
+	if run == nil {
+		run = Control.Start
 	}
-	return runners, nil
+	c.onClose(run(config, slices.Concat(selection.Runners(), opts.Extra, own)...))
+	return nil
 }
 
-// ControllerNames lists what Options.Controllers can switch.
-func ControllerNames() []string {
-	var names []string
-	for _, c := range builtIn(keys{}) {
-		names = append(names, c.name)
-	}
-	return names
+// advertiser points the Service default/kubernetes at this replica.
+func (c *Cluster) advertiser() control.Runner {
+	return control.Loop{Identity: control.Identity{Name: "advertiser"}, Run: func(ctx context.Context, h *control.Handle) {
+		for err := c.server.Advertise(ctx); err != nil && ctx.Err() == nil; err = c.server.Advertise(ctx) {
+			h.Log.Warn("Cannot advertise this replica", "err", err)
+			select {
+			case <-time.After(time.Second):
+			case <-ctx.Done():
+			}
+		}
+	}}
 }
 
 // A Control is what controllers need to run inside a cluster's process.
 type Control struct {
 	host.Host
-	// Reader lists and watches for the shared cache.
-	Reader *rest.Config
-	Log    *slog.Logger
+	// Reader lists and watches for the shared cache, and holds the Leases.
+	Reader  *rest.Config
+	Metrics prometheus.Registerer // optional
+	Log     *slog.Logger
 }
 
-// Control returns this cluster's.
-func (c *Cluster) Control() Control {
-	return Control{Reader: c.asComponent(cacheAccount), Log: c.log, Host: host.Host{
-		Writer: func(_, component string) *rest.Config { return c.asComponent(component) },
+// Control returns this cluster's, with the default tuning and no election.
+func (c *Cluster) Control() Control { return c.tunedControl(builtin.DefaultTuning()) }
+
+func (c *Cluster) tunedControl(tuning builtin.Tuning) Control {
+	return Control{Reader: tuning.Limit(c.asComponent(cacheAccount)), Log: c.log, Host: host.Host{
+		Writer: func(_, component string) *rest.Config {
+			if component == simulated.Account { // a node is no part of the controller manager
+				return c.asComponent(component)
+			}
+			return tuning.Limit(c.asComponent(component))
+		},
 		ShortCut: func(ctx context.Context, component, manager string, obj runtime.Object) (runtime.Object, bool, error) {
 			return c.server.ShortCut(ctx, accountOf(component), manager, obj)
 		},
+		LocalLags: c.store.IsShared(),
 		Local: func(resource schema.GroupResource, into host.Sink) (func(), bool) {
 			stored := c.server.Stored(resource)
 			if stored == nil {
@@ -94,7 +114,7 @@ func (c Control) Start(runners ...control.Runner) (stop func()) {
 	ctx, cancel := context.WithCancel(host.With(context.Background(), c.Host))
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := control.Run(ctx, c.Reader, control.Options{Log: c.Log}, runners...); err != nil {
+		if err := control.Run(ctx, c.Reader, control.Options{Log: c.Log, Metrics: c.Metrics}, runners...); err != nil {
 			c.Log.Error("The controllers cannot run", "err", err)
 		}
 	})

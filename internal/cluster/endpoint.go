@@ -29,6 +29,7 @@ const loopback = "127.0.0.1"
 type endpoint struct {
 	listener net.Listener
 	host     string // as the user gave it
+	aliases  []string
 	trusted  []byte
 	admin    pki.KeyPair
 }
@@ -40,11 +41,11 @@ func (c *Cluster) listen(opts Options) error {
 	address := opts.Listen
 	if address == AnyLocalPort {
 		address = net.JoinHostPort(loopback, "0")
-		if port := c.lastPort(); port != 0 && c.listenOn(net.JoinHostPort(loopback, strconv.Itoa(port))) == nil {
+		if port := c.lastPort(); port != 0 && c.listenOn(net.JoinHostPort(loopback, strconv.Itoa(port)), opts.ServerNames) == nil {
 			return nil
 		}
 	}
-	return c.listenOn(address)
+	return c.listenOn(address, opts.ServerNames)
 }
 
 func (c *Cluster) lastPort() int {
@@ -56,7 +57,7 @@ func (c *Cluster) lastPort() int {
 	return port
 }
 
-func (c *Cluster) listenOn(address string) error {
+func (c *Cluster) listenOn(address string, aliases []string) error {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return fmt.Errorf("cannot listen on %q: give HOST:PORT, such as 127.0.0.1:6443", address)
@@ -71,7 +72,7 @@ func (c *Cluster) listenOn(address string) error {
 	if err != nil {
 		return fmt.Errorf("cannot listen on %s: %w", address, err)
 	}
-	c.endpoint = &endpoint{listener: listener, host: host}
+	c.endpoint = &endpoint{listener: listener, host: host, aliases: aliases}
 	c.onClose(func() { _ = listener.Close() }) // closed already if it was served
 	return nil
 }
@@ -92,7 +93,7 @@ func (e *endpoint) address() string {
 
 // names lists what a client may call this server.
 func (e *endpoint) names() []string {
-	names := []string{"localhost", loopback, "::1", e.host}
+	names := append([]string{"localhost", loopback, "::1", e.host}, e.aliases...)
 	if !e.onAllInterfaces() {
 		return names
 	}

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"context"
 	"crypto/ecdsa"
 	"crypto/tls"
 	"crypto/x509"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
@@ -18,18 +20,24 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/auth/rbac"
+	"github.com/setpoint/setpoint/internal/builtin"
 	"github.com/setpoint/setpoint/internal/datadir"
 	"github.com/setpoint/setpoint/internal/node/simulated"
 	"github.com/setpoint/setpoint/internal/pki"
 )
 
-// cacheAccount reads for the controllers' shared cache.
+// cacheAccount reads for the controllers' shared cache, and holds their Leases.
 const cacheAccount = "shared-cache"
 
 func cacheRules() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{
 		{Verbs: []string{"list", "watch"}, APIGroups: []string{rbacv1.APIGroupAll}, Resources: []string{rbacv1.ResourceAll}},
 		{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/api/*", "/apis", "/apis/*"}},
+		{Verbs: []string{"create"}, APIGroups: []string{coordinationv1.GroupName}, Resources: []string{"leases"}},
+		{
+			Verbs: []string{"get", "update"}, APIGroups: []string{coordinationv1.GroupName}, Resources: []string{"leases"},
+			ResourceNames: []string{builtin.ManagerLease.Name, builtin.SchedulerLease.Name, replicaLease.Name},
+		},
 	}
 }
 
@@ -44,41 +52,63 @@ type Credentials struct {
 	Issuer     string
 }
 
-// keys are what the controllers that issue credentials sign with.
-type keys struct {
-	authority  *pki.Authority
-	signingKey *ecdsa.PrivateKey
+// keyFiles are the keys that a cluster makes for itself, by their names in a data folder.
+var keyFiles = []struct {
+	file   datadir.File
+	create func() ([]byte, error)
+}{
+	{datadir.Authority, pki.NewAuthority},
+	{datadir.SigningKey, pki.NewSigningKey},
+	{datadir.FrontProxyAuthority, pki.NewFrontProxyAuthority},
 }
 
-// loadKeys reads the keys from dir, where it puts those that are missing. With a nil dir they are all new.
-func loadKeys(dir *datadir.Dir, given Credentials) (*pki.Authority, apiserver.IdentityConfig, error) {
-	authority, err := loadKey(dir, datadir.Authority, pki.NewAuthority, pki.LoadAuthority)
+// A keyring reads each key when it is first asked for, and makes it if it is missing.
+type keyring map[datadir.File]func() ([]byte, error)
+
+// newKeyring keeps the keys with the data: in etcd, in the durable folder, or nowhere.
+func (c *Cluster) newKeyring(ctx context.Context, durable *datadir.Dir) keyring {
+	ring := keyring{}
+	for _, k := range keyFiles {
+		ring[k.file] = sync.OnceValues(func() ([]byte, error) {
+			switch {
+			case c.store.IsShared():
+				return c.store.Secret(context.WithoutCancel(ctx), string(k.file), k.create)
+			case durable != nil:
+				return durable.ReadOrCreate(k.file, k.create)
+			}
+			return k.create()
+		})
+	}
+	return ring
+}
+
+func (ring keyring) identity(durable *datadir.Dir, given Credentials) (*pki.Authority, apiserver.IdentityConfig, error) {
+	authority, err := loadKey(ring, durable, datadir.Authority, pki.LoadAuthority)
 	if err != nil {
 		return nil, apiserver.IdentityConfig{}, err
 	}
-	signingKey, err := loadKey(dir, datadir.SigningKey, pki.NewSigningKey, pki.LoadSigningKey)
+	signingKey, err := loadKey(ring, durable, datadir.SigningKey, pki.LoadSigningKey)
 	return authority, apiserver.IdentityConfig{
 		SigningKey: cmp.Or(given.SigningKey, signingKey),
 		Issuer:     given.Issuer,
 		ClientCAs:  append([]*x509.Certificate{authority.Certificate}, given.ClientCAs...),
 		FrontProxy: sync.OnceValues(func() (pki.FrontProxy, error) {
-			return loadKey(dir, datadir.FrontProxyAuthority, pki.NewFrontProxyAuthority, pki.LoadFrontProxy)
+			return loadKey(ring, durable, datadir.FrontProxyAuthority, pki.LoadFrontProxy)
 		}),
 	}, err
 }
 
-func loadKey[K any](dir *datadir.Dir, file datadir.File, create func() ([]byte, error), parse func([]byte) (K, error)) (key K, err error) {
-	var text []byte
-	if dir == nil {
-		text, err = create()
-	} else {
-		text, err = dir.ReadOrCreate(file, create)
-	}
+func loadKey[K any](ring keyring, durable *datadir.Dir, file datadir.File, parse func([]byte) (K, error)) (key K, err error) {
+	text, err := ring[file]()
 	if err != nil {
 		return key, err
 	}
-	if key, err = parse(text); err != nil && dir != nil {
-		err = fmt.Errorf("the key file %s is damaged (%w): restore it, or remove it to have new credentials made", dir.Path(file), err)
+	if key, err = parse(text); err != nil {
+		name := string(file)
+		if durable != nil {
+			name = durable.Path(file)
+		}
+		err = fmt.Errorf("the key file %s is damaged (%w): restore it, or remove it to have new credentials made", name, err)
 	}
 	return key, err
 }
@@ -87,8 +117,8 @@ func loadKey[K any](dir *datadir.Dir, file datadir.File, create func() ([]byte, 
 // with the same Component are one.
 func components(extra []control.Runner) []rbac.Component {
 	runners := slices.Clone(extra)
-	for _, c := range builtIn(keys{}) {
-		runners = append(runners, c.runners...)
+	for _, c := range builtin.All(builtin.Config{}) {
+		runners = append(runners, c.Runners...)
 	}
 	sharing := map[string][]control.Runner{}
 	for _, runner := range runners {

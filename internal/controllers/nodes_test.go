@@ -48,7 +48,9 @@ func fleetRunning(controllers ...string) clustertest.Options {
 }
 
 // patientFleet believes conditions for an hour, which spares a test the heartbeats.
-func patientFleet(o nodelifecycle.Options) clustertest.Options {
+func patientFleet(largeZone int) clustertest.Options {
+	o := nodelifecycle.DefaultOptions()
+	o.LargeZoneThreshold = largeZone
 	opts := fleetRunning("taint-eviction-controller")
 	o.GracePeriod = time.Hour
 	opts.Extra = nodelifecycle.Runners(o)
@@ -297,7 +299,7 @@ func TestZonesAreTaintedAtTheirOwnPace(t *testing.T) {
 		"excluded from counts": {up: 2, down: 3, downLabel: `, node.kubernetes.io/exclude-disruption: ""`, tainted: [4]int{1, 1, 2, 3}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onFleet(t, patientFleet(nodelifecycle.Options{LargeZoneThreshold: 8}), func(f fleet) {
+			onFleet(t, patientFleet(8), func(f fleet) {
 				f.StopControllers()
 				f.addNode("other-up", "topology.kubernetes.io/zone: other")
 				f.addNode("other-down", "topology.kubernetes.io/zone: other")
@@ -320,7 +322,7 @@ func TestZonesAreTaintedAtTheirOwnPace(t *testing.T) {
 }
 
 func TestANodeThatCannotBeTaintedHoldsUpNoOther(t *testing.T) {
-	onFleet(t, patientFleet(nodelifecycle.Options{}), func(f fleet) {
+	onFleet(t, patientFleet(50), func(f fleet) {
 		for _, name := range []string{"a", "b", "c"} {
 			f.addNode(name, "")
 		}
@@ -337,7 +339,7 @@ func TestANodeThatCannotBeTaintedHoldsUpNoOther(t *testing.T) {
 }
 
 func TestATolerationOutlastsARestartAndAChangeOfTaint(t *testing.T) {
-	onFleet(t, patientFleet(nodelifecycle.Options{}), func(f fleet) {
+	onFleet(t, patientFleet(50), func(f fleet) {
 		f.addNode("a", "")
 		f.addNode("b", "")
 		f.addPod("p", "nodeName: a")
@@ -356,7 +358,7 @@ func TestATolerationOutlastsARestartAndAChangeOfTaint(t *testing.T) {
 }
 
 func TestANodeThatCameBackUnseenKeepsItsPods(t *testing.T) {
-	onFleet(t, patientFleet(nodelifecycle.Options{}), func(f fleet) {
+	onFleet(t, patientFleet(50), func(f fleet) {
 		f.addNode("a", "")
 		f.addNode("b", "")
 		f.addPod("p", "nodeName: a")

@@ -66,7 +66,7 @@ func TestOnlyTerminatingPodsLeaveANodeThatIsOutOfService(t *testing.T) {
 
 func TestFinishedPodsBeyondTheThresholdGoEvictedAndOldestFirst(t *testing.T) {
 	opts := fleetRunning()
-	opts.Extra = podgc.Runners(podgc.Options{TerminatedThreshold: 2})
+	opts.Extra = podgc.Runners(podgc.Options{Quarantine: podgc.DefaultOptions().Quarantine, TerminatedThreshold: 2})
 	onFleet(t, opts, func(f fleet) {
 		f.addPod("running", "")
 		for i, name := range []string{"oldest", "middle", "newest", "evicted"} {

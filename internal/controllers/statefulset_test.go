@@ -320,10 +320,10 @@ func TestStatefulSetOrdersClaimOwnersAndDeletes(t *testing.T) {
 	withAppsRig(t, clustertest.Embedded, func(r *appsRig) {
 		r.start("StatefulSet", `replicas: 2, persistentVolumeClaimRetentionPolicy: {whenScaled: Delete, whenDeleted: Delete}, `+appClaims)
 		scale := func(replicas int32) { r.editSet(func(spec *appsv1.StatefulSetSpec) { spec.Replicas = &replicas }) }
-		allowPatches, allowDeletes := r.refuse("patch", "persistentvolumeclaims"), r.refuse("delete", "pods")
+		allowUpdates, allowDeletes := r.refuse("update", "persistentvolumeclaims"), r.refuse("delete", "pods")
 		scale(1)
 		r.wantWhy("Pod app-1 is surplus, and goes once its claims follow the retention policy")
-		allowPatches()
+		allowUpdates()
 		r.Advance(time.Second)
 		r.wantClaims("data-app-0:StatefulSet data-app-1:Pod")
 		scale(2) // in time

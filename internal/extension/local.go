@@ -98,7 +98,7 @@ func (a *API) registerBuiltIn(ctx context.Context) error {
 			service := &apiregistration.APIService{ObjectMeta: managedMeta(version, managedBuiltIn), Spec: apiregistration.APIServiceSpec{
 				Group: version.Group, Version: version.Version, GroupPriorityMinimum: p.group, VersionPriority: p.version,
 			}}
-			if _, err := a.serviceStore.Create(request.WithNamespace(ctx, ""), service, nil, &metav1.CreateOptions{}); err != nil {
+			if _, err := a.serviceStore.Create(request.WithNamespace(ctx, ""), service, nil, &metav1.CreateOptions{}); unlessOvertaken(err) != nil {
 				return fmt.Errorf("creating the APIService %s: %w", service.Name, err)
 			}
 			return nil

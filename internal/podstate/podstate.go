@@ -69,3 +69,12 @@ func namePrefix(owner string) string {
 	}
 	return owner + "-"
 }
+
+// TerminatingReplicas returns a count for the status field of that name. Servers before 1.35 drop the
+// field, so a status that has been written and lacks it is not written again just to say 0.
+func TerminatingReplicas(count int32, stored *int32, observedGeneration int64) *int32 {
+	if count == 0 && stored == nil && observedGeneration > 0 {
+		return nil
+	}
+	return &count
+}

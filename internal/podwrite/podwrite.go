@@ -3,9 +3,11 @@ package podwrite
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/podstate"
 )
 
 // Reasons of the events that tell of a refusal.
@@ -21,9 +23,18 @@ func Create(pod *corev1.Pod) control.Write {
 		OnFailure(control.Warning(FailedCreate, "Error creating: "+control.Cause))
 }
 
+// Remove is Delete without the events. A Pod that is not ready counts as no loss to its workload, so it
+// goes only if it has not changed since: it may have become ready while the cache lagged.
+func Remove(pod *corev1.Pod) control.Write {
+	if podstate.Active(pod) && !podstate.Ready(pod) {
+		return kinds.Pods.DeleteWith(pod, *metav1.NewRVDeletionPrecondition(pod.ResourceVersion))
+	}
+	return kinds.Pods.Delete(pod)
+}
+
 // Delete removes a Pod.
 func Delete(pod *corev1.Pod) control.Write {
-	return kinds.Pods.Delete(pod).
+	return Remove(pod).
 		OnSuccess(control.Normal("SuccessfulDelete", "Deleted pod: "+pod.Name)).
 		OnFailure(control.Warning(FailedDelete, "Error deleting: "+control.Cause))
 }

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 
@@ -17,8 +18,25 @@ func (e *Env) Advertised() (address netip.AddrPort, routable bool) {
 }
 
 // Advertise keeps an object that tells where the server is in step with this start: it is written if
-// the server has a routable address, and otherwise removed if an earlier start left it.
-func (s *Storage[T]) Advertise(ctx context.Context, obj T) (err error) {
+// the server has a routable address, and otherwise removed if an earlier start left it. Among
+// replicas that waits for [Env.Advertise].
+func (s *Storage[T]) Advertise(ctx context.Context, obj T) error {
+	if !s.Env.Shared {
+		return s.advertise(ctx, obj)
+	}
+	s.Env.advertisements = append(s.Env.advertisements, func(ctx context.Context) error { return s.advertise(ctx, clone(obj)) })
+	return nil
+}
+
+// Advertise makes this replica the one that the objects tell of.
+func (e *Env) Advertise(ctx context.Context) (err error) {
+	for _, advertise := range e.advertisements {
+		err = errors.Join(err, advertise(ctx))
+	}
+	return err
+}
+
+func (s *Storage[T]) advertise(ctx context.Context, obj T) (err error) {
 	ctx = request.WithNamespace(ctx, obj.GetNamespace())
 	_, stored := Get[T](s.Env.Cache, obj.GetNamespace(), obj.GetName())
 	if _, routable := s.Env.Advertised(); routable {

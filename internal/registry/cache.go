@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -44,7 +45,8 @@ func (s *Storage[T]) Ensure(ctx context.Context, objects ...T) error {
 		creates.Go(func() error {
 			obj = clone(obj)
 			s.Env.Scheme.Default(obj)
-			if _, err := s.Create(request.WithNamespace(ctx, obj.GetNamespace()), obj, nil, &metav1.CreateOptions{}); err != nil {
+			_, err := s.Create(request.WithNamespace(ctx, obj.GetNamespace()), obj, nil, &metav1.CreateOptions{})
+			if err != nil && !apierrors.IsAlreadyExists(err) { // another replica may be starting too
 				return fmt.Errorf("creating the %s %s: %w", kindName[T](), obj.GetName(), err)
 			}
 			return nil

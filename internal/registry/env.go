@@ -39,9 +39,12 @@ type Env struct {
 	Address string
 	// Ranges has no zero field.
 	Ranges ServiceRanges
+	// Shared says that other replicas serve the same objects.
+	Shared bool
 
-	starts []func(context.Context) error
-	opened map[reflect.Type]rest.Storage // by the Go type of the objects
+	starts         []func(context.Context) error
+	advertisements []func(context.Context) error
+	opened         map[reflect.Type]rest.Storage // by the Go type of the objects
 }
 
 // Tokens issues and checks the tokens of service accounts.

@@ -20,9 +20,22 @@ type write struct {
 	table *table
 	change
 	permit func() error // optional; asked inside the commit
+	// Only etcd needs these: the keys that permit reads, and an optional check against the rest of the table.
+	permitReads []string
+	clash       func() error
 
 	err  error
 	done chan struct{}
+}
+
+func (w *write) setRevision(revision uint64) {
+	w.revision = revision
+	if w.cur != nil {
+		w.cur.revision = revision
+		if w.cur.object != nil {
+			setRevision(w.cur.object, revision)
+		}
+	}
 }
 
 // propose returns once w is visible, or has failed and changed nothing. It does not watch a
@@ -92,7 +105,7 @@ func (s *Store) commit(batch []*write) {
 		}
 		return
 	}
-	s.publish(accepted)
+	s.publish(accepted, s.assigned)
 	for _, w := range accepted {
 		w.table.tellFollowers(&w.change)
 	}
@@ -112,13 +125,7 @@ func (s *Store) order(batch []*write) []*write {
 			continue
 		}
 		s.assigned++
-		w.revision = s.assigned
-		if w.cur != nil {
-			w.cur.revision = w.revision
-			if w.cur.object != nil {
-				setRevision(w.cur.object, w.revision)
-			}
-		}
+		w.setRevision(s.assigned)
 		written[w.key] = true
 		accepted = append(accepted, w)
 	}
@@ -143,7 +150,7 @@ func (s *Store) save(batch []*write) error {
 	if s.file == nil {
 		return nil
 	}
-	err := s.file.save(batch)
+	err := s.file.save(batch, s.assigned)
 	if err == nil {
 		return nil
 	}
@@ -151,15 +158,19 @@ func (s *Store) save(batch []*write) error {
 		s.diskErrorLogged = time.Now()
 		s.log.Error("The disk refuses writes; reads go on", "err", err)
 	}
+	return errNoRoom("the change was not saved", err)
+}
+
+func errNoRoom(outcome string, err error) error {
 	return &apierrors.StatusError{ErrStatus: metav1.Status{
 		Status:  metav1.StatusFailure,
 		Code:    http.StatusInsufficientStorage,
 		Reason:  "InsufficientStorage",
-		Message: "the change was not saved: " + err.Error(),
+		Message: outcome + ": " + err.Error(),
 	}}
 }
 
-func (s *Store) publish(batch []*write) {
+func (s *Store) publish(batch []*write, revision uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, w := range batch {
@@ -167,7 +178,9 @@ func (s *Store) publish(batch []*write) {
 		w.table.replace(c.old, c.cur)
 		w.table.remember(&c, s.history)
 		w.table.watchers.offer(&c)
-		s.trackExpiry(w.table, c.old, c.cur)
-		s.revision = c.revision
+		if s.mirror == nil { // etcd has leases for that
+			s.trackExpiry(w.table, c.old, c.cur)
+		}
 	}
+	s.revision = revision
 }

@@ -115,10 +115,11 @@ func createFile(path string) error {
 	if err := os.Rename(draft, path); err != nil {
 		return err
 	}
-	return syncFolder(filepath.Dir(path))
+	return SyncFolder(filepath.Dir(path))
 }
 
-func syncFolder(path string) error {
+// SyncFolder makes the names in a folder outlast a crash.
+func SyncFolder(path string) error {
 	if runtime.GOOS == "windows" { // which cannot sync a folder, and journals the rename itself
 		return nil
 	}
@@ -194,7 +195,7 @@ func readContents(tx *bbolt.Tx) (contents, error) {
 }
 
 // save writes a batch as one transaction: all of it reaches the disk, or none.
-func (f *file) save(batch []*write) error {
+func (f *file) save(batch []*write, revision uint64) error {
 	if f.inDoubt != nil {
 		return f.inDoubt
 	}
@@ -221,7 +222,7 @@ func (f *file) save(batch []*write) error {
 			}
 		}
 		meta := tx.Bucket([]byte(metaBucket))
-		return errors.Join(putNumber(meta, revisionKey, batch[len(batch)-1].revision), putNumber(meta, countKey, count))
+		return errors.Join(putNumber(meta, revisionKey, revision), putNumber(meta, countKey, count))
 	})
 	if err == nil {
 		f.count = count

@@ -139,7 +139,7 @@ func TestUnusableFileIsRefusedAndLeftAlone(t *testing.T) {
 			tc.spoil(t, path)
 			before, _ := os.ReadFile(path)
 
-			if _, err := Open(Options{Path: path}); err == nil || !strings.Contains(err.Error(), tc.want) || !strings.Contains(err.Error(), path) {
+			if _, err := Open(t.Context(), Options{Path: path}); err == nil || !strings.Contains(err.Error(), tc.want) || !strings.Contains(err.Error(), path) {
 				t.Errorf("got %v, want the path and %q", err, tc.want)
 			}
 			if after, _ := os.ReadFile(path); !bytes.Equal(before, after) {

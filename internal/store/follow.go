@@ -5,7 +5,7 @@ import "k8s.io/apimachinery/pkg/runtime"
 // A Follower mirrors a built-in resource inside the process. It is handed the store's own objects,
 // which it must not change, and is called inside commits, so it must be quick and must not write.
 type Follower interface {
-	// Reset gives the whole state, once, before any change.
+	// Reset gives the whole state: before any change, and after a gap whose net changes it has just been told.
 	Reset(objects []runtime.Object, revision uint64)
 	// Put gives an object that was created or updated.
 	Put(obj runtime.Object, revision uint64)
@@ -20,14 +20,7 @@ func (r *Resource) Follow(f Follower) (stop func()) {
 	s := r.store
 	s.committing.Lock()
 	defer s.committing.Unlock()
-	objects := make([]runtime.Object, 0, r.table.records.Len())
-	s.mu.Lock()
-	state := r.table.snapshot(span{r.table.prefix, true}, s.revision)
-	s.mu.Unlock()
-	for rec := range state.from("") {
-		objects = append(objects, rec.object)
-	}
-	f.Reset(objects, state.revision)
+	f.Reset(r.table.objects(), s.revision)
 	entry := &follower{f}
 	r.table.followers[entry] = struct{}{}
 	return func() {

@@ -25,6 +25,11 @@ type ResourceConfig struct {
 	// PermitCreate is optional. It runs inside the commit, so what it reads with Peek still
 	// holds when the object appears. It must be quick and must not write.
 	PermitCreate func(runtime.Object) error
+	// PermitReads returns the keys of the objects that PermitCreate reads, which other replicas may be changing.
+	PermitReads func(runtime.Object) []string
+	// Clash optionally tells whether two objects hold something that only one may. Within a replica
+	// the writer sees to that itself, so only a shared store asks.
+	Clash func(a, b runtime.Object) bool
 }
 
 // A FieldIndex is a selectable field, such as spec.nodeName, and the way to read it.
@@ -53,16 +58,21 @@ func (s *Store) Resource(config ResourceConfig) (*Resource, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := &Resource{s, s.table(strings.TrimSuffix(config.Prefix, "/") + "/"), config, !custom}
-	if r.keepsDecoded && !r.table.decoded {
+	if prefixOf(r.table.prefix+"name") != r.table.prefix {
+		return nil, fmt.Errorf("the keys under %s could not be told from those of another resource", r.table.prefix)
+	}
+	if r.keepsDecoded && r.table.decode == nil {
 		// Nobody has seen these records yet, so they may still be completed in place.
 		for saved := range r.table.snapshot(span{r.table.prefix, true}, s.revision).from("") {
 			obj, err := r.decode(saved)
-			if err != nil {
+			if err != nil && s.file == nil {
+				return nil, fmt.Errorf("etcd holds a value that is no object, or is encrypted: %w", err)
+			} else if err != nil {
 				return nil, &DamagedError{s.file.db.Path(), err}
 			}
 			saved.object = obj
 		}
-		r.table.decoded = true
+		r.table.decode = r.decode
 		r.table.watchers.index = config.Index
 	}
 	return r, nil
@@ -180,7 +190,7 @@ func (r *Resource) Get(_ context.Context, key string, opts storage.GetOptions, o
 }
 
 // checkReached refuses a resource version from the future. It need not wait for one: no client
-// hears of a revision before it is visible.
+// hears of a revision before it is visible, and a replica catches up before it serves a request.
 func (r *Resource) checkReached(resourceVersion string, revision uint64) error {
 	wanted, err := r.parseRevision(resourceVersion)
 	if err != nil {

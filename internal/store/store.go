@@ -2,22 +2,27 @@
 //
 // One revision counter numbers every write. Each resource has a table of immutable records and a bounded
 // history of its changes, which serves watches and lists at a past revision. With a file, a write is
-// acknowledged and shown to readers only once it is on disk.
+// acknowledged and shown to readers only once it is on disk. On etcd, the tables are a mirror of it.
 package store
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/google/btree"
+
+	"github.com/setpoint/setpoint/internal/etcd"
 )
 
 // Options configure a Store. The zero value keeps everything in memory.
 type Options struct {
 	// Path names the data file, which is created when missing. Empty means no file.
 	Path string
+	// Etcd holds the data in place of a file. It must stay open for longer than the store.
+	Etcd *etcd.Client
 	// History is how many changes each resource remembers, and how far a watcher may fall behind.
 	History int
 	// Log receives disk failures.
@@ -36,7 +41,8 @@ const (
 type Store struct {
 	history int
 	log     *slog.Logger
-	file    *file // nil in memory
+	file    *file   // nil in memory, and on etcd
+	mirror  *mirror // nil unless on etcd
 
 	// committing serialises commits. It is taken before mu, and its holder may read tables without mu.
 	committing      sync.Mutex
@@ -55,8 +61,8 @@ type Store struct {
 	running   sync.WaitGroup
 }
 
-// Open loads the data file, if there is one. A file that cannot be used is left as it was.
-func Open(opts Options) (*Store, error) {
+// Open loads the data. A file that cannot be used is left as it was. The context bounds only the loading.
+func Open(ctx context.Context, opts Options) (*Store, error) {
 	s := &Store{
 		history:   cmp.Or(opts.History, defaultHistory),
 		log:       cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
@@ -65,6 +71,9 @@ func Open(opts Options) (*Store, error) {
 		tables:    map[string]*table{},
 		expiring:  btree.NewG(treeDegree, expiry.before),
 		closed:    make(chan struct{}),
+	}
+	if opts.Etcd != nil {
+		return s, s.startMirror(ctx, opts.Etcd)
 	}
 	if opts.Path != "" {
 		file, saved, err := openFile(opts.Path)
@@ -116,7 +125,9 @@ func (s *Store) Close() (err error) {
 		close(s.closed)
 		s.mu.Unlock()
 		s.running.Wait()
-		s.expiryTimer.Stop()
+		if s.expiryTimer != nil {
+			s.expiryTimer.Stop()
+		}
 		if s.file != nil {
 			err = s.file.close()
 		}

@@ -25,7 +25,7 @@ type fixture struct {
 
 func open(t *testing.T, opts Options) fixture {
 	t.Helper()
-	s, err := Open(opts)
+	s, err := Open(t.Context(), opts)
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
 	pods, err := s.Resource(podConfig(t, "/pods"))

@@ -1,8 +1,10 @@
 package store
 
 import (
+	"bytes"
 	"sort"
 	"strings"
+	"sync"
 
 	"github.com/google/btree"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -26,7 +28,19 @@ func (r *record) size() int {
 	return len(r.data)
 }
 
-// A change is one write. A create has no old record, and a delete no new one.
+func (r *record) revisionOrZero() uint64 {
+	if r == nil {
+		return 0
+	}
+	return r.revision
+}
+
+// isSameAs also compares the data, since an etcd that was restored uses revisions again.
+func (r *record) isSameAs(other *record) bool {
+	return r != nil && other != nil && r.revision == other.revision && bytes.Equal(r.data, other.data)
+}
+
+// A change is one write. On etcd, several can have the same revision. A create has no old record, and a delete no new one.
 type change struct {
 	revision uint64
 	key      string
@@ -53,7 +67,8 @@ type table struct {
 	historyBytes int
 	floor        uint64 // the oldest revision that can still be listed or watched from
 
-	decoded   bool
+	decode    func(*record) (runtime.Object, error) // nil unless the records are kept decoded
+	turn      sync.Mutex                            // held by a write to etcd that could clash with another
 	watchers  watcherSet
 	followers map[*follower]struct{}
 }
@@ -96,6 +111,26 @@ func (t *table) forgetOldest() {
 	t.history = t.history[1:]
 	t.historyBytes -= oldest.old.size()
 	t.floor = oldest.revision
+}
+
+// forgetAll starts the history anew, and ends the watches that were following it.
+func (t *table) forgetAll(revision uint64) {
+	t.history, t.historyBytes, t.floor = nil, 0, revision
+	for _, group := range t.watchers.groups {
+		for w := range group {
+			w.stop()
+		}
+	}
+}
+
+// objects returns all decoded objects. The caller holds committing.
+func (t *table) objects() []runtime.Object {
+	objects := make([]runtime.Object, 0, t.records.Len())
+	t.records.Ascend(func(r *record) bool {
+		objects = append(objects, r.object)
+		return true
+	})
+	return objects
 }
 
 // changesAfter returns a part of the history, valid until the next commit.

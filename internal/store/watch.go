@@ -27,6 +27,7 @@ type watcher struct {
 	keys     span
 	wanted   storage.SelectionPredicate
 	after    uint64 // changes up to this revision are not news
+	sent     uint64 // the revision of the last change, of which more may follow
 	results  chan watch.Event
 	stop     context.CancelFunc
 	queue
@@ -179,7 +180,7 @@ func (w *watcher) sendProgress(ctx context.Context) error {
 		return err
 	}
 	w.after = max(w.after, latest)
-	return w.send(ctx, watch.Bookmark, w.bookmark(w.after))
+	return w.send(ctx, watch.Bookmark, w.bookmark(max(w.after, w.sent)))
 }
 
 func (w *watcher) bookmark(revision uint64) runtime.Object {
@@ -196,7 +197,7 @@ func (w *watcher) sendChanges(ctx context.Context, changes []*change) error {
 		if err := w.sendChange(ctx, c); err != nil {
 			return err
 		}
-		w.after = c.revision
+		w.sent = c.revision
 	}
 	return nil
 }

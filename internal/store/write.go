@@ -14,6 +14,9 @@ import (
 // maxObjectBytes is etcd's default limit, so that what is stored here also fits an upstream cluster.
 const maxObjectBytes = 3 << 19
 
+// longestKey is well within what the data file takes. Only RBAC's kinds allow names that could reach it.
+const longestKey = 4096
+
 // versionSetError is the library's error, answered as the client's fault and not the server's.
 type versionSetError struct{ *apierrors.StatusError }
 
@@ -128,6 +131,9 @@ func (r *Resource) encode(key string, obj runtime.Object, expires int64) (*recor
 	if err := r.Versioner().PrepareObjectForStorage(obj); err != nil {
 		return nil, err
 	}
+	if len(key) > longestKey {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("the name is too long: with its kind and namespace it takes %d bytes, and the limit is %d", len(key), longestKey))
+	}
 	data, err := runtime.Encode(r.config.Codec, obj)
 	if err != nil {
 		return nil, err
@@ -152,12 +158,21 @@ func (r *Resource) put(ctx context.Context, old, rec *record, obj runtime.Object
 	if old == nil && r.config.PermitCreate != nil {
 		w.permit = func() error { return r.config.PermitCreate(obj) }
 	}
+	if r.store.IsShared() && w.permit != nil {
+		w.permitReads = r.config.PermitReads(obj)
+	}
+	if r.store.IsShared() && r.config.Clash != nil {
+		w.clash = func() error { return r.checkClash(rec) }
+	}
 	return r.submit(ctx, w)
 }
 
 func (r *Resource) submit(ctx context.Context, w *write) error {
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if r.store.IsShared() {
+		return r.store.mirror.commit(ctx, w)
 	}
 	return r.store.propose(w)
 }

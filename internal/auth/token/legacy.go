@@ -2,8 +2,11 @@ package token
 
 import (
 	"context"
+	"crypto"
 	"crypto/ecdsa"
+	"crypto/rsa"
 	"crypto/subtle"
+	"errors"
 
 	"github.com/golang-jwt/jwt/v5"
 	corev1 "k8s.io/api/core/v1"
@@ -29,17 +32,34 @@ type legacyClaims struct {
 }
 
 // ForSecret signs a token that is good for as long as the account exists and the Secret holds that very token.
-func ForSecret(key *ecdsa.PrivateKey, account *corev1.ServiceAccount, secret string) (string, error) {
+func ForSecret(key crypto.Signer, account *corev1.ServiceAccount, secret string) (string, error) {
 	id, err := keyID(key)
 	if err != nil {
 		return "", err
 	}
-	token := jwt.NewWithClaims(jwt.SigningMethodES256, claims{
+	method, err := MethodFor(key)
+	if err != nil {
+		return "", err
+	}
+	token := jwt.NewWithClaims(method, claims{
 		RegisteredClaims: jwt.RegisteredClaims{Issuer: legacyIssuer, Subject: serviceaccount.MakeUsername(account.Namespace, account.Name)},
 		legacyClaims:     legacyClaims{account.Namespace, secret, account.Name, account.UID},
 	})
 	token.Header["kid"] = id
 	return token.SignedString(key)
+}
+
+// MethodFor returns how a key signs tokens, if API servers accept such a key.
+func MethodFor(key crypto.Signer) (jwt.SigningMethod, error) {
+	switch key := key.(type) {
+	case *rsa.PrivateKey:
+		return jwt.SigningMethodRS256, nil
+	case *ecdsa.PrivateKey:
+		if method := map[int]jwt.SigningMethod{256: jwt.SigningMethodES256, 384: jwt.SigningMethodES384, 521: jwt.SigningMethodES512}[key.Params().BitSize]; method != nil {
+			return method, nil
+		}
+	}
+	return nil, errors.New("it is neither an RSA key, nor an ECDSA key on P-256, P-384 or P-521")
 }
 
 func (i *Issuer) authenticateLegacy(ctx context.Context, token string, c legacyClaims) (*authenticator.Response, bool, error) {

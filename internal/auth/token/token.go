@@ -4,6 +4,7 @@ package token
 
 import (
 	"cmp"
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/sha256"
 	"crypto/x509"
@@ -51,7 +52,7 @@ func NewIssuer(url string, key *ecdsa.PrivateKey, cache registry.Cache) (*Issuer
 	return &Issuer{cmp.Or(url, inClusterURL), key, id, cache, lru.New(remembered)}, nil
 }
 
-func keyID(key *ecdsa.PrivateKey) (string, error) {
+func keyID(key crypto.Signer) (string, error) {
 	public, err := x509.MarshalPKIXPublicKey(key.Public())
 	id := sha256.Sum256(public)
 	return base64.RawURLEncoding.EncodeToString(id[:]), err

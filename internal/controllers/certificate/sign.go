@@ -23,10 +23,22 @@ const (
 	shortLifetime = 8 * time.Hour
 )
 
+// Certify signs a template for a key, and returns PEM.
+type Certify func(template x509.Certificate, key crypto.PublicKey) ([]byte, error)
+
+// OneAuthority has all of Kubernetes' own signers sign alike.
+func OneAuthority(certify Certify) map[string]Certify {
+	all := map[string]Certify{}
+	for name := range signers {
+		all[name] = certify
+	}
+	return all
+}
+
 // SignerOptions say how certificates are made.
 type SignerOptions struct {
-	// Certify signs a template for a key, and returns PEM.
-	Certify func(template x509.Certificate, key crypto.PublicKey) ([]byte, error)
+	// Signers are by name. Requests to any other are left to somebody else.
+	Signers map[string]Certify
 	// Lifetime is that of a certificate whose request asks for no shorter one.
 	Lifetime time.Duration
 }
@@ -37,7 +49,7 @@ func Signer(options SignerOptions) control.Controller[request] {
 		Identity: identity("csrsigning"),
 		For:      kinds.CertificateSigningRequests,
 		Uses:     []control.Access{onSigners("sign", slices.Sorted(maps.Keys(signers))...)},
-		When:     func(r request) bool { return signers[r.Spec.SignerName] != nil && open(r) },
+		When:     func(r request) bool { return options.Signers[r.Spec.SignerName] != nil && open(r) },
 		Plan:     options.plan,
 	}
 }
@@ -50,7 +62,7 @@ func (o SignerOptions) plan(v control.View, r request) (p plan) {
 	status := *r.Status.DeepCopy()
 	parsed, err := parse(r)
 	if err == nil {
-		status.Certificate, err = o.Certify(o.template(parsed, r.Spec, v.Now()), parsed.PublicKey)
+		status.Certificate, err = o.Signers[r.Spec.SignerName](o.template(parsed, r.Spec, v.Now()), parsed.PublicKey)
 	}
 	p.Why = "it is approved, and gets its certificate"
 	if err != nil {

@@ -2,6 +2,7 @@ package cronjob
 
 import (
 	"fmt"
+	"strings"
 	"time"
 	_ "time/tzdata" // so that a time zone is known on a machine without a database of them
 
@@ -27,7 +28,11 @@ func scheduleOf(spec *batchv1.CronJobSpec) (schedule, *control.Event) {
 			return s, new(control.Warning("UnknownTimeZone", fmt.Sprintf("unknown timeZone: %q: %v", *spec.TimeZone, err)))
 		}
 	}
-	if s.rule, err = cron.ParseStandard(spec.Schedule); err != nil {
+	text := spec.Schedule
+	if strings.Contains(text, "TZ=") { // which older servers allow, and on which the parser panics unless a space follows
+		text += " "
+	}
+	if s.rule, err = cron.ParseStandard(text); err != nil {
 		return s, new(control.Warning("UnparseableSchedule", fmt.Sprintf("unparseable schedule: %q : %v", spec.Schedule, err)))
 	}
 	return s, nil

@@ -14,6 +14,7 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/podstate"
 )
 
 // Reasons of the Progressing condition.
@@ -37,7 +38,7 @@ type condition = appsv1.DeploymentCondition
 func (r rollout) count() appsv1.DeploymentStatus {
 	status := appsv1.DeploymentStatus{
 		CollisionCount:      r.d.Status.CollisionCount,
-		TerminatingReplicas: new(int32(sum(r.all, terminating))),
+		TerminatingReplicas: podstate.TerminatingReplicas(int32(sum(r.all, terminating)), r.d.Status.TerminatingReplicas, r.d.Status.ObservedGeneration),
 	}
 	for _, rs := range r.all {
 		status.Replicas += rs.Status.Replicas

@@ -55,10 +55,19 @@ func drained(rs *appsv1.ReplicaSet) bool {
 	return footprint(rs) == 0 && rs.Status.ObservedGeneration >= rs.Generation
 }
 
+// mayHideNewPods is true of a ReplicaSet that was resized since its last report. Pods that it made for
+// a greater size may then be in neither its size nor its status.
+func mayHideNewPods(rs *appsv1.ReplicaSet) bool {
+	return rs.Generation > 1 && rs.Status.ObservedGeneration < rs.Generation
+}
+
 // roll grows the current ReplicaSet if there is room, and otherwise shrinks the old ones. It never
 // counts on the one to do the other, since either write may fail.
 func (r rollout) roll() step {
 	room := max(r.maxTotal-sum(r.all, footprint), 0)
+	if slices.ContainsFunc(r.old, mayHideNewPods) {
+		room = 0
+	}
 	if r.current == nil {
 		return step{newSize: new(min(room, r.desired))}
 	}

@@ -20,11 +20,13 @@ type NodeOptions struct {
 	ClusterCIDR netip.Prefix
 	// MaskSize is the prefix length of one node's range, and not less than that of ClusterCIDR.
 	MaskSize int
+	// Reserved is optional, and overlaps no node's range.
+	Reserved netip.Prefix
 }
 
 // Nodes gives a range for its Pods to each node that has none.
 func Nodes(o NodeOptions) control.Runner {
-	o = NodeOptions{cmp.Or(o.ClusterCIDR, netip.MustParsePrefix("10.64.0.0/11")), cmp.Or(o.MaskSize, 24)}
+	o = NodeOptions{cmp.Or(o.ClusterCIDR, netip.MustParsePrefix("10.64.0.0/11")), cmp.Or(o.MaskSize, 24), o.Reserved}
 	return control.Controller[*control.Cluster]{
 		Identity: control.Identity{Name: "nodeipam", Component: "node-controller"},
 		For:      control.WholeCluster,
@@ -37,6 +39,7 @@ var nodeRanges = kinds.Nodes.Only(func(old, cur *corev1.Node) bool { return old.
 
 func (o NodeOptions) plan(v control.View, _ *control.Cluster) (p control.Plan[*control.Cluster]) {
 	ranges := newPool(o.ClusterCIDR, o.MaskSize)
+	ranges.occupy(o.Reserved)
 	var lacking []*corev1.Node
 	var owners []types.UID
 	for _, node := range nodeRanges.List(v, "", labels.Everything()) {

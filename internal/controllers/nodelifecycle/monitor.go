@@ -50,6 +50,7 @@ func (o Options) planSilence(v control.View, node *corev1.Node) (p control.Plan[
 	lease, _ := kinds.Leases.Get(v, corev1.NamespaceNodeLease, node.Name)
 	latest := takePulse(v, ready, lease)
 	p.Memory = control.Remember(latest)
+	leaseRef := control.Ref{Resource: kinds.Leases.Resource, Namespace: corev1.NamespaceNodeLease, Name: node.Name}
 
 	grace := o.GracePeriod
 	if ready.Status == "" {
@@ -58,7 +59,7 @@ func (o Options) planSilence(v control.View, node *corev1.Node) (p control.Plan[
 	silent := v.Reached(nextWholeSecond(latest.heard.Add(grace)))
 	if silent || ready.Status == corev1.ConditionUnknown {
 		p.Why = "its kubelet has stopped posting its status"
-		p.WaitFor(control.Ref{Resource: kinds.Leases.Resource, Namespace: corev1.NamespaceNodeLease, Name: node.Name})
+		p.WaitFor(leaseRef)
 	}
 	if !silent {
 		return p
@@ -68,7 +69,12 @@ func (o Options) planSilence(v control.View, node *corev1.Node) (p control.Plan[
 		if ready.Status == corev1.ConditionTrue {
 			write = write.OnSuccess(control.Normal("NodeNotReady", fmt.Sprintf("Node %s status is now: NodeNotReady", node.Name)))
 		}
-		p.Add(write)
+		// The silence may be that of our own watch.
+		if lease == nil {
+			p.Add(write.Provided(control.Gone(leaseRef)))
+		} else {
+			p.Add(write.Provided(kinds.Leases.Unchanged(lease)))
+		}
 	}
 	return p
 }

@@ -3,7 +3,6 @@
 package nodelifecycle
 
 import (
-	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,36 +10,32 @@ import (
 	"github.com/setpoint/setpoint/control"
 )
 
-// Options are the tunables. A zero field has upstream's default.
+// Options are the tunables.
 type Options struct {
 	// GracePeriod is how long a node may send no heartbeat.
 	GracePeriod time.Duration
 	// StartupGracePeriod takes its place for a node that has never posted a Ready condition.
 	StartupGracePeriod time.Duration
-	// EvictionInterval is the least time between two NoExecute taints in a zone.
-	EvictionInterval time.Duration
-	// SecondaryEvictionInterval takes its place in a zone that is unhealthy and large.
-	SecondaryEvictionInterval time.Duration
+	// EvictionRate is how many nodes of a zone may get a NoExecute taint in a second.
+	EvictionRate float64
+	// SecondaryEvictionRate takes its place in a zone that is unhealthy and large.
+	SecondaryEvictionRate float64
 	// UnhealthyZoneThreshold is the share of nodes that must be down, and at least three, for a zone to be unhealthy.
 	UnhealthyZoneThreshold float64
 	// LargeZoneThreshold is the number of nodes up to which an unhealthy zone gets no NoExecute taints.
 	LargeZoneThreshold int
 }
 
-func (o Options) withDefaults() Options {
+// DefaultOptions returns upstream's defaults.
+func DefaultOptions() Options {
 	return Options{
-		GracePeriod:               cmp.Or(o.GracePeriod, 50*time.Second),
-		StartupGracePeriod:        cmp.Or(o.StartupGracePeriod, time.Minute),
-		EvictionInterval:          cmp.Or(o.EvictionInterval, 10*time.Second),
-		SecondaryEvictionInterval: cmp.Or(o.SecondaryEvictionInterval, 100*time.Second),
-		UnhealthyZoneThreshold:    cmp.Or(o.UnhealthyZoneThreshold, 0.55),
-		LargeZoneThreshold:        cmp.Or(o.LargeZoneThreshold, 50),
+		GracePeriod: 50 * time.Second, StartupGracePeriod: time.Minute,
+		EvictionRate: 0.1, SecondaryEvictionRate: 0.01, UnhealthyZoneThreshold: 0.55, LargeZoneThreshold: 50,
 	}
 }
 
 // Runners returns the parts of the controller. A heartbeat wakes only the monitor, and only for its own node.
 func Runners(o Options) []control.Runner {
-	o = o.withDefaults()
 	return []control.Runner{marker, o.monitor(), o.evictor(), podReadiness}
 }
 

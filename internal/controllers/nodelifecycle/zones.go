@@ -66,10 +66,14 @@ func isBlackout(zones []*zone) bool {
 // has the normal rate, so that its Pods move to the others.
 func (o Options) interval(z *zone) (interval time.Duration, allowed bool) {
 	size := z.ready + z.unready
+	var rate float64
 	if z.ready == 0 || z.unready < fewestUnhealthy || float64(z.unready)/float64(size) < o.UnhealthyZoneThreshold {
-		return o.EvictionInterval, true
+		rate = o.EvictionRate
+	} else if size > o.LargeZoneThreshold {
+		rate = o.SecondaryEvictionRate
 	}
-	return o.SecondaryEvictionInterval, size > o.LargeZoneThreshold
+	const longest = 100 * 365 * 24 * time.Hour // so that a tiny rate cannot overflow
+	return time.Duration(min(float64(time.Second)/rate, float64(longest))), rate > 0
 }
 
 // A zonePace spaces out one zone's taints.

@@ -2,7 +2,6 @@
 package podgc
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -15,18 +14,22 @@ import (
 	"github.com/setpoint/setpoint/internal/podstate"
 )
 
-// Options are the tunables. A zero field has upstream's default.
+// Options are the tunables.
 type Options struct {
 	// Quarantine is how long a node must be missing before its Pods go. It may be registering anew.
 	Quarantine time.Duration
-	// TerminatedThreshold is how many finished Pods the cluster keeps. A negative number keeps all.
+	// TerminatedThreshold is how many finished Pods the cluster keeps. 0 or less keeps all.
 	TerminatedThreshold int
+}
+
+// DefaultOptions returns upstream's defaults.
+func DefaultOptions() Options {
+	return Options{Quarantine: 40 * time.Second, TerminatedThreshold: 12500}
 }
 
 // Runners returns the parts of the controller.
 func Runners(o Options) []control.Runner {
-	o = Options{cmp.Or(o.Quarantine, 40*time.Second), cmp.Or(o.TerminatedThreshold, 12500)}
-	if o.TerminatedThreshold < 0 {
+	if o.TerminatedThreshold <= 0 {
 		return []control.Runner{o.stranded()}
 	}
 	return []control.Runner{o.stranded(), o.surplus()}
@@ -41,7 +44,7 @@ func (o Options) stranded() control.Runner {
 		For: kinds.Pods.Only(func(old, cur *corev1.Pod) bool {
 			return old.Spec.NodeName != cur.Spec.NodeName || !old.DeletionTimestamp.Equal(cur.DeletionTimestamp)
 		}),
-		Uses: []control.Access{kinds.Nodes.Read(), kinds.Pods.Read(control.Delete)},
+		Uses: []control.Access{kinds.Nodes.Read(), kinds.Pods.Read(control.Delete), kinds.Pods.Subresource("status", control.Patch)},
 		When: func(pod *corev1.Pod) bool {
 			if pod.DeletionTimestamp == nil {
 				return pod.Spec.NodeName != ""
@@ -112,5 +115,5 @@ func remove(pod *corev1.Pod, explain func(*corev1.Pod)) control.Write {
 	return kinds.Pods.UpdateSubresource(pod, "status", func(pod *corev1.Pod) {
 		pod.Status.Phase, pod.Status.ObservedGeneration = corev1.PodFailed, pod.Generation
 		explain(pod)
-	})
+	}).AsPatch()
 }

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/setpoint/setpoint/internal/builtin"
 	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/intercept"
 )
@@ -28,7 +29,7 @@ func tell(t *testing.T, story func(t *testing.T, c *clustertest.Cluster)) {
 	t.Parallel()
 	run := func(name string, feed clustertest.Feed, disturb func(*clustertest.Cluster) (calm func())) {
 		t.Run(name, func(t *testing.T) {
-			clustertest.RunWith(t, feed, clustertest.Options{Nodes: 3}, func(t *testing.T, c *clustertest.Cluster) {
+			clustertest.RunWith(t, feed, clustertest.Options{Nodes: 3, Controllers: builtin.Names()}, func(t *testing.T, c *clustertest.Cluster) {
 				c.ForbidBadWrites()
 				cast.watch(c)
 				calm := disturb(c)

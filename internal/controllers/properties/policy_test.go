@@ -93,3 +93,25 @@ func TestAKubeletGetsItsCertificateThroughAnAggregatedRole(t *testing.T) {
 		clustertest.AwaitGone[request](c, "kubelet")
 	})
 }
+
+func TestBootstrapTokensSignUntilTheyExpire(t *testing.T) {
+	tell(t, func(_ *testing.T, c *clustertest.Cluster) {
+		token := func(id, more string) {
+			c.Create(`{apiVersion: v1, kind: Secret, type: bootstrap.kubernetes.io/token, metadata: {namespace: kube-system, name: bootstrap-token-` + id + `},
+				stringData: {token-id: ` + id + `, token-secret: 0123456789abcdef, ` + more + `}}`)
+		}
+		signedBy := func(ids ...string) {
+			clustertest.Await(c, "kube-public/cluster-info", func(info *corev1.ConfigMap) bool {
+				return len(info.Data) == 1+len(ids) && !slices.ContainsFunc(ids, func(id string) bool { return info.Data["jws-kubeconfig-"+id] == "" })
+			})
+		}
+		token("always", `usage-bootstrap-signing: "true"`)
+		token("silent", `usage-bootstrap-authentication: "true"`)
+		token("a5mins", `usage-bootstrap-signing: "true", expiration: "`+time.Now().Add(5*time.Minute).Format(time.RFC3339)+`"`)
+		c.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-public, name: cluster-info}, data: {kubeconfig: text, jws-kubeconfig-former: x}}`)
+		signedBy("always", "a5mins")
+		clustertest.AwaitGone[*corev1.Secret](c, "kube-system/bootstrap-token-a5mins")
+		signedBy("always")
+		clustertest.Get[*corev1.Secret](c, "kube-system/bootstrap-token-silent")
+	})
+}

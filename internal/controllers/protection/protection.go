@@ -31,7 +31,7 @@ func protect[T control.Object](kind control.Kind[T], name string, users func(con
 	return control.Controller[T]{
 		Identity: control.Identity{Name: name},
 		For:      kind,
-		Uses:     append(reads, kind.Read(control.Patch)),
+		Uses:     append(reads, kind.Read(control.Update)),
 		When: func(obj T) bool {
 			deleted, held := obj.GetDeletionTimestamp() != nil, slices.Contains(obj.GetFinalizers(), finalizer)
 			return deleted == held
@@ -39,7 +39,7 @@ func protect[T control.Object](kind control.Kind[T], name string, users func(con
 		Plan: func(v control.View, obj T) (p control.Plan[T]) {
 			if obj.GetDeletionTimestamp() == nil {
 				p.Why = "it is not protected"
-				p.Add(kind.AddFinalizer(obj, finalizer))
+				p.Add(kind.Update(obj, func(obj T) { obj.SetFinalizers(append(obj.GetFinalizers(), finalizer)) }))
 				return p
 			}
 			switch using, err := users(v, obj); {
@@ -48,7 +48,9 @@ func protect[T control.Object](kind control.Kind[T], name string, users func(con
 			case len(using) > 0:
 				p.Why, p.Waiting = "it is still in use", using
 			default:
-				p.Add(kind.RemoveFinalizer(obj, finalizer))
+				p.Add(kind.Update(obj, func(obj T) {
+					obj.SetFinalizers(slices.DeleteFunc(obj.GetFinalizers(), func(name string) bool { return name == finalizer }))
+				}))
 			}
 			return p
 		},

@@ -13,6 +13,7 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/podstate"
 )
 
 // Controller keeps each ReplicaSet's Pods at the wanted number, and counts them in its status.
@@ -71,7 +72,7 @@ func status(rs *appsv1.ReplicaSet, next step) appsv1.ReplicaSetStatus {
 		FullyLabeledReplicas: next.fullyLabeled,
 		ReadyReplicas:        next.ready,
 		AvailableReplicas:    next.available,
-		TerminatingReplicas:  &next.terminating,
+		TerminatingReplicas:  podstate.TerminatingReplicas(next.terminating, rs.Status.TerminatingReplicas, rs.Status.ObservedGeneration),
 		Conditions:           conditions,
 	}
 }

@@ -6,9 +6,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	quotamath "k8s.io/apiserver/pkg/quota/v1"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
@@ -45,9 +47,40 @@ func plan(v control.View, q *corev1.ResourceQuota) (p control.Plan[*corev1.Resou
 			maps.Copy(used, quota.Used(q, names, resource, kind.Only(mayChangeCost).List(v, q.Namespace, labels.Everything()), v.Reached))
 		}
 	}
+	if kinds.Pods.MayLag(v) {
+		var next tally
+		used, next = keepingCharges(v, q.Status.Used, used)
+		p.Memory = control.Remember(next)
+	}
 	p.Status = &corev1.ResourceQuota{Status: corev1.ResourceQuotaStatus{Hard: q.Spec.Hard, Used: used}}
 	p.Why = explain(names, p.Status.Status)
 	return p
+}
+
+// chargePatience is how long an object that admission has charged for may take to show in the cache.
+const chargePatience = 5 * time.Second
+
+// A tally is what the last pass saw.
+type tally struct {
+	published, counted corev1.ResourceList
+	charged            time.Time // when the published usage last rose
+}
+
+// keepingCharges lowers the usage only by what has been freed, until admission has been quiet for a while.
+// A plain count would hand out again the share of each object that is admitted and not yet seen. Only a
+// server that has its store to itself guards against that.
+func keepingCharges(v control.View, published, counted corev1.ResourceList) (corev1.ResourceList, tally) {
+	last, known := control.Recall[tally](v)
+	next := tally{published, counted, last.charged}
+	if !known || !quotamath.IsZero(quotamath.SubtractWithNonNegativeResult(published, last.published)) {
+		next.charged = v.Now()
+	}
+	freed := quotamath.SubtractWithNonNegativeResult(last.counted, counted)
+	cautious := quotamath.Mask(quotamath.Max(counted, quotamath.Subtract(published, freed)), quotamath.ResourceNames(counted))
+	if quotamath.Equals(cautious, counted) || v.Reached(next.charged.Add(chargePatience)) {
+		return counted, next
+	}
+	return cautious, next
 }
 
 // mayChangeCost spares a recount for the updates of objects that are only counted, and for a Pod's

@@ -180,6 +180,6 @@ func (r *roster) releaseRetained(v control.View) (writes []control.Write) {
 }
 
 func (r *roster) setOwners(claim *corev1.PersistentVolumeClaim, owners []metav1.OwnerReference) control.Write {
-	return kinds.PersistentVolumeClaims.SetOwners(claim, owners).
+	return kinds.PersistentVolumeClaims.Update(claim, func(claim *corev1.PersistentVolumeClaim) { claim.OwnerReferences = owners }).
 		OnFailure(control.Warning("FailedUpdate", fmt.Sprintf("update Claim %s in StatefulSet %s failed error: %s", claim.Name, r.set.Name, control.Cause)))
 }

@@ -24,7 +24,7 @@ var Controller = control.Controller[*appsv1.StatefulSet]{
 	Uses: []control.Access{
 		kinds.Pods.Own(),
 		kinds.ControllerRevisions.Own(),
-		kinds.PersistentVolumeClaims.Read(control.Create, control.Patch),
+		kinds.PersistentVolumeClaims.Read(control.Create, control.Update),
 	},
 	Plan: plan,
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/podwrite"
 )
 
 // burst bounds the creates of one pass, so that a change of mind is soon noticed.
@@ -130,7 +131,7 @@ func (r *roster) remove(m *member, because string) step {
 		s.why += ", and goes once its claims follow the retention policy"
 		return s
 	}
-	s.writes = []control.Write{r.announced(kinds.Pods.Delete(m.Pod))}
+	s.writes = []control.Write{r.announced(podwrite.Remove(m.Pod))}
 	return s
 }
 
@@ -185,12 +186,8 @@ func (r *roster) nextToUpdate() (next []*member) {
 }
 
 // budget returns how many Pods may be in mid-update, and how many available ones may be taken down.
-// Only maxUnavailable makes the update heed Pods that it has not reached.
 func (r *roster) budget() (turns, spare int) {
-	limit := r.rolling().MaxUnavailable
-	if limit == nil {
-		return 1, 1
-	}
+	limit := cmp.Or(r.rolling().MaxUnavailable, new(intstr.FromInt32(1)))
 	replicas := r.end - r.start
 	turns, _ = intstr.GetScaledValueFromIntOrPercent(limit, replicas, true) // validation refuses other strings
 	turns = max(turns, 1)

@@ -72,12 +72,12 @@ func Register(ctx context.Context, config *rest.Config, count int) ([]control.Ru
 	}
 	err = errors.Join(
 		concurrently(ctx, r.surplus, func(node *corev1.Node) error {
-			return nodes.Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID)))
+			return unlessDone(nodes.Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID))))
 		}),
 		concurrently(ctx, r.missing, func(n number) error {
 			node, err := nodes.Create(ctx, n.node(metav1.Now()), metav1.CreateOptions{})
 			if err != nil {
-				return err
+				return unlessDone(err)
 			}
 			return untaint(ctx, nodes, node)
 		}))
@@ -85,6 +85,14 @@ func Register(ctx context.Context, config *rest.Config, count int) ([]control.Ru
 		return nil, fmt.Errorf("registering the simulated nodes: %w", err)
 	}
 	return runners(), nil
+}
+
+// unlessDone drops the error of a write that another replica has just made.
+func unlessDone(err error) error {
+	if apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
 
 func runners() []control.Runner { return []control.Runner{kubelet, reporter, heartbeat} }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
@@ -53,9 +54,7 @@ func newServiceRoute(s *registry.Storage[*corev1.Service]) *serviceRoute {
 				mayHaveNodePorts(spec) && slices.ContainsFunc(spec.Ports, func(port corev1.ServicePort) bool { return int(port.NodePort) == n })
 		}},
 	}
-	for _, svc := range registry.List[*corev1.Service](s.Env.Cache, "") {
-		r.restore(svc)
-	}
+	r.restoreAll()
 	s.BeginCreate = func(ctx context.Context, obj runtime.Object, options *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
 		return r.begin(ctx, obj.(*corev1.Service), nil, options.DryRun)
 	}
@@ -65,13 +64,31 @@ func newServiceRoute(s *registry.Storage[*corev1.Service]) *serviceRoute {
 	return r
 }
 
+func (r *serviceRoute) restoreAll() {
+	for _, svc := range registry.List[*corev1.Service](r.Env.Cache, "") {
+		r.restore(svc)
+	}
+}
+
+// ServicesClash reports whether two Services have the same cluster IP, or a node port in common.
+func ServicesClash(a, b *corev1.Service) bool {
+	if ip := a.Spec.ClusterIP; ip == b.Spec.ClusterIP && ip != "" && !isHeadless(&a.Spec) {
+		return true
+	}
+	return mayHaveNodePorts(&a.Spec) && mayHaveNodePorts(&b.Spec) && heldPorts(&a.Spec).HasAny(heldPorts(&b.Spec).UnsortedList()...)
+}
+
+func heldPorts(spec *corev1.ServiceSpec) sets.Set[int32] {
+	return nodePortsOf(spec).Insert(spec.HealthCheckNodePort).Delete(0)
+}
+
 func (r *serviceRoute) restore(svc *corev1.Service) {
 	owner, spec := types.NamespacedName{Namespace: svc.Namespace, Name: svc.Name}, &svc.Spec
 	if host, allocated := r.ips.hostOf(spec.ClusterIP); allocated {
 		r.hosts.Restore(owner, host)
 	}
 	if mayHaveNodePorts(spec) {
-		for port := range nodePortsOf(spec).Insert(spec.HealthCheckNodePort).Delete(0) {
+		for port := range heldPorts(spec) {
 			r.nodePorts.Restore(owner, int(port))
 		}
 	}
@@ -108,6 +125,9 @@ func (r *serviceRoute) Update(ctx context.Context, name string, update rest.Upda
 
 // begin allocates for one attempt to write. For a new Service, was is nil.
 func (r *serviceRoute) begin(ctx context.Context, svc *corev1.Service, was *corev1.ServiceSpec, dryRun []string) (genericregistry.FinishFunc, error) {
+	if r.Env.Shared { // other replicas allocate too
+		r.restoreAll()
+	}
 	a, updating := ctx.Value(allocationKey{}).(*allocation)
 	finish := func(context.Context, bool) {}
 	if updating {

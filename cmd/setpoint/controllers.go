@@ -1,0 +1,133 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/setpoint/setpoint/internal/builtin"
+	"github.com/setpoint/setpoint/internal/controllers/ipam"
+	"github.com/setpoint/setpoint/internal/manager"
+)
+
+func controllersCommand() *cobra.Command {
+	var keys manager.KeyFiles
+	var ranges rangeFlags
+	g := &guest{tuning: builtin.DefaultTuning(), foreign: managerForeignFlags}
+	g.complete = func(config *builtin.Config, cluster *rest.Config) (err error) {
+		if config.Tuning.NodeRanges, err = ranges.options(); err != nil || cluster == nil {
+			return err
+		}
+		return keys.Load(config, cluster)
+	}
+	flags := g.clusterFlags()
+	flags.StringSliceVar(&g.controllers, "controllers", []string{"*"}, controllersUsage())
+	flags.BoolVar(&g.ownAccounts, "use-service-account-credentials", false, "have each controller write as a ServiceAccount of its own")
+	return g.command(&cobra.Command{
+		Use:   "controllers",
+		Short: "Run the controllers on any cluster, in the place of kube-controller-manager",
+		Long: `Run the controllers on any cluster, in the place of kube-controller-manager.
+
+It takes kube-controller-manager's flags and holds the same Lease, so only one of the two works at a time.
+A flag that is not listed here is accepted with a warning, or refused if ignoring it could do harm.`,
+		Example: `  # See what it would do, beside the controller manager that is at work
+  setpoint controllers --kubeconfig admin.conf --dry-run
+
+  # Take over Deployments from one that runs with --controllers '*,-deployment'
+  setpoint controllers --kubeconfig admin.conf --controllers deployment \
+    --leader-elect-resource-name setpoint --secure-port 0`,
+	}, flags, keyFlags(&keys), ranges.declare(), g.electionFlags(builtin.ManagerLease), g.servingFlags(10257), tuningFlags(&g.tuning))
+}
+
+func controllersUsage() string {
+	return "`list` of controllers to run: * for the usual ones, NAME, -NAME to leave one out, or none\nnames: " + strings.Join(builtin.Names(), ", ")
+}
+
+func schedulerCommand() *cobra.Command {
+	g := &guest{tuning: builtin.DefaultTuning(), foreign: schedulerForeignFlags, controllers: []string{builtin.Scheduler}}
+	flags := g.clusterFlags()
+	rateFlags(flags, &g.tuning)
+	return g.command(&cobra.Command{
+		Use:   "scheduler",
+		Short: "Run the scheduler on any cluster, in the place of kube-scheduler",
+		Long: `Run the scheduler on any cluster, in the place of kube-scheduler.
+
+It takes kube-scheduler's flags, except --config, and holds the same Lease, so only one of the two works at a time.`,
+		Example: `  setpoint scheduler --kubeconfig scheduler.conf`,
+	}, flags, g.electionFlags(builtin.SchedulerLease), g.servingFlags(10259))
+}
+
+func keyFlags(keys *manager.KeyFiles) *pflag.FlagSet {
+	flags := newFlagSet("Keys")
+	flags.StringVar(&keys.RootCA, "root-ca-file", "", "`file` with the CA that Pods are to trust the API server by (default the kubeconfig's)")
+	flags.StringVar(&keys.TokenKey, "service-account-private-key-file", "", "`file` with the key that signs the tokens in Secrets")
+	authority := func(files *manager.AuthorityFiles, prefix, forWhom string) {
+		flags.StringVar(&files.Cert, prefix+"-cert-file", "", "`file` with the CA that answers signing requests to "+forWhom)
+		flags.StringVar(&files.Key, prefix+"-key-file", "", "`file` with its key")
+	}
+	authority(&keys.Authority, "cluster-signing", "all four signers")
+	keys.Signers = map[string]*manager.AuthorityFiles{}
+	for _, signer := range [][2]string{
+		{"kube-apiserver-client", certificatesv1.KubeAPIServerClientSignerName},
+		{"kubelet-client", certificatesv1.KubeAPIServerClientKubeletSignerName},
+		{"kubelet-serving", certificatesv1.KubeletServingSignerName},
+		{"legacy-unknown", "kubernetes.io/legacy-unknown"},
+	} {
+		keys.Signers[signer[1]] = &manager.AuthorityFiles{}
+		authority(keys.Signers[signer[1]], "cluster-signing-"+signer[0], signer[1])
+	}
+	return flags
+}
+
+// rangeFlags say which addresses the nodes get for their Pods.
+type rangeFlags struct {
+	allocate          bool
+	pods, services    []string
+	maskSize, maskIP4 int
+}
+
+func (f *rangeFlags) declare() *pflag.FlagSet {
+	flags := newFlagSet("Node ranges")
+	flags.BoolVar(&f.allocate, "allocate-node-cidrs", false, "give each node a part of --cluster-cidr")
+	flags.StringSliceVar(&f.pods, "cluster-cidr", nil, "IPv4 `range` of all Pods")
+	flags.StringSliceVar(&f.services, "service-cluster-ip-range", nil, "`range` of the Services, which no node gets")
+	number(flags, &f.maskSize, "node-cidr-mask-size", 0, 32, "prefix length of a node's part (default 24)")
+	number(flags, &f.maskIP4, "node-cidr-mask-size-ipv4", 0, 32, "the same")
+	return flags
+}
+
+func (f *rangeFlags) options() (o ipam.NodeOptions, err error) {
+	if !f.allocate {
+		return o, nil
+	}
+	if len(f.pods) == 0 {
+		return o, errors.New("--allocate-node-cidrs needs --cluster-cidr")
+	}
+	if o.ClusterCIDR, err = netip.ParsePrefix(f.pods[0]); err != nil {
+		return o, fmt.Errorf("--cluster-cidr is no range: %w", err)
+	}
+	if len(f.pods) > 1 || !o.ClusterCIDR.Addr().Is4() {
+		return o, errors.New("--cluster-cidr must be one IPv4 range: for IPv6, leave nodeipam to kube-controller-manager")
+	}
+	const mostNodes = 16 // bits, as upstream has it
+	if o.MaskSize = cmp.Or(f.maskIP4, f.maskSize, 24); o.MaskSize < o.ClusterCIDR.Bits() || o.MaskSize > o.ClusterCIDR.Bits()+mostNodes {
+		return o, fmt.Errorf("a node's prefix length is %d: for %s it must be from %d to %d", o.MaskSize, o.ClusterCIDR, o.ClusterCIDR.Bits(), min(32, o.ClusterCIDR.Bits()+mostNodes))
+	}
+	for _, text := range f.services {
+		services, err := netip.ParsePrefix(text)
+		if err != nil {
+			return o, fmt.Errorf("--service-cluster-ip-range is no range: %w", err)
+		}
+		if services.Addr().Is4() {
+			o.Reserved = services
+		}
+	}
+	return o, nil
+}

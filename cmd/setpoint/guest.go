@@ -1,0 +1,277 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/cli-runtime/pkg/printers"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/setpoint/setpoint/internal/builtin"
+	"github.com/setpoint/setpoint/internal/datadir"
+	"github.com/setpoint/setpoint/internal/election"
+	"github.com/setpoint/setpoint/internal/host"
+	"github.com/setpoint/setpoint/internal/manager"
+)
+
+// A guest is what the commands share that run controllers on any cluster.
+type guest struct {
+	kubeconfig, master string
+	dryRun, printRBAC  bool
+	ownAccounts        bool
+	controllers        []string
+	tuning             builtin.Tuning
+	// complete optionally adds what only one of the commands knows. The cluster is nil when only RBAC is printed.
+	complete func(*builtin.Config, *rest.Config) error
+
+	election electionFlags
+	lease    types.NamespacedName
+
+	serving                       manager.Serving
+	authentication, authorization string
+	minTLSVersion                 string
+	cipherSuites                  []string
+
+	log       logFlags
+	verbosity int
+	foreign   []foreignFlags
+}
+
+func (g *guest) clusterFlags() *pflag.FlagSet {
+	flags := newFlagSet("Flags")
+	flags.StringVar(&g.kubeconfig, "kubeconfig", "", "`file` that names the cluster (default $KUBECONFIG, the Pod's own cluster, or the local one)")
+	flags.StringVar(&g.master, "master", "", "`URL` of the API server, in place of the kubeconfig's")
+	flags.BoolVar(&g.dryRun, "dry-run", false, "write nothing, take no Lease, and print each step that would be taken")
+	flags.BoolVar(&g.printRBAC, "print-rbac", false, "print the RBAC objects that this command line needs, and exit")
+	g.log.declare(flags, "info")
+	flags.IntVarP(&g.verbosity, "v", "v", 0, "upstream's `verbosity`: 4 or more means --log-level debug")
+	return flags
+}
+
+func (g *guest) electionFlags(lease types.NamespacedName) *pflag.FlagSet {
+	flags := g.election.declare()
+	flags.StringVar(&g.lease.Name, "leader-elect-resource-name", lease.Name, "`name` of the Lease")
+	flags.StringVar(&g.lease.Namespace, "leader-elect-resource-namespace", lease.Namespace, "`namespace` of the Lease")
+	return flags
+}
+
+func (g *guest) servingFlags(port int) *pflag.FlagSet {
+	flags, s := newFlagSet("Probes and metrics"), &g.serving
+	s.Port = port
+	flags.IPVar(&s.Address, "bind-address", net.IPv4(127, 0, 0, 1), "address to listen on")
+	number(flags, &s.Port, "secure-port", 0, 65535, "HTTPS port; 0 for none, which is the default of a dry run")
+	flags.StringVar(&s.CertFile, "tls-cert-file", "", "`file` with the certificate to present (default one that nobody has signed)")
+	flags.StringVar(&s.KeyFile, "tls-private-key-file", "", "`file` with its key")
+	flags.StringVar(&g.minTLSVersion, "tls-min-version", "VersionTLS12", "oldest `version` of TLS to accept")
+	flags.StringSliceVar(&g.cipherSuites, "tls-cipher-suites", nil, "`list` of cipher suites (default Go's)")
+	flags.StringVar(&s.ClientCAFile, "client-ca-file", "", "`file` with the CA of callers' certificates (default the one that the cluster publishes)")
+	flags.StringVar(&g.authentication, "authentication-kubeconfig", "", "`file` that names the cluster that reviews callers' tokens (default the same cluster)")
+	flags.StringVar(&g.authorization, "authorization-kubeconfig", "", "`file` that names the cluster that says what callers may (default the same cluster)")
+	flags.StringSliceVar(&s.OpenPaths, "authorization-always-allow-paths", []string{"/healthz", "/livez", "/readyz"}, "`paths` that anybody may get")
+	flags.BoolVar(&s.Profiling, "profiling", true, "serve /debug/pprof")
+	return flags
+}
+
+// command completes cmd, which has its name and texts.
+func (g *guest) command(cmd *cobra.Command, groups ...*pflag.FlagSet) *cobra.Command {
+	g.foreign = slices.Concat(commonForeignFlags, g.foreign)
+	addFlagSets(cmd, append(groups, declareForeign(g.foreign))...)
+	cmd.Args, cmd.ValidArgsFunction = cobra.NoArgs, cobra.NoFileCompletions
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, stop := untilSignalled(cmd.Context())
+		defer stop()
+		return g.run(ctx, cmd)
+	}
+	return cmd
+}
+
+func (g *guest) run(ctx context.Context, cmd *cobra.Command) error {
+	if g.verbosity >= 4 {
+		g.log.level = "debug"
+	}
+	if g.dryRun && !cmd.Flags().Changed("secure-port") { // it may well run beside the program that has the port
+		g.serving.Port = 0
+	}
+	log, started, err := g.log.open()
+	if err != nil {
+		return err
+	}
+	started()
+	o, err := g.options(log)
+	if err != nil {
+		return err
+	}
+	if err := checkForeign(g.foreign, cmd.Flags(), log); err != nil {
+		return err
+	}
+	if g.printRBAC {
+		printer := &printers.YAMLPrinter{}
+		for _, obj := range o.RBAC("setpoint-" + cmd.Name()) {
+			err = errors.Join(err, printer.PrintObj(obj, cmd.OutOrStdout()))
+		}
+		return err
+	}
+	if g.dryRun {
+		o.DryRun = stepPrinter(cmd.OutOrStdout())
+	}
+	g.announce(o)
+	return manager.Run(ctx, o)
+}
+
+func (g *guest) options(log *slog.Logger) (o manager.Options, err error) {
+	o = manager.Options{OwnAccounts: g.ownAccounts, Log: log}
+	if !g.printRBAC {
+		if o.Cluster, err = findCluster(g.kubeconfig, g.master); err != nil {
+			return o, err
+		}
+	}
+	config := builtin.Config{Tuning: &g.tuning, Guest: true}
+	if g.complete != nil {
+		if err := g.complete(&config, o.Cluster); err != nil {
+			return o, err
+		}
+	}
+	if o.Selection, err = builtin.Select(g.controllers, config); err != nil {
+		return o, err
+	}
+	if g.printRBAC { // the keys may well be on another machine
+		for _, c := range builtin.All(config) {
+			if o.Lacking[c.Name] != "" {
+				o.Controllers = append(o.Controllers, c)
+			}
+		}
+	}
+	if len(o.Controllers) == 0 {
+		reason := "--controllers selects none"
+		for name, needs := range o.Lacking {
+			reason = name + " needs " + needs
+		}
+		return o, errors.New("there is no controller to run: " + reason)
+	}
+	if o.Elections, err = g.elections(); err != nil {
+		return o, err
+	}
+	o.Serving, err = g.completeServing()
+	return o, err
+}
+
+// elections gives the Lease that the flags name to the command's own program. A scheduler among the
+// controllers keeps upstream's.
+func (g *guest) elections() (e builtin.Elections, err error) {
+	timing, err := g.election.timing()
+	if timing == nil || err != nil {
+		return e, err
+	}
+	named := &election.Candidate{Lease: g.lease, Timing: *timing}
+	if g.complete == nil {
+		return builtin.Elections{Scheduler: named}, nil
+	}
+	return builtin.Elections{Manager: named, Scheduler: &election.Candidate{Lease: builtin.SchedulerLease, Timing: *timing}}, nil
+}
+
+func (g *guest) completeServing() (s manager.Serving, err error) {
+	s = g.serving
+	load := func(path string) *rest.Config {
+		if path == "" || g.printRBAC || err != nil {
+			return nil
+		}
+		var config *rest.Config
+		config, err = findCluster(path, "")
+		return config
+	}
+	if s.Authentication, s.Authorization = load(g.authentication), load(g.authorization); err != nil {
+		return s, err
+	}
+	if s.MinTLSVersion, err = cliflag.TLSVersion(g.minTLSVersion); err != nil {
+		return s, err
+	}
+	s.CipherSuites, err = cliflag.TLSCipherSuites(g.cipherSuites)
+	return s, err
+}
+
+func (g *guest) announce(o manager.Options) {
+	var names []string
+	for _, c := range o.Controllers {
+		names = append(names, c.Name)
+	}
+	o.Log.Info("Starting", "cluster", o.Cluster.Host, "dryRun", g.dryRun, "controllers", strings.Join(names, ","))
+	for _, name := range slices.Sorted(maps.Keys(o.Lacking)) {
+		o.Log.Info("A controller is off", "controller", name, "needs", o.Lacking[name])
+	}
+	if slices.Contains(g.controllers, "*") {
+		o.Log.Warn("Some of upstream's controllers have no counterpart: if the cluster needs them, leave them to kube-controller-manager under another Lease",
+			"controllers", strings.Join(builtin.MissedByDefault, ","))
+	}
+}
+
+// findCluster never falls back on ~/.kube/config, which may name a cluster that nobody meant.
+func findCluster(kubeconfig, master string) (*rest.Config, error) {
+	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}
+	switch {
+	case kubeconfig != "":
+	case os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != "":
+		rules = clientcmd.NewDefaultClientConfigLoadingRules()
+	case master != "":
+	case os.Getenv("KUBERNETES_SERVICE_HOST") != "":
+		config, err := rest.InClusterConfig()
+		if err != nil {
+			return nil, fmt.Errorf("cannot use the Pod's own credentials: %w", err)
+		}
+		return config, nil
+	case datadir.Ready(datadir.Default()):
+		rules.ExplicitPath = datadir.Kubeconfig.In(datadir.Default())
+	default:
+		return nil, fmt.Errorf("there is no cluster: name one with --kubeconfig, or start one with '%s up'", invocation())
+	}
+	loaded, err := rules.Load()
+	if err != nil {
+		return nil, err
+	}
+	overrides := &clientcmd.ConfigOverrides{}
+	overrides.ClusterInfo.Server = master
+	config, err := clientcmd.NewNonInteractiveClientConfig(*loaded, "", overrides, rules).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		err = errors.New("the kubeconfig is missing, or names no cluster")
+	}
+	return config, err
+}
+
+// stepPrinter prints a line for each step, and an indented one for each of its writes.
+func stepPrinter(out io.Writer) func(host.Step) {
+	var mu sync.Mutex
+	return func(step host.Step) {
+		text := step.Controller + ": " + printable(step.Subject)
+		if step.Why != "" {
+			text += ": " + printable(step.Why)
+		}
+		for _, write := range step.Writes {
+			text += "\n  " + printable(write)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		_, _ = fmt.Fprintln(out, text)
+	}
+}
+
+// printable keeps what users wrote from steering the terminal.
+func printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}

@@ -1,0 +1,124 @@
+package control
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/rand"
+)
+
+// Generated names have the server's own form.
+const (
+	randomLength  = 5
+	longestPrefix = 63 - randomLength
+)
+
+// doubts are the creates and deletes that may have been made, or may yet be, though no answer said so.
+// Edits need no such care, since each is conditional on the version that it read.
+type doubts []doubt
+
+type doubt struct {
+	Write
+	sent time.Time
+}
+
+// settle forgets the writes that the cache shows. It runs before a plan reads, so that each is either
+// still in doubt or seen by the plan.
+func (d *doubts) settle(c *cache) {
+	*d = slices.DeleteFunc(*d, func(w doubt) bool {
+		cached := c.table(w.Target.Resource).peek(w.Target.key())
+		if w.Verb == Delete {
+			return w.deletionShown(cached)
+		}
+		return cached != nil
+	})
+}
+
+// learn notes how a write went. A refusal settles nothing: the earlier attempt may be its very cause,
+// as with a quota.
+func (d *doubts) learn(w *Write, err error) {
+	tracked := w.Verb == Delete && w.read.GetDeletionTimestamp() == nil || w.creates() && w.body.GetGenerateName() != ""
+	if !tracked || isRefusal(err) && !apierrors.IsAlreadyExists(err) {
+		return
+	}
+	unanswered := err != nil && !isRefusal(err)
+	*d = slices.DeleteFunc(*d, func(earlier doubt) bool {
+		return earlier.Target == w.Target || err == nil && slices.Contains(w.checks, Alive(earlier.Target))
+	})
+	if unanswered {
+		*d = append(*d, doubt{*w, time.Now()})
+	}
+}
+
+// isRefusal reports whether the server certainly stored nothing.
+func isRefusal(err error) bool {
+	var status apierrors.APIStatus
+	return errors.As(err, &status) && status.Status().Code < http.StatusInternalServerError &&
+		status.Status().Code != http.StatusRequestTimeout
+}
+
+// resolve makes a plan's writes safe beside those in doubt, and names its creates.
+//
+// A write that repeats one in doubt is safe, given the same name: the server takes one of the two at most.
+// One in doubt that the plan does not repeat may meet a need that the plan now means to meet otherwise.
+// So writes of the same sort are left out for as long as it may be in flight, which is until doubtEnds.
+// After that a create takes over its name, and a delete first asks whether its target is still there.
+func (d doubts) resolve(writes []Write, now time.Time, inFlight time.Duration) (safe []Write, doubtEnds time.Time) {
+	safe = slices.Clone(writes)
+	open := slices.DeleteFunc(slices.Clone(d), func(earlier doubt) bool {
+		i := slices.IndexFunc(safe, earlier.isRepeatedBy)
+		if i >= 0 && earlier.creates() {
+			safe[i] = safe[i].withName(earlier.Target.Name)
+		}
+		return i >= 0
+	})
+	for _, earlier := range open {
+		if lands := earlier.sent.Add(inFlight); lands.After(now) {
+			safe, doubtEnds = slices.DeleteFunc(safe, earlier.isRivalledBy), lands
+		}
+	}
+	for _, earlier := range open {
+		for i, w := range safe {
+			if earlier.isRivalledBy(w) && w.creates() {
+				safe[i] = w.withName(earlier.Target.Name)
+				break
+			} else if earlier.isRivalledBy(w) {
+				safe[i] = w.Provided(Alive(earlier.Target))
+			}
+		}
+	}
+	for i, w := range safe {
+		if w.lacksName() {
+			prefix := w.body.GetGenerateName()
+			safe[i] = w.withName(prefix[:min(len(prefix), longestPrefix)] + rand.String(randomLength))
+		}
+	}
+	return safe, doubtEnds
+}
+
+// isRivalledBy reports whether w may be meant for the same need.
+func (d doubt) isRivalledBy(w Write) bool {
+	if w.Verb != d.Verb || w.Target.Resource != d.Target.Resource || w.Target.Namespace != d.Target.Namespace {
+		return false
+	}
+	return w.Verb == Delete || w.lacksName() && w.body.GetGenerateName() == d.body.GetGenerateName()
+}
+
+func (d doubt) isRepeatedBy(w Write) bool {
+	if w.Verb == Delete {
+		return w.Target == d.Target && d.Verb == Delete
+	}
+	return d.isRivalledBy(w) && equality.Semantic.DeepEqual(w.withName(d.Target.Name).body, d.body)
+}
+
+func (w Write) lacksName() bool { return w.creates() && w.Target.Name == "" }
+
+func (w Write) withName(name string) Write {
+	w.Target.Name, w.body = name, shallowCopy(w.body)
+	w.body.SetName(name)
+	return w
+}

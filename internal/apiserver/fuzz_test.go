@@ -1,0 +1,66 @@
+package apiserver
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/yaml"
+)
+
+func FuzzNesting(f *testing.F) {
+	f.Add(`{"a":["\"[",{"b":"\\"}]}`, uint8(2))
+	f.Fuzz(func(t *testing.T, text string, spare uint8) {
+		wrapping := deepestBody - int(spare%8)
+		body := strings.Repeat("[", wrapping) + text + strings.Repeat("]", wrapping)
+		refused := checkNesting([]byte(body)) != nil
+		if !json.Valid([]byte(body)) {
+			return
+		}
+		depth, deepest, tokens := 0, 0, json.NewDecoder(strings.NewReader(body))
+		tokens.UseNumber()
+		for token, err := tokens.Token(); err == nil; token, err = tokens.Token() {
+			if token == json.Delim('[') || token == json.Delim('{') {
+				depth++
+			} else if _, closes := token.(json.Delim); closes {
+				depth--
+			}
+			deepest = max(deepest, depth)
+		}
+		if refused != (deepest > deepestBody) {
+			t.Errorf("%d levels: refused %t", deepest, refused)
+		}
+	})
+}
+
+func FuzzHugeNumbers(f *testing.F) {
+	f.Add("1e-2000000000")
+	f.Add("1.5E+1234")
+	f.Fuzz(func(t *testing.T, text string) {
+		checked := text
+		if spoilt := spoilHugeNumbers([]byte(text)); spoilt != nil {
+			checked = string(spoilt)
+		}
+		q, err := resource.ParseQuantity(checked)
+		if len(checked) != len(text) || err == nil && checked != text {
+			t.Fatalf("%q was spoilt to %q", text, checked)
+		}
+		if scale := q.AsDec().Scale(); scale < -20_000 || scale > 20_000 {
+			t.Errorf("%q passed, and has the scale %d", text, scale)
+		}
+	})
+}
+
+func FuzzAliases(f *testing.F) {
+	f.Add([]byte("a: &a [x, x]\nb: &b [*a, *a]\nc: {<<: &d {e: *b}, f: *d}"))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		if checkAliases(body) != nil {
+			return
+		}
+		const longestEscape = 6
+		if expanded, _ := yaml.YAMLToJSON(body); len(expanded) > longestEscape*max(maxRequestBytes, len(body)) {
+			t.Errorf("%d bytes passed, and expand to %d", len(body), len(expanded))
+		}
+	})
+}

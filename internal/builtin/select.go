@@ -1,0 +1,109 @@
+package builtin
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/election"
+	"github.com/setpoint/setpoint/internal/host"
+)
+
+// A Selection is the controllers that are to run.
+type Selection struct {
+	Controllers []Controller
+	// Lacking has, for each controller that was asked for and cannot run, what it needs.
+	Lacking map[string]string
+	Tuning  Tuning
+}
+
+// Select reads upstream's syntax: "name" switches one on, "-name" off, and "*" stands for all that are
+// on by default and not named. The first mention of a name counts. Nil means "*", and "none" none.
+func Select(list []string, config Config) (Selection, error) {
+	if list == nil {
+		list = []string{"*"}
+	}
+	all, s := All(config), Selection{Lacking: map[string]string{}, Tuning: config.tuning()}
+	enabled, err := switches(list, all)
+	if err != nil {
+		return s, err
+	}
+	for _, c := range all {
+		switch on, mentioned := enabled[c.Name]; {
+		case !on && (mentioned || !enabled["*"] || c.optIn):
+		case c.lacks != "":
+			s.Lacking[c.Name] = c.lacks
+		default:
+			s.Controllers = append(s.Controllers, c)
+		}
+	}
+	return s, nil
+}
+
+func switches(list []string, all []Controller) (map[string]bool, error) {
+	enabled := map[string]bool{}
+	for _, item := range list {
+		name, off := strings.CutPrefix(strings.TrimSpace(item), "-")
+		known := slices.IndexFunc(all, func(c Controller) bool { return name == c.Name || name == c.LongName })
+		switch {
+		case known >= 0:
+			name = all[known].Name
+		case name == "none":
+			if len(list) > 1 {
+				return nil, errors.New(`the controller list has "none" beside other names: give it alone`)
+			}
+		case slices.Contains(absent, name):
+			if !off {
+				return nil, fmt.Errorf("upstream's controller %q has no counterpart in Setpoint, so it can only be switched off", name)
+			}
+		case name != "*" || off:
+			return nil, fmt.Errorf("unknown controller %q: the names are %s, or * for all, or none", name, strings.Join(Names(), ", "))
+		}
+		if _, mentioned := enabled[name]; !mentioned {
+			enabled[name] = !off
+		}
+	}
+	return enabled, nil
+}
+
+// Runners returns those of all selected controllers.
+func (s Selection) Runners() (runners []control.Runner) {
+	for _, c := range s.Controllers {
+		runners = append(runners, c.Runners...)
+	}
+	return runners
+}
+
+// The Leases that upstream's programs lead by.
+var (
+	ManagerLease   = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: "kube-controller-manager"}
+	SchedulerLease = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: "kube-scheduler"}
+)
+
+// Elections are those that controllers must win. Without one they just run.
+type Elections struct{ Manager, Scheduler *election.Candidate }
+
+// Of returns the election of a controller.
+func (e Elections) Of(c Controller) *election.Candidate {
+	if c.Name == Scheduler {
+		return e.Scheduler
+	}
+	return e.Manager
+}
+
+// Settings returns how each runner runs.
+func (s Selection) Settings(elections Elections) map[string]host.Settings {
+	settings := map[string]host.Settings{}
+	for _, c := range s.Controllers {
+		for _, runner := range c.Runners {
+			id, _ := runner.Describe()
+			settings[id.Name] = host.Settings{Election: elections.Of(c), Workers: s.Tuning.Workers[c.Name], Resync: s.Tuning.resyncOf(c.Name)}
+		}
+	}
+	return settings
+}
