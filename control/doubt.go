@@ -41,13 +41,13 @@ func (d *doubts) settle(c *cache) {
 // learn notes how a write went. A refusal settles nothing: the earlier attempt may be its very cause,
 // as with a quota.
 func (d *doubts) learn(w *Write, err error) {
-	tracked := w.Verb == Delete && w.read.GetDeletionTimestamp() == nil || w.creates() && w.body.GetGenerateName() != ""
+	tracked := w.Verb == Delete && w.read.GetDeletionTimestamp() == nil || w.creates()
 	if !tracked || isRefusal(err) && !apierrors.IsAlreadyExists(err) {
 		return
 	}
 	unanswered := err != nil && !isRefusal(err)
 	*d = slices.DeleteFunc(*d, func(earlier doubt) bool {
-		return earlier.Target == w.Target || err == nil && slices.Contains(w.checks, Alive(earlier.Target))
+		return earlier.Target == w.Target || err == nil && slices.Contains(w.checks, earlier.notMade())
 	})
 	if unanswered {
 		*d = append(*d, doubt{*w, time.Now()})
@@ -66,12 +66,12 @@ func isRefusal(err error) bool {
 // A write that repeats one in doubt is safe, given the same name: the server takes one of the two at most.
 // One in doubt that the plan does not repeat may meet a need that the plan now means to meet otherwise.
 // So writes of the same sort are left out for as long as it may be in flight, which is until doubtEnds.
-// After that a create takes over its name, and a delete first asks whether its target is still there.
+// After that one of them takes over its generated name, or else they have the server confirm that it was not made.
 func (d doubts) resolve(writes []Write, now time.Time, inFlight time.Duration) (safe []Write, doubtEnds time.Time) {
 	safe = slices.Clone(writes)
 	open := slices.DeleteFunc(slices.Clone(d), func(earlier doubt) bool {
 		i := slices.IndexFunc(safe, earlier.isRepeatedBy)
-		if i >= 0 && earlier.creates() {
+		if i >= 0 && earlier.isGenerated() {
 			safe[i] = safe[i].withName(earlier.Target.Name)
 		}
 		return i >= 0
@@ -83,11 +83,11 @@ func (d doubts) resolve(writes []Write, now time.Time, inFlight time.Duration) (
 	}
 	for _, earlier := range open {
 		for i, w := range safe {
-			if earlier.isRivalledBy(w) && w.creates() {
+			if earlier.isRivalledBy(w) && w.lacksName() {
 				safe[i] = w.withName(earlier.Target.Name)
 				break
 			} else if earlier.isRivalledBy(w) {
-				safe[i] = w.Provided(Alive(earlier.Target))
+				safe[i] = w.Provided(earlier.notMade())
 			}
 		}
 	}
@@ -105,12 +105,21 @@ func (d doubt) isRivalledBy(w Write) bool {
 	if w.Verb != d.Verb || w.Target.Resource != d.Target.Resource || w.Target.Namespace != d.Target.Namespace {
 		return false
 	}
-	return w.Verb == Delete || w.lacksName() && w.body.GetGenerateName() == d.body.GetGenerateName()
+	return w.Verb == Delete || w.creates() && w.body.GetGenerateName() == d.body.GetGenerateName() && w.lacksName() == d.isGenerated()
+}
+
+func (d doubt) isGenerated() bool { return d.creates() && d.body.GetGenerateName() != "" }
+
+func (d doubt) notMade() Check {
+	if d.Verb == Delete {
+		return Alive(d.Target)
+	}
+	return Gone(d.Target)
 }
 
 func (d doubt) isRepeatedBy(w Write) bool {
-	if w.Verb == Delete {
-		return w.Target == d.Target && d.Verb == Delete
+	if !d.isGenerated() {
+		return w.Target == d.Target && w.Verb == d.Verb
 	}
 	return d.isRivalledBy(w) && equality.Semantic.DeepEqual(w.withName(d.Target.Name).body, d.body)
 }

@@ -44,12 +44,12 @@ func atMostPods(c *clustertest.Cluster, limit int) {
 	})
 }
 
-// delayCreate has the nth create of a Pod from now on land a while after its sender has given up.
-func delayCreate(c *clustertest.Cluster, nth int64, loseOthers func() bool) {
+// delayCreate has the nth create of a resource from now on land a while after its sender has given up.
+func delayCreate(c *clustertest.Cluster, resource string, nth int64, loseOthers func() bool) {
 	var creates atomic.Int64
 	c.Intercept(func(r intercept.Request) (*http.Response, error) {
 		switch {
-		case !r.Is("create", "pods"):
+		case !r.Is("create", resource):
 		case creates.Add(1) == nth:
 			time.AfterFunc(3*time.Second, func() {
 				if response, err := r.Send(); err == nil {
@@ -102,7 +102,7 @@ func TestAPodThatOnlyLooksUnreadyIsNotReplacedOutOfTurn(t *testing.T) {
 func TestALateCreateGivesNoNodeTwoDaemons(t *testing.T) {
 	withLaggingFeed(t, 3, func(_ *testing.T, c *clustertest.Cluster) {
 		atMostPods(c, 3)
-		delayCreate(c, 2, func() bool { return false })
+		delayCreate(c, "pods", 2, func() bool { return false })
 		c.Create(workloadOf("DaemonSet", ""))
 		c.Advance(time.Minute)
 		clustertest.AwaitCount(c, "", 3, podstate.Ready)
@@ -120,12 +120,28 @@ func TestALateCreateCountsAgainstTheSurge(t *testing.T) {
 		atMostPods(c, 3)
 		var losing atomic.Bool
 		losing.Store(true)
-		delayCreate(c, 1, losing.Load)
+		delayCreate(c, "pods", 1, losing.Load)
 		setImage("v2")
 		losing.Store(false)
 		setImage("v3")
 		c.Advance(time.Minute)
 		clustertest.AwaitCount(c, "", 2, func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image == "v3" })
+	})
+}
+
+func TestALateReplicaSetCountsAgainstTheSurge(t *testing.T) {
+	withLaggingFeed(t, 3, func(_ *testing.T, c *clustertest.Cluster) {
+		atMostPods(c, 3)
+		var losing atomic.Bool
+		losing.Store(true)
+		delayCreate(c, "replicasets", 1, losing.Load)
+		c.Create(workloadOf("Deployment", "replicas: 2, strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}},"))
+		c.Advance(time.Second)
+		clustertest.Edit(c, "app", func(d *appsv1.Deployment) { d.Spec.Template.Spec.Containers[0].Image = "v2" })
+		c.Advance(0)
+		losing.Store(false)
+		c.Advance(time.Minute)
+		clustertest.AwaitCount(c, "", 2, func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image == "v2" })
 	})
 }
 
