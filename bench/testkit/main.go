@@ -1,7 +1,7 @@
-// Bench compares Setpoint's test clusters with envtest on upstream's programs, in one run on one machine.
+// Testkit compares Setpoint's test clusters with envtest on upstream's programs, in one run on one machine.
 // docs/performance.md has the method.
 //
-//	go run ./bench -upstream "$(conformance/upstream-programs)"
+//	go run ./bench/testkit -upstream "$(conformance/upstream-programs)"
 //
 // It runs as one test, because a benchmark cannot enter a synctest bubble.
 package main
