@@ -271,7 +271,7 @@ func (w *world) unfinishedJob(job *batchv1.Job, wanted workload, active int) str
 		counted = succeeded == wanted.replicas && a.made == succeeded && a.succeeded == succeeded
 	// Under the other policy a Pod counts as failed once it is deleted, however it then ends.
 	case strings.Contains(wanted.extra, "podReplacementPolicy"):
-		counted = succeeded == wanted.replicas && succeeded == a.succeeded && failed == a.failed
+		counted = a.succeeded == wanted.replicas && succeeded == a.succeeded && failed == a.failed
 	}
 	if !finished || !counted || active > 0 {
 		return fmt.Sprintf("counts %d successes and %d failures (finished: %t), and its Pods are %+v with %d active", succeeded, failed, finished, *a, active)
