@@ -17,8 +17,8 @@ const (
 	longestPrefix = 63 - randomLength
 )
 
-// doubts are the creates and deletes that may have been made, or may yet be, though no answer said so.
-// Edits need no such care, since each is conditional on the version that it read.
+// doubts are the creates, updates and deletes that may have been made, or may yet be, though no answer said so.
+// An update cannot be made twice, but a plan that does not know of it may hand out the same room again.
 type doubts []doubt
 
 type doubt struct {
@@ -31,23 +31,30 @@ type doubt struct {
 func (d *doubts) settle(c *cache) {
 	*d = slices.DeleteFunc(*d, func(w doubt) bool {
 		cached := c.table(w.Target.Resource).peek(w.Target.key())
-		if w.Verb == Delete {
+		switch w.Verb {
+		case Delete:
 			return w.deletionShown(cached)
+		case Update:
+			return cached == nil || cached.GetResourceVersion() != w.read.GetResourceVersion()
+		default:
+			return cached != nil
 		}
-		return cached != nil
 	})
 }
 
 // learn notes how a write went. A refusal settles nothing: the earlier attempt may be its very cause,
 // as with a quota.
 func (d *doubts) learn(w *Write, err error) {
-	tracked := w.Verb == Delete && w.read.GetDeletionTimestamp() == nil || w.creates()
+	tracked := w.Verb == Delete && w.read.GetDeletionTimestamp() == nil || w.creates() || w.updates()
 	if !tracked || isRefusal(err) && !apierrors.IsAlreadyExists(err) {
 		return
 	}
 	unanswered := err != nil && !isRefusal(err)
 	*d = slices.DeleteFunc(*d, func(earlier doubt) bool {
-		return earlier.Target == w.Target || err == nil && slices.Contains(w.checks, earlier.notMade())
+		if earlier.updates() && err != nil {
+			return earlier.isRepeatedBy(*w)
+		}
+		return earlier.Target == w.Target && earlier.Verb == w.Verb || err == nil && slices.Contains(w.checks, earlier.notMade())
 	})
 	if unanswered {
 		*d = append(*d, doubt{*w, time.Now()})
@@ -102,27 +109,39 @@ func (d doubts) resolve(writes []Write, now time.Time, inFlight time.Duration) (
 
 // isRivalledBy reports whether w may be meant for the same need.
 func (d doubt) isRivalledBy(w Write) bool {
-	if w.Verb != d.Verb || w.Target.Resource != d.Target.Resource || w.Target.Namespace != d.Target.Namespace {
+	switch {
+	case w.Target.Resource != d.Target.Resource || w.Target.Namespace != d.Target.Namespace:
 		return false
+	case d.Verb == Delete:
+		return w.Verb == Delete
+	case d.isGenerated():
+		return w.lacksName() && w.body.GetGenerateName() == d.body.GetGenerateName()
 	}
-	return w.Verb == Delete || w.creates() && w.body.GetGenerateName() == d.body.GetGenerateName() && w.lacksName() == d.isGenerated()
+	// Of two updates of one version, the server takes one at most.
+	return w.creates() && !w.lacksName() || w.updates() && w.Target != d.Target
 }
 
 func (d doubt) isGenerated() bool { return d.creates() && d.body.GetGenerateName() != "" }
 
 func (d doubt) notMade() Check {
-	if d.Verb == Delete {
+	switch d.Verb {
+	case Delete:
 		return Alive(d.Target)
+	case Update:
+		return Check{fact: unchanged, of: d.Target, version: d.read.GetResourceVersion()}
+	default:
+		return Gone(d.Target)
 	}
-	return Gone(d.Target)
 }
 
 func (d doubt) isRepeatedBy(w Write) bool {
-	if !d.isGenerated() {
-		return w.Target == d.Target && w.Verb == d.Verb
+	if d.isGenerated() {
+		return d.isRivalledBy(w) && equality.Semantic.DeepEqual(w.withName(d.Target.Name).body, d.body)
 	}
-	return d.isRivalledBy(w) && equality.Semantic.DeepEqual(w.withName(d.Target.Name).body, d.body)
+	return w.Target == d.Target && w.Verb == d.Verb && (!d.updates() || equality.Semantic.DeepEqual(w.body, d.body))
 }
+
+func (w Write) updates() bool { return w.Verb == Update && w.Subresource == "" && !w.isOutside() }
 
 func (w Write) lacksName() bool { return w.creates() && w.Target.Name == "" }
 

@@ -145,6 +145,36 @@ func TestALateReplicaSetCountsAgainstTheSurge(t *testing.T) {
 	})
 }
 
+func TestAnUnansweredResizeCountsAgainstTheSurge(t *testing.T) {
+	withLaggingFeed(t, 3, func(_ *testing.T, c *clustertest.Cluster) {
+		c.Create(workloadOf("Deployment", "replicas: 2, strategy: {rollingUpdate: {maxSurge: 2, maxUnavailable: 0}},"))
+		clustertest.AwaitCount(c, "", 2, podstate.Ready)
+		c.Advance(time.Minute)
+		atMostPods(c, 4)
+		release := c.Lag("replicasets")
+		var updates atomic.Int64
+		c.Intercept(func(r intercept.Request) (*http.Response, error) {
+			response, err := r.Send()
+			if err == nil && r.Is("update", "replicasets") && updates.Add(1) == 1 {
+				_ = response.Body.Close()
+				return nil, intercept.ErrLost
+			}
+			return response, err
+		})
+		clustertest.Edit(c, "app", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(4)) })
+		c.Advance(time.Second)
+		// Back at two, the ReplicaSet looks as if it had never been resized.
+		clustertest.Edit(c, "app", func(d *appsv1.Deployment) {
+			d.Spec.Replicas, d.Spec.Template.Spec.Containers[0].Image = new(int32(2)), "v2"
+		})
+		c.Advance(20 * time.Second)
+		clustertest.AwaitCount(c, "", 1, func(*appsv1.ReplicaSet) bool { return true })
+		release()
+		c.Advance(time.Minute)
+		clustertest.AwaitCount(c, "", 2, func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image == "v2" })
+	})
+}
+
 func renew(lease *coordinationv1.Lease) { lease.Spec.RenewTime = new(metav1.NowMicro()) }
 
 func TestAnUnansweredDeleteCostsNoSecondPod(t *testing.T) {

@@ -63,6 +63,9 @@ func (w *world) check(old, cur metav1.Object) {
 			before = int(*as[*appsv1.ReplicaSet](old).Spec.Replicas)
 		}
 		a.needed, a.largest = a.needed+max(0, int(*set.Spec.Replicas)-before), max(a.largest, int(*set.Spec.Replicas))
+		if old != nil && w.isScaledInProportion(as[*appsv1.ReplicaSet](old), set) {
+			entryOf(w.served, set.Labels["app"]).lost += max(0, before-int(*set.Spec.Replicas))
+		}
 	}
 	// A Deployment goes by what its ReplicaSets report, so it cannot keep Pods that it has never heard were ready.
 	if d := as[*appsv1.Deployment](cur); d != nil && int(d.Status.AvailableReplicas) >= w.workloads[d.Name].floor {
@@ -71,6 +74,18 @@ func (w *world) check(old, cur metav1.Object) {
 	if job := as[*batchv1.Job](cur); job != nil {
 		w.checkJob(as[*batchv1.Job](old), job)
 	}
+}
+
+// isScaledInProportion picks out a Deployment that is scaled in mid-rollout. Its ReplicaSets then share the change,
+// whichever of them serves.
+func (w *world) isScaledInProportion(old, cur *appsv1.ReplicaSet) bool {
+	const sizedFor = "deployment.kubernetes.io/desired-replicas"
+	for _, obj := range w.objects["replicasets"] {
+		if other := obj.(*appsv1.ReplicaSet); other.UID != cur.UID && other.Labels["app"] == cur.Labels["app"] && max(*other.Spec.Replicas, other.Status.Replicas) > 0 {
+			return old.Annotations[sizedFor] != cur.Annotations[sizedFor]
+		}
+	}
+	return false
 }
 
 func as[T metav1.Object](obj metav1.Object) T {
