@@ -168,7 +168,7 @@ func (w *world) checkAvailability(pod *corev1.Pod, stopped bool) {
 	app := pod.Labels["app"]
 	s, floor := entryOf(w.served, app), w.workloads[app].floor
 	if w.workloads[app].resource == "daemonsets" {
-		floor -= nodes - len(w.objects["nodes"])
+		floor -= nodes - w.nodesFor(app)
 	}
 	ready := len(w.pods(func(other *corev1.Pod) bool { return other.Labels["app"] == app && isServing(other) }))
 	switch {
@@ -179,6 +179,17 @@ func (w *world) checkAvailability(pod *corev1.Pod, stopped bool) {
 	case s.reached && ready+s.lost < floor:
 		w.breach("%s was taken away, which leaves %s %d ready Pods of the %d that it must keep (%d were lost)", pod.Name, app, ready, floor, s.lost)
 	}
+}
+
+// nodesFor counts those that a DaemonSet is meant for. It starts no Pod on a node that is out of reach.
+func (w *world) nodesFor(app string) (count int) {
+	for name, node := range w.objects["nodes"] {
+		daemons := w.pods(func(pod *corev1.Pod) bool { return pod.Labels["app"] == app && meantFor(pod) == name })
+		if len(daemons) > 0 || len(node.(*corev1.Node).Spec.Taints) == 0 {
+			count++
+		}
+	}
+	return count
 }
 
 func (w *world) checkRoom(name string) {
