@@ -68,12 +68,22 @@ func (w *world) check(old, cur metav1.Object) {
 		}
 	}
 	// A Deployment goes by what its ReplicaSets report, so it cannot keep Pods that it has never heard were ready.
-	if d := as[*appsv1.Deployment](cur); d != nil && int(d.Status.AvailableReplicas) >= w.workloads[d.Name].floor {
+	if d := as[*appsv1.Deployment](cur); d != nil && min(int(d.Status.AvailableReplicas), w.meantToStay(d.Name)) >= w.workloads[d.Name].floor {
 		entryOf(w.served, d.Name).reached = true
 	}
 	if job := as[*batchv1.Job](cur); job != nil {
 		w.checkJob(as[*batchv1.Job](old), job)
 	}
+}
+
+// meantToStay counts the reported Pods of a Deployment, less those that it gave up before it heard of them.
+func (w *world) meantToStay(app string) (count int) {
+	for _, obj := range w.objects["replicasets"] {
+		if set := obj.(*appsv1.ReplicaSet); set.Labels["app"] == app {
+			count += int(min(*set.Spec.Replicas, set.Status.AvailableReplicas))
+		}
+	}
+	return count
 }
 
 // isScaledInProportion picks out a Deployment that is scaled in mid-rollout. Its ReplicaSets then share the change,
