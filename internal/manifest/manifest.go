@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/text/encoding/unicode"
@@ -100,16 +101,35 @@ func Parse(text []byte) (objects []*unstructured.Unstructured, err error) {
 	}
 }
 
-func unpack(document []byte) (objects []*unstructured.Unstructured, err error) {
+var errNoObject = errors.New("it is not an object with an apiVersion and a kind")
+
+func unpack(document []byte) ([]*unstructured.Unstructured, error) {
 	obj := &unstructured.Unstructured{}
-	if obj.UnmarshalJSON(document) != nil || obj.GetAPIVersion() == "" { // the library's error would quote a Secret
-		return nil, errors.New("it is not an object with an apiVersion and a kind")
+	if obj.UnmarshalJSON(document) != nil { // the library's error would quote a Secret
+		return nil, errNoObject
+	}
+	return flatten(obj)
+}
+
+func flatten(obj *unstructured.Unstructured) (objects []*unstructured.Unstructured, err error) {
+	if obj.GetAPIVersion() == "" || obj.GetKind() == "" {
+		return nil, errNoObject
 	}
 	if !obj.IsList() {
 		return []*unstructured.Unstructured{obj}, nil
 	}
-	err = obj.EachListItem(func(item runtime.Object) error {
-		objects = append(objects, item.(*unstructured.Unstructured))
+	number := 0
+	err = obj.EachListItem(func(listed runtime.Object) error {
+		number++
+		item := listed.(*unstructured.Unstructured)
+		if kind, typed := strings.CutSuffix(obj.GetKind(), "List"); typed && item.GetKind()+item.GetAPIVersion() == "" { // as in a server's PodList
+			item.SetAPIVersion(obj.GetAPIVersion())
+			item.SetKind(kind)
+		}
+		found, err := flatten(item)
+		if objects = append(objects, found...); err != nil {
+			return fmt.Errorf("item %d: %w", number, err)
+		}
 		return nil
 	})
 	return objects, err
