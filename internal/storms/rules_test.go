@@ -18,9 +18,10 @@ import (
 
 // rules is what the checks remember.
 type rules struct {
-	owners map[types.UID]*account
-	served map[string]*service // by app
-	named  map[string]bool     // every Pod's name so far
+	owners  map[types.UID]*account
+	served  map[string]*service // by app
+	named   map[string]bool     // every Pod's name so far
+	tainted map[string]bool     // the nodes that have been, at some time
 }
 
 // An account sets the Pods that an owner has made against those that it has needed.
@@ -70,6 +71,9 @@ func (w *world) check(old, cur metav1.Object) {
 	// A Deployment goes by what its ReplicaSets report, so it cannot keep Pods that it has never heard were ready.
 	if d := as[*appsv1.Deployment](cur); d != nil && min(int(d.Status.AvailableReplicas), w.meantToStay(d.Name)) >= w.workloads[d.Name].floor {
 		entryOf(w.served, d.Name).reached = true
+	}
+	if node := as[*corev1.Node](cur); node != nil && len(node.Spec.Taints) > 0 {
+		w.tainted[node.Name] = true
 	}
 	if job := as[*batchv1.Job](cur); job != nil {
 		w.checkJob(as[*batchv1.Job](old), job)
@@ -191,11 +195,11 @@ func (w *world) checkAvailability(pod *corev1.Pod, stopped bool) {
 	}
 }
 
-// nodesFor counts those that a DaemonSet is meant for. It starts no Pod on a node that is out of reach.
+// nodesFor counts those that a DaemonSet is meant for. It starts no Pod on a node that is out of reach, and may hear late that it is back.
 func (w *world) nodesFor(app string) (count int) {
-	for name, node := range w.objects["nodes"] {
-		daemons := w.pods(func(pod *corev1.Pod) bool { return pod.Labels["app"] == app && meantFor(pod) == name })
-		if len(daemons) > 0 || len(node.(*corev1.Node).Spec.Taints) == 0 {
+	for name := range w.objects["nodes"] {
+		daemons := w.pods(func(pod *corev1.Pod) bool { return pod.Labels["app"] == app && isActive(pod) && meantFor(pod) == name })
+		if len(daemons) > 0 || !w.tainted[name] {
 			count++
 		}
 	}

@@ -56,7 +56,7 @@ type entry struct {
 func newWorld() *world {
 	return &world{
 		began: time.Now(), objects: map[string]map[string]metav1.Object{}, workloads: map[string]workload{}, doomed: map[string]bool{},
-		rules: rules{owners: map[types.UID]*account{}, served: map[string]*service{}, named: map[string]bool{}},
+		rules: rules{owners: map[types.UID]*account{}, served: map[string]*service{}, named: map[string]bool{}, tainted: map[string]bool{}},
 	}
 }
 
