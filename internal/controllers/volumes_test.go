@@ -160,6 +160,7 @@ func TestAVolumeReservedInVainIsFreed(t *testing.T) {
 		createStorageClaim(c, "data", "")
 		c.Settle()
 		createStaticVolume(c, "second", "claimRef: {namespace: default, name: data}")
+		c.Advance(10 * time.Second) // the first write stays in doubt for a while
 		wantSettled(t, c, storagePhases(c), "claim Bound", "volume Available", "volume Bound")
 		stop()
 
