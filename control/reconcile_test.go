@@ -2,6 +2,7 @@ package control_test
 
 import (
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -101,5 +102,24 @@ func TestChildrenThatAreBornStrangersComeSlowly(t *testing.T) {
 		stop()
 		c.Advance(time.Minute)
 		wantEqual(t, "children", countChildren(c), 1)
+	})
+}
+
+func TestTheOrderOfConditionsIsNoChange(t *testing.T) {
+	opts := options(func(_ control.View, rs subject) plan {
+		status := &appsv1.ReplicaSet{}
+		for _, name := range strings.Fields(rs.Annotations["conditions"]) {
+			status.Status.Conditions = append(status.Status.Conditions, appsv1.ReplicaSetCondition{Type: appsv1.ReplicaSetConditionType(name), Status: "True"})
+		}
+		return plan{Status: status}
+	})
+	clustertest.Run(t, opts, func(t *testing.T, c *clustertest.Cluster) {
+		createSubject(c, 0)
+		for _, step := range [][2]string{{"A B", "A B"}, {"B A", "A B"}, {"B C", "B C"}} {
+			clustertest.Edit(c, "owner", func(rs subject) { rs.Annotations = map[string]string{"conditions": step[0]} })
+			c.Settle()
+			stored := clustertest.Get[subject](c, "owner").Status.Conditions
+			wantEqual(t, "conditions after planning "+step[0], string(stored[0].Type+" "+stored[1].Type), step[1])
+		}
 	})
 }

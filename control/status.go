@@ -71,12 +71,35 @@ func withStatus[T Object](obj, wanted T, now time.Time) (next T, changed bool) {
 			stamp(conditions.Index(i), old.FieldByName("Conditions"), now)
 		}
 	}
-	if equality.Semantic.DeepEqual(status.Interface(), old.Interface()) {
+	if equality.Semantic.DeepEqual(inOrderOf(old, status).Interface(), old.Interface()) {
 		return obj, false
 	}
 	next = shallowCopy(obj)
 	statusOf(next).Set(status)
 	return next, true
+}
+
+// inOrderOf returns status with its conditions in the order of old's, for comparing. That
+// order means nothing, and upstream's controllers move each condition to the end as it changes.
+func inOrderOf(old, status reflect.Value) reflect.Value {
+	conditions, earlier := status.FieldByName("Conditions"), old.FieldByName("Conditions")
+	if !conditions.IsValid() || conditions.Len() < 2 || conditions.Len() != earlier.Len() {
+		return status
+	}
+	typeOf := func(condition reflect.Value) string { return condition.FieldByName("Type").String() }
+	ordered := reflect.MakeSlice(conditions.Type(), conditions.Len(), conditions.Len())
+	for i := range conditions.Len() {
+		for j := range earlier.Len() {
+			if typeOf(conditions.Index(i)) == typeOf(earlier.Index(j)) && ordered.Index(j).IsZero() {
+				ordered.Index(j).Set(conditions.Index(i))
+				break
+			}
+		}
+	}
+	copied := reflect.New(status.Type()).Elem()
+	copied.Set(status)
+	copied.FieldByName("Conditions").Set(ordered)
+	return copied
 }
 
 // stamp fills a condition's zero times: with the earlier condition's if nothing changed, or else with now.
