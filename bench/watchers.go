@@ -1,0 +1,108 @@
+//go:build linux
+
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const watcherCount, writesPerObject = 1000, 3
+
+// watchers times the same updates of 1,000 ConfigMaps: unwatched, with a watcher for each, and with 1,000 who all see all.
+func (b *bench) watchers(ctx context.Context) error {
+	return b.with(ctx, b.up(0), func(ctx context.Context, p *plane) error {
+		if err := p.openNamespace(ctx, "watched"); err != nil {
+			return err
+		}
+		maps, objects := p.CoreV1().ConfigMaps("watched"), make([]*corev1.ConfigMap, watcherCount)
+		err := inParallel(ctx, len(objects), func(ctx context.Context, i int) (err error) {
+			objects[i], err = maps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: nameOf(i), Labels: map[string]string{"app": nameOf(i)}}}, metav1.CreateOptions{})
+			return err
+		})
+		write := func() error {
+			return inParallel(ctx, len(objects), func(ctx context.Context, i int) (err error) {
+				for n := 0; n < writesPerObject && err == nil; n++ {
+					objects[i].Data = map[string]string{"after": objects[i].ResourceVersion}
+					objects[i], err = maps.Update(ctx, objects[i], metav1.UpdateOptions{})
+				}
+				return err
+			})
+		}
+		audiences := []audience{
+			{0, 0, nil},
+			{watcherCount, writesPerObject, func(i int) string { return "app=" + nameOf(i) }},
+			{watcherCount, writesPerObject * len(objects), func(int) string { return "" }},
+		}
+		samples := make([][]float64, len(audiences))
+		for round := 0; round < b.runs*len(audiences) && err == nil; round++ {
+			var took time.Duration
+			i := round % len(audiences)
+			took, err = audiences[i].attend(ctx, p, write)
+			samples[i] = append(samples[i], took.Seconds())
+		}
+		if err != nil {
+			return err
+		}
+		unwatched := median(samples[0])
+		b.table.fact("3,000 updates, unwatched", seconds, unwatched)
+		b.table.limit("with 1,000 watchers, each of its own label", seconds, median(samples[1]), 2*unwatched)
+		b.table.limit("with 1,000 watchers, each of all 3,000 updates", seconds, median(samples[2]), 2*unwatched)
+		return nil
+	})
+}
+
+// An audience is some watchers, each of whom must get so many events.
+type audience struct {
+	size, events int
+	selector     func(i int) string
+}
+
+// attend times the writes alone. The watchers count their events without decoding them, since they share the machine.
+func (a audience) attend(ctx context.Context, p *plane, write func() error) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	from, err := p.revision(ctx)
+	if err != nil {
+		return 0, err
+	}
+	watching, err := p.separately()
+	if err != nil {
+		return 0, err
+	}
+	var watchers errgroup.Group
+	for i := range a.size {
+		stream, err := watching.CoreV1().RESTClient().Get().Namespace("watched").Resource("configmaps").
+			Param("watch", "true").Param("resourceVersion", from).Param("labelSelector", a.selector(i)).Stream(ctx)
+		if err != nil {
+			return 0, err
+		}
+		watchers.Go(func() error {
+			defer stream.Close()
+			frames := bufio.NewReader(stream)
+			for seen := range a.events {
+				length, err := frames.Peek(4)
+				if err == nil {
+					_, err = frames.Discard(4 + int(binary.BigEndian.Uint32(length)))
+				}
+				if err != nil {
+					return fmt.Errorf("a watch ended after %d of %d events: %w", seen, a.events, err)
+				}
+			}
+			return nil
+		})
+	}
+	began := time.Now()
+	if err := write(); err != nil {
+		return 0, err
+	}
+	took := time.Since(began)
+	return took, watchers.Wait()
+}
