@@ -15,6 +15,8 @@ const (
 	Update Verb = "update"
 	Patch  Verb = "patch"
 	Delete Verb = "delete"
+	// DeleteCollection is for [Kind.DeleteAll].
+	DeleteCollection Verb = "deletecollection"
 )
 
 const (
@@ -46,6 +48,9 @@ func (k Kind[T]) Read(and ...Verb) Access {
 
 // Own declares all that an owner does with its children.
 func (k Kind[T]) Own() Access { return k.Read(Create, Update, Patch, Delete) }
+
+// Write declares writing a kind that is not read, and so not cached.
+func (k Kind[T]) Write(verbs ...Verb) Access { return Access{Resource: k.Resource, Verbs: verbs} }
 
 // Subresource declares writing a subresource, such as "status".
 func (k Kind[T]) Subresource(name string, verbs ...Verb) Access {

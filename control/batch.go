@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,7 +23,7 @@ type batch struct {
 	hold func() (release func())
 
 	checked      map[Check]error
-	made         []Write
+	made         []*Write
 	failures     []Failure
 	wroteSubject bool
 	wroteOutside bool
@@ -97,15 +96,7 @@ func (b *batch) confirm(ctx context.Context, checks []Check) error {
 }
 
 func (b *batch) send(ctx context.Context, wave []*result) {
-	if len(wave) == 1 {
-		wave[0].answer, wave[0].err = b.handle.send(ctx, &wave[0].write)
-		return
-	}
-	var sending sync.WaitGroup
-	for _, r := range wave {
-		sending.Go(func() { r.answer, r.err = b.handle.send(ctx, &r.write) })
-	}
-	sending.Wait()
+	b.handle.crew.Each(len(wave), func(i int) { wave[i].answer, wave[i].err = b.handle.send(ctx, &wave[i].write) })
 }
 
 // conclude raises the fence for a write, and tells of it.
@@ -113,7 +104,7 @@ func (b *batch) conclude(r *result) {
 	w := &r.write
 	b.doubts.learn(w, r.err)
 	if r.err == nil {
-		b.made, b.memory = append(b.made, *w), cmp.Or(w.memory, b.memory)
+		b.made, b.memory = append(b.made, w), cmp.Or(w.memory, b.memory)
 	}
 	b.wroteOutside = b.wroteOutside || w.isOutside() && r.err == nil
 	if r.answer != nil {
@@ -166,7 +157,7 @@ func (h *Handle) announce(subject Ref, w *Write, err error) {
 		events, cause = w.onFailure, err.Error()
 	}
 	for _, event := range events {
-		event.Message = strings.NewReplacer(TargetName, w.Target.Name, Cause, cause).Replace(event.Message)
+		event.Message = strings.ReplaceAll(strings.ReplaceAll(event.Message, TargetName, w.Target.Name), Cause, cause)
 		h.Record(subject, event)
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/discovery"
 )
 
-// A Catalog is what the cluster serves that can be listed, watched and deleted.
+// A Catalog is what the cluster serves that can be listed, watched and deleted, apart from Events.
 type Catalog struct {
 	// Kinds are cached, and sorted by resource.
 	Kinds []Kind[Object]
@@ -82,8 +82,8 @@ const (
 
 var (
 	extenders = sets.New("customresourcedefinitions.apiextensions.k8s.io", "apiservices.apiregistration.k8s.io")
-	// aliases show the objects of another resource a second time.
-	aliases = sets.New("events.events.k8s.io")
+	// Events outnumber all else, and no plan goes by them.
+	uncatalogued = sets.New("events", "events.events.k8s.io")
 )
 
 // A cataloguer keeps a table for everything that discovery lists.
@@ -203,7 +203,7 @@ func collectable(lists []*metav1.APIResourceList) sets.Set[Resource] {
 		}
 		for _, r := range served.APIResources {
 			resource := Resource{version.WithResource(r.Name), r.Kind, r.Namespaced}
-			if sets.New(r.Verbs...).HasAll("list", "watch", "delete") && !aliases.Has(resource.String()) {
+			if sets.New(r.Verbs...).HasAll("list", "watch", "delete") && !uncatalogued.Has(resource.String()) {
 				resources.Insert(resource)
 			}
 		}

@@ -10,7 +10,6 @@ import (
 	"reflect"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -21,6 +20,10 @@ import (
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
+
+	"github.com/setpoint/setpoint/internal/election"
+	"github.com/setpoint/setpoint/internal/host"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 const (
@@ -39,8 +42,8 @@ type client struct {
 	whole, metadata *rest.RESTClient
 	encoder         runtime.Encoder
 	fieldManager    string
-	// shortCut is optional. See host.Host.
-	shortCut func(context.Context, Object) (stored runtime.Object, taken bool, err error)
+	shortCut        host.ShortCut  // optional
+	term            *election.Term // guards the short cut
 }
 
 func newClient(config *rest.Config, fieldManager, controller string) (*client, *http.Client, error) {
@@ -143,16 +146,31 @@ func (c *client) fetch(ctx context.Context, r request) ([]byte, error) {
 	return body, result.Error() // unlike Raw's error, it has the server's own message
 }
 
-// write returns the metadata of the server's answer, which is empty if that was a Status.
-func (c *client) write(ctx context.Context, w *Write) (*metav1.PartialObjectMetadata, error) {
-	if c.shortCut != nil && w.Verb == Update && w.Subresource == "" {
-		if stored, taken, err := c.shortCut(ctx, w.body); err != nil {
-			return nil, err
-		} else if taken {
-			return meta.AsPartialObjectMetadata(stored.(Object)), nil
+// takeShortCut returns the stored object, or an empty one where the server would answer with a Status.
+func (c *client) takeShortCut(ctx context.Context, w *Write) (answer Object, taken bool, err error) {
+	taken = true // a write after the end of the term goes no further
+	err = c.term.Guarded(func() (err error) {
+		var stored runtime.Object
+		stored, taken, err = c.shortCut(ctx, host.TypedWrite{
+			Verb: string(w.Verb), Resource: w.Target.Resource.GroupVersionResource, Subresource: w.Subresource,
+			Namespace: w.Target.Namespace, Name: w.Target.Name, Body: w.body, Edit: w.edit, Deletion: w.deletion,
+		})
+		if answer, _ = stored.(Object); answer == nil {
+			answer = &metav1.PartialObjectMetadata{}
+		}
+		return err
+	})
+	return answer, taken, err
+}
+
+// write returns at least the metadata of the server's answer, which is empty if that was a Status.
+func (c *client) write(ctx context.Context, w *Write) (Object, error) {
+	if c.shortCut != nil && (w.body == nil || isBuiltIn(w.body)) {
+		if answer, taken, err := c.takeShortCut(ctx, w); taken {
+			return answer, err
 		}
 	}
-	method := map[Verb]string{Create: http.MethodPost, Update: http.MethodPut, Patch: http.MethodPatch, Delete: http.MethodDelete}[w.Verb]
+	method := map[Verb]string{Create: http.MethodPost, Update: http.MethodPut, Patch: http.MethodPatch, Delete: http.MethodDelete, DeleteCollection: http.MethodDelete}[w.Verb]
 	request := collection(c.metadata, method, w.Target.Resource, w.Target.Namespace)
 	if w.read != nil || w.applies {
 		request = request.Name(w.Target.Name)
@@ -167,7 +185,10 @@ func (c *client) write(ctx context.Context, w *Write) (*metav1.PartialObjectMeta
 	if err != nil {
 		return nil, err
 	}
-	return send(ctx, request.SetHeader("Content-Type", contentType).Body(body))
+	if request.SetHeader("Content-Type", contentType).Body(body); w.Verb == DeleteCollection {
+		return nil, request.SetHeader("Accept", acceptMetadataList).Timeout(requestTimeout).Do(ctx).Error()
+	}
+	return send(ctx, request)
 }
 
 func (c *client) encode(w *Write) (body []byte, contentType string, err error) {
@@ -176,7 +197,7 @@ func (c *client) encode(w *Write) (body []byte, contentType string, err error) {
 		return w.patch, string(types.ApplyPatchType), nil
 	case w.Verb == Patch:
 		return w.patch, string(types.MergePatchType), nil
-	case w.Verb == Delete:
+	case w.Verb == Delete, w.Verb == DeleteCollection:
 		body, err = json.Marshal(w.deletion)
 		return body, runtime.ContentTypeJSON, err
 	case !isBuiltIn(w.body):
@@ -192,7 +213,7 @@ func (c *client) encode(w *Write) (body []byte, contentType string, err error) {
 			return body, runtime.ContentTypeJSON, err
 		}
 		// Encoding needs the kind set, and a plan's object may be shared.
-		stamped := shallowCopy(w.body)
+		stamped := structure.ShallowCopy(w.body)
 		stamped.GetObjectKind().SetGroupVersionKind(kinds[0])
 		body, err = runtime.Encode(c.encoder, stamped)
 		return body, runtime.ContentTypeProtobuf, err
@@ -220,11 +241,4 @@ func decodeMetadata[T runtime.Object](result rest.Result, into T) error {
 		reflect.ValueOf(into).Elem().Set(reflect.ValueOf(trimmed).Elem())
 	}
 	return err
-}
-
-func shallowCopy[T Object](obj T) T {
-	original := reflect.ValueOf(obj).Elem()
-	copied := reflect.New(original.Type())
-	copied.Elem().Set(original)
-	return copied.Interface().(T)
 }

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 // Generated names have the server's own form.
@@ -146,7 +148,7 @@ func (w Write) updates() bool { return w.Verb == Update && w.Subresource == "" &
 func (w Write) lacksName() bool { return w.creates() && w.Target.Name == "" }
 
 func (w Write) withName(name string) Write {
-	w.Target.Name, w.body = name, shallowCopy(w.body)
+	w.Target.Name, w.body = name, structure.ShallowCopy(w.body)
 	w.body.SetName(name)
 	return w
 }

@@ -39,6 +39,19 @@ type gateWatch struct {
 	changed atomic.Bool
 }
 
+func newGateWatch(wake func()) *gateWatch {
+	g := &gateWatch{}
+	g.reader.wake = func() { g.changed.Store(true); wake() }
+	return g
+}
+
+// forget ends the watch, if there is one.
+func (g *gateWatch) forget() {
+	if g != nil {
+		g.reader.forget()
+	}
+}
+
 // renew watches the gates of the failed writes, as far as some controller has them cached, and reports
 // whether one has changed since the last call. It runs before the writes are repeated, so that no change
 // falls between a refusal and the watch.

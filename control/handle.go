@@ -8,6 +8,7 @@ import (
 	"golang.org/x/time/rate"
 	"k8s.io/utils/lru"
 
+	"github.com/setpoint/setpoint/internal/crew"
 	"github.com/setpoint/setpoint/internal/election"
 	"github.com/setpoint/setpoint/internal/host"
 	"github.com/setpoint/setpoint/internal/passes"
@@ -24,6 +25,7 @@ type Handle struct {
 	term      *election.Term  // nil without an election
 	dryRun    func(host.Step) // optional
 	cache     *cache
+	crew      *crew.Crew
 	client    *client
 	events    *recorder
 	knownGone *lru.Cache
@@ -58,6 +60,7 @@ func (h *Handle) Do(ctx context.Context, w Write) error {
 			return err
 		}
 	}
+	h.events.awaitRoom(ctx)
 	began := time.Now()
 	_, err := h.send(ctx, &w)
 	h.measures.reconciled(h.name, began, err)
@@ -70,7 +73,7 @@ func (h *Handle) Do(ctx context.Context, w Write) error {
 	if len(w.onSuccess) > 0 {
 		why = w.onSuccess[0].Message
 	}
-	h.tellStep(ctx, w.Target, why, []Write{w}, nil)
+	h.tellStep(ctx, w.Target, why, []*Write{&w}, nil)
 	return nil
 }
 

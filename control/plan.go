@@ -9,7 +9,10 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 // A Plan is one step towards an object's spec. The zero Plan does nothing.
@@ -76,8 +79,9 @@ type Write struct {
 	read      Object // the version that the plan saw; nil for a new object
 	body      Object
 	patch     []byte
-	patched   []string // the fields that the patch sets
-	applies   bool     // the patch is a server-side apply
+	edit      func(runtime.Object) // optionally does what the patch does
+	patched   []string             // the fields that the patch sets
+	applies   bool                 // the patch is a server-side apply
 	deletion  metav1.DeleteOptions
 	effect    func(context.Context) error // of a change outside the cluster
 	refusal   error                       // why it must fail without being sent
@@ -122,12 +126,20 @@ func (k Kind[T]) UpdateSubresource(obj T, subresource string, edit func(T)) Writ
 	return Write{Verb: Update, Target: k.Ref(obj), Subresource: subresource, read: obj, body: edited}
 }
 
+// UpdateStatus writes the status of another object than the planned one, if obj is still the current version.
+// Wanted is an otherwise empty T, which nobody may change afterwards. It is written as it is.
+func (k Kind[T]) UpdateStatus(obj, wanted T) Write {
+	next := structure.ShallowCopy(obj)
+	statusOf(next).Set(statusOf(wanted))
+	return Write{Verb: Update, Target: k.Ref(obj), Subresource: "status", read: obj, body: next}
+}
+
 // AsPatch sends an update as a JSON merge patch, for a controller whose role has only that verb.
 func (w Write) AsPatch() Write {
 	if w.Verb != Update {
 		return w
 	}
-	before := shallowCopy(w.read)
+	before := structure.ShallowCopy(w.read)
 	before.SetResourceVersion("") // so that the patch names it, and is as conditional as the update
 	old, oldErr := json.Marshal(before)
 	cur, curErr := json.Marshal(w.body)
@@ -152,6 +164,11 @@ func (k Kind[T]) DeleteWith(obj T, options metav1.DeleteOptions) Write {
 	}
 	options.Preconditions = preconditions
 	return Write{Verb: Delete, Target: k.Ref(obj), read: obj, deletion: options}
+}
+
+// DeleteAll removes all objects of a namespace. Unlike with other writes, the next pass may not see that yet.
+func (k Kind[T]) DeleteAll(namespace string) Write {
+	return Write{Verb: DeleteCollection, Target: Ref{Resource: k.Resource, Namespace: namespace}}
 }
 
 // SetOwners replaces the owner references, if obj is still the current version. It needs Patch.
@@ -204,13 +221,24 @@ type metadataPatch struct {
 	Finalizers      *[]string                `json:"finalizers,omitempty"`
 }
 
+func (p metadataPatch) applyTo(stored runtime.Object) {
+	obj := stored.(Object)
+	obj.SetResourceVersion(p.ResourceVersion)
+	if p.OwnerReferences != nil {
+		obj.SetOwnerReferences((&metav1.ObjectMeta{OwnerReferences: *p.OwnerReferences}).DeepCopy().OwnerReferences)
+	}
+	if p.Finalizers != nil {
+		obj.SetFinalizers(slices.Clone(*p.Finalizers))
+	}
+}
+
 func (k Kind[T]) patchMetadata(obj T, patch metadataPatch) Write {
 	patch.ResourceVersion = obj.GetResourceVersion()
 	data, err := json.Marshal(map[string]metadataPatch{"metadata": patch})
 	if err != nil {
 		panic(err) // it holds only strings and booleans
 	}
-	w := Write{Verb: Patch, Target: k.Ref(obj), read: obj, patch: data}
+	w := Write{Verb: Patch, Target: k.Ref(obj), read: obj, patch: data, edit: patch.applyTo}
 	if patch.OwnerReferences != nil {
 		w.patched = append(w.patched, "metadata.ownerReferences")
 	}

@@ -4,13 +4,17 @@ import (
 	"container/list"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // A task is what the runtime remembers about one object of a controller.
 type task struct {
-	id taskID
-	carried
-	gates gateWatch
+	id     taskID
+	uid    types.UID
+	reader reader
+	// carried is nil between passes unless it holds something. Most tasks are one Pod's, with nothing to carry.
+	*carried
 
 	// The queue's lock guards the rest.
 	place     *list.Element // in lane, while the task waits for a worker
@@ -61,8 +65,7 @@ func (q *queue) add(id taskID, backlog bool) {
 	t := q.tasks[id]
 	if t == nil {
 		t = &task{id: id}
-		t.reader.wake = func() { q.add(id, false) }
-		t.gates.reader.wake = func() { t.gates.changed.Store(true); q.add(id, false) }
+		t.reader.wake = func() { q.add(t.id, false) }
 		q.tasks[id] = t
 	}
 	t.due = true
@@ -191,8 +194,9 @@ func (q *queue) close() {
 // unsubscribe withdraws all questions. The queue is closed and its workers have ended, so its tasks no longer change.
 func (q *queue) unsubscribe() {
 	for _, t := range q.tasks {
-		t.reader.forget()
-		t.gates.reader.forget()
+		if t.reader.forget(); t.carried != nil {
+			t.gates.forget()
+		}
 	}
 }
 

@@ -32,8 +32,7 @@ const (
 
 // carried is what a task keeps from pass to pass. Losing it is safe.
 type carried struct {
-	uid      types.UID
-	reader   reader
+	gates    *gateWatch // nil until a write is refused
 	backoff  backoff
 	brake    releaseBrake
 	failures []Failure
@@ -44,7 +43,20 @@ type carried struct {
 	told     []string // the writes that a dry run has reported
 }
 
-func (c *carried) startOver(uid types.UID) { *c = carried{uid: uid, reader: c.reader} }
+func (c *carried) isEmpty() bool {
+	return c.backoff.retries+c.brake.releases+len(c.failures)+len(c.events)+len(c.doubts)+len(c.told) == 0 && c.memory.note == nil
+}
+
+// takeUp readies a task for a pass over the object with that UID.
+func (t *task) takeUp(uid types.UID) {
+	if t.carried != nil && t.uid != uid {
+		t.gates.forget()
+		t.carried = nil
+	}
+	if t.uid = uid; t.carried == nil {
+		t.carried = &carried{}
+	}
+}
 
 type reconciler[T Object] struct {
 	Controller[T]
@@ -65,6 +77,7 @@ func (c Controller[T]) run(ctx context.Context, h *Handle) {
 	for range cmp.Or(h.settings.Workers, defaultWorkers) {
 		running.Go(func() {
 			for t := r.queue.next(); t != nil; t = r.queue.next() {
+				h.events.awaitRoom(ctx)
 				r.reconcile(ctx, t)
 			}
 		})
@@ -146,17 +159,17 @@ func (r *reconciler[T]) reconcile(ctx context.Context, t *task) {
 	t.reader.forget()
 	cached := t.id.table.peek(t.id.key)
 	if !r.concerns(cached) {
-		t.startOver("")
-		t.gates.reader.forget()
+		t.takeUp("")
 		r.ended(t, nil)
 		r.queue.done(t, outcome{forget: true})
 		return
 	}
-	if t.uid != cached.GetUID() {
-		t.startOver(cached.GetUID())
-	}
+	t.takeUp(cached.GetUID())
 	t.doubts.settle(r.handle.cache)
-	if t.gates.renew(r.handle.cache, t.failures) {
+	if t.gates == nil && len(t.failures) > 0 {
+		t.gates = newGateWatch(t.reader.wake)
+	}
+	if t.gates != nil && t.gates.renew(r.handle.cache, t.failures) {
 		t.backoff = backoff{retries: min(t.backoff.retries, retriesAfterGate)}
 	}
 
@@ -211,7 +224,9 @@ func (r *reconciler[T]) comeBack(ctx context.Context, t *task, p *pass, cost tim
 	}
 	if err == nil {
 		t.backoff = backoff{}
-		t.gates.reader.forget()
+		if t.gates.forget(); t.isEmpty() {
+			t.carried = nil
+		}
 		return next
 	}
 	r.handle.measures.retried(r.Name)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
+	"github.com/setpoint/setpoint/internal/crew"
 	"github.com/setpoint/setpoint/internal/election"
 	"github.com/setpoint/setpoint/internal/host"
 	"github.com/setpoint/setpoint/internal/passes"
@@ -23,6 +24,7 @@ type replica struct {
 	observer passes.Observer
 	measures *measures
 	cache    *cache
+	crew     *crew.Crew                 // makes the writes that go out together
 	limiters map[Resource]*rate.Limiter // of each Outside
 }
 
@@ -36,7 +38,8 @@ func (r *replica) run(ctx context.Context, common *election.Candidate, runners [
 	if err != nil {
 		return err
 	}
-	r.cache = newCache(reader, r.host, r.log)
+	r.cache, r.crew = newCache(reader, r.host, r.log), crew.New()
+	defer r.crew.Dismiss()
 	defer r.cache.feeds.Wait()
 	running, ctx := errgroup.WithContext(ctx)
 

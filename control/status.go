@@ -5,8 +5,9 @@ import (
 	"reflect"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 // The API's types share no interface for status, only these field names, so this file reflects.
@@ -71,10 +72,10 @@ func withStatus[T Object](obj, wanted T, now time.Time) (next T, changed bool) {
 			stamp(conditions.Index(i), old.FieldByName("Conditions"), now)
 		}
 	}
-	if equality.Semantic.DeepEqual(inOrderOf(old, status).Interface(), old.Interface()) {
+	if structure.EqualValues(inOrderOf(old, status), old) {
 		return obj, false
 	}
-	next = shallowCopy(obj)
+	next = structure.ShallowCopy(obj)
 	statusOf(next).Set(status)
 	return next, true
 }

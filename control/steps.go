@@ -19,7 +19,7 @@ const namedInFull = 8
 
 // tellStep logs the writes that a pass has made. A dry run reports them instead, unless they are
 // those that it told last, which it returns.
-func (h *Handle) tellStep(ctx context.Context, subject Ref, why string, made []Write, told []string) []string {
+func (h *Handle) tellStep(ctx context.Context, subject Ref, why string, made []*Write, told []string) []string {
 	if len(made) == 0 {
 		return nil
 	}
@@ -31,7 +31,7 @@ func (h *Handle) tellStep(ctx context.Context, subject Ref, why string, made []W
 		return writes
 	}
 	level := slog.LevelDebug
-	if slices.ContainsFunc(made, func(w Write) bool { return w.Subresource != "status" && w.Target.Resource.Resource != "leases" }) {
+	if slices.ContainsFunc(made, func(w *Write) bool { return w.Subresource != "status" && w.Target.Resource.Resource != "leases" }) {
 		level = slog.LevelInfo
 	}
 	if h.Log.Enabled(ctx, level) {
@@ -40,10 +40,10 @@ func (h *Handle) tellStep(ctx context.Context, subject Ref, why string, made []W
 	return nil
 }
 
-func describeAll(writes []Write, how func(Write) string) []string {
+func describeAll(writes []*Write, how func(Write) string) []string {
 	var described []string
 	for _, w := range writes[:min(len(writes), namedInFull)] {
-		described = append(described, how(w))
+		described = append(described, how(*w))
 	}
 	return withRest(described, len(writes))
 }

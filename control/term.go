@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/lru"
 
@@ -86,16 +85,14 @@ func (r *replica) newHandle(runner Runner, term *election.Term) (*Handle, error)
 	if err != nil {
 		return nil, err
 	}
-	if r.host.ShortCut != nil && term == nil { // it would go round the guard
-		writer.shortCut = func(ctx context.Context, obj Object) (runtime.Object, bool, error) {
-			return r.host.ShortCut(ctx, id.Component, writer.fieldManager, obj)
-		}
+	if r.host.ShortCut != nil && config.QPS <= 0 && config.RateLimiter == nil { // it would go round a limit
+		writer.shortCut, writer.term = r.host.ShortCut(id.Component, writer.fieldManager), term
 	}
 	log := r.log.With("controller", id.Name)
 	return &Handle{
 		Log: log, name: id.Name, uses: uses, settings: r.host.Settings[id.Name], term: term, dryRun: r.host.DryRun,
-		cache: r.cache, client: writer, knownGone: lru.New(knownGoneSize), limiters: r.limiters, measures: r.measures, observer: r.observer,
-		events: &recorder{client: writer, component: id.Component, log: log, waiting: make(chan struct{}, 1)},
+		cache: r.cache, crew: r.crew, client: writer, knownGone: lru.New(knownGoneSize), limiters: r.limiters, measures: r.measures, observer: r.observer,
+		events: &recorder{client: writer, crew: r.crew, component: id.Component, log: log, waiting: make(chan struct{}, 1)},
 	}, nil
 }
 

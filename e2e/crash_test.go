@@ -94,7 +94,7 @@ func TestKillLosesNoAcknowledgedWrite(t *testing.T) {
 	for _, entry := range entries {
 		names = append(names, entry.Name())
 	}
-	if want := []string{"ca.pem", "front-proxy-ca.pem", "kubeconfig", "lock", "port", "service-account.key", "store.db"}; !slices.Equal(names, want) {
+	if want := []string{"ca.pem", "front-proxy-ca.pem", "kubeconfig", "lock", "port", "service-account.key", "store.db", "store.db-journal-a", "store.db-journal-b"}; !slices.Equal(names, want) {
 		t.Errorf("the folder holds %v, want %v", names, want)
 	}
 }
@@ -134,8 +134,11 @@ func TestAFullDiskLosesNoAcknowledgedWrite(t *testing.T) {
 // startOnFullDisk leaves a cluster so many bytes to grow by.
 func startOnFullDisk(t *testing.T, folder string, room int64) *process {
 	var size int64
-	if stored, err := os.Stat(filepath.Join(folder, "data", "store.db")); err == nil {
-		size = stored.Size()
+	files, _ := filepath.Glob(filepath.Join(folder, "data", "store.db*"))
+	for _, file := range files {
+		if stored, err := os.Stat(file); err == nil {
+			size = max(size, stored.Size())
+		}
 	}
 	const started = 1 << 20 // more than a new cluster takes
 	if *smallDisk == "" {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	_ "github.com/setpoint/setpoint/internal/kubectl/untranslated"
 	"github.com/setpoint/setpoint/internal/version"
 )
 

@@ -4,9 +4,12 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
+	"time"
 
 	"github.com/setpoint/setpoint/internal/cluster"
+	"github.com/setpoint/setpoint/internal/pacing"
 )
 
 // untilSignalled returns a context that Ctrl-C and SIGTERM end. A second signal kills at once.
@@ -23,6 +26,7 @@ func serve(ctx context.Context, opts cluster.Options, logging logFlags, ready fu
 		return err
 	}
 	opts.Log = log
+	pacing.SpareProcessor()
 	running, err := cluster.Start(ctx, opts)
 	if err != nil {
 		if ctx.Err() != nil { // stopped while starting, which is no failure
@@ -32,6 +36,7 @@ func serve(ctx context.Context, opts cluster.Options, logging logFlags, ready fu
 	}
 	started()
 	ready(running.Config().Host)
+	defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop() // the start has left much behind
 	<-ctx.Done()
 	return running.Close()
 }

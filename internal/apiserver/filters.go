@@ -11,6 +11,8 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/filters/impersonation"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	serverfilters "k8s.io/apiserver/pkg/server/filters"
+
+	"github.com/setpoint/setpoint/internal/crew"
 )
 
 const (
@@ -37,6 +39,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		func(h http.Handler) http.Handler {
 			return serverfilters.WithTimeoutForNonLongRunningRequests(h, isLongRunning)
 		},
+		withDeepStack,
 		filters.WithWarningRecorder,
 		s.catchUp,
 		func(h http.Handler) http.Handler {
@@ -48,12 +51,23 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		s.refuseBombs,
 		s.blameMalformedRequests,
 		s.blameMalformedPatches,
+		s.offerShortCut,
 	}
 	handler := router
 	for _, wrap := range slices.Backward(outermostFirst) {
 		handler = wrap(handler)
 	}
 	return handler
+}
+
+// withDeepStack follows the filter that gives each request a goroutine of its own.
+func withDeepStack(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if req.Method != http.MethodGet {
+			crew.GrowStack()
+		}
+		next.ServeHTTP(w, req)
+	})
 }
 
 // catchUp has a replica see what the others have written before it looks at a request, even at its token.

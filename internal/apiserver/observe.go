@@ -10,6 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/setpoint/setpoint/internal/extension"
+	"github.com/setpoint/setpoint/internal/store"
 )
 
 // A Write is one that has changed the store. Two writes of one object can be told out of order.
@@ -25,7 +26,7 @@ type Write struct {
 
 // observedStorage tells of each write before its request is answered.
 type observedStorage struct {
-	storage.Interface
+	*store.Resource
 	resource schema.GroupResource
 	observe  func(Write)
 }
@@ -52,14 +53,14 @@ func (s observedStorage) tell(ctx context.Context, out runtime.Object, removed b
 }
 
 func (s observedStorage) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
-	return s.tell(ctx, out, false, s.Interface.Create(ctx, key, obj, out, ttl))
+	return s.tell(ctx, out, false, s.Resource.Create(ctx, key, obj, out, ttl))
 }
 
 func (s observedStorage) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, guess runtime.Object,
 ) error {
 	var before uint64
-	err := s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions,
+	err := s.Resource.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions,
 		func(existing runtime.Object, about storage.ResponseMeta) (runtime.Object, *uint64, error) {
 			before = about.ResourceVersion
 			return tryUpdate(existing, about)
@@ -73,5 +74,13 @@ func (s observedStorage) GuaranteedUpdate(ctx context.Context, key string, out r
 func (s observedStorage) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
 	validate storage.ValidateObjectFunc, guess runtime.Object, options storage.DeleteOptions,
 ) error {
-	return s.tell(ctx, out, true, s.Interface.Delete(ctx, key, out, preconditions, validate, guess, options))
+	return s.tell(ctx, out, true, s.Resource.Delete(ctx, key, out, preconditions, validate, guess, options))
+}
+
+func (s observedStorage) Swap(ctx context.Context, key string, old, next runtime.Object, ttl uint64) (runtime.Object, error) {
+	stored, err := s.Resource.Swap(ctx, key, old, next, ttl)
+	if stored == old {
+		return stored, err
+	}
+	return stored, s.tell(ctx, stored, next == nil, err)
 }

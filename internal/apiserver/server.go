@@ -59,15 +59,16 @@ type Config struct {
 // A Server is an http.Handler for the whole API. It opens no socket itself.
 type Server struct {
 	*builtIn
-	config    Config
-	storage   *embeddedStorage
-	admission admission.Interface
-	groups    []*servedGroup
-	routes    registry.Routes // of all groups, as in "apps/v1/deployments/scale"
-	handler   http.Handler
-	requests  *requestTracker
-	env       *registry.Env
-	loopback  *rest.Config // the server's own client
+	config      Config
+	storage     *embeddedStorage
+	admission   admission.Interface
+	groups      []*servedGroup
+	routes      registry.Routes // of all groups, as in "apps/v1/deployments/scale"
+	handler     http.Handler
+	requests    *requestTracker
+	env         *registry.Env
+	loopback    *rest.Config // the server's own client
+	shortRoutes map[shortRouteKey]*shortRoute
 	identity
 	extensions
 
@@ -107,7 +108,7 @@ func New(ctx context.Context, config Config) (*Server, error) {
 	}
 	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config.Store, config.Observe), requests: newRequestTracker()}
 	s.running, s.stop = context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), config.Log))
-	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpExtensions} {
+	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpExtensions, s.setUpShortCut} {
 		if err := step(); err != nil {
 			s.Close()
 			return nil, err

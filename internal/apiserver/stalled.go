@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -18,34 +19,58 @@ const stallTimeout = 30 * time.Second
 func cutOffStalledStreams(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if info, _ := request.RequestInfoFrom(req.Context()); info.Verb == "watch" {
-			w = responsewriter.WrapForHTTP1Or2(&impatientWriter{w, http.NewResponseController(w)})
+			impatient := newImpatientWriter(w)
+			defer impatient.end()
+			w = responsewriter.WrapForHTTP1Or2(impatient)
 		}
 		next.ServeHTTP(w, req)
 	})
 }
 
+// An impatientWriter times each write, since a watch may be silent for long. It has a timer of its own
+// for that: over HTTP/2, setting a deadline costs more than the write.
 type impatientWriter struct {
 	http.ResponseWriter
-	control *http.ResponseController
+	control  *http.ResponseController
+	patience *time.Timer
+
+	mu    sync.Mutex
+	ended bool // and the response may no longer be touched
+}
+
+func newImpatientWriter(to http.ResponseWriter) *impatientWriter {
+	w := &impatientWriter{ResponseWriter: to, control: http.NewResponseController(to)}
+	w.patience = time.AfterFunc(stallTimeout, w.cutOff)
+	w.patience.Stop()
+	return w
 }
 
 func (w *impatientWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *impatientWriter) Write(data []byte) (int, error) {
-	defer w.hurry()()
+	w.patience.Reset(stallTimeout)
+	defer w.patience.Stop()
 	return w.ResponseWriter.Write(data)
 }
 
 func (w *impatientWriter) Flush() {
-	defer w.hurry()()
+	w.patience.Reset(stallTimeout)
+	defer w.patience.Stop()
 	_ = w.control.Flush() // a failure shows in the next write
 }
 
-// hurry sets a deadline for just one write, since a watch may be silent for long. An in-process
-// response has none to set.
-func (w *impatientWriter) hurry() (relax func()) {
-	_ = w.control.SetWriteDeadline(time.Now().Add(stallTimeout))
-	return func() { _ = w.control.SetWriteDeadline(time.Time{}) }
+func (w *impatientWriter) cutOff() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.ended {
+		_ = w.control.SetWriteDeadline(time.Now().Add(-time.Second)) // an in-process response has none
+	}
+}
+
+func (w *impatientWriter) end() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ended = true
 }
 
 // Hijack hands over the connection of a watch by WebSocket, whose writes bypass the response.

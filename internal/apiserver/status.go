@@ -17,6 +17,7 @@ import (
 	endpointmetrics "k8s.io/apiserver/pkg/endpoints/metrics"
 	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/apiserver/pkg/server/mux"
+	"k8s.io/apiserver/pkg/server/routes"
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/setpoint/setpoint/internal/version"
@@ -45,6 +46,7 @@ func (s *Server) routeStatus(router *mux.PathRecorderMux) {
 	// Requests are counted from the start, for all the clusters of a process together.
 	endpointmetrics.Register()
 	router.Handle("/metrics", s.lazily(s.metrics))
+	routes.Profiling{}.Install(router)
 	router.UnlistedHandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		paths := router.ListedPaths()
 		for _, group := range s.extended.Groups() {

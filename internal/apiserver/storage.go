@@ -3,6 +3,7 @@ package apiserver
 import (
 	"cmp"
 	"reflect"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -57,8 +58,10 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 		Prefix:       prefix,
 		Codec:        backend.Codec,
 		New:          newObject,
+		Encoded:      backend.GroupResource == corev1.Resource("events"),
 		PermitCreate: func(obj runtime.Object) error { return e.permitCreate(backend.GroupResource, obj) },
 	}
+	config.Compact = !config.Encoded && strings.HasPrefix(reflect.TypeOf(newObject()).Elem().PkgPath(), "k8s.io/api/")
 	_, custom := newObject().(runtime.Unstructured)
 	config.PermitReads = func(obj runtime.Object) (keys []string) {
 		if namespace := obj.(metav1.Object).GetNamespace(); namespace != "" {

@@ -16,7 +16,11 @@ import (
 
 // writeBackup writes the objects as of one revision, and the keys.
 func (c *Cluster) writeBackup(to io.Writer) error {
-	b := backup.Backup{Taken: time.Now().UTC().Truncate(time.Second), Keys: map[string][]byte{}, Copy: c.store.Copy()}
+	objects, err := c.store.Copy()
+	if err != nil {
+		return err
+	}
+	b := backup.Backup{Taken: time.Now().UTC().Truncate(time.Second), Keys: map[string][]byte{}, Copy: objects}
 	for _, k := range keyFiles {
 		text, err := c.keys[k.file]()
 		if err != nil {

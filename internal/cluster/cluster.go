@@ -203,7 +203,7 @@ func (c *Cluster) openStore(ctx context.Context, opts Options) (durable *datadir
 	if c.store, err = store.Open(ctx, storeOptions); err != nil {
 		return nil, err
 	}
-	c.closers = append(c.closers, c.store.Close)
+	c.onClose(c.store.Close)
 	return durable, nil
 }
 

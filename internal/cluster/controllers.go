@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/builtin"
 	"github.com/setpoint/setpoint/internal/election"
 	"github.com/setpoint/setpoint/internal/host"
@@ -95,13 +96,16 @@ func (c *Cluster) tunedControl(tuning builtin.Tuning) Control {
 			}
 			return tuning.Limit(c.asComponent(component))
 		},
-		ShortCut: func(ctx context.Context, component, manager string, obj runtime.Object) (runtime.Object, bool, error) {
-			return c.server.ShortCut(ctx, accountOf(component), manager, obj)
+		ShortCut: func(component, manager string) host.ShortCut {
+			shortCut := c.server.ShortCut(accountOf(component), manager)
+			return func(ctx context.Context, w host.TypedWrite) (runtime.Object, bool, error) {
+				return shortCut.Write(ctx, apiserver.TypedWrite(w))
+			}
 		},
 		LocalLags: c.store.IsShared(),
 		Local: func(resource schema.GroupResource, into host.Sink) (func(), bool) {
 			stored := c.server.Stored(resource)
-			if stored == nil {
+			if stored == nil || !stored.IsDecoded() {
 				return nil, false
 			}
 			return stored.Follow(into), true

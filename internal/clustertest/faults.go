@@ -2,16 +2,19 @@ package clustertest
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/cluster"
+	"github.com/setpoint/setpoint/internal/host"
 	"github.com/setpoint/setpoint/internal/intercept"
 )
 
@@ -77,7 +80,16 @@ func (c *Cluster) withFaults(config cluster.Control, feed Feed) cluster.Control 
 		return client
 	}
 	writer := config.Writer
-	config.ShortCut = nil // it would go round the faults
+	shortCutOf := config.ShortCut
+	config.ShortCut = func(component, manager string) host.ShortCut {
+		shortCut := shortCutOf(component, manager)
+		return func(ctx context.Context, w host.TypedWrite) (runtime.Object, bool, error) {
+			if feed == ClientGo || !c.faults.IsEmpty() { // it would go round the faults
+				return nil, false, nil
+			}
+			return shortCut(ctx, w)
+		}
+	}
 	config.Reader = through(config.Reader, "")
 	config.Writer = func(controller, component string) *rest.Config {
 		return through(writer(controller, component), controller)

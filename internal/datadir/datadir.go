@@ -18,6 +18,8 @@ type File string
 // The files of a folder, which docs/storage.md describes.
 const (
 	Store               File = "store.db"
+	journalA            File = Store + "-journal-a"
+	journalB            File = Store + "-journal-b"
 	Authority           File = "ca.pem"
 	FrontProxyAuthority File = "front-proxy-ca.pem"
 	SigningKey          File = "service-account.key"
@@ -58,7 +60,7 @@ func Lock(path string) (*Dir, error) {
 		return nil, fmt.Errorf("a cluster is already running in %s: stop it, or use another data folder", path)
 	}
 	d := &Dir{path: path, lock: lock, newFolder: newFolder}
-	for _, file := range []File{Store, Authority, FrontProxyAuthority, SigningKey, Port} { // under the lock, so no other cluster's count as new
+	for _, file := range []File{Store, journalA, journalB, Authority, FrontProxyAuthority, SigningKey, Port} { // under the lock, so no other cluster's count as new
 		if _, err := os.Lstat(d.Path(file)); errors.Is(err, fs.ErrNotExist) {
 			d.newFiles = append(d.newFiles, file)
 		}

@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 // A Term is one spell as leader.
@@ -124,11 +126,28 @@ func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	response, body, err := g.seeThrough(req)
 	if err != nil || isUnclear(response.StatusCode, body) {
-		g.term.mu.Lock()
-		defer g.term.mu.Unlock()
-		g.term.doubtEnds = time.Now().Add(g.term.timing.margin())
+		g.term.beginDoubt()
 	}
 	return response, err
+}
+
+// Guarded is Guard for a write that is no request. A nil Term lets all through.
+func (t *Term) Guarded(write func() error) error {
+	if err := t.Check(); err != nil {
+		return err
+	}
+	err := write()
+	var answer apierrors.APIStatus
+	if t != nil && errors.As(err, &answer) && isUnclear(int(answer.Status().Code), []byte(err.Error())) {
+		t.beginDoubt()
+	}
+	return err
+}
+
+func (t *Term) beginDoubt() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.doubtEnds = time.Now().Add(t.timing.margin())
 }
 
 // isUnclear knows one server error that says nothing was stored. It is the one that can go on for hours.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -24,13 +25,29 @@ type Host struct {
 	Local LocalFeed
 	// LocalLags says that other servers write to the store too. Local is then current only up to the latest request.
 	LocalLags bool
-	// ShortCut makes some updates with less work. If it has not taken one, nothing has happened.
-	ShortCut func(ctx context.Context, component, manager string, obj runtime.Object) (stored runtime.Object, taken bool, err error)
+	// ShortCut returns the one of a component that writes as a field manager.
+	ShortCut func(component, manager string) ShortCut
 
 	// DryRun hears of each step, and none is taken.
 	DryRun func(Step)
 	// Caching is told, once, how to ask which of the declared resources are not cached yet.
 	Caching func(missing func() []string)
+}
+
+// A ShortCut makes some writes with less work. If it has not taken one, nothing has been stored.
+// Nobody may change the result, which is nil where the server would answer with a Status.
+type ShortCut func(context.Context, TypedWrite) (stored runtime.Object, taken bool, err error)
+
+// A TypedWrite is a request that has not been encoded.
+type TypedWrite struct {
+	Verb                         string
+	Resource                     schema.GroupVersionResource
+	Subresource, Namespace, Name string
+	// Body is that of a create or an update. It is only lent.
+	Body runtime.Object
+	// Edit does what a patch would, to a copy of the stored object. It is nil if that is not known.
+	Edit     func(runtime.Object)
+	Deletion metav1.DeleteOptions
 }
 
 // Settings are how one controller runs. A zero field has the default.

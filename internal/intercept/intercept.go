@@ -103,6 +103,13 @@ func (c *Chain) Add(f Interceptor) (remove func()) {
 	}
 }
 
+// IsEmpty reports whether no interceptor is in force.
+func (c *Chain) IsEmpty() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.interceptors) == 0
+}
+
 // Hold keeps back all that the watches of a resource would show, until release is called.
 func (c *Chain) Hold(resource string) (release func()) {
 	released := make(chan struct{})

@@ -67,6 +67,10 @@ type Kind[T Object] struct {
 	// TTL is how long an object lives after its last write. The default is for ever.
 	TTL time.Duration
 
+	// Direct lets the process's own controllers write the kind and its status without a request: see [Direct].
+	// It is for the kinds that a profile names, whose Routes leave the resource itself alone.
+	Direct bool
+
 	// Fields are the field selectors besides metadata.name and metadata.namespace.
 	Fields map[string]func(obj T) string
 	// IndexedField is the one of Fields by which many watchers divide the objects among them.
@@ -89,7 +93,8 @@ type Routes map[string]rest.Storage
 type Status[T Object] struct {
 	// SetOnCreate keeps the status that a create brings, which is otherwise dropped.
 	SetOnCreate bool
-	// Prepare may restore what a status write must not change, beyond the spec.
+	// Prepare may restore what a status write must not change, beyond the spec. It only assigns fields of obj,
+	// whose maps and slices can be old's.
 	Prepare func(obj, old T)
 	// Ignores names those fields, so that a status write does not come to own them.
 	Ignores  []string

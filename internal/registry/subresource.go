@@ -13,6 +13,8 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	storageerrors "k8s.io/apiserver/pkg/storage/errors"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 // A Part declares a subresource that takes the whole object and keeps only some of it.
@@ -22,6 +24,9 @@ type Part[T Object] struct {
 	Validate func(obj, old T) field.ErrorList
 	// Ignores lists the fields that Take never writes, as in "spec" or "metadata.labels".
 	Ignores []string
+
+	// isStatus says that Take only assigns whole fields of next, which can then share the rest with the stored object.
+	isStatus bool
 }
 
 // An UpdateRoute handles at least PUT.
@@ -32,7 +37,9 @@ type UpdateRoute interface {
 }
 
 // PartRoute serves a Part.
-func (s *Storage[T]) PartRoute(part Part[T]) UpdateRoute {
+func (s *Storage[T]) PartRoute(part Part[T]) UpdateRoute { return s.partRoute(part) }
+
+func (s *Storage[T]) partRoute(part Part[T]) *partRoute {
 	rules := partStrategy[T]{newStrategy(s.kind, s.Env.Scheme, s.version), part}
 	rules.ignored = fieldSet(s.version, part.Ignores...)
 	store := *s.Store
@@ -41,9 +48,9 @@ func (s *Storage[T]) PartRoute(part Part[T]) UpdateRoute {
 	return &partRoute{&store}
 }
 
-func (s *Storage[T]) statusRoute() rest.Storage {
+func (s *Storage[T]) statusRoute() *partRoute {
 	status := s.kind.Status
-	return s.PartRoute(Part[T]{
+	return s.partRoute(Part[T]{
 		Take: func(next, sent T) {
 			if status.Prepare != nil {
 				status.Prepare(sent, next)
@@ -53,6 +60,7 @@ func (s *Storage[T]) statusRoute() rest.Storage {
 		},
 		Validate: status.Validate,
 		Ignores:  append([]string{"spec"}, status.Ignores...),
+		isStatus: true,
 	})
 }
 
@@ -64,10 +72,15 @@ type partStrategy[T Object] struct {
 func (s partStrategy[T]) PrepareForUpdate(ctx context.Context, updated, stored runtime.Object) {
 	sent, old := updated.(T), stored.(T)
 	s.drop(ctx, sent)
-	next := clone(old)
+	var next T
+	if s.part.isStatus {
+		next = structure.ShallowCopy(old)
+	} else {
+		next = clone(old)
+	}
 	next.SetManagedFields(sent.GetManagedFields())
 	s.part.Take(next, sent)
-	if s.kind.Generation != nil && s.kind.Generation(next, old) && !slices.Contains(s.part.Ignores, "spec") {
+	if s.kind.Generation != nil && !slices.Contains(s.part.Ignores, "spec") && s.kind.Generation(next, old) {
 		next.SetGeneration(old.GetGeneration() + 1)
 	}
 	reflect.ValueOf(sent).Elem().Set(reflect.ValueOf(next).Elem())
@@ -112,10 +125,13 @@ func (r *partRoute) ConvertToTable(ctx context.Context, obj, options runtime.Obj
 }
 
 // Edit changes a stored object past the kind's own rules, for a subresource that has checked the
-// change itself. Change may run several times.
+// change itself. Change may run several times. The result may be the store's own, which nobody may change.
 func (s *Storage[T]) Edit(ctx context.Context, name string, preconditions *storage.Preconditions, dryRun []string,
 	change func(obj T) error,
 ) (T, error) {
+	if s.kind.Direct && len(dryRun) == 0 {
+		return s.editDirectly(ctx, name, preconditions, change)
+	}
 	edited := newObject[T]()
 	key, err := s.KeyFunc(ctx, name)
 	if err != nil {

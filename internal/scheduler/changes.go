@@ -7,12 +7,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/podstate"
 	"github.com/setpoint/setpoint/internal/scheduler/placement"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 func occupiesNode(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !podstate.Finished(pod) }
@@ -26,7 +26,7 @@ func awaitsNode(pod *corev1.Pod) bool {
 func placedAlike(old, new *corev1.Pod) bool {
 	return old.Spec.NodeName == new.Spec.NodeName && old.Generation == new.Generation &&
 		old.DeletionTimestamp.Equal(new.DeletionTimestamp) && maps.Equal(old.Labels, new.Labels) &&
-		equality.Semantic.DeepEqual(old.OwnerReferences, new.OwnerReferences) &&
+		structure.Equal(&old.OwnerReferences, &new.OwnerReferences) &&
 		(new.Generation == 1 || !podstate.ResizeAnswered(old, new)) // a resize takes an edit of the spec first
 }
 

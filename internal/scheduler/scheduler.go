@@ -6,13 +6,13 @@ package scheduler
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/crew"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/scheduler/placement"
 )
@@ -55,8 +55,8 @@ func run(ctx context.Context, h *control.Handle) {
 	defer follow(h, news, kinds.StorageClasses, s.classChanged)()
 	defer follow(h, news, kinds.Pods, s.podChanged)()
 
-	var writing sync.WaitGroup
-	defer writing.Wait()
+	writing := crew.New()
+	defer writing.Dismiss()
 	inFlight := 0
 	carryOut := func(a *attempt) {
 		err := a.write(ctx, h)

@@ -3,6 +3,8 @@ package store
 import (
 	"errors"
 	"net/http"
+	"slices"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,6 +21,7 @@ const maxBatch = 1000
 type write struct {
 	table *table
 	change
+	data   []byte       // the new record's, which it may have shed
 	permit func() error // optional; asked inside the commit
 	// Only etcd needs these: the keys that permit reads, and an optional check against the rest of the table.
 	permitReads []string
@@ -44,18 +47,42 @@ func (s *Store) propose(w *write) error {
 	if s.isClosed() {
 		return errClosed()
 	}
-	if s.file == nil {
+	if s.disk == nil {
 		s.commit([]*write{w})
 		return w.err
 	}
 	w.done = make(chan struct{})
-	select {
-	case s.proposals <- w:
-		<-w.done
-		return w.err
-	case <-s.closed:
+	if !s.proposals.add(w) {
 		return errClosed()
 	}
+	<-w.done
+	return w.err
+}
+
+// proposals are the writes that wait for the disk.
+type proposals struct {
+	arrived chan struct{}
+
+	mu      sync.Mutex
+	waiting []*write
+	ended   bool
+}
+
+func (p *proposals) add(w *write) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.ended {
+		p.waiting = append(p.waiting, w)
+		signal(p.arrived)
+	}
+	return !p.ended
+}
+
+func (p *proposals) take(last bool) (writes []*write) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	writes, p.waiting, p.ended = p.waiting, nil, last
+	return writes
 }
 
 func errClosed() error {
@@ -64,31 +91,19 @@ func errClosed() error {
 
 // commitBatches commits together all the writes that arrived while the disk was busy.
 func (s *Store) commitBatches() {
-	for {
+	for last := false; !last; {
 		select {
 		case <-s.closed:
-			return
-		case first := <-s.proposals:
-			batch := s.gather(first)
+			last = true
+		case <-s.proposals.arrived:
+		}
+		for batch := range slices.Chunk(s.proposals.take(last), maxBatch) {
 			s.commit(batch)
 			for _, w := range batch {
 				close(w.done)
 			}
 		}
 	}
-}
-
-func (s *Store) gather(first *write) []*write {
-	batch := []*write{first}
-	for len(batch) < maxBatch {
-		select {
-		case w := <-s.proposals:
-			batch = append(batch, w)
-		default:
-			return batch
-		}
-	}
-	return batch
 }
 
 // commit orders a batch, saves it and publishes it, leaving each write's outcome in its err.
@@ -147,10 +162,10 @@ func permitsFirst(batch []*write) []*write {
 }
 
 func (s *Store) save(batch []*write) error {
-	if s.file == nil {
+	if s.disk == nil {
 		return nil
 	}
-	err := s.file.save(batch, s.assigned)
+	err := s.disk.save(batch, s.assigned)
 	if err == nil {
 		return nil
 	}

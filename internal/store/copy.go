@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,23 +31,31 @@ type Object struct {
 	Data    []byte
 }
 
-// Copy shares the objects' data with the store, and holds writers up only for an instant.
-func (s *Store) Copy() Copy {
+// Copy holds writers up only for an instant. Nobody may change the objects' data.
+func (s *Store) Copy() (_ Copy, err error) {
 	s.mu.Lock()
 	c := Copy{Revision: s.revision}
 	var tables []snapshot
+	var encoders []func(*record) ([]byte, error)
 	for _, prefix := range slices.Sorted(maps.Keys(s.tables)) {
 		if !strings.HasPrefix(prefix, ownPrefix) || strings.Contains(prefix, ".") {
 			tables = append(tables, s.tables[prefix].snapshot(span{prefix, true}, s.revision))
+			encoders = append(encoders, s.tables[prefix].reencode)
 		}
 	}
 	s.mu.Unlock()
-	for _, t := range tables {
+	for i, t := range tables {
 		for r := range t.from("") {
-			c.Objects = append(c.Objects, Object{r.key, r.revision, r.expires, r.data})
+			data := r.data
+			if r.shedBytes > 0 {
+				if data, err = encoders[i](r); err != nil {
+					return Copy{}, fmt.Errorf("encoding %s: %w", r.key, err)
+				}
+			}
+			c.Objects = append(c.Objects, Object{r.key, r.revision, r.expires, data})
 		}
 	}
-	return c
+	return c, nil
 }
 
 // Validate refuses a Copy that no store can have given.
@@ -76,21 +85,21 @@ func (c Copy) WriteFile(path string) error {
 	draft := path + ".restoring"
 	_ = os.Remove(draft) // left by a crash
 	defer func() { _ = os.Remove(draft) }()
-	f, _, err := openFile(draft)
-	if err != nil {
-		return err
-	}
-	err = f.save(nil, c.Revision+restoreGap)
-	for objects := range slices.Chunk(c.Objects, maxBatch) {
-		batch := make([]*write, len(objects))
-		for i, o := range objects {
-			batch[i] = &write{table: &table{prefix: prefixOf(o.Key)}, change: change{key: o.Key, cur: &record{o.Key, o.Revision, o.Expires, o.Data, nil}}}
+	f := file{draft}
+	save := func(objects []Object) error {
+		part := outcome{c.Revision + restoreGap, map[string][]byte{}}
+		for _, o := range objects {
+			part.values[o.Key] = appendRecord(nil, &record{key: o.Key, revision: o.Revision, expires: o.Expires}, o.Data)
 		}
+		return f.apply(0, func(uint64) (outcome, error) { return part, nil })
+	}
+	err := cmp.Or(f.create(0), save(nil))
+	for objects := range slices.Chunk(c.Objects, 10*maxBatch) {
 		if err == nil {
-			err = f.save(batch, c.Revision+restoreGap)
+			err = save(objects)
 		}
 	}
-	if err := errors.Join(err, f.close()); err != nil {
+	if err != nil {
 		return err
 	}
 	if err := os.Rename(draft, path); err != nil {

@@ -1,67 +1,126 @@
 package store
 
-import "sync"
+import (
+	"strings"
+	"sync"
+	"time"
 
-// A watcherSet finds the watchers that a change may concern, without visiting those that
-// selected another value of the indexed field.
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/selection"
+)
+
+// A watcherSet finds the watchers that a change may concern, without visiting those that have selected
+// another name, node, label or namespace.
 type watcherSet struct {
 	index  *FieldIndex
 	groups map[watcherGroup]map[*watcher]struct{}
+	labels map[string]int // how many watchers are grouped by each
 }
 
-// A watcherGroup is the watchers of one value of the indexed field. The zero group is all others.
+// A watcherGroup is the watchers that ask one thing of an object. The zero group is all others.
 type watcherGroup struct {
-	indexed bool
-	value   string
+	by           criterion
+	label, value string
 }
 
-func (s *watcherSet) groupOf(w *watcher) watcherGroup {
-	if s.index == nil || w.wanted.Field == nil {
-		return watcherGroup{}
+type criterion int
+
+const (
+	_ criterion = iota
+	byKey
+	byField
+	byLabel
+)
+
+func (s *watcherSet) groupOf(w *watcher, prefix string) watcherGroup {
+	if !w.keys.recursive {
+		return watcherGroup{by: byKey, value: w.keys.key}
 	}
-	value, indexed := w.wanted.Field.RequiresExactMatch(s.index.Field)
-	return watcherGroup{indexed, value}
+	if s.index != nil && w.wanted.Field != nil {
+		if value, indexed := w.wanted.Field.RequiresExactMatch(s.index.Field); indexed {
+			return watcherGroup{by: byField, value: value}
+		}
+	}
+	if w.resource.keepsDecoded && w.wanted.Label != nil {
+		requirements, _ := w.wanted.Label.Requirements()
+		for _, r := range requirements {
+			if op, values := r.Operator(), r.ValuesUnsorted(); len(values) == 1 && (op == selection.Equals || op == selection.DoubleEquals || op == selection.In) {
+				return watcherGroup{byLabel, r.Key(), values[0]}
+			}
+		}
+	}
+	if w.keys.key != prefix {
+		return watcherGroup{by: byKey, value: w.keys.key} // a namespace
+	}
+	return watcherGroup{}
 }
 
-func (s *watcherSet) add(w *watcher) {
+func (s *watcherSet) add(w *watcher, prefix string) {
 	if s.groups == nil {
-		s.groups = map[watcherGroup]map[*watcher]struct{}{}
+		s.groups, s.labels = map[watcherGroup]map[*watcher]struct{}{}, map[string]int{}
 	}
-	group := s.groupOf(w)
-	if s.groups[group] == nil {
-		s.groups[group] = map[*watcher]struct{}{}
+	w.group = s.groupOf(w, prefix)
+	if s.groups[w.group] == nil {
+		s.groups[w.group] = map[*watcher]struct{}{}
 	}
-	s.groups[group][w] = struct{}{}
+	if s.groups[w.group][w] = struct{}{}; w.group.by == byLabel {
+		s.labels[w.group.label]++
+	}
 }
 
 func (s *watcherSet) remove(w *watcher) {
-	group := s.groupOf(w)
-	delete(s.groups[group], w)
-	if len(s.groups[group]) == 0 {
-		delete(s.groups, group)
+	if _, member := s.groups[w.group][w]; !member {
+		return
+	}
+	if delete(s.groups[w.group], w); len(s.groups[w.group]) == 0 {
+		delete(s.groups, w.group)
+	}
+	if w.group.by == byLabel {
+		if s.labels[w.group.label]--; s.labels[w.group.label] == 0 {
+			delete(s.labels, w.group.label)
+		}
 	}
 }
 
 func (s *watcherSet) offer(c *change) {
-	var offered watcherGroup
-	s.offerTo(offered, c)
-	if s.index == nil {
+	if len(s.groups) == 0 {
 		return
 	}
-	for _, rec := range [...]*record{c.old, c.cur} {
+	n := &news{change: c}
+	s.offerTo(watcherGroup{}, n)
+	s.offerTo(watcherGroup{by: byKey, value: c.key}, n)
+	for key := c.key; strings.LastIndexByte(key, '/') > 0; {
+		key = key[:strings.LastIndexByte(key, '/')]
+		s.offerTo(watcherGroup{by: byKey, value: c.key[:len(key)+1]}, n)
+	}
+	if s.index != nil {
+		s.offerToEither(n, func(rec *record) watcherGroup { return watcherGroup{by: byField, value: s.index.Value(rec.object)} })
+	}
+	for label := range s.labels {
+		s.offerToEither(n, func(rec *record) watcherGroup {
+			return watcherGroup{byLabel, label, rec.object.(metav1.Object).GetLabels()[label]}
+		})
+	}
+}
+
+// offerToEither offers a change to the group of its old state and to that of its new one.
+func (s *watcherSet) offerToEither(n *news, groupOf func(*record) watcherGroup) {
+	var offered watcherGroup
+	for _, rec := range [...]*record{n.old, n.cur} {
 		if rec == nil {
 			continue
 		}
-		if group := (watcherGroup{true, s.index.Value(rec.object)}); group != offered {
-			s.offerTo(group, c)
+		if group := groupOf(rec); group != offered {
+			s.offerTo(group, n)
 			offered = group
 		}
 	}
 }
 
-func (s *watcherSet) offerTo(group watcherGroup, c *change) {
-	for w := range s.groups[group] {
-		if w.keys.contains(c.key) && !w.push(c) {
+func (s *watcherSet) offerTo(group watcherGroup, n *news) {
+	audience := s.groups[group]
+	for w := range audience {
+		if w.keys.contains(n.key) && !w.push(n, len(audience)) {
 			w.stop() // the client resumes from the last event that it read, or lists again
 		}
 	}
@@ -73,9 +132,10 @@ type queue struct {
 	nonEmpty       chan struct{}
 	progressWanted chan struct{}
 
-	mu      sync.Mutex
-	changes []*change
-	bytes   int
+	mu       sync.Mutex
+	changes  []*news
+	bytes    int
+	audience int // of the last change
 }
 
 func newQueue(limit int) queue {
@@ -83,24 +143,41 @@ func newQueue(limit int) queue {
 }
 
 // push reports whether there was room.
-func (q *queue) push(c *change) bool {
+func (q *queue) push(c *news, audience int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.changes) == q.limit || q.bytes > historyBytes {
 		return false
 	}
-	q.changes = append(q.changes, c)
+	q.changes, q.audience = append(q.changes, c), audience
 	q.bytes += c.old.size()
 	signal(q.nonEmpty)
 	return true
 }
 
-func (q *queue) drain() []*change {
+func (q *queue) drain() []*news {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	changes := q.changes
 	q.changes, q.bytes = nil, 0
 	return changes
+}
+
+// A watcher in a crowd rests after it has sent something, and then sends all that has come at once.
+// Otherwise each write would cost a packet for each of them, and the writers would get no turn.
+const (
+	smallestCrowd  = 50
+	restPerWatcher = 200 * time.Microsecond
+	longestRest    = 200 * time.Millisecond
+)
+
+func (q *queue) rest() time.Duration {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.audience < smallestCrowd {
+		return 0
+	}
+	return min(time.Duration(q.audience)*restPerWatcher, longestRest)
 }
 
 func signal(c chan<- struct{}) {

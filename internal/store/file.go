@@ -1,16 +1,18 @@
 package store
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"strings"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -25,7 +27,8 @@ const (
 	metaBucket      = "meta"
 	formatKey       = "format"
 	revisionKey     = "revision"
-	countKey        = "count"
+	countKey        = "count" // of records; saved so that a lost page cannot pass for deleted objects
+	markKey         = "journal"
 	resourcesBucket = "resources" // holds one bucket for each resource, named by its key prefix
 
 	// A value is a checksum, a revision, an expiry time and then the object.
@@ -33,20 +36,44 @@ const (
 	headerSize   = checksumSize + 8 + 8
 
 	lockTimeout = 100 * time.Millisecond
+	// pageSize holds a few Pods, since bbolt reuses the memory only of single pages.
+	pageSize = 8 << 10
+	// keysPerTransaction bounds the pages that are in memory at once.
+	keysPerTransaction = 1000
+	// pageFill is how full a page is left when it is split. Keys arrive in sorted runs, which would leave half empty.
+	pageFill = 0.9
 )
 
-// A file is the store's copy on disk. It is read once, at the start.
-type file struct {
-	db      *bbolt.DB
-	count   uint64 // of records; saved so that a lost page cannot pass for deleted objects
-	inDoubt error
-}
+// A file is the data file. It is read once, at the start, and open only while it is written: the pages
+// that bbolt maps would count as the process's memory.
+type file struct{ path string }
 
 // contents is all that a file holds.
 type contents struct {
 	revision uint64
 	count    uint64
+	mark     uint64               // of the journals that hold later writes, or 0
 	records  map[string][]*record // by resource prefix
+}
+
+func (c *contents) add(late outcome) error {
+	for prefix, records := range c.records {
+		c.records[prefix] = slices.DeleteFunc(records, func(r *record) bool { _, changed := late.values[r.key]; return changed })
+	}
+	for key, value := range late.values {
+		if r, ok := decodeRecord(key, value); ok {
+			c.records[prefixOf(key)] = append(c.records[prefixOf(key)], r)
+		} else if len(value) > 0 {
+			return fmt.Errorf("the record %.200q in its journal fails its checksum", key)
+		}
+	}
+	c.revision = late.revision
+	for _, records := range c.records {
+		if i := slices.IndexFunc(records, func(r *record) bool { return r.revision > c.revision }); i >= 0 {
+			return fmt.Errorf("the record %q is newer than its journal", records[i].key)
+		}
+	}
+	return nil
 }
 
 // A DamagedError says that the data file cannot be trusted.
@@ -70,33 +97,22 @@ func (e *newerFormatError) Error() string {
 	return fmt.Sprintf("the data file %s has format %d, and this Setpoint reads up to format %d: use a newer Setpoint", e.path, e.format, formatVersion)
 }
 
-func openFile(path string) (*file, contents, error) {
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		if err := createFile(path); err != nil {
-			return nil, contents{}, fmt.Errorf("cannot create the data file %s: %w", path, err)
-		}
-	}
-	saved, err := readFile(path)
-	if err != nil {
-		return nil, contents{}, err
-	}
-	db, err := openForWriting(path)
-	if err != nil {
-		return nil, contents{}, fmt.Errorf("cannot open the data file %s: %w", path, err)
-	}
-	return &file{db: db, count: saved.count}, saved, nil
-}
-
+// openForWriting never creates a file: one that has been removed must not come back with only the latest writes.
 func openForWriting(path string) (*bbolt.DB, error) {
-	return bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockTimeout, FreelistType: bbolt.FreelistMapType})
+	return bbolt.Open(path, 0o600, &bbolt.Options{
+		Timeout: lockTimeout, FreelistType: bbolt.FreelistMapType,
+		OpenFile: func(name string, flags int, mode os.FileMode) (*os.File, error) {
+			return os.OpenFile(name, flags&^os.O_CREATE, mode)
+		},
+	})
 }
 
-// createFile builds an empty file under another name, so that a crash never leaves half of one.
-func createFile(path string) error {
-	draft := path + ".cur"
+// create builds an empty file under another name, so that a crash never leaves half of one.
+func (f file) create(mark uint64) error {
+	draft := f.path + ".new"
 	_ = os.Remove(draft) // left by a crash
 	defer func() { _ = os.Remove(draft) }()
-	db, err := openForWriting(draft)
+	db, err := bbolt.Open(draft, 0o600, &bbolt.Options{PageSize: pageSize, NoSync: true, NoGrowSync: true})
 	if err != nil {
 		return err
 	}
@@ -106,16 +122,16 @@ func createFile(path string) error {
 			return err
 		}
 		_, err = tx.CreateBucket([]byte(resourcesBucket))
-		return errors.Join(err, putNumber(meta, formatKey, formatVersion),
+		return errors.Join(err, putNumber(meta, formatKey, formatVersion), putNumber(meta, markKey, mark),
 			putNumber(meta, revisionKey, firstRevision), putNumber(meta, countKey, 0))
 	})
-	if err := errors.Join(err, db.Close()); err != nil {
+	if err := errors.Join(err, db.Sync(), db.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(draft, path); err != nil {
+	if err := os.Rename(draft, f.path); err != nil {
 		return err
 	}
-	return SyncFolder(filepath.Dir(path))
+	return SyncFolder(filepath.Dir(f.path))
 }
 
 // SyncFolder makes the names in a folder outlast a crash.
@@ -130,8 +146,9 @@ func SyncFolder(path string) error {
 	return errors.Join(folder.Sync(), folder.Close())
 }
 
-// readFile opens the file read-only, so that one that is refused stays untouched.
-func readFile(path string) (saved contents, err error) {
+// read opens the file read-only, so that one that is refused stays untouched.
+func (f file) read() (saved contents, err error) {
+	path := f.path
 	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
 		return contents{}, &DamagedError{path, errors.New("it is empty")}
 	}
@@ -169,7 +186,7 @@ func readContents(tx *bbolt.Tx) (contents, error) {
 	if format > formatVersion {
 		return contents{}, &newerFormatError{tx.DB().Path(), format}
 	}
-	saved := contents{revision: number(meta, revisionKey), records: map[string][]*record{}}
+	saved := contents{revision: number(meta, revisionKey), mark: number(meta, markKey), records: map[string][]*record{}}
 	resources := tx.Bucket([]byte(resourcesBucket))
 	if format == 0 || saved.revision == 0 || resources == nil {
 		return contents{}, errors.New("it has no Setpoint header")
@@ -180,7 +197,7 @@ func readContents(tx *bbolt.Tx) (contents, error) {
 			if !ok || !(span{string(prefix), true}).contains(r.key) {
 				return fmt.Errorf("the record %.200q fails its checksum", key)
 			}
-			if r.revision > saved.revision {
+			if r.revision > saved.revision && saved.mark == 0 {
 				return fmt.Errorf("the record %q is newer than the file", key)
 			}
 			saved.records[string(prefix)] = append(saved.records[string(prefix)], r)
@@ -194,60 +211,71 @@ func readContents(tx *bbolt.Tx) (contents, error) {
 	return saved, err
 }
 
-// save writes a batch as one transaction: all of it reaches the disk, or none.
-func (f *file) save(batch []*write, revision uint64) error {
-	if f.inDoubt != nil {
-		return f.inDoubt
+// apply makes the writes that follow on from the file's revision, and sets its mark. Only the last of its
+// transactions raises the revision, so after a crash the journal repeats them all.
+func (f file) apply(mark uint64, following func(revision uint64) (outcome, error)) (err error) {
+	db, err := openForWriting(f.path)
+	if err != nil {
+		return err
 	}
-	count, transaction := f.count, 0
-	err := f.db.Update(func(tx *bbolt.Tx) error {
-		transaction = tx.ID()
-		resources := tx.Bucket([]byte(resourcesBucket))
-		for _, w := range batch {
-			bucket, err := resources.CreateBucketIfNotExists([]byte(w.table.prefix))
-			if err != nil {
+	defer func() { err = errors.Join(err, db.Close()) }()
+	var writes outcome
+	err = db.View(func(tx *bbolt.Tx) (err error) {
+		writes, err = following(number(tx.Bucket([]byte(metaBucket)), revisionKey))
+		return err
+	})
+	for keys, done := slices.Sorted(maps.Keys(writes.values)), false; err == nil && !done; {
+		err = db.Update(func(tx *bbolt.Tx) error {
+			part := keys[:min(len(keys), keysPerTransaction)]
+			keys = keys[len(part):]
+			if err := setValues(tx, part, writes.values); err != nil || len(keys) > 0 {
 				return err
 			}
-			if w.cur == nil {
-				count--
-				err = bucket.Delete([]byte(w.key))
-			} else {
-				if w.old == nil {
-					count++
-				}
-				err = bucket.Put([]byte(w.key), encodeRecord(w.cur))
-			}
-			if err != nil {
-				return err
-			}
-		}
-		meta := tx.Bucket([]byte(metaBucket))
-		return errors.Join(putNumber(meta, revisionKey, revision), putNumber(meta, countKey, count))
-	})
-	if err == nil {
-		f.count = count
-		return nil
+			meta := tx.Bucket([]byte(metaBucket))
+			done = true
+			return errors.Join(putNumber(meta, revisionKey, writes.revision), putNumber(meta, markKey, mark))
+		})
 	}
-	// If only the last sync failed, the file shows a batch that memory does not. Building on either
-	// would tear the two apart for good, so it takes a restart, which goes by the file.
-	_ = f.db.View(func(tx *bbolt.Tx) error {
-		if tx.ID() == transaction {
-			f.inDoubt = fmt.Errorf("the disk failed to sync (%w): restart the cluster", err)
-		}
-		return nil
-	})
-	return cmp.Or(f.inDoubt, err)
+	return err
 }
 
-func (f *file) close() error { return f.db.Close() }
+func setValues(tx *bbolt.Tx, keys []string, values map[string][]byte) (err error) {
+	meta, resources := tx.Bucket([]byte(metaBucket)), tx.Bucket([]byte(resourcesBucket))
+	count := number(meta, countKey)
+	var bucket *bbolt.Bucket
+	var prefix string
+	for _, key := range keys {
+		if bucket == nil || !strings.HasPrefix(key, prefix) {
+			prefix = prefixOf(key)
+			if bucket, err = resources.CreateBucketIfNotExists([]byte(prefix)); err != nil {
+				return err
+			}
+			bucket.FillPercent = pageFill
+		}
+		if count, err = setValue(bucket, []byte(key), values[key], count); err != nil {
+			return err
+		}
+	}
+	return putNumber(meta, countKey, count)
+}
 
-func encodeRecord(r *record) []byte {
-	value := make([]byte, checksumSize, headerSize+len(r.data))
-	value = binary.BigEndian.AppendUint64(value, r.revision)
-	value = binary.BigEndian.AppendUint64(value, uint64(r.expires))
-	value = append(value, r.data...)
-	binary.BigEndian.PutUint32(value, checksum(r.key, value[checksumSize:]))
-	return value
+// setValue deletes the key if the value is empty. It returns the new count of records.
+func setValue(bucket *bbolt.Bucket, key, value []byte, count uint64) (uint64, error) {
+	if bucket.Get(key) != nil {
+		count--
+	}
+	if len(value) == 0 {
+		return count, bucket.Delete(key)
+	}
+	return count + 1, bucket.Put(key, value)
+}
+
+func appendRecord(to []byte, r *record, data []byte) []byte {
+	start := len(to)
+	to = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(to, 0), r.revision)
+	to = append(binary.BigEndian.AppendUint64(to, uint64(r.expires)), data...)
+	binary.BigEndian.PutUint32(to[start:], checksum(r.key, to[start+checksumSize:]))
+	return to
 }
 
 func decodeRecord(key string, value []byte) (*record, bool) {

@@ -6,6 +6,22 @@ import (
 	"testing"
 )
 
+func encodeRecord(r *record) []byte { return appendRecord(nil, r, r.data) }
+
+func FuzzJournal(f *testing.F) {
+	const mark = 0x0102030405060708
+	f.Add(appendFrame(nil, mark, 1, 2, []*write{{change: change{key: "/pods/a/b"}}}), []byte("data"))
+	f.Fuzz(func(t *testing.T, rubbish, data []byte) {
+		_, _ = replay(1, []commit{{after: 1, revision: 2, entries: rubbish}}) // it must not panic
+		written := &write{change: change{key: "/pods/a/c", cur: &record{key: "/pods/a/c", revision: 1 << 63}}, data: data}
+		journal := appendFrame(bytes.Clone(rubbish), mark, 1<<63-1, 1<<63, []*write{written})
+		o, err := replay(1<<63-1, commitsIn(journal, mark, 1<<63-1))
+		if r, ok := decodeRecord(written.key, o.values[written.key]); err != nil || !ok || !bytes.Equal(r.data, data) {
+			t.Errorf("the commit after %x is not found: %v", rubbish, err)
+		}
+	})
+}
+
 func FuzzRecord(f *testing.F) {
 	f.Add("/pods/default/a", encodeRecord(&record{key: "/pods/default/a", revision: 7, expires: 9, data: []byte("k8s\x00")}))
 	f.Add("/example.com/things/a", []byte{})

@@ -6,6 +6,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 )
@@ -112,10 +114,21 @@ func (r *Resource) match(rec *record, wanted storage.SelectionPredicate) (runtim
 	if err != nil {
 		return nil, err
 	}
-	if ok, err := wanted.Matches(obj); !ok {
+	if ok, err := selects(wanted, obj); !ok {
 		return nil, err
 	}
 	return obj, nil
+}
+
+// selects spares a selector of labels alone the gathering of all fields.
+func selects(wanted storage.SelectionPredicate, obj runtime.Object) (bool, error) {
+	if wanted.Label != nil && !wanted.Label.Matches(labels.Set(obj.(metav1.Object).GetLabels())) {
+		return false, nil
+	}
+	if wanted.Label = labels.Everything(); wanted.Empty() {
+		return true, nil
+	}
+	return wanted.Matches(obj)
 }
 
 func setItems(list runtime.Object, items []runtime.Object) error {

@@ -199,9 +199,11 @@ func TestNobodyStartsOnHalfARestore(t *testing.T) {
 	for i := range 2*putsPerTxn + 1 {
 		create(t, source, fmt.Sprint(i))
 	}
-	want := source.store.Copy()
+	want, err := source.store.Copy()
+	must(t, err)
 	must(t, want.WriteEtcd(t.Context(), client, map[string][]byte{"key": []byte("secret")}))
-	got := open(t, Options{Etcd: client}).store.Copy()
+	got, err := open(t, Options{Etcd: client}).store.Copy()
+	must(t, err)
 	if !slices.EqualFunc(got.Objects, want.Objects, func(a, b Object) bool { return a.Key == b.Key && slices.Equal(a.Data, b.Data) }) {
 		t.Errorf("got %d objects, want the same %d", len(got.Objects), len(want.Objects))
 	}

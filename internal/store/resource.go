@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,6 +21,12 @@ type ResourceConfig struct {
 	Prefix string
 	Codec  runtime.Codec
 	New    func() runtime.Object
+	// Compact holds only the decoded objects, and has them share what they have in common. It is for the
+	// types that structure.Settle knows.
+	Compact bool
+	// Encoded holds a built-in kind as bytes alone, which suits the many objects that are seldom read.
+	// Nobody can Follow it or Peek at it.
+	Encoded bool
 	// Index optionally names a field by which many watchers divide the resource among them.
 	Index *FieldIndex
 	// PermitCreate is optional. It runs inside the commit, so what it reads with Peek still
@@ -57,22 +64,18 @@ func (s *Store) Resource(config ResourceConfig) (*Resource, error) {
 	defer s.committing.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r := &Resource{s, s.table(strings.TrimSuffix(config.Prefix, "/") + "/"), config, !custom}
+	r := &Resource{s, s.table(strings.TrimSuffix(config.Prefix, "/") + "/"), config, !custom && !config.Encoded}
 	if prefixOf(r.table.prefix+"name") != r.table.prefix {
 		return nil, fmt.Errorf("the keys under %s could not be told from those of another resource", r.table.prefix)
 	}
 	if r.keepsDecoded && r.table.decode == nil {
-		// Nobody has seen these records yet, so they may still be completed in place.
-		for saved := range r.table.snapshot(span{r.table.prefix, true}, s.revision).from("") {
-			obj, err := r.decode(saved)
-			if err != nil && s.file == nil {
-				return nil, fmt.Errorf("etcd holds a value that is no object, or is encrypted: %w", err)
-			} else if err != nil {
-				return nil, &DamagedError{s.file.db.Path(), err}
-			}
-			saved.object = obj
+		err := r.decodeSaved(slices.Collect(r.table.snapshot(span{r.table.prefix, true}, s.revision).from("")))
+		if err != nil && s.disk == nil {
+			return nil, fmt.Errorf("etcd holds a value that is no object, or is encrypted: %w", err)
+		} else if err != nil {
+			return nil, &DamagedError{s.disk.path, err}
 		}
-		r.table.decode = r.decode
+		r.table.decode, r.table.reencode = r.decode, r.reencode
 		r.table.watchers.index = config.Index
 	}
 	return r, nil
@@ -83,7 +86,7 @@ func (r *Resource) decode(rec *record) (runtime.Object, error) {
 	if _, _, err := r.config.Codec.Decode(rec.data, nil, obj); err != nil {
 		return nil, fmt.Errorf("decoding %s: %w", rec.key, err)
 	}
-	if r.keepsDecoded {
+	if _, custom := obj.(runtime.Unstructured); !custom {
 		obj.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
 	}
 	setRevision(obj, rec.revision)
@@ -159,14 +162,17 @@ func (r *Resource) Peek(key string) runtime.Object {
 }
 
 // PeekAll is Peek for every key under a prefix, in order.
-func (r *Resource) PeekAll(prefix string) (objects []runtime.Object) {
+func (r *Resource) PeekAll(prefix string) []runtime.Object {
 	r.store.mu.RLock()
 	defer r.store.mu.RUnlock()
-	for rec := range (snapshot{records: r.table.records, keys: span{prefix, true}}).from("") {
-		objects = append(objects, rec.object)
+	if r.table.records.Len() == 0 { // as most of those are that admission asks for with each write
+		return nil
 	}
-	return objects
+	return r.table.objectsUnder(prefix)
 }
+
+// IsDecoded reports whether the store holds the objects themselves, and not only their bytes.
+func (r *Resource) IsDecoded() bool { return r.keepsDecoded }
 
 // Prefix starts every key of the resource, and ends in a slash.
 func (r *Resource) Prefix() string { return r.table.prefix }

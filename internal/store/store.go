@@ -27,6 +27,8 @@ type Options struct {
 	History int
 	// Log receives disk failures.
 	Log *slog.Logger
+
+	journalSize int64
 }
 
 const (
@@ -41,14 +43,14 @@ const (
 type Store struct {
 	history int
 	log     *slog.Logger
-	file    *file   // nil in memory, and on etcd
+	disk    *disk   // nil in memory, and on etcd
 	mirror  *mirror // nil unless on etcd
 
 	// committing serialises commits. It is taken before mu, and its holder may read tables without mu.
 	committing      sync.Mutex
 	assigned        uint64 // the last revision handed out; ahead of revision after a failed commit
 	diskErrorLogged time.Time
-	proposals       chan *write
+	proposals       proposals
 
 	mu          sync.RWMutex
 	revision    uint64 // the last visible revision
@@ -66,7 +68,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	s := &Store{
 		history:   cmp.Or(opts.History, defaultHistory),
 		log:       cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
-		proposals: make(chan *write),
+		proposals: proposals{arrived: make(chan struct{}, 1)},
 		revision:  firstRevision,
 		tables:    map[string]*table{},
 		expiring:  btree.NewG(treeDegree, expiry.before),
@@ -76,11 +78,11 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		return s, s.startMirror(ctx, opts.Etcd)
 	}
 	if opts.Path != "" {
-		file, saved, err := openFile(opts.Path)
+		disk, saved, err := openDisk(opts.Path, cmp.Or(opts.journalSize, defaultJournalSize), s.log)
 		if err != nil {
 			return nil, err
 		}
-		s.file = file
+		s.disk = disk
 		s.restore(saved)
 		s.running.Go(s.commitBatches)
 	}
@@ -119,7 +121,7 @@ func (s *Store) Revision() uint64 {
 }
 
 // Close ends all watches, refuses further writes and releases the file.
-func (s *Store) Close() (err error) {
+func (s *Store) Close() {
 	s.closeOnce.Do(func() {
 		s.mu.Lock() // so that no watch starts between here and Wait
 		close(s.closed)
@@ -128,11 +130,10 @@ func (s *Store) Close() (err error) {
 		if s.expiryTimer != nil {
 			s.expiryTimer.Stop()
 		}
-		if s.file != nil {
-			err = s.file.close()
+		if s.disk != nil {
+			s.disk.close()
 		}
 	})
-	return err
 }
 
 func (s *Store) isClosed() bool {

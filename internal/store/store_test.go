@@ -77,7 +77,7 @@ func received(w watch.Interface) (events []string) {
 			if status, failed := event.Object.(*metav1.Status); failed {
 				events = append(events, fmt.Sprint("ERROR ", status.Code))
 			} else {
-				pod := event.Object.(*example.Pod)
+				pod := event.Object.DeepCopyObject().(*example.Pod)
 				events = append(events, fmt.Sprintf("%s %s@%s", event.Type, pod.Name, pod.ResourceVersion))
 			}
 		default:
@@ -146,6 +146,23 @@ func TestWatcherThatStopsReadingIsCutOffWithoutAGap(t *testing.T) {
 			t.Errorf("the reading watcher got %d of 200 events", len(all))
 		}
 		want(t, received(stalled), append(all[:resultBuffer:resultBuffer], "closed")...)
+	})
+}
+
+func TestACrowdOfWatchersGetsTheFirstChangeAtOnceAndTheRestTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := open(t, Options{})
+		var w watch.Interface
+		for range smallestCrowd {
+			w = f.watch(t, "1", storage.Everything)
+		}
+		f.create(t, "a", 0)
+		want(t, received(w), "ADDED a@2")
+		f.create(t, "b", 0)
+		f.create(t, "c", 0)
+		want(t, received(w))
+		pass(10 * time.Millisecond)
+		want(t, received(w), "ADDED b@3", "ADDED c@4")
 	})
 }
 

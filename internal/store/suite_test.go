@@ -27,7 +27,7 @@ func open(t *testing.T, opts Options) fixture {
 	t.Helper()
 	s, err := Open(t.Context(), opts)
 	must(t, err)
-	t.Cleanup(func() { must(t, s.Close()) })
+	t.Cleanup(s.Close)
 	pods, err := s.Resource(podConfig(t, "/pods"))
 	must(t, err)
 	others, err := s.Resource(podConfig(t, "/others"))
@@ -41,10 +41,11 @@ func podConfig(t *testing.T, prefix string) ResourceConfig {
 	must(t, example.AddToScheme(scheme))
 	must(t, examplev1.AddToScheme(scheme))
 	return ResourceConfig{
-		Prefix: prefix,
-		Codec:  serializer.NewCodecFactory(scheme).LegacyCodec(examplev1.SchemeGroupVersion),
-		New:    func() runtime.Object { return &example.Pod{} },
-		Index:  &FieldIndex{"spec.nodeName", func(obj runtime.Object) string { return obj.(*example.Pod).Spec.NodeName }},
+		Prefix:  prefix,
+		Compact: true,
+		Codec:   serializer.NewCodecFactory(scheme).LegacyCodec(examplev1.SchemeGroupVersion),
+		New:     func() runtime.Object { return &example.Pod{} },
+		Index:   &FieldIndex{"spec.nodeName", func(obj runtime.Object) string { return obj.(*example.Pod).Spec.NodeName }},
 	}
 }
 
@@ -79,18 +80,20 @@ func (f fixture) wantStored(_ context.Context, t *testing.T, key string) {
 	if rec == nil {
 		t.Fatalf("%s is not stored", key)
 	}
-	saved, err := runtime.Decode(f.config.Codec, rec.data)
+	data, err := f.reencode(rec)
+	must(t, err)
+	saved, err := runtime.Decode(f.config.Codec, data)
 	must(t, err)
 	if version := saved.(*example.Pod).ResourceVersion; version != "" {
 		t.Errorf("%s is stored with resource version %s", key, version)
 	}
 }
 
-// UpdatePrefixTransformer is how the suite makes stored data stale. The equivalent here is another
-// spelling of the same JSON.
+// UpdatePrefixTransformer is how the suite makes stored data stale. The equivalent here is a field that
+// decoding would not give.
 func (f fixture) UpdatePrefixTransformer(suite.PrefixTransformerModifier) func() {
 	f.table.records.Ascend(func(rec *record) bool {
-		rec.data = append(rec.data, ' ')
+		rec.object.(*example.Pod).Kind = "Stale"
 		return true
 	})
 	return func() {}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/btree"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 const treeDegree = 16
@@ -19,13 +21,22 @@ type record struct {
 	expires  int64          // Unix nanoseconds, or 0 for never
 	data     []byte         // as encoded for storage, without a resource version
 	object   runtime.Object // data decoded, or nil for a custom resource
+	// shedBytes is how long data was, if it has been dropped.
+	shedBytes int
 }
 
 func (r *record) size() int {
 	if r == nil {
 		return 0
 	}
-	return len(r.data)
+	return len(r.data) + r.shedBytes
+}
+
+func (r *record) objectOrNil() runtime.Object {
+	if r == nil {
+		return nil
+	}
+	return r.object
 }
 
 func (r *record) revisionOrZero() uint64 {
@@ -61,13 +72,16 @@ func (s span) contains(key string) bool {
 type table struct {
 	prefix  string
 	records *btree.BTreeG[*record]
+	byKey   map[string]*record // the same, since a write looks its key up several times
 	bytes   int
+	common  structure.Common
 
 	history      []*change // every change after floor, oldest first
 	historyBytes int
 	floor        uint64 // the oldest revision that can still be listed or watched from
 
 	decode    func(*record) (runtime.Object, error) // nil unless the records are kept decoded
+	reencode  func(*record) ([]byte, error)         // likewise
 	turn      sync.Mutex                            // held by a write to etcd that could clash with another
 	watchers  watcherSet
 	followers map[*follower]struct{}
@@ -77,21 +91,21 @@ func newTable(prefix string, revision uint64) *table {
 	return &table{
 		prefix:    prefix,
 		records:   btree.NewG(treeDegree, func(a, b *record) bool { return a.key < b.key }),
+		byKey:     map[string]*record{},
 		floor:     revision,
 		followers: map[*follower]struct{}{},
 	}
 }
 
-func (t *table) get(key string) *record {
-	r, _ := t.records.Get(&record{key: key})
-	return r
-}
+func (t *table) get(key string) *record { return t.byKey[key] }
 
 func (t *table) replace(old, cur *record) {
 	if cur == nil {
 		t.records.Delete(old)
+		delete(t.byKey, old.key)
 	} else {
 		t.records.ReplaceOrInsert(cur)
+		t.byKey[cur.key] = cur
 	}
 	t.bytes += cur.size() - old.size()
 }
@@ -130,6 +144,13 @@ func (t *table) objects() []runtime.Object {
 		objects = append(objects, r.object)
 		return true
 	})
+	return objects
+}
+
+func (t *table) objectsUnder(prefix string) (objects []runtime.Object) {
+	for rec := range (snapshot{records: t.records, keys: span{prefix, true}}).from("") {
+		objects = append(objects, rec.object)
+	}
 	return objects
 }
 

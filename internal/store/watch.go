@@ -17,7 +17,7 @@ const (
 	bookmarkInterval = time.Minute
 	// lastBookmarkLead is how long before its deadline a watch learns where to resume.
 	lastBookmarkLead = 2 * time.Second
-	resultBuffer     = 16
+	resultBuffer     = 64
 )
 
 // A watcher turns changes into one client's events. Commits only append to its queue, so a client
@@ -26,6 +26,7 @@ type watcher struct {
 	resource *Resource
 	keys     span
 	wanted   storage.SelectionPredicate
+	group    watcherGroup
 	after    uint64 // changes up to this revision are not news
 	sent     uint64 // the revision of the last change, of which more may follow
 	results  chan watch.Event
@@ -96,10 +97,15 @@ func (w *watcher) register(ctx context.Context, opts storage.ListOptions) (begin
 		return func() error { return expired }
 	}
 	if begin == nil {
-		missed := append([]*change(nil), t.changesAfter(w.after)...)
+		var missed []*news
+		for _, c := range t.changesAfter(w.after) {
+			if w.keys.contains(c.key) {
+				missed = append(missed, &news{change: c})
+			}
+		}
 		begin = func() error { return w.sendChanges(ctx, missed) }
 	}
-	t.watchers.add(w)
+	t.watchers.add(w, t.prefix)
 	return begin
 }
 
@@ -123,11 +129,17 @@ func (w *watcher) stream(ctx context.Context, bookmarks bool) error {
 	if bookmarks {
 		bookmarkDue = nextBookmark(ctx)
 	}
-	for {
+	var rested <-chan time.Time
+	for nonEmpty := w.nonEmpty; ; {
 		var err error
 		select {
-		case <-w.nonEmpty:
+		case <-nonEmpty:
 			err = w.sendChanges(ctx, w.drain())
+			if rest := w.rest(); rest > 0 {
+				nonEmpty, rested = nil, time.After(rest)
+			}
+		case <-rested:
+			nonEmpty = w.nonEmpty
 		case <-w.progressWanted:
 			if bookmarks {
 				err = w.sendProgress(ctx)
@@ -158,7 +170,7 @@ func nextBookmark(ctx context.Context) <-chan time.Time {
 
 func (w *watcher) sendState(ctx context.Context, state snapshot, markEnd bool) error {
 	for rec := range state.from("") {
-		if err := w.sendChange(ctx, &change{cur: rec}); err != nil {
+		if err := w.sendChange(ctx, &news{change: &change{cur: rec}}); err != nil {
 			return err
 		}
 	}
@@ -189,9 +201,9 @@ func (w *watcher) bookmark(revision uint64) runtime.Object {
 	return mark
 }
 
-func (w *watcher) sendChanges(ctx context.Context, changes []*change) error {
+func (w *watcher) sendChanges(ctx context.Context, changes []*news) error {
 	for _, c := range changes {
-		if c.revision <= w.after || !w.keys.contains(c.key) {
+		if c.revision <= w.after {
 			continue
 		}
 		if err := w.sendChange(ctx, c); err != nil {
@@ -203,27 +215,32 @@ func (w *watcher) sendChanges(ctx context.Context, changes []*change) error {
 }
 
 // sendChange sends c as the selector sees it: an object that stops matching is deleted.
-func (w *watcher) sendChange(ctx context.Context, c *change) error {
+func (w *watcher) sendChange(ctx context.Context, c *news) error {
 	r := w.resource
+	shared := func(s *sharedObject, object func() runtime.Object) runtime.Object {
+		if !r.config.Compact {
+			return r.own(object())
+		}
+		return s.of(object)
+	}
 	is, err := r.match(c.cur, w.wanted)
 	if err != nil {
 		return err
 	}
+	current := func() runtime.Object { return is }
 	if is != nil && c.old != nil && w.wanted.Empty() { // spares decoding the old custom resource
-		return w.send(ctx, watch.Modified, r.own(is))
+		return w.send(ctx, watch.Modified, shared(&c.current, current))
 	}
 	was, err := r.match(c.old, w.wanted)
 	switch {
 	case err != nil:
 		return err
 	case is != nil && was != nil:
-		return w.send(ctx, watch.Modified, r.own(is))
+		return w.send(ctx, watch.Modified, shared(&c.current, current))
 	case is != nil:
-		return w.send(ctx, watch.Added, r.own(is))
+		return w.send(ctx, watch.Added, shared(&c.current, current))
 	case was != nil:
-		last := r.own(was)
-		setRevision(last, c.revision)
-		return w.send(ctx, watch.Deleted, last)
+		return w.send(ctx, watch.Deleted, shared(&c.last, func() runtime.Object { return r.lastState(was, c.revision) }))
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -30,11 +29,7 @@ func (r *Resource) Create(ctx context.Context, key string, obj, out runtime.Obje
 	if revision, err := r.Versioner().ObjectResourceVersion(obj); err == nil && revision != 0 {
 		return versionSetError{apierrors.NewBadRequest(storage.ErrResourceVersionSetOnCreate.Error())}
 	}
-	rec, err := r.encode(key, obj, expiresAfter(ttl))
-	if err != nil {
-		return err
-	}
-	err = r.put(ctx, nil, rec, obj)
+	rec, err := r.putCopy(ctx, key, nil, obj, expiresAfter(ttl))
 	if errors.Is(err, errStale) {
 		return storage.NewKeyExistsError(key, 0)
 	}
@@ -62,14 +57,8 @@ func (r *Resource) GuaranteedUpdate(ctx context.Context, key string, out runtime
 		if ttl != nil {
 			expires = expiresAfter(*ttl)
 		}
-		rec, err := r.encode(key, updated, expires)
+		rec, err := r.putCopy(ctx, key, old, updated, expires)
 		if err != nil {
-			return err
-		}
-		if old != nil && bytes.Equal(rec.data, old.data) {
-			return r.copyInto(out, old)
-		}
-		if err := r.put(ctx, old, rec, updated); err != nil {
 			return err
 		}
 		return r.copyInto(out, rec)
@@ -127,34 +116,38 @@ func (r *Resource) retry(key string, ignoreNotFound bool, preconditions *storage
 	}
 }
 
-func (r *Resource) encode(key string, obj runtime.Object, expires int64) (*record, error) {
-	if err := r.Versioner().PrepareObjectForStorage(obj); err != nil {
-		return nil, err
-	}
-	if len(key) > longestKey {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("the name is too long: with its kind and namespace it takes %d bytes, and the limit is %d", len(key), longestKey))
-	}
-	data, err := runtime.Encode(r.config.Codec, obj)
+// putCopy replaces old, which may be nil, with a copy of obj. It returns old if that would change nothing.
+func (r *Resource) putCopy(ctx context.Context, key string, old *record, obj runtime.Object, expires int64) (*record, error) {
+	data, release, err := r.encode(key, obj)
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > maxObjectBytes {
-		return nil, apierrors.NewRequestEntityTooLargeError(
-			fmt.Sprintf("the object would take %d bytes in storage, and the limit is %d", len(data), maxObjectBytes))
+	defer release()
+	if old != nil && bytes.Equal(data, old.data) {
+		return old, nil
 	}
-	return &record{key: key, expires: expires, data: data}, nil
-}
-
-// put replaces old, which may be nil, with rec, which is obj encoded.
-func (r *Resource) put(ctx context.Context, old, rec *record, obj runtime.Object) error {
+	rec := &record{key: key, expires: expires, data: data}
 	if r.keepsDecoded {
 		// Decoded anew, so that readers see what they will see after a restart: times lose their fractions.
-		var err error
 		if rec.object, err = r.decode(rec); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	w := &write{table: r.table, change: change{key: rec.key, old: old, cur: rec}}
+	if r.config.Compact && r.settle(key, rec.object, old) {
+		return old, nil
+	}
+	return rec, r.put(ctx, old, rec, data, obj)
+}
+
+// put replaces old, which may be nil, with rec. Data is obj encoded, and is only lent.
+func (r *Resource) put(ctx context.Context, old, rec *record, data []byte, obj runtime.Object) error {
+	rec.data = data
+	r.shed(rec)
+	rec.data = bytes.Clone(rec.data)
+	if old != nil {
+		rec.key = old.key // one string for all versions
+	}
+	w := &write{table: r.table, change: change{key: rec.key, old: old, cur: rec}, data: data}
 	if old == nil && r.config.PermitCreate != nil {
 		w.permit = func() error { return r.config.PermitCreate(obj) }
 	}

@@ -4,15 +4,16 @@ package deployment
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/history"
 	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 // Controller rolls out, scales and reports on Deployments.
@@ -27,8 +28,6 @@ var Controller = control.Controller[*appsv1.Deployment]{
 type rollout struct {
 	limits
 	d *appsv1.Deployment
-	// hash names the ReplicaSet for the Deployment's template, should one have to be made.
-	hash string
 	// current has the Deployment's template. It is nil until it is created.
 	current *appsv1.ReplicaSet
 	// old are the others, and all is both. They are sorted oldest first.
@@ -85,7 +84,6 @@ func plan(v control.View, d *appsv1.Deployment) (p control.Plan[*appsv1.Deployme
 func survey(d *appsv1.Deployment, sets []*appsv1.ReplicaSet) rollout {
 	slices.SortStableFunc(sets, func(a, b *appsv1.ReplicaSet) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	r := rollout{d: d, limits: limitsOf(d), all: sets}
-	r.hash = history.Hash(&d.Spec.Template, r.collisions())
 	r.current = r.findCurrent()
 	r.old = slices.DeleteFunc(slices.Clone(sets), func(rs *appsv1.ReplicaSet) bool { return rs == r.current })
 	return r
@@ -109,17 +107,18 @@ func (r rollout) updates(sizes map[*appsv1.ReplicaSet]int) (writes []control.Wri
 		if !sized && rs != r.current {
 			continue
 		}
-		wanted := rs.DeepCopy()
+		wanted := structure.ShallowCopy(rs)
+		wanted.Annotations = maps.Clone(rs.Annotations) // all else that changes is assigned
 		if sized {
 			r.resize(wanted, to)
 		}
 		if rs == r.current {
 			r.markCurrent(wanted)
 		}
-		if equality.Semantic.DeepEqual(wanted, rs) {
+		if structure.Equal(wanted, rs) {
 			continue
 		}
-		write := kinds.ReplicaSets.Update(rs, wanted.DeepCopyInto)
+		write := kinds.ReplicaSets.Update(rs, func(rs *appsv1.ReplicaSet) { *rs = *wanted })
 		writes = append(writes, write.OnSuccess(scalingEvents(rs.Name, size(rs), size(wanted))...))
 	}
 	return writes

@@ -5,8 +5,6 @@ import (
 	"maps"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -15,6 +13,7 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/history"
 	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 const (
@@ -35,8 +34,9 @@ func (r rollout) findCurrent() *appsv1.ReplicaSet {
 	}
 	// One that was made from this template and never edited differs only by what admission did to it,
 	// and so would any replacement. The annotation keeps that fact once scaling raises the generation.
+	name := r.newName()
 	for _, rs := range r.all {
-		if rs.Name == r.newName() && (rs.Generation == 1 || metav1.HasAnnotation(rs.ObjectMeta, mutatedAnnotation)) {
+		if rs.Name == name && (rs.Generation == 1 || metav1.HasAnnotation(rs.ObjectMeta, mutatedAnnotation)) {
 			return rs
 		}
 	}
@@ -44,22 +44,26 @@ func (r rollout) findCurrent() *appsv1.ReplicaSet {
 }
 
 func (r rollout) hasTemplate(rs *appsv1.ReplicaSet) bool {
-	return equality.Semantic.DeepEqual(withoutHash(rs.Spec.Template), withoutHash(r.d.Spec.Template))
+	return structure.Equal(&rs.Spec.Template.Spec, &r.d.Spec.Template.Spec) &&
+		structure.Equal(withoutHash(rs.Spec.Template.ObjectMeta), withoutHash(r.d.Spec.Template.ObjectMeta))
 }
 
-func withoutHash(template corev1.PodTemplateSpec) corev1.PodTemplateSpec {
+func withoutHash(template metav1.ObjectMeta) *metav1.ObjectMeta {
 	template.Labels = maps.Clone(template.Labels)
 	delete(template.Labels, hashLabel)
-	return template
+	return &template
 }
 
+// hash names the ReplicaSet for the Deployment's template, should one have to be made.
+func (r rollout) hash() string { return history.Hash(&r.d.Spec.Template, r.collisions()) }
+
 func (r rollout) newName() string {
-	return history.Name(r.d.Name, r.hash, validation.DNS1123SubdomainMaxLength)
+	return history.Name(r.d.Name, r.hash(), validation.DNS1123SubdomainMaxLength)
 }
 
 // create makes the current ReplicaSet.
 func (r rollout) create(replicas int) control.Write {
-	hashed := labels.Set{hashLabel: r.hash}
+	hashed := labels.Set{hashLabel: r.hash()}
 	template, selector := r.d.Spec.Template.DeepCopy(), r.d.Spec.Selector.DeepCopy()
 	template.Labels = labels.Merge(template.Labels, hashed)
 	selector.MatchLabels = labels.Merge(selector.MatchLabels, hashed)

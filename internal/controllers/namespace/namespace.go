@@ -17,10 +17,15 @@ import (
 var Controller = control.Controller[*corev1.Namespace]{
 	Identity: control.Identity{Name: "namespace"},
 	For:      kinds.Namespaces,
-	Uses:     []control.Access{control.AnyKind.Read(control.Delete), kinds.Namespaces.Subresource("finalize", control.Update)},
-	When:     func(ns *corev1.Namespace) bool { return ns.DeletionTimestamp != nil },
-	Plan:     plan,
+	Uses: []control.Access{
+		control.AnyKind.Read(control.Delete), events.Write(control.DeleteCollection), kinds.Namespaces.Subresource("finalize", control.Update),
+	},
+	When: func(ns *corev1.Namespace) bool { return ns.DeletionTimestamp != nil },
+	Plan: plan,
 }
+
+// events are in no catalog, and go last, all at once.
+var events = control.Namespaced[*corev1.Event](corev1.SchemeGroupVersion, "events")
 
 // An item is an object of any kind.
 type item struct {
@@ -39,7 +44,7 @@ func plan(v control.View, ns *corev1.Namespace) (p control.Plan[*corev1.Namespac
 	case len(catalog.Undiscovered) > 0:
 		p.Why = "an API group that does not answer may have objects in it"
 	case slices.Contains(ns.Spec.Finalizers, corev1.FinalizerKubernetes):
-		p.Add(finalize(catalog, ns))
+		p.Add(events.DeleteAll(ns.Name).Provided(control.Exists(kinds.Namespaces.Ref(ns))), finalize(catalog, ns))
 		p.Why = "it is empty"
 	default:
 		p.Why = "it is empty, and waits for the finalizers of others"
@@ -87,7 +92,7 @@ func sweep(ns *corev1.Namespace, contents []item, p *control.Plan[*corev1.Namesp
 
 // finalize asks the server first: an object that the cache has missed would outlive the namespace.
 func finalize(catalog control.Catalog, ns *corev1.Namespace) control.Write {
-	proofs := []control.Check{catalog.Current()}
+	proofs := []control.Check{catalog.Current(), control.Empty(events.Resource, ns.Name)}
 	for _, kind := range catalog.All() {
 		if kind.Namespaced {
 			proofs = append(proofs, control.Empty(kind.Resource, ns.Name))

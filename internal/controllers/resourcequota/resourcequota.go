@@ -30,9 +30,6 @@ var Controller = control.Controller[*corev1.ResourceQuota]{
 	Plan: plan,
 }
 
-// events are never limited: a full quota must not keep out the news of it.
-var events = corev1.Resource("events")
-
 func plan(v control.View, q *corev1.ResourceQuota) (p control.Plan[*corev1.ResourceQuota]) {
 	names := slices.Sorted(maps.Keys(q.Spec.Hard))
 	// What cannot be counted now keeps its last figure. Without any, admission refuses to spend it.
@@ -43,7 +40,7 @@ func plan(v control.View, q *corev1.ResourceQuota) (p control.Plan[*corev1.Resou
 		}
 	}
 	for _, kind := range v.Catalog().Kinds {
-		if resource := kind.GroupResource(); kind.Namespaced && resource != events && len(quota.SpentBy(resource, names)) > 0 {
+		if resource := kind.GroupResource(); kind.Namespaced && len(quota.SpentBy(resource, names)) > 0 {
 			maps.Copy(used, quota.Used(q, names, resource, kind.Only(mayChangeCost).List(v, q.Namespace, labels.Everything()), v.Reached))
 		}
 	}

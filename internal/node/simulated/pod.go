@@ -5,13 +5,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/node/behaviour"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 // A simulation carries one Pod's containers a step from their reported state towards the present.
@@ -133,10 +133,10 @@ func (s *simulation) runContainers() {
 // report returns the write that tells what happened, if anything did.
 func (s *simulation) report() []control.Write {
 	status := podstatus.Of(s.pod, s.seen)
-	if equality.Semantic.DeepEqual(&status, &s.pod.Status) {
+	if structure.Equal(&status, &s.pod.Status) {
 		return nil
 	}
-	write := kinds.Pods.UpdateSubresource(s.pod, "status", func(pod *corev1.Pod) { pod.Status = status })
+	write := kinds.Pods.UpdateStatus(s.pod, &corev1.Pod{Status: status})
 	return []control.Write{write.OnSuccess(s.events...)}
 }
 

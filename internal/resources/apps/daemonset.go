@@ -18,10 +18,12 @@ import (
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources/check"
 	"github.com/setpoint/setpoint/internal/resources/podspec"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 var daemonSets = &registry.Kind[*appsv1.DaemonSet]{
 	Resource:      "daemonsets",
+	Direct:        true,
 	ShortNames:    []string{"ds"},
 	Categories:    []string{"all"},
 	Default:       defaultDaemonSet,
@@ -34,7 +36,7 @@ var daemonSets = &registry.Kind[*appsv1.DaemonSet]{
 		}
 		setTemplateGeneration(ds, generation)
 	},
-	Generation: func(ds, old *appsv1.DaemonSet) bool { return !equality.Semantic.DeepEqual(ds.Spec, old.Spec) },
+	Generation: func(ds, old *appsv1.DaemonSet) bool { return !structure.Equal(&ds.Spec, &old.Spec) },
 	Validate:   check.Rules(validateDaemonSet),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, ds, old *appsv1.DaemonSet) {
 		check.Immutable(at.Child("spec", "selector"), ds.Spec.Selector, old.Spec.Selector)
@@ -72,7 +74,10 @@ func templateGeneration(ds *appsv1.DaemonSet) int64 {
 }
 
 func setTemplateGeneration(ds *appsv1.DaemonSet, generation int64) {
-	metav1.SetMetaDataAnnotation(&ds.ObjectMeta, appsv1.DeprecatedTemplateGeneration, strconv.FormatInt(generation, 10))
+	// A write of the status can share its annotations with the stored object.
+	if text := strconv.FormatInt(generation, 10); ds.Annotations[appsv1.DeprecatedTemplateGeneration] != text {
+		ds.Annotations = labels.Merge(ds.Annotations, labels.Set{appsv1.DeprecatedTemplateGeneration: text})
+	}
 }
 
 func defaultDaemonSet(ds *appsv1.DaemonSet) {

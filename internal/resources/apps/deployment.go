@@ -7,7 +7,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
@@ -16,17 +15,19 @@ import (
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources/check"
 	"github.com/setpoint/setpoint/internal/resources/podspec"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 var deployments = &registry.Kind[*appsv1.Deployment]{
 	Resource:   "deployments",
+	Direct:     true,
 	ShortNames: []string{"deploy"},
 	Categories: []string{"all"},
 	Default:    defaultDeployment,
 	Drop:       podspec.DropFromTemplate(deploymentPodSpec),
 	// Annotations count, because the controller copies them to the newest ReplicaSet.
 	Generation: func(d, old *appsv1.Deployment) bool {
-		return !equality.Semantic.DeepEqual(d.Spec, old.Spec) || !maps.Equal(d.Annotations, old.Annotations)
+		return !structure.Equal(&d.Spec, &old.Spec) || !maps.Equal(d.Annotations, old.Annotations)
 	},
 	Validate: check.Rules(validateDeployment),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, d, old *appsv1.Deployment) {

@@ -6,17 +6,18 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/internal/poddefaults"
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources/check"
 	"github.com/setpoint/setpoint/internal/resources/podspec"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 var replicaSets = &registry.Kind[*appsv1.ReplicaSet]{
 	Resource:   "replicasets",
+	Direct:     true,
 	ShortNames: []string{"rs"},
 	Categories: []string{"all"},
 	Default: func(rs *appsv1.ReplicaSet) {
@@ -24,7 +25,7 @@ var replicaSets = &registry.Kind[*appsv1.ReplicaSet]{
 		poddefaults.Spec(&rs.Spec.Template.Spec)
 	},
 	Drop:       podspec.DropFromTemplate(replicaSetPodSpec),
-	Generation: func(rs, old *appsv1.ReplicaSet) bool { return !equality.Semantic.DeepEqual(rs.Spec, old.Spec) },
+	Generation: func(rs, old *appsv1.ReplicaSet) bool { return !structure.Equal(&rs.Spec, &old.Spec) },
 	Validate:   check.Rules(validateReplicaSet),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, rs, old *appsv1.ReplicaSet) {
 		check.Immutable(at.Child("spec", "selector"), rs.Spec.Selector, old.Spec.Selector)

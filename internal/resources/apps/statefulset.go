@@ -16,15 +16,17 @@ import (
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources/check"
 	"github.com/setpoint/setpoint/internal/resources/podspec"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 var statefulSets = &registry.Kind[*appsv1.StatefulSet]{
 	Resource:       "statefulsets",
+	Direct:         true,
 	ShortNames:     []string{"sts"},
 	Categories:     []string{"all"},
 	Default:        defaultStatefulSet,
 	Drop:           check.Rules(dropFromStatefulSet),
-	Generation:     func(set, old *appsv1.StatefulSet) bool { return !equality.Semantic.DeepEqual(set.Spec, old.Spec) },
+	Generation:     func(set, old *appsv1.StatefulSet) bool { return !structure.Equal(&set.Spec, &old.Spec) },
 	ValidName:      validation.NameIsDNSLabel,
 	Validate:       check.Rules(validateStatefulSet),
 	ValidateCreate: check.Rules(validateNewStatefulSet),

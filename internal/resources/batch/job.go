@@ -20,6 +20,7 @@ import (
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources/check"
 	"github.com/setpoint/setpoint/internal/resources/podspec"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 const (
@@ -29,11 +30,12 @@ const (
 
 var jobs = &registry.Kind[*batchv1.Job]{
 	Resource:      "jobs",
+	Direct:        true,
 	Categories:    []string{"all"},
 	Default:       defaultJob,
 	Drop:          check.Rules(func(at check.Field, job *batchv1.Job) { dropFromSpec(at.Child("spec"), &job.Spec) }),
 	PrepareCreate: generateSelector,
-	Generation:    func(job, old *batchv1.Job) bool { return !equality.Semantic.DeepEqual(job.Spec, old.Spec) },
+	Generation:    func(job, old *batchv1.Job) bool { return !structure.Equal(&job.Spec, &old.Spec) },
 	Validate:      check.Rules(validateJob),
 	ValidateCreate: check.Rules(func(at check.Field, job *batchv1.Job) {
 		validateIdentity(at, job, batchv1.JobNameLabel, batchv1.ControllerUidLabel)

@@ -28,34 +28,57 @@ type Field struct {
 	// Path is for the libraries' validators, whose results go to Add.
 	Path *field.Path
 	errs *field.ErrorList
+	// trial is set on the first run of a rule, which builds no paths. Most objects need no second.
+	trial bool
 }
 
 // Rules turns a rule for a whole object into what a kind's Validate and ValidateCreate take.
+// The rule may run twice, and must change nothing but by Drop or where that has reported true.
 func Rules[T any](rule func(at Field, obj T)) func(obj T) field.ErrorList {
-	return func(obj T) (errs field.ErrorList) {
-		rule(Field{errs: &errs}, obj)
-		return errs
-	}
+	return func(obj T) field.ErrorList { return run(func(at Field) { rule(at, obj) }) }
 }
 
 // UpdateRules is Rules for updates, of the object or of a subresource.
 func UpdateRules[T any](rule func(at Field, obj, old T)) func(obj, old T) field.ErrorList {
-	return func(obj, old T) (errs field.ErrorList) {
-		rule(Field{errs: &errs}, obj, old)
-		return errs
+	return func(obj, old T) field.ErrorList { return run(func(at Field) { rule(at, obj, old) }) }
+}
+
+func run(rule func(at Field)) (errs field.ErrorList) {
+	if rule(Field{errs: &errs, trial: true}); len(errs) > 0 {
+		return Once(rule)
 	}
+	return nil
+}
+
+// Once runs a rule that has effects.
+func Once(rule func(at Field)) (errs field.ErrorList) {
+	rule(Field{errs: &errs})
+	return errs
 }
 
 // Child descends through fields by their JSON names.
 func (f Field) Child(name string, more ...string) Field {
-	return Field{f.Path.Child(name, more...), f.errs}
+	if !f.trial {
+		f.Path = f.Path.Child(name, more...)
+	}
+	return f
 }
 
 // Index descends to an item of a list.
-func (f Field) Index(i int) Field { return Field{f.Path.Index(i), f.errs} }
+func (f Field) Index(i int) Field {
+	if !f.trial {
+		f.Path = f.Path.Index(i)
+	}
+	return f
+}
 
 // Key descends to an entry of a map.
-func (f Field) Key(key string) Field { return Field{f.Path.Key(key), f.errs} }
+func (f Field) Key(key string) Field {
+	if !f.trial {
+		f.Path = f.Path.Key(key)
+	}
+	return f
+}
 
 // Each yields the items of the list at f, with their places.
 func Each[T any](f Field, items []T) iter.Seq2[Field, T] {

@@ -15,6 +15,7 @@ import (
 
 var nodes = &registry.Kind[*corev1.Node]{
 	Resource:       "nodes",
+	Direct:         true,
 	ShortNames:     []string{"no"},
 	ClusterScoped:  true,
 	StoragePrefix:  "/minions",

@@ -5,17 +5,18 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources/check"
 	"github.com/setpoint/setpoint/internal/resources/podspec"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 var pods = &registry.Kind[*corev1.Pod]{
 	Resource:   "pods",
+	Direct:     true,
 	ShortNames: []string{"po"},
 	Categories: []string{"all"},
 	Default: func(pod *corev1.Pod) {
@@ -24,7 +25,7 @@ var pods = &registry.Kind[*corev1.Pod]{
 	},
 	Drop:           check.Rules(func(at check.Field, pod *corev1.Pod) { podspec.Drop(at.Child("spec"), &pod.Spec) }),
 	PrepareCreate:  preparePod,
-	Generation:     func(pod, old *corev1.Pod) bool { return !equality.Semantic.DeepEqual(pod.Spec, old.Spec) },
+	Generation:     func(pod, old *corev1.Pod) bool { return !structure.Equal(&pod.Spec, &old.Spec) },
 	Validate:       check.Rules(podspec.ValidatePod),
 	ValidateCreate: check.Rules(validateNewPod),
 	ValidateUpdate: check.UpdateRules(validatePodUpdate),

@@ -7,15 +7,15 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources/check"
 	"github.com/setpoint/setpoint/internal/resources/podspec"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
-func same[T any](a, b T) bool { return equality.Semantic.DeepEqual(a, b) }
+func same[T any](a, b T) bool { return structure.Equal(&a, &b) }
 
 // validatePodUpdate checks each change that is allowed and undoes it on a copy. Whatever still differs is refused.
 func validatePodUpdate(at check.Field, pod, old *corev1.Pod) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources/check"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 const (
@@ -30,6 +31,7 @@ const (
 
 var endpointSlices = &registry.Kind[*discoveryv1.EndpointSlice]{
 	Resource: "endpointslices",
+	Direct:   true,
 	Default: func(slice *discoveryv1.EndpointSlice) {
 		for i := range slice.Ports {
 			port := &slice.Ports[i]
@@ -48,7 +50,7 @@ var endpointSlices = &registry.Kind[*discoveryv1.EndpointSlice]{
 	ValidateCreate: check.Rules(validateEndpoints),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, slice, old *discoveryv1.EndpointSlice) {
 		check.Immutable(at.Child("addressType"), slice.AddressType, old.AddressType)
-		if !equality.Semantic.DeepEqual(slice.Endpoints, old.Endpoints) {
+		if !structure.Equal(&slice.Endpoints, &old.Endpoints) {
 			validateEndpoints(at, slice)
 		}
 	}),

@@ -32,9 +32,8 @@ func Drop(at check.Field, spec *corev1.PodSpec) {
 func dropImageVolumes(at check.Field, spec *corev1.PodSpec) {
 	dropped := map[string]bool{}
 	for at, v := range check.Each(at, spec.Volumes) {
-		if v.Image != nil {
-			dropped[v.Name] = true
-			check.Drop(at, &v)
+		if name := v.Name; v.Image != nil && check.Drop(at, new(v)) {
+			dropped[name] = true
 		}
 	}
 	if len(dropped) == 0 {
@@ -62,10 +61,9 @@ func dropFromContainer(at check.Field, c *corev1.Container) {
 	if hooks := c.Lifecycle; hooks != nil {
 		check.IfSet(at.Child("lifecycle", "postStart"), hooks.PostStart, dropFromHook)
 		check.IfSet(at.Child("lifecycle", "preStop"), hooks.PreStop, dropFromHook)
-		if hooks.StopSignal != nil && hooks.PostStart == nil && hooks.PreStop == nil {
+		if check.Drop(at.Child("lifecycle", "stopSignal"), &hooks.StopSignal) && hooks.PostStart == nil && hooks.PreStop == nil {
 			c.Lifecycle = nil
 		}
-		check.Drop(at.Child("lifecycle", "stopSignal"), &hooks.StopSignal)
 	}
 }
 

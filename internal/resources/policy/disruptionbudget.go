@@ -2,22 +2,23 @@ package policy
 
 import (
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources/check"
+	"github.com/setpoint/setpoint/internal/structure"
 )
 
 type budget = *policyv1.PodDisruptionBudget
 
 var disruptionBudgets = &registry.Kind[budget]{
 	Resource:           "poddisruptionbudgets",
+	Direct:             true,
 	ShortNames:         []string{"pdb"},
 	UpdateNeedsVersion: true,
-	Generation:         func(b, old budget) bool { return !equality.Semantic.DeepEqual(b.Spec, old.Spec) },
+	Generation:         func(b, old budget) bool { return !structure.Equal(&b.Spec, &old.Spec) },
 	ValidName:          func(name string, _ bool) []string { return content.IsPathSegmentName(name) },
 	Validate:           check.Rules(validateBudget),
 	Columns: []registry.Column[budget]{

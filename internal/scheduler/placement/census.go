@@ -18,7 +18,7 @@ type census struct {
 	flocksAt   shelves[*flock]
 	rules      map[string]*rule // by term
 	rulesAt    shelves[*rule]
-	siblings   map[types.UID]tally[*node] // by controller, without terminating Pods
+	siblings   map[types.UID]brood // by controller, without terminating Pods
 	claimUsers tally[types.NamespacedName]
 }
 
@@ -45,7 +45,7 @@ type rule struct {
 func newCensus() census {
 	return census{
 		flocks: map[string]*flock{}, flocksAt: shelves[*flock]{}, rules: map[string]*rule{}, rulesAt: shelves[*rule]{},
-		siblings: map[types.UID]tally[*node]{}, claimUsers: tally[types.NamespacedName]{},
+		siblings: map[types.UID]brood{}, claimUsers: tally[types.NamespacedName]{},
 	}
 }
 
@@ -58,13 +58,33 @@ func (c *census) count(pod *Pod, n *node, delta int) {
 		c.claimUsers.add(claim, delta)
 	}
 	if pod.controller != "" && !pod.look.terminating {
-		if c.siblings[pod.controller] == nil {
-			c.siblings[pod.controller] = tally[*node]{}
+		b, known := c.siblings[pod.controller]
+		if !known {
+			b = brood{tally[*node]{}, tally[string]{}}
+			c.siblings[pod.controller] = b
 		}
-		if c.siblings[pod.controller].add(n, delta); len(c.siblings[pod.controller]) == 0 {
+		b.byZone.add(n.zone, delta)
+		if b.byNode.add(n, delta); len(b.byNode) == 0 {
 			delete(c.siblings, pod.controller)
 		}
 	}
+}
+
+// A brood is the placed Pods of one controller.
+type brood struct {
+	byNode tally[*node]
+	byZone tally[string]
+}
+
+// rezone moves a node, with the Pods that it has.
+func (c *census) rezone(n *node, zone string) {
+	for _, pod := range n.pods {
+		if pod.controller != "" && !pod.look.terminating && zone != n.zone {
+			c.siblings[pod.controller].byZone.add(n.zone, leaves)
+			c.siblings[pod.controller].byZone.add(zone, arrives)
+		}
+	}
+	n.zone = zone
 }
 
 func (c *census) countInFlock(pod *Pod, n *node, delta int) {

@@ -93,7 +93,7 @@ type findings struct {
 }
 
 func (s *search) survey() findings {
-	found, seen, untainted := findings{reasons: tally[string]{}}, 0, false
+	found, seen, untainted := findings{fitting: make([]*node, 0, min(len(s.nodes), enoughCandidates)), reasons: tally[string]{}}, 0, false
 	choosy := s.pod.isChoosy()
 	for n := range s.round(s.pod) {
 		seen++

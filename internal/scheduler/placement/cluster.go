@@ -31,6 +31,8 @@ type Cluster struct {
 	doomed sets.Set[types.UID]
 	// precedents has each controller's latest Pod that fitted nowhere. Any change that could alter that empties it.
 	precedents map[types.UID]precedent
+	// domains has the answers of domainsOf that go by topology keys alone, until a node changes.
+	domains map[string][]string
 }
 
 // NewCluster returns a Cluster without nodes.
@@ -52,7 +54,9 @@ func NodeChangeMatters(old, new *corev1.Node) bool {
 // SetNode adds or updates a node.
 func (c *Cluster) SetNode(object *corev1.Node) {
 	n := c.account(object.Name)
-	n.object, c.precedents = object, nil
+	n.setObject(object)
+	c.census.rezone(n, object.Labels[corev1.LabelTopologyZone])
+	c.precedents, c.domains = nil, nil
 	if at, found := c.position(n); !found {
 		c.nodes = slices.Insert(c.nodes, at, n)
 	}
@@ -62,7 +66,8 @@ func (c *Cluster) SetNode(object *corev1.Node) {
 func (c *Cluster) RemoveNode(name string) {
 	if n := c.existing(name); n != nil {
 		at, _ := c.position(n)
-		n.object, c.nodes, c.precedents = nil, slices.Delete(c.nodes, at, at+1), nil
+		c.census.rezone(n, "")
+		n.object, c.nodes, c.precedents, c.domains = nil, slices.Delete(c.nodes, at, at+1), nil, nil
 		c.closeIfUnused(n)
 	}
 }
@@ -115,7 +120,11 @@ func (c *Cluster) count(pod *Pod, n *node, delta int) {
 
 // Nominate keeps room on a node for a Pod, against all Pods of the same or a lower priority.
 func (c *Cluster) Nominate(pod *Pod, nodeName string) {
-	c.account(nodeName).nominees[pod.UID], c.precedents = pod, nil
+	n := c.account(nodeName)
+	if n.nominees == nil {
+		n.nominees = map[types.UID]*Pod{}
+	}
+	n.nominees[pod.UID], c.precedents = pod, nil
 }
 
 // Withdraw undoes Nominate.

@@ -99,10 +99,10 @@ func (s *search) checkAmongPods(n *node) refusal {
 
 // suitability goes by the node alone, whatever runs on it.
 func (p *Pod) suitability(n *node) refusal {
-	if n.object.Spec.Unschedulable && !p.tolerates(&corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}) {
+	if !n.open && n.object.Spec.Unschedulable && !p.tolerates(&corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}) {
 		return refuse("node(s) were unschedulable", 0)
 	}
-	if p.isRepelledBy(n) {
+	if !n.open && p.isRepelledBy(n) {
 		return refuse("node(s) had untolerated taint(s)", 0) // unnamed, since a Pod's owner may have no right to read Nodes
 	}
 	if !p.selects(n) {
@@ -126,6 +126,9 @@ func (p *Pod) isRepelledBy(n *node) bool {
 }
 
 func (p *Pod) selects(n *node) bool {
+	if p.Spec.Affinity == nil && len(p.Spec.NodeSelector) == 0 {
+		return true
+	}
 	matches, _ := p.nodes.Match(n.object) // a malformed term matches no node
 	return matches
 }
@@ -137,17 +140,24 @@ func (p *Pod) room(n *node) refusal {
 		}
 	}
 	short := refusal{nature: curable}
-	for name, amount := range p.requests {
-		needed, allocatable := n.used[name].DeepCopy(), n.object.Status.Allocatable[name]
-		if needed.Add(amount); needed.Cmp(allocatable) <= 0 {
-			continue
-		}
+	lacks := func(name corev1.ResourceName, evenIfEmpty bool) {
 		reason := "Too many pods"
 		if name != corev1.ResourcePods {
 			reason = "Insufficient " + string(name)
 		}
-		if short.reasons = append(short.reasons, reason); allocatable.Cmp(amount) < 0 {
+		if short.reasons = append(short.reasons, reason); evenIfEmpty {
 			short.nature = 0
+		}
+	}
+	for i, amount := range p.requests.usual {
+		if amount > 0 && n.used.usual[i]+amount > n.allocatable.usual[i] {
+			lacks(usualNames[i], amount > n.allocatable.usual[i])
+		}
+	}
+	for name, amount := range p.requests.others {
+		needed, allocatable := n.used.others[name].DeepCopy(), n.allocatable.others[name]
+		if needed.Add(amount); needed.Cmp(allocatable) > 0 {
+			lacks(name, allocatable.Cmp(amount) < 0)
 		}
 	}
 	return short

@@ -33,8 +33,13 @@ type node struct {
 	nominees   map[types.UID]*Pod
 	priorities tally[int32]
 
+	// These are the object's, and spare a search the way there.
+	allocatable amounts
+	zone        string
+	open        bool // to any Pod: it is schedulable, and has no taint
+
 	// What its Pods take. A search changes these to try something out, and changes them back.
-	used    corev1.ResourceList
+	used    amounts
 	padding padding
 	ports   []hostPort
 	claims  tally[types.NamespacedName]
@@ -43,21 +48,18 @@ type node struct {
 func newNode(name string) *node {
 	hash := sha256.Sum256([]byte(name))
 	return &node{
-		name: name, lot: binary.BigEndian.Uint64(hash[:]), pods: map[types.UID]*Pod{}, nominees: map[types.UID]*Pod{},
-		priorities: tally[int32]{}, used: corev1.ResourceList{}, claims: tally[types.NamespacedName]{},
+		name: name, lot: binary.BigEndian.Uint64(hash[:]), pods: map[types.UID]*Pod{},
+		priorities: tally[int32]{}, claims: tally[types.NamespacedName]{},
 	}
 }
 
+func (n *node) setObject(object *corev1.Node) {
+	n.object, n.allocatable = object, amountsOf(object.Status.Allocatable, plenty)
+	n.open = !object.Spec.Unschedulable && len(object.Spec.Taints) == 0
+}
+
 func (n *node) use(pod *Pod, delta int) {
-	for name, amount := range pod.requests {
-		sum := n.used[name]
-		if delta == arrives {
-			sum.Add(amount)
-		} else {
-			sum.Sub(amount)
-		}
-		n.used[name] = sum
-	}
+	n.used.add(pod.requests, delta)
 	n.padding.cpu += delta * pod.padding.cpu
 	n.padding.memory += delta * pod.padding.memory
 	for _, port := range pod.ports {

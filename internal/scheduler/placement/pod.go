@@ -3,12 +3,10 @@ package placement
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
@@ -26,7 +24,7 @@ type Pod struct {
 	Claims []types.NamespacedName
 
 	priority   int32
-	requests   corev1.ResourceList
+	requests   amounts
 	padding    padding
 	ports      []hostPort
 	controller types.UID // empty without one
@@ -69,7 +67,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 
 // Resembles reports whether two versions of a Pod are the same to the Pods around them.
 func (p *Pod) Resembles(other *Pod) bool {
-	return p.lookID == other.lookID && maps.EqualFunc(p.requests, other.requests, resource.Quantity.Equal)
+	return p.lookID == other.lookID && p.requests.equal(other.requests)
 }
 
 // fitsLike reports whether two Pods without claims are sure to fit the same nodes.
@@ -87,11 +85,10 @@ func (p *Pod) fitsLike(other *Pod) bool {
 func (p *Pod) PinnedTo() []string { return p.pinnedTo }
 
 // requests counts a Pod that is being resized with the larger of its two sizes. One that was never edited has only one.
-func requests(pod *corev1.Pod) corev1.ResourceList {
-	amounts := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: pod.Generation != 1})
-	maps.DeleteFunc(amounts, func(_ corev1.ResourceName, amount resource.Quantity) bool { return amount.IsZero() })
-	amounts[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
-	return amounts
+func requests(pod *corev1.Pod) amounts {
+	asked := amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: pod.Generation != 1}), plenty+1)
+	asked.usual[podCount] = 1
+	return asked
 }
 
 // padding counts the containers that request no CPU, and those that request no memory. They fit

@@ -68,6 +68,9 @@ func shareOfRange(values []float64) []float64 {
 
 // softTaints counts the PreferNoSchedule taints that the Pod does not tolerate.
 func (p *Pod) softTaints(n *node) (count int) {
+	if n.open {
+		return 0
+	}
 	for i := range n.object.Spec.Taints {
 		if taint := &n.object.Spec.Taints[i]; taint.Effect == corev1.TaintEffectPreferNoSchedule && !p.tolerates(taint) {
 			count++
@@ -93,30 +96,29 @@ func (p *Pod) isChoosy() bool {
 
 // What a container without a request is taken to use.
 const (
-	assumedCPU    = 0.1
+	assumedCPU    = 100
 	assumedMemory = 200 << 20
 )
 
 // resourceScore is the sum of two scores: for what the Pod would leave free, and for leaving alike
 // shares of CPU and memory.
 func (p *Pod) resourceScore(n *node) float64 {
-	cpu, paddedCPU := p.shareOf(n, corev1.ResourceCPU, assumedCPU*float64(n.padding.cpu+p.padding.cpu))
-	memory, paddedMemory := p.shareOf(n, corev1.ResourceMemory, assumedMemory*float64(n.padding.memory+p.padding.memory))
+	bareCPU, paddedCPU := p.shareOf(n, cpu, assumedCPU*float64(n.padding.cpu+p.padding.cpu))
+	bareMemory, paddedMemory := p.shareOf(n, memory, assumedMemory*float64(n.padding.memory+p.padding.memory))
 	free, balance := 1-(paddedCPU+paddedMemory)/2, 1.0
-	if !p.requests.Cpu().IsZero() || !p.requests.Memory().IsZero() {
-		balance -= math.Abs(cpu-memory) / 2
+	if p.requests.usual[cpu]+p.requests.usual[memory] > 0 {
+		balance -= math.Abs(bareCPU-bareMemory) / 2
 	}
 	// The Pod count settles it where the rest is level, as on nodes that report no size.
 	const slight = 1e-6
-	return free + balance - slight*float64(len(n.pods))
+	return free + balance - slight*float64(n.used.usual[podCount])
 }
 
 // shareOf returns how much of a resource would be requested with the Pod on the node, without and with padding.
-func (p *Pod) shareOf(n *node, name corev1.ResourceName, padding float64) (bare, padded float64) {
-	used, own, allocatable := n.used[name], p.requests[name], n.object.Status.Allocatable[name]
-	if allocatable.IsZero() {
+func (p *Pod) shareOf(n *node, resource int, padding float64) (bare, padded float64) {
+	requested, total := float64(n.used.usual[resource]+p.requests.usual[resource]), float64(n.allocatable.usual[resource])
+	if total == 0 {
 		return 1, 1
 	}
-	requested, total := used.AsApproximateFloat64()+own.AsApproximateFloat64(), allocatable.AsApproximateFloat64()
 	return min(requested/total, 1), min((requested+padding)/total, 1)
 }

@@ -90,13 +90,8 @@ func (c *Cluster) skewOf(pod *Pod, s spread) *skew {
 	if c.counts(s, pod.look) {
 		k.self = 1
 	}
-	seen := sets.New[string]()
-	for _, n := range c.nodes {
-		domain, _ := n.domain(s.TopologyKey)
-		if seen.Has(domain) || !hasAllKeys(n, pod.hardSpreads) || !pod.takesIn(s, n) {
-			continue
-		}
-		seen.Insert(domain)
+	domains := c.domainsOf(pod, s)
+	for _, domain := range domains {
 		if count := k.byDomain[domain]; count < k.least {
 			k.emptiest, k.least, k.nextLeast = domain, count, k.least
 		} else {
@@ -106,10 +101,37 @@ func (c *Cluster) skewOf(pod *Pod, s spread) *skew {
 			break
 		}
 	}
-	if len(seen) < int(ptr.Deref(s.MinDomains, 1)) {
+	if len(domains) < int(ptr.Deref(s.MinDomains, 1)) {
 		k.least, k.nextLeast = 0, 0
 	}
 	return k
+}
+
+// domainsOf returns the domains among which a constraint that must hold spreads a Pod.
+func (c *Cluster) domainsOf(pod *Pod, s spread) (domains []string) {
+	question := s.TopologyKey
+	for _, other := range pod.hardSpreads {
+		question += " " + other.TopologyKey
+	}
+	byKeys := pod.Spec.Affinity == nil || pod.Spec.Affinity.NodeAffinity == nil
+	byKeys = byKeys && len(pod.Spec.NodeSelector) == 0 && ptr.Deref(s.NodeTaintsPolicy, "") != corev1.NodeInclusionPolicyHonor
+	if known, asked := c.domains[question]; asked && byKeys {
+		return known
+	}
+	seen := sets.New[string]()
+	for _, n := range c.nodes {
+		if domain, _ := n.domain(s.TopologyKey); !seen.Has(domain) && hasAllKeys(n, pod.hardSpreads) && pod.takesIn(s, n) {
+			seen.Insert(domain)
+			domains = append(domains, domain)
+		}
+	}
+	if byKeys {
+		if c.domains == nil {
+			c.domains = map[string][]string{}
+		}
+		c.domains[question] = domains
+	}
+	return domains
 }
 
 func (k *skew) allows(domain string) bool {
@@ -150,51 +172,61 @@ const (
 
 // spreadScores is highest where the fewest like Pods are, and zero for a node that lacks a topology key.
 func (c *Cluster) spreadScores(pod *Pod, nodes []*node) []float64 {
-	ranked := slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return !hasAllKeys(n, pod.softSpreads) })
-	crowding := map[*node]float64{}
+	crowding, unranked := make([]float64, len(nodes)), math.Inf(1)
+	for i, n := range nodes {
+		if !hasAllKeys(n, pod.softSpreads) {
+			crowding[i] = unranked
+		}
+	}
 	for _, s := range pod.softSpreads {
-		addCrowding(crowding, ranked, s.TopologyKey, s.MaxSkew, c.countByDomain(pod, s, pod.softSpreads))
+		addCrowding(crowding, nodes, func(n *node) (string, bool) { return n.domain(s.TopologyKey) }, s.MaxSkew, c.countByDomain(pod, s, pod.softSpreads))
 	}
-	if siblings := c.census.siblings[pod.controller]; len(pod.Spec.TopologySpreadConstraints) == 0 && len(siblings) > 0 {
-		for _, n := range nodes { // each is its own domain, even without a hostname label
-			crowding[n] = crowdingOf(siblings[n], len(nodes), defaultNodeSkew)
+	if siblings := c.census.siblings[pod.controller]; len(pod.Spec.TopologySpreadConstraints) == 0 && len(siblings.byNode) > 0 {
+		for i, n := range nodes { // each is its own domain, even without a hostname label
+			crowding[i] = crowdingOf(siblings.byNode[n], len(nodes), defaultNodeSkew)
 		}
-		if slices.ContainsFunc(nodes, func(n *node) bool { return n.object.Labels[corev1.LabelTopologyZone] != "" }) {
-			zones := domainCounts{}
-			zones.addAll(siblings, corev1.LabelTopologyZone, 1)
-			addCrowding(crowding, nodes, corev1.LabelTopologyZone, defaultZoneSkew, zones[corev1.LabelTopologyZone])
+		if slices.ContainsFunc(nodes, func(n *node) bool { return n.zone != "" }) {
+			addCrowding(crowding, nodes, func(n *node) (string, bool) { return n.zone, n.zone != "" }, defaultZoneSkew, siblings.byZone)
 		}
 	}
-	least, most := math.Inf(1), 0.0
+	least, most := slices.Min(crowding), 0.0
 	for _, value := range crowding {
-		least, most = min(least, value), max(most, value)
-	}
-	return scoreEach(nodes, func(n *node) float64 {
-		value, counted := crowding[n]
-		switch {
-		case !counted:
-			return 0
-		case most == 0:
-			return 1
+		if value != unranked {
+			most = max(most, value)
 		}
-		return (most + least - value) / most
-	})
+	}
+	for i, value := range crowding {
+		switch {
+		case value == unranked:
+			crowding[i] = 0
+		case most == 0:
+			crowding[i] = 1
+		default:
+			crowding[i] = (most + least - value) / most
+		}
+	}
+	return crowding
 }
 
-func addCrowding(crowding map[*node]float64, nodes []*node, key string, maxSkew int32, byDomain map[string]int) {
+// addCrowding passes over the nodes whose crowding is infinite.
+func addCrowding(crowding []float64, nodes []*node, domainOf func(*node) (string, bool), maxSkew int32, byDomain map[string]int) {
 	domains := sets.New[string]()
-	for _, n := range nodes {
-		domain, _ := n.domain(key)
-		domains.Insert(domain)
+	for i, n := range nodes {
+		if domain, _ := domainOf(n); !math.IsInf(crowding[i], 1) {
+			domains.Insert(domain)
+		}
 	}
-	for _, n := range nodes {
-		if domain, has := n.domain(key); has {
-			crowding[n] += crowdingOf(byDomain[domain], len(domains), maxSkew)
+	for i, n := range nodes {
+		if domain, has := domainOf(n); has {
+			crowding[i] += crowdingOf(byDomain[domain], len(domains), maxSkew)
 		}
 	}
 }
 
 // crowdingOf weighs a Pod more where there are many domains to choose from. A large skew evens the nodes out.
 func crowdingOf(pods, domains int, maxSkew int32) float64 {
+	if pods == 0 { // as on most nodes
+		return float64(maxSkew - 1)
+	}
 	return float64(pods)*math.Log(float64(domains+2)) + float64(maxSkew-1)
 }

@@ -1,0 +1,112 @@
+package apiserver
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/apiserver/pkg/endpoints/metrics"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/setpoint/setpoint/internal/registry"
+	"github.com/setpoint/setpoint/internal/structure"
+)
+
+// offerShortCut gives the short cut what nodes and controllers elsewhere send most: creates, updates, and the
+// deletion of a Pod, in protobuf and without options. These have passed all filters.
+// Whatever is unusual or malformed goes on to the library's handler.
+func (s *Server) offerShortCut(next http.Handler) http.Handler {
+	decoder := protobuf.NewSerializer(s.scheme, s.scheme)
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		info, _ := request.RequestInfoFrom(req.Context())
+		resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
+		route := s.shortRoutes[shortRouteKey{resource, info.Subresource}]
+		manager, plain := plainManager(req)
+		if route == nil || !plain || !isFrequent(info) || route.namespaced != (info.Namespace != "") {
+			next.ServeHTTP(w, req)
+			return
+		}
+		began := time.Now()
+		body, err := io.ReadAll(io.LimitReader(req.Body, maxRequestBytes+1))
+		write := TypedWrite{Verb: info.Verb, Resource: resource, Subresource: info.Subresource, Namespace: info.Namespace, Name: info.Name}
+		if err == nil && len(body) <= maxRequestBytes && route.decode(decoder, body, &write) {
+			asker, _ := request.UserFrom(req.Context())
+			stored, err := (&shortWrite{ShortCut{s, asker, manager}, route, write, request.WithNamespace(req.Context(), info.Namespace)}).make()
+			if !errors.Is(err, registry.ErrNotDirect) {
+				s.answer(w, req, info, began, stored, err)
+				return
+			}
+		}
+		req = req.WithContext(req.Context()) // a copy, whose body may be replaced
+		req.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), req.Body))
+		next.ServeHTTP(w, req)
+	})
+}
+
+func isFrequent(info *request.RequestInfo) bool {
+	switch {
+	case info.Resource == "endpoints": // the library warns that they are deprecated
+		return false
+	case info.Subresource != "":
+		return info.Verb == "update" && len(info.Parts) == 3
+	case info.Verb == "create":
+		return info.Name == ""
+	}
+	return info.Name != "" && (info.Verb == "update" || info.Verb == "delete" && info.Resource == "pods")
+}
+
+// plainManager returns the field manager of a request that asks for nothing but protobuf.
+func plainManager(req *http.Request) (manager string, plain bool) {
+	accept := req.Header.Get("Accept")
+	manager, _, _ = strings.Cut(req.UserAgent(), "/")
+	return manager, req.URL.RawQuery == "" && req.Header.Get("Content-Type") == runtime.ContentTypeProtobuf &&
+		strings.HasPrefix(accept, runtime.ContentTypeProtobuf) && !strings.Contains(accept, ";") &&
+		len(manager) <= validation.FieldManagerMaxLength && !strings.ContainsFunc(manager, func(r rune) bool { return r < ' ' || r > '~' })
+}
+
+// decode reports whether the body is just what the route expects.
+func (r *shortRoute) decode(decoder runtime.Decoder, body []byte, w *TypedWrite) bool {
+	if w.Verb == "delete" {
+		decoded, _, err := decoder.Decode(body, nil, &w.Deletion)
+		return err == nil && decoded == &w.Deletion && w.Deletion.IgnoreStoreReadErrorWithClusterBreakingPotential == nil &&
+			len(validation.ValidateDeleteOptions(&w.Deletion)) == 0
+	}
+	decoded, kind, err := decoder.Decode(body, nil, nil)
+	if err != nil || *kind != r.kind {
+		return false
+	}
+	decoded.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
+	sent := decoded.(metav1.Object)
+	if w.Body = decoded; w.Verb == "create" {
+		w.Name = sent.GetName()
+	}
+	if sent.GetNamespace() == "" {
+		sent.SetNamespace(w.Namespace)
+	}
+	return w.Name != "" && sent.GetName() == w.Name && sent.GetNamespace() == w.Namespace && len(sent.GetOwnerReferences()) <= 1 // repeated owners get a warning
+}
+
+func (s *Server) answer(w http.ResponseWriter, req *http.Request, info *request.RequestInfo, began time.Time, stored runtime.Object, err error) {
+	version, counted := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}, &metrics.ResponseWriterDelegator{ResponseWriter: w}
+	if err != nil {
+		responsewriters.ErrorNegotiated(err, s.codecs, version, counted, req)
+	} else { // the encoder writes the kind into the object
+		code := http.StatusOK
+		if info.Verb == "create" {
+			code = http.StatusCreated
+		}
+		responsewriters.WriteObjectNegotiated(s.codecs, negotiation.DefaultEndpointRestrictions, version, counted, req, code, structure.ShallowCopy(stored), false)
+	}
+	metrics.MonitorRequest(req, req.Method, info.APIGroup, info.APIVersion, info.Resource, info.Subresource, metrics.CleanScope(info),
+		metrics.APIServerComponent, false, "", counted.Status(), counted.ContentLength(), time.Since(began))
+}

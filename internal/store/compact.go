@@ -1,0 +1,117 @@
+package store
+
+import (
+	"bytes"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiruntime "k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/setpoint/setpoint/internal/structure"
+)
+
+// settle has an object share what it can with its last version, or a new one with its neighbour. It reports
+// whether nothing has changed.
+func (r *Resource) settle(key string, obj apiruntime.Object, old *record) (unchanged bool) {
+	if old == nil {
+		structure.Settle(obj, r.neighbour(key).objectOrNil(), &r.table.common)
+		return false
+	}
+	obj.(metav1.Object).SetResourceVersion(old.object.(metav1.Object).GetResourceVersion())
+	return structure.Settle(obj, old.object, &r.table.common)
+}
+
+// neighbour returns the record whose key is most like the given one. Objects of one template have the same start of a name.
+func (r *Resource) neighbour(key string) (nearest *record) {
+	longest := -1
+	consider := func(other *record) bool {
+		common := 0
+		for common < min(len(key), len(other.key)) && key[common] == other.key[common] {
+			common++
+		}
+		if common > longest {
+			nearest, longest = other, common
+		}
+		return false
+	}
+	r.store.mu.RLock()
+	defer r.store.mu.RUnlock()
+	pivot := &record{key: key}
+	r.table.records.DescendLessOrEqual(pivot, consider)
+	r.table.records.AscendGreaterOrEqual(pivot, consider)
+	return nearest
+}
+
+// decodeSaved completes the records of a table in place, since nobody has seen them yet.
+func (r *Resource) decodeSaved(saved []*record) error {
+	var decoding errgroup.Group
+	for part := range slices.Chunk(saved, max(1000, len(saved)/runtime.GOMAXPROCS(0)+1)) {
+		decoding.Go(func() (err error) {
+			var previous apiruntime.Object
+			for _, rec := range part {
+				if rec.object, err = r.decode(rec); err != nil {
+					return err
+				}
+				if r.config.Compact {
+					structure.Settle(rec.object, previous, &r.table.common)
+					previous = rec.object
+					r.shed(rec)
+				}
+			}
+			return nil
+		})
+	}
+	return decoding.Wait()
+}
+
+// shed drops a record's encoding, unless that is needed to compare it with etcd's.
+func (r *Resource) shed(rec *record) {
+	if r.config.Compact && !r.store.IsShared() {
+		rec.shedBytes, rec.data = len(rec.data), nil
+	}
+}
+
+// reencode returns the data that a record has shed.
+func (r *Resource) reencode(rec *record) ([]byte, error) {
+	obj := structure.ShallowCopy(rec.object)
+	obj.(metav1.Object).SetResourceVersion("")
+	return apiruntime.Encode(r.config.Codec, obj)
+}
+
+// An encoding is the memory in which one object is encoded.
+type encoding struct {
+	bytes.Buffer
+	scratch apiruntime.Allocator
+	release func()
+}
+
+var encodings sync.Pool
+
+// encode clears the object's resource version. The data is valid until release is called.
+func (r *Resource) encode(key string, obj apiruntime.Object) (data []byte, release func(), err error) {
+	if err := r.Versioner().PrepareObjectForStorage(obj); err != nil {
+		return nil, nil, err
+	}
+	if len(key) > longestKey {
+		return nil, nil, apierrors.NewBadRequest(fmt.Sprintf("the name is too long: with its kind and namespace it takes %d bytes, and the limit is %d", len(key), longestKey))
+	}
+	e, reused := encodings.Get().(*encoding)
+	if !reused {
+		e = &encoding{}
+		e.release = func() { e.Reset(); encodings.Put(e) }
+	}
+	if frugal, ok := r.config.Codec.(apiruntime.EncoderWithAllocator); ok {
+		err = frugal.EncodeWithAllocator(obj, e, &e.scratch)
+	} else {
+		err = r.config.Codec.Encode(obj, e)
+	}
+	if err == nil && e.Len() > maxObjectBytes {
+		err = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the object would take %d bytes in storage, and the limit is %d", e.Len(), maxObjectBytes))
+	}
+	return e.Bytes(), e.release, err
+}
