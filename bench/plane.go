@@ -200,6 +200,8 @@ func (p process) memory(line string) float64 {
 
 func (p process) resident() float64 { return p.memory("VmRSS") }
 
+func (p process) anonymous() float64 { return p.memory("RssAnon") }
+
 func (p process) peak() float64 { return p.memory("VmHWM") }
 
 func (p *plane) total(of func(process) float64) (sum float64) {

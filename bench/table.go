@@ -43,7 +43,7 @@ type table struct {
 type comparison struct {
 	name    string
 	unit    unit
-	goal    float64 // for upstream's figure over Setpoint's
+	goal    float64 // for upstream's figure over Setpoint's; 0 for none
 	samples [2][]float64
 }
 
@@ -94,7 +94,10 @@ func (t *table) markdown() string {
 	for _, c := range t.comparisons {
 		var ratio, goal string
 		if c.ratio() > 0 {
-			ratio, goal = fmt.Sprintf("%.1f", c.ratio()), fmt.Sprint(c.goal, verdict(c.ratio() >= c.goal))
+			ratio = fmt.Sprintf("%.3g", c.ratio())
+		}
+		if c.ratio() > 0 && c.goal > 0 {
+			goal = fmt.Sprint(c.goal, verdict(c.ratio() >= c.goal))
 		}
 		fmt.Fprintf(&out, "| %s | %s | %s | %s | %s |\n", c.name, c.figure(upstream), c.figure(setpoint), ratio, goal)
 	}
@@ -107,7 +110,7 @@ func (t *table) markdown() string {
 // chart draws a bar for each ratio whose goal is more than to keep up.
 func (t *table) chart() string {
 	const width, left, longest, top, step = 760, 240, 320, 44, 24
-	drawn := slices.DeleteFunc(slices.Clone(t.comparisons), func(c *comparison) bool { return c.ratio() == 0 || c.goal == 1 })
+	drawn := slices.DeleteFunc(slices.Clone(t.comparisons), func(c *comparison) bool { return c.ratio() == 0 || c.goal <= 1 })
 	highest := 1.0
 	for _, c := range drawn {
 		highest = max(highest, c.ratio())

@@ -41,6 +41,7 @@ func (b *bench) watchers(ctx context.Context) error {
 			{watcherCount, writesPerObject, func(i int) string { return "app=" + nameOf(i) }},
 			{watcherCount, writesPerObject * len(objects), func(int) string { return "" }},
 		}
+		defer b.profile(ctx, p, "watchers", 10*time.Second)()
 		samples := make([][]float64, len(audiences))
 		for round := 0; round < b.runs*len(audiences) && err == nil; round++ {
 			var took time.Duration

@@ -95,6 +95,7 @@ func (b *bench) workload(ctx context.Context) error {
 	outside, simulated := phases("outside nodes", 8), phases("simulated nodes", 25)
 	replace, cpu := b.table.add("replace one Pod", seconds, 8), b.table.add("CPU for the whole run", seconds, 10)
 	idle, peak := b.table.add("memory, idle", mebibytes, 5), b.table.add("memory, peak", mebibytes, 5)
+	anonymous := b.table.add("memory, idle, without mapped files", mebibytes, 0)
 	for range b.runs {
 		for _, c := range b.sides(b.upstream("controllers", "scheduler"), b.up(0)) {
 			err := b.with(ctx, c.start, func(ctx context.Context, p *plane) error {
@@ -105,6 +106,7 @@ func (b *bench) workload(ctx context.Context) error {
 					return err
 				}
 				idle.note(c.side, p.total(process.resident))
+				anonymous.note(c.side, p.total(process.anonymous))
 				if c.side == setpoint {
 					defer b.profile(ctx, p, "outside", 12*time.Second)()
 				}

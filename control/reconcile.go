@@ -28,6 +28,11 @@ const (
 	longestRest = 5 * time.Second
 	// unpacedCost is a plan too cheap to be worth a timer.
 	unpacedCost = time.Millisecond
+
+	// After a slow write of its status an object rests for as long again. The server is busy, and
+	// the next status then tells of several changes.
+	slowStatus        = 5 * time.Millisecond
+	longestStatusRest = 100 * time.Millisecond
 )
 
 // carried is what a task keeps from pass to pass. Losing it is safe.
@@ -219,6 +224,11 @@ func (r *reconciler[T]) comeBack(ctx context.Context, t *task, p *pass, cost tim
 	if cost > unpacedCost {
 		next.notBefore = p.now.Add(cost + min(pace*cost, longestRest))
 	}
+	if p.statusTook > slowStatus {
+		if rested := time.Now().Add(min(p.statusTook, longestStatusRest)); rested.After(next.notBefore) {
+			next.notBefore = rested
+		}
+	}
 	if p.releasesNewborn && err == nil {
 		next.notBefore = t.brake.after(time.Now())
 	}
@@ -289,7 +299,9 @@ func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, p
 	}
 	if next, changed := withStatus(obj, plan.Status, p.now); changed {
 		write := Write{Verb: Update, Target: p.subject, Subresource: "status", read: obj, body: next}
+		sent := time.Now()
 		err = worse(err, b.run(ctx, []Write{write}))
+		p.statusTook = time.Since(sent)
 	}
 	return err
 }

@@ -27,6 +27,7 @@ type pass struct {
 	wakeAt          time.Time // the earliest future time that was asked about
 	implied         []Write   // adoptions and releases that Claim found necessary
 	releasesNewborn bool
+	statusTook      time.Duration
 }
 
 // Now is the time of the pass, for writing into objects. To decide by the time, use Reached.

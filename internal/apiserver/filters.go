@@ -32,6 +32,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		func(h http.Handler) http.Handler { return filters.WithRequestInfo(h, resolver) },
 		s.requests.track,
 		cutOffStalledStreams,
+		gatherEvents,
 		filters.WithCacheControl,
 		func(h http.Handler) http.Handler {
 			return filters.WithRequestDeadline(h, nil, nil, isLongRunning, s.codecs, requestTimeout)

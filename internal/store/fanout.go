@@ -3,7 +3,6 @@ package store
 import (
 	"strings"
 	"sync"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/selection"
@@ -163,21 +162,10 @@ func (q *queue) drain() []*news {
 	return changes
 }
 
-// A watcher in a crowd rests after it has sent something, and then sends all that has come at once.
-// Otherwise each write would cost a packet for each of them, and the writers would get no turn.
-const (
-	smallestCrowd  = 50
-	restPerWatcher = 200 * time.Microsecond
-	longestRest    = 200 * time.Millisecond
-)
-
-func (q *queue) rest() time.Duration {
+func (q *queue) audienceSize() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.audience < smallestCrowd {
-		return 0
-	}
-	return min(time.Duration(q.audience)*restPerWatcher, longestRest)
+	return q.audience
 }
 
 func signal(c chan<- struct{}) {

@@ -58,6 +58,8 @@ type Store struct {
 	expiring    *btree.BTreeG[expiry]
 	expiryTimer *time.Timer
 
+	turns chan struct{} // of the watchers in crowds
+
 	closed    chan struct{}
 	closeOnce sync.Once
 	running   sync.WaitGroup
@@ -72,6 +74,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		revision:  firstRevision,
 		tables:    map[string]*table{},
 		expiring:  btree.NewG(treeDegree, expiry.before),
+		turns:     newTurns(),
 		closed:    make(chan struct{}),
 	}
 	if opts.Etcd != nil {

@@ -134,8 +134,8 @@ func (w *watcher) stream(ctx context.Context, bookmarks bool) error {
 		var err error
 		select {
 		case <-nonEmpty:
-			err = w.sendChanges(ctx, w.drain())
-			if rest := w.rest(); rest > 0 {
+			var rest time.Duration
+			if rest, err = w.sendQueued(ctx); rest > 0 {
 				nonEmpty, rested = nil, time.After(rest)
 			}
 		case <-rested:

@@ -11,8 +11,11 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 )
 
-// stallTimeout is how long one write to a watcher may block.
-const stallTimeout = 30 * time.Second
+const (
+	// stallTimeout is how long one write to a watcher may block.
+	stallTimeout  = 30 * time.Second
+	gatheredBytes = 32 << 10
+)
 
 // cutOffStalledStreams frees the handler of a client that has stopped reading. The store has by then
 // stopped queueing for it, but the handler would sit in its write until the connection closed.
@@ -25,6 +28,55 @@ func cutOffStalledStreams(next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, req)
 	})
+}
+
+// gatherEvents sends all that a watch writes between two flushes at once. HTTP/2 would make a frame,
+// and a system call, of each 4 KiB.
+func gatherEvents(next http.Handler) http.Handler {
+	buffers := &sync.Pool{New: func() any { return bufio.NewWriterSize(nil, gatheredBytes) }}
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if info, _ := request.RequestInfoFrom(req.Context()); info.Verb == "watch" {
+			gathering := &gatheringWriter{ResponseWriter: w, buffers: buffers}
+			defer gathering.passOn()
+			w = responsewriter.WrapForHTTP1Or2(gathering)
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+type gatheringWriter struct {
+	http.ResponseWriter
+	buffers *sync.Pool
+	buffer  *bufio.Writer // nil while the watch is silent
+	err     error
+}
+
+func (w *gatheringWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *gatheringWriter) Write(data []byte) (int, error) {
+	if w.err != nil {
+		return 0, w.err
+	}
+	if w.buffer == nil {
+		w.buffer = w.buffers.Get().(*bufio.Writer)
+		w.buffer.Reset(w.ResponseWriter)
+	}
+	return w.buffer.Write(data)
+}
+
+func (w *gatheringWriter) Flush() {
+	if w.passOn(); w.err == nil {
+		w.err = http.NewResponseController(w.ResponseWriter).Flush()
+	}
+}
+
+func (w *gatheringWriter) passOn() {
+	if w.buffer != nil {
+		w.err = w.buffer.Flush()
+		w.buffer.Reset(nil)
+		w.buffers.Put(w.buffer)
+		w.buffer = nil
+	}
 }
 
 // An impatientWriter times each write, since a watch may be silent for long. It has a timer of its own
