@@ -15,8 +15,8 @@ const (
 	// leastHeadroom is how much may be allocated between two collections of a small heap.
 	leastHeadroom = 48 << 20
 	// Above largeHeap the headroom shrinks from as much again as is live, down to leastPercent of it.
-	largeHeap    = 512 << 20
-	leastPercent = 70
+	largeHeap    = 1 << 30
+	leastPercent = 40
 	// smallestHeap is where the runtime first collects, at 100 percent.
 	smallestHeap = 4 << 20
 )
