@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/setpoint/setpoint"
@@ -22,14 +24,30 @@ func unpack(path string) []byte {
 	return must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(must(os.ReadFile(path)))))))
 }
 
-func TestAFolderOfFormat1Opens(t *testing.T) {
+// folderOf unpacks some of testdata's folders, each over those before it.
+func folderOf(t *testing.T, layers ...string) string {
 	dir := t.TempDir()
-	for _, name := range []string{"store.db", "ca.pem", "front-proxy-ca.pem", "service-account.key"} {
-		if err := os.WriteFile(filepath.Join(dir, name), unpack("testdata/format1/"+name+".gz"), 0o600); err != nil {
-			t.Fatal(err)
+	for _, layer := range layers {
+		for _, packed := range must(filepath.Glob("testdata/" + layer + "/*.gz")) {
+			if err := os.WriteFile(filepath.Join(dir, strings.TrimSuffix(filepath.Base(packed), ".gz")), unpack(packed), 0o600); err != nil {
+				t.Fatal(err)
+			}
 		}
 	}
-	wantTheFirstCluster(t, dir)
+	return dir
+}
+
+func TestAFolderOfFormat1Opens(t *testing.T) { wantTheFirstCluster(t, folderOf(t, "format1")) }
+
+// That is the first cluster, killed while its last writes were only in a journal.
+func TestAJournalOfFormat1IsRead(t *testing.T) {
+	maps := wantTheFirstCluster(t, folderOf(t, "format1", "format1-killed")).CoreV1().ConfigMaps("default")
+	if kept, err := maps.Get(t.Context(), "kept", metav1.GetOptions{}); err != nil || kept.Data["text"] != "journalled" {
+		t.Errorf("got %v and %v", kept, err)
+	}
+	if _, err := maps.Get(t.Context(), "deleted", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		t.Errorf("got %v for what was deleted", err)
+	}
 }
 
 func TestABackupOfFormat1Restores(t *testing.T) {
@@ -40,12 +58,12 @@ func TestABackupOfFormat1Restores(t *testing.T) {
 	wantTheFirstCluster(t, dir)
 }
 
-func wantTheFirstCluster(t *testing.T, dir string) {
+func wantTheFirstCluster(t *testing.T, dir string) *kubernetes.Clientset {
 	config := start(t, setpoint.Options{DataDir: dir, Nodes: 1, Listen: "127.0.0.1:0"}).Config()
 	if !bytes.HasPrefix(unpack("testdata/format1/ca.pem.gz"), config.CAData) {
 		t.Error("the cluster has another authority")
 	}
-	client := kubernetes.NewForConfigOrDie(config).Discovery().RESTClient()
+	client := kubernetes.NewForConfigOrDie(config)
 	for path, want := range map[string]string{
 		"/apis/apps/v1/namespaces/default/deployments/hello":    `"availableReplicas":2`,
 		"/api/v1/namespaces/default/pods":                       `"phase":"Running"`,
@@ -53,9 +71,10 @@ func wantTheFirstCluster(t *testing.T, dir string) {
 		"/api/v1/namespaces/default/secrets/greeting":           `"text":"aGVsbG8="`,
 		"/apis/example.com/v1/namespaces/default/widgets/first": `"spec":{"size":3}`,
 	} {
-		got, err := client.Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(t.Context())
+		got, err := client.RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(t.Context())
 		if err != nil || !strings.Contains(string(got), want) {
 			t.Errorf("%s: got %v and %s, want %s in it", path, err, got, want)
 		}
 	}
+	return client
 }
