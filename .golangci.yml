@@ -26,6 +26,10 @@ linters:
           files: ["!**/cmd/**", "!**/internal/kubectl/**", "!$test"]
           deny:
             - {pkg: k8s.io/kubectl, desc: importers of the library must not have to compile kubectl}
+        the-page-stays-in-the-command:
+          files: ["!**/cmd/**"]
+          deny:
+            - {pkg: github.com/setpoint/setpoint/internal/ui, desc: importers of the library must not have to compile the page}
         server:
           files: ["**/internal/store/**", "**/internal/registry/**", "**/internal/resources/**", "**/internal/apiserver/**", "**/internal/admission/**", "**/internal/auth/**", "**/internal/extension/**", "!$test"]
           deny:

@@ -28,7 +28,7 @@ type part struct {
 }
 
 var parts = []part{
-	{"start", (*bench).start}, {"workload", (*bench).workload}, {"controllers", (*bench).controllers},
+	{"start", (*bench).start}, {"workload", (*bench).workload}, {"controllers", (*bench).controllers}, {"trace", (*bench).trace},
 	{"scale", (*bench).scale}, {"growth", (*bench).growth}, {"shapes", (*bench).shapes}, {"watchers", (*bench).watchers}, {"churn", (*bench).churn},
 }
 
@@ -49,7 +49,7 @@ func main() {
 	flag.StringVar(&b.setpoint, "setpoint", "", "Setpoint's `program` (default: built from this clone)")
 	flag.StringVar(&b.etcd, "etcd", "", "etcd's `program` (default: built from its Go module)")
 	flag.BoolVar(&b.alone, "alone", false, "leave upstream out")
-	flag.IntVar(&b.runs, "runs", 3, "how often to repeat start, workload and watchers; the table has the medians")
+	flag.IntVar(&b.runs, "runs", 3, "how often to repeat start, workload and watchers, and trace 7 times as often; the table has the medians")
 	flag.DurationVar(&b.churnFor, "churn", 80*time.Minute, "how long the churn lasts")
 	flag.StringVar(&b.profiles, "profiles", "", "`folder` for profiles of Setpoint")
 	chart := flag.String("chart", "", "`file` for an SVG chart of the ratios")

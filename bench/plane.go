@@ -135,10 +135,10 @@ func (b *bench) launch(folder string, args ...string) (_ process, stop func(), e
 }
 
 // up starts Setpoint as its users do: on disk, with all controllers and checks.
-func (b *bench) up(simulatedNodes int) starter {
+func (b *bench) up(simulatedNodes int, flags ...string) starter {
 	return func(ctx context.Context, folder string) (*plane, error) {
 		kubeconfig, began := filepath.Join(folder, "data", "kubeconfig"), time.Now()
-		up, stop, err := b.launch(folder, "up", "--data-dir", filepath.Dir(kubeconfig), "--nodes", strconv.Itoa(simulatedNodes))
+		up, stop, err := b.launch(folder, append([]string{"up", "--data-dir", filepath.Dir(kubeconfig), "--nodes", strconv.Itoa(simulatedNodes)}, flags...)...)
 		if err != nil {
 			return nil, err
 		}

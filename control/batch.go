@@ -16,9 +16,11 @@ const widestWave = 64
 
 // A batch carries out the writes of one pass.
 type batch struct {
-	handle  *Handle
-	subject Ref
-	doubts  *doubts
+	handle   *Handle
+	subject  Ref
+	doubts   *doubts
+	occasion occasion
+	why      string
 	// hold keeps the next pass back until the function that it returns is called.
 	hold func() (release func())
 
@@ -26,8 +28,11 @@ type batch struct {
 	made         []*Write
 	failures     []Failure
 	wroteSubject bool
-	wroteOutside bool
-	memory       *Memory // of a write that was made
+	// subjectRevision is that of the write, if the answer tells.
+	subjectRevision uint64
+	wroteOutside    bool
+	marked          context.Context // with the pass, once there is something to send
+	memory          *Memory         // of a write that was made
 }
 
 // A result is how one write went.
@@ -96,7 +101,10 @@ func (b *batch) confirm(ctx context.Context, checks []Check) error {
 }
 
 func (b *batch) send(ctx context.Context, wave []*result) {
-	b.handle.crew.Each(len(wave), func(i int) { wave[i].answer, wave[i].err = b.handle.send(ctx, &wave[i].write) })
+	if b.marked == nil {
+		b.marked = b.handle.during(ctx, b.occasion, b.subject, b.why)
+	}
+	b.handle.crew.Each(len(wave), func(i int) { wave[i].answer, wave[i].err = b.handle.send(b.marked, &wave[i].write) })
 }
 
 // conclude raises the fence for a write, and tells of it.
@@ -110,7 +118,9 @@ func (b *batch) conclude(r *result) {
 	if r.answer != nil {
 		if shown := w.shownBy(r.answer); shown != nil {
 			b.handle.cache.table(w.Target.Resource).raiseFence(w.Target.key(), &fence{shown, b.handle.measures.timingFence(b.handle.name, b.hold())})
-			b.wroteSubject = b.wroteSubject || w.Target == b.subject
+			if w.Target == b.subject {
+				b.wroteSubject, b.subjectRevision = true, revisionOf(r.answer)
+			}
 		}
 	}
 	if r.err != nil && !isRoutine(r.err) {

@@ -34,6 +34,9 @@ func (v View) Catalog() Catalog {
 	if !h.uses.hasAnyKind() {
 		panic(h.uses.check(watchVerb, anyResource, ""))
 	}
+	if v.pass.consulted != nil {
+		return discoveredCatalog(v.pass.consulted)
+	}
 	return h.cache.catalog.get(objectKey{}, v.pass.reader, nil).(*catalogObject).Catalog
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/setpoint/setpoint/internal/election"
 	"github.com/setpoint/setpoint/internal/host"
 	"github.com/setpoint/setpoint/internal/structure"
+	"github.com/setpoint/setpoint/internal/trace"
 )
 
 const (
@@ -180,6 +181,9 @@ func (c *client) write(ctx context.Context, w *Write) (Object, error) {
 	}
 	if w.Subresource != "" {
 		request = request.SubResource(w.Subresource)
+	}
+	if pass := trace.PassOf(ctx); pass != nil {
+		request = request.SetHeader(trace.PassHeader, pass.Header())
 	}
 	body, contentType, err := c.encode(w)
 	if err != nil {

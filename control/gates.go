@@ -39,9 +39,9 @@ type gateWatch struct {
 	changed atomic.Bool
 }
 
-func newGateWatch(wake func()) *gateWatch {
+func newGateWatch(wake func(revision uint64)) *gateWatch {
 	g := &gateWatch{}
-	g.reader.wake = func() { g.changed.Store(true); wake() }
+	g.reader.wake = func(revision uint64) { g.changed.Store(true); wake(revision) }
 	return g
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/setpoint/setpoint/internal/election"
 	"github.com/setpoint/setpoint/internal/host"
 	"github.com/setpoint/setpoint/internal/passes"
+	"github.com/setpoint/setpoint/internal/trace"
 )
 
 // A Handle is one controller's access to the shared cache and to the server.
@@ -61,17 +62,20 @@ func (h *Handle) Do(ctx context.Context, w Write) error {
 		}
 	}
 	h.events.awaitRoom(ctx)
-	began := time.Now()
-	_, err := h.send(ctx, &w)
+	var why string
+	if len(w.onSuccess) > 0 {
+		why = w.onSuccess[0].Message
+	}
+	acting, began := occasion{trigger: trace.Read}, time.Now()
+	if w.read != nil {
+		acting.causes = []uint64{revisionOf(w.read)}
+	}
+	_, err := h.send(h.during(ctx, acting, w.Target, why), &w)
 	h.measures.reconciled(h.name, began, err)
 	h.announce(w.Target, &w, err)
 	if err != nil {
 		h.logFailure(ctx, w.Target, err)
 		return err
-	}
-	var why string
-	if len(w.onSuccess) > 0 {
-		why = w.onSuccess[0].Message
 	}
 	h.tellStep(ctx, w.Target, why, []*Write{&w}, nil)
 	return nil

@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/internal/consult"
 )
 
 // Owns reports whether obj has a valid owner reference to r.
@@ -35,7 +37,7 @@ var byUID = &index{func(obj Object) []string { return []string{string(obj.GetUID
 
 // WithUID returns the object that has the UID, in whichever namespace.
 func (k Kind[T]) WithUID(v View, uid types.UID) (obj T, found bool) {
-	if all := k.find(v, nil, topic{index: byUID, value: string(uid)}); len(all) > 0 {
+	if all := k.find(v, consult.Need{Related: true}, topic{index: byUID, value: string(uid)}); len(all) > 0 {
 		return all[0], true
 	}
 	return obj, false

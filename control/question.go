@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+
+	"github.com/setpoint/setpoint/internal/trace"
 )
 
 // A Question is a GET for what no watch can tell, such as a metric. A is the type of its JSON answer.
@@ -155,11 +157,11 @@ func (i inquiry) err() (err error) {
 }
 
 // inquire parks a task until its questions are answered, and leaves the worker free.
-func (r *reconciler[T]) inquire(ctx context.Context, t *task, i inquiry) {
+func (r *reconciler[T]) inquire(ctx context.Context, t *task, i inquiry, o occasion) {
 	release := r.queue.hold(t)
 	r.aside.Go(func() {
 		t.inquiry = i.pursue(ctx, r.handle)
-		r.queue.add(t.id, false)
+		r.queue.add(t.id, o.trigger == trace.Resync, o.causes...)
 		release()
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/setpoint/setpoint/internal/trace"
 )
 
 // A task is what the runtime remembers about one object of a controller.
@@ -20,6 +22,7 @@ type task struct {
 	place     *list.Element // in lane, while the task waits for a worker
 	lane      *list.List
 	since     time.Time // when it got its place, or began to run
+	causes    []uint64  // the revisions that have made it due
 	due       bool      // something changed since the last pass began
 	running   bool
 	fences    int
@@ -55,8 +58,8 @@ func newQueue() *queue {
 	return q
 }
 
-// add makes an object due because it changed, or as part of the backlog.
-func (q *queue) add(id taskID, backlog bool) {
+// add makes an object due, as part of the backlog or because of the changes with the given revisions.
+func (q *queue) add(id taskID, backlog bool, causes ...uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.closed {
@@ -65,8 +68,11 @@ func (q *queue) add(id taskID, backlog bool) {
 	t := q.tasks[id]
 	if t == nil {
 		t = &task{id: id}
-		t.reader.wake = func() { q.add(t.id, false) }
+		t.reader.wake = func(revision uint64) { q.add(t.id, false, revision) }
 		q.tasks[id] = t
+	}
+	for _, revision := range causes {
+		t.causes = withCause(t.causes, revision)
 	}
 	t.due = true
 	if backlog {
@@ -127,25 +133,31 @@ func (q *queue) setTimer(t *task, after time.Duration) {
 }
 
 // next waits for a task. It returns nil once the queue is closed.
-func (q *queue) next() *task {
+func (q *queue) next() (*task, occasion) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for q.fresh.Len()+q.backlog.Len() == 0 && !q.closed {
 		q.workAvailable.Wait()
 	}
 	if q.closed {
-		return nil
+		return nil, occasion{}
 	}
 	lane := &q.fresh
 	if q.served++; q.fresh.Len() == 0 || q.backlog.Len() > 0 && q.served%backlogShare == 0 {
 		lane = &q.backlog
 	}
 	t := lane.Remove(lane.Front()).(*task)
-	t.place, t.due, t.running, t.wakeAt = nil, false, true, time.Time{}
+	o := occasion{trace.Timer, t.causes}
+	if len(t.causes) > 0 {
+		o.trigger = trace.Changed
+	} else if lane == &q.backlog {
+		o.trigger = trace.Resync
+	}
+	t.place, t.causes, t.due, t.running, t.wakeAt = nil, nil, false, true, time.Time{}
 	t.stopTimer()
 	q.measures.dequeued(q.name, t.since)
 	t.since = time.Now()
-	return t
+	return t, o
 }
 
 // An outcome says when a task runs next.

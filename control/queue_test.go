@@ -12,7 +12,7 @@ func named(name string) taskID { return taskID{key: objectKey{name: name}} }
 func drain(q *queue) string {
 	var order []string
 	for q.fresh.Len()+q.backlog.Len() > 0 {
-		t := q.next()
+		t, _ := q.next()
 		order = append(order, t.id.key.name)
 		q.done(t, outcome{})
 	}
@@ -36,7 +36,7 @@ func TestRunningTaskWaitsForItsWorkerItsFenceAndItsPace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue()
 		q.add(named("a"), false)
-		running := q.next()
+		running, _ := q.next()
 		q.add(named("a"), false)
 		wantIdle := func(while string) {
 			t.Helper()

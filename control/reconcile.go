@@ -81,9 +81,9 @@ func (c Controller[T]) run(ctx context.Context, h *Handle) {
 	defer r.queue.close()
 	for range cmp.Or(h.settings.Workers, defaultWorkers) {
 		running.Go(func() {
-			for t := r.queue.next(); t != nil; t = r.queue.next() {
+			for t, o := r.queue.next(); t != nil; t, o = r.queue.next() {
 				h.events.awaitRoom(ctx)
-				r.reconcile(ctx, t)
+				r.reconcile(ctx, t, o)
 			}
 		})
 	}
@@ -121,7 +121,7 @@ func (r *reconciler[T]) follow(t *table) (stop func()) {
 			was, is := r.concerns(old), r.concerns(cur)
 			switch {
 			case is && (!was || wanted.touchedBy(old, cur)):
-				r.queue.add(taskID{t, keyOf(cur)}, false)
+				r.queue.add(taskID{t, keyOf(cur)}, false, t.changing)
 			case was && !is:
 				r.queue.add(taskID{t, keyOf(old)}, false) // to forget it
 			}
@@ -159,7 +159,7 @@ func (r *reconciler[T]) followCatalog(ctx context.Context) {
 }
 
 // reconcile makes one pass over one object: it plans, writes, and says when to come back.
-func (r *reconciler[T]) reconcile(ctx context.Context, t *task) {
+func (r *reconciler[T]) reconcile(ctx context.Context, t *task, o occasion) {
 	r.began(t)
 	t.reader.forget()
 	cached := t.id.table.peek(t.id.key)
@@ -178,11 +178,11 @@ func (r *reconciler[T]) reconcile(ctx context.Context, t *task) {
 		t.backoff = backoff{retries: min(t.backoff.retries, retriesAfterGate)}
 	}
 
-	p := &pass{handle: r.handle, subject: refTo(t.id.table.resource, cached), now: time.Now(), failures: t.failures, memory: t.memory, reader: &t.reader}
+	p := &pass{handle: r.handle, subject: refTo(t.id.table.resource, cached), now: time.Now(), failures: t.failures, memory: t.memory, reader: &t.reader, occasion: o}
 	p.inquiry, t.inquiry = t.inquiry, inquiry{}
 	plan, err := r.plan(p, cached.(T))
 	if len(p.inquiry.open) > 0 {
-		r.inquire(ctx, t, p.inquiry)
+		r.inquire(ctx, t, p.inquiry, o)
 		r.queue.done(t, outcome{})
 		return
 	}
@@ -248,22 +248,21 @@ func (r *reconciler[T]) comeBack(ctx context.Context, t *task, p *pass, cost tim
 	return next
 }
 
-func (r *reconciler[T]) plan(p *pass, obj T) (plan Plan[T], err error) {
+func (c Controller[T]) plan(p *pass, obj T) (plan Plan[T], err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the plan panicked: %v\n%s", cause, debug.Stack())
 		}
 	}()
 	p.implied = nil
-	return r.Plan(View{p}, obj), nil
+	return c.Plan(View{p}, obj), nil
 }
 
 func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, plan Plan[T]) error {
-	b := &batch{handle: r.handle, subject: p.subject, doubts: &t.doubts, hold: func() func() { return r.queue.hold(t) }}
-	why := plan.Why
-	defer func() { t.told = r.handle.tellStep(ctx, p.subject, why, b.made, t.told) }()
+	b := &batch{handle: r.handle, subject: p.subject, occasion: p.occasion, why: plan.Why, doubts: &t.doubts, hold: func() func() { return r.queue.hold(t) }}
+	defer func() { t.told = r.handle.tellStep(ctx, p.subject, b.why, b.made, t.told) }()
 	if len(p.implied) > 0 {
-		why = "its selector and the owners of its children disagree"
+		b.why = "its selector and the owners of its children disagree"
 		return b.run(ctx, p.implied)
 	}
 	t.memory = plan.Memory
@@ -288,10 +287,10 @@ func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, p
 	}
 	t.events = plan.Events
 	if b.wroteOutside { // no watch tells of that
-		r.queue.add(t.id, false)
+		r.queue.add(t.id, false, 0)
 	}
 	if b.wroteSubject { // the version that status would be written to is gone, so that is left to the next pass
-		r.queue.add(t.id, false) // For may filter this change out
+		r.queue.add(t.id, false, b.subjectRevision) // For may filter this change out
 		return err
 	}
 	if !certain { // others would rely on a status that may be off by a child

@@ -41,6 +41,10 @@ func Run(ctx context.Context, config *rest.Config, opts Options, runners ...Runn
 		return err
 	}
 	lent, hosted := host.From(ctx)
+	if lent.Consult != nil {
+		lent.Consult(panelOf(runners))
+		return nil
+	}
 	if !hosted {
 		if err := checkServed(ctx, config, runners); err != nil {
 			return unlessStopped(ctx, err)

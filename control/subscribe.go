@@ -4,7 +4,7 @@ import "k8s.io/apimachinery/pkg/labels"
 
 // A reader is the questions of one object's latest pass. Only that object's worker uses it.
 type reader struct {
-	wake  func()
+	wake  func(revision uint64)
 	asked []subscription
 }
 
@@ -45,7 +45,7 @@ func (t *table) wake(about topic, old, cur Object) {
 	for r, interests := range t.readers[about] {
 		for _, i := range interests {
 			if i.touchedBy(old, cur) {
-				r.wake()
+				r.wake(t.changing)
 				break
 			}
 		}

@@ -19,6 +19,7 @@ type table struct {
 	mu        sync.Mutex
 	objects   map[objectKey]Object
 	revision  uint64
+	changing  uint64             // the revision of the change that is being told, if that is known
 	skipped   uint64             // the events up to this revision are already in, by a catch-up
 	indexes   map[*index]buckets // each built when it is first asked
 	readers   map[topic]map[*reader][]interest
@@ -88,8 +89,9 @@ func (t *table) apply(key objectKey, obj Object, revision uint64) {
 	if t.skipped != 0 && revision <= t.skipped {
 		return
 	}
-	t.revision = max(t.revision, revision)
+	t.revision, t.changing = max(t.revision, revision), revision
 	t.change(key, obj)
+	t.changing = 0
 	t.liftFences(key)
 }
 

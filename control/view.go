@@ -8,6 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/setpoint/setpoint/internal/consult"
 )
 
 // A View is what one pass can see. Each question, a miss included, wakes the pass's object again
@@ -23,6 +25,9 @@ type pass struct {
 	memory   Memory
 	reader   *reader
 	inquiry  inquiry
+	occasion occasion
+	// consulted is set if the pass has no cache to read, and is only asked for its opinion.
+	consulted *consult.Case
 
 	wakeAt          time.Time // the earliest future time that was asked about
 	implied         []Write   // adoptions and releases that Claim found necessary
@@ -59,21 +64,33 @@ type Failure struct {
 	Err    error
 }
 
-// table panics on an undeclared read, which fails the pass with the reason.
-func (v View) table(resource Resource) *table {
+// mustDeclare panics on an undeclared read, which fails the pass with the reason.
+func (v View) mustDeclare(resource Resource) {
 	if err := v.pass.handle.uses.check(watchVerb, resource, ""); err != nil {
 		panic(err)
 	}
+}
+
+func (v View) table(resource Resource) *table {
+	v.mustDeclare(resource)
 	return v.pass.handle.cache.table(resource)
 }
 
 // MayLag reports whether the server can have changes of this kind that the View does not show yet.
-func (k Kind[T]) MayLag(v View) bool { return !v.table(k.Resource).direct.Load() }
+func (k Kind[T]) MayLag(v View) bool {
+	return v.pass.consulted != nil || !v.table(k.Resource).direct.Load()
+}
 
 // Get returns one object. For a cluster-scoped kind the namespace is ignored.
 func (k Kind[T]) Get(v View, namespace, name string) (obj T, found bool) {
 	if !k.Namespaced {
 		namespace = ""
+	}
+	if v.pass.consulted != nil {
+		if fetched := k.fetch(v, consult.Need{Namespace: namespace, Name: name}); len(fetched) > 0 {
+			obj, found = fetched[0].(T)
+		}
+		return obj, found
 	}
 	obj, found = v.table(k.Resource).get(objectKey{namespace, name}, v.pass.reader, k.matters).(T)
 	return obj, found
@@ -86,18 +103,23 @@ func (k Kind[T]) List(v View, namespace string, selector labels.Selector) []T {
 		namespace = ""
 	}
 	if k.Namespaced && namespace == "" {
-		return k.find(v, selector, topic{index: everything})
+		return k.find(v, consult.Need{Selector: selector}, topic{index: everything})
 	}
-	return k.find(v, selector, selectorTopics(byNamespace, byLabel, namespace, selector)...)
+	return k.find(v, consult.Need{Namespace: namespace, Selector: selector}, selectorTopics(byNamespace, byLabel, namespace, selector)...)
 }
 
 // OwnedBy returns the objects, in any namespace, that have an owner reference to the UID.
 func (k Kind[T]) OwnedBy(v View, owner types.UID) []T {
-	return k.find(v, nil, topic{index: byOwner, value: string(owner)})
+	return k.find(v, consult.Need{Related: true}, topic{index: byOwner, value: string(owner)})
 }
 
-func (k Kind[T]) find(v View, selector labels.Selector, candidates ...topic) []T {
-	found := v.table(k.Resource).find(candidates, v.pass.reader, interest{selector, k.matters})
+func (k Kind[T]) find(v View, need consult.Need, candidates ...topic) []T {
+	var found []Object
+	if v.pass.consulted != nil {
+		found = k.fetchFiled(v, need, candidates[0])
+	} else {
+		found = v.table(k.Resource).find(candidates, v.pass.reader, interest{need.Selector, k.matters})
+	}
 	slices.SortFunc(found, func(a, b Object) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
@@ -121,7 +143,7 @@ func (k Kind[T]) Index(values func(T) []string) Index[T] {
 
 // Get returns the objects that have the value.
 func (i Index[T]) Get(v View, value string) []T {
-	return i.kind.find(v, nil, topic{index: i.index, value: value})
+	return i.kind.find(v, consult.Need{Related: true}, topic{index: i.index, value: value})
 }
 
 // Claim returns the objects that owner controls and its selector matches. Owner must be the object
@@ -165,7 +187,8 @@ func (k Kind[T]) claim(v View, owner Object, children []T, matching *metav1.Labe
 	if leaving {
 		return claimed
 	}
-	for _, orphan := range k.find(v, selector, selectorTopics(orphansByNamespace, orphansByLabel, owner.GetNamespace(), selector)...) {
+	selected := consult.Need{Namespace: owner.GetNamespace(), Selector: selector}
+	for _, orphan := range k.find(v, selected, selectorTopics(orphansByNamespace, orphansByLabel, owner.GetNamespace(), selector)...) {
 		if orphan.GetDeletionTimestamp() == nil && fits(orphan) {
 			p.implied = append(p.implied, k.adopt(orphan, p.subject, finalizer))
 		}

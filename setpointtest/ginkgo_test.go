@@ -36,5 +36,5 @@ func TestUnderGinkgoEachSpecPassesOrFailsAlone(t *testing.T) {
 		suite, report := ginkgo.GinkgoConfiguration()
 		report.NoColor = true
 		ginkgo.RunSpecs(t, "setpointtest", suite, report)
-	}, `2 Passed \| 2 Failed`, `to equal\s+<string>: another`, `deployments.apps/web has 0 of 2 Pods ready`, `ns/default still exists`)
+	}, `2 Passed \| 2 Failed`, `to equal\s+<string>: another`, `deployment/web is stuck`, `ns/default still exists`)
 }

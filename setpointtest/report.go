@@ -7,45 +7,42 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"unicode"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apiserver/pkg/authentication/user"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/setpoint/setpoint/internal/explain"
+	"github.com/setpoint/setpoint/internal/plain"
 )
 
-// A report shows so many of each.
-const (
-	mostLines  = 20
-	mostEvents = 5
-)
+// mostLines is how many of a list a failure shows.
+const mostLines = 20
+
+// reportPatience keeps a cluster that does not answer from holding up the report.
+const reportPatience = 30 * time.Second
+
+// why is what `setpoint why -A` would print.
+func (c *Cluster) why() string {
+	ctx, cancel := context.WithTimeout(context.Background(), reportPatience)
+	defer cancel()
+	explainer, err := explain.New(c.cluster.InProcess(testUser, user.SystemPrivilegedGroup))
+	if err == nil {
+		var report *explain.Report
+		if report, err = explainer.Namespace(ctx, metav1.NamespaceAll); err == nil {
+			return strings.TrimSuffix(report.Text(), "\n")
+		}
+	}
+	return "What is unsettled is unknown: " + plain.Line(err.Error())
+}
 
 // report says how things stand, after a failure.
 func (c *Cluster) report() string {
 	var text strings.Builder
-	text.WriteString("Unsettled objects:")
-	shown := 0
-	for _, entry := range c.ledger.Entries() {
-		signs := entry.Unsettled()
-		if len(signs) == 0 {
-			continue
-		}
-		if shown++; shown > mostLines {
-			text.WriteString("\n  and more")
-			break
-		}
-		fmt.Fprintf(&text, "\n  %s %s", entry.Key, printable(strings.Join(signs, "; ")))
-		uid := entry.Object.(metav1.Object).GetUID()
-		events, _ := c.eventsAbout(entry.Namespace, entry.Name, func(about corev1.ObjectReference) bool { return about.UID == uid }) // the rest is of use without them
-		for _, line := range describeEvents(events[max(0, len(events)-mostEvents):]) {
-			text.WriteString("\n      " + printable(line))
-		}
-	}
-	if shown == 0 {
-		text.WriteString(" none")
-	}
+	text.WriteString(c.why())
 	if unfinished := c.ledger.Unfinished(); len(unfinished) > 0 {
 		text.WriteString("\nUnfinished work:\n" + lines(unfinished))
 	}
@@ -87,17 +84,11 @@ func lines(all []string) string {
 	case len(all) > mostLines:
 		all = append(all[:mostLines:mostLines], fmt.Sprintf("and %d more", len(all)-mostLines))
 	}
-	return "  " + strings.ReplaceAll(printable(strings.Join(all, "\n")), "\n", "\n  ")
-}
-
-// printable keeps what objects say from steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
+	all = strings.Split(strings.Join(all, "\n"), "\n")
+	for i, line := range all {
+		all[i] = "  " + plain.Line(line)
+	}
+	return strings.Join(all, "\n")
 }
 
 // A logTail keeps the last records of a log. Each Write is one.

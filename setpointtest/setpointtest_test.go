@@ -183,7 +183,7 @@ func TestFailuresNameTheirCause(t *testing.T) {
 			c.WantCondition("deploy/web", "Available", "True")
 		}, patterns{
 			`setpointtest_test.go:\d+: deploy/web: want the condition Available=True, and it has:[^$]*Available=False MinimumReplicasUnavailable`,
-			`default/deployments.apps/web has 0 of 2 Pods ready`, `default/pods/web-\S+ has the container web in ImagePullBackOff[^$]*Warning Failed: Failed to pull image`,
+			`default/deployment/web is stuck`, `└─ default/pod/web-\S+ and 1 more: ImagePullBackOff, cannot pull the image web:1`,
 		}},
 		"a slow loop": {func(_ *testing.T, c *setpointtest.Cluster) {
 			c.ApplyYAML(aSecret)

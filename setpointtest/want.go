@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/jsonpath"
 
-	"github.com/setpoint/setpoint/internal/ledger"
+	"github.com/setpoint/setpoint/internal/conditions"
 )
 
 // WantCondition fails the test unless an object has a condition with the status now. One that is about an
@@ -19,8 +19,8 @@ func (c *Cluster) WantCondition(name, conditionType, status string) {
 	c.t.Helper()
 	obj := c.Get(name)
 	var found []string
-	for _, condition := range ledger.ConditionsOf(obj.Object) {
-		text := ledger.Describe(condition)
+	for _, condition := range conditions.Of(obj.Object) {
+		text := conditions.Describe(condition)
 		if seen := condition.ObservedGeneration; seen != 0 && seen < obj.GetGeneration() {
 			text += " (of an earlier generation)"
 		} else if condition.Type == conditionType && string(condition.Status) == status {

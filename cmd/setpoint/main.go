@@ -4,6 +4,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,21 +14,35 @@ import (
 	"github.com/spf13/cobra"
 
 	_ "github.com/setpoint/setpoint/internal/kubectl/untranslated"
+	"github.com/setpoint/setpoint/internal/plain"
 	"github.com/setpoint/setpoint/internal/version"
 )
 
 func main() {
 	program := standIn(os.Args[0])
-	if program == nil {
+	if strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe") == whyPlugin {
+		program = runWhyPlugin
+	} else if program == nil {
 		program = run
 	}
 	// Under the name of one of upstream's programs it is that program, so that a static Pod keeps its command.
 	args := slices.Concat(map[string][]string{"kube-controller-manager": {"controllers"}, "kube-scheduler": {"scheduler"}}[filepath.Base(os.Args[0])], os.Args[1:])
 	if err := program(args); err != nil {
-		fmt.Fprintln(os.Stderr, "error:", strings.Join(strings.FieldsFunc(err.Error(), isLineBreak), " "))
-		os.Exit(1)
+		exit := exitError{code: 1, cause: err}
+		if errors.As(err, &exit); exit.cause != nil {
+			fmt.Fprintln(os.Stderr, "error:", plain.Line(strings.Join(strings.FieldsFunc(exit.cause.Error(), isLineBreak), " ")))
+		}
+		os.Exit(exit.code)
 	}
 }
+
+// An exitError ends the program with a code of its own. Without a cause nothing is printed.
+type exitError struct {
+	code  int
+	cause error
+}
+
+func (e exitError) Error() string { return fmt.Sprintf("exit code %d: %v", e.code, e.cause) }
 
 func isLineBreak(r rune) bool { return r == '\n' || r == '\t' }
 
@@ -45,13 +60,9 @@ func run(args []string) error {
   # Use it from another terminal
   setpoint kubectl create deployment hello --image=nginx:1.25-alpine --replicas=2
   setpoint kubectl get pods`,
-		SilenceErrors: true,
-		SilenceUsage:  true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w (see '%s --help')", err, cmd.CommandPath())
-	})
-	root.AddCommand(upCommand(), kubectlCommand(), controllersCommand(), schedulerCommand(), backupCommand(), restoreCommand(), envtestCommand(), versionCommand())
+	root.AddCommand(upCommand(), kubectlCommand(), whyCommand("setpoint", invocation()+" up"), traceCommand(), uiCommand())
+	root.AddCommand(controllersCommand(), schedulerCommand(), backupCommand(), restoreCommand(), envtestCommand(), versionCommand())
 	root.InitDefaultCompletionCmd()
 	completion, _, err := root.Find([]string{"completion"})
 	if err != nil {
@@ -59,8 +70,27 @@ func run(args []string) error {
 	}
 	// Cobra checks arguments only for a command that runs: an unknown shell would get help as its script.
 	completion.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	return execute(root, args)
+}
+
+func runWhyPlugin(args []string) error {
+	why := whyCommand("kubectl", "")
+	why.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl why"}
+	why.CompletionOptions.DisableDefaultCmd = true
+	return execute(why, args)
+}
+
+func execute(root *cobra.Command, args []string) error {
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see '%s --help')", err, cmd.CommandPath())
+	})
 	root.SetArgs(args)
-	return root.Execute()
+	cmd, err := root.ExecuteC()
+	if err != nil && cmd.Name() == "why" && !errors.As(err, &exitError{}) { // for which 1 is an answer
+		return exitError{exitNoAnswer, err}
+	}
+	return err
 }
 
 func versionCommand() *cobra.Command {

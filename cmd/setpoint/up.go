@@ -22,6 +22,7 @@ import (
 type upFlags struct {
 	dataDir     string
 	inMemory    bool
+	trace       bool
 	listen      string
 	nodes       int
 	controllers string
@@ -73,6 +74,7 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 	flags.StringSliceVar(&f.admission.Enable, "enable-admission-plugins", nil, "`list` of admission plugins to run beside the default ones")
 	flags.StringSliceVar(&f.admission.Disable, "disable-admission-plugins", nil, "`list` of default admission plugins to leave out")
 	flags.StringVar(&f.runtime, "runtime", "simulated", "`name` of what runs Pods; this version has only simulated")
+	flags.BoolVar(&f.trace, "trace", true, "record who changes what, for 'setpoint trace' and for alarms about writers that fight or loop")
 	f.log.declare(flags, "warn")
 	addFlagSets(cmd, flags, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
 
@@ -103,6 +105,7 @@ func (f upFlags) options() (opts cluster.Options, err error) {
 	return cluster.Options{
 		DataDir:     dataDir,
 		InMemory:    f.inMemory,
+		NoTrace:     !f.trace,
 		Listen:      cmp.Or(f.listen, cluster.AnyLocalPort),
 		ServerNames: f.serverNames,
 		Etcd:        f.etcd,

@@ -52,6 +52,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		s.refuseBombs,
 		s.blameMalformedRequests,
 		s.blameMalformedPatches,
+		s.noteOrigin,
 		s.offerShortCut,
 	}
 	handler := router

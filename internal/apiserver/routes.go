@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/server/mux"
 
 	"github.com/setpoint/setpoint/internal/registry"
+	"github.com/setpoint/setpoint/internal/trace"
 )
 
 // A servedGroup is one version of a built-in API group.
@@ -90,6 +91,7 @@ func (s *Server) newRouter() http.Handler {
 	s.routeOpenAPI(router)
 	s.routeIdentity(router)
 	router.UnlistedHandleFunc(BackupPath, s.serveBackup)
+	router.UnlistedHandlePrefix("/apis/"+trace.Group+"/", http.HandlerFunc(s.serveTrace))
 	return router
 }
 

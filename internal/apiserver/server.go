@@ -29,6 +29,7 @@ import (
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources"
 	"github.com/setpoint/setpoint/internal/store"
+	"github.com/setpoint/setpoint/internal/trace"
 )
 
 // Config is what a Server is made from.
@@ -47,6 +48,8 @@ type Config struct {
 
 	// Backup writes one.
 	Backup func(io.Writer) error
+	// Trace optionally records the writes.
+	Trace *trace.Record
 	// Metrics are optional, and are served with the server's own.
 	Metrics prometheus.Gatherer
 
@@ -106,7 +109,7 @@ func New(ctx context.Context, config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config.Store, config.Observe), requests: newRequestTracker()}
+	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config, builtIn.scheme), requests: newRequestTracker()}
 	s.running, s.stop = context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), config.Log))
 	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpExtensions, s.setUpShortCut} {
 		if err := step(); err != nil {

@@ -22,6 +22,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/ownership"
 	"github.com/setpoint/setpoint/internal/registry"
+	"github.com/setpoint/setpoint/internal/trace"
 )
 
 // A TypedWrite is a request that has not been encoded.
@@ -76,7 +77,9 @@ func (c ShortCut) Write(ctx context.Context, w TypedWrite) (stored runtime.Objec
 		}
 	}()
 	ctx = request.WithRequestInfo(request.WithUser(request.WithNamespace(ctx, w.Namespace), c.user), info)
-	stored, err = (&shortWrite{c, route, w, ctx}).make()
+	write := &shortWrite{ShortCut: c, shortRoute: route, TypedWrite: w}
+	write.ctx = trace.WithManager(ctx, &write.manager)
+	stored, err = write.make()
 	if errors.Is(err, registry.ErrNotDirect) {
 		return nil, false, nil
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/setpoint/setpoint/internal/extension"
 	"github.com/setpoint/setpoint/internal/resources/core"
 	"github.com/setpoint/setpoint/internal/store"
+	"github.com/setpoint/setpoint/internal/trace"
 )
 
 // deleteCollectionWorkers lets the deletes of one request share commits.
@@ -29,15 +30,20 @@ const deleteCollectionWorkers = 16
 type embeddedStorage struct {
 	store        *store.Store
 	permitCreate func(schema.GroupResource, runtime.Object) error
-	observe      func(Write) // optional
+	observe      func(Write)   // optional
+	record       *trace.Record // optional
+	types        *runtime.Scheme
 
 	mu     sync.RWMutex
 	opened map[schema.GroupResource]*store.Resource
 	byType map[reflect.Type]*store.Resource
 }
 
-func newEmbeddedStorage(s *store.Store, observe func(Write)) *embeddedStorage {
-	return &embeddedStorage{store: s, observe: observe, opened: map[schema.GroupResource]*store.Resource{}, byType: map[reflect.Type]*store.Resource{}}
+func newEmbeddedStorage(config Config, types *runtime.Scheme) *embeddedStorage {
+	return &embeddedStorage{
+		store: config.Store, observe: config.Observe, record: config.Trace, types: types,
+		opened: map[schema.GroupResource]*store.Resource{}, byType: map[reflect.Type]*store.Resource{},
+	}
 }
 
 func (e *embeddedStorage) options(resource schema.GroupResource, prefix string, codec runtime.Codec) generic.RESTOptions {
@@ -59,6 +65,7 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 		Codec:        backend.Codec,
 		New:          newObject,
 		Encoded:      backend.GroupResource == corev1.Resource("events"),
+		Witness:      witnessFor(e.record, backend.GroupResource, newObject(), e.types),
 		PermitCreate: func(obj runtime.Object) error { return e.permitCreate(backend.GroupResource, obj) },
 	}
 	config.Compact = !config.Encoded && strings.HasPrefix(reflect.TypeOf(newObject()).Elem().PkgPath(), "k8s.io/api/")

@@ -25,6 +25,7 @@ import (
 	"github.com/setpoint/setpoint/internal/etcd"
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/store"
+	"github.com/setpoint/setpoint/internal/trace"
 )
 
 // Options describe a cluster. The zero value is one in memory, with no socket and no nodes.
@@ -49,6 +50,8 @@ type Options struct {
 	Election *election.Timing
 	// Measure adds the controllers' metrics to the server's.
 	Measure bool
+	// NoTrace spares the record of who changed what.
+	NoTrace bool
 	// Extra are controllers to run beside the built-in ones.
 	Extra []control.Runner
 	// Admission switches admission plugins on and off.
@@ -143,10 +146,18 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		both := prometheus.NewRegistry()
 		metrics, config.Metrics = both, both
 	}
+	if !opts.NoTrace {
+		config.Trace = trace.NewRecord()
+	}
 	if c.server, err = apiserver.New(ctx, config); err != nil {
 		return err
 	}
 	c.onClose(c.server.Close)
+	if config.Trace != nil {
+		if err := c.raiseAlarms(config.Trace, metrics); err != nil {
+			return err
+		}
+	}
 
 	if err := c.startControllers(ctx, opts, selection, metrics); err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
+	"github.com/setpoint/setpoint/internal/consult"
 	"github.com/setpoint/setpoint/internal/election"
 )
 
@@ -30,6 +31,8 @@ type Host struct {
 
 	// DryRun hears of each step, and none is taken.
 	DryRun func(Step)
+	// Consult is given a way to ask the controllers for their opinions. They do not run.
+	Consult func(consult.Panel)
 	// Caching is told, once, how to ask which of the declared resources are not cached yet.
 	Caching func(missing func() []string)
 }

@@ -3,6 +3,7 @@ package kubectl
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"slices"
@@ -61,13 +62,20 @@ func (l *lookup) finish(cmd *cobra.Command) error {
 	name := strings.TrimPrefix(cmd.CommandPath(), "kubectl ")
 	reads := slices.Contains(readOnly, name)
 	switch {
-	case reads && datadir.Exists(clientcmd.RecommendedHomeFile):
-		cmd.PrintErrf("No local cluster is running: reading from %s\n", clientcmd.RecommendedHomeFile)
-		return useKubeconfig(clientcmd.RecommendedHomeFile)
-	case !reads && strings.HasPrefix(name, "config "): // it would edit the null device
+	case reads:
+		return readFromHome(cmd.ErrOrStderr())
+	case strings.HasPrefix(name, "config "): // it would edit the null device
 		return l.noCluster()
 	}
 	return nil
+}
+
+func readFromHome(notes io.Writer) error {
+	if !datadir.Exists(clientcmd.RecommendedHomeFile) {
+		return nil
+	}
+	fmt.Fprintf(notes, "No local cluster is running: reading from %s\n", clientcmd.RecommendedHomeFile)
+	return useKubeconfig(clientcmd.RecommendedHomeFile)
 }
 
 func flagValue(cmd *cobra.Command, name string) string {

@@ -23,6 +23,7 @@ type write struct {
 	change
 	data   []byte       // the new record's, which it may have shed
 	permit func() error // optional; asked inside the commit
+	stored func()       // optional; told inside the commit
 	// Only etcd needs these: the keys that permit reads, and an optional check against the rest of the table.
 	permitReads []string
 	clash       func() error
@@ -119,6 +120,11 @@ func (s *Store) commit(batch []*write) {
 			w.err = err
 		}
 		return
+	}
+	for _, w := range accepted {
+		if w.stored != nil {
+			w.stored()
+		}
 	}
 	s.publish(accepted, s.assigned)
 	for _, w := range accepted {

@@ -44,7 +44,7 @@ func (r *Resource) swap(ctx context.Context, key string, old, next runtime.Objec
 	}
 	if next == nil {
 		w := &write{table: r.table, change: change{key: key, old: current}}
-		if err := r.submit(ctx, w); err != nil {
+		if err := r.submit(ctx, w, old); err != nil {
 			return nil, err
 		}
 		return r.lastState(old, w.revision), nil

@@ -37,6 +37,8 @@ type ResourceConfig struct {
 	// Clash optionally tells whether two objects hold something that only one may. Within a replica
 	// the writer sees to that itself, so only a shared store asks.
 	Clash func(a, b runtime.Object) bool
+	// Witness is optional.
+	Witness Witness
 }
 
 // A FieldIndex is a selectable field, such as spec.nodeName, and the way to read it.

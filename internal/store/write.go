@@ -74,7 +74,7 @@ func (r *Resource) Delete(ctx context.Context, key string, out runtime.Object, p
 			return err
 		}
 		w := &write{table: r.table, change: change{key: key, old: old}}
-		if err := r.submit(ctx, w); err != nil {
+		if err := r.submit(ctx, w, existing); err != nil {
 			return err
 		}
 		if err := r.copyInto(out, old); err != nil {
@@ -157,15 +157,5 @@ func (r *Resource) put(ctx context.Context, old, rec *record, data []byte, obj r
 	if r.store.IsShared() && r.config.Clash != nil {
 		w.clash = func() error { return r.checkClash(rec) }
 	}
-	return r.submit(ctx, w)
-}
-
-func (r *Resource) submit(ctx context.Context, w *write) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if r.store.IsShared() {
-		return r.store.mirror.commit(ctx, w)
-	}
-	return r.store.propose(w)
+	return r.submit(ctx, w, obj)
 }

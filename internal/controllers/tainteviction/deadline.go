@@ -63,3 +63,9 @@ func later(a, b time.Time) time.Time {
 	}
 	return b
 }
+
+// Deadline returns when a Pod has to leave its node, if ever. A taint that does not say when it was added counts from now.
+func Deadline(pod *corev1.Pod, node *corev1.Node, now time.Time) (deadline time.Time, limited bool) {
+	taints := evicting(node)
+	return stayUntil(pod, taints, startTimes(taints, nil, now))
+}

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/kubectl"
+	"github.com/setpoint/setpoint/internal/reader"
+)
+
+// findForReading also silences client-go, since the commands tell of its errors themselves.
+func findForReading(cluster *kubectl.Reading, notes io.Writer) (*rest.Config, string, error) {
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	return cluster.Find(notes)
+}
+
+func resolve(ctx context.Context, client *reader.Client, object, namespace string) (control.Ref, error) {
+	served, err := client.Discover(ctx)
+	if err != nil {
+		return control.Ref{}, fmt.Errorf("cannot discover the cluster's kinds: %w", err)
+	}
+	return served.Resolve(object, namespace)
+}
+
+// An outputFlag is -o.
+type outputFlag struct{ json bool }
+
+func (o *outputFlag) declare(flags *pflag.FlagSet) {
+	flags.FuncP("output", "o", "`format`: text or json", func(format string) error {
+		if o.json = format == "json"; !o.json && format != "text" {
+			return errors.New("the formats are text and json")
+		}
+		return nil
+	})
+}
+
+func printJSON[T any](to io.Writer, value T) error {
+	encoder := json.NewEncoder(to)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/kubectl"
+	"github.com/setpoint/setpoint/internal/plain"
+	"github.com/setpoint/setpoint/internal/reader"
+	"github.com/setpoint/setpoint/internal/relay"
+	"github.com/setpoint/setpoint/internal/trace"
+)
+
+type traceFlags struct {
+	cluster *kubectl.Reading
+	output  outputFlag
+	follow  bool
+	tail    int
+}
+
+func traceCommand() *cobra.Command {
+	var f traceFlags
+	cmd := &cobra.Command{
+		Use:   "trace KIND/NAME",
+		Short: "Show who changed an object, and what each change led to",
+		Long: `Show the recent changes of an object and of all that it owns: who made each, what woke them, and why.
+
+The record is kept by Setpoint's API server, in memory. Reading it takes the right to list traces.trace.setpoint.dev.`,
+		Example: `  # How did this Deployment get here?
+  setpoint trace deployment/web
+
+  # Watch the next rollout, step by step
+  setpoint trace deployment/web --tail 0 --follow`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 || len(args) > 2 {
+				return errors.New("name one object, as in deployment/web")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, strings.Join(args, "/")) },
+	}
+	flags, connection := newFlagSet("Flags"), newFlagSet("As in kubectl")
+	flags.BoolVarP(&f.follow, "follow", "f", false, "go on with changes as they come; in JSON, one to a line")
+	flags.IntVar(&f.tail, "tail", 200, fmt.Sprintf("`number` of past changes to show, %d at most", trace.MostChanges))
+	f.output.declare(flags)
+	f.cluster = kubectl.NewReading(connection, invocation()+" up")
+	cmd.ValidArgsFunction = f.cluster.CompleteObject
+	addFlagSets(cmd, flags, connection)
+	return cmd
+}
+
+func (f *traceFlags) run(cmd *cobra.Command, object string) error {
+	if f.tail < 0 || f.tail > trace.MostChanges {
+		return fmt.Errorf("--tail is %d: it must be from 0 to %d", f.tail, trace.MostChanges)
+	}
+	ctx, stop := untilSignalled(cmd.Context())
+	defer stop()
+	config, namespace, err := findForReading(f.cluster, cmd.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	client, err := reader.New(config)
+	if err != nil {
+		return err
+	}
+	ref, err := resolve(ctx, client, object, namespace)
+	if err != nil {
+		return err
+	}
+	past, err := relay.Fetch(ctx, client, ref, 0, f.tail)
+	if err != nil {
+		return err
+	}
+	if len(past.Changes)+past.Omitted+past.Hidden == 0 {
+		if err := f.explainSilence(ctx, cmd, client, ref, past); err != nil {
+			return err
+		}
+	}
+	if f.output.json && !f.follow {
+		return printJSON(cmd.OutOrStdout(), past)
+	}
+	if f.tail == 0 {
+		past.Omitted = 0
+	}
+	show := f.printer(cmd, ref.Namespace)
+	if err := show(past); err != nil || !f.follow {
+		return err
+	}
+	return relay.Follow(ctx, client, ref, past, show)
+}
+
+// explainSilence fails for an object that neither exists nor has a past, unless it is being waited for.
+func (f *traceFlags) explainSilence(ctx context.Context, cmd *cobra.Command, client *reader.Client, ref control.Ref, past trace.Trace) error {
+	_, err := client.Get(ctx, reader.Collection{Resource: ref.Resource, Namespace: ref.Namespace, MetadataOnly: true}, ref.Name)
+	if apierrors.IsNotFound(err) && !f.follow {
+		return fmt.Errorf("%w, and the record has no change of it", err)
+	}
+	cmd.PrintErrf("No change of %s since %s, where the record begins. It leaves out Events and Leases.\n",
+		plain.Line(reader.Spell(ref.Resource.Kind, "", ref.Name, "")), past.RecordedSince.Local().Format(time.DateTime))
+	return nil
+}
+
+func (f *traceFlags) printer(cmd *cobra.Command, namespace string) func(trace.Trace) error {
+	teller, lines := &relay.Teller{Namespace: namespace}, json.NewEncoder(cmd.OutOrStdout())
+	return func(t trace.Trace) error {
+		if t.Omitted > 0 {
+			cmd.PrintErrf("%d earlier changes are left out: see --tail.\n", t.Omitted)
+		}
+		if t.Hidden > 0 {
+			cmd.PrintErrf("%d changes are of objects that you are not allowed to get.\n", t.Hidden)
+		}
+		if !f.output.json {
+			_, err := fmt.Fprint(cmd.OutOrStdout(), teller.Text(t.Changes))
+			return err
+		}
+		for _, change := range t.Changes {
+			if err := lines.Encode(change); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}

@@ -1,0 +1,157 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+)
+
+func specOf(pod *corev1.Pod, name string) corev1.Container {
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if c.Name == name {
+			return c
+		}
+	}
+	return corev1.Container{}
+}
+
+func isSidecar(pod *corev1.Pod, name string) bool {
+	return ptr.Deref(specOf(pod, name).RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
+}
+
+// containerTrouble reports whether the kubelet has said why a container does not run.
+func (q *inquiry) containerTrouble(f *Finding, pod *corev1.Pod) bool {
+	for _, c := range containerStatuses(pod) {
+		waiting := ptr.Deref(c.State.Waiting, corev1.ContainerStateWaiting{})
+		switch waiting.Reason {
+		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError":
+			q.unpulled(f, pod, c)
+		case "CrashLoopBackOff":
+			q.crashing(f, pod, c)
+		case "CreateContainerConfigError", "CreateContainerError", "RunContainerError", "PreStartHookError", "PostStartHookError":
+			f.say("its container %s cannot be started: %s", c.Name, waiting.Message)
+			if !q.missingByMessage(f, pod, waiting.Message, unreadySince(pod)) {
+				f.blame(ContainerError, unreadySince(pod), "Correct that in the container's spec.")
+			}
+		default:
+			if !isBetweenCrashes(c) {
+				continue
+			}
+			q.crashing(f, pod, c)
+		}
+		return true
+	}
+	return false
+}
+
+// isBetweenCrashes is for the moments of a crash loop in which a kubelet does not call it that.
+func isBetweenCrashes(c corev1.ContainerStatus) bool {
+	end := c.State.Terminated
+	return end != nil && end.ExitCode != 0 && c.RestartCount > 0
+}
+
+func (q *inquiry) unpulled(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) {
+	image, detail := specOf(pod, c.Name).Image, c.State.Waiting.Message
+	if _, cause, told := strings.Cut(detail, "ErrImagePull: "); told {
+		detail = cause
+	} else if strings.HasPrefix(detail, "Back-off") { // an older kubelet has the cause only in an event
+		if failure := q.latestEvent(pod, corev1.EventTypeWarning, func(e *corev1.Event) bool { return strings.HasPrefix(e.Message, "Failed to pull") }); failure != nil {
+			_, detail, _ = strings.Cut(failure.Message, `": `)
+		}
+	}
+	f.say("%s, cannot pull the image %s: %s", c.State.Waiting.Reason, image, detail)
+	advice := "Check the image's name and tag. For a private registry, give the Pod imagePullSecrets."
+	if c.State.Waiting.Reason == "ErrImageNeverPull" {
+		advice = "Load the image onto the node, or change the imagePullPolicy."
+	}
+	f.blame(ImagePull, unreadySince(pod), advice)
+}
+
+func howItEnded(end *corev1.ContainerStateTerminated) string {
+	told := fmt.Sprintf("exited with code %d", end.ExitCode)
+	if end.Reason == "OOMKilled" {
+		told = "ran out of memory"
+	}
+	if end.Message != "" {
+		told += ": " + end.Message
+	}
+	return told
+}
+
+func adviceOnExit(f *Finding, container string, end *corev1.ContainerStateTerminated, flags string) string {
+	switch {
+	case end.Reason == "OOMKilled":
+		return "Raise the container's memory limit, or have it use less."
+	case end.ExitCode == 0:
+		return "Its command ends, and the restartPolicy starts it again. Give it one that keeps running, or use a Job."
+	}
+	return fmt.Sprintf("Read what it printed: kubectl logs %s -c %s%s", commandLineFor(f), container, flags)
+}
+
+func (q *inquiry) crashing(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) {
+	end := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated, &corev1.ContainerStateTerminated{ExitCode: -1})
+	spec := specOf(pod, c.Name)
+	if spec.LivenessProbe != nil || spec.StartupProbe != nil {
+		if failure := q.probeFailure(pod, c.Name, "Liveness", "Startup"); failure != nil && !lastSeen(failure).Before(end.StartedAt.Time) {
+			f.say("its container %s has been restarted %s by a probe: %s", c.Name, count(c.RestartCount, "time"), failure.Message)
+			f.blame(Probe, unreadySince(pod), "Check the probe's port and path. If the container is just slow to start, give it a startupProbe with more time.")
+			return
+		}
+	}
+	f.say("CrashLoopBackOff after %s: its container %s %s", count(c.RestartCount, "restart"), c.Name, howItEnded(end))
+	f.blame(CrashLoop, unreadySince(pod), adviceOnExit(f, c.Name, end, " --previous"))
+}
+
+func (q *inquiry) probeFailure(pod *corev1.Pod, container string, probes ...string) *corev1.Event {
+	return q.latestEvent(pod, corev1.EventTypeWarning, func(e *corev1.Event) bool {
+		probe, _, _ := strings.Cut(e.Message, " ")
+		return e.Reason == "Unhealthy" && slices.Contains(probes, probe) && strings.HasSuffix(e.InvolvedObject.FieldPath, "{"+container+"}")
+	})
+}
+
+// failingProbe reports whether a running container has had the time that its probes allow, and is not ready.
+func (q *inquiry) failingProbe(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) bool {
+	spec, started := specOf(pod, c.Name), c.State.Running.StartedAt.Time
+	name, probe := "Readiness", spec.ReadinessProbe
+	if spec.StartupProbe != nil && !ptr.Deref(c.Started, false) {
+		name, probe = "Startup", spec.StartupProbe
+	}
+	allowed := prompt
+	if probe != nil {
+		allowed = time.Duration(probe.InitialDelaySeconds)*time.Second + time.Duration(probe.PeriodSeconds)*time.Duration(probe.FailureThreshold)*time.Second
+	}
+	if f.say("Running, and its container %s is not ready yet", c.Name); q.now.Sub(started) < allowed {
+		if c.RestartCount > 1 && c.LastTerminationState.Terminated != nil && started.Sub(c.LastTerminationState.Terminated.StartedAt.Time) < 10*time.Minute {
+			q.crashing(f, pod, c)
+			return true
+		}
+		return false
+	}
+	f.say("Running, but its container %s fails its %s probe%s", c.Name, strings.ToLower(name), targetOf(probe))
+	if failure := q.probeFailure(pod, c.Name, name); failure != nil {
+		_, answer, _ := strings.Cut(failure.Message, ": ")
+		f.Summary += ": " + answer
+	}
+	f.blame(Probe, unreadySince(pod), fmt.Sprintf("Check that the container answers where the probe asks, and read its log: kubectl logs %s -c %s", commandLineFor(f), c.Name))
+	return true
+}
+
+// targetOf leaves out a command, which may hold a password.
+func targetOf(probe *corev1.Probe) string {
+	switch {
+	case probe == nil:
+		return ""
+	case probe.HTTPGet != nil:
+		return fmt.Sprintf(" (GET %s on port %s)", probe.HTTPGet.Path, probe.HTTPGet.Port.String())
+	case probe.TCPSocket != nil:
+		return fmt.Sprintf(" (TCP port %s)", probe.TCPSocket.Port.String())
+	case probe.GRPC != nil:
+		return fmt.Sprintf(" (gRPC port %d)", probe.GRPC.Port)
+	}
+	return ""
+}

@@ -1,0 +1,221 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/consult"
+	"github.com/setpoint/setpoint/internal/controllers/daemonset"
+	"github.com/setpoint/setpoint/internal/controllers/deployment"
+	"github.com/setpoint/setpoint/internal/controllers/replicaset"
+	"github.com/setpoint/setpoint/internal/controllers/statefulset"
+	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/reader"
+)
+
+// A workload is something that keeps Pods running, and what its status says.
+type workload struct {
+	consultation
+	observedGeneration int64
+	wanted, existing   int32
+	available          int32
+	// outdated are the Pods that a rollout has yet to replace.
+	outdated int32
+	// refusal is the last that admission has said to its controller, if a condition holds that.
+	refusal refusal
+}
+
+func (w workload) isComplete() bool {
+	return w.existing == w.wanted && w.available == w.wanted && w.outdated <= 0
+}
+
+// workload quotes the controller and follows what it waits for. It returns the steps that are due.
+func (q *inquiry) workload(f *Finding, w workload) []consult.Step {
+	opinion, informed := q.consult(w.consultation)
+	if f.Summary = opinion.Why; !informed {
+		f.say("its status counts %d of %d Pods, and %d available", w.existing, w.wanted, w.available)
+		for _, pod := range q.childrenOf(w.consultation, kinds.Pods.Resource) {
+			if !podstate.Finished(pod.(*corev1.Pod)) {
+				f.waitFor(q.follow(kinds.Pods.Resource, pod))
+			}
+		}
+	}
+	q.followAll(f, opinion.Waiting)
+	due := opinion.Steps
+	if w.isComplete() && w.observedGeneration >= w.subject.GetGeneration() { // then all else is housekeeping
+		due = filter(due, createsPod)
+	}
+	if !w.isComplete() || len(opinion.Waiting) > 0 || len(due) > 0 {
+		f.worsen(Progressing)
+	}
+	switch {
+	case f.State != Settled && (len(due) > 0 || !informed) && q.refused(f, w.subject, w.refusal):
+	case q.unseenGeneration(f, w.subject, w.observedGeneration, due):
+	case len(due) > 0:
+		q.overdue(f, w.subject, due)
+	}
+	return due
+}
+
+func createsPod(s consult.Step) bool {
+	return s.Verb == "create" && control.Resource(s.Target.Resource) == kinds.Pods.Resource
+}
+
+func (q *inquiry) childrenOf(c consultation, resource control.Resource) []control.Object {
+	children, _ := q.objects(query{Collection: reader.Collection{Resource: resource, Namespace: c.subject.GetNamespace()}, selector: c.children, owner: c.subject.GetUID()})
+	return children
+}
+
+const checkController = "Check that its controller is running, holds its Lease and logs no errors."
+
+// unseenGeneration reports whether the status is about an earlier spec.
+func (q *inquiry) unseenGeneration(f *Finding, obj control.Object, observed int64, due []consult.Step) bool {
+	if observed >= obj.GetGeneration() {
+		return false
+	}
+	if f.say("its controller has not seen generation %d", obj.GetGeneration()); observed > 0 {
+		f.Summary += fmt.Sprintf(" (the status is of %d)", observed)
+	}
+	if len(due) > 0 {
+		f.Summary += ", and would " + nextSteps(due)
+	}
+	q.suspect(f, UnseenGeneration, lastWritten(obj, false), prompt, checkController)
+	return true
+}
+
+// overdue is for steps that nothing is known to stand in the way of.
+func (q *inquiry) overdue(f *Finding, obj control.Object, due []consult.Step) {
+	f.Summary += "; its controller has yet to " + nextSteps(due)
+	if f.worsen(Progressing); f.State == Progressing {
+		q.suspect(f, IdleController, lastWritten(obj, true), leisurely, checkController)
+	}
+}
+
+func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
+	w := workload{
+		consultation:       consultation{controller: deployment.Controller, resource: kinds.Deployments.Resource, subject: d, children: selectorOf(d.Spec.Selector)},
+		observedGeneration: d.Status.ObservedGeneration, wanted: *d.Spec.Replicas, existing: d.Status.Replicas, available: d.Status.AvailableReplicas,
+		outdated: *d.Spec.Replicas - d.Status.UpdatedReplicas,
+	}
+	var overran *appsv1.DeploymentCondition
+	for _, c := range d.Status.Conditions {
+		switch c.Reason {
+		case "ReplicaSetCreateError", "ReplicaSetUpdateError":
+			w.refusal = refusal{c.Message, c.LastTransitionTime.Time}
+		case "ProgressDeadlineExceeded":
+			overran = &c
+		}
+	}
+	sets, rivals := q.childrenOf(w.consultation, kinds.ReplicaSets.Resource), q.rivalsOf(w.consultation) // first, since those two lists hold all that follows
+	q.workload(f, w)
+	for _, rs := range sets {
+		if *rs.(*appsv1.ReplicaSet).Spec.Replicas > 0 { // its status may be stale too
+			f.waitFor(q.follow(kinds.ReplicaSets.Resource, rs))
+		}
+	}
+	switch current := d.Status.ObservedGeneration >= d.Generation; {
+	case current && d.Spec.Paused && w.outdated > 0 && f.Cause == "":
+		f.say("it is paused, with %d of %d Pods up to date", d.Status.UpdatedReplicas, w.wanted)
+		f.blame(Paused, lastWritten(d, false), "Resume it: kubectl rollout resume "+commandLineFor(f))
+	case current && overran != nil && f.State != Settled:
+		f.Summary += fmt.Sprintf("; it made no progress within its deadline of %ds", ptr.Deref(d.Spec.ProgressDeadlineSeconds, 0))
+		advice := "Remove what holds it up, and the rollout goes on. Or go back: kubectl rollout undo " + commandLineFor(f)
+		if d.Status.Replicas == d.Status.UpdatedReplicas {
+			advice = "Remove what holds it up, and the rollout goes on."
+		}
+		f.blame(DeadlineExceeded, cmp.Or(f.Since, overran.LastTransitionTime.Time), advice)
+		f.State = Failed
+	}
+	rivals.tell(f)
+}
+
+// commandLineFor names a workload, whose name needs no quoting.
+func commandLineFor(f *Finding) string {
+	spelled := reader.Spell(f.Kind, "", f.Name, "")
+	if f.Namespace != corev1.NamespaceDefault {
+		spelled += " -n " + f.Namespace
+	}
+	return spelled
+}
+
+func (q *inquiry) replicaSet(f *Finding, rs *appsv1.ReplicaSet) {
+	w := workload{
+		consultation:       consultation{controller: replicaset.Controller, resource: kinds.ReplicaSets.Resource, subject: rs, children: selectorOf(rs.Spec.Selector)},
+		observedGeneration: rs.Status.ObservedGeneration, wanted: *rs.Spec.Replicas, existing: rs.Status.Replicas, available: rs.Status.AvailableReplicas,
+	}
+	for _, c := range rs.Status.Conditions {
+		w.refusal = w.refusal.orCondition(c.Reason, c.Message, c.LastTransitionTime.Time)
+	}
+	q.herd(f, w)
+}
+
+func (q *inquiry) replicationController(f *Finding, rc *corev1.ReplicationController) {
+	w := workload{
+		consultation: consultation{
+			controller: replicaset.ReplicationController, resource: kinds.ReplicationControllers.Resource, subject: rc, children: labels.SelectorFromValidatedSet(rc.Spec.Selector),
+		},
+		observedGeneration: rc.Status.ObservedGeneration, wanted: *rc.Spec.Replicas, existing: rc.Status.Replicas, available: rc.Status.AvailableReplicas,
+	}
+	for _, c := range rc.Status.Conditions {
+		w.refusal = w.refusal.orCondition(c.Reason, c.Message, c.LastTransitionTime.Time)
+	}
+	q.herd(f, w)
+}
+
+func (q *inquiry) herd(f *Finding, w workload) {
+	if q.workload(f, w); w.existing < w.wanted && f.State == Progressing && len(f.WaitingFor) == 0 {
+		f.waitFor(q.latestFailure(w.consultation))
+	}
+	q.rivalsOf(w.consultation).tell(f)
+}
+
+func (q *inquiry) daemonSet(f *Finding, ds *appsv1.DaemonSet) {
+	w := workload{
+		consultation:       consultation{controller: daemonset.Controller, resource: kinds.DaemonSets.Resource, subject: ds, children: selectorOf(ds.Spec.Selector)},
+		observedGeneration: ds.Status.ObservedGeneration, wanted: ds.Status.DesiredNumberScheduled, existing: ds.Status.CurrentNumberScheduled, available: ds.Status.NumberAvailable,
+	}
+	if ds.Spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
+		w.outdated = w.wanted - ds.Status.UpdatedNumberScheduled
+	}
+	q.workload(f, w)
+	q.rivalsOf(w.consultation).tell(f)
+}
+
+func (q *inquiry) statefulSet(f *Finding, set *appsv1.StatefulSet) {
+	w := workload{
+		consultation:       consultation{controller: statefulset.Controller, resource: kinds.StatefulSets.Resource, subject: set, children: selectorOf(set.Spec.Selector)},
+		observedGeneration: set.Status.ObservedGeneration, wanted: *set.Spec.Replicas, existing: set.Status.Replicas, available: set.Status.AvailableReplicas,
+	}
+	if strategy := set.Spec.UpdateStrategy; strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
+		partition := ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition
+		w.outdated = w.wanted - ptr.Deref(partition, 0) - set.Status.UpdatedReplicas
+	}
+	if due := q.workload(f, w); f.Cause == "" && len(due) == 0 {
+		q.brokenRevision(f, set)
+	}
+	q.rivalsOf(w.consultation).tell(f)
+}
+
+// brokenRevision finds a Pod that is stuck on a template that has been replaced since. Its set would wait for it for ever.
+func (q *inquiry) brokenRevision(f *Finding, set *appsv1.StatefulSet) {
+	i := slices.IndexFunc(f.WaitingFor, func(awaited *Finding) bool {
+		pod, known := get(q, kinds.Pods, awaited.Namespace, awaited.Name)
+		return awaited.Kind == "Pod" && awaited.State == Stuck && awaited.Cause != "" && known == present &&
+			podstate.Active(pod) && pod.Labels[appsv1.StatefulSetRevisionLabel] != set.Status.UpdateRevision
+	})
+	if i < 0 {
+		return
+	}
+	held := f.WaitingFor[i]
+	held.Advice = "" // it is about the old template
+	f.blame(BrokenRevision, held.Since, fmt.Sprintf(
+		"The Pod %s is of an earlier revision, and is not replaced while it is not ready. If the template is right now: kubectl delete %s", held.Name, commandLineFor(held)))
+}

@@ -1,0 +1,65 @@
+// What all parts of the page use.
+
+const byId = (id) => document.getElementById(id);
+
+// el makes an element. A string among its children is only ever text, and cannot turn the direction of writing.
+function el(tag, attributes, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name === "onclick") element.addEventListener("click", value);
+    else if (name.startsWith("--")) element.style.setProperty(name, value);
+    else if (value !== undefined) element.setAttribute(name, value);
+  }
+  element.append(...children.flat().filter(Boolean).map((child) => (typeof child === "string" ? plain(child) : child)));
+  return element;
+}
+
+const plain = (text) => text.replace(/[\n\t]/g, " ").replace(/[\p{Cc}\p{Bidi_Control}]/gu, "\ufffd");
+
+const shown = new WeakMap();
+
+// show redraws an element only when its data has changed, so that focus and selected text stay.
+function show(element, data, draw) {
+  const text = JSON.stringify(data);
+  if (shown.get(element) === text) return;
+  shown.set(element, text);
+  element.replaceChildren(...[draw(data)].flat().filter(Boolean));
+}
+
+const token = new URLSearchParams(location.search).get("token");
+
+// ask returns {value} or {problem}.
+async function ask(route, params = {}) {
+  try {
+    const response = await fetch(`${route}?${new URLSearchParams({ ...params, token })}`);
+    return response.ok ? await response.json() : { problem: await response.text() };
+  } catch {
+    return { problem: "setpoint ui has stopped, so this is out of date." };
+  }
+}
+
+// repeat runs work until its signal says otherwise. Work that is slow gets longer rests, which spares a large cluster.
+async function repeat(restAtLeast, work, signal) {
+  while (!signal?.aborted) {
+    const began = performance.now();
+    if (!document.hidden) await work();
+    const rest = Math.max(restAtLeast, Math.min((restAtLeast / 200) * (performance.now() - began), 20_000));
+    await new Promise((resolve) => setTimeout(resolve, rest));
+  }
+}
+
+const refOf = ({ group = "", kind, namespace = "", name }) => ({ group, kind, namespace, name });
+const keyOf = (object) => Object.values(refOf(object)).join("/");
+const number = (n) => n.toLocaleString("en");
+const counted = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+function age(sinceMilliseconds) {
+  const seconds = Math.max(0, (Date.now() - sinceMilliseconds) / 1000);
+  const [unit, size] = [["d", 86400], ["h", 3600], ["m", 60]].find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
+  return Math.floor(seconds / size) + unit;
+}
+
+const verdicts = { Settled: "settled", Progressing: "under way", Stuck: "stuck", Failed: "failed", Unknown: "not followed" };
+const badness = (state) => ["Unknown", "Settled", "Progressing", "Stuck", "Failed"].indexOf(state);
+const worst = (a, b) => (badness(b) > badness(a) ? b : a);
+const mark = (state) => el("span", { class: "mark", "data-state": state, role: "img", "aria-label": verdicts[state] });

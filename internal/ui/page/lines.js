@@ -1,0 +1,140 @@
+// What each view lists: branches made from the rows and from the survey of what is unsettled.
+//
+// A branch is {key, ref, kind, name, state, status, since, count, pods, aside, children, open}.
+
+// In a cluster of more Pods than this they are folded away at first, as are those of a large owner.
+const fewPods = 200;
+const fewSiblings = 12;
+
+// Numbers in names sort as numbers.
+const orderOf = (row) => `${row.namespace ?? ""} ${row.name} ${row.kind}`.replace(/\d+/g, (digits) => digits.padStart(10, "0"));
+const inOrder = (a, b) => (a.order < b.order ? -1 : a.order > b.order ? 1 : 0);
+
+function tally(workloads) {
+  const unsettled = ["Failed", "Stuck", "Progressing"].map((state) => [workloads.filter((each) => each.state === state).length, verdicts[state]]);
+  return [counted(workloads.length, "workload"), ...unsettled.filter(([n]) => n > 0).map(([n, verdict]) => `${number(n)} ${verdict}`)].join(", ");
+}
+
+class Cluster {
+  rows = new Map();
+  groups = [];
+  #findings = new Map();
+
+  // take reports whether anything has changed.
+  take({ whole, rows = [], gone = [] }) {
+    if (whole) this.rows.clear();
+    for (const uid of gone) this.rows.delete(uid);
+    for (const row of rows) this.rows.set(row.uid, { ...row, key: keyOf(row), order: orderOf(row) });
+    return whole || rows.length + gone.length > 0;
+  }
+
+  takeSurvey({ groups = [] }) {
+    this.groups = groups;
+    this.#findings.clear();
+    const note = (finding) => {
+      this.#findings.set(keyOf(finding), finding);
+      finding.waitingFor?.forEach(note);
+    };
+    groups.forEach((group) => group.findings.forEach(note));
+  }
+
+  ofKind(kind) {
+    return [...this.rows.values()].filter((row) => row.kind === kind);
+  }
+
+  #branch(row) {
+    const key = row.key ?? keyOf(row);
+    const found = this.#findings.get(key);
+    const isHeld = found && found.state !== "Progressing"; // only the survey can tell, but a row is fresher
+    return {
+      key, ref: refOf(row), kind: row.kind, name: row.name, order: row.order ?? orderOf(row),
+      state: isHeld ? worst(row.state ?? "Unknown", found.state) : row.state ?? found?.state ?? "Unknown",
+      status: row.status ?? found?.summary ?? "", since: row.created && row.created * 1000, count: row.count, aside: row.node, children: [],
+    };
+  }
+
+  workloads() {
+    const branches = new Map();
+    for (const row of this.rows.values()) {
+      if (row.kind !== "Node") branches.set(row.uid, this.#branch(row));
+    }
+    const roots = [];
+    for (const [uid, branch] of [...branches]) {
+      const { owner } = this.rows.get(uid);
+      if (!owner || this.#ownsItself(uid)) {
+        roots.push(branch);
+        continue;
+      }
+      if (!branches.has(owner.uid)) { // a custom resource, mostly
+        branches.set(owner.uid, this.#branch(owner));
+        roots.push(branches.get(owner.uid));
+      }
+      branches.get(owner.uid).children.push(branch);
+    }
+    const isSmall = this.ofKind("Pod").length <= fewPods;
+    const finish = (branch) => {
+      const isPast = (child) => child.kind === "ReplicaSet" && child.count.desired === 0 && child.children.length === 0;
+      branch.children = branch.children.filter((child) => !isPast(child)).sort(inOrder);
+      branch.children.forEach(finish);
+      branch.pods = branch.children.flatMap((child) => (child.kind === "Pod" ? [child.state] : child.pods));
+      branch.open = branch.children.length <= fewSiblings && (isSmall || branch.children.every((child) => child.kind !== "Pod"));
+    };
+    roots.forEach(finish);
+    return [...Map.groupBy(roots.sort(inOrder), (root) => root.ref.namespace)].map(([name, children]) => ({
+      ...this.#branch({ kind: "Namespace", name, status: tally(children) }),
+      state: children.map((child) => child.state).reduce(worst, "Settled"), children, open: true,
+    }));
+  }
+
+  #ownsItself(uid) {
+    const seen = new Set();
+    for (let above = this.rows.get(uid).owner; above && !seen.has(above.uid); above = this.rows.get(above.uid)?.owner) {
+      if (above.uid === uid) return true;
+      seen.add(above.uid);
+    }
+    return false;
+  }
+
+  nodes() {
+    const pods = this.ofKind("Pod").sort(inOrder);
+    const residents = Map.groupBy(pods, (pod) => pod.node ?? "");
+    const nodes = new Map(this.ofKind("Node").map((row) => [row.name, row]));
+    for (const name of residents.keys()) {
+      if (!nodes.has(name)) nodes.set(name, { kind: "Node", name });
+    }
+    return [...nodes].map(([name, row]) => {
+      const children = (residents.get(name) ?? []).map((pod) => ({ ...this.#branch(pod), aside: pod.namespace }));
+      const branch = {
+        ...this.#branch(row), children, pods: children.map((child) => child.state), open: pods.length <= 3 * fewSiblings,
+        count: { actual: children.length, desired: row.count?.desired, of: "Pods", isRoom: true },
+      };
+      return name ? branch : { ...branch, ref: undefined, kind: "", name: "Without a node", order: "", state: branch.pods.reduce(worst) };
+    }).sort(inOrder);
+  }
+
+  unsettled() {
+    const branchOf = (above) => (finding) => {
+      const key = `${above} ${keyOf(finding)}`;
+      return {
+        key, ref: refOf(finding), kind: finding.kind, state: finding.state, status: finding.summary, since: Date.parse(finding.since), open: false,
+        name: (finding.namespace ? `${finding.namespace}/` : "") + finding.name + (finding.alike ? ` and ${finding.alike} more` : ""),
+        children: (finding.waitingFor ?? []).map(branchOf(key)),
+      };
+    };
+    return this.groups.map(({ heading, findings }) => ({
+      key: heading, kind: "", name: heading, status: counted(findings.length, "object"), open: true,
+      state: findings.map((finding) => finding.state).reduce(worst), children: findings.map(branchOf(heading)),
+    }));
+  }
+}
+
+// narrowed keeps the branches that have all the words, with their owners and their children.
+function narrowed(branches, words) {
+  return branches.flatMap((branch) => {
+    const text = `${branch.kind} ${branch.name} ${branch.status} ${branch.aside ?? ""} ${verdicts[branch.state]}`.toLowerCase();
+    const lacking = words.filter((word) => !text.includes(word));
+    if (lacking.length === 0 && branch.kind !== "Namespace") return [branch];
+    const children = narrowed(branch.children, branch.kind === "Namespace" ? words.filter((word) => !branch.name.includes(word)) : words);
+    return children.length > 0 ? [{ ...branch, children, open: true }] : [];
+  });
+}
