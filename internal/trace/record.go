@@ -17,10 +17,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// The record forgets its oldest changes beyond either of these.
+// The record forgets its oldest changes beyond either of these. Most of its cost is that the garbage collector
+// goes through what it keeps.
 const (
-	mostEntries = 20_000
-	mostBytes   = 48 << 20
+	mostEntries = 10_000
+	mostBytes   = 32 << 20
 )
 
 // A Record is safe for concurrent use. A write costs it little: it keeps the store's own versions, and compares
