@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kubectl"
+	"github.com/setpoint/setpoint/internal/plain"
 	"github.com/setpoint/setpoint/internal/reader"
 )
 
@@ -43,8 +45,14 @@ func (o *outputFlag) declare(flags *pflag.FlagSet) {
 	})
 }
 
-func printJSON[T any](to io.Writer, value T) error {
-	encoder := json.NewEncoder(to)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+// printJSON keeps to one line if there is no indent.
+func printJSON[T any](to io.Writer, value T, indent string) error {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetIndent("", indent)
+	err := encoder.Encode(value)
+	if err == nil {
+		_, err = to.Write(plain.JSON(encoded.Bytes()))
+	}
+	return err
 }

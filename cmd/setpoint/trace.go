@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -85,7 +84,7 @@ func (f *traceFlags) run(cmd *cobra.Command, object string) error {
 		}
 	}
 	if f.output.json && !f.follow {
-		return printJSON(cmd.OutOrStdout(), past)
+		return printJSON(cmd.OutOrStdout(), past, "  ")
 	}
 	if f.tail == 0 {
 		past.Omitted = 0
@@ -109,7 +108,7 @@ func (f *traceFlags) explainSilence(ctx context.Context, cmd *cobra.Command, cli
 }
 
 func (f *traceFlags) printer(cmd *cobra.Command, namespace string) func(trace.Trace) error {
-	teller, lines := &relay.Teller{Namespace: namespace}, json.NewEncoder(cmd.OutOrStdout())
+	teller := &relay.Teller{Namespace: namespace}
 	return func(t trace.Trace) error {
 		if t.Omitted > 0 {
 			cmd.PrintErrf("%d earlier changes are left out: see --tail.\n", t.Omitted)
@@ -122,7 +121,7 @@ func (f *traceFlags) printer(cmd *cobra.Command, namespace string) func(trace.Tr
 			return err
 		}
 		for _, change := range t.Changes {
-			if err := lines.Encode(change); err != nil {
+			if err := printJSON(cmd.OutOrStdout(), change, ""); err != nil {
 				return err
 			}
 		}

@@ -65,6 +65,8 @@ It only reads, and works on any Kubernetes cluster. It exits with 0 if all is se
 
 func (f *whyFlags) run(cmd *cobra.Command, object string) error {
 	switch {
+	case object == "" && cmd.Flags().NArg() > 0:
+		return errors.New("the name is empty: write KIND/NAME, or leave it out for the whole namespace")
 	case f.allNamespaces && object != "":
 		return errors.New("-A is for listing all that is unsettled: leave out the name, or say where it is with -n")
 	case f.timeout < 0 || cmd.Flags().Changed("timeout") && !f.wait:
@@ -86,7 +88,7 @@ func (f *whyFlags) run(cmd *cobra.Command, object string) error {
 		return err
 	}
 	if f.output.json {
-		err = printJSON(cmd.OutOrStdout(), report)
+		err = printJSON(cmd.OutOrStdout(), report, "  ")
 	} else {
 		_, err = fmt.Fprint(cmd.OutOrStdout(), report.Text())
 	}
@@ -112,7 +114,7 @@ func (f *whyFlags) question(ctx context.Context, notes io.Writer, object string)
 	if f.allNamespaces {
 		namespace = ""
 	}
-	return func(ctx context.Context) (*explain.Report, error) { return explainer.Namespace(ctx, namespace) }, nil
+	return explainer.FollowingNamespace(namespace), nil
 }
 
 func (f *whyFlags) await(ctx context.Context, progress io.Writer, ask explain.Question) (*explain.Report, error) {

@@ -34,7 +34,7 @@ func (q *inquiry) autoscaler(f *Finding, hpa *autoscalingv2.HorizontalPodAutosca
 			f.blame(NoRequests, since, "Give every container of the target a request for that resource, or aim at an averageValue.")
 		default:
 			f.say("it gets no metrics: %s", gist(c.Message))
-			f.blame(NoMetrics, since, "Check that metrics-server, or the adapter for these metrics, is installed and answers.")
+			q.suspect(f, NoMetrics, since, leisurely, "Check that metrics-server, or the adapter for these metrics, is installed and answers.")
 			q.metricsSource(f, hpa, c.Message)
 		}
 	}
@@ -58,7 +58,7 @@ func (q *inquiry) metricsSource(f *Finding, hpa *autoscalingv2.HorizontalPodAuto
 	}
 	target := hpa.Spec.ScaleTargetRef
 	if resource, found := served.Kind(target.APIVersion, target.Kind); found && len(f.WaitingFor) == 0 && !strings.Contains(message, "unable to fetch") {
-		if f.waitFor(q.followName(resource, hpa.Namespace, target.Name)); len(f.WaitingFor) > 0 {
+		if f.waitFor(q.followName(resource, hpa.Namespace, target.Name)); len(f.WaitingFor) > 0 && f.Cause != "" {
 			f.Advice = "Metrics come once the target's Pods are ready."
 		}
 	}

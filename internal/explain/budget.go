@@ -60,7 +60,7 @@ func (q *inquiry) drain(f *Finding, pods []*corev1.Pod) {
 	}
 }
 
-// budget is settled while it has the Pods that it asks for, and keeps none on a cordoned node.
+// budget is settled while it waits for no Pod, and keeps none on a cordoned node.
 func (q *inquiry) budget(f *Finding, budget *policyv1.PodDisruptionBudget) {
 	status := budget.Status
 	if q.unseenGeneration(f, budget, status.ObservedGeneration, nil) {
@@ -85,6 +85,9 @@ func (q *inquiry) budget(f *Finding, budget *policyv1.PodDisruptionBudget) {
 		f.waitFor(q.follow(kinds.Pods.Resource, pod))
 	}
 	if blocked < 0 {
+		if f.State == Settled && len(pods) > 0 {
+			f.note("it asks for more Pods than there are, so it would block any drain")
+		}
 		return
 	}
 	since := budget.CreationTimestamp.Time

@@ -103,6 +103,11 @@ var provocations = []provocation{
 	{name: "a broken revision", create: []string{workload("StatefulSet", "db", "replicas: 2", template{simulate: "pull: fail"})}, then: func(c *cluster) {
 		clustertest.Edit(c, "db", func(set *appsv1.StatefulSet) { set.Spec.Template.Annotations = nil })
 	}, ask: "sts/db", cause: explain.ImagePull, outer: explain.BrokenRevision, text: "The Pod db-0 is of an earlier revision…kubectl delete pod/db-0"},
+	{name: "a Pod below a partition", create: []string{workload("StatefulSet", "db", "replicas: 2, updateStrategy: {rollingUpdate: {partition: 1}}", template{simulate: "pull: fail"})}, then: func(c *cluster) {
+		clustertest.Edit(c, "db", func(set *appsv1.StatefulSet) { set.Spec.Template.Annotations = nil })
+	}, ask: "sts/db", cause: explain.ImagePull, text: "Check the image's name"},
+	{name: "a Service whose Pods are refused", create: []string{web(template{spec: "serviceAccountName: robot"}), service("selector: {app: web}, ports: [{port: 80}]")}, ask: "svc/web",
+		cause: explain.MissingServiceAccount, text: "it is for deployment/web, which has no Pods"},
 	{name: "a controller that has stopped", create: []string{web(template{})}, then: func(c *cluster) {
 		c.StopControllers()
 		c.editWeb(func(d *appsv1.DeploymentSpec) { d.Template.Spec.Containers[0].Image = "app:2" })

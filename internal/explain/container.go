@@ -126,7 +126,7 @@ func (q *inquiry) failingProbe(f *Finding, pod *corev1.Pod, c corev1.ContainerSt
 		allowed = time.Duration(probe.InitialDelaySeconds)*time.Second + time.Duration(probe.PeriodSeconds)*time.Duration(probe.FailureThreshold)*time.Second
 	}
 	if f.say("Running, and its container %s is not ready yet", c.Name); q.now.Sub(started) < allowed {
-		if c.RestartCount > 1 && c.LastTerminationState.Terminated != nil && started.Sub(c.LastTerminationState.Terminated.StartedAt.Time) < 10*time.Minute {
+		if last := c.LastTerminationState.Terminated; c.RestartCount > 1 && last != nil && last.ExitCode != 0 && started.Sub(last.StartedAt.Time) < 10*time.Minute {
 			q.crashing(f, pod, c)
 			return true
 		}

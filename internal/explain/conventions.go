@@ -41,6 +41,9 @@ func (q *inquiry) byConventions(f *Finding, resource control.Resource, obj contr
 		f.say("it owns something that is unsettled")
 	} else if _, hasStatus := content["status"]; !hasStatus && content["spec"] != nil && !reader.IsBuiltIn(resource) {
 		f.say("it has no status: either its kind has none, or no controller has looked at it")
+		if q.now.Sub(obj.GetCreationTimestamp().Time) < prompt {
+			f.worsen(Progressing)
+		}
 	}
 	all := conditions.Of(content)
 	observed, tells, _ := unstructured.NestedInt64(content, "status", "observedGeneration")
@@ -75,7 +78,10 @@ func (q *inquiry) byConditions(f *Finding, obj control.Object, all []metav1.Cond
 		f.Summary = conditions.Describe(c)
 		f.worsen(Progressing)
 	} else if c, _, found := find(shouldHold, true); found && f.State == Settled {
-		f.Summary = conditions.Describe(c)
+		if f.Summary = conditions.Describe(c); c.ObservedGeneration > 0 && c.ObservedGeneration < obj.GetGeneration() {
+			f.say("its condition %s is of generation %d, and its spec of %d", c.Type, c.ObservedGeneration, obj.GetGeneration())
+			f.worsen(Progressing)
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ package explain
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"k8s.io/client-go/rest"
 
@@ -53,7 +54,8 @@ func New(config *rest.Config) (e *Explainer, err error) {
 	return e, control.Run(host.With(context.Background(), lent), config, control.Options{}, consulted...)
 }
 
-// Object explains one. It fails with the server's error if that object is missing or may not be read.
+// Object explains one. It fails with the server's error if that object is missing or may not be read,
+// and rather than call one settled of which it could see nothing that tells.
 func (e *Explainer) Object(ctx context.Context, ref control.Ref) (*Report, error) {
 	q := e.newInquiry(ctx)
 	ref.Resource = inKnownVersion(ref.Resource)
@@ -61,7 +63,12 @@ func (e *Explainer) Object(ctx context.Context, ref control.Ref) (*Report, error
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", reader.Spell(ref.Resource.Kind, ref.Namespace, ref.Name, ""), err)
 	}
-	return q.report(ref.Namespace, q.examineAsked(ref.Resource, obj))
+	f := q.examineAsked(ref.Resource, obj)
+	report, err := q.report(ref.Namespace, f)
+	if err == nil && f.isUntold && f.State == Settled {
+		return nil, fmt.Errorf("cannot tell how %s stands: %s", reader.Spell(f.Kind, f.Namespace, f.Name, ""), strings.Join(report.Unseen, "; "))
+	}
+	return report, err
 }
 
 // Namespace explains all that is unsettled in one, or for "" in the whole cluster.

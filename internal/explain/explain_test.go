@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/explain"
@@ -92,9 +93,13 @@ func TestWhatMayNotBeSeenIsSaidAndNotTakenForMissing(t *testing.T) {
 		if _, err := outsider.Object(t.Context(), c.ref("node/node-1")); !apierrors.IsForbidden(err) {
 			t.Errorf("got %v for a node", err)
 		}
-		if _, err := outsider.Namespace(t.Context(), "default"); err == nil {
-			t.Error("a namespace in which nothing may be listed has been found settled")
+		c.Create(service("selector: {app: web}, ports: [{port: 80}]"))
+		blind := c.explainerWith(c.grant("blind", "Role", `{verbs: [get, list], apiGroups: [""], resources: [services]}`))
+		if _, err := blind.Namespace(t.Context(), "default"); !apierrors.IsForbidden(err) {
+			t.Errorf("got %v for a namespace whose Pods may not be listed", err)
 		}
+		_, err := blind.Object(t.Context(), c.ref("svc/web"))
+		wantText(t, fmt.Sprint(err), "cannot tell how default/service/web stands: not allowed to list…pods")
 	})
 }
 
@@ -172,11 +177,60 @@ func TestWait(t *testing.T) {
 	}
 }
 
+func TestWaitingForAJobThatGoesAtItsEnd(t *testing.T) {
+	t.Parallel()
+	for code, want := range map[string]string{"0": "job/work is settled: it is complete", "1": "job/work has failed: …BackoffLimitExceeded"} {
+		t.Run(code, func(t *testing.T) {
+			run(t, func(t *testing.T, c *cluster) {
+				c.Create(job("ttlSecondsAfterFinished: 0, backoffLimit: 0", template{simulate: `run-for: 9s, exit-code: "` + code + `"`}))
+				wantText(t, must(explain.Wait(t.Context(), 0, c.explainerWith(c.Config()).Following(c.ref("job/work")), func(string) {})).Text(), want)
+			})
+		})
+	}
+}
+
+func TestWhatOnlyNeedsAMomentIsOnItsWay(t *testing.T) {
+	run(t, func(t *testing.T, c *cluster) {
+		c.defineWidgets()
+		c.Create(`{apiVersion: example.com/v1, kind: Widget, metadata: {name: new}, spec: {size: 1}}`)
+		c.Create(widget(`conditions: [{type: Ready, status: "True", observedGeneration: 1}, {type: Progressing, status: "True", observedGeneration: 2}]`))
+		must(c.Client.CoreV1().RESTClient().Patch(types.MergePatchType).AbsPath("/apis/example.com/v1/namespaces/default/widgets/a").
+			SetHeader("Accept", "application/json").Body([]byte(`{"spec": {"size": 2}}`)).DoRaw(t.Context()))
+		c.Create(web(template{simulate: "start-delay: 30s", container: cpuRequested}))
+		c.Create(autoscaler)
+		c.Create(pod("restarted", template{container: "readinessProbe: {initialDelaySeconds: 30, tcpSocket: {port: 80}}"}))
+		for _, image := range []string{"app:2", "app:3"} {
+			c.Advance(time.Second)
+			clustertest.Edit(c, "restarted", func(p *corev1.Pod) { p.Spec.Containers[0].Image = image })
+		}
+		c.Advance(time.Second)
+		for _, name := range []string{"widget/new", "widget/a", "hpa/web", "pod/restarted"} {
+			wantText(t, c.why(name).Text(), " is on its way: ")
+		}
+	})
+}
+
+func TestAServiceOfAWorkloadThatIsScaledToZeroIsSettled(t *testing.T) {
+	run(t, func(t *testing.T, c *cluster) {
+		c.Create(workload("Deployment", "web", "replicas: 0", template{}))
+		c.Create(service("selector: {app: web}, ports: [{port: 80}]"))
+		c.Settle()
+		wantText(t, c.why("svc/web").Text(), "service/web is settled: it is for deployment/web, which has no Pods")
+	})
+}
+
 func TestWaitingForADeletionEndsWell(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		c.Create(pod("web", template{simulate: "stop-delay: 10s"}))
 		c.Settle()
 		c.Delete(clustertest.Get[*corev1.Pod](c, "web"))
 		wantText(t, must(explain.Wait(t.Context(), 0, c.explainer.Following(c.ref("pod/web")), func(string) {})).Text(), "pod/web is settled: it is gone")
+
+		c.Create(shop)
+		c.Settle()
+		c.Create(strings.Replace(pod("web", template{simulate: "stop-delay: 10s"}), "name: web", "name: web, namespace: shop", 1))
+		c.Settle()
+		deleteShop(c)
+		wantText(t, must(explain.Wait(t.Context(), time.Hour, c.explainer.FollowingNamespace("shop"), func(string) {})).Text(), "namespace/shop is settled: it is gone")
 	})
 }

@@ -57,7 +57,10 @@ type Finding struct {
 	// Alike counts the siblings that this one stands for.
 	Alike int `json:"alike,omitempty"`
 
+	version   string
 	isLeaving bool
+	// isUntold is set if nothing that could be read says how it stands.
+	isUntold bool
 }
 
 func (f *Finding) say(format string, args ...any) { f.Summary = fmt.Sprintf(format, args...) }

@@ -107,7 +107,7 @@ func (q *inquiry) examine(resource control.Resource, obj control.Object) *Findin
 	}
 	q.found[obj.GetUID()] = nil
 	f := findingFor(resource, obj.GetNamespace(), obj.GetName())
-	if obj.GetDeletionTimestamp() != nil {
+	if f.version = obj.GetResourceVersion(); obj.GetDeletionTimestamp() != nil {
 		q.deletion(f, resource, obj)
 	} else {
 		q.byKind(f, resource, obj)

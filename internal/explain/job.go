@@ -27,7 +27,7 @@ func (q *inquiry) job(f *Finding, j *batchv1.Job) {
 		f.say("it is complete")
 	case end.Reason == batchv1.JobReasonDeadlineExceeded:
 		f.say("it did not finish within its deadline of %ds", ptr.Deref(j.Spec.ActiveDeadlineSeconds, 0))
-		f.blame(DeadlineExceeded, end.LastTransitionTime.Time, "A Job that has failed is not tried again: create a new one, with a longer activeDeadlineSeconds if it needs that.")
+		f.blame(DeadlineExceeded, end.LastTransitionTime.Time, "A Job that has failed is not tried again: create a new one. The events of its Pods tell whether they could not start, or needed longer.")
 		f.State = Failed
 	default:
 		f.say("%s (%s)", end.Message, end.Reason)

@@ -11,6 +11,7 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/reader"
 )
 
 func (q *inquiry) service(f *Finding, svc *corev1.Service) {
@@ -27,10 +28,14 @@ func (q *inquiry) backends(f *Finding, svc *corev1.Service) {
 	opinion, informed := q.consult(consultation{controller: sliceController, resource: kinds.Services.Resource, subject: svc, only: []control.Resource{kinds.Pods.Resource}})
 	if f.Summary = opinion.Why; !informed {
 		f.say("it selects %s", labels.Set(svc.Spec.Selector))
+		f.isUntold = true
 		return
 	}
 	pods, _ := list(q, kinds.Pods, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector))
 	if pods = slices.DeleteFunc(pods, podstate.Finished); len(pods) == 0 {
+		if q.awaitsWorkload(f, svc) {
+			return
+		}
 		f.say("its selector matches nothing: %s%s", opinion.Why, q.nearMiss(svc))
 		f.blame(NoMatchingPods, svc.CreationTimestamp.Time, "Correct the selector or the Pods' labels, or start the Pods that it is for.")
 		return
@@ -42,6 +47,21 @@ func (q *inquiry) backends(f *Finding, svc *corev1.Service) {
 			f.blame(UnknownPort, lastWritten(svc, false), "Give a container's port that name, or correct the targetPort.")
 		}
 	}
+}
+
+// awaitsWorkload reports whether the selector of a Service without Pods is right, and a workload accounts for the lack.
+func (q *inquiry) awaitsWorkload(f *Finding, svc *corev1.Service) bool {
+	for _, resource := range []control.Resource{kinds.Deployments.Resource, kinds.StatefulSets.Resource, kinds.DaemonSets.Resource} {
+		candidates, _ := q.objects(query{Collection: reader.Collection{Resource: resource, Namespace: svc.Namespace}})
+		for _, candidate := range candidates {
+			if _, podLabels := selectionOf(candidate); labels.SelectorFromValidatedSet(svc.Spec.Selector).Matches(podLabels) {
+				f.say("it is for %s, which has no Pods", reader.Spell(resource.Kind, "", candidate.GetName(), ""))
+				f.waitFor(q.follow(resource, candidate))
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func hasPort(name string) func(*corev1.Pod) bool {

@@ -33,12 +33,14 @@ func (q *inquiry) surveyed(namespace string) (all []reader.Collection) {
 	return all
 }
 
+var errNoNamespace = errors.New("there is no namespace")
+
 // survey returns the unsettled objects that nothing unsettled owns.
 func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 	if namespace != "" {
 		ns, err := q.object(reader.Collection{Resource: kinds.Namespaces.Resource}, namespace)
 		if apierrors.IsNotFound(err) {
-			return nil, fmt.Errorf("there is no namespace %q", namespace)
+			return nil, fmt.Errorf("%w %q", errNoNamespace, namespace)
 		} else if err == nil && ns.GetDeletionTimestamp() != nil {
 			return []*Finding{q.examine(kinds.Namespaces.Resource, ns)}, nil
 		}
@@ -51,17 +53,16 @@ func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 		resource control.Resource
 	}
 	var items []item
-	existing, seenAny := sets.New[types.UID](), false
+	existing := sets.New[types.UID]()
 	for _, in := range collections {
 		objects, seen := q.objects(query{Collection: in})
-		seenAny = seenAny || seen
+		if !seen && in.Resource == kinds.Pods.Resource && q.broken == nil { // without which most trouble would pass for none
+			return nil, fmt.Errorf("cannot %s: %w", describe("list", in), q.shelfFor(query{Collection: in}).err)
+		}
 		for _, obj := range objects {
 			items = append(items, item{obj, in.Resource})
 			existing.Insert(obj.GetUID())
 		}
-	}
-	if !seenAny && q.broken == nil {
-		return nil, errors.New("not allowed to list anything there")
 	}
 	depth := func(i item) int { // owners first, since they speak for their children
 		if owner := metav1.GetControllerOfNoCopy(i); owner == nil || !existing.Has(owner.UID) {

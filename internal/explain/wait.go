@@ -2,11 +2,19 @@ package explain
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/jobstate"
+	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/reader"
 )
 
 // Wait asks ever less often, since a question costs the server a few lists.
@@ -55,22 +63,62 @@ func Wait(ctx context.Context, timeout time.Duration, ask Question, progress fun
 }
 
 // Following returns the question for Wait about one object. An object that has been seen, and is then gone, is settled if
-// it was being deleted and has failed if not.
+// it was being deleted and has failed if not. A Job, which may go as soon as it ends, is judged by that end.
 func (e *Explainer) Following(ref control.Ref) Question {
-	var last *Report
+	var last *Finding
 	return func(ctx context.Context) (*Report, error) {
 		report, err := e.Object(ctx, ref)
 		if last == nil || !apierrors.IsNotFound(err) {
 			if err == nil {
-				last = report
+				last = report.Findings[0]
 			}
 			return report, err
 		}
-		gone := findingFor(ref.Resource, ref.Namespace, ref.Name)
-		if gone.say("it is gone"); !last.Findings[0].isLeaving {
-			gone.say("it has been deleted")
+		gone, q := findingFor(ref.Resource, ref.Namespace, ref.Name), e.newInquiry(ctx)
+		if job := e.endedJob(ctx, ref, last.version); job != nil {
+			q.job(gone, job)
+		} else if gone.say("it is gone"); !last.isLeaving {
+			gone.say("it was deleted before it was seen to settle")
 			gone.State = Failed
 		}
-		return &Report{State: gone.State, Findings: []*Finding{gone}, namespace: ref.Namespace}, nil
+		return q.report(ref.Namespace, gone)
+	}
+}
+
+// endedJob returns a deleted Job as it was at its end, if it had one and the server can still tell.
+func (e *Explainer) endedJob(ctx context.Context, ref control.Ref, seenVersion string) *batchv1.Job {
+	if ref.Resource != kinds.Jobs.Resource {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, prompt)
+	defer cancel()
+	changes, err := e.Watch(ctx, reader.Collection{Resource: ref.Resource, Namespace: ref.Namespace},
+		metav1.ListOptions{ResourceVersion: seenVersion, FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, ref.Name).String()})
+	if err != nil {
+		return nil
+	}
+	defer changes.Stop()
+	for change := range changes.ResultChan() {
+		if job, isJob := change.Object.(*batchv1.Job); isJob && jobstate.Finished(job) {
+			return job
+		} else if change.Type != watch.Modified {
+			break
+		}
+	}
+	return nil
+}
+
+// FollowingNamespace returns the question for Wait about a namespace, or for "" all. One that has gone meanwhile is settled.
+func (e *Explainer) FollowingNamespace(name string) Question {
+	var seen bool
+	return func(ctx context.Context) (*Report, error) {
+		report, err := e.Namespace(ctx, name)
+		if seen && errors.Is(err, errNoNamespace) {
+			gone := findingFor(kinds.Namespaces.Resource, "", name)
+			gone.say("it is gone")
+			return e.newInquiry(ctx).report("", gone)
+		}
+		seen = seen || err == nil
+		return report, err
 	}
 }

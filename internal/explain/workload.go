@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -128,7 +130,7 @@ func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
 	case current && overran != nil && f.State != Settled:
 		f.Summary += fmt.Sprintf("; it made no progress within its deadline of %ds", ptr.Deref(d.Spec.ProgressDeadlineSeconds, 0))
 		advice := "Remove what holds it up, and the rollout goes on. Or go back: kubectl rollout undo " + commandLineFor(f)
-		if d.Status.Replicas == d.Status.UpdatedReplicas {
+		if len(sets) < 2 {
 			advice = "Remove what holds it up, and the rollout goes on."
 		}
 		f.blame(DeadlineExceeded, cmp.Or(f.Since, overran.LastTransitionTime.Time), advice)
@@ -194,21 +196,23 @@ func (q *inquiry) statefulSet(f *Finding, set *appsv1.StatefulSet) {
 		consultation:       consultation{controller: statefulset.Controller, resource: kinds.StatefulSets.Resource, subject: set, children: selectorOf(set.Spec.Selector)},
 		observedGeneration: set.Status.ObservedGeneration, wanted: *set.Spec.Replicas, existing: set.Status.Replicas, available: set.Status.AvailableReplicas,
 	}
-	if strategy := set.Spec.UpdateStrategy; strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
-		partition := ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition
-		w.outdated = w.wanted - ptr.Deref(partition, 0) - set.Status.UpdatedReplicas
+	strategy := set.Spec.UpdateStrategy
+	partition := ptr.Deref(ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition, 0)
+	if strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
+		w.outdated = w.wanted - partition - set.Status.UpdatedReplicas
 	}
-	if due := q.workload(f, w); f.Cause == "" && len(due) == 0 {
-		q.brokenRevision(f, set)
+	if due := q.workload(f, w); f.Cause == "" && len(due) == 0 && w.outdated > 0 {
+		q.brokenRevision(f, set, partition+ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 	}
 	q.rivalsOf(w.consultation).tell(f)
 }
 
 // brokenRevision finds a Pod that is stuck on a template that has been replaced since. Its set would wait for it for ever.
-func (q *inquiry) brokenRevision(f *Finding, set *appsv1.StatefulSet) {
+func (q *inquiry) brokenRevision(f *Finding, set *appsv1.StatefulSet, firstUpdated int32) {
 	i := slices.IndexFunc(f.WaitingFor, func(awaited *Finding) bool {
 		pod, known := get(q, kinds.Pods, awaited.Namespace, awaited.Name)
-		return awaited.Kind == "Pod" && awaited.State == Stuck && awaited.Cause != "" && known == present &&
+		ordinal, _ := strconv.Atoi(strings.TrimPrefix(awaited.Name, set.Name+"-"))
+		return awaited.Kind == "Pod" && ordinal >= int(firstUpdated) && awaited.State == Stuck && awaited.Cause != "" && known == present &&
 			podstate.Active(pod) && pod.Labels[appsv1.StatefulSetRevisionLabel] != set.Status.UpdateRevision
 	})
 	if i < 0 {

@@ -2,8 +2,10 @@
 package plain
 
 import (
+	"fmt"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Line replaces whatever could move the cursor, start a new line or turn the direction of writing.
@@ -12,11 +14,27 @@ func Line(text string) string {
 		switch {
 		case r == '\n' || r == '\t':
 			return ' '
-		case unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control):
+		case steers(r):
 			return unicode.ReplacementChar
 		}
 		return r
 	}, text)
+}
+
+func steers(r rune) bool {
+	return unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control)
+}
+
+// JSON escapes the characters of that sort that an encoder leaves as they are. The values stay the same.
+func JSON(encoded []byte) (escaped []byte) {
+	for _, r := range string(encoded) {
+		if r > '~' && steers(r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+		} else {
+			escaped = utf8.AppendRune(escaped, r)
+		}
+	}
+	return escaped
 }
 
 // Cut shortens a text to so many characters, and marks where it has.

@@ -61,6 +61,8 @@ func (e *entry) writer() writer {
 	w := writer{user: e.User, manager: e.manager}
 	if e.pass != nil {
 		w.controller = e.pass.Controller
+	} else if strings.HasPrefix(w.manager, "kubectl-") { // each of its commands has a name, and a rollback is no fight
+		w.manager = "kubectl"
 	}
 	return w
 }

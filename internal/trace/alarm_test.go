@@ -48,6 +48,10 @@ func TestAlarms(t *testing.T) {
 		"writers that count on together": {20, func(t *testing.T, c *cluster, i int) {
 			patchWidget(t, c, fmt.Sprint("writer-", i%2), "", fmt.Sprintf(`{"spec": {"size": %d}}`, i+2))
 		}, ""},
+		"one person's rollbacks": {5, func(t *testing.T, c *cluster, i int) {
+			patchWidget(t, c, "kubectl-set", "", fmt.Sprintf(`{"spec": {"size": %d}}`, i+2))
+			patchWidget(t, c, "kubectl", "", `{"spec": {"size": 1}}`)
+		}, ""},
 		"a slow heartbeat": {60, func(t *testing.T, c *cluster, i int) {
 			patchWidget(t, c, "operator", "status", fmt.Sprintf(`{"status": {"checkedAt": %d}}`, i))
 			c.Advance(time.Second)
