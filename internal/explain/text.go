@@ -47,7 +47,7 @@ func (r *Report) Text() string {
 	for _, unseen := range r.Unseen {
 		p.line("  %s", unseen)
 	}
-	return p.Builder.String()
+	return p.String()
 }
 
 // Progress is the report in one line, which does not change just because time passes.

@@ -201,7 +201,7 @@ func fillIn(answer []entry, before []metav1.ManagedFieldsEntry, values *blanks) 
 		if e.keepsFields {
 			entries[i].FieldsV1 = before[e.from].FieldsV1
 		} else if *values != (blanks{}) {
-			entries[i].FieldsV1 = &metav1.FieldsV1{Raw: values.filledIn(e.FieldsV1.GetRawBytes())} //nolint:staticcheck // the constructor would copy it
+			entries[i].FieldsV1 = &metav1.FieldsV1{Raw: values.filledIn(e.FieldsV1.GetRawBytes())} // the constructor would copy it
 		}
 	}
 	slices.SortFunc(entries, func(a, b metav1.ManagedFieldsEntry) int {

@@ -76,7 +76,7 @@ func TestAWatcherHearsOfEveryKeyOfARevision(t *testing.T) {
 	must(t, err)
 	create(t, f, "d")
 	for _, want := range []string{"DELETED a", "DELETED b", "DELETED c", "ADDED d"} {
-		if e := <-w.ResultChan(); fmt.Sprint(e.Type, " ", e.Object.(*example.Pod).Name) != want {
+		if e := <-w.ResultChan(); fmt.Sprint(e.Type, " ", e.Object.DeepCopyObject().(*example.Pod).Name) != want {
 			t.Fatalf("got %s %v, want %s", e.Type, e.Object, want)
 		}
 	}

@@ -119,7 +119,7 @@ func truncate(t *time.Time, unit time.Duration) {
 	if !t.IsZero() {
 		stored = time.Unix(t.Unix(), int64(time.Duration(t.Nanosecond()).Truncate(unit)))
 	}
-	if *t != stored { //nolint:staticcheck // the location counts too
+	if *t != stored { // the location counts too
 		*t = stored
 	}
 }
