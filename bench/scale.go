@@ -97,7 +97,8 @@ func (b *bench) restart(ctx context.Context, p *plane) error {
 		return err
 	}
 	b.table.fact("restart with 150,000 Pods: ready after", seconds, next.startedIn.Seconds())
-	b.table.limit("then a new Deployment is available (limit: the backlog is done)", seconds, served.Seconds(), time.Since(ready).Seconds())
+	b.table.fact("from then, a new Deployment is available after", seconds, served.Seconds())
+	b.table.fact("and the start-up backlog is done within", seconds, time.Since(ready).Seconds())
 	if err := rest(ctx, 20*time.Second); err != nil {
 		return err
 	}
