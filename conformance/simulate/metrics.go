@@ -20,7 +20,7 @@ func serveMetrics(ctx context.Context, config *rest.Config) (stop func(), err er
 	if err != nil {
 		return nil, err
 	}
-	server := httptest.NewTLSServer(metrics.Handler(metrics.Live(client)))
+	server := httptest.NewTLSServer(metrics.Handler(metrics.Live(client), nil))
 	for path, manifest := range map[string]string{
 		"/api/v1/namespaces/kube-system/services/simulated-metrics": `{apiVersion: v1, kind: Service,
 			metadata: {name: simulated-metrics}, spec: {type: ExternalName, externalName: localhost}}`,

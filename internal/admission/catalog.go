@@ -20,6 +20,7 @@ var catalog = []entry{
 	{"NamespaceExists", namespaceExists, false},
 	{"LimitRanger", limitRanger, true},
 	{"ServiceAccount", serviceAccount, true},
+	{"NodeRestriction", nodeRestriction, true},
 	{"TaintNodesByCondition", taintNodesByCondition, true},
 	{"AlwaysPullImages", alwaysPullImages, false},
 	{"PodSecurity", podSecurity, true},
@@ -45,7 +46,7 @@ var catalog = []entry{
 // missing are upstream's other plugins. They can be disabled, since they never run.
 var missing = []string{
 	"ClusterTrustBundleAttest", "DenyServiceExternalIPs", "EventRateLimit", "ExtendedResourceToleration", "ImagePolicyWebhook",
-	"LimitPodHardAntiAffinityTopology", "NodeDeclaredFeatureValidator", "NodeRestriction", "PodNodeSelector",
+	"LimitPodHardAntiAffinityTopology", "NodeDeclaredFeatureValidator", "PodNodeSelector",
 	"PodTolerationRestriction", "PodTopologyLabels",
 }
 

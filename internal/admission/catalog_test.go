@@ -11,12 +11,12 @@ import (
 )
 
 func TestPluginNames(t *testing.T) {
-	must(t, admission.Config{Enable: []string{"AlwaysAdmit", "Priority"}, Disable: []string{"NodeRestriction", "ServiceAccount"}}.Validate())
+	must(t, admission.Config{Enable: []string{"AlwaysAdmit", "Priority"}, Disable: []string{"PodNodeSelector", "ServiceAccount"}}.Validate())
 	for want, config := range map[string]admission.Config{
 		`"Nope" is unknown`:                     {Enable: []string{"Nope"}},
 		`"priority" is unknown`:                 {Disable: []string{"priority"}},
 		"Priority is both enabled and disabled": {Enable: []string{"Priority"}, Disable: []string{"Priority"}},
-		"NodeRestriction cannot be enabled":     {Enable: []string{"NodeRestriction"}},
+		"PodNodeSelector cannot be enabled":     {Enable: []string{"PodNodeSelector"}},
 	} {
 		wantError(t, config.Validate(), want)
 	}

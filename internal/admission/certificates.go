@@ -52,17 +52,25 @@ func certificateSubjectRestriction(*Env) plugin {
 		if !ok || csr.Spec.SignerName != certificatesv1.KubeAPIServerClientSignerName {
 			return nil
 		}
-		block, _ := pem.Decode(csr.Spec.Request)
-		if block == nil {
-			return r.forbid("failed to parse CSR: it is not PEM")
-		}
-		parsed, err := x509.ParseCertificateRequest(block.Bytes)
+		parsed, err := parseSigningRequest(r, csr)
 		if err != nil {
-			return r.forbid("failed to parse CSR: %w", err)
+			return err
 		}
 		if slices.Contains(parsed.Subject.Organization, user.SystemPrivilegedGroup) {
 			return r.forbid("use of %s signer with %s group is not allowed", csr.Spec.SignerName, user.SystemPrivilegedGroup)
 		}
 		return nil
 	}}
+}
+
+func parseSigningRequest(r request, csr *signingRequest) (*x509.CertificateRequest, error) {
+	block, _ := pem.Decode(csr.Spec.Request)
+	if block == nil {
+		return nil, r.forbid("failed to parse CSR: it is not PEM")
+	}
+	parsed, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil {
+		return nil, r.forbid("failed to parse CSR: %w", err)
+	}
+	return parsed, nil
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/names"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/podrefs"
 	"github.com/setpoint/setpoint/internal/registry"
 )
 
@@ -141,7 +142,7 @@ func checkMirror(r request, pod *corev1.Pod) error {
 	if pod.Spec.ServiceAccountName != "" {
 		return r.forbid("a mirror pod may not reference service accounts")
 	}
-	if len(pod.Spec.ImagePullSecrets)+len(secretsUsed(pod)) > 0 {
+	if len(podrefs.Secrets(pod)) > 0 {
 		return r.forbid("a mirror pod may not reference secrets")
 	}
 	for _, volume := range pod.Spec.Volumes {
@@ -157,7 +158,8 @@ func checkMountableSecrets(r request, pod *corev1.Pod, account *corev1.ServiceAc
 	if enforced, _ := strconv.ParseBool(account.Annotations[mountableSecretsAnnotation]); !enforced {
 		return nil
 	}
-	for _, name := range secretsUsed(pod) {
+	used, _ := podrefs.Contents(pod)
+	for _, name := range used {
 		if !slices.ContainsFunc(account.Secrets, func(s corev1.ObjectReference) bool { return s.Name == name }) {
 			return r.forbid("secret %q is not allowed because service account %s does not reference that secret", name, account.Name)
 		}
@@ -168,31 +170,4 @@ func checkMountableSecrets(r request, pod *corev1.Pod, account *corev1.ServiceAc
 		}
 	}
 	return nil
-}
-
-// secretsUsed names the secrets whose contents a Pod's containers can read.
-func secretsUsed(pod *corev1.Pod) (used []string) {
-	for _, volume := range pod.Spec.Volumes {
-		if volume.Secret != nil {
-			used = append(used, volume.Secret.SecretName)
-		}
-		for _, source := range ptr.Deref(volume.Projected, corev1.ProjectedVolumeSource{}).Sources {
-			if source.Secret != nil {
-				used = append(used, source.Secret.Name)
-			}
-		}
-	}
-	for _, c := range containers(pod) {
-		for _, variable := range c.Env {
-			if variable.ValueFrom != nil && variable.ValueFrom.SecretKeyRef != nil {
-				used = append(used, variable.ValueFrom.SecretKeyRef.Name)
-			}
-		}
-		for _, source := range c.EnvFrom {
-			if source.SecretRef != nil {
-				used = append(used, source.SecretRef.Name)
-			}
-		}
-	}
-	return used
 }

@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"crypto/x509"
@@ -14,10 +15,13 @@ import (
 	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
 	"k8s.io/apiserver/pkg/authentication/request/union"
 	"k8s.io/apiserver/pkg/authentication/request/websocket"
+	tokenunion "k8s.io/apiserver/pkg/authentication/token/union"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/server/mux"
 
+	"github.com/setpoint/setpoint/internal/auth/bootstrap"
 	"github.com/setpoint/setpoint/internal/auth/clientcert"
+	"github.com/setpoint/setpoint/internal/auth/nodes"
 	"github.com/setpoint/setpoint/internal/auth/rbac"
 	"github.com/setpoint/setpoint/internal/auth/token"
 	"github.com/setpoint/setpoint/internal/pki"
@@ -35,6 +39,8 @@ type IdentityConfig struct {
 	FrontProxy func() (pki.FrontProxy, error)
 	// Components each get a ClusterRole and a binding.
 	Components []rbac.Component
+	// OnlyRBAC leaves out the Node authorizer.
+	OnlyRBAC bool
 }
 
 type identity struct {
@@ -49,8 +55,9 @@ func (s *Server) setUpIdentity() error {
 		return err
 	}
 	policy := rbac.NewPolicy()
-	s.identity = identity{s.newAuthenticator(tokens), authorizer.AuthorizerFunc(policy.Authorize), tokens}
-	s.env.Authorizer, s.env.Policy, s.env.Tokens = s.authorizer, policy, tokens
+	bearers := tokenunion.New(tokens, bootstrap.Authenticator(s.env.Cache, tokens.Audience()))
+	s.identity = identity{s.newAuthenticator(bearers), s.newAuthorizer(policy), tokens}
+	s.env.Authorizer, s.env.Policy, s.env.Tokens, s.env.Bearers = s.authorizer, policy, tokens, bearers
 	s.env.BuiltInPolicy = rbac.NewBuiltIn(s.config.Identity.Components)
 	s.env.OnStart(func(context.Context) error {
 		for _, resource := range []string{"roles", "clusterroles", "rolebindings", "clusterrolebindings"} {
@@ -63,6 +70,21 @@ func (s *Server) setUpIdentity() error {
 		return nil
 	})
 	return nil
+}
+
+func (s *Server) newAuthorizer(policy *rbac.Policy) authorizer.AuthorizerFunc {
+	if s.config.Identity.OnlyRBAC {
+		return policy.Authorize
+	}
+	asNode := nodes.Authorizer(s.env.Cache)
+	return func(ctx context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
+		decision, objection, _ := asNode(ctx, a)
+		if decision == authorizer.DecisionAllow {
+			return decision, "", nil
+		}
+		decision, reason, err := policy.Authorize(ctx, a)
+		return decision, cmp.Or(reason, objection), err
+	}
 }
 
 // publicPaths need no credentials. Elsewhere, no binding can let a stranger in.

@@ -93,7 +93,7 @@ type serviceEndpoint struct {
 // isSimulated reports whether the address is made up. On the server's network it is nobody's, or a stranger's.
 func (r serviceResolver) isSimulated(endpoint serviceEndpoint) bool {
 	node, found := registry.Get[*corev1.Node](r.cache, "", endpoint.node)
-	return found && r.nodes != nil && r.nodes.Simulates(node)
+	return found && r.nodes.Simulates(node)
 }
 
 // readyEndpoints lists those of the Service's slices, and then those of its Endpoints.

@@ -41,7 +41,7 @@ type Config struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	Log  *slog.Logger
 
-	// Nodes optionally answers for the containers of simulated nodes.
+	// Nodes answers for the containers of Pods.
 	Nodes registry.Nodes
 	// StandIns optionally makes the APIs that are derived from the stored objects.
 	StandIns func(registry.Cache) []extension.StandIn

@@ -23,6 +23,7 @@ import (
 	"github.com/setpoint/setpoint/internal/datadir"
 	"github.com/setpoint/setpoint/internal/election"
 	"github.com/setpoint/setpoint/internal/etcd"
+	"github.com/setpoint/setpoint/internal/pki"
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/store"
 	"github.com/setpoint/setpoint/internal/trace"
@@ -56,10 +57,12 @@ type Options struct {
 	Extra []control.Runner
 	// Admission switches admission plugins on and off.
 	Admission apiserver.AdmissionConfig
+	// OnlyRBAC leaves out the Node authorizer.
+	OnlyRBAC bool
 	// Ranges are where Services get addresses and ports. They must not change between starts on the same data.
 	Ranges      registry.ServiceRanges
 	Credentials Credentials
-	// Dial connects to webhooks and aggregated servers. The default uses the network.
+	// Dial connects to webhooks, aggregated servers and nodes. The default uses the network.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	Log  *slog.Logger
 
@@ -82,12 +85,13 @@ func (o Options) Validate() error {
 
 // A Cluster is a running control plane.
 type Cluster struct {
-	log      *slog.Logger
-	dir      *datadir.Dir // nil without a folder
-	store    *store.Store
-	keys     keyring
-	server   *apiserver.Server
-	endpoint *endpoint // nil without a socket
+	log       *slog.Logger
+	dir       *datadir.Dir // nil without a folder
+	store     *store.Store
+	keys      keyring
+	authority *pki.Authority
+	server    *apiserver.Server
+	endpoint  *endpoint // nil without a socket
 
 	started bool
 	closers []func() error // run in reverse
@@ -133,13 +137,15 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	identity.Components = components(opts.Extra)
+	identity.Components, identity.OnlyRBAC = components(opts.Extra), opts.OnlyRBAC
+	c.authority = authority
+	nodes := c.reachNodes(identity.ClientCAs, opts)
 	if err := c.prepareFolder(); err != nil {
 		return err
 	}
 	config := apiserver.Config{
 		Store: c.store, Address: c.endpoint.address(), Dial: opts.Dial, Log: c.log, Backup: c.writeBackup,
-		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges, Nodes: c.simulatedLogs(), StandIns: simulatedMetrics, Hooks: opts.Hooks,
+		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges, Nodes: nodes, StandIns: nodes.metrics, Hooks: opts.Hooks,
 	}
 	var metrics prometheus.Registerer
 	if opts.Measure {
@@ -165,6 +171,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if c.endpoint == nil {
 		return nil
 	}
+	c.endpoint.aliases = append(serviceNames(opts.Ranges), c.endpoint.aliases...)
 	return c.serve(authority, opts.Credentials.Serving)
 }
 

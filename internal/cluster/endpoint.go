@@ -17,6 +17,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/datadir"
 	"github.com/setpoint/setpoint/internal/pki"
+	"github.com/setpoint/setpoint/internal/registry"
 )
 
 // AnyLocalPort as Options.Listen picks a port on loopback: the folder's last one if that is free,
@@ -89,6 +90,12 @@ func (e *endpoint) address() string {
 		return net.JoinHostPort(loopback, e.port())
 	}
 	return net.JoinHostPort(e.host, e.port())
+}
+
+// serviceNames lists what a Pod calls the server.
+func serviceNames(ranges registry.ServiceRanges) []string {
+	first := ranges.OrDefault().ClusterIPs.Masked().Addr().Next()
+	return []string{"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local", first.String()}
 }
 
 // names lists what a client may call this server.

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/gofrs/flock"
+
+	"github.com/setpoint/setpoint/internal/atomicfile"
 )
 
 // A File is one of the files in a folder.
@@ -101,28 +103,13 @@ func (d *Dir) Abandon() (err error) {
 // Path returns where a file is.
 func (d *Dir) Path(file File) string { return file.In(d.path) }
 
-// Write replaces a file atomically: a reader, or a start after a crash, finds all of the old or of the new.
-func (d *Dir) Write(file File, content []byte) error {
-	draftPath := d.draft(file)
-	_ = os.Remove(draftPath)
-	draft, err := os.OpenFile(draftPath, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err == nil {
-		_, err = draft.Write(content)
-		if err = cmp.Or(err, draft.Sync(), draft.Close()); err == nil {
-			err = os.Rename(draftPath, d.Path(file))
-		}
-		_ = os.Remove(draftPath) // there only after a failure
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", d.Path(file), cmp.Or(errors.Unwrap(err), err)) // without the draft's name
-	}
-	return nil
-}
+// Write replaces a file atomically.
+func (d *Dir) Write(file File, content []byte) error { return atomicfile.Write(d.Path(file), content) }
 
 // CheckRoom fails if the disk cannot take the small files that every start writes.
 func (d *Dir) CheckRoom() error {
 	const room = 16 << 10
-	draftPath := d.draft(Kubeconfig)
+	draftPath := atomicfile.Draft(d.Path(Kubeconfig))
 	err := os.WriteFile(draftPath, make([]byte, room), 0o600)
 	_ = os.Remove(draftPath) // or else the next Write does
 	if err != nil {
@@ -130,9 +117,6 @@ func (d *Dir) CheckRoom() error {
 	}
 	return nil
 }
-
-// draft names a file while it is written. The lock makes one name enough, so crashes cannot pile them up.
-func (d *Dir) draft(file File) string { return d.Path(file) + ".new" }
 
 // ReadOrCreate returns a file's content, which initial provides the first time.
 func (d *Dir) ReadOrCreate(file File, initial func() ([]byte, error)) ([]byte, error) {

@@ -59,7 +59,12 @@ func APIServerOptions(args []string, controllers string, out io.Writer) (*cluste
 	if run, err := f.parse(args); !run {
 		return nil, err
 	}
-	if modes := slices.DeleteFunc(f.authorizationModes, func(mode string) bool { return mode == "RBAC" }); len(modes) > 0 {
+	// As upstream, which has neither unless it is asked.
+	opts.OnlyRBAC = !slices.Contains(f.authorizationModes, "Node")
+	if !slices.Contains(opts.Admission.Enable, "NodeRestriction") {
+		opts.Admission.Disable = append(opts.Admission.Disable, "NodeRestriction")
+	}
+	if modes := slices.DeleteFunc(f.authorizationModes, func(mode string) bool { return mode == "RBAC" || mode == "Node" }); len(modes) > 0 {
 		f.warn("the authorization modes %q have no effect in Setpoint, which uses RBAC", modes)
 	}
 	if !f.allowPrivileged {
@@ -85,7 +90,7 @@ func (f *apiServerFlags) declare(opts *cluster.Options) {
 	f.Var(&opts.Ranges.NodePorts, "service-node-port-range", "`range` of node ports")
 	f.StringSliceVar(&opts.Admission.Enable, "enable-admission-plugins", nil, "`list` of admission plugins to run beside the default ones")
 	f.StringSliceVar(&opts.Admission.Disable, "disable-admission-plugins", nil, "`list` of default admission plugins to leave out")
-	f.StringSliceVar(&f.authorizationModes, "authorization-mode", nil, "`list`; only RBAC has an effect")
+	f.StringSliceVar(&f.authorizationModes, "authorization-mode", nil, "`list`; only RBAC and Node have an effect")
 	f.BoolVar(&f.allowPrivileged, "allow-privileged", true, "privileged containers are always allowed")
 	f.String("etcd-servers", "", "`URLs`; ignored, because objects are kept in memory")
 	f.String("service-account-key-file", "", "`file`; ignored, because only the signing key's tokens are accepted")

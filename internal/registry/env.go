@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"io"
+	"net/http"
 	"reflect"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -33,8 +34,9 @@ type Env struct {
 	Policy        *rbac.Policy
 	BuiltInPolicy *rbac.BuiltIn
 	Tokens        Tokens
-	// Nodes is nil if none is simulated.
-	Nodes Nodes
+	// Bearers knows every sort of bearer token.
+	Bearers authenticator.Token
+	Nodes   Nodes
 	// Address is the server's HOST:PORT, or "" if it has no socket.
 	Address string
 	// Ranges has no zero field.
@@ -47,18 +49,19 @@ type Env struct {
 	opened         map[reflect.Type]rest.Storage // by the Go type of the objects
 }
 
-// Tokens issues and checks the tokens of service accounts.
+// Tokens issues the tokens of service accounts.
 type Tokens interface {
-	authenticator.Token
 	// Issue answers a valid request, in its status.
 	Issue(account *corev1.ServiceAccount, request *authenticationv1.TokenRequest) error
 }
 
-// Nodes answers in place of the kubelets of simulated nodes.
+// Nodes answers what only the node of a Pod knows.
 type Nodes interface {
 	Simulates(node *corev1.Node) bool
 	// Log opens the log that valid options ask for. They name one of the Pod's containers.
 	Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error)
+	// Stream returns the handler for the options of exec, attach or portforward. The node is not simulated.
+	Stream(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options runtime.Object, fail func(error)) (http.Handler, error)
 }
 
 // OnStart adds to what Start runs.

@@ -31,6 +31,11 @@ func (p *Policy) Authorize(_ context.Context, a authorizer.Attributes) (decision
 	return authorizer.DecisionNoOpinion, reason, nil
 }
 
+// Allow reports whether one of the rules covers a request.
+func Allow(rules []rbacv1.PolicyRule, a authorizer.Attributes) bool {
+	return slices.ContainsFunc(rules, func(rule rbacv1.PolicyRule) bool { return allows(&rule, a) })
+}
+
 const wildcard = "*"
 
 func allows(rule *rbacv1.PolicyRule, a authorizer.Attributes) bool {

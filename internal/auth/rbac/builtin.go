@@ -26,12 +26,13 @@ type Component struct {
 // ComponentPrefix starts the names of the components' roles and bindings.
 const ComponentPrefix = "system:controller:"
 
-// NewBuiltIn returns upstream's default roles and bindings, and one of each for every component.
+// NewBuiltIn returns upstream's default roles and bindings, those that let nodes join, and one of each for every component.
 func NewBuiltIn(components []Component) *BuiltIn {
 	b := &BuiltIn{}
 	b.addUserRoles()
 	b.addSystemRoles()
 	b.addNamespacedRoles()
+	b.addNodeBindings()
 	for _, c := range components {
 		b.clusterRole(ComponentPrefix+c.Name, c.Rules...)
 		b.bind(ComponentPrefix+c.Name, systemAccount(c.Name))
@@ -67,9 +68,11 @@ func (b *BuiltIn) aggregate(name string, parts ...*rbacv1.ClusterRole) *rbacv1.C
 }
 
 // bind binds a ClusterRole under its own name.
-func (b *BuiltIn) bind(role string, subjects ...rbacv1.Subject) {
+func (b *BuiltIn) bind(role string, subjects ...rbacv1.Subject) { b.bindAs(role, role, subjects...) }
+
+func (b *BuiltIn) bindAs(name, role string, subjects ...rbacv1.Subject) {
 	b.ClusterRoleBindings = append(b.ClusterRoleBindings, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: builtInMeta("", role), Subjects: subjects,
+		ObjectMeta: builtInMeta("", name), Subjects: subjects,
 		RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
 	})
 }

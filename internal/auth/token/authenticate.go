@@ -43,6 +43,9 @@ func (i *Issuer) AuthenticateToken(ctx context.Context, token string) (*authenti
 	return &authenticator.Response{User: account.UserInfo(), Audiences: audiences}, true, nil
 }
 
+// Audience is the API server's.
+func (i *Issuer) Audience() string { return i.url }
+
 func (i *Issuer) wantedAudiences(ctx context.Context, offered []string) (authenticator.Audiences, error) {
 	wanted, given := authenticator.AudiencesFrom(ctx)
 	if !given {

@@ -44,8 +44,8 @@ var codecs = sync.OnceValue(func() serializer.CodecFactory {
 })
 
 // Handler answers all under /apis/metrics.k8s.io/v1beta1. It leaves authentication and authorization
-// to the server in front of it.
-func Handler(source Source) http.Handler {
+// to the server in front of it. Without a meter it knows only of simulated nodes.
+func Handler(source Source, meter Meter) http.Handler {
 	resolver := &request.RequestInfoFactory{APIPrefixes: sets.NewString("apis"), GrouplessAPIPrefixes: sets.NewString()}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.Method == http.MethodGet && strings.TrimSuffix(req.URL.Path, "/") == "/apis/"+Version.String() {
@@ -56,7 +56,7 @@ func Handler(source Source) http.Handler {
 		if err != nil || !isServed(info) {
 			err = apierrors.NewGenericServerResponse(http.StatusNotFound, "", Version.WithResource("").GroupResource(), "", "", 0, false)
 		} else {
-			err = serve(w, req, source, info)
+			err = serve(w, req, source, meter, info)
 		}
 		if err != nil {
 			responsewriters.ErrorNegotiated(err, codecs(), Version, w, req)
@@ -71,7 +71,7 @@ func isServed(info *request.RequestInfo) bool {
 	return info.Resource == "nodes" && info.Namespace == "" || info.Resource == "pods" && (info.Namespace != "" || info.Verb != "get")
 }
 
-func serve(w http.ResponseWriter, req *http.Request, source Source, info *request.RequestInfo) error {
+func serve(w http.ResponseWriter, req *http.Request, source Source, meter Meter, info *request.RequestInfo) error {
 	resource := Version.WithResource(info.Resource).GroupResource()
 	if info.Verb != "get" && info.Verb != "list" {
 		return apierrors.NewMethodNotSupported(resource, info.Verb)
@@ -84,7 +84,7 @@ func serve(w http.ResponseWriter, req *http.Request, source Source, info *reques
 	if err != nil {
 		return apierrors.NewBadRequest(err.Error())
 	}
-	answer, err := measure(req.Context(), source, info, wanted)
+	answer, err := measure(req.Context(), source, meter, info, wanted)
 	if err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func serve(w http.ResponseWriter, req *http.Request, source Source, info *reques
 	return nil
 }
 
-func measure(ctx context.Context, source Source, info *request.RequestInfo, wanted query) (runtime.Object, error) {
+func measure(ctx context.Context, source Source, meter Meter, info *request.RequestInfo, wanted query) (runtime.Object, error) {
 	nodes, err := source.Nodes(ctx)
 	if err != nil {
 		return nil, err
@@ -116,9 +116,11 @@ func measure(ctx context.Context, source Source, info *request.RequestInfo, want
 	}
 	now := metav1.NewTime(time.Now().Truncate(time.Second))
 	if info.Resource == "nodes" {
-		return ofNodes(matching(wanted, nodes), pods, now), nil
+		nodes = matching(wanted, nodes)
+		return ofNodes(nodes, pods, meter.read(ctx, nodes), now), nil
 	}
-	return ofPods(nodes, matching(wanted, pods), now), nil
+	pods = matching(wanted, pods)
+	return ofPods(nodes, pods, meter.read(ctx, hosts(nodes, pods)), now), nil
 }
 
 // A query selects nodes or Pods.

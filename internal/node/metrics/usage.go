@@ -1,5 +1,5 @@
-// Package metrics serves metrics.k8s.io for simulated nodes. It decides what their Pods use, from the
-// Pods' annotations at the time of the request.
+// Package metrics serves metrics.k8s.io. It decides what Pods use at the time of the request: from their
+// annotations on a simulated node, and from what any other node has measured.
 package metrics
 
 import (
@@ -18,10 +18,13 @@ import (
 var window = metav1.Duration{Duration: time.Second}
 
 // ofPods returns the usage of the Pods that have a running container on a node that reports.
-func ofPods(nodes []*corev1.Node, pods []*corev1.Pod, now metav1.Time) *v1beta1.PodMetricsList {
+func ofPods(nodes []*corev1.Node, pods []*corev1.Pod, measured readings, now metav1.Time) *v1beta1.PodMetricsList {
 	reporting := idleNodes(nodes)
 	list := &v1beta1.PodMetricsList{Items: []v1beta1.PodMetrics{}}
 	for _, pod := range pods {
+		if metrics, ok := measured.ofPod(pod, now); ok {
+			list.Items = append(list.Items, metrics)
+		}
 		if reporting[pod.Spec.NodeName] == nil {
 			continue
 		}
@@ -32,8 +35,8 @@ func ofPods(nodes []*corev1.Node, pods []*corev1.Pod, now metav1.Time) *v1beta1.
 	return list
 }
 
-// ofNodes returns the usage of the nodes that report, which is that of their Pods.
-func ofNodes(nodes []*corev1.Node, pods []*corev1.Pod, now metav1.Time) *v1beta1.NodeMetricsList {
+// ofNodes returns the usage of the nodes that report. That of a simulated one is its Pods'.
+func ofNodes(nodes []*corev1.Node, pods []*corev1.Pod, measured readings, now metav1.Time) *v1beta1.NodeMetricsList {
 	usage := idleNodes(nodes)
 	for _, pod := range pods {
 		if total := usage[pod.Spec.NodeName]; total != nil {
@@ -42,14 +45,16 @@ func ofNodes(nodes []*corev1.Node, pods []*corev1.Pod, now metav1.Time) *v1beta1
 	}
 	list := &v1beta1.NodeMetricsList{Items: []v1beta1.NodeMetrics{}}
 	for _, node := range nodes {
-		if total := usage[node.Name]; total != nil {
+		if metrics, ok := measured.ofNode(node, now); ok {
+			list.Items = append(list.Items, metrics)
+		} else if total := usage[node.Name]; total != nil {
 			list.Items = append(list.Items, v1beta1.NodeMetrics{ObjectMeta: about(node, now), Timestamp: now, Window: window, Usage: total})
 		}
 	}
 	return list
 }
 
-// idleNodes returns an empty total for each node that reports.
+// idleNodes returns an empty total for each simulated node that reports.
 func idleNodes(nodes []*corev1.Node) map[string]corev1.ResourceList {
 	totals := make(map[string]corev1.ResourceList, len(nodes))
 	for _, node := range nodes {

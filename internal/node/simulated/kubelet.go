@@ -11,6 +11,7 @@ import (
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/node/behaviour"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
+	"github.com/setpoint/setpoint/internal/node/registration"
 	"github.com/setpoint/setpoint/internal/podstate"
 )
 
@@ -40,7 +41,7 @@ type host struct {
 
 func planNode(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
 	pods := kinds.PodsByNode.Get(v, node.Name)
-	h := host{isReady(node), quirksOf(node), newAddressPool(node, pods), &room{allocatable: node.Status.Allocatable, pods: pods}}
+	h := host{registration.IsReady(node), quirksOf(node), newAddressPool(node, pods), &room{allocatable: node.Status.Allocatable, pods: pods}}
 	for _, pod := range pods {
 		switch {
 		case podstate.Finished(pod):

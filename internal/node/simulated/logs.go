@@ -24,9 +24,6 @@ type Logs struct {
 	Config func() *rest.Config
 }
 
-// Simulates reports whether Log answers for the node.
-func (Logs) Simulates(node *corev1.Node) bool { return IsSimulated(node) }
-
 // Log opens the log of options.Container. Its errors are a kubelet's.
 func (l Logs) Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error) {
 	if !IsPlayed(node) {

@@ -75,7 +75,7 @@ func TestUsageFollowsTheAnnotations(t *testing.T) {
 		expect(t, "forbidden without a role", apierrors.IsForbidden(err), true)
 
 		alone := httptest.NewRecorder()
-		metrics.Handler(metrics.Live(c.Client.CoreV1())).ServeHTTP(alone, httptest.NewRequest(http.MethodGet, metricsPath+"/pods", nil))
+		metrics.Handler(metrics.Live(c.Client.CoreV1()), nil).ServeHTTP(alone, httptest.NewRequest(http.MethodGet, metricsPath+"/pods", nil))
 		served := must(c.Client.CoreV1().RESTClient().Get().AbsPath(metricsPath, "pods").SetHeader("Accept", "application/json").DoRaw(t.Context()))
 		expect(t, "over a client", alone.Body.String(), string(served))
 

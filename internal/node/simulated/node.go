@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/setpoint/setpoint/internal/node/registration"
 	"github.com/setpoint/setpoint/internal/version"
 )
 
@@ -54,17 +54,8 @@ func (n number) node(now metav1.Time) *corev1.Node {
 // fillIn adds what a kubelet reports of its node, wherever the node does not say so already.
 func fillIn(node *corev1.Node, address string, now metav1.Time) {
 	status, info := &node.Status, &node.Status.NodeInfo
-	node.Labels = withDefaults(node.Labels, map[string]string{
-		corev1.LabelOSStable:   cmp.Or(info.OperatingSystem, operatingSystem),
-		corev1.LabelArchStable: cmp.Or(info.Architecture, runtime.GOARCH),
-	})
-	node.Labels = withDefaults(node.Labels, map[string]string{
-		"beta.kubernetes.io/os":   node.Labels[corev1.LabelOSStable],
-		"beta.kubernetes.io/arch": node.Labels[corev1.LabelArchStable],
-	})
-	if len(node.Name) <= validation.LabelValueMaxLength {
-		node.Labels = withDefaults(node.Labels, map[string]string{corev1.LabelHostname: node.Name})
-	}
+	node.Labels = withDefaults(node.Labels, registration.Labels(node.Name,
+		cmp.Or(node.Labels[corev1.LabelOSStable], info.OperatingSystem, operatingSystem), cmp.Or(node.Labels[corev1.LabelArchStable], info.Architecture, runtime.GOARCH)))
 	status.Capacity = withDefaults(status.Capacity, corev1.ResourceList{
 		corev1.ResourceCPU:              resource.MustParse("32"),
 		corev1.ResourceMemory:           resource.MustParse("128Gi"),
@@ -86,23 +77,12 @@ func fillIn(node *corev1.Node, address string, now metav1.Time) {
 	fillInConditions(status, now)
 }
 
-var healthy = []corev1.NodeCondition{
-	{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficientMemory", Message: "the simulated node has enough memory"},
-	{Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasNoDiskPressure", Message: "the simulated node has enough disk space"},
-	{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficientPID", Message: "the simulated node has enough process IDs"},
-	{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "the simulated node is ready"},
-}
-
 // fillInConditions answers those that are missing or Unknown. True and False stay, so that a user can
 // put a node under pressure.
 func fillInConditions(status *corev1.NodeStatus, now metav1.Time) {
-	for _, condition := range healthy {
-		condition.LastHeartbeatTime, condition.LastTransitionTime = now, now
-		switch i := slices.IndexFunc(status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == condition.Type }); {
-		case i < 0:
-			status.Conditions = append(status.Conditions, condition)
-		case status.Conditions[i].Status == corev1.ConditionUnknown:
-			status.Conditions[i] = condition
+	for _, condition := range registration.Healthy("the simulated node") {
+		if old := registration.Condition(status, condition.Type); old == nil || old.Status == corev1.ConditionUnknown {
+			registration.SetCondition(status, condition, now)
 		}
 	}
 }
@@ -113,17 +93,4 @@ func withDefaults[M ~map[K]V, K comparable, V any](given, defaults M) M {
 	return all
 }
 
-func isReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-}
-
-func internalIP(node *corev1.Node) string {
-	for _, address := range node.Status.Addresses {
-		if address.Type == corev1.NodeInternalIP {
-			return address.Address
-		}
-	}
-	return ""
-}
+func internalIP(node *corev1.Node) string { return registration.Address(node, corev1.NodeInternalIP) }

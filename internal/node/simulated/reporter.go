@@ -15,6 +15,7 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/node/behaviour"
+	"github.com/setpoint/setpoint/internal/node/registration"
 )
 
 // reporter completes the status of a node that a user made, and revives one that was taken for dead.
@@ -38,7 +39,7 @@ func planReport(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]
 		p.Why = "it lacks a kubelet's labels"
 	case !equality.Semantic.DeepEqual(&full.Status, &node.Status):
 		write := kinds.Nodes.UpdateSubresource(node, "status", func(node *corev1.Node) { node.Status = full.Status })
-		if isReady(full) && !isReady(node) {
+		if registration.IsReady(full) && !registration.IsReady(node) {
 			write = write.OnSuccess(control.Normal("NodeReady", "Node "+node.Name+" status is now: NodeReady"))
 		}
 		p.Add(write)

@@ -21,17 +21,17 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/node/behaviour"
+	"github.com/setpoint/setpoint/internal/node/registration"
 )
 
 const (
 	// Label is "true" on the nodes that this package plays.
-	Label = "setpoint.dev/simulated"
+	Label = registration.SimulatedLabel
 
 	// Silent is the annotation that cuts a node off while it is "true".
 	Silent = behaviour.Prefix + "silent"
 
-	// component is the name under which tools look for a node's events and fields.
-	component = "kubelet"
+	component = registration.Component
 
 	// concurrentRequests lets registrations share a commit.
 	concurrentRequests = 64

@@ -19,7 +19,7 @@ func reviews(env *registry.Env) registry.Routes {
 		"tokenreviews": registry.Review[*authenticationv1.TokenReview]{
 			Validate: requireToken,
 			Answer: func(ctx context.Context, review *authenticationv1.TokenReview) {
-				review.Status = reviewToken(ctx, env.Tokens, review.Spec)
+				review.Status = reviewToken(ctx, env.Bearers, review.Spec)
 			},
 		},
 	}

@@ -11,7 +11,7 @@ import (
 // Group is served at /api/v1.
 var Group = registry.Group{
 	Version:     corev1.SchemeGroupVersion,
-	AddToScheme: new(runtime.NewSchemeBuilder(corev1.AddToScheme, registerLogOptions)).AddToScheme,
+	AddToScheme: new(runtime.NewSchemeBuilder(corev1.AddToScheme, registerLogOptions, registerStreamOptions)).AddToScheme,
 	Kinds: []registry.Declaration{
 		namespaces, // first, since others start with objects in them
 		componentStatuses,

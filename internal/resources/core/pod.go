@@ -48,7 +48,7 @@ var pods = &registry.Kind[*corev1.Pod]{
 			"exec":                streamRoute{containerRoute{s, &corev1.PodExecOptions{}, "run a command in"}},
 			"attach":              streamRoute{containerRoute{s, &corev1.PodAttachOptions{}, "attach to"}},
 			"portforward":         streamRoute{containerRoute{s, &corev1.PodPortForwardOptions{}, "forward a port to"}},
-			"proxy":               podProxyRoute{streamRoute{containerRoute{s, &corev1.PodProxyOptions{}, "proxy to"}}},
+			"proxy":               podProxyRoute{refusedProxy{&corev1.PodProxyOptions{}}, containerRoute{pods: s, action: "proxy to"}},
 			"resize":              s.PartRoute(resize),
 		}
 	},

@@ -44,7 +44,7 @@ func (r logRoute) Get(ctx context.Context, name string, given runtime.Object) (r
 	if pod.Spec.NodeName == "" {
 		return &logStream{open: func(context.Context) (io.ReadCloser, error) { return nil, nil }}, nil
 	}
-	node, err := r.simulatedNode(pod)
+	node, err := r.node(pod)
 	if err != nil {
 		return nil, err
 	}
@@ -96,8 +96,7 @@ func (s *logStream) InputStream(ctx context.Context, _, _ string) (stream io.Rea
 
 // registerLogOptions lets the library read the options from a query.
 func registerLogOptions(scheme *runtime.Scheme) error {
-	return scheme.AddConversionFunc((*url.Values)(nil), (*corev1.PodLogOptions)(nil), func(in, out any, _ conversion.Scope) error {
-		query, options := *in.(*url.Values), out.(*corev1.PodLogOptions)
+	return fromQuery(scheme, func(query url.Values, options *corev1.PodLogOptions) error {
 		options.Container = query.Get("container")
 		return cmp.Or(
 			parameter(query, "stream", &options.Stream, firstValue),

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 )
 
-// A refusedProxy stands where upstream forwards requests to a node or a Service, and says that this server does not.
+// A refusedProxy stands where upstream forwards requests to a node, a Service or a Pod, and says that this server does not.
 type refusedProxy struct{ options runtime.Object }
 
 func (p refusedProxy) New() runtime.Object { return p.options.DeepCopyObject() }
@@ -26,5 +26,5 @@ func (refusedProxy) NewConnectOptions() (options runtime.Object, subpath bool, s
 }
 
 func (refusedProxy) Connect(context.Context, string, runtime.Object, rest.Responder) (http.Handler, error) {
-	return nil, apierrors.NewBadRequest("the proxy subresource is not supported: this server forwards no requests to nodes or Services")
+	return nil, apierrors.NewBadRequest("the proxy subresource is not supported: this server forwards no requests to nodes, Services or Pods")
 }

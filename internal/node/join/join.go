@@ -1,0 +1,134 @@
+// Package join gets a machine the certificate by which it is a node. It decides when the one that is stored will do,
+// and when it is renewed.
+package join
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/certificate/csr"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/setpoint/setpoint/internal/atomicfile"
+	"github.com/setpoint/setpoint/internal/node/registration"
+)
+
+const (
+	approvalPatience = time.Minute
+	renewalRetry     = time.Minute
+	// renewalPoint is the share of a certificate's life after which it is renewed.
+	renewalPoint = 0.7
+)
+
+// A Credential is a node's certificate and key, in one file.
+type Credential struct {
+	Node, File string
+}
+
+// Obtain returns the configuration of the node's clients, which follows the file as it is renewed. It uses the
+// credentials of the given one only if the file has no certificate that is good for that cluster.
+func (c Credential) Obtain(ctx context.Context, given *rest.Config) (*rest.Config, error) {
+	given = rest.CopyConfig(given)
+	if err := rest.LoadTLSFiles(given); err != nil {
+		return nil, err
+	}
+	authorities, err := cert.NewPoolFromBytes(given.CAData)
+	if err != nil {
+		return nil, errors.New("the kubeconfig names no certificate authority, by which a node knows the API server: make one with 'setpoint token'")
+	}
+	if !c.isGood(authorities) {
+		switch err := c.request(ctx, given); {
+		case apierrors.IsUnauthorized(err):
+			return nil, errors.New("the cluster does not know the kubeconfig's credentials: if its token has expired, make another with 'setpoint token'")
+		case err != nil:
+			return nil, fmt.Errorf("cannot join the cluster at %s: %w", given.Host, err)
+		}
+	}
+	own := rest.AnonymousClientConfig(given)
+	own.CertFile, own.KeyFile = c.File, c.File
+	return own, nil
+}
+
+func (c Credential) load() (*x509.Certificate, error) {
+	text, err := os.ReadFile(c.File)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(text, text)
+	return pair.Leaf, err
+}
+
+func (c Credential) isGood(authorities *x509.CertPool) bool {
+	leaf, err := c.load()
+	if err != nil || leaf.Subject.CommonName != registration.UserName(c.Node) {
+		return false
+	}
+	_, err = leaf.Verify(x509.VerifyOptions{Roots: authorities, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	return err == nil
+}
+
+// request has a new key certified. The key never leaves the machine.
+func (c Credential) request(ctx context.Context, as *rest.Config) error {
+	ctx, cancel := context.WithTimeout(ctx, approvalPatience)
+	defer cancel()
+	client, err := kubernetes.NewForConfig(as)
+	if err != nil {
+		return err
+	}
+	keyText, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return err
+	}
+	key, err := keyutil.ParsePrivateKeyPEM(keyText)
+	if err != nil {
+		return err
+	}
+	request, err := cert.MakeCSR(key, &pkix.Name{CommonName: registration.UserName(c.Node), Organization: []string{user.NodesGroup}}, nil, nil)
+	if err != nil {
+		return err
+	}
+	name, uid, err := csr.RequestCertificateWithContext(ctx, client, request, "", certificatesv1.KubeAPIServerClientKubeletSignerName, nil,
+		[]certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth}, key)
+	if err != nil {
+		return err
+	}
+	certificate, err := csr.WaitForCertificate(ctx, client, name, uid)
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("the request was not approved and signed in %s: 'setpoint why csr/%s' says why", approvalPatience, name)
+	} else if err != nil {
+		return err
+	}
+	return atomicfile.Write(c.File, append(certificate, keyText...))
+}
+
+// KeepFresh renews the certificate in good time, until the context ends. It takes what Obtain returned.
+func (c Credential) KeepFresh(ctx context.Context, own *rest.Config, log *slog.Logger) {
+	for {
+		// A timer stands still while the machine sleeps, so no wait is long.
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(renewalRetry):
+		}
+		leaf, err := c.load()
+		if err == nil && time.Since(leaf.NotBefore).Seconds() > renewalPoint*leaf.NotAfter.Sub(leaf.NotBefore).Seconds() {
+			err = c.request(ctx, own)
+		}
+		if err != nil && ctx.Err() == nil {
+			log.Warn("Cannot renew the node's certificate", "err", err)
+		}
+	}
+}

@@ -1,0 +1,105 @@
+// Package registration decides how a node presents itself to the cluster: its labels, its conditions and its Lease.
+// The rules are the same for every kind of node.
+package registration
+
+import (
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+const (
+	// Component is the name under which tools look for a node's events and fields.
+	Component = "kubelet"
+
+	// SimulatedLabel is "true" on a node that runs nothing, and whose addresses are made up.
+	SimulatedLabel = "setpoint.dev/simulated"
+
+	// EndpointAnnotation is the HOST:PORT at which a node's agent answers, and presents the node's own certificate.
+	EndpointAnnotation = "setpoint.dev/endpoint"
+
+	// RenewInterval is the time between two renewals of a node's Lease.
+	RenewInterval = 10 * time.Second
+	leaseSeconds  = 40
+)
+
+// UserName is that of the node's credentials.
+func UserName(node string) string { return "system:node:" + node }
+
+// Labels returns those that every node has.
+func Labels(name, operatingSystem, architecture string) map[string]string {
+	labels := map[string]string{
+		corev1.LabelOSStable: operatingSystem, "beta.kubernetes.io/os": operatingSystem,
+		corev1.LabelArchStable: architecture, "beta.kubernetes.io/arch": architecture,
+	}
+	if len(name) <= validation.LabelValueMaxLength {
+		labels[corev1.LabelHostname] = name
+	}
+	return labels
+}
+
+// NewLease returns the node's first.
+func NewLease(node *corev1.Node, now time.Time) *coordinationv1.Lease {
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node.Name}}
+	Renew(lease, node, now)
+	return lease
+}
+
+// Renew has a Lease say that the node is alive.
+func Renew(lease *coordinationv1.Lease, node *corev1.Node, now time.Time) {
+	lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
+	lease.Spec.HolderIdentity = new(node.Name)
+	lease.Spec.LeaseDurationSeconds = new(int32(leaseSeconds))
+	lease.Spec.RenewTime = new(metav1.NewMicroTime(now))
+}
+
+// Healthy returns the conditions of a node that has no trouble. The messages call it by the given words.
+func Healthy(it string) []corev1.NodeCondition {
+	return []corev1.NodeCondition{
+		{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficientMemory", Message: it + " has enough memory"},
+		{Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasNoDiskPressure", Message: it + " has enough disk space"},
+		{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficientPID", Message: it + " has enough process IDs"},
+		{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: it + " is ready"},
+	}
+}
+
+// Condition returns the one of that type, or nil.
+func Condition(status *corev1.NodeStatus, wanted corev1.NodeConditionType) *corev1.NodeCondition {
+	if i := slices.IndexFunc(status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == wanted }); i >= 0 {
+		return &status.Conditions[i]
+	}
+	return nil
+}
+
+// SetCondition reports a condition. Its times move only if it says something new.
+func SetCondition(status *corev1.NodeStatus, condition corev1.NodeCondition, now metav1.Time) {
+	condition.LastHeartbeatTime, condition.LastTransitionTime = now, now
+	switch old := Condition(status, condition.Type); {
+	case old == nil:
+		status.Conditions = append(status.Conditions, condition)
+	case old.Status != condition.Status:
+		*old = condition
+	case old.Reason != condition.Reason || old.Message != condition.Message:
+		old.Reason, old.Message, old.LastHeartbeatTime = condition.Reason, condition.Message, now
+	}
+}
+
+// IsReady reports whether the node says so.
+func IsReady(node *corev1.Node) bool {
+	ready := Condition(&node.Status, corev1.NodeReady)
+	return ready != nil && ready.Status == corev1.ConditionTrue
+}
+
+// Address returns the node's first of that type, or "".
+func Address(node *corev1.Node, wanted corev1.NodeAddressType) string {
+	for _, address := range node.Status.Addresses {
+		if address.Type == wanted {
+			return address.Address
+		}
+	}
+	return ""
+}
