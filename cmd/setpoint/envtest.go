@@ -78,5 +78,5 @@ func runAPIServer(ctx context.Context, args []string) error {
 	if opts == nil || err != nil {
 		return err
 	}
-	return serve(ctx, *opts, logFlags{"warn", "text"}, func(string) {})
+	return serve(ctx, *opts, nil, logFlags{"warn", "text"}, func(string) {})
 }

@@ -62,7 +62,7 @@ func run(args []string) error {
   setpoint kubectl get pods`,
 	}
 	root.AddCommand(upCommand(), kubectlCommand(), whyCommand("setpoint", invocation()+" up"), traceCommand(), uiCommand())
-	root.AddCommand(controllersCommand(), schedulerCommand(), backupCommand(), restoreCommand(), envtestCommand(), versionCommand())
+	root.AddCommand(controllersCommand(), schedulerCommand(), nodeCommand(), tokenCommand(), backupCommand(), restoreCommand(), envtestCommand(), versionCommand())
 	root.InitDefaultCompletionCmd()
 	completion, _, err := root.Find([]string{"completion"})
 	if err != nil {

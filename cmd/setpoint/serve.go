@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/setpoint/setpoint/internal/cluster"
+	"github.com/setpoint/setpoint/internal/node/cri"
 	"github.com/setpoint/setpoint/internal/pacing"
 )
 
@@ -19,11 +21,19 @@ func untilSignalled(parent context.Context) (context.Context, context.CancelFunc
 	return ctx, restoreSignals
 }
 
-// serve runs a cluster until the context ends. It calls ready with the server's URL.
-func serve(ctx context.Context, opts cluster.Options, logging logFlags, ready func(server string)) error {
+// serve runs a cluster until the context ends, optionally with this machine as a node. It calls ready with the server's URL.
+func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging logFlags, ready func(server string)) error {
 	log, started, err := logging.open()
 	if err != nil {
 		return err
+	}
+	var agent *cri.Agent
+	if node != nil { // first, so that a machine that is not fit is left as it was
+		started() // it has warnings
+		if agent, err = node.prepare(ctx, log); err != nil {
+			return err
+		}
+		defer agent.Close()
 	}
 	opts.Log = log
 	pacing.SpareProcessor()
@@ -35,8 +45,20 @@ func serve(ctx context.Context, opts cluster.Options, logging logFlags, ready fu
 		return err
 	}
 	started()
-	ready(running.Config().Host)
-	defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop() // the start has left much behind
-	<-ctx.Done()
-	return running.Close()
+	defer releaseMemorySoon()()
+	if agent == nil {
+		ready(running.Config().Host)
+		<-ctx.Done()
+		return running.Close()
+	}
+	config, err := running.NodeConfig(agent.Name())
+	if err == nil {
+		err = agent.Run(ctx, config, func() { ready(config.Host) })
+	}
+	return errors.Join(err, running.Close())
+}
+
+// releaseMemorySoon gives back what a start has left behind.
+func releaseMemorySoon() (cancel func() bool) {
+	return time.AfterFunc(time.Second, debug.FreeOSMemory).Stop
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/builtin"
@@ -32,11 +33,13 @@ type upFlags struct {
 	election    electionFlags
 	tuning      builtin.Tuning
 	log         logFlags
+	node        nodeFlags
 	admission   apiserver.AdmissionConfig
 }
 
 func upCommand() *cobra.Command {
 	f := upFlags{tuning: builtin.DefaultTuning()}
+	nodeFlags := f.node.declare("With --runtime cri")
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run a cluster: API server, store, controllers, scheduler and nodes",
@@ -50,6 +53,9 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
   # A second one, which forgets them, with 50 nodes
   setpoint up --data-dir ./scratch --in-memory --nodes 50
 
+  # Run real containers on this machine's containerd or CRI-O
+  sudo setpoint up --runtime cri
+
   # Leave Deployments to a controller of your own
   setpoint up --controllers '*,-deployment'
 
@@ -61,6 +67,9 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 			if err := checkEtcdFlags(cmd.Flags()); err != nil {
 				return err
 			}
+			if err := f.checkRuntime(cmd.Flags(), nodeFlags); err != nil {
+				return err
+			}
 			return up(cmd.Context(), f, cmd.OutOrStdout())
 		},
 	}
@@ -69,32 +78,46 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 	flags.BoolVar(&f.inMemory, "in-memory", false, "keep objects and keys in memory only")
 	flags.StringVar(&f.listen, "listen", "", "`host:port` of the API server; port 0 picks one (default 127.0.0.1, on the last run's port if free)")
 	flags.StringSliceVar(&f.serverNames, "tls-san", nil, "further `names` and addresses for the server's certificate, such as a load balancer's")
-	flags.IntVar(&f.nodes, "nodes", 3, "number of simulated nodes")
+	flags.IntVar(&f.nodes, "nodes", 3, "number of simulated nodes; with --runtime cri the default is 0")
 	flags.StringVar(&f.controllers, "controllers", "*", controllersUsage())
 	flags.StringSliceVar(&f.admission.Enable, "enable-admission-plugins", nil, "`list` of admission plugins to run beside the default ones")
 	flags.StringSliceVar(&f.admission.Disable, "disable-admission-plugins", nil, "`list` of default admission plugins to leave out")
-	flags.StringVar(&f.runtime, "runtime", "simulated", "`name` of what runs Pods; this version has only simulated")
+	flags.StringVar(&f.runtime, "runtime", "simulated", "`name` of what runs Pods: simulated, or cri for this machine's container runtime")
 	flags.BoolVar(&f.trace, "trace", true, "record who changes what, for 'setpoint trace' and for alarms about writers that fight or loop")
 	f.log.declare(flags, "warn")
-	addFlagSets(cmd, flags, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
+	addFlagSets(cmd, flags, nodeFlags, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
 
 	complete := func(flag string, words ...string) {
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
 	}
 	complete("controllers", append(builtin.Names(), "none")...)
-	complete("runtime", "simulated")
+	complete("runtime", "simulated", "cri")
 	complete("log-level", logLevels...)
 	cobra.CheckErr(cmd.MarkFlagDirname("data-dir"))
 	return cmd
 }
 
+// checkRuntime also takes the simulated nodes away beside a real one, since they would get its Pods.
+func (f *upFlags) checkRuntime(all, ofNode *pflag.FlagSet) (err error) {
+	switch f.runtime {
+	case "cri":
+		if !all.Changed("nodes") {
+			f.nodes = 0
+		}
+	case "simulated":
+		ofNode.VisitAll(func(flag *pflag.Flag) {
+			if flag.Changed {
+				err = fmt.Errorf("--%s is for a node that runs containers: add --runtime cri", flag.Name)
+			}
+		})
+	default:
+		err = fmt.Errorf("unknown runtime %q: the runtimes are simulated and cri", f.runtime)
+	}
+	return err
+}
+
 func (f upFlags) options() (opts cluster.Options, err error) {
-	switch {
-	case f.runtime == "cri":
-		return opts, errors.New("--runtime cri is not supported in this version: nodes can only be simulated")
-	case f.runtime != "simulated":
-		return opts, fmt.Errorf("unknown runtime %q: this version has only simulated", f.runtime)
-	case f.dataDir == "":
+	if f.dataDir == "" {
 		return opts, errors.New("there is no data folder: name one with --data-dir")
 	}
 	timing, err := f.election.timing()
@@ -125,15 +148,19 @@ func up(ctx context.Context, f upFlags, out io.Writer) error {
 	}
 	ctx, stop := untilSignalled(ctx)
 	defer stop()
-	return serve(ctx, opts, f.log, func(server string) {
-		_, _ = io.WriteString(out, welcome(opts, server)) // the cluster is of use without it
+	var node *nodeFlags
+	if f.runtime == "cri" {
+		node = &f.node
+	}
+	return serve(ctx, opts, node, f.log, func(server string) {
+		_, _ = io.WriteString(out, welcome(opts, node, server)) // the cluster is of use without it
 	})
 }
 
 // welcome says where the cluster is and what to try, in commands that work as printed.
-func welcome(opts cluster.Options, server string) string {
+func welcome(opts cluster.Options, node *nodeFlags, server string) string {
 	kubeconfig := datadir.Kubeconfig.In(opts.DataDir)
-	kubectl := invocation() + " kubectl"
+	kubectl := sudoInvocation() + " kubectl"
 	if opts.DataDir != datadir.Default() || os.Getenv("KUBECONFIG") != "" {
 		kubectl += " --kubeconfig " + quote(kubeconfig)
 	}
@@ -148,6 +175,13 @@ func welcome(opts cluster.Options, server string) string {
 	if opts.Nodes == 0 {
 		nodes = "none: Pods stay Pending"
 	}
+	farewell := "Ctrl-C stops the cluster."
+	if node != nil {
+		if nodes = node.config.Name + ": this machine, which runs containers"; opts.Nodes > 0 {
+			nodes += fmt.Sprintf(", and %d simulated", opts.Nodes)
+		}
+		farewell = "Ctrl-C stops the cluster and leaves its containers running. " + node.howToReset()
+	}
 	return fmt.Sprintf(`Setpoint is ready at %s
   Nodes       %s
   Data        %s
@@ -157,6 +191,6 @@ Try this in another terminal:
   %[5]s create deployment hello --image=nginx:1.25-alpine --replicas=2
   %[5]s get pods -o wide
 
-Ctrl-C stops the cluster.
-`, server, nodes, data, kubeconfig, kubectl)
+%[6]s
+`, server, nodes, data, kubeconfig, kubectl, farewell)
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/podrefs"
 	"github.com/setpoint/setpoint/internal/registry"
+	"github.com/setpoint/setpoint/internal/volumestate"
 )
 
 func (w nodeWrite) pod(name string) (*corev1.Pod, bool) {
@@ -111,7 +112,7 @@ func (w nodeWrite) driverOf(pod *corev1.Pod, volume *corev1.Volume) string {
 	if volume.CSI != nil {
 		return volume.CSI.Driver
 	}
-	claim, found := registry.Get[*corev1.PersistentVolumeClaim](w.env.Cache, pod.Namespace, podrefs.Claim(pod, volume))
+	claim, found := registry.Get[*corev1.PersistentVolumeClaim](w.env.Cache, pod.Namespace, volumestate.ClaimName(pod, volume))
 	if !found {
 		return ""
 	}

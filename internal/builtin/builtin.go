@@ -113,6 +113,7 @@ func All(c Config) []Controller {
 		named("horizontal-pod-autoscaler-controller", "horizontal-pod-autoscaler", autoscaler.New(t.Autoscaler)),
 		named("job-controller", "job-controller", job.Controller, job.Untracker),
 		named("kube-scheduler", "", scheduler.Controller).onlyByName(c.Guest),
+		named("local-provisioner-controller", "local-provisioner", provisioner.Local()...).onlyByName(c.Guest),
 		named("namespace-controller", "namespace-controller", namespace.Controller),
 		named("node-ipam-controller", "node-controller", ipam.Nodes(t.NodeRanges)).
 			needs("--allocate-node-cidrs", !c.Guest || t.NodeRanges.ClusterCIDR.IsValid()),
@@ -130,7 +131,7 @@ func All(c Config) []Controller {
 		named("serviceaccount-controller", "service-account-controller", serviceaccount.Controller),
 		named("serviceaccount-token-controller", "", serviceaccount.Tokens(signToken, c.RootCA)).
 			needs("--service-account-private-key-file", !c.Guest || c.TokenKey != nil),
-		named("simulated-provisioner-controller", "simulated-provisioner", provisioner.DefaultClass, provisioner.Claims, provisioner.Volumes).onlyByName(c.Guest),
+		named("simulated-provisioner-controller", "simulated-provisioner", provisioner.Simulated()...).onlyByName(c.Guest),
 		named("statefulset-controller", "statefulset-controller", statefulset.Controller),
 		named("taint-eviction-controller", "node-controller", tainteviction.Controller),
 		named("token-cleaner-controller", "token-cleaner", bootstraptoken.Cleaner).onlyByName(true),

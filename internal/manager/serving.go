@@ -17,10 +17,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apiserver/pkg/apis/apiserver"
-	"k8s.io/apiserver/pkg/authentication/authenticatorfactory"
-	"k8s.io/apiserver/pkg/authorization/authorizerfactory"
 	"k8s.io/apiserver/pkg/endpoints/filters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
@@ -31,6 +27,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
+	"github.com/setpoint/setpoint/internal/delegated"
 	"github.com/setpoint/setpoint/internal/election"
 	"github.com/setpoint/setpoint/internal/pki"
 )
@@ -53,11 +50,7 @@ type Serving struct {
 	Profiling bool
 }
 
-const (
-	authenticationConfigMap = "extension-apiserver-authentication"
-	// reviewsLast is how long the cluster's verdict on a caller is remembered.
-	reviewsLast = 10 * time.Second
-)
+const authenticationConfigMap = "extension-apiserver-authentication"
 
 func (o Options) serve(metrics prometheus.Gatherer, uncached func() []string) (stop func(), err error) {
 	s := o.Serving
@@ -161,14 +154,8 @@ func (o Options) guard(router http.Handler) (http.Handler, caSource, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot use the CA of clients: %w", err)
 	}
-	retries := &wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Steps: 3}
-	authenticator, _, authenticatorErr := authenticatorfactory.DelegatingAuthenticatorConfig{
-		Anonymous: &apiserver.AnonymousAuthConfig{Enabled: true}, ClientCertificateCAContentProvider: clientCAs,
-		TokenAccessReviewClient: identities.AuthenticationV1(), TokenAccessReviewTimeout: reviewsLast, CacheTTL: reviewsLast, WebhookRetryBackoff: retries,
-	}.New()
-	authorizer, authorizerErr := authorizerfactory.DelegatingAuthorizerConfig{
-		SubjectAccessReviewClient: rights.AuthorizationV1(), AllowCacheTTL: reviewsLast, DenyCacheTTL: reviewsLast, WebhookRetryBackoff: retries,
-	}.New()
+	authenticator, authenticatorErr := delegated.Authenticator(identities, clientCAs, true)
+	authorizer, authorizerErr := delegated.Authorizer(rights)
 	guarded := filters.WithAuthentication(filters.WithAuthorization(router, authorizer, scheme.Codecs), authenticator, filters.Unauthorized(scheme.Codecs), nil, nil)
 	return filters.WithRequestInfo(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if s.isOpen(req.URL.Path) { // a probe must get its answer while the API server is down

@@ -6,8 +6,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/component-helpers/storage/ephemeral"
 	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/internal/volumestate"
 )
 
 // Contents names the Secrets and ConfigMaps whose contents a Pod's containers can read.
@@ -93,22 +94,11 @@ func Secrets(pod *corev1.Pod) []string {
 // Claims names the PersistentVolumeClaims of a Pod's volumes.
 func Claims(pod *corev1.Pod) (claims []string) {
 	for i := range pod.Spec.Volumes {
-		if name := Claim(pod, &pod.Spec.Volumes[i]); name != "" {
+		if name := volumestate.ClaimName(pod, &pod.Spec.Volumes[i]); name != "" {
 			claims = append(claims, name)
 		}
 	}
 	return claims
-}
-
-// Claim names the PersistentVolumeClaim of one volume, if it has one.
-func Claim(pod *corev1.Pod, volume *corev1.Volume) string {
-	switch {
-	case volume.PersistentVolumeClaim != nil:
-		return volume.PersistentVolumeClaim.ClaimName
-	case volume.Ephemeral != nil:
-		return ephemeral.VolumeClaimName(pod, volume)
-	}
-	return ""
 }
 
 // ResourceClaims names the ResourceClaims that a Pod asks for, or that were made for it.

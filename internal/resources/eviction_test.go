@@ -86,11 +86,20 @@ func TestEvictionWithoutCharge(t *testing.T) {
 func TestRoutesIntoContainersSayWhyNot(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		runningPod(c, "p", corev1.ConditionTrue)
-		for _, route := range []string{"log", "exec", "attach", "portforward", "proxy", "proxy/healthz"} {
-			err := c.Client.CoreV1().RESTClient().Get().AbsPath("/api/v1/namespaces/default/pods/p", route).Do(t.Context()).Error()
-			if !apierrors.IsBadRequest(err) || !strings.Contains(err.Error(), "simulated") {
-				t.Errorf("%s: %v", route, err)
+		expect := func(why string, routes ...string) {
+			t.Helper()
+			for _, route := range routes {
+				err := c.Client.CoreV1().RESTClient().Get().AbsPath("/api/v1/namespaces/default/pods/p", route).Do(t.Context()).Error()
+				if !apierrors.IsBadRequest(err) || !strings.Contains(err.Error(), why) {
+					t.Errorf("%s: %v", route, err)
+				}
 			}
 		}
+		expect("its node node does not exist", "log", "exec", "attach", "portforward", "proxy")
+		c.Create(`{apiVersion: v1, kind: Node, metadata: {name: node}}`)
+		expect("reports no address", "log", "exec", "attach", "portforward")
+		expect("not supported", "proxy", "proxy/healthz")
+		clustertest.Edit(c, "node", func(node *corev1.Node) { node.Labels = map[string]string{"setpoint.dev/simulated": "true"} })
+		expect("is simulated", "exec", "attach", "portforward", "proxy")
 	})
 }

@@ -1,5 +1,5 @@
-// Package provisioner stands in for a storage system on simulated nodes. It decides when their default
-// StorageClass is made, and which volumes are made, grown and deleted. The volumes hold no data.
+// Package provisioner makes volumes for claims: folders on the nodes of Setpoint's agent, and volumes without data for
+// simulated nodes. It decides when the StorageClass of each sort is made, and which volumes are made, grown and deleted.
 package provisioner
 
 import (
@@ -10,52 +10,57 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/volumestate"
 )
 
-const (
-	// provisionerName is how a StorageClass asks for this package.
-	provisionerName = "setpoint.dev/simulated"
-	// driverName is the same in a volume's source, where a slash is not allowed.
-	driverName = "simulated.setpoint.dev"
-	// simulatedLabel is "true" on the nodes that can use the volumes.
-	simulatedLabel = "setpoint.dev/simulated"
-
-	className = "standard"
+// A system is one sort of storage.
+type system struct {
+	identity control.Identity
+	// provisioner is how a StorageClass asks for it, and driver the same in a volume's source, where a slash is not allowed.
+	provisioner, driver string
+	// nodeLabel is "true" on the nodes that can use its volumes.
+	nodeLabel string
 	// offered is an annotation on the namespace kube-system. It records, beyond a restart, that the
 	// class was made or was not needed. From then on the class is the user's to change or delete.
-	offered = "setpoint.dev/default-storage-class-offered"
-)
-
-var identity = control.Identity{Name: "simulated-provisioner", Component: "simulated-provisioner", FieldManager: "simulated-provisioner"}
-
-// DefaultClass makes the class "standard" once, when the cluster first has a simulated node.
-var DefaultClass = control.Controller[*corev1.Namespace]{
-	Identity: identity,
-	For:      kinds.Namespaces,
-	Uses:     []control.Access{kinds.Namespaces.Read(control.Update), kinds.Nodes.Read(), kinds.StorageClasses.Read(control.Create)},
-	When: func(namespace *corev1.Namespace) bool {
-		return namespace.Name == metav1.NamespaceSystem && !metav1.HasAnnotation(namespace.ObjectMeta, offered)
-	},
-	Plan: planClass,
+	offered string
+	// class returns the one to make, or nil if none is needed.
+	class func(control.View) *storagev1.StorageClass
+	// place completes a new volume with where it is, or says why there can be none.
+	place func(control.View, *corev1.PersistentVolume, *corev1.PersistentVolumeClaim, *storagev1.StorageClass) (refusal string)
 }
 
-func planClass(v control.View, system *corev1.Namespace) (p control.Plan[*corev1.Namespace]) {
-	if len(kinds.Nodes.List(v, "", labels.SelectorFromSet(labels.Set{simulatedLabel: "true"}))) == 0 {
+func (s system) runners() []control.Runner {
+	return []control.Runner{s.offer(), s.claims(), s.volumes()}
+}
+
+func hasNodes(v control.View, label string) bool {
+	return len(kinds.Nodes.List(v, "", labels.SelectorFromSet(labels.Set{label: "true"}))) > 0
+}
+
+// offer makes the class once, when the cluster first has a node that can use it.
+func (s system) offer() control.Runner {
+	return control.Controller[*corev1.Namespace]{
+		Identity: s.identity,
+		For:      kinds.Namespaces,
+		Uses:     []control.Access{kinds.Namespaces.Read(control.Update), kinds.Nodes.Read(), kinds.StorageClasses.Read(control.Create)},
+		When: func(namespace *corev1.Namespace) bool {
+			return namespace.Name == metav1.NamespaceSystem && !metav1.HasAnnotation(namespace.ObjectMeta, s.offered)
+		},
+		Plan: s.planClass,
+	}
+}
+
+func (s system) planClass(v control.View, kubeSystem *corev1.Namespace) (p control.Plan[*corev1.Namespace]) {
+	if !hasNodes(v, s.nodeLabel) {
 		return p
 	}
-	_, exists := kinds.StorageClasses.Get(v, "", className)
-	if exists || volumestate.DefaultClass(kinds.StorageClasses.List(v, "", labels.Everything())) != nil {
-		p.Add(kinds.Namespaces.Update(system, func(system *corev1.Namespace) { metav1.SetMetaDataAnnotation(&system.ObjectMeta, offered, "true") }))
-		return p
+	if class := s.class(v); class != nil {
+		if _, exists := kinds.StorageClasses.Get(v, "", class.Name); !exists {
+			class.Provisioner = s.provisioner
+			p.Why = "the nodes have no StorageClass"
+			p.Add(kinds.StorageClasses.Create(class))
+			return p
+		}
 	}
-	p.Why = "the simulated nodes have no default StorageClass"
-	p.Add(kinds.StorageClasses.Create(&storagev1.StorageClass{
-		ObjectMeta:  metav1.ObjectMeta{Name: className, Annotations: map[string]string{volumestate.DefaultAnnotation: "true"}},
-		Provisioner: provisionerName,
-		// `helm install --wait` waits for every claim to be bound, also for one that no Pod uses.
-		VolumeBindingMode:    new(storagev1.VolumeBindingImmediate),
-		AllowVolumeExpansion: new(true),
-	}))
+	p.Add(kinds.Namespaces.Update(kubeSystem, func(ns *corev1.Namespace) { metav1.SetMetaDataAnnotation(&ns.ObjectMeta, s.offered, "true") }))
 	return p
 }

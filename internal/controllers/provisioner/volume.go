@@ -2,7 +2,6 @@ package provisioner
 
 import (
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -15,73 +14,82 @@ import (
 	"github.com/setpoint/setpoint/internal/volumestate"
 )
 
-// Claims makes a volume for each claim that the binder hands over, and keeps it as the claim asks.
-var Claims = control.Controller[*corev1.PersistentVolumeClaim]{
-	Identity: identity,
-	For:      kinds.PersistentVolumeClaims,
-	Uses:     []control.Access{kinds.PersistentVolumes.Read(control.Create, control.Update), kinds.StorageClasses.Read(), kinds.Nodes.Read()},
-	When:     func(claim *corev1.PersistentVolumeClaim) bool { return claim.DeletionTimestamp == nil },
-	Plan: func(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
-		switch {
-		case claim.Status.Phase == corev1.ClaimBound:
-			return modify(v, claim)
-		case claim.Spec.VolumeName == "" && claim.Annotations[volumehelper.AnnStorageProvisioner] == provisionerName:
-			return provision(v, claim)
-		}
-		return p
-	},
+// claims makes a volume for each claim that the binder hands over, and keeps it as the claim asks.
+func (s system) claims() control.Runner {
+	return control.Controller[*corev1.PersistentVolumeClaim]{
+		Identity: s.identity,
+		For:      kinds.PersistentVolumeClaims,
+		Uses:     []control.Access{kinds.PersistentVolumes.Read(control.Create, control.Update), kinds.StorageClasses.Read(), kinds.Nodes.Read()},
+		When:     func(claim *corev1.PersistentVolumeClaim) bool { return claim.DeletionTimestamp == nil },
+		Plan: func(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
+			switch {
+			case claim.Status.Phase == corev1.ClaimBound:
+				return s.modify(v, claim)
+			case claim.Spec.VolumeName == "" && claim.Annotations[volumehelper.AnnStorageProvisioner] == s.provisioner:
+				return s.provision(v, claim)
+			}
+			return p
+		},
+	}
 }
 
-// Volumes deletes the released volumes whose reclaim policy says so.
-var Volumes = control.Controller[*corev1.PersistentVolume]{
-	Identity: identity,
-	For:      kinds.PersistentVolumes,
-	Uses:     []control.Access{kinds.PersistentVolumes.Read(control.Delete)},
-	When: func(volume *corev1.PersistentVolume) bool {
-		return isOurs(volume) && volume.DeletionTimestamp == nil && volume.Status.Phase == corev1.VolumeReleased &&
-			volume.Spec.ClaimRef != nil && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-	},
-	Plan: func(_ control.View, volume *corev1.PersistentVolume) (p control.Plan[*corev1.PersistentVolume]) {
-		p.Why = "it is released, and its reclaim policy is Delete"
-		p.Add(kinds.PersistentVolumes.DeleteWith(volume, *metav1.NewRVDeletionPrecondition(volume.ResourceVersion))) // the policy may just have changed
-		return p
-	},
+// volumes deletes the released ones whose reclaim policy says so.
+func (s system) volumes() control.Runner {
+	return control.Controller[*corev1.PersistentVolume]{
+		Identity: s.identity,
+		For:      kinds.PersistentVolumes,
+		Uses:     []control.Access{kinds.PersistentVolumes.Read(control.Delete)},
+		When: func(volume *corev1.PersistentVolume) bool {
+			return s.made(volume) && volume.DeletionTimestamp == nil && volume.Status.Phase == corev1.VolumeReleased &&
+				volume.Spec.ClaimRef != nil && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+		},
+		Plan: func(_ control.View, volume *corev1.PersistentVolume) (p control.Plan[*corev1.PersistentVolume]) {
+			p.Why = "it is released, and its reclaim policy is Delete"
+			p.Add(kinds.PersistentVolumes.DeleteWith(volume, *metav1.NewRVDeletionPrecondition(volume.ResourceVersion))) // the policy may just have changed
+			return p
+		},
+	}
 }
 
 type claimPlan = control.Plan[*corev1.PersistentVolumeClaim]
 
-func isOurs(volume *corev1.PersistentVolume) bool {
-	return volume.Annotations[volumehelper.AnnDynamicallyProvisioned] == provisionerName
+func (s system) made(volume *corev1.PersistentVolume) bool {
+	return volume.Annotations[volumehelper.AnnDynamicallyProvisioned] == s.provisioner
 }
 
-func provision(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
+func (s system) provision(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
 	name := "pvc-" + string(claim.UID)
 	if _, made := kinds.PersistentVolumes.Get(v, "", name); made {
 		return p
 	}
 	class, found := kinds.StorageClasses.Get(v, "", volumehelper.GetPersistentVolumeClaimClass(claim))
-	if !found || class.Provisioner != provisionerName || volumestate.WaitsForConsumer(class) && !volumehelper.IsDelayBindingProvisioning(claim) {
+	if !found || class.Provisioner != s.provisioner || volumestate.WaitsForConsumer(class) && !volumehelper.IsDelayBindingProvisioning(claim) {
 		return p // the binder tells what it waits for
 	}
 	failure := fmt.Sprintf("failed to provision volume with StorageClass %q: ", class.Name)
+	volume := s.volumeFor(name, claim, class)
+	refusal := s.place(v, volume, claim, class)
 	if claim.Spec.Selector != nil {
-		p.Why = failure + "claim Selector is not supported"
+		refusal = "claim Selector is not supported"
+	}
+	if refusal != "" {
+		p.Why = failure + refusal
 		p.Warn("ProvisioningFailed", p.Why)
 		return p
 	}
 	p.Why = "its volume is being made"
-	p.Add(kinds.PersistentVolumes.Create(volumeFor(name, claim, class, reach(v, claim, class))).
+	p.Add(kinds.PersistentVolumes.Create(volume).
 		Provided(control.Alive(kinds.PersistentVolumeClaims.Ref(claim))).
 		OnSuccess(control.Normal("ProvisioningSucceeded", "Successfully provisioned volume "+name)).
 		OnFailure(control.Warning("ProvisioningFailed", failure+control.Cause)))
 	return p
 }
 
-func volumeFor(name string, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, nodes *corev1.NodeSelector) *corev1.PersistentVolume {
+func (s system) volumeFor(name string, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{volumehelper.AnnDynamicallyProvisioned: provisionerName}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{volumehelper.AnnDynamicallyProvisioned: s.provisioner}},
 		Spec: corev1.PersistentVolumeSpec{
-			PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driverName, VolumeHandle: name}},
+			PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: s.driver, VolumeHandle: name}},
 			ClaimRef:                      volumestate.Reference(claim),
 			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: *claim.Spec.Resources.Requests.Storage()},
 			AccessModes:                   claim.Spec.AccessModes,
@@ -90,7 +98,6 @@ func volumeFor(name string, claim *corev1.PersistentVolumeClaim, class *storagev
 			StorageClassName:              class.Name,
 			MountOptions:                  class.MountOptions,
 			PersistentVolumeReclaimPolicy: ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete),
-			NodeAffinity:                  &corev1.VolumeNodeAffinity{Required: nodes},
 		},
 	}
 }
@@ -103,34 +110,18 @@ func attributesClass(claim *corev1.PersistentVolumeClaim) *string {
 	return claim.Spec.VolumeAttributesClassName
 }
 
-// reach selects the simulated nodes that the class allows. Like a cloud's disk, a volume that is made
-// for a node stays in that node's zone.
-func reach(v control.View, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) *corev1.NodeSelector {
-	in := func(key string, values ...string) corev1.NodeSelectorRequirement {
-		return corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values}
-	}
-	always := []corev1.NodeSelectorRequirement{in(simulatedLabel, "true")}
-	if node, found := kinds.Nodes.Get(v, "", claim.Annotations[volumehelper.AnnSelectedNode]); found && node.Labels[corev1.LabelTopologyZone] != "" {
-		always = append(always, in(corev1.LabelTopologyZone, node.Labels[corev1.LabelTopologyZone]))
-	}
-	var terms []corev1.NodeSelectorTerm
-	for _, allowed := range class.AllowedTopologies {
-		requirements := slices.Clone(always)
-		for _, label := range allowed.MatchLabelExpressions {
-			requirements = append(requirements, in(label.Key, label.Values...))
-		}
-		terms = append(terms, corev1.NodeSelectorTerm{MatchExpressions: requirements})
-	}
-	if terms == nil {
-		terms = []corev1.NodeSelectorTerm{{MatchExpressions: always}}
-	}
-	return &corev1.NodeSelector{NodeSelectorTerms: terms}
+func labelIn(key string, values ...string) corev1.NodeSelectorRequirement {
+	return corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values}
+}
+
+func requireNodes(terms ...corev1.NodeSelectorTerm) *corev1.VolumeNodeAffinity {
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
 }
 
 // modify gives a bound volume the size and attributes class that its claim asks for, and then tells the claim.
-func modify(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
+func (s system) modify(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
 	volume, found := kinds.PersistentVolumes.Get(v, "", claim.Spec.VolumeName)
-	if !found || !isOurs(volume) || !volumehelper.IsVolumeBoundToClaim(volume, claim) {
+	if !found || !s.made(volume) || !volumehelper.IsVolumeBoundToClaim(volume, claim) {
 		return p
 	}
 	size, attributes := claim.Spec.Resources.Requests.Storage(), attributesClass(claim)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
 // rootCA is the ConfigMap that admission mounts into every Pod. It is taken for granted, so that Pods
@@ -68,7 +69,7 @@ func (s *simulation) mountVolumes() bool {
 
 func (s *simulation) mount(volume corev1.Volume) error {
 	if !slices.ContainsFunc(s.containers, func(c container) bool {
-		return slices.ContainsFunc(c.spec.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name })
+		return slices.ContainsFunc(c.Spec.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name })
 	}) {
 		return nil
 	}
@@ -105,13 +106,13 @@ func volumeNeeds(volume corev1.Volume) (needs []need) {
 
 // configure reports whether all that the container's environment refers to exists.
 func (s *simulation) configure(c container) bool {
-	for _, n := range environmentNeeds(c.spec) {
+	for _, n := range environmentNeeds(c.Spec) {
 		key, err := s.lacks(n)
 		if key != "" {
 			err = fmt.Errorf("couldn't find key %s in %s %s/%s", key, n.of.Kind, s.pod.Namespace, n.name)
 		}
 		if err != nil {
-			c.wait("CreateContainerConfigError", err.Error())
+			c.Wait(podstatus.ConfigError, err.Error())
 			s.notify(c.warning("Failed", "Error: "+err.Error()))
 			return false
 		}

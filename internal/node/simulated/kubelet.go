@@ -5,7 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
@@ -36,12 +35,12 @@ type host struct {
 	ready     bool
 	quirks    quirks
 	addresses *addressPool
-	room      *room
+	room      *spare
 }
 
 func planNode(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
 	pods := kinds.PodsByNode.Get(v, node.Name)
-	h := host{registration.IsReady(node), quirksOf(node), newAddressPool(node, pods), &room{allocatable: node.Status.Allocatable, pods: pods}}
+	h := host{registration.IsReady(node), quirksOf(node), newAddressPool(node, pods), &spare{allocatable: node.Status.Allocatable, pods: pods}}
 	for _, pod := range pods {
 		switch {
 		case podstate.Finished(pod):
@@ -68,10 +67,7 @@ func steady(pod *corev1.Pod) bool {
 // release ends the deletion of a finished Pod. That is a step of its own, so that watchers see how
 // the Pod ended before it goes.
 func release(pod *corev1.Pod) []control.Write {
-	// A grace period of 0 is not enough to go by: the server stores that and then removes the Pod, and
-	// can be killed in between.
-	onlyFinalizersHoldIt := ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 && len(pod.Finalizers) > 0
-	if pod.DeletionTimestamp == nil || onlyFinalizersHoldIt {
+	if !podstatus.AwaitsRelease(pod) {
 		return nil
 	}
 	return []control.Write{kinds.Pods.DeleteWith(pod, *metav1.NewDeleteOptions(0))}

@@ -3,7 +3,6 @@ package simulated
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"io"
 	"slices"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/internal/node/behaviour"
+	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
 // Logs tells what simulated containers have printed.
@@ -29,7 +29,7 @@ func (l Logs) Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, optio
 	if !IsPlayed(node) {
 		return nil, apierrors.NewServiceUnavailable("the simulated node " + node.Name + " is silent")
 	}
-	id, err := chooseRun(pod, options)
+	id, err := podstatus.ChooseRun(pod, options)
 	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
@@ -50,42 +50,6 @@ func (l Logs) Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, optio
 		io.Closer
 	}{io.LimitReader(log, *options.LimitBytes), log}, nil
 }
-
-func statusOf(pod *corev1.Pod, container string) corev1.ContainerStatus {
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses) {
-		if status.Name == container {
-			return status
-		}
-	}
-	return corev1.ContainerStatus{}
-}
-
-// chooseRun returns the container ID of the run whose log is asked for.
-func chooseRun(pod *corev1.Pod, options *corev1.PodLogOptions) (string, error) {
-	status := statusOf(pod, options.Container)
-	state, last := status.State, status.LastTerminationState.Terminated
-	container := fmt.Sprintf("container %q in pod %q", options.Container, pod.Name)
-	switch {
-	case options.Previous && last == nil:
-		return "", fmt.Errorf("previous terminated %s not found", container)
-	case options.Previous, state.Waiting != nil && last != nil:
-		return last.ContainerID, nil
-	case status.ContainerID != "":
-		return status.ContainerID, nil
-	case state.Terminated != nil:
-		return "", fmt.Errorf("%s is terminated", container)
-	case state.Waiting == nil:
-		return "", fmt.Errorf("%s is not available", container)
-	case state.Waiting.Reason == errImagePull:
-		return "", fmt.Errorf("%s is waiting to start: image can't be pulled", container)
-	case state.Waiting.Reason == imagePullBackOff:
-		return "", fmt.Errorf("%s is waiting to start: trying and failing to pull image", container)
-	}
-	return "", fmt.Errorf("%s is waiting to start: %s", container, state.Waiting.Reason)
-}
-
-// timestampFormat is the kubelet's, which keeps trailing zeros.
-const timestampFormat = "2006-01-02T15:04:05.000000000Z07:00"
 
 // A logReader reads the log of one run of a container.
 type logReader struct {
@@ -112,7 +76,7 @@ func (r *logReader) begin(pod *corev1.Pod, now time.Time) {
 	if r.options.SinceTime != nil {
 		since = r.options.SinceTime.Time
 	} else if r.options.SinceSeconds != nil {
-		since = now.Add(-seconds(r.options.SinceSeconds))
+		since = now.Add(-podstatus.Seconds(r.options.SinceSeconds))
 	}
 	for r.next < len(r.lines) && r.timeOf(r.next).Before(since) {
 		r.next++
@@ -125,7 +89,7 @@ func (r *logReader) begin(pod *corev1.Pod, now time.Time) {
 // observe finds how far the run has come.
 func (r *logReader) observe(pod *corev1.Pod, now time.Time) {
 	r.pod, r.ended = pod, true
-	status := statusOf(pod, r.options.Container)
+	status := podstatus.Reported(pod, r.options.Container)
 	exits := []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated}
 	if i := slices.IndexFunc(exits, func(e *corev1.ContainerStateTerminated) bool { return e != nil && e.ContainerID == r.containerID }); i >= 0 {
 		r.started, now = exits[i].StartedAt.Time, exits[i].FinishedAt.Time
@@ -146,7 +110,7 @@ func (r *logReader) Read(into []byte) (int, error) {
 	for {
 		for ; r.next < r.printed; r.next++ {
 			if r.options.Timestamps {
-				r.unread.WriteString(r.timeOf(r.next).UTC().Format(timestampFormat) + " ")
+				r.unread.WriteString(r.timeOf(r.next).UTC().Format(podstatus.TimestampFormat) + " ")
 			}
 			r.unread.WriteString(r.lines[r.next].Text + "\n")
 		}

@@ -1,7 +1,6 @@
 package simulated
 
 import (
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,47 +34,10 @@ func simulate(v control.View, h host, pod *corev1.Pod) *simulation {
 		NodeUnready: !h.ready,
 	}}
 	_, s.seen.SandboxReady = podstatus.SandboxReadySince(pod)
-	debuggers := make([]corev1.Container, len(pod.Spec.EphemeralContainers))
-	for i, c := range pod.Spec.EphemeralContainers {
-		debuggers[i] = corev1.Container(c.EphemeralContainerCommon)
+	for _, c := range podstatus.Enlist(pod, &s.seen) {
+		s.containers = append(s.containers, container{c, h.quirks.behaviour(pod, c.Spec)})
 	}
-	s.seen.InitContainers = s.enlist(initial, pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
-	s.seen.Containers = s.enlist(regular, pod.Spec.Containers, pod.Status.ContainerStatuses)
-	s.seen.EphemeralContainers = s.enlist(ephemeral, debuggers, pod.Status.EphemeralContainerStatuses)
 	return s
-}
-
-// enlist adds containers, and returns a shallow copy of the status of each, or a first one.
-func (s *simulation) enlist(as role, specs []corev1.Container, old []corev1.ContainerStatus) []corev1.ContainerStatus {
-	statuses := make([]corev1.ContainerStatus, len(specs))
-	for i := range specs {
-		c := container{&specs[i], &statuses[i], as, s.host.quirks.behaviour(s.pod, &specs[i])}
-		if as == initial && podstatus.IsSidecar(c.spec) {
-			c.role = sidecar
-		}
-		if at := slices.IndexFunc(old, func(s corev1.ContainerStatus) bool { return s.Name == c.spec.Name }); at >= 0 {
-			statuses[i] = old[at]
-		}
-		if statuses[i].State == (corev1.ContainerState{}) {
-			statuses[i].Name = c.spec.Name
-			c.wait(s.creating(), "")
-		}
-		s.containers = append(s.containers, c)
-	}
-	return statuses
-}
-
-const (
-	podInitializing   = "PodInitializing"
-	containerCreating = "ContainerCreating"
-)
-
-// creating is the reason of a container that waits for nothing in particular.
-func (s *simulation) creating() string {
-	if len(s.pod.Spec.InitContainers) > 0 {
-		return podInitializing
-	}
-	return containerCreating
 }
 
 func (s *simulation) advance() {
@@ -114,18 +76,18 @@ func (s *simulation) runContainers() {
 	}
 	blocked := false
 	for _, c := range s.containers {
-		if blocked && c.role != ephemeral && !podstatus.HasRun(*c.status) {
+		if blocked && c.Role != podstatus.Ephemeral && !podstatus.HasRun(*c.Status) {
 			continue
 		}
 		s.run(c, turn)
 		switch {
-		case c.role != initial && c.role != sidecar:
-		case !podstatus.Passed(c.spec, c.status):
+		case !c.Precedes():
+		case !podstatus.Passed(c.Spec, c.Status):
 			blocked = true
-		case c.role == initial:
-			turn = c.status.State.Terminated.FinishedAt.Time
+		case c.Role == podstatus.Init:
+			turn = c.Status.State.Terminated.FinishedAt.Time
 		case c.running():
-			turn = c.firstTry(c.spec.StartupProbe)
+			turn = c.firstTry(c.Spec.StartupProbe)
 		}
 	}
 }

@@ -24,7 +24,7 @@ func InTransit(pod *corev1.Pod, node *corev1.Node) bool {
 	}
 	quirks := quirksOf(node)
 	for _, spec := range pod.Spec.InitContainers {
-		if status := statusOf(pod, spec.Name); !podstatus.Passed(&spec, &status) {
+		if status := podstatus.Reported(pod, spec.Name); !podstatus.Passed(&spec, &status) {
 			acts := quirks.behaviour(pod, &spec)
 			if status.State.Running != nil && !podstatus.IsSidecar(&spec) {
 				return acts.RunFor != behaviour.Forever && status.RestartCount == 0
@@ -33,13 +33,13 @@ func InTransit(pod *corev1.Pod, node *corev1.Node) bool {
 		}
 	}
 	return slices.ContainsFunc(pod.Spec.Containers, func(spec corev1.Container) bool {
-		return onItsWay(statusOf(pod, spec.Name), quirks.behaviour(pod, &spec))
+		return onItsWay(podstatus.Reported(pod, spec.Name), quirks.behaviour(pod, &spec))
 	})
 }
 
 func onItsWay(status corev1.ContainerStatus, acts behaviour.Container) bool {
 	if waiting := status.State.Waiting; waiting != nil {
-		return waiting.Reason == containerCreating || waiting.Reason == podInitializing
+		return waiting.Reason == podstatus.ContainerCreating || waiting.Reason == podstatus.PodInitializing
 	}
 	// One that keeps exiting before its first probe would never arrive.
 	return status.State.Running != nil && !status.Ready && acts.Ready && (status.RestartCount == 0 || acts.RunFor == behaviour.Forever)

@@ -1,0 +1,214 @@
+package network
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/internal/node/room"
+	"github.com/setpoint/setpoint/internal/podstate"
+)
+
+// otherProxyLabel is on the Services that somebody else routes.
+const otherProxyLabel = "service.kubernetes.io/service-proxy-name"
+
+// A door is where connections arrive. It holds nothing that a user has spelt, so its parts are safe in a script.
+type door struct {
+	// address is the zero value for every address of the node.
+	address  netip.Addr
+	protocol protocol
+	port     uint16
+}
+
+type protocol string
+
+func protocolOf(given corev1.Protocol) protocol {
+	return cmp.Or(map[corev1.Protocol]protocol{corev1.ProtocolUDP: "udp", corev1.ProtocolSCTP: "sctp"}[given], "tcp")
+}
+
+func (d door) String() string {
+	if !d.address.IsValid() {
+		return fmt.Sprintf("node-%s-%d", d.protocol, d.port)
+	}
+	return fmt.Sprintf("ip-%s-%s-%d", d.address, d.protocol, d.port)
+}
+
+// A forwarding says where the connections to a door go.
+type forwarding struct {
+	door
+	backends []netip.AddrPort
+	// external says that even a Pod's connection gets the node's address, so that the answer comes back through this node.
+	external bool
+	// With keepsSource, connections from outside the cluster go to the local backends instead, with their own address.
+	keepsSource bool
+	local       []netip.AddrPort
+	// sources, unless they are nil, are all that may connect.
+	sources []netip.Prefix
+	// A client sticks to its backend for so many seconds, at any of the doors that have the same memory.
+	stickySeconds int32
+	memory        door
+}
+
+func ipv4(text string) (netip.Addr, bool) {
+	address, err := netip.ParseAddr(text)
+	return address, err == nil && address.Is4()
+}
+
+// forwardings returns those of all Services. Cluster IPs come first, since the first at a door has it.
+func (c Cluster) forwardings(relay netip.AddrPort) []forwarding {
+	slicesOf := map[types.NamespacedName][]*discoveryv1.EndpointSlice{}
+	for _, slice := range c.Slices {
+		key := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
+		slicesOf[key] = append(slicesOf[key], slice)
+	}
+	madeUp := c.simulatedNodes()
+	var internal, external []forwarding
+	for _, service := range c.Services {
+		clusterIP, routed := clusterIPOf(service)
+		if !routed {
+			continue
+		}
+		for _, port := range service.Spec.Ports {
+			all, local := c.backends(slicesOf[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}], port, madeUp)
+			if service.Namespace == metav1.NamespaceDefault && service.Name == "kubernetes" && len(all) == 0 {
+				all = []netip.AddrPort{relay} // a server on loopback has no address to publish
+			}
+			f := forwarding{door: door{clusterIP, protocolOf(port.Protocol), uint16(port.Port)}, backends: all, local: local}
+			if config := service.Spec.SessionAffinityConfig; service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP && config != nil && config.ClientIP != nil {
+				f.stickySeconds, f.memory = ptr.Deref(config.ClientIP.TimeoutSeconds, corev1.DefaultClientIPServiceAffinitySeconds), f.door
+			}
+			external = append(external, externalDoors(service, port, f)...)
+			if ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal {
+				f.backends = local
+			}
+			internal = append(internal, f)
+		}
+	}
+	return append(internal, external...)
+}
+
+func clusterIPOf(service *corev1.Service) (netip.Addr, bool) {
+	if _, foreign := service.Labels[otherProxyLabel]; !foreign {
+		for _, text := range service.Spec.ClusterIPs {
+			if address, ok := ipv4(text); ok {
+				return address, true
+			}
+		}
+	}
+	return netip.Addr{}, false
+}
+
+func externalDoors(service *corev1.Service, port corev1.ServicePort, f forwarding) (doors []forwarding) {
+	f.external, f.keepsSource = true, service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+	if port.NodePort != 0 {
+		onNode := f
+		onNode.door = door{protocol: f.protocol, port: uint16(port.NodePort)}
+		doors = append(doors, onNode)
+	}
+	at := func(text string) {
+		if address, ok := ipv4(text); ok {
+			f.address = address
+			doors = append(doors, f)
+		}
+	}
+	for _, address := range service.Spec.ExternalIPs {
+		at(address)
+	}
+	if ranges := service.Spec.LoadBalancerSourceRanges; len(ranges) > 0 {
+		f.sources = append([]netip.Prefix{}, prefixes(ranges)...)
+	}
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		if ptr.Deref(ingress.IPMode, "") != corev1.LoadBalancerIPModeProxy {
+			at(ingress.IP)
+		}
+	}
+	return doors
+}
+
+// prefixes returns the IPv4 ones, without those that another contains: nftables refuses a set with an overlap.
+func prefixes(texts []string) (all []netip.Prefix) {
+	for _, text := range texts {
+		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && prefix.Addr().Is4() {
+			all = append(all, prefix.Masked())
+		}
+	}
+	slices.SortFunc(all, func(a, b netip.Prefix) int { return cmp.Or(a.Addr().Compare(b.Addr()), a.Bits()-b.Bits()) })
+	var widest []netip.Prefix
+	for _, prefix := range all {
+		if len(widest) == 0 || !widest[len(widest)-1].Overlaps(prefix) {
+			widest = append(widest, prefix)
+		}
+	}
+	return widest
+}
+
+// A pool has the endpoints that are ready, and those that are terminating and still answer.
+type pool struct{ ready, draining []netip.AddrPort }
+
+func (p *pool) add(backend netip.AddrPort, is discoveryv1.EndpointConditions) {
+	if ptr.Deref(is.Ready, true) {
+		p.ready = append(p.ready, backend)
+	} else if ptr.Deref(is.Serving, true) && ptr.Deref(is.Terminating, false) {
+		p.draining = append(p.draining, backend)
+	}
+}
+
+func (p *pool) best() []netip.AddrPort {
+	if len(p.ready) == 0 {
+		p.ready = p.draining
+	}
+	slices.SortFunc(p.ready, netip.AddrPort.Compare)
+	return slices.Compact(p.ready)
+}
+
+// backends returns those of a port, and those on this node. A simulated Pod's address may be a stranger's, so it is left out.
+func (c Cluster) backends(endpoints []*discoveryv1.EndpointSlice, of corev1.ServicePort, madeUp map[string]bool) (all, local []netip.AddrPort) {
+	var everywhere, here pool
+	for _, slice := range endpoints {
+		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
+			return ptr.Deref(p.Name, "") == of.Name && ptr.Deref(p.Protocol, corev1.ProtocolTCP) == of.Protocol && p.Port != nil
+		})
+		if i < 0 {
+			continue
+		}
+		for _, endpoint := range slice.Endpoints {
+			node := ptr.Deref(endpoint.NodeName, "")
+			address, ok := ipv4(cmp.Or(endpoint.Addresses...))
+			if !ok || madeUp[node] {
+				continue
+			}
+			backend := netip.AddrPortFrom(address, uint16(*slice.Ports[i].Port))
+			if everywhere.add(backend, endpoint.Conditions); node == c.Node.Name {
+				here.add(backend, endpoint.Conditions)
+			}
+		}
+	}
+	return everywhere.best(), here.best()
+}
+
+// hostPorts returns the forwardings to the node's own Pods.
+func (c Cluster) hostPorts() (all []forwarding) {
+	for _, pod := range c.Pods {
+		podIP, ok := ipv4(pod.Status.PodIP)
+		if !ok || pod.Spec.HostNetwork || podstate.Finished(pod) {
+			continue
+		}
+		for _, port := range room.HostPorts(pod) {
+			backend := []netip.AddrPort{netip.AddrPortFrom(podIP, uint16(port.ContainerPort))}
+			f := forwarding{door: door{protocol: protocolOf(port.Protocol), port: uint16(port.HostPort)}, backends: backend, local: backend, keepsSource: true}
+			if address, ok := ipv4(port.HostIP); ok && !address.IsUnspecified() {
+				f.address = address
+			}
+			all = append(all, f)
+		}
+	}
+	return all
+}

@@ -1,0 +1,117 @@
+//go:build linux
+
+package cri
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/setpoint/setpoint/internal/node/cri/network"
+	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
+)
+
+// cgroupName is that of the one that holds all containers side by side, so that their CPU requests weigh against each other.
+const cgroupName = "setpoint"
+
+// Prepare checks that the machine has all that a node needs, and says what to do about the first thing that it lacks.
+// Only then does it change anything: it claims the node's folder.
+func Prepare(ctx context.Context, config Config) (_ *Agent, err error) {
+	if err := cmp.Or(config.Validate(), checkPrivileges()); err != nil {
+		return nil, err
+	}
+	a := &Agent{config: config, log: config.Log}
+	if a.runtime, err = connectRuntime(ctx, config.RuntimeEndpoint); err != nil {
+		return nil, err
+	}
+	if err := a.claim(ctx); err != nil {
+		return nil, errors.Join(err, a.runtime.close())
+	}
+	return a, nil
+}
+
+func checkPrivileges() error {
+	if os.Geteuid() != 0 {
+		return errors.New("running containers needs root: use sudo")
+	}
+	var held [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0]); err != nil {
+		return err
+	}
+	if needed := uint32(1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN); held[0].Effective&needed != needed {
+		return errors.New("running containers needs the capabilities SYS_ADMIN and NET_ADMIN: run on the machine itself, or in a privileged container")
+	}
+	return nil
+}
+
+func (a *Agent) claim(ctx context.Context) (err error) {
+	confDir, err := filepath.Abs(cmp.Or(a.config.CNIConfDir, a.runtime.cniConfDir))
+	if err := cmp.Or(err, a.checkNetwork(confDir)); err != nil {
+		return err
+	}
+	if a.dir, err = nodedir.Open(a.config.Dir); err != nil {
+		return err
+	}
+	old := a.dir.Record
+	a.dir.Record.RuntimeEndpoint, a.dir.Record.CNIConfDir, a.dir.Record.CgroupParent = a.runtime.endpoint, confDir, a.cgroupParent()
+	if err = network.CheckFree(a.dir.Path); err == nil && old.RuntimeEndpoint != "" && old != a.dir.Record {
+		err = fmt.Errorf("the node was set up with the runtime %s, CNI configuration in %s and the cgroup %s: keep those, or run 'setpoint node reset --keep-volumes' first",
+			old.RuntimeEndpoint, old.CNIConfDir, old.CgroupParent)
+	}
+	if err == nil {
+		err = a.dir.Save()
+	}
+	if err != nil {
+		if old.RuntimeEndpoint == "" {
+			a.dir.Abandon()
+		}
+		return errors.Join(err, a.dir.Close())
+	}
+	if foreign := network.ForeignConfig(confDir); foreign != "" && a.config.PodNetwork {
+		a.log.Warn("Pods get their network from a CNI configuration that is not Setpoint's, and Setpoint adds no routes between nodes", "file", foreign)
+	}
+	if chain := network.Blockade(ctx); chain != "" {
+		a.log.Warn("A firewall drops forwarded packets unless it has a rule for them, so Pods may not reach each other: docs/nodes.md has the rules to add", "chain", chain)
+	}
+	return nil
+}
+
+func (a *Agent) checkNetwork(confDir string) error {
+	if _, err := exec.LookPath("nft"); err != nil {
+		return errors.New("the program nft is missing: install the package nftables")
+	}
+	if !a.config.PodNetwork || network.ForeignConfig(confDir) != "" {
+		return nil
+	}
+	missing := slices.DeleteFunc(slices.Clone(network.Plugins), func(plugin string) bool {
+		return slices.ContainsFunc(a.runtime.cniBinDirs, func(dir string) bool { return exists(filepath.Join(dir, plugin)) })
+	})
+	if len(missing) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the CNI plugins %s are not in %s, where %s looks for them: install the package containernetworking-plugins, and point the runtime at its folder if that is another",
+		strings.Join(missing, ", "), strings.Join(a.runtime.cniBinDirs, " or "), a.runtime.name)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// cgroupParent is in the form that the runtime's driver takes. systemd spells a path with dashes.
+func (a *Agent) cgroupParent() string {
+	parent := path.Join(a.config.CgroupRoot, cgroupName)
+	if a.runtime.systemd {
+		return strings.NewReplacer("-", "_", "/", "-").Replace(parent[1:]) + ".slice"
+	}
+	return parent
+}

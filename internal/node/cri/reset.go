@@ -1,0 +1,92 @@
+//go:build linux
+
+package cri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/setpoint/setpoint/internal/atomicfile"
+	"github.com/setpoint/setpoint/internal/node/cri/network"
+	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
+	"github.com/setpoint/setpoint/internal/node/cri/translate"
+	"github.com/setpoint/setpoint/internal/node/cri/volumes"
+)
+
+// Reset removes all that the agent of a folder has made. The record goes last, so a reset that fails can be repeated.
+func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Removed, err error) {
+	if err := checkPrivileges(); err != nil || !nodedir.Exists(folder) {
+		return removed, err
+	}
+	dir, err := nodedir.Open(folder)
+	if err != nil {
+		return removed, err
+	}
+	defer dir.Close()
+	removed.WasNode = true
+	if record := dir.Record; record.RuntimeEndpoint != "" {
+		// While the CNI configuration is still there, without which the runtime cannot take a Pod's network down.
+		if removed.Pods, err = removeSandboxes(ctx, record.RuntimeEndpoint, dir.Path); err != nil {
+			return removed, err
+		}
+		if err := network.Reset(ctx, dir.Path, record.CNIConfDir); err != nil {
+			return removed, err
+		}
+		removeCgroup(record.CgroupParent)
+	}
+	paths := []string{dir.Pods(), dir.Addresses(), dir.Credential(), atomicfile.Draft(dir.Credential())}
+	if !keepVolumes {
+		paths = append(paths, dir.Claims())
+	}
+	for _, path := range paths {
+		if err := volumes.Remove(path); err != nil {
+			return removed, err
+		}
+	}
+	if removed.FolderStays = !dir.Abandon(); removed.FolderStays {
+		dir.Record = nodedir.Record{Format: dir.Record.Format}
+		return removed, dir.Save()
+	}
+	return removed, nil
+}
+
+func removeSandboxes(ctx context.Context, endpoint, owner string) (pods int, _ error) {
+	runtime, err := connectRuntime(ctx, endpoint)
+	if err != nil {
+		return 0, fmt.Errorf("the node's containers cannot be removed: %w", err)
+	}
+	sandboxes, _, err := runtime.list(ctx, map[string]string{translate.OwnerLabel: owner})
+	var removing errgroup.Group
+	removing.SetLimit(8)
+	uids := map[string]bool{}
+	for _, sandbox := range sandboxes {
+		uids[sandbox.Labels[translate.UIDLabel]] = true
+		removing.Go(func() error {
+			if err := unlessGone(runtime.StopPodSandbox(ctx, sandbox.Id)); err != nil {
+				return fmt.Errorf("cannot stop the Pod %s/%s: %w", sandbox.Metadata.Namespace, sandbox.Metadata.Name, err)
+			}
+			return unlessGone(runtime.RemovePodSandbox(ctx, sandbox.Id))
+		})
+	}
+	return len(uids), errors.Join(plainly(err), removing.Wait(), runtime.close())
+}
+
+// removeCgroup tries each hierarchy. The kernel keeps one that is in use, and a slice is systemd's to remove.
+func removeCgroup(parent string) {
+	if !strings.HasPrefix(parent, "/") {
+		return
+	}
+	hierarchies, _ := filepath.Glob("/sys/fs/cgroup/*")
+	if exists("/sys/fs/cgroup/cgroup.controllers") {
+		hierarchies = []string{"/sys/fs/cgroup"}
+	}
+	for _, hierarchy := range hierarchies {
+		_ = os.Remove(filepath.Join(hierarchy, parent))
+	}
+}

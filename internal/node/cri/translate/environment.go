@@ -1,0 +1,212 @@
+package translate
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+// An Environment has each name once, and only values.
+type Environment []corev1.EnvVar
+
+func (e Environment) index(name string) int {
+	return slices.IndexFunc(e, func(variable corev1.EnvVar) bool { return variable.Name == name })
+}
+
+func (e Environment) lookUp(name string) (string, bool) {
+	if i := e.index(name); i >= 0 {
+		return e[i].Value, true
+	}
+	return "", false
+}
+
+func (e *Environment) set(name, value string) {
+	if i := e.index(name); i >= 0 {
+		(*e)[i].Value = value
+	} else {
+		*e = append(*e, corev1.EnvVar{Name: name, Value: value})
+	}
+}
+
+// Environment returns a container's variables: those of Services, then of envFrom, then of env. The later win.
+func (m Machine) Environment(pod *corev1.Pod, c *corev1.Container, podIP string, services []*corev1.Service, sources Sources) (Environment, error) {
+	e := serviceLinks(pod, services)
+	for _, from := range c.EnvFrom {
+		var source reference
+		if ref := from.ConfigMapRef; ref != nil {
+			source = reference{name: ref.Name, optional: ref.Optional}
+		} else if ref := from.SecretRef; ref != nil {
+			source = reference{secret: true, name: ref.Name, optional: ref.Optional}
+		}
+		data, err := source.read(sources, false)
+		if err != nil {
+			return nil, err
+		}
+		for _, key := range slices.Sorted(maps.Keys(data)) {
+			e.set(from.Prefix+key, string(data[key]))
+		}
+	}
+	for _, variable := range c.Env {
+		value, present, err := expand(variable.Value, e.lookUp), true, error(nil)
+		if variable.ValueFrom != nil {
+			value, present, err = m.valueFrom(variable.ValueFrom, pod, c, podIP, sources)
+		}
+		if err != nil {
+			return nil, err
+		} else if present {
+			e.set(variable.Name, value)
+		}
+	}
+	for _, variable := range e {
+		// The runtime would refuse it too, with the value in its message.
+		if strings.ContainsRune(variable.Value, 0) || !utf8.ValidString(variable.Value) {
+			return nil, fmt.Errorf("the value of the variable %s is not text", variable.Name)
+		}
+	}
+	return e, nil
+}
+
+func (m Machine) valueFrom(from *corev1.EnvVarSource, pod *corev1.Pod, c *corev1.Container, podIP string, sources Sources) (value string, present bool, err error) {
+	var source reference
+	var key string
+	switch {
+	case from.FieldRef != nil:
+		value, err = m.podField(pod, podIP, from.FieldRef.FieldPath)
+		return value, true, err
+	case from.ResourceFieldRef != nil:
+		value, err = m.resourceField(pod, c.Name, from.ResourceFieldRef)
+		return value, true, err
+	case from.ConfigMapKeyRef != nil:
+		source, key = reference{name: from.ConfigMapKeyRef.Name, optional: from.ConfigMapKeyRef.Optional}, from.ConfigMapKeyRef.Key
+	case from.SecretKeyRef != nil:
+		source, key = reference{secret: true, name: from.SecretKeyRef.Name, optional: from.SecretKeyRef.Optional}, from.SecretKeyRef.Key
+	}
+	data, err := source.read(sources, false)
+	content, present := data[key]
+	if err == nil && !present {
+		err = source.lacks(key, pod)
+	}
+	return string(content), present, err
+}
+
+// A reference is to a ConfigMap or a Secret.
+type reference struct {
+	secret   bool
+	name     string
+	optional *bool
+}
+
+// read returns nothing for an optional one that does not exist.
+func (r reference) read(sources Sources, withBinary bool) (data map[string][]byte, err error) {
+	if r.secret {
+		var secret *corev1.Secret
+		if secret, err = sources.Secret(r.name); err == nil {
+			return secret.Data, nil
+		}
+	} else {
+		var configMap *corev1.ConfigMap
+		if configMap, err = sources.ConfigMap(r.name); err == nil {
+			if data = map[string][]byte{}; withBinary {
+				maps.Copy(data, configMap.BinaryData)
+			}
+			for key, text := range configMap.Data {
+				data[key] = []byte(text)
+			}
+		}
+	}
+	if apierrors.IsNotFound(err) && ptr.Deref(r.optional, false) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// lacks returns the error of a missing key, if that is one.
+func (r reference) lacks(key string, pod *corev1.Pod) error {
+	if ptr.Deref(r.optional, false) {
+		return nil
+	}
+	return fmt.Errorf("couldn't find key %s in %s %s/%s", key, map[bool]string{false: "ConfigMap", true: "Secret"}[r.secret], pod.Namespace, r.name)
+}
+
+// serviceLinks are the variables by which a Pod finds the API server, and the Services of its namespace.
+func serviceLinks(pod *corev1.Pod, services []*corev1.Service) (e Environment) {
+	linked := map[string]*corev1.Service{}
+	for _, service := range services {
+		neighbour := service.Namespace == pod.Namespace && ptr.Deref(pod.Spec.EnableServiceLinks, true)
+		api := service.Namespace == metav1.NamespaceDefault && service.Name == "kubernetes" && linked[service.Name] == nil
+		if (neighbour || api) && net.ParseIP(service.Spec.ClusterIP) != nil && len(service.Spec.Ports) > 0 {
+			linked[service.Name] = service
+		}
+	}
+	shout := func(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
+	for _, name := range slices.Sorted(maps.Keys(linked)) {
+		address := linked[name].Spec.ClusterIP
+		add := func(suffix, value string) { e = append(e, corev1.EnvVar{Name: shout(name) + suffix, Value: value}) }
+		add("_SERVICE_HOST", address)
+		for i, port := range linked[name].Spec.Ports {
+			number, protocol := strconv.Itoa(int(port.Port)), strings.ToLower(string(port.Protocol))
+			url, link := protocol+"://"+net.JoinHostPort(address, number), "_PORT_"+number+"_"+string(port.Protocol)
+			if i == 0 {
+				add("_SERVICE_PORT", number)
+				add("_PORT", url)
+			}
+			if port.Name != "" {
+				add("_SERVICE_PORT_"+shout(port.Name), number)
+			}
+			add(link, url)
+			add(link+"_PROTO", protocol)
+			add(link+"_PORT", number)
+			add(link+"_ADDR", address)
+		}
+	}
+	return e
+}
+
+func (e Environment) expandAll(words []string) (expanded []string) {
+	for _, word := range words {
+		expanded = append(expanded, expand(word, e.lookUp))
+	}
+	return expanded
+}
+
+// ProbeCommand expands the variables whose values stand in the spec, which is all that a probe's command can use.
+func ProbeCommand(c *corev1.Container, command []string) []string {
+	var e Environment
+	for _, variable := range c.Env {
+		e.set(variable.Name, variable.Value)
+	}
+	return e.expandAll(command)
+}
+
+// expand replaces $(NAME) if the name is known, and $$ with $.
+func expand(text string, lookUp func(name string) (string, bool)) string {
+	var out strings.Builder
+	for {
+		before, after, found := strings.Cut(text, "$")
+		out.WriteString(before)
+		if !found {
+			return out.String()
+		}
+		name, rest, closed := strings.Cut(after, ")")
+		if !closed || !strings.HasPrefix(name, "(") {
+			out.WriteByte('$')
+			text = strings.TrimPrefix(after, "$")
+			continue
+		}
+		value, known := lookUp(name[1:])
+		if !known {
+			value = "$" + name + ")"
+		}
+		out.WriteString(value)
+		text = rest
+	}
+}

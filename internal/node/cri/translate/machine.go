@@ -1,0 +1,55 @@
+// Package translate turns a Pod's spec into what a container runtime and a file system take. It decides which fields
+// the node honours, and what each means. It is pure.
+package translate
+
+import (
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// A Machine is what the translation needs to know of the node.
+type Machine struct {
+	HostIP      string
+	Allocatable corev1.ResourceList
+	// Owner marks this agent's sandboxes and containers.
+	Owner        string
+	CgroupParent string
+	// SeccompDir holds the profiles of type Localhost.
+	SeccompDir string
+	// ClusterDNS answers for ClusterDomain.
+	ClusterDNS netip.Addr
+	Can        Abilities
+}
+
+// Abilities are what not every kernel or runtime has.
+type Abilities struct{ AppArmor, SELinux, StrictGroups, RecursiveReadOnly bool }
+
+// ClusterDomain ends the names of Services.
+const ClusterDomain = "cluster.local"
+
+// The labels of sandboxes and containers. All but the first are those that crictl and monitoring tools expect.
+const (
+	OwnerLabel     = "setpoint.dev/node-dir"
+	UIDLabel       = "io.kubernetes.pod.uid"
+	NameLabel      = "io.kubernetes.pod.name"
+	NamespaceLabel = "io.kubernetes.pod.namespace"
+	ContainerLabel = "io.kubernetes.container.name"
+)
+
+// The annotations of a container hold the part of its spec that can change while it runs.
+const (
+	ImageAnnotation     = "setpoint.dev/image"
+	ResourcesAnnotation = "setpoint.dev/resources"
+)
+
+func (m Machine) labels(pod *corev1.Pod) map[string]string {
+	return map[string]string{OwnerLabel: m.Owner, UIDLabel: string(pod.UID), NameLabel: pod.Name, NamespaceLabel: pod.Namespace}
+}
+
+// Sources are the objects that a Pod refers to. A getter's error is NotFound if the object does not exist.
+type Sources interface {
+	ConfigMap(name string) (*corev1.ConfigMap, error)
+	Secret(name string) (*corev1.Secret, error)
+	Token(*corev1.ServiceAccountTokenProjection) (string, error)
+}

@@ -1,0 +1,73 @@
+package translate
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// The most that a C library reads.
+const mostServers, mostSearches = 3, 32
+
+// A Resolver is the content of a resolv.conf.
+type Resolver struct{ Servers, Searches, Options []string }
+
+// ParseResolver passes over the lines that it does not know, as a C library does.
+func ParseResolver(text []byte) (r Resolver) {
+	for line := range strings.Lines(string(text)) {
+		line, _, _ = strings.Cut(line, "#")
+		words := strings.Fields(line)
+		if len(words) < 2 {
+			continue
+		}
+		switch words[0] {
+		case "nameserver":
+			r.Servers = append(r.Servers, words[1])
+		case "search":
+			r.Searches = slices.DeleteFunc(words[1:], func(domain string) bool { return domain == "." })
+		case "options":
+			r.Options = append(r.Options, words[1:]...)
+		}
+	}
+	return r
+}
+
+func (m Machine) resolverOf(pod *corev1.Pod, machine Resolver) *runtimeapi.DNSConfig {
+	var r Resolver
+	switch policy := pod.Spec.DNSPolicy; {
+	case policy == corev1.DNSNone:
+	case policy == corev1.DNSClusterFirstWithHostNet, policy == corev1.DNSClusterFirst && !pod.Spec.HostNetwork:
+		searches := []string{pod.Namespace + ".svc." + ClusterDomain, "svc." + ClusterDomain, ClusterDomain}
+		r = Resolver{[]string{m.ClusterDNS.String()}, append(searches, machine.Searches...), []string{"ndots:5"}}
+	default:
+		r = Resolver{slices.Clone(machine.Servers), slices.Clone(machine.Searches), slices.Clone(machine.Options)}
+		for i, server := range r.Servers {
+			// A Pod has a loopback of its own. The cluster's DNS passes its questions on to the machine's.
+			if address, err := netip.ParseAddr(server); err == nil && address.IsLoopback() && !pod.Spec.HostNetwork {
+				r.Servers[i] = m.ClusterDNS.String()
+			}
+		}
+	}
+	if own := pod.Spec.DNSConfig; own != nil {
+		r.Servers, r.Searches = append(r.Servers, own.Nameservers...), append(r.Searches, own.Searches...)
+		for _, option := range own.Options {
+			r.Options = slices.DeleteFunc(r.Options, func(old string) bool { return strings.Split(old, ":")[0] == option.Name })
+			if r.Options = append(r.Options, option.Name); option.Value != nil {
+				r.Options[len(r.Options)-1] += ":" + *option.Value
+			}
+		}
+	}
+	return &runtimeapi.DNSConfig{Servers: firstDistinct(r.Servers, mostServers), Searches: firstDistinct(r.Searches, mostSearches), Options: r.Options}
+}
+
+func firstDistinct(all []string, most int) (first []string) {
+	for _, item := range all {
+		if len(first) < most && !slices.Contains(first, item) {
+			first = append(first, item)
+		}
+	}
+	return first
+}

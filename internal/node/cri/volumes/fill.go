@@ -1,0 +1,81 @@
+//go:build linux
+
+package volumes
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/setpoint/setpoint/internal/node/cri/translate"
+)
+
+// current is the link to the folder with the files. Programs watch it to learn of a change.
+const current = "..data"
+
+// Fill gives a volume exactly these files, all at one instant. Each name at its top is a link that leads through ..data.
+func Fill(volume string, files translate.Files) error {
+	root, err := os.OpenRoot(volume)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	version := versionOf(files)
+	if old, _ := root.Readlink(current); old != version {
+		const draft = current + "_tmp"
+		if err := errors.Join(root.RemoveAll(version), root.RemoveAll(draft), write(root, version, files)); err != nil {
+			return err
+		}
+		if err := errors.Join(root.Symlink(version, draft), root.Rename(draft, current)); err != nil {
+			return err
+		}
+	}
+	wanted := map[string]bool{current: true, version: true}
+	for name := range files {
+		top, _, _ := strings.Cut(name, "/")
+		if err := root.Symlink(path.Join(current, top), top); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		wanted[top] = true
+	}
+	entries, err := fs.ReadDir(root.FS(), ".")
+	for _, entry := range entries {
+		// A folder of another name is where the runtime has mounted a second volume inside this one.
+		ours := entry.Type() == fs.ModeSymlink || strings.HasPrefix(entry.Name(), "..")
+		if ours && !wanted[entry.Name()] {
+			err = errors.Join(err, root.RemoveAll(entry.Name()))
+		}
+	}
+	return err
+}
+
+// versionOf names a folder by its content, so that an agent that starts again sees that there is nothing to do.
+func versionOf(files translate.Files) string {
+	hash := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		file := files[name]
+		fmt.Fprintf(hash, "%q %o %d %d %q\n", name, file.Mode, file.Owner, file.Group, file.Content)
+	}
+	return fmt.Sprintf("..%x", hash.Sum(nil)[:12])
+}
+
+func write(root *os.Root, version string, files translate.Files) error {
+	err := errors.Join(root.Mkdir(version, 0o700), root.Chmod(version, 0o755))
+	for name, file := range files {
+		name = path.Join(version, name)
+		err = errors.Join(err, root.MkdirAll(path.Dir(name), 0o700), root.WriteFile(name, file.Content, 0o600), root.Chmod(name, file.Mode))
+		if file.Owner != 0 || file.Group != 0 {
+			err = errors.Join(err, root.Chown(name, file.Owner, file.Group))
+		}
+		for folder := path.Dir(name); folder != version; folder = path.Dir(folder) {
+			err = errors.Join(err, root.Chmod(folder, 0o755)) // whatever the umask
+		}
+	}
+	return err
+}
