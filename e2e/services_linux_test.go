@@ -1,0 +1,90 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/machinetest"
+)
+
+func rollingUpdate(t *testing.T, c tenant) {
+	// As on any cluster, a server must outlast the news of its end.
+	c.create(deploymentOf("web", 3, "", webServer+", lifecycle: {preStop: {sleep: {seconds: 5}}}"), serviceOf("web", ""), podOf("client", "", ""))
+	old := clustertest.AwaitCount(c, "app=web", 3, serving)
+	c.ready("client")
+	c.awaitIn("client", "wget -qO- web | cut -c-4", "web-")
+	asking := c.start("setpoint", "kubectl", "--namespace", c.Namespace, "exec", "client", "--", "sh", "-c",
+		"until [ -e /tmp/enough ]; do wget -qO- web 2>&1 || echo failed; usleep 10000; done")
+	answered := func(pods []*corev1.Pod) {
+		for _, pod := range pods {
+			until(t, pod.Name+" answered", func(context.Context) bool { return strings.Contains(asking.stdout.String(), pod.Name) })
+		}
+	}
+	answered(old)
+	c.kubectl(`set image deployment/web "main=$1"`, machinetest.OtherImage)
+	answered(clustertest.AwaitCount(c, "app=web", 3, serving, func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image == machinetest.OtherImage }))
+	c.in("client", "touch /tmp/enough")
+	_, err := asking.exitCode(patience)
+	must(t, err)
+	answers := strings.Split(strings.TrimSpace(asking.stdout.String()), "\n")
+	for i, answer := range answers {
+		if !strings.HasPrefix(answer, "web-") {
+			t.Errorf("request %d of %d got %q", i, len(answers), answer)
+		}
+	}
+	t.Logf("%d requests", len(answers))
+}
+
+func (c tenant) awaitAnswer(address, want string) {
+	c.t.Helper()
+	until(c.t, address+" answered "+want, func(context.Context) bool {
+		answer, _ := c.get(address)
+		return strings.HasPrefix(answer, want)
+	})
+}
+
+func serviceSorts(t *testing.T, c tenant) {
+	c.create(podOf("one", "", strings.Replace(webServer, "8080}", "8080, hostPort: 18080}", 1)), serviceOf("one", "type: NodePort, externalIPs: [10.200.0.99]"),
+		deploymentOf("sticky", 2, "", webServer), serviceOf("sticky", "sessionAffinity: ClientIP"), serviceOf("empty", ""),
+		`{apiVersion: v1, kind: Service, metadata: {name: alias}, spec: {type: ExternalName, externalName: one.`+c.Namespace+`.svc.cluster.local}}`,
+		podOf("host", "hostNetwork: true, dnsPolicy: ClusterFirstWithHostNet", ""))
+	c.ready("one")
+	one := clustertest.Get[*corev1.Service](c, "one").Spec
+	for _, address := range []string{one.ClusterIP, fmt.Sprintf("%s:%d", c.IP, one.Ports[0].NodePort), "10.200.0.99", c.IP + ":18080"} {
+		c.awaitAnswer(address, "one")
+		expect(t, "the answer to itself at "+address, c.in("one", "wget -qO- "+address), "one")
+	}
+	c.awaitIn("host", "wget -qO- alias", "one")
+
+	clustertest.AwaitCount(c, "app=sticky", 2, serving)
+	c.awaitIn("one", "wget -qO- sticky | cut -c-6", "sticky")
+	expect(t, "servers that one client meets", sets.New(strings.Fields(c.in("one", "for i in $(seq 20); do wget -qO- sticky; done"))...).Len(), 1)
+
+	for _, address := range []string{clustertest.Get[*corev1.Service](c, "empty").Spec.ClusterIP, one.ClusterIP + ":81"} {
+		if _, err := c.get(address); !errors.Is(err, syscall.ECONNREFUSED) {
+			t.Errorf("%s: got %v, want a refusal", address, err)
+		}
+	}
+	expectText(t, "a Service without endpoints", c.in("one", "wget -qO- empty || true"), "Connection refused")
+}
+
+// The image has no TLS that could check a certificate, so the Pod gets the machine's kubectl.
+func apiFromPod(t *testing.T, c tenant) {
+	c.create(podOf("operator", "volumes: [{name: usr, hostPath: {path: /usr}}, {name: bin, hostPath: {path: "+binFolder+"}}]",
+		"volumeMounts: [{name: bin, mountPath: /host, readOnly: true}, {name: usr, mountPath: /usr, readOnly: true}]"))
+	c.ready("operator")
+	const whoAmI = `for d in lib lib64; do ln -sfn usr/$d /$d; done; s=/var/run/secrets/kubernetes.io/serviceaccount
+		for server in $KUBERNETES_SERVICE_HOST kubernetes.default.svc; do
+		  /host/setpoint kubectl auth whoami -o 'jsonpath={.status.userInfo.username} ' --server https://$server --certificate-authority $s/ca.crt --token $(cat $s/token)
+		done`
+	account := "system:serviceaccount:" + c.Namespace + ":default"
+	expect(t, "the user", c.in("operator", whoAmI), account+" "+account)
+}

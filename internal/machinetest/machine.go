@@ -1,0 +1,169 @@
+//go:build linux
+
+// Package machinetest makes machines for tests and benchmarks out of Linux namespaces. Each has a network, processes,
+// mounts and a containerd of its own, and nothing that it sends leaves the namespaces. It needs root, containerd, runc,
+// the CNI plugins in /usr/lib/cni, nft, ip and a static busybox.
+package machinetest
+
+import (
+	"bufio"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+//go:embed boot.sh
+var bootScript string
+
+// A Machine lasts until Close, or until the process that made it ends.
+type Machine struct {
+	Name, IP string
+	// Dir is a folder that has the same path inside and outside. Cgroup is for all the machine's containers.
+	Dir, Cgroup string
+	// Env is that of its commands.
+	Env []string
+
+	init     *exec.Cmd
+	lifeline io.Closer
+	registry io.Closer
+}
+
+// New starts one, with the programs of some folders first in its PATH. Its containerd runs at the usual socket.
+func New(name, ip string, programs ...string) (_ *Machine, err error) {
+	m := &Machine{Name: name, IP: ip}
+	if m.Dir, err = os.MkdirTemp("", "setpoint-machine-"); err != nil {
+		return nil, err
+	}
+	m.Cgroup = "/" + filepath.Base(m.Dir)
+	m.Env = []string{"HOME=" + m.Dir, "PATH=" + strings.Join(append(programs, "/usr/sbin:/usr/bin:/sbin:/bin"), ":")}
+	if err := m.boot(); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+func (m *Machine) boot() (err error) {
+	m.init = exec.Command("bash", "-c", bootScript, "boot", m.Name, m.IP, m.Cgroup)
+	m.init.Dir, m.init.Env, m.init.Stderr = m.Dir, m.Env, os.Stderr
+	m.init.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC}
+	m.lifeline, _ = m.init.StdinPipe() // they fail only after Start
+	console, _ := m.init.StdoutPipe()
+	if err := m.init.Start(); err != nil {
+		return fmt.Errorf("cannot make namespaces, which needs root: %w", err)
+	}
+	if _, err := bufio.NewReader(console).ReadString('\n'); err != nil {
+		log, _ := os.ReadFile(filepath.Join(m.Dir, "containerd.log"))
+		return fmt.Errorf("the machine %s did not start: %w\n%s", m.Name, err, log)
+	}
+	m.registry, err = m.serveImages()
+	return err
+}
+
+// Args returns the command line that runs a program on the machine, as a child of nsenter.
+func (m *Machine) Args(args ...string) []string {
+	return append([]string{"nsenter", "--target", strconv.Itoa(m.init.Process.Pid), "--net", "--mount", "--pid", "--uts", "--ipc", "--wd", "--"}, args...)
+}
+
+// Command returns a program that is to run on the machine.
+func (m *Machine) Command(args ...string) *exec.Cmd {
+	args = m.Args(args...)
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Env = m.Env
+	return cmd
+}
+
+// Shell runs a script and returns all that it prints.
+func (m *Machine) Shell(script string, args ...string) (string, error) {
+	output, err := m.Command(append([]string{"bash", "-c", "set -euo pipefail\n" + script, "script"}, args...)...).CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%q on %s: %w\n%s", script, m.Name, err, output)
+	}
+	return strings.TrimSpace(string(output)), err
+}
+
+// ProgramOf returns the ID, outside the machine, of the program that a command runs on it.
+func ProgramOf(cmd *exec.Cmd) (int, error) {
+	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", cmd.Process.Pid))
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(children)))
+}
+
+// Plug connects another machine to this one's bridge. On the other, the cable is eth0.
+func (m *Machine) Plug(other *Machine) error {
+	cable := exec.Command("ip", "link", "add", "to-"+other.Name, "netns", strconv.Itoa(m.init.Process.Pid), "type", "veth",
+		"peer", "name", "eth0", "netns", strconv.Itoa(other.init.Process.Pid))
+	if output, err := cable.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+	_, here := m.Shell(`ip link set "$1" master lan up`, "to-"+other.Name)
+	_, there := other.Shell(`ip link set eth0 master lan up`)
+	return errors.Join(here, there)
+}
+
+// inNetwork runs a function whose sockets are the machine's.
+func inNetwork[T any](m *Machine, open func() (T, error)) (socket T, err error) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread() // for good, so that the thread ends with the goroutine
+		var namespace *os.File
+		if namespace, err = os.Open(fmt.Sprintf("/proc/%d/ns/net", m.init.Process.Pid)); err != nil {
+			return
+		}
+		defer namespace.Close()
+		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
+			socket, err = open()
+		}
+	}()
+	<-done
+	return socket, err
+}
+
+// Dial connects from the machine. It takes only addresses: a name would be looked up on another thread, outside it.
+func (m *Machine) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if host, _, err := net.SplitHostPort(address); err != nil || net.ParseIP(host) == nil {
+		return nil, fmt.Errorf("%q is not an address and a port", address)
+	}
+	return inNetwork(m, func() (net.Conn, error) { return (&net.Dialer{}).DialContext(ctx, network, address) })
+}
+
+// Close ends all that runs on the machine, and removes its files and cgroups.
+func (m *Machine) Close() (err error) {
+	if m.registry != nil {
+		err = m.registry.Close()
+	}
+	if m.init.Process != nil {
+		_ = m.lifeline.Close()
+		_ = m.init.Wait() // the kernel ends the others with it
+	}
+	roots, _ := filepath.Glob("/sys/fs/cgroup/*" + m.Cgroup)
+	for _, root := range append(roots, "/sys/fs/cgroup"+m.Cgroup) {
+		var groups []string
+		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() {
+				groups = append(groups, path)
+			}
+			return nil
+		})
+		for _, group := range slices.Backward(groups) {
+			_ = os.Remove(group) // some hierarchies have two names
+		}
+	}
+	return errors.Join(err, os.RemoveAll(m.Dir))
+}
