@@ -138,14 +138,20 @@ func (c tenant) kubectl(line string, args ...string) string {
 // in runs a script in a Pod's first container.
 func (c tenant) in(pod, script string) string {
 	c.t.Helper()
-	return c.kubectl(`exec --quiet "$1" -- sh -c "$2" 2>&1 | sed '/^Defaulted container/d'`, pod, script)
+	return c.kubectl(`exec "$1" --container main -- sh -c "$2"`, pod, script)
 }
 
 // awaitIn repeats a script until it prints the text.
 func (c tenant) awaitIn(pod, script, want string) {
 	c.t.Helper()
+	var got string
+	defer func() {
+		if got != want {
+			c.t.Logf("it last printed %q", got)
+		}
+	}()
 	until(c.t, fmt.Sprintf("%q printed %q", script, want), func(context.Context) bool {
-		got, _ := c.tryKubectl(`exec "$1" -- sh -c "$2" 2>/dev/null`, pod, script)
+		got, _ = c.tryKubectl(`exec "$1" --container main -- sh -c "$2"`, pod, script)
 		return got == want
 	})
 }

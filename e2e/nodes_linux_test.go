@@ -138,8 +138,9 @@ func TestNodeAdoptsWhatRunsAndResetRemovesIt(t *testing.T) {
 		must(t, err)
 		expect(t, "the answer without an agent", answer, "stays")
 		up = m.startAgent("up", "--runtime", "cri")
-		c.awaitIn("stays", "wget -qO- stays", "stays")
+		c.awaitIn("stays", "wget -qO- stays."+c.Namespace, "stays")
 	}
+	expect(t, "the Pod's events", strings.Contains(strings.Join(c.Events("stays"), "\n"), "NodeNotReady"), false)
 	m.shell(`kill "$(cat containerd.pid)"`)
 	clustertest.Await(c, "solo", func(node *corev1.Node) bool { return !registration.IsReady(node) })
 	m.start("containerd", "--config", "containerd.toml")

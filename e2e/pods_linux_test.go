@@ -128,7 +128,7 @@ func pulls(t *testing.T, c tenant) {
 	c.ready("trusted")
 	c.awaitMain("never", waitsFor("ErrImageNeverPull"))
 	c.awaitMain("misspelt", waitsFor("InvalidImageName"))
-	expectText(t, "the back-off", c.awaitMain("stranger", waitsFor("ImagePullBackOff")).State.Waiting.Message, "private:1", "no basic auth credentials")
+	expectText(t, "the back-off", c.awaitMain("stranger", waitsFor("ImagePullBackOff")).State.Waiting.Message, "private:1", "401")
 	for restarts, name := range []string{"stranger", "trusted"} {
 		c.kubectl(`set image "pod/$1" "main=$2"`, name, machinetest.OtherImage)
 		expect(t, "the image", c.awaitMain(name, readyAfter(int32(restarts))).Image, machinetest.OtherImage)

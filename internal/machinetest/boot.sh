@@ -19,6 +19,8 @@ hostname "$name"
 ip link set lo up
 ip link add lan up type bridge
 ip address add "$address/24" dev lan
+# The bridge stands for a plain interface, through which a packet can leave as it came. The setting is the namespace's own.
+[[ ! -e /proc/sys/net/bridge ]] || echo 0 >/proc/sys/net/bridge/bridge-nf-call-iptables
 
 if [[ -e /sys/fs/cgroup/cgroup.controllers ]]; then
   mkdir "/sys/fs/cgroup$cgroup"

@@ -17,6 +17,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/node/cri/translate"
 	"github.com/setpoint/setpoint/internal/node/cri/usage"
+	"github.com/setpoint/setpoint/internal/node/registration"
 	"github.com/setpoint/setpoint/internal/node/room"
 )
 
@@ -70,7 +71,7 @@ func (d *dispatcher) assign(ctx context.Context) bool {
 	pods := d.known.pods.all()
 	d.grants = d.grants.Next(node, pods)
 	for _, pod := range pods {
-		d.workerOf(ctx, pod.UID).assign(assignment{pod, d.grants[pod.UID]})
+		d.workerOf(ctx, pod.UID).assign(assignment{pod, d.grants[pod.UID], registration.IsReady(node)})
 	}
 	for uid, w := range d.workers {
 		if _, exists := d.grants[uid]; !exists {

@@ -3,6 +3,7 @@
 package cri
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,7 @@ const (
 	scarceDisk      = 1 << 30
 	scarceProcesses = 1000
 
-	// A node that is not ready looks again sooner. It says what it waits for once that has lasted.
+	// A node that is not ready looks again sooner. It says so once that has lasted.
 	statusInterval, unreadyInterval = 10 * time.Second, 100 * time.Millisecond
 	unreadyPatience                 = 3 * time.Second
 )
@@ -87,24 +88,35 @@ func (a *Agent) obstacle(ctx context.Context) error {
 func (a *Agent) keepStatus(ctx context.Context, self *corev1.Node, ready func()) {
 	ready = sync.OnceFunc(ready)
 	unready, unwritten := complaint{log: a.log, about: "The node is not ready"}, complaint{log: a.log, about: "Cannot report the node's status"}
-	lastReady := time.Now()
+	since := time.Now() // of the trouble, or zero
 	for delay := time.Duration(0); a.known.forStatus.await(ctx, delay); {
 		obstacle := a.obstacle(ctx)
+		if since = cmp.Or(since, time.Now()); obstacle == nil {
+			since = time.Time{}
+		}
+		// A restart of the agent or the runtime must not take the node's Pods out of their Services.
+		if delay = unreadyInterval; obstacle != nil && time.Since(since) < unreadyPatience && a.isReady() {
+			continue
+		}
 		err := a.report(ctx, self, obstacle)
 		failed := !apierrors.IsConflict(err) && unwritten.note(ctx, err)
 		switch {
 		case apierrors.IsConflict(err): // the newer version is on its way
 			delay = time.Second
 		case obstacle == nil && !failed:
-			delay, lastReady, unready.ongoing = statusInterval, time.Now(), false
+			delay, unready.ongoing = statusInterval, false
 			ready()
-		case failed || time.Since(lastReady) > unreadyPatience:
+		case failed || time.Since(since) >= unreadyPatience:
 			delay = time.Second
 			unready.note(ctx, obstacle)
-		default:
-			delay = unreadyInterval
 		}
 	}
+}
+
+// isReady reports whether the cluster takes the node to be.
+func (a *Agent) isReady() bool {
+	node, found := a.known.nodes.get(a.Name())
+	return found && registration.IsReady(node)
 }
 
 func (a *Agent) report(ctx context.Context, self *corev1.Node, obstacle error) error {

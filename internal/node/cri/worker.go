@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/node/cri/lifecycle"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
@@ -27,6 +28,7 @@ const leastGrace = 2 * time.Second
 type assignment struct {
 	stored *corev1.Pod
 	room.Grant
+	nodeReady bool
 }
 
 // A worker is the loop of one Pod: observe, plan, begin the steps. It waits for no step and no request, so a slow pull,
@@ -80,15 +82,16 @@ func (w *worker) outdate() { w.post(func() { w.memory.Outdated(time.Now()) }) }
 
 // assign is called under the dispatcher's lock, for every Pod whenever one changes.
 func (w *worker) assign(next assignment) {
-	if next.stored == w.told.stored && next.Pod == w.told.Pod && next.ResizePending == nil && w.told.ResizePending == nil {
+	if next.stored == w.told.stored && next.nodeReady == w.told.nodeReady && ptr.Equal(next.ResizePending, w.told.ResizePending) {
 		return
 	}
 	w.told = next
 	w.post(func() {
-		if w.stored = next.stored; next.stored == nil {
+		if w.stored, w.nodeReady = next.stored, next.nodeReady; next.stored == nil {
 			return
 		}
-		if !maps.Equal(w.Pod.Labels, next.Pod.Labels) || !maps.Equal(w.Pod.Annotations, next.Pod.Annotations) || w.Pod.Generation != next.Pod.Generation {
+		if !maps.Equal(w.Pod.Labels, next.Pod.Labels) || !maps.Equal(w.Pod.Annotations, next.Pod.Annotations) ||
+			w.Pod.Generation != next.Pod.Generation || w.ResizePending != nil && next.ResizePending == nil {
 			w.memory.Outdated(time.Now())
 		}
 		if w.Grant = next.Grant; next.Rejection != nil {
@@ -114,7 +117,8 @@ func (w *worker) run(ctx context.Context) {
 		}
 		now := time.Now()
 		plan := lifecycle.Next(w.Pod, lifecycle.World{
-			Now: now, Runtime: w.runtime.name, HostIP: w.machine.HostIP, Sandboxes: sandboxes, Runs: runs, ResizePending: w.ResizePending, Memory: w.memory,
+			Now: now, Runtime: w.runtime.name, HostIP: w.machine.HostIP, NodeUnready: !w.nodeReady,
+			Sandboxes: sandboxes, Runs: runs, ResizePending: w.ResizePending, Memory: w.memory,
 		})
 		if plan.Erased {
 			return

@@ -29,7 +29,7 @@ type pass struct {
 // Next compares a Pod with what runs of it. It changes neither argument.
 func Next(pod *corev1.Pod, w World) Plan {
 	p := &pass{World: w, pod: pod, seen: podstatus.Observation{
-		Time: stored(w.Now), HostIP: w.HostIP, ResizePending: w.ResizePending,
+		Time: stored(w.Now), HostIP: w.HostIP, NodeUnready: w.NodeUnready, ResizePending: w.ResizePending,
 	}}
 	p.observe()
 	if o, ordered := p.orderToStop(); ordered {

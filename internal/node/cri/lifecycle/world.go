@@ -17,6 +17,8 @@ type World struct {
 	Now time.Time
 	// Runtime is the name with which the IDs of containers begin in a status.
 	Runtime, HostIP string
+	// NodeUnready says that the cluster takes the node not to be ready.
+	NodeUnready bool
 	// Sandboxes and Runs are the runtime's, newest first.
 	Sandboxes []Sandbox
 	Runs      []Run
