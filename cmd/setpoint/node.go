@@ -13,6 +13,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/node/cri"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
+	"github.com/setpoint/setpoint/internal/pacing"
 )
 
 // nodeFlags describe this machine as a node.
@@ -93,13 +94,14 @@ Containers go on running when the agent stops. 'setpoint node reset' removes the
 			ctx, stop := untilSignalled(cmd.Context())
 			defer stop()
 			started()
+			pacing.Frugal()
 			agent, err := node.prepare(ctx, log)
 			if err != nil {
 				return err
 			}
 			defer agent.Close()
 			err = agent.Join(ctx, cluster, func() {
-				releaseMemorySoon()
+				pacing.ShedStart()
 				fmt.Fprintf(cmd.OutOrStdout(), "The node %s is ready, in the cluster at %s\n\nCtrl-C stops the agent and leaves its containers running. %s\n",
 					agent.Name(), cluster.Host, node.howToReset())
 			})

@@ -45,7 +45,7 @@ func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging l
 		return err
 	}
 	started()
-	defer releaseMemorySoon()()
+	defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop() // the start has left much behind
 	if agent == nil {
 		ready(running.Config().Host)
 		<-ctx.Done()
@@ -56,9 +56,4 @@ func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging l
 		err = agent.Run(ctx, config, func() { ready(config.Host) })
 	}
 	return errors.Join(err, running.Close())
-}
-
-// releaseMemorySoon gives back what a start has left behind.
-func releaseMemorySoon() (cancel func() bool) {
-	return time.AfterFunc(time.Second, debug.FreeOSMemory).Stop
 }

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync/atomic"
 )
 
 const (
@@ -21,6 +22,12 @@ const (
 	smallestHeap = 4 << 20
 )
 
+// frugal is as process-wide as the collector that it is about.
+var frugal atomic.Bool
+
+// Frugal is for a process that allocates little and runs beside others, whose memory it should not take.
+func Frugal() { frugal.Store(true) }
+
 func init() {
 	if os.Getenv("GOGC") == "" {
 		adjust(struct{}{})
@@ -29,6 +36,10 @@ func init() {
 
 // adjust runs again after each collection.
 func adjust(struct{}) {
+	if frugal.Load() {
+		debug.SetGCPercent(leastPercent)
+		return
+	}
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
 	debug.SetGCPercent(percentFor(live[0].Value.Uint64()))
