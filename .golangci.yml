@@ -30,6 +30,11 @@ linters:
           files: ["!**/cmd/**"]
           deny:
             - {pkg: github.com/setpoint/setpoint/internal/ui, desc: importers of the library must not have to compile the page}
+        the-agent-stays-in-the-command:
+          files: ["!**/cmd/**", "!**/internal/node/cri/**"]
+          deny:
+            - {pkg: github.com/setpoint/setpoint/internal/node/cri, desc: importers of the library must not have to compile the CRI client}
+            - {pkg: k8s.io/cri-, desc: importers of the library must not have to compile the CRI client}
         server:
           files: ["**/internal/store/**", "**/internal/registry/**", "**/internal/resources/**", "**/internal/apiserver/**", "**/internal/admission/**", "**/internal/auth/**", "**/internal/extension/**", "!$test"]
           deny:
@@ -56,7 +61,7 @@ linters:
         # depguard sees only imports. The clock in package time, and the go statement, are checked
         # by the test in internal/controllers.
         plans:
-          files: ["**/internal/controllers/**", "**/internal/podstate/**", "**/internal/volumestate/**", "**/internal/jobstate/**", "**/internal/podwrite/**", "**/internal/history/**", "**/internal/quota/**", "!$test"]
+          files: ["**/internal/controllers/**", "**/internal/podstate/**", "**/internal/volumestate/**", "**/internal/jobstate/**", "**/internal/podwrite/**", "**/internal/history/**", "**/internal/quota/**", "**/internal/node/cri/lifecycle/**", "**/internal/node/cri/translate/**", "**/internal/node/room/**", "!$test"]
           deny:
             - {pkg: k8s.io/client-go, desc: a plan reads the View and returns writes}
             - {pkg: net/http, desc: a plan makes no requests}

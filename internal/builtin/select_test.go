@@ -22,7 +22,7 @@ func allBut(names ...string) []string {
 func TestAGuestSimulatesNothingAndSaysWhatItLacks(t *testing.T) {
 	s, err := Select(nil, Config{Guest: true, RootCA: []byte("a CA")})
 	lacking := []string{"csrsigning", "nodeipam", "serviceaccount-token"}
-	if want := allBut(append(lacking, "bootstrapsigner", "tokencleaner", "scheduler", "service", "simulated-provisioner")...); err != nil || !slices.Equal(namesOf(s), want) {
+	if want := allBut(append(lacking, "bootstrapsigner", "tokencleaner", "local-provisioner", "scheduler", "service", "simulated-provisioner")...); err != nil || !slices.Equal(namesOf(s), want) {
 		t.Errorf("got %q and %v, want %q", namesOf(s), err, want)
 	}
 	if got := slices.Sorted(maps.Keys(s.Lacking)); !slices.Equal(got, lacking) {

@@ -3,12 +3,14 @@ package controllers_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/intercept"
@@ -181,5 +183,44 @@ func TestALostProtectionIsRestored(t *testing.T) {
 		createStorageClaim(c, "data", "")
 		clustertest.Edit(c, "data", func(claim *corev1.PersistentVolumeClaim) { claim.Finalizers = nil })
 		wantSettled(t, c, func() []string { return clustertest.Get[*corev1.PersistentVolumeClaim](c, "data").Finalizers }, "kubernetes.io/pvc-protection")
+	})
+}
+
+func TestLocalVolumesAreRefusedKeptOrGivenUp(t *testing.T) {
+	controllers := []string{"persistentvolume-binder", "local-provisioner", "pv-protection", "pvc-protection"}
+	clustertest.Run(t, clustertest.Options{Controllers: controllers}, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: setpoint.dev/simulated,
+		  metadata: {name: standard, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}`)
+		c.Advance(time.Second)
+		node := c.Create(`{apiVersion: v1, kind: Node, metadata: {name: a, labels: {setpoint.dev/local-volumes: "true", kubernetes.io/hostname: a}}}`)
+		c.Settle()
+		claim := func(name, spec string) *corev1.PersistentVolumeClaim {
+			createStorageClaim(c, name, spec)
+			clustertest.Edit(c, name, func(claim *corev1.PersistentVolumeClaim) {
+				metav1.SetMetaDataAnnotation(&claim.ObjectMeta, "volume.kubernetes.io/selected-node", "a")
+			})
+			c.Settle()
+			return clustertest.Get[*corev1.PersistentVolumeClaim](c, name)
+		}
+		if claim("block", "volumeMode: Block"); !strings.Contains(c.AwaitEvent("block", "ProvisioningFailed").Message, "volumeMode Block") {
+			t.Errorf("got the events %q", c.Events("block"))
+		}
+
+		kept := claim("kept", "") // the class of nodes that are gone is no longer the default
+		c.Delete(clustertest.Edit(c, kept.Spec.VolumeName, func(volume *corev1.PersistentVolume) {
+			volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		}))
+		c.Delete(kept)
+		clustertest.AwaitGone[*corev1.PersistentVolume](c, kept.Spec.VolumeName)
+		if errands := clustertest.Get[*corev1.Node](c, "a").Annotations; len(errands) > 0 {
+			t.Errorf("the node is asked to erase a volume that is to be retained: %v", errands)
+		}
+
+		lost := claim("lost", "")
+		c.Delete(lost)
+		c.Settle()
+		clustertest.Get[*corev1.PersistentVolume](c, lost.Spec.VolumeName)
+		c.Delete(node)
+		clustertest.AwaitGone[*corev1.PersistentVolume](c, lost.Spec.VolumeName)
 	})
 }

@@ -3,6 +3,7 @@ package properties_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -16,6 +17,29 @@ const oneGibibyte = "accessModes: [ReadWriteOnce], resources: {requests: {storag
 
 func claimIsBound(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Status.Phase == corev1.ClaimBound
+}
+
+// The test plays the node.
+func TestLocalVolumesGoOnlyOnceTheirNodeHasErasedThem(t *testing.T) {
+	tell(t, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: v1, kind: Node, metadata: {name: real, labels: {setpoint.dev/local-volumes: "true", setpoint.dev/simulated: "true"}}}`)
+		clustertest.Await(c, "local", func(*storagev1.StorageClass) bool { return true })
+		claim := c.Create(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: local, ` + oneGibibyte + `}}`)
+		pod := c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: user}, spec: {containers: [{name: c, image: i}], volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}}`)
+		if node := clustertest.Await(c, "user", podstate.Ready).Spec.NodeName; node != "real" {
+			t.Errorf("the Pod is on %s", node)
+		}
+		volume := clustertest.Await(c, "data", claimIsBound).Spec.VolumeName
+		c.Delete(claim)
+		c.Delete(pod)
+		errand := "erase.local.setpoint.dev/" + volume
+		clustertest.Await(c, "real", func(node *corev1.Node) bool { return node.Annotations[errand] == "wanted" })
+		c.Advance(time.Minute)
+		clustertest.Get[*corev1.PersistentVolume](c, volume)
+		clustertest.Edit(c, "real", func(node *corev1.Node) { node.Annotations[errand] = "done" })
+		clustertest.AwaitGone[*corev1.PersistentVolume](c, volume)
+		clustertest.Await(c, "real", func(node *corev1.Node) bool { return node.Annotations[errand] == "" })
+	})
 }
 
 func TestSimulatedVolumesComeGrowAndGo(t *testing.T) {

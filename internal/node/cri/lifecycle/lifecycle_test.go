@@ -1,0 +1,221 @@
+package lifecycle_test
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/setpoint/setpoint/internal/node/cri/lifecycle"
+)
+
+const (
+	one      = "containers: [{name: a, image: i}]"
+	begin    = "mount, create sandbox, "
+	released = "stop sandbox sandbox0, unmount"
+)
+
+// running returns a machine on which the spec's steps so far are forgotten.
+func running(t *testing.T, spec string) *machine {
+	m := newMachine(t, spec)
+	m.settle()
+	m.taken = nil
+	return m
+}
+
+func TestContainersStartInOrderAndSidecarsStopLast(t *testing.T) {
+	m := newMachine(t, `restartPolicy: Never, containers: [{name: a}, {name: b}], initContainers: [
+	  {name: s, restartPolicy: Always, startupProbe: {}}, {name: i}, {name: t, restartPolicy: Always, lifecycle: {preStop: {}}}]`)
+	m.expect(begin+"start s", "Pending, s0 unready, i0 PodInitializing, t0 PodInitializing, a0 PodInitializing, b0 PodInitializing")
+	m.Probed("s0", lifecycle.Health{Started: true})
+	m.expect("start i", "Pending, s0 ready, i0 unready, t0 PodInitializing, a0 PodInitializing, b0 PodInitializing")
+	m.exit("i0", 0)
+	m.expect("start t, start a, start b", "Running, s0 ready, i0 exit 0, t0 ready, a0 ready, b0 ready")
+	m.exit("a0", 0)
+	m.exit("b0", 0)
+	m.expect("call preStop t0, stop t0 within 30s, stop s0 within 30s, "+released, "Succeeded, s0 exit 0, i0 exit 0, t0 exit 0, a0 exit 0, b0 exit 0")
+}
+
+func TestAFailedInitContainerIsRetriedOrFailsThePod(t *testing.T) {
+	for policy, want := range map[string][2]string{
+		"Always": {"start i", "Pending, i1 unready, a0 PodInitializing"},
+		"Never":  {released, "Failed, i0 exit 1, a0 PodInitializing"},
+	} {
+		m := running(t, "restartPolicy: "+policy+", initContainers: [{name: i}], "+one)
+		m.exit("i0", 1)
+		m.expect(want[0], want[1])
+	}
+}
+
+func TestACrashLoopBacksOffThroughARestartOfTheAgentAndIsForgiven(t *testing.T) {
+	m := running(t, one)
+	var delays []time.Duration
+	for range 8 {
+		crashed := m.Runs[0]
+		m.exit(crashed.ID, 1)
+		m.restartAgent()
+		exitedAt := m.Now
+		for m.settle(); m.Runs[0].ID == crashed.ID; m.settle() {
+			m.Now = m.plan.WakeAt
+		}
+		delays = append(delays, m.Now.Sub(exitedAt)/time.Second)
+	}
+	if want := []time.Duration{0, 10, 20, 40, 80, 160, 300, 300}; !slices.Equal(delays, want) || len(m.Runs) != 2 {
+		t.Errorf("it waited %d seconds and keeps %d runs, want %d and 2", delays, len(m.Runs), want)
+	}
+	m.wait(10 * time.Minute)
+	m.exit("a8", 1)
+	m.taken = nil
+	m.expect("25m10s start a, 25m10s remove a7", "Running, a9 ready")
+}
+
+func TestAPullBacksOffWithoutHoldingUpOthersUntilTheImageChanges(t *testing.T) {
+	m := newMachine(t, "containers: [{name: a, image: bad}, {name: b, image: i}]")
+	m.outcome = func(step lifecycle.Step) error {
+		if step.Image == "bad" {
+			return lifecycle.Obstacle{Reason: "ErrImagePull", Err: errors.New("not found")}
+		}
+		return nil
+	}
+	m.expect(begin+"start a, start b", "Pending, a0 ErrImagePull, b0 ready")
+	m.wait(80 * time.Second)
+	m.expect("10s start a, 30s start a, 1m10s start a", "Pending, a0 ImagePullBackOff, b0 ready")
+	m.pod.Spec.Containers[0].Image = "good"
+	m.expect("1m20s start a", "Running, a0 ready, b0 ready")
+}
+
+func TestWhatStopsAContainerAndWhetherItReturns(t *testing.T) {
+	doom := func(m *machine) { m.Probed("a0", lifecycle.Health{Doom: "liveness", Grace: new(int64(5))}) }
+	limit := func(name corev1.ResourceName) func(*machine) {
+		return func(m *machine) {
+			m.pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{name: resource.MustParse("1")}
+		}
+	}
+	for name, test := range map[string]struct {
+		policy        string
+		cause         func(*machine)
+		steps, status string
+	}{
+		"a probe, though it exits with 0": {"OnFailure", doom, "stop a0 within 5s, start a", "Running, a1 ready"},
+		"a probe, for good":               {"Never", doom, "stop a0 within 5s, " + released, "Succeeded, a0 exit 0"},
+		"a new image":                     {"Never", func(m *machine) { m.pod.Spec.Containers[0].Image = "j" }, "stop a0 within 30s, start a", "Running, a1 ready"},
+		"a resize in place":               {"Always", limit("cpu"), "resize a0", "Running, a0 ready"},
+		"a resize with a restart":         {"Always", limit("memory"), "stop a0 within 30s, start a", "Running, a1 ready"},
+		"its sandbox": {"Always", func(m *machine) { m.breakSandbox("sandbox0") },
+			"stop a0 within 30s, stop sandbox sandbox0, create sandbox, start a", "Running, a1 ready"},
+		"a reboot, for good":        {"Never", func(m *machine) { m.exit("a0", 255); m.breakSandbox("sandbox0"); m.restartAgent() }, released, "Failed, a0 exit 255"},
+		"a wiped runtime":           {"Always", func(m *machine) { m.Runs, m.Sandboxes = nil, nil }, "create sandbox, start a", "Running, a1 ready"},
+		"a wiped runtime, for good": {"Never", func(m *machine) { m.Runs, m.Sandboxes = nil, nil }, "unmount", "Failed, a0 ContainerStatusUnknown"},
+		"somebody's verdict":        {"Always", func(m *machine) { m.pod.Status.Phase = corev1.PodFailed }, "stop a0 within 30s, " + released, "Failed, a0 exit 0"},
+		"its deadline": {"Always", func(m *machine) { m.pod.Spec.ActiveDeadlineSeconds = new(int64(60)); m.wait(time.Hour) },
+			"1m0s stop a0 within 30s, 1m0s stop sandbox sandbox0, 1m0s unmount", "Failed DeadlineExceeded, a0 exit 0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := running(t, "restartPolicy: "+test.policy+", containers: [{name: a, image: i, resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]}]")
+			test.cause(m)
+			m.expect(test.steps, test.status)
+		})
+	}
+}
+
+func TestAnAgentAdoptsAContainerWithItsReadiness(t *testing.T) {
+	m := running(t, "containers: [{name: a, startupProbe: {}, readinessProbe: {}}]")
+	m.Probed("a0", lifecycle.Health{Started: true, Ready: true})
+	m.settle()
+	m.restartAgent()
+	m.expect("mount", "Running, a0 ready")
+}
+
+func TestAStartThatWasCutShortIsRepeated(t *testing.T) {
+	m := running(t, "restartPolicy: Never, "+one)
+	m.Runs[0].State, m.pod.Status = lifecycle.Created, corev1.PodStatus{}
+	m.restartAgent()
+	m.expect("mount, remove a0, start a", "Running, a0 ready")
+}
+
+func TestAGraceCoversTheHookAndOnlyGetsShorter(t *testing.T) {
+	m := running(t, "containers: [{name: a, lifecycle: {preStop: {}}}]")
+	m.holds = func(step lifecycle.Step) bool { return step.Action == lifecycle.PreStop }
+	m.Deleted(m.Now, time.Hour)
+	m.expect("call preStop a0", "Running, a0 ready")
+	m.Deleted(m.Now, time.Minute)
+	m.Deleted(m.Now, 2*time.Minute)
+	m.wait(time.Hour)
+	m.expect("1m0s stop a0 within 0s, 1m0s stop sandbox sandbox0, 1m0s unmount", "Succeeded, a0 exit 0")
+}
+
+func TestAnOrphanIsRemovedWithoutItsSpec(t *testing.T) {
+	m := running(t, one)
+	m.restartAgent()
+	m.pod, m.Gone = &corev1.Pod{}, true
+	m.Deleted(m.Now, 2*time.Second)
+	m.expect("stop a0 within 2s, "+released+", remove sandbox sandbox0, erase", "Succeeded")
+	if !m.plan.Erased {
+		t.Error("the worker would stay")
+	}
+}
+
+// Steps fail, hang and are lost, containers and sandboxes die. No container ever runs twice at once, which the model
+// checks; once the faults stop all run; and a deletion leaves nothing.
+func TestAnyFaultsEndInAPodThatRunsAndThenGoes(t *testing.T) {
+	for seed := range uint64(300) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		m := newMachine(t, "initContainers: [{name: s, restartPolicy: Always}, {name: i}], containers: [{name: a, lifecycle: {preStop: {}}}, {name: b}]")
+		live := func(faulty bool, passes int) {
+			m.holds = func(lifecycle.Step) bool { return faulty && random.IntN(3) == 0 }
+			m.outcome = func(lifecycle.Step) error {
+				return map[bool]error{true: errors.New("no")}[faulty && random.IntN(5) == 0]
+			}
+			for range passes {
+				m.pass()
+				m.Now = m.Now.Add(20 * time.Second)
+				for _, run := range m.Runs {
+					if unlucky := faulty && random.IntN(10) == 0; unlucky || run.Container == "i" {
+						m.exit(run.ID, map[bool]int32{true: 1}[unlucky])
+					}
+				}
+				if luck := random.IntN(20); faulty && luck == 0 && !m.Gone {
+					m.restartAgent()
+				} else if faulty && luck == 1 && len(m.Sandboxes) > 0 {
+					m.breakSandbox(m.Sandboxes[0].ID)
+				}
+			}
+		}
+		live(true, 60)
+		live(false, 80)
+		if status := m.pod.Status; status.Phase != corev1.PodRunning || len(m.plan.Steps) > 0 || !status.InitContainerStatuses[0].Ready ||
+			!status.ContainerStatuses[0].Ready || !status.ContainerStatuses[1].Ready {
+			t.Fatalf("seed %d: it ends as %s after %q", seed, m.status(), m.taken)
+		}
+		live(true, random.IntN(10))
+		m.Gone = true
+		m.Deleted(m.Now, time.Minute)
+		live(true, 5)
+		if live(false, 20); !m.plan.Erased || len(m.Runs)+len(m.Sandboxes) > 0 {
+			t.Fatalf("seed %d: left are %v and %v after %q", seed, m.Runs, m.Sandboxes, m.taken)
+		}
+	}
+}
+
+func TestDiskLimits(t *testing.T) {
+	const limited = "{name: a, resources: {limits: {ephemeral-storage: 150}}}"
+	for spec, want := range map[string]string{
+		"containers: [{name: a}], volumes: [{name: v, emptyDir: {}}]":                     "",
+		"containers: [{name: a}], volumes: [{name: v, emptyDir: {sizeLimit: 99}}]":        `Usage of EmptyDir volume "v" exceeds the limit "99".`,
+		"containers: [{name: a, resources: {limits: {ephemeral-storage: 99}}}]":           `Container a exceeded its local ephemeral storage limit "99".`,
+		"containers: [" + limited + "], volumes: [{name: v, emptyDir: {}}]":               "Pod ephemeral local storage usage exceeds the total limit of containers 150.",
+		"containers: [" + limited + "], volumes: [{name: v, emptyDir: {medium: Memory}}]": "",
+	} {
+		hundred, got := func(string) int64 { return 100 }, ""
+		if failure := lifecycle.OverDiskLimit(newMachine(t, spec).pod, lifecycle.DiskUsage{Volume: hundred, Container: hundred}); failure != nil {
+			got = failure.Message
+		}
+		if got != want {
+			t.Errorf("%s: got %q, want %q", spec, got, want)
+		}
+	}
+}

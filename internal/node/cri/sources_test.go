@@ -1,0 +1,34 @@
+//go:build linux
+
+package cri
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/setpoint/setpoint/internal/clustertest"
+)
+
+func TestATokenIsRenewedLongBeforeItExpires(t *testing.T) {
+	clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Controllers: []string{"serviceaccount"}}, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {nodeName: a, containers: [{name: c, image: i}]}}`)
+		s := newSources(c.As("system:node:a", "system:nodes"), func() {})
+		defer s.close()
+		token := func() string {
+			token, err := s.of(t.Context(), clustertest.Get[*corev1.Pod](c, "p")).Token(&corev1.ServiceAccountTokenProjection{ExpirationSeconds: new(int64(600))})
+			if err != nil {
+				t.Fatal(err)
+			}
+			return token
+		}
+		first := token()
+		if c.Advance(7 * time.Minute); s.tokenIsDue() || token() != first {
+			t.Error("it is renewed after 7 of its 10 minutes")
+		}
+		if c.Advance(70 * time.Second); !s.tokenIsDue() || token() == first || s.tokenIsDue() {
+			t.Error("it is not renewed after 8 of its 10 minutes")
+		}
+	})
+}
