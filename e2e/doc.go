@@ -2,4 +2,7 @@
 //
 // The scenarios in testdata are testscripts, with the extra commands of script_test.go. Their
 // "kubectl" is "setpoint kubectl", or the program that SETPOINT_E2E_KUBECTL names by its absolute path.
+//
+// The tests named TestNode… run real containers on machines made of namespaces, if SETPOINT_TEST_NODES
+// names the folder with upstream's programs.
 package e2e

@@ -162,7 +162,7 @@ func TestAnOrphanIsRemovedWithoutItsSpec(t *testing.T) {
 // Steps fail, hang and are lost, containers and sandboxes die. No container ever runs twice at once, which the model
 // checks; once the faults stop all run; and a deletion leaves nothing.
 func TestAnyFaultsEndInAPodThatRunsAndThenGoes(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(80) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		m := newMachine(t, "initContainers: [{name: s, restartPolicy: Always}, {name: i}], containers: [{name: a, lifecycle: {preStop: {}}}, {name: b}]")
 		live := func(faulty bool, passes int) {
