@@ -129,6 +129,7 @@ func TestNodeAdoptsWhatRunsAndResetRemovesIt(t *testing.T) {
 	stays, goes, clusterIP := c.ready("stays"), c.ready("goes"), clustertest.Get[*corev1.Service](c, "stays").Spec.ClusterIP
 	c.finished("done")
 	c.awaitAnswer(clusterIP, "stays")
+	m.shell("mkdir data/disk; mount -t tmpfs tmpfs data/disk; echo also >data/disk/file")
 	refusal, _ := m.Shell("setpoint node reset")
 	expectText(t, "a reset beside the agent", refusal, "stop it first")
 
@@ -161,7 +162,7 @@ func TestNodeAdoptsWhatRunsAndResetRemovesIt(t *testing.T) {
 	expect(t, "the exit code", m.signal(up, syscall.SIGINT), 0)
 	expectText(t, "reset", m.shell("setpoint node reset"), "Removed", "(2)")
 	expect(t, "the machine", m.shell(inventory, m.Cgroup), before)
-	expect(t, "a file of the machine's that was mounted", m.shell("cat data/file"), "precious")
+	expect(t, "the machine's files below a subPath", m.shell("cat data/file data/disk/file"), "precious\nalso")
 	expectText(t, "a second reset", m.shell("setpoint node reset"), "nothing to remove")
 	must(t, m.start("setpoint", "up", "--nodes", "0").await(readyMessage)) // for the test's own clean-up
 }

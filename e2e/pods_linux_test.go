@@ -39,6 +39,8 @@ func killedContainer(t *testing.T, c tenant) {
 func failedLiveness(t *testing.T, c tenant) {
 	c.create(podOf("sick", "", sh("touch /tmp/up /tmp/well"+idle)+`, startupProbe: {exec: {command: [cat, /tmp/up]}},
 	  livenessProbe: {exec: {command: [cat, /tmp/well]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 2}`))
+	c.create(podOf("hung", "", "livenessProbe: {exec: {command: [sleep, '60']}, periodSeconds: 1, failureThreshold: 1}"))
+	expectText(t, "the event", c.AwaitEvent("hung", "Killing").Message, "failed liveness probe")
 	c.ready("sick")
 	c.in("sick", "rm /tmp/well")
 	c.awaitMain("sick", readyAfter(1))

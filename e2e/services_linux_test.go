@@ -52,7 +52,7 @@ func (c tenant) awaitAnswer(address, want string) {
 }
 
 func serviceSorts(t *testing.T, c tenant) {
-	c.create(podOf("one", "", strings.Replace(webServer, "8080}", "8080, hostPort: 18080}", 1)), serviceOf("one", "type: NodePort, externalIPs: [10.200.0.99]"),
+	c.create(podOf("one", "", strings.Replace(webServer, "8080}", "8080, hostPort: 18080}, {containerPort: 53, hostPort: 53, protocol: UDP}", 1)), serviceOf("one", "type: NodePort, externalIPs: [10.200.0.99]"),
 		deploymentOf("sticky", 2, "", webServer), serviceOf("sticky", "sessionAffinity: ClientIP"), serviceOf("empty", ""),
 		`{apiVersion: v1, kind: Service, metadata: {name: alias}, spec: {type: ExternalName, externalName: one.`+c.Namespace+`.svc.cluster.local}}`,
 		podOf("host", "hostNetwork: true, dnsPolicy: ClusterFirstWithHostNet", ""))

@@ -47,7 +47,7 @@ func streams(t *testing.T, c tenant) {
 	refusal, _ := c.tryKubectl("exec web -- no-such-program")
 	expectText(t, "a missing program", refusal, "no-such-program", "not found")
 
-	c.kubectl(`debug web --quiet --profile baseline --container debugger --target main --image "$1" -- ps`, "localhost:5000/busybox:1")
+	c.kubectl(`debug web --quiet --profile sysadmin --container debugger --target main --image "$1" -- ps`, "localhost:5000/busybox:1")
 	until(t, "the debugger saw the server", func(context.Context) bool {
 		processes, _ := c.tryKubectl("logs web --container debugger")
 		return strings.Contains(processes, "httpd -p 8080")

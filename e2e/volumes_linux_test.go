@@ -11,12 +11,12 @@ import (
 func filledVolumes(t *testing.T, c tenant) {
 	c.create(podOf("reader", `volumes: [{name: c, configMap: {name: settings}}, {name: s, secret: {secretName: key, defaultMode: 0400}},
 	    {name: p, projected: {sources: [{downwardAPI: {items: [{path: pod/labels, fieldRef: {fieldPath: metadata.labels}}]}}, {serviceAccountToken: {path: token, audience: vault}}]}}]`,
-		`volumeMounts: [{name: c, mountPath: /c}, {name: s, mountPath: /s}, {name: p, mountPath: /p}, {name: c, mountPath: /etc/one.conf, subPath: a}]`),
+		`volumeMounts: [{name: c, mountPath: /c}, {name: s, mountPath: /s}, {name: p, mountPath: /p}, {name: c, mountPath: /s/in/side}, {name: c, mountPath: /etc/one.conf, subPath: a}]`),
 		`{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {k: only-in-memory}}`)
 	expectText(t, "the event", c.AwaitEvent("reader", "FailedMount").Message, `volume "c"`, `configmap "settings" not found`)
 	c.create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {a: one, b: two}}`)
 	c.ready("reader")
-	expect(t, "the files", c.in("reader", `echo $(cat /c/a /c/b /etc/one.conf /s/k /p/pod/labels) $(stat -Lc %a /s/k) $(tr -cd . </p/token)`), `onetwooneonly-in-memoryapp="reader" 400 ..`)
+	expect(t, "the files", c.in("reader", `echo $(cat /s/in/side/a /c/b /etc/one.conf /s/k /p/pod/labels) $(stat -Lc %a /s/k) $(tr -cd . </p/token)`), `onetwooneonly-in-memoryapp="reader" 400 ..`)
 	expectText(t, "a write", c.in("reader", "touch /c/x || true"), "Read-only")
 	expect(t, "copies of the Secret on the node's disk", c.shell(`find /var/lib -xdev -type f -print0 | xargs -0 grep -ls only-in-memory || true`), "")
 

@@ -14,16 +14,15 @@ import (
 	"k8s.io/apiserver/pkg/storage/names"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/auth/token"
 	"github.com/setpoint/setpoint/internal/podrefs"
 	"github.com/setpoint/setpoint/internal/registry"
 )
 
 const (
-	defaultAccount    = "default"
-	tokenVolumePrefix = "kube-api-access-"
-	tokenMountPath    = "/var/run/secrets/kubernetes.io/serviceaccount"
-	// tokenSeconds is upstream's odd hour, by which a token request is known to come from this volume.
-	tokenSeconds               = 3607
+	defaultAccount             = "default"
+	tokenVolumePrefix          = "kube-api-access-"
+	tokenMountPath             = "/var/run/secrets/kubernetes.io/serviceaccount"
 	mountableSecretsAnnotation = "kubernetes.io/enforce-mountable-secrets"
 
 	// In a namespace younger than youngNamespace, a Pod waits up to accountPatience for the default account.
@@ -120,7 +119,7 @@ func tokenVolume() *corev1.ProjectedVolumeSource {
 	return &corev1.ProjectedVolumeSource{
 		DefaultMode: ptr.To(corev1.ProjectedVolumeSourceDefaultMode),
 		Sources: []corev1.VolumeProjection{
-			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: corev1.ServiceAccountTokenKey, ExpirationSeconds: ptr.To[int64](tokenSeconds)}},
+			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: corev1.ServiceAccountTokenKey, ExpirationSeconds: ptr.To[int64](token.MountedSeconds)}},
 			{ConfigMap: &corev1.ConfigMapProjection{
 				LocalObjectReference: corev1.LocalObjectReference{Name: "kube-root-ca.crt"},
 				Items:                []corev1.KeyToPath{{Key: corev1.ServiceAccountRootCAKey, Path: corev1.ServiceAccountRootCAKey}},

@@ -56,6 +56,20 @@ func expectAccepted(t *testing.T, c *clustertest.Cluster, what, token string, wa
 	}
 }
 
+func TestOnlyTheTokenThatEveryPodMountsOutlastsItsHour(t *testing.T) {
+	serve(t, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(botAccount)
+		c.Create(botPod)
+		const bound = "boundObjectRef: {apiVersion: v1, kind: Pod, name: x}"
+		mounted, other := mustIssue(t, c.Client, "expirationSeconds: 3607, "+bound), mustIssue(t, c.Client, "expirationSeconds: 3608, "+bound)
+		unbound := mustIssue(t, c.Client, "expirationSeconds: 3607")
+		c.Advance(2 * time.Hour)
+		expectAccepted(t, c, "mounted", mounted, true)
+		expectAccepted(t, c, "of another lifetime", other, false)
+		expectAccepted(t, c, "unbound", unbound, false)
+	})
+}
+
 func TestATokenDiesWithWhatItIsBoundTo(t *testing.T) {
 	serve(t, func(t *testing.T, c *clustertest.Cluster) {
 		account := c.Create(botAccount)

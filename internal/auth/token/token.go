@@ -10,6 +10,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
@@ -71,12 +72,21 @@ type binding struct {
 	Pod       reference `json:"pod,omitzero"`
 	Secret    reference `json:"secret,omitzero"`
 	Account   reference `json:"serviceaccount"`
+	// WarnAfter is when a token that outlasts its request should have been replaced.
+	WarnAfter *jwt.NumericDate `json:"warnafter,omitempty"`
 }
 
 type reference struct {
 	Name string    `json:"name"`
 	UID  types.UID `json:"uid,omitempty"`
 }
+
+const (
+	// MountedSeconds is upstream's odd hour, by which a request is known to be for the volume that every Pod gets.
+	MountedSeconds = 3607
+	// mountedLifetime is what such a token really has, for the programs that read it only once. It ends with its Pod all the same.
+	mountedLifetime = 365 * 24 * time.Hour
+)
 
 // Issue answers a valid request that has its lifetime set. It fills in the default audience.
 func (i *Issuer) Issue(account *corev1.ServiceAccount, request *authenticationv1.TokenRequest) error {
@@ -91,9 +101,13 @@ func (i *Issuer) Issue(account *corev1.ServiceAccount, request *authenticationv1
 	}
 	now := jwt.NewNumericDate(time.Now())
 	expiry := now.Add(time.Duration(*request.Spec.ExpirationSeconds) * time.Second)
+	end := expiry
+	if *request.Spec.ExpirationSeconds == MountedSeconds && bound.Pod.Name != "" && slices.Equal(request.Spec.Audiences, []string{i.url}) {
+		end, bound.WarnAfter = now.Add(mountedLifetime), jwt.NewNumericDate(expiry)
+	}
 	token := jwt.NewWithClaims(jwt.SigningMethodES256, claims{Kubernetes: bound, RegisteredClaims: jwt.RegisteredClaims{
 		Issuer: i.url, Subject: serviceaccount.MakeUsername(account.Namespace, account.Name), Audience: request.Spec.Audiences,
-		IssuedAt: now, NotBefore: now, ExpiresAt: jwt.NewNumericDate(expiry), ID: string(uuid.NewUUID()),
+		IssuedAt: now, NotBefore: now, ExpiresAt: jwt.NewNumericDate(end), ID: string(uuid.NewUUID()),
 	}})
 	token.Header["kid"] = i.keyID
 	signed, err := token.SignedString(i.key)

@@ -96,12 +96,12 @@ func (a *Agent) Run(ctx context.Context, cluster *rest.Config, ready func()) err
 	defer host.Close()
 
 	running, alive := errgroup.WithContext(ctx)
-	var names *clusterdns.Server
-	if !a.config.ClusterDNS.IsValid() {
-		if names, err = clusterdns.Listen(netip.AddrPortFrom(network.Address, dnsPort)); err != nil {
-			return fmt.Errorf("cannot serve the cluster's DNS (%w): have the other server listen on its own addresses only, or name one for Pods with --cluster-dns", err)
-		}
+	// Another DNS server for the cluster may still need this one, to reach a resolver on the machine's loopback.
+	names, err := clusterdns.Listen(netip.AddrPortFrom(network.Address, dnsPort))
+	if err == nil {
 		running.Go(func() error { return names.Serve(alive) })
+	} else if !a.config.ClusterDNS.IsValid() {
+		return fmt.Errorf("cannot serve the cluster's DNS (%w): have the other server listen on its own addresses only, or name one for Pods with --cluster-dns", err)
 	}
 	running.Go(func() error {
 		self, err := a.describe(nodeIP, listener.Addr().(*net.TCPAddr))
@@ -110,7 +110,7 @@ func (a *Agent) Run(ctx context.Context, cluster *rest.Config, ready func()) err
 		}
 		a.machine = translate.Machine{
 			HostIP: nodeIP.String(), Allocatable: self.Status.Allocatable, Owner: a.dir.Path, CgroupParent: a.dir.Record.CgroupParent,
-			SeccompDir: a.dir.Seccomp(), ClusterDNS: cmp.Or(a.config.ClusterDNS, network.Address), Can: a.runtime.can,
+			SeccompDir: a.dir.Seccomp(), ClusterDNS: cmp.Or(a.config.ClusterDNS, network.Address), Forwarder: network.Address, Can: a.runtime.can,
 		}
 		if err := a.register(alive, self); err != nil {
 			return err

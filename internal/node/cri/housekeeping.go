@@ -39,11 +39,11 @@ func (w *worker) keepHouse(ctx context.Context) {
 			_ = logs.Rotate(w.folder.Log(run.Container, run.Attempt), func() error { return w.runtime.ReopenContainerLog(ctx, run.ID) })
 		}
 	}
-	if house.stopping {
-		return
-	}
 	if w.sources.tokenIsDue() {
 		w.outdate()
+	}
+	if house.stopping {
+		return
 	}
 	if failure := lifecycle.OverDiskLimit(house.pod, lifecycle.DiskUsage{
 		Volume: func(name string) int64 { return volumes.DiskUsage(nodedir.Child(w.folder.Volumes(), name)) },

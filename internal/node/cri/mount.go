@@ -71,7 +71,7 @@ func (s *stepper) fill(ctx context.Context, name string, projection *corev1.Proj
 		err = volumes.MakeInMemory(v.path, 0)
 	}
 	if err == nil {
-		err = volumes.Fill(v.path, files)
+		err = volumes.Fill(v.path, files, translate.NestedMounts(s.pod, name))
 	}
 	return v, err
 }

@@ -29,7 +29,7 @@ func machineResolver() translate.Resolver {
 	return resolver
 }
 
-// keepNetwork has the rules, the routes and the names follow the cluster. There are no names if another server has them.
+// keepNetwork has the rules, the routes and the names follow the cluster. There are no names if another server has the port.
 func (a *Agent) keepNetwork(ctx context.Context, host *network.Host, names *clusterdns.Server) {
 	var repaired time.Time
 	for delay := time.Duration(0); a.known.forNetwork.await(ctx, delay); {

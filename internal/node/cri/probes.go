@@ -10,9 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
+	criclient "k8s.io/cri-client/pkg"
 	utilexec "k8s.io/utils/exec"
 	"k8s.io/utils/ptr"
 
@@ -56,7 +55,7 @@ func (w *worker) target(spec *corev1.Container, id, podIP string) probe.Target {
 		if exit, exited := errors.AsType[utilexec.CodeExitError](err); exited {
 			return errors.New(strings.TrimSuffix(fmt.Sprintf("exit code %d: %s", exit.Code, strings.TrimSpace(string(stdout)+string(stderr))), ": "))
 		}
-		if status.Code(err) == codes.Unavailable { // a runtime that restarts must not get every container killed
+		if err != nil && !errors.Is(err, criclient.ErrCommandTimedOut) { // a runtime in trouble must not get every container killed
 			return fmt.Errorf("%w: %w", probe.ErrUntried, plainly(err))
 		}
 		return plainly(err)

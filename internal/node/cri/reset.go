@@ -83,7 +83,7 @@ func removeCgroup(parent string) {
 		return
 	}
 	hierarchies, _ := filepath.Glob("/sys/fs/cgroup/*")
-	if exists("/sys/fs/cgroup/cgroup.controllers") {
+	if hasCgroupsV2() {
 		hierarchies = []string{"/sys/fs/cgroup"}
 	}
 	for _, hierarchy := range hierarchies {

@@ -110,6 +110,7 @@ func (r *containerRuntime) interview(ctx context.Context) error {
 	r.can = translate.Abilities{
 		AppArmor:     strings.HasPrefix(string(appArmor), "Y") && !config.DisableApparmor,
 		SELinux:      exists("/sys/fs/selinux/enforce") && (config.EnableSelinux || r.name != "containerd"),
+		CgroupsV2:    hasCgroupsV2(),
 		StrictGroups: state.GetFeatures().GetSupplementalGroupsPolicy(),
 		RecursiveReadOnly: slices.ContainsFunc(state.RuntimeHandlers, func(handler *runtimeapi.RuntimeHandler) bool {
 			return handler.Name == "" && handler.GetFeatures().GetRecursiveReadOnlyMounts()
@@ -117,6 +118,8 @@ func (r *containerRuntime) interview(ctx context.Context) error {
 	}
 	return nil
 }
+
+func hasCgroupsV2() bool { return exists("/sys/fs/cgroup/cgroup.controllers") }
 
 // list returns the sandboxes and containers that have the labels.
 func (r *containerRuntime) list(ctx context.Context, labels map[string]string) ([]*runtimeapi.PodSandbox, []*runtimeapi.Container, error) {

@@ -3,9 +3,11 @@
 package cri
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,6 +17,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/node/cri/images"
 	"github.com/setpoint/setpoint/internal/node/cri/lifecycle"
@@ -106,8 +109,13 @@ func (s *stepper) configure(ctx context.Context, c *corev1.Container, image *run
 
 // writeFile writes in place, since containers have the file itself mounted, and whatever the umask.
 func writeFile(path string, content []byte, mode fs.FileMode) error {
-	if old, err := os.ReadFile(path); err == nil && string(old) == string(content) {
-		return nil
+	if info, err := os.Stat(path); err == nil && info.Size() == int64(len(content)) { // a container can have made it any size
+		if old, err := os.Open(path); err == nil {
+			defer old.Close()
+			if text, _ := io.ReadAll(io.LimitReader(old, info.Size())); bytes.Equal(text, content) {
+				return nil
+			}
+		}
 	}
 	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, mode), os.Chmod(path, mode))
 }
@@ -125,7 +133,7 @@ func (s *stepper) mounts(c *corev1.Container, environment translate.Environment)
 		}
 		if subPath != "" {
 			part := filepath.Join(nodedir.Child(w.folder.SubPaths(), c.Name), strconv.Itoa(i))
-			if err := volumes.BindSubPath(v.path, subPath, part); err != nil {
+			if err := volumes.BindSubPath(v.path, subPath, part, ptr.Deref(mount.MountPropagation, "") == corev1.MountPropagationBidirectional); err != nil {
 				return nil, fmt.Errorf("cannot mount the subPath of the volume %q: %w", mount.Name, err)
 			}
 			v.path = part

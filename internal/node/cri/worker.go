@@ -91,7 +91,7 @@ func (w *worker) assign(next assignment) {
 			return
 		}
 		if !maps.Equal(w.Pod.Labels, next.Pod.Labels) || !maps.Equal(w.Pod.Annotations, next.Pod.Annotations) ||
-			w.Pod.Generation != next.Pod.Generation || w.ResizePending != nil && next.ResizePending == nil {
+			!maps.Equal(room.Requests(w.Pod), room.Requests(next.Pod)) || w.Pod.Generation != next.Pod.Generation && next.Pod.DeletionTimestamp == nil {
 			w.memory.Outdated(time.Now())
 		}
 		if w.Grant = next.Grant; next.Rejection != nil {
@@ -148,7 +148,7 @@ func (w *worker) readMail() {
 
 func (w *worker) carryOut(ctx context.Context, plan lifecycle.Plan) {
 	for task, cancel := range w.steps {
-		if plan.Stopping && (task.Action == lifecycle.Start || task.Action == lifecycle.Mount) {
+		if plan.Stopping && task.Action == lifecycle.Start {
 			cancel()
 		}
 	}

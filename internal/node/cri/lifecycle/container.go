@@ -62,8 +62,9 @@ func (p *pass) describe(of podstatus.Container) container {
 		started := run.State == Running && (c.Spec.StartupProbe == nil || c.health.Started)
 		serves := c.Role == podstatus.Regular || c.Role == podstatus.Sidecar
 		status.State.Running = &corev1.ContainerStateRunning{StartedAt: stored(run.StartedAt)}
-		status.Started, status.Ready = &started, started && serves && p.isCurrent(run) && (c.Spec.ReadinessProbe == nil || c.health.Ready)
-		if run.State == Running && p.isCurrent(run) && c.health.Doom == "" {
+		sound := run.State == Running && p.isCurrent(run) && c.health.Doom == ""
+		status.Started, status.Ready = &started, started && serves && sound && (c.Spec.ReadinessProbe == nil || c.health.Ready)
+		if sound {
 			p.plan.Probed = append(p.plan.Probed, run)
 		}
 		return c

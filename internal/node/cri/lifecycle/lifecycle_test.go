@@ -148,6 +148,16 @@ func TestAGraceCoversTheHookAndOnlyGetsShorter(t *testing.T) {
 	m.expect("1m0s stop a0 within 0s, 1m0s stop sandbox sandbox0, 1m0s unmount", "Succeeded, a0 exit 0")
 }
 
+func TestAContainerThatIsSlowToStopIsUnreadyIfDoomedAndKeepsItsVolumesCurrent(t *testing.T) {
+	m := running(t, one)
+	m.holds = func(step lifecycle.Step) bool { return step.Action == lifecycle.Stop }
+	m.Probed("a0", lifecycle.Health{Ready: true, Doom: "liveness"})
+	m.expect("stop a0 within 30s", "Running, a0 unready")
+	m.Deleted(m.Now, time.Hour)
+	m.Outdated(m.Now)
+	m.expect("mount", "Running, a0 unready")
+}
+
 func TestAnOrphanIsRemovedWithoutItsSpec(t *testing.T) {
 	m := running(t, one)
 	m.restartAgent()

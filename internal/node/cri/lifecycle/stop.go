@@ -41,6 +41,9 @@ func (p *pass) stop(o order) {
 		p.notify(corev1.EventTypeWarning, "", o.failure.Reason, o.failure.Message)
 	}
 	alive := slices.DeleteFunc(slices.Clone(p.Runs), func(run Run) bool { return !run.alive() })
+	if len(alive) > 0 && !p.current && !p.Gone { // a grace period can outlast a token
+		p.take(Step{Task: Task{Action: Mount}})
+	}
 	for _, run := range alive {
 		itsTurn := p.reached(o.killAt) || !slices.ContainsFunc(alive, func(other Run) bool { return p.outlives(run, other) })
 		p.stopRun(run, o.killAt, "Stopping container "+run.Container, false, itsTurn)

@@ -60,7 +60,7 @@ func (p Plan) Rules() Rules {
 		p.addDoor(r, f)
 	}
 	among(r, "services", "ip daddr . meta l4proto . th dport vmap %s", byAddress)
-	among(r, "services", "ip daddr != 127.0.0.0/8 fib daddr type local meta l4proto . th dport vmap %s", onNode)
+	among(r, "services", "ip daddr != { 127.0.0.0/8, "+Address.String()+" } fib daddr type local meta l4proto . th dport vmap %s", onNode)
 	among(r, "services", "ip daddr %s goto refuse", p.clusterIPs())
 	r.add("refuse", "meta l4proto tcp reject with tcp reset")
 	r.add("refuse", "reject")

@@ -33,7 +33,7 @@ const (
 )
 
 // ErrUntried is wrapped by the error of a probe that says nothing about the container, since the node could not try it.
-var ErrUntried = errors.New("the probe could not be tried")
+var ErrUntried = errors.New("it could not be tried")
 
 // A Target is one run of a container.
 type Target struct {
@@ -93,7 +93,10 @@ func (t Target) address(host string, port intstr.IntOrString) (string, error) {
 		}
 		number = t.Spec.Ports[i].ContainerPort
 	}
-	return net.JoinHostPort(cmp.Or(host, t.PodIP), strconv.Itoa(int(number))), nil
+	if host = cmp.Or(host, t.PodIP); host == "" { // which would mean the node
+		return "", fmt.Errorf("%w: the Pod has no address", ErrUntried)
+	}
+	return net.JoinHostPort(host, strconv.Itoa(int(number))), nil
 }
 
 // get keeps the answer's body to itself: it would end up in an event, and the spec chooses the host.

@@ -109,7 +109,7 @@ func TestProbesOverTheNetwork(t *testing.T) {
 		"httpGet: {scheme: HTTPS, port: web, path: here}":              "HTTP probe failed with statuscode: 404",
 		"httpGet: {scheme: HTTPS, port: web, path: /away}":             "<nil>",
 		"tcpSocket: {port: web}":                                       "<nil>",
-		"tcpSocket: {port: other}":                                     `the probe could not be tried: the container has no port named "other"`,
+		"tcpSocket: {port: other}":                                     `it could not be tried: the container has no port named "other"`,
 		fmt.Sprintf("grpc: {port: %d}", port(listener)):                "<nil>",
 		fmt.Sprintf("grpc: {port: %d, service: sick}", port(listener)): `service unhealthy (responded with "NOT_SERVING")`,
 	} {

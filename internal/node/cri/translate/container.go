@@ -107,6 +107,9 @@ func (m Machine) Resources(pod *corev1.Pod, r *corev1.ResourceRequirements) *run
 		CpuPeriod: cpuPeriod, CpuShares: min(max(r.Requests.Cpu().MilliValue()*1024/1000, leastShares), mostShares),
 		MemoryLimitInBytes: memory, MemorySwapLimitInBytes: memory, OomScoreAdj: m.oomScore(pod, r),
 	}
+	if m.Can.CgroupsV2 { // a container that has lost one process would go on as if whole
+		resources.Unified = map[string]string{"memory.oom.group": "1"}
+	}
 	if limit := r.Limits.Cpu().MilliValue(); limit > 0 {
 		resources.CpuQuota = max(limit*cpuPeriod/1000, leastQuota)
 	}

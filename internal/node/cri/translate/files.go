@@ -64,6 +64,21 @@ func (m Machine) Project(pod *corev1.Pod, volume *corev1.ProjectedVolumeSource, 
 	return p.files, nil
 }
 
+// NestedMounts returns the paths in a volume at which some container mounts another.
+func NestedMounts(pod *corev1.Pod, volume string) (paths []string) {
+	for _, c := range podstatus.Enlist(pod, &podstatus.Observation{}) {
+		for _, outer := range c.Spec.VolumeMounts {
+			for _, inner := range c.Spec.VolumeMounts {
+				below, nested := strings.CutPrefix(path.Join("/", inner.MountPath), path.Join("/", outer.MountPath)+"/")
+				if nested && outer.Name == volume && outer.SubPath+outer.SubPathExpr == "" {
+					paths = append(paths, below)
+				}
+			}
+		}
+	}
+	return paths
+}
+
 type projector struct {
 	Machine
 	pod         *corev1.Pod

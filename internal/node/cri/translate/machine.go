@@ -17,13 +17,13 @@ type Machine struct {
 	CgroupParent string
 	// SeccompDir holds the profiles of type Localhost.
 	SeccompDir string
-	// ClusterDNS answers for ClusterDomain.
-	ClusterDNS netip.Addr
-	Can        Abilities
+	// ClusterDNS answers for ClusterDomain, and Forwarder passes questions on to the machine's own servers.
+	ClusterDNS, Forwarder netip.Addr
+	Can                   Abilities
 }
 
 // Abilities are what not every kernel or runtime has.
-type Abilities struct{ AppArmor, SELinux, StrictGroups, RecursiveReadOnly bool }
+type Abilities struct{ AppArmor, SELinux, StrictGroups, RecursiveReadOnly, CgroupsV2 bool }
 
 // ClusterDomain ends the names of Services.
 const ClusterDomain = "cluster.local"

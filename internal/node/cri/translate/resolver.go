@@ -45,9 +45,9 @@ func (m Machine) resolverOf(pod *corev1.Pod, machine Resolver) *runtimeapi.DNSCo
 	default:
 		r = Resolver{slices.Clone(machine.Servers), slices.Clone(machine.Searches), slices.Clone(machine.Options)}
 		for i, server := range r.Servers {
-			// A Pod has a loopback of its own. The cluster's DNS passes its questions on to the machine's.
+			// A Pod has a loopback of its own.
 			if address, err := netip.ParseAddr(server); err == nil && address.IsLoopback() && !pod.Spec.HostNetwork {
-				r.Servers[i] = m.ClusterDNS.String()
+				r.Servers[i] = m.Forwarder.String()
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/node/podstatus"
 	"github.com/setpoint/setpoint/internal/node/room"
 )
 
@@ -32,8 +33,9 @@ func (m Machine) Sandbox(pod *corev1.Pod, attempt int32, logDir string, resolver
 				NamespaceOptions: namespaces(pod), SelinuxOptions: seLinux(security.SELinuxOptions),
 				RunAsUser: number(security.RunAsUser), SupplementalGroups: groups(&security), SupplementalGroupsPolicy: groupsPolicy(&security),
 				Seccomp: &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault},
-				Privileged: slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
-					return c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false)
+				// With ephemeral containers, since a runtime goes by what it is given with each container.
+				Privileged: slices.ContainsFunc(podstatus.Enlist(pod, &podstatus.Observation{}), func(c podstatus.Container) bool {
+					return c.Spec.SecurityContext != nil && ptr.Deref(c.Spec.SecurityContext.Privileged, false)
 				}),
 			},
 		},

@@ -17,7 +17,8 @@ import (
 )
 
 var machine = Machine{
-	HostIP: "192.0.2.1", Owner: "/node", SeccompDir: "/node/seccomp", ClusterDNS: netip.MustParseAddr("169.254.96.10"),
+	HostIP: "192.0.2.1", Owner: "/node", SeccompDir: "/node/seccomp",
+	ClusterDNS: netip.MustParseAddr("10.96.0.10"), Forwarder: netip.MustParseAddr("169.254.96.10"),
 	Allocatable: corev1.ResourceList{"cpu": resource.MustParse("4"), "memory": resource.MustParse("1Gi")},
 }
 
@@ -184,11 +185,11 @@ func TestFiles(t *testing.T) {
 func TestResolver(t *testing.T) {
 	own := ParseResolver([]byte("# mine\nnameserver 127.0.0.53\nnameserver 192.0.2.53 # second\nsearch home .\noptions edns0\n"))
 	for spec, want := range map[string]string{
-		"dnsPolicy: ClusterFirst":                                "[169.254.96.10] [ns.svc.cluster.local svc.cluster.local cluster.local home] [ndots:5]",
+		"dnsPolicy: ClusterFirst":                                "[10.96.0.10] [ns.svc.cluster.local svc.cluster.local cluster.local home] [ndots:5]",
 		"dnsPolicy: ClusterFirst, hostNetwork: true":             "[127.0.0.53 192.0.2.53] [home] [edns0]",
 		"dnsPolicy: Default":                                     "[169.254.96.10 192.0.2.53] [home] [edns0]",
 		"dnsPolicy: None, dnsConfig: {nameservers: [192.0.2.9]}": "[192.0.2.9] [] []",
-		"dnsPolicy: ClusterFirst, dnsConfig: {searches: [home], options: [{name: ndots, value: '1'}]}": "[169.254.96.10] [ns.svc.cluster.local svc.cluster.local cluster.local home] [ndots:1]",
+		"dnsPolicy: ClusterFirst, dnsConfig: {searches: [home], options: [{name: ndots, value: '1'}]}": "[10.96.0.10] [ns.svc.cluster.local svc.cluster.local cluster.local home] [ndots:1]",
 	} {
 		r := machine.resolverOf(podWith(t, spec, ""), own)
 		expect(t, spec, fmt.Sprint(r.Servers, r.Searches, r.Options), nil, want)

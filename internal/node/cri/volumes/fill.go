@@ -20,7 +20,8 @@ import (
 const current = "..data"
 
 // Fill gives a volume exactly these files, all at one instant. Each name at its top is a link that leads through ..data.
-func Fill(volume string, files translate.Files) error {
+// It also makes the folders on which other volumes are to be mounted, which a runtime cannot in one that is read-only.
+func Fill(volume string, files translate.Files, mountpoints []string) error {
 	root, err := os.OpenRoot(volume)
 	if err != nil {
 		return err
@@ -44,9 +45,15 @@ func Fill(volume string, files translate.Files) error {
 		}
 		wanted[top] = true
 	}
+	for _, name := range mountpoints {
+		if _, missing := root.Stat(name); missing != nil {
+			if err := makeReadable(root, name); err != nil {
+				return err
+			}
+		}
+	}
 	entries, err := fs.ReadDir(root.FS(), ".")
 	for _, entry := range entries {
-		// A folder of another name is where the runtime has mounted a second volume inside this one.
 		ours := entry.Type() == fs.ModeSymlink || strings.HasPrefix(entry.Name(), "..")
 		if ours && !wanted[entry.Name()] {
 			err = errors.Join(err, root.RemoveAll(entry.Name()))
@@ -66,16 +73,22 @@ func versionOf(files translate.Files) string {
 }
 
 func write(root *os.Root, version string, files translate.Files) error {
-	err := errors.Join(root.Mkdir(version, 0o700), root.Chmod(version, 0o755))
+	err := makeReadable(root, version)
 	for name, file := range files {
 		name = path.Join(version, name)
-		err = errors.Join(err, root.MkdirAll(path.Dir(name), 0o700), root.WriteFile(name, file.Content, 0o600), root.Chmod(name, file.Mode))
+		err = errors.Join(err, makeReadable(root, path.Dir(name)), root.WriteFile(name, file.Content, 0o600), root.Chmod(name, file.Mode))
 		if file.Owner != 0 || file.Group != 0 {
 			err = errors.Join(err, root.Chown(name, file.Owner, file.Group))
 		}
-		for folder := path.Dir(name); folder != version; folder = path.Dir(folder) {
-			err = errors.Join(err, root.Chmod(folder, 0o755)) // whatever the umask
-		}
+	}
+	return err
+}
+
+// makeReadable makes a folder and those above it, for any user to read whatever the umask.
+func makeReadable(root *os.Root, folder string) error {
+	err := root.MkdirAll(folder, 0o700)
+	for ; folder != "." && err == nil; folder = path.Dir(folder) {
+		err = root.Chmod(folder, 0o755)
 	}
 	return err
 }

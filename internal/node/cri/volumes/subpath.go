@@ -17,8 +17,8 @@ import (
 var ErrEscapes = errors.New("it leads out of the volume")
 
 // BindSubPath mounts a part of a volume at a path that no container can change, which is then safe to give to the
-// runtime. It creates the part, as folders, if that is missing.
-func BindSubPath(volume, subPath, at string) error {
+// runtime. It creates the part, as folders, if that is missing. With twoWay, what is mounted in it reaches the volume.
+func BindSubPath(volume, subPath, at string, twoWay bool) error {
 	part, err := OpenBeneath(volume, subPath)
 	if err != nil {
 		return err
@@ -37,7 +37,11 @@ func BindSubPath(volume, subPath, at string) error {
 		return err
 	}
 	// The descriptor names what was checked. The path may name something else by now.
-	return os.NewSyscallError("mount", unix.Mount(throughDescriptor(int(part.Fd())), at, "", unix.MS_BIND, ""))
+	err = unix.Mount(throughDescriptor(int(part.Fd())), at, "", unix.MS_BIND, "")
+	if err == nil && !twoWay {
+		err = unix.Mount("", at, "", unix.MS_SLAVE, "")
+	}
+	return os.NewSyscallError("mount", err)
 }
 
 func throughDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }

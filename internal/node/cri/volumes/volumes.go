@@ -80,23 +80,30 @@ func GiveToGroup(path string, group int, onlyOnMismatch bool) error {
 	if top, err := root.Stat("."); err != nil || onlyOnMismatch && int(top.Sys().(*syscall.Stat_t).Gid) == group && top.Mode() == withGroupAccess(top.Mode()) {
 		return err
 	}
-	give := func(name string) error {
-		info, err := root.Lstat(name)
-		if err != nil || info.Mode().Type() == fs.ModeSymlink {
+	return give(root, ".", group)
+}
+
+// give takes a folder last, since the top one vouches for the rest. It does without fs.WalkDir, which refuses names that are not UTF-8.
+func give(root *os.Root, name string, group int) error {
+	info, err := root.Lstat(name)
+	if err != nil || info.Mode().Type() == fs.ModeSymlink {
+		return unlessMissing(err)
+	}
+	if info.IsDir() {
+		folder, err := root.OpenFile(name, unix.O_DIRECTORY, 0)
+		if err != nil {
+			return unlessMissing(err)
+		}
+		children, err := folder.Readdirnames(0)
+		err = errors.Join(err, folder.Close())
+		for i := 0; i < len(children) && err == nil; i++ {
+			err = give(root, filepath.Join(name, children[i]), group)
+		}
+		if err != nil {
 			return err
 		}
-		return errors.Join(root.Lchown(name, -1, group), root.Chmod(name, withGroupAccess(info.Mode())))
 	}
-	err = fs.WalkDir(root.FS(), ".", func(name string, _ fs.DirEntry, err error) error {
-		if err == nil && name != "." {
-			err = give(name)
-		}
-		return unlessMissing(err)
-	})
-	if err != nil {
-		return err
-	}
-	return give(".") // last, since it vouches for the rest
+	return unlessMissing(errors.Join(root.Lchown(name, -1, group), root.Chmod(name, withGroupAccess(info.Mode()))))
 }
 
 func withGroupAccess(mode fs.FileMode) fs.FileMode {
@@ -123,11 +130,13 @@ func Remove(path string) error {
 		if len(mounts) == 0 {
 			return os.RemoveAll(path)
 		}
-		// The newest is not hidden by another.
-		for _, mount := range slices.Backward(mounts) {
-			if err := unix.Unmount(mount.Mountpoint, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil {
-				return fmt.Errorf("cannot unmount %s: %w", mount.Mountpoint, err)
-			}
+		// What is mounted below goes with it, and must not take along its twins elsewhere on the machine.
+		top := slices.MinFunc(mounts, func(a, b *mountinfo.Info) int { return len(a.Mountpoint) - len(b.Mountpoint) }).Mountpoint
+		if err = unix.Mount("", top, "", unix.MS_REC|unix.MS_PRIVATE, ""); err == nil {
+			err = unix.Unmount(top, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot unmount %s: %w", top, err)
 		}
 	}
 }

@@ -26,12 +26,11 @@ func TestFillReplacesAllFilesAtOnce(t *testing.T) {
 		must(t, err)
 		return info
 	}
-	must(t, Fill(volume, translate.Files{"old": file("1"), "dir/kept": file("1")}))
-	must(t, os.Mkdir(filepath.Join(volume, "mountpoint"), 0o755))
+	must(t, Fill(volume, translate.Files{"old": file("1"), "dir/kept": file("1")}, []string{"mount/point", "old"}))
 	next := translate.Files{"dir/kept": file("2")}
-	must(t, Fill(volume, next))
+	must(t, Fill(volume, next, nil))
 	second := version()
-	must(t, Fill(volume, next))
+	must(t, Fill(volume, next, nil))
 	if !os.SameFile(second, version()) {
 		t.Error("the same files were written again")
 	}
@@ -67,7 +66,8 @@ func TestNoSubPathLeavesItsVolume(t *testing.T) {
 
 func TestAGroupGetsNothingThroughALink(t *testing.T) {
 	volume, private := t.TempDir(), filepath.Join(t.TempDir(), "private")
-	own := filepath.Join(volume, "own")
+	own := filepath.Join(volume, "not UTF-8: \xff", "own")
+	must(t, os.Mkdir(filepath.Dir(own), 0o700))
 	must(t, errors.Join(os.WriteFile(private, nil, 0o600), os.WriteFile(own, nil, 0o600), os.Symlink(private, filepath.Join(volume, "link"))))
 	must(t, GiveToGroup(volume, os.Getgid(), false))
 	for path, want := range map[string]os.FileMode{private: 0o600, own: 0o660} {
