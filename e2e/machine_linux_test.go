@@ -240,7 +240,7 @@ func TestNodeRuns(t *testing.T) {
 	m := newMachine(t, "solo", 1)
 	m.startAgent("up", "--runtime", "cri", "--horizontal-pod-autoscaler-sync-period", "2s")
 	for name, story := range map[string]func(*testing.T, tenant){
-		"a rolling update without a failed request": rollingUpdate, "every sort of Service": serviceSorts, "the API from a Pod": apiFromPod,
+		"a rolling update without a failed request": rollingUpdate, "every sort of Service": serviceSorts, "a flow of UDP": datagrams, "the API from a Pod": apiFromPod,
 		"a killed container": killedContainer, "a failed liveness probe": failedLiveness, "a crash loop": crashLoop, "a Job's exit codes": jobExitCodes,
 		"init containers, sidecars and hooks": startAndStopOrder, "a grace period": gracePeriod, "pulls": pulls, "limits and security": limitsAndSecurity,
 		"fields that are refused": refusals, "an environment": environment, "volumes that the node fills": filledVolumes, "subPaths": subPaths,

@@ -72,13 +72,13 @@ func TestNodeJoinsIsCutOffAndItsPodsMove(t *testing.T) {
 	expect(t, "restarts", c.in(first[0].Name, "ls /tmp")+fmt.Sprint(c.ready(first[0].Name).Status.ContainerStatuses[0].RestartCount), "www0")
 
 	one.shell("ip link set to-two down")
+	// Alone, it still restarts containers and repairs its rules.
+	two.shell(`nft flush ruleset; ctr --namespace k8s.io tasks kill --signal KILL "$1"`, runtimeID(first[0].Status.ContainerStatuses[0]))
 	clustertest.AwaitList(c, "app=web", func(pods []*corev1.Pod) bool {
 		return len(slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !serving(pod) || !on("one")(pod) })) == 2
 	})
 	c.awaitIn("client", "for i in $(seq 10); do timeout 2 wget -qO- web; done | wc -l", "10")
-	answer, err := two.get(first[0].Status.PodIP + ":8080")
-	must(t, err)
-	expect(t, "the answer on the node that is cut off", answer, first[0].Name)
+	tenant{c.API, two}.awaitAnswer(clustertest.Get[*corev1.Service](c, "web").Spec.ClusterIP, first[0].Name)
 
 	one.shell("ip link set to-two up")
 	clustertest.Await(c, "two", registration.IsReady)

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/setpoint/setpoint/internal/clustertest"
@@ -74,6 +77,31 @@ func serviceSorts(t *testing.T, c tenant) {
 		}
 	}
 	expectText(t, "a Service without endpoints", c.in("one", "wget -qO- empty || true"), "Connection refused")
+}
+
+// One socket keeps sending, so only the agent can end its flow to a backend that is gone.
+func datagrams(t *testing.T, c tenant) {
+	c.create(`{apiVersion: v1, kind: Service, metadata: {name: udp}, spec: {ports: [{port: 514, protocol: UDP}]}}`,
+		`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: udp, labels: {kubernetes.io/service-name: udp}},
+		  addressType: IPv4, endpoints: [{addresses: [`+c.IP+`]}]}`)
+	client, err := c.ListenUDP()
+	must(t, err)
+	defer client.Close()
+	service := &net.UDPAddr{IP: net.ParseIP(clustertest.Get[*corev1.Service](c, "udp").Spec.ClusterIP), Port: 514}
+	for _, which := range []string{"first", "second"} {
+		backend, err := c.ListenUDP()
+		must(t, err)
+		defer backend.Close()
+		clustertest.Edit(c, "udp", func(slice *discoveryv1.EndpointSlice) {
+			slice.Ports = []discoveryv1.EndpointPort{{Protocol: new(corev1.ProtocolUDP), Port: new(int32(backend.LocalAddr().(*net.UDPAddr).Port))}}
+		})
+		until(t, "the "+which+" backend got a packet", func(context.Context) bool {
+			_, _ = client.WriteTo([]byte("x"), service) // it is refused at first
+			must(t, backend.SetReadDeadline(time.Now().Add(100*time.Millisecond)))
+			n, _ := backend.Read(make([]byte, 1))
+			return n == 1
+		})
+	}
 }
 
 // The image has no TLS that could check a certificate, so the Pod gets the machine's kubectl.

@@ -143,6 +143,11 @@ func (m *Machine) Dial(ctx context.Context, network, address string) (net.Conn, 
 	return inNetwork(m, func() (net.Conn, error) { return (&net.Dialer{}).DialContext(ctx, network, address) })
 }
 
+// ListenUDP opens a port on the machine's address.
+func (m *Machine) ListenUDP() (*net.UDPConn, error) {
+	return inNetwork(m, func() (*net.UDPConn, error) { return net.ListenUDP("udp", &net.UDPAddr{IP: net.ParseIP(m.IP)}) })
+}
+
 // Close ends all that runs on the machine, and removes its files and cgroups.
 func (m *Machine) Close() (err error) {
 	if m.registry != nil {
