@@ -57,7 +57,10 @@ func (m machine) start(args ...string) *process {
 	p, err := startProcess(m.Dir, m.Env, m.Args(args...)...)
 	must(m.t, err)
 	m.t.Cleanup(func() {
-		if log := p.stderr.String(); m.t.Failed() && log != "" {
+		log := p.stderr.String()
+		if _, race, found := strings.Cut(log, "DATA RACE"); found { // with GOFLAGS=-race
+			m.t.Errorf("%s has a data race:%.6000s", args[0], race)
+		} else if m.t.Failed() && log != "" {
 			m.t.Logf("%s on %s has logged:\n%s", args[0], m.Name, log[max(len(log)-6000, 0):])
 		}
 	})
@@ -242,7 +245,7 @@ func TestNodeRuns(t *testing.T) {
 	for name, story := range map[string]func(*testing.T, tenant){
 		"a rolling update without a failed request": rollingUpdate, "every sort of Service": serviceSorts, "a flow of UDP": datagrams, "the API from a Pod": apiFromPod,
 		"a killed container": killedContainer, "a failed liveness probe": failedLiveness, "a crash loop": crashLoop, "a Job's exit codes": jobExitCodes,
-		"init containers, sidecars and hooks": startAndStopOrder, "a grace period": gracePeriod, "pulls": pulls, "limits and security": limitsAndSecurity,
+		"init containers, sidecars and hooks": startAndStopOrder, "bad hooks": badHooks, "a grace period": gracePeriod, "pulls": pulls, "limits and security": limitsAndSecurity,
 		"fields that are refused": refusals, "an environment": environment, "volumes that the node fills": filledVolumes, "subPaths": subPaths,
 		"a StatefulSet's file": statefulFile, "a full emptyDir": fullEmptyDir, "logs": containerLogs, "streams": streams, "the endpoint's guard": endpointGuard,
 		"load that scales a Deployment": autoscaling,

@@ -57,6 +57,7 @@ func TestNodeJoinsIsCutOffAndItsPodsMove(t *testing.T) {
 	c.awaitIn("client", "wget -qO- web | cut -c-4", "web-")
 	expect(t, "the answer from the other node", c.in("client", "wget -qO- "+first[0].Status.PodIP+":8080"), first[0].Name)
 	c.awaitIn(first[0].Name, "wget -qO- web | cut -c-4", "web-")
+	c.awaitAnswer(clustertest.Get[*corev1.Service](c, "web").Spec.ClusterIP, "web-")
 	nodePort := fmt.Sprintf("%s:%d", one.IP, clustertest.Get[*corev1.Service](c, "web").Spec.Ports[0].NodePort)
 	tenant{c.API, two}.awaitAnswer(nodePort, "web-")
 	clustertest.Edit(c, "web", func(s *corev1.Service) { s.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal })
@@ -84,6 +85,37 @@ func TestNodeJoinsIsCutOffAndItsPodsMove(t *testing.T) {
 	clustertest.Await(c, "two", registration.IsReady)
 	clustertest.AwaitCount(c, "app=web", 2, on("one"))
 	two.awaitNoTraceOf(first[0])
+}
+
+func TestNodeThatReturnsAsAnother(t *testing.T) {
+	t.Parallel()
+	one := newLeader(t)
+	two := one.invite()
+	refusal, _ := two.Shell(`setpoint node --kubeconfig join.yaml --cgroup-root "$1" --node-name one`, two.Cgroup)
+	expectText(t, "a second machine of one name", refusal, "its name is taken by the machine at "+one.IP)
+	two.shell("setpoint node reset")
+
+	agent := two.startAgent("node", "--kubeconfig", "join.yaml")
+	c := one.visit(t)
+	c.create(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`,
+		podOf("db", "nodeSelector: {kubernetes.io/hostname: two}, volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]", webServer+", volumeMounts: [{name: v, mountPath: /v}]"))
+	first := c.ready("db")
+	two.signal(agent, syscall.SIGINT)
+	c.kubectl("delete node two")
+	c.create(`{apiVersion: v1, kind: Node, metadata: {name: two}, spec: {podCIDR: 10.63.0.0/24}}`)
+	agent = two.startAgent("node", "--kubeconfig", "join.yaml")
+	moved := clustertest.Await(c, "db", func(pod *corev1.Pod) bool { return serving(pod) && pod.Status.PodIP != first.Status.PodIP })
+	c.awaitAnswer(moved.Status.PodIP+":8080", "db")
+
+	two.signal(agent, syscall.SIGINT)
+	refusal, _ = two.Shell(`setpoint node --kubeconfig join.yaml --cgroup-root "$1" --node-name three`, two.Cgroup)
+	expectText(t, "another name", refusal, "was set up as the node two")
+	expectText(t, "reset", two.shell("setpoint node reset"), "claims (1)")
+	two.startAgent("node", "--kubeconfig", "join.yaml")
+	until(t, "the loss was told", func(context.Context) bool {
+		return strings.Contains(strings.Join(c.Events("db"), "\n"), "the data of the claim data is not on this node")
+	})
+	c.kubectl("delete pod/db node/two")
 }
 
 func TestNodeCanBeUpstreamsKubelet(t *testing.T) {

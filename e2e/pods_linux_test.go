@@ -53,8 +53,23 @@ func crashLoop(t *testing.T, c tenant) {
 	status := c.awaitMain("crash", func(s corev1.ContainerStatus) bool { return waitsFor("CrashLoopBackOff")(s) && s.RestartCount == 2 })
 	expectText(t, "the back-off", status.State.Waiting.Message, "back-off 20s")
 	expect(t, "the last words", status.LastTerminationState.Terminated.Message, "no database\n")
-	why, _ := c.Shell(`setpoint why --namespace "$1" pod/crash`, c.Namespace)
-	expectText(t, "why", why, "CrashLoopBackOff", "3")
+	c.awaitWhy("crash", "exited with code 3")
+}
+
+func (c tenant) awaitWhy(pod, text string) {
+	c.t.Helper()
+	until(c.t, "why said "+text, func(context.Context) bool {
+		why, _ := c.Shell(`setpoint why --namespace "$1" "pod/$2"`, c.Namespace, pod)
+		return strings.Contains(why, text)
+	})
+}
+
+func badHooks(t *testing.T, c tenant) {
+	c.create(podOf("fails", "", "lifecycle: {postStart: {exec: {"+sh("echo boo; exit 1")+"}}}"), podOf("hangs", "", "lifecycle: {postStart: {exec: {command: [sleep, '86400']}}}"))
+	c.awaitWhy("fails", "by its hook: PostStartHook failed: exit code 1: boo")
+	c.awaitWhy("hangs", "until the postStart hook of its container main returns")
+	expect(t, "the phase", clustertest.Get[*corev1.Pod](c, "hangs").Status.Phase, corev1.PodPending)
+	c.kubectl("delete pods fails hangs")
 }
 
 func jobExitCodes(t *testing.T, c tenant) {
@@ -125,12 +140,13 @@ func pulls(t *testing.T, c tenant) {
 	}
 	c.kubectl(`create secret docker-registry login --docker-server localhost:5000 --docker-username "$1" --docker-password "$2"`, machinetest.User, machinetest.Password)
 	c.create(withImage("trusted", machinetest.PrivateImage, "imagePullSecrets: [{name: missing}, {name: login}]", ""),
-		withImage("stranger", machinetest.PrivateImage, "", "imagePullPolicy: Always"),
+		withImage("stranger", machinetest.PrivateImage, "imagePullSecrets: [{name: lgoin}]", "imagePullPolicy: Always"),
 		withImage("never", "localhost:5000/absent:1", "", "imagePullPolicy: Never"), withImage("misspelt", "localhost:5000/UPPER", "", ""))
 	c.ready("trusted")
 	c.awaitMain("never", waitsFor("ErrImageNeverPull"))
 	c.awaitMain("misspelt", waitsFor("InvalidImageName"))
 	expectText(t, "the back-off", c.awaitMain("stranger", waitsFor("ImagePullBackOff")).State.Waiting.Message, "private:1", "401")
+	c.awaitWhy("stranger", `secret "lgoin" not found`)
 	for restarts, name := range []string{"stranger", "trusted"} {
 		c.kubectl(`set image "pod/$1" "main=$2"`, name, machinetest.OtherImage)
 		expect(t, "the image", c.awaitMain(name, readyAfter(int32(restarts))).Image, machinetest.OtherImage)
@@ -162,8 +178,7 @@ func refusals(t *testing.T, c tenant) {
 		podOf("huge", "nodeName: solo", "resources: {requests: {cpu: 1000}}"))
 	expectText(t, "the event", c.AwaitEvent("nfs", "Unsupported").Message, "spec.volumes[0].nfs", "spec.hostUsers")
 	c.awaitMain("nfs", waitsFor("CreateContainerConfigError"))
-	why, _ := c.Shell(`setpoint why --namespace "$1" pod/nfs`, c.Namespace)
-	expectText(t, "why", why, "spec.volumes[0].nfs")
+	c.awaitWhy("nfs", "spec.volumes[0].nfs")
 	expect(t, "the reason", c.finished("huge").Status.Reason, "OutOfcpu")
 	c.kubectl("delete pods nfs huge")
 }

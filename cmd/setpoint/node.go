@@ -138,15 +138,16 @@ Images, hostPath volumes, other programs' containers and the cluster's own data 
 				return err
 			}
 			removed, err := cri.Reset(cmd.Context(), folder, keepVolumes)
-			switch out := cmd.OutOrStdout(); {
-			case err != nil:
-			case !removed.WasNode:
-				fmt.Fprintf(out, "There is nothing to remove: %s is not a node's folder.\n", folder)
-			case removed.FolderStays:
-				fmt.Fprintf(out, "Removed the node's network and Pods (%d). %s stays, for what is still in it.\n", removed.Pods, folder)
-			default:
-				fmt.Fprintf(out, "Removed the node's network, Pods (%d) and folder.\n", removed.Pods)
+			if err != nil {
+				return err
 			}
+			report := fmt.Sprintf("Removed the node's network, its Pods (%d) and the data of its claims (%d).", removed.Pods, removed.Volumes)
+			if !removed.WasNode {
+				report = "There is nothing to remove: " + folder + " is not a node's folder."
+			} else if removed.FolderStays {
+				report += " " + folder + " stays, for what is still in it."
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), report)
 			return err
 		},
 	}

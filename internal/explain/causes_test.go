@@ -52,6 +52,11 @@ var provocations = []provocation{
 		text: "fails its readiness probe (GET /ready on port 80)"},
 	{name: "a readiness gate", create: []string{web(template{spec: "readinessGates: [{conditionType: example.com/balanced}]"})}, cause: explain.ReadinessGate,
 		text: "its readiness gate example.com/balanced is not true"},
+	{name: "a volume on a node that is gone", create: []string{
+		`{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}, spec: {storageClassName: gold, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, local: {path: /d},
+		  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [gone]}]}]}}}}`,
+		noSuchClass, web(template{spec: mountsClaim}),
+	}, cause: explain.NoNodeFits, text: "Its volume is tied to certain nodes"},
 	{name: "a request that no node has", create: []string{web(template{container: "resources: {requests: {cpu: 64}}"})}, cause: explain.NoNodeFits,
 		text: "Pending, 0/3 nodes fit: it asks for 64 CPUs, the largest has 32\nLower the request, or add a larger node."},
 	{name: "full nodes", create: []string{workload("Deployment", "web", "replicas: 4", template{container: "resources: {requests: {memory: 100Gi}}"})}, cause: explain.NoNodeFits,

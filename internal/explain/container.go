@@ -68,6 +68,11 @@ func (q *inquiry) unpulled(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus
 	advice := "Check the image's name and tag. For a private registry, give the Pod imagePullSecrets."
 	if c.State.Waiting.Reason == "ErrImageNeverPull" {
 		advice = "Load the image onto the node, or change the imagePullPolicy."
+	} else if len(pod.Spec.ImagePullSecrets) > 0 {
+		advice = "Check the image's name and tag, and the Pod's imagePullSecrets."
+		if missing := q.latestWarning(pod, "FailedToRetrieveImagePullSecret"); missing != nil {
+			f.note("%s", missing.Message)
+		}
 	}
 	f.blame(ImagePull, unreadySince(pod), advice)
 }
@@ -103,14 +108,44 @@ func (q *inquiry) crashing(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus
 			return
 		}
 	}
+	if hasPostStart(spec) {
+		if failure := q.latestEvent(pod, corev1.EventTypeWarning, ofContainer(c.Name, "FailedPostStartHook")); failure != nil && !lastSeen(failure).Before(end.StartedAt.Time) {
+			f.say("its container %s has been restarted %s by its hook: %s", c.Name, count(c.RestartCount, "time"), failure.Message)
+			f.blame(CrashLoop, unreadySince(pod), "Correct the container's postStart hook.")
+			return
+		}
+	}
 	f.say("CrashLoopBackOff after %s: its container %s %s", count(c.RestartCount, "restart"), c.Name, howItEnded(end))
 	f.blame(CrashLoop, unreadySince(pod), adviceOnExit(f, c.Name, end, " --previous"))
+}
+
+func hasPostStart(c corev1.Container) bool { return c.Lifecycle != nil && c.Lifecycle.PostStart != nil }
+
+func ofContainer(container, reason string) func(*corev1.Event) bool {
+	return func(e *corev1.Event) bool {
+		return e.Reason == reason && strings.HasSuffix(e.InvolvedObject.FieldPath, "{"+container+"}")
+	}
+}
+
+// inPostStart reports whether a container was started and is not said to run, which leaves only its hook.
+func (q *inquiry) inPostStart(f *Finding, pod *corev1.Pod) bool {
+	for _, c := range containerStatuses(pod) {
+		if c.State.Waiting == nil || !hasPostStart(specOf(pod, c.Name)) {
+			continue
+		}
+		if started := q.latestEvent(pod, corev1.EventTypeNormal, ofContainer(c.Name, "Started")); started != nil {
+			f.say("Pending until the postStart hook of its container %s returns", c.Name)
+			q.suspect(f, ContainerError, lastSeen(started), leisurely, "Have the hook end: nothing else in the Pod starts before it does.")
+			return true
+		}
+	}
+	return false
 }
 
 func (q *inquiry) probeFailure(pod *corev1.Pod, container string, probes ...string) *corev1.Event {
 	return q.latestEvent(pod, corev1.EventTypeWarning, func(e *corev1.Event) bool {
 		probe, _, _ := strings.Cut(e.Message, " ")
-		return e.Reason == "Unhealthy" && slices.Contains(probes, probe) && strings.HasSuffix(e.InvolvedObject.FieldPath, "{"+container+"}")
+		return ofContainer(container, "Unhealthy")(e) && slices.Contains(probes, probe)
 	})
 }
 

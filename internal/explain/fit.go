@@ -75,6 +75,8 @@ func (q *inquiry) misfit(pod *corev1.Pod, verdict string) (told, advice string) 
 	switch told += reasons; {
 	case strings.Contains(reasons, "Pod's node affinity/selector") && len(pod.Spec.NodeSelector) > 0:
 		return fmt.Sprintf("%s; it asks for %s", told, labels.Set(pod.Spec.NodeSelector)), "Label a node so, or change the Pod's nodeSelector."
+	case strings.Contains(reasons, "PersistentVolume's node affinity"):
+		return told, "Its volume is tied to certain nodes. Have one of those take Pods again, or delete the claim, and its data with it."
 	case strings.Contains(reasons, "taint"):
 		return told, "Give the Pod a toleration, remove the taint, or add a node."
 	case strings.Contains(reasons, "unschedulable"):

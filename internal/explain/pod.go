@@ -115,9 +115,9 @@ func (q *inquiry) starting(f *Finding, pod *corev1.Pod) {
 	} else if warning := q.latestWarning(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "NetworkNotReady"); warning != nil {
 		f.say("Pending on %s: %s", pod.Spec.NodeName, warning.Message)
 		if !q.missingByMessage(f, pod, warning.Message, boundAt) {
-			q.suspect(f, ContainerError, boundAt, leisurely, "Read the kubelet's log on that node.")
+			q.suspect(f, ContainerError, boundAt, leisurely, "Correct that, or read the log of that node's agent or kubelet.")
 		}
-	} else {
+	} else if !q.inPostStart(f, pod) {
 		f.Summary += ": its containers are being started"
 	}
 }

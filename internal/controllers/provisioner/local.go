@@ -63,7 +63,7 @@ func placeOnNode(v control.View, volume *corev1.PersistentVolume, claim *corev1.
 		return "a folder takes no mountOptions and no parameters"
 	}
 	volume.Finalizers = []string{erasing}
-	volume.Spec.CSI.VolumeAttributes = map[string]string{nodeAttribute: node.Name}
+	volume.Spec.CSI.VolumeAttributes = map[string]string{nodeAttribute: node.Name, volumestate.FolderAttribute: node.Annotations[volumestate.FolderAnnotation]}
 	volume.Spec.NodeAffinity = requireNodes(corev1.NodeSelectorTerm{
 		MatchExpressions: []corev1.NodeSelectorRequirement{labelIn(corev1.LabelHostname, node.Labels[corev1.LabelHostname])},
 	})

@@ -16,6 +16,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -38,6 +39,8 @@ const (
 	kubeletPort = "10250"
 	// requestTimeout bounds each request to the API server that is not a watch.
 	requestTimeout = 10 * time.Second
+	// dialTimeout is short, since the kernel tries ever more rarely and would miss the server's return.
+	dialTimeout = 3 * time.Second
 )
 
 // An Agent has a machine that is fit to be a node.
@@ -141,6 +144,7 @@ func (a *Agent) connect(ctx context.Context, cluster *rest.Config) (string, erro
 	}
 	cluster = rest.CopyConfig(cluster)
 	cluster.UserAgent, cluster.ContentType, cluster.QPS, cluster.Burst = registration.Component, runtime.ContentTypeProtobuf, 200, 400
+	cluster.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
 	if a.client, err = kubernetes.NewForConfig(cluster); err != nil {
 		return "", err
 	}
@@ -164,8 +168,10 @@ func (a *Agent) listen(ctx context.Context, server string) (nodeIP netip.Addr, _
 		address = net.JoinHostPort("127.0.0.1", kubeletPort)
 	}
 	listener, err := net.Listen("tcp", cmp.Or(a.config.Listen, address))
-	if err != nil {
-		err = fmt.Errorf("cannot open the node's endpoint (%w): stop the kubelet if one runs here, or see --node-ip and --node-listen", err)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		err = fmt.Errorf("cannot open the node's endpoint (%w): stop the kubelet if one runs here, or give another --node-listen", err)
+	} else if err != nil {
+		err = fmt.Errorf("cannot open the node's endpoint (%w): --node-ip and --node-listen take an address of this machine", err)
 	}
 	return nodeIP, listener, err
 }

@@ -49,8 +49,8 @@ func (c Config) Validate() error {
 // Removed tells what a reset has done.
 type Removed struct {
 	// WasNode is false if the folder was never a node's, and nothing was touched.
-	WasNode bool
-	Pods    int
+	WasNode       bool
+	Pods, Volumes int
 	// FolderStays says that volumes, or files that are not the agent's, are still in it.
 	FolderStays bool
 }

@@ -137,6 +137,9 @@ func (s *stepper) provideClaim(ctx context.Context, spec *corev1.Volume) (v volu
 		return v, nil
 	default:
 		v.path, v.readOnly = nodedir.Child(s.worker.dir.Claims(), source.CSI.VolumeHandle), v.readOnly || source.CSI.ReadOnly
+		if source.CSI.VolumeAttributes[volumestate.FolderAttribute] != s.worker.dir.Record.Claims && !exists(v.path) {
+			return v, fmt.Errorf("the data of the claim %s is not on this node, which has been reset since: delete the claim, or put the data back in %s", claim.Name, v.path)
+		}
 		return v, volumes.MakeShared(v.path)
 	}
 }

@@ -48,6 +48,9 @@ func (a *Agent) keepNetwork(ctx context.Context, host *network.Host, names *clus
 		if old := a.health.network.Swap(&err); (*old == nil) != (err == nil) {
 			a.known.forStatus.ring()
 		}
+		if old := a.health.podRange.Swap(new(host.PodRange())); *old != host.PodRange() {
+			a.known.forPods.ring()
+		}
 		if delay = time.Until(repaired.Add(repairInterval)); err != nil {
 			delay = time.Second
 		}

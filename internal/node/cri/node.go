@@ -4,6 +4,7 @@ package cri
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -20,7 +21,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/setpoint/setpoint/internal/node/cri/usage"
 	"github.com/setpoint/setpoint/internal/node/registration"
@@ -31,8 +32,11 @@ import (
 const (
 	mostPods = 110
 	// lastRegistrationRetry is the longest wait for an API server that is not there yet.
-	lastRegistrationRetry = 5 * time.Second
+	lastRegistrationRetry = 2 * time.Second
+	rivalPatience         = registration.RenewInterval * 3 / 2
 )
+
+var errNameTaken = errors.New("its name is taken")
 
 // describe returns the Node as the machine would have it, without conditions.
 func (a *Agent) describe(nodeIP netip.Addr, listening *net.TCPAddr) (*corev1.Node, error) {
@@ -58,7 +62,9 @@ func (a *Agent) describe(nodeIP netip.Addr, listening *net.TCPAddr) (*corev1.Nod
 		endpoint = net.JoinHostPort(nodeIP.String(), strconv.Itoa(listening.Port))
 	}
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: a.Name(), Labels: labels, Annotations: map[string]string{registration.EndpointAnnotation: endpoint}},
+		ObjectMeta: metav1.ObjectMeta{Name: a.Name(), Labels: labels, Annotations: map[string]string{
+			registration.EndpointAnnotation: endpoint, volumestate.FolderAnnotation: a.dir.Record.Claims,
+		}},
 		Status: corev1.NodeStatus{
 			Capacity: resources(memory), Allocatable: resources(memory - min(memory, scarceMemory)),
 			Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: nodeIP.String()}, {Type: corev1.NodeHostName, Address: a.Name()}},
@@ -102,7 +108,7 @@ func (a *Agent) register(ctx context.Context, self *corev1.Node) error {
 		switch err := a.tryToRegister(ctx, self); {
 		case err == nil:
 			return nil
-		case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err):
+		case errors.Is(err, errNameTaken) || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err):
 			return fmt.Errorf("cannot register the node: %w", err)
 		case !told && ctx.Err() == nil:
 			told = true
@@ -115,31 +121,46 @@ func (a *Agent) register(ctx context.Context, self *corev1.Node) error {
 }
 
 func (a *Agent) tryToRegister(ctx context.Context, self *corev1.Node) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout+rivalPatience)
 	defer cancel()
 	nodes := a.client.CoreV1().Nodes()
-	// An informer would wait in silence for rights that it lacks.
-	if _, err := a.client.DiscoveryV1().EndpointSlices("").List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
+	// A watch would wait in silence for rights that it lacks.
+	if _, err := a.client.DiscoveryV1().EndpointSlices("").List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsForbidden(err) {
 		return fmt.Errorf("the group system:nodes needs the ClusterRole system:node-proxier: %w", err)
 	}
 	if _, err := nodes.Create(ctx, self, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		node, err := nodes.Get(ctx, self.Name, metav1.GetOptions{})
-		if err != nil {
-			return err
-		}
-		if node.Labels[registration.SimulatedLabel] == "true" {
-			return apierrors.NewForbidden(corev1.Resource("nodes"), self.Name, errors.New("a simulated node has that name: give another with --node-name"))
-		}
-		for key, value := range self.Labels {
-			metav1.SetMetaDataLabel(&node.ObjectMeta, key, value)
-		}
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, registration.EndpointAnnotation, self.Annotations[registration.EndpointAnnotation])
-		_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
+	node, err := nodes.Get(ctx, self.Name, metav1.GetOptions{})
+	if err != nil {
 		return err
-	})
+	}
+	if address := registration.Address(node, corev1.NodeInternalIP); node.Labels[registration.SimulatedLabel] == "true" {
+		return fmt.Errorf("%w by a simulated node: give another with --node-name", errNameTaken)
+	} else if address != a.machine.HostIP && registration.IsReady(node) && a.leaseIsRenewed(ctx) {
+		return fmt.Errorf("%w by the machine at %s, which is running: give another with --node-name", errNameTaken, address)
+	}
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Labels: self.Labels, Annotations: self.Annotations}})
+	if err == nil {
+		_, err = nodes.Patch(ctx, self.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	}
+	return err
+}
+
+// leaseIsRenewed tells another machine of the same name from this one's last agent, which had another address.
+// It watches, since the two clocks may differ.
+func (a *Agent) leaseIsRenewed(ctx context.Context) bool {
+	version := func() string {
+		lease, _ := a.client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, a.Name(), metav1.GetOptions{})
+		return lease.ResourceVersion // or none
+	}
+	first := version()
+	for end := time.Now().Add(rivalPatience); time.Now().Before(end) && bell(nil).await(ctx, time.Second); {
+		if next := version(); next != first && next != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // keepLease tells the cluster that the agent is alive.

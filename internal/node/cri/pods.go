@@ -71,7 +71,7 @@ func (d *dispatcher) assign(ctx context.Context) bool {
 	pods := d.known.pods.all()
 	d.grants = d.grants.Next(node, pods)
 	for _, pod := range pods {
-		d.workerOf(ctx, pod.UID).assign(assignment{pod, d.grants[pod.UID], registration.IsReady(node)})
+		d.workerOf(ctx, pod.UID).assign(assignment{pod, d.grants[pod.UID], surroundings{registration.IsReady(node), *d.health.podRange.Load()}})
 	}
 	for uid, w := range d.workers {
 		if _, exists := d.grants[uid]; !exists {

@@ -5,6 +5,7 @@ package cri
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -62,16 +63,18 @@ func (a *Agent) claim(ctx context.Context) (err error) {
 		return err
 	}
 	old := a.dir.Record
-	a.dir.Record.RuntimeEndpoint, a.dir.Record.CNIConfDir, a.dir.Record.CgroupParent = a.runtime.endpoint, confDir, a.cgroupParent()
-	if err = network.CheckFree(a.dir.Path); err == nil && old.RuntimeEndpoint != "" && old != a.dir.Record {
-		err = fmt.Errorf("the node was set up with the runtime %s, CNI configuration in %s and the cgroup %s: keep those, or run 'setpoint node reset --keep-volumes' first",
-			old.RuntimeEndpoint, old.CNIConfDir, old.CgroupParent)
+	a.dir.Record = nodedir.Record{
+		Format: old.Format, Claims: cmp.Or(old.Claims, rand.Text()), Node: a.Name(), RuntimeEndpoint: a.runtime.endpoint, CNIConfDir: confDir, CgroupParent: a.cgroupParent(),
+	}
+	if err = network.CheckFree(a.dir.Path); err == nil && old.Node != "" && old != a.dir.Record {
+		err = fmt.Errorf("this machine was set up as the node %s, with the runtime %s, CNI configuration in %s and the cgroup %s: give the flags for those, or run 'setpoint node reset --keep-volumes' first",
+			old.Node, old.RuntimeEndpoint, old.CNIConfDir, old.CgroupParent)
 	}
 	if err == nil {
 		err = a.dir.Save()
 	}
 	if err != nil {
-		if old.RuntimeEndpoint == "" {
+		if old.Claims == "" {
 			a.dir.Abandon()
 		}
 		return errors.Join(err, a.dir.Close())

@@ -59,7 +59,7 @@ func (w *worker) write(ctx context.Context, basis *corev1.Pod, send func(context
 			if _, answered := errors.AsType[*apierrors.StatusError](err); answered {
 				w.log.Warn("Cannot report on a Pod", "pod", basis.Namespace+"/"+basis.Name, "err", err)
 			}
-			bell(nil).await(ctx, 2*time.Second)
+			bell(nil).await(ctx, time.Second)
 		}
 		w.post(func() {
 			if w.reporter.writing = false; superseded {

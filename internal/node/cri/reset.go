@@ -42,7 +42,8 @@ func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Remove
 	}
 	paths := []string{dir.Pods(), dir.Addresses(), dir.Credential(), atomicfile.Draft(dir.Credential())}
 	if !keepVolumes {
-		paths = append(paths, dir.Claims())
+		claims, _ := os.ReadDir(dir.Claims()) // there may be no such folder
+		paths, removed.Volumes, dir.Record.Claims = append(paths, dir.Claims()), len(claims), ""
 	}
 	for _, path := range paths {
 		if err := volumes.Remove(path); err != nil {
@@ -50,7 +51,7 @@ func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Remove
 		}
 	}
 	if removed.FolderStays = !dir.Abandon(); removed.FolderStays {
-		dir.Record = nodedir.Record{Format: dir.Record.Format}
+		dir.Record = nodedir.Record{Format: dir.Record.Format, Claims: dir.Record.Claims}
 		return removed, dir.Save()
 	}
 	return removed, nil

@@ -106,7 +106,7 @@ func watched[T object](s podSources, mirrors map[string]mirror[T], kind, name st
 		}
 	}
 	s.mu.Unlock()
-	if m.HasSynced() {
+	if m.isFilled() {
 		if obj, found := m.get(s.pod.Namespace + "/" + name); found {
 			return obj, nil
 		}

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"net/netip"
 	"strconv"
 	"strings"
 	"sync"
@@ -53,15 +55,18 @@ func (c *complaint) note(ctx context.Context, err error) bool {
 	return c.ongoing
 }
 
-// health is what the other loops tell the one that reports.
+// health is what the network's loop tells the others.
 type health struct {
 	// network holds the error of the last try to set it up.
 	network atomic.Pointer[error]
+	// podRange is network.Host's.
+	podRange atomic.Pointer[netip.Prefix]
 }
 
 func newHealth() *health {
 	h := &health{}
 	h.network.Store(new(errors.New("it is being set up")))
+	h.podRange.Store(&netip.Prefix{})
 	return h
 }
 
@@ -131,7 +136,10 @@ func (a *Agent) report(ctx context.Context, self *corev1.Node, obstacle error) e
 	for _, condition := range a.conditions(obstacle) {
 		registration.SetCondition(status, condition, metav1.Now())
 	}
-	if structure.Equal(status, &old.Status) {
+	for key, value := range self.Annotations {
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)
+	}
+	if structure.Equal(status, &old.Status) && maps.Equal(node.Annotations, old.Annotations) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

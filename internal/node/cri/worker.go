@@ -5,6 +5,7 @@ package cri
 import (
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -28,7 +29,13 @@ const leastGrace = 2 * time.Second
 type assignment struct {
 	stored *corev1.Pod
 	room.Grant
+	surroundings
+}
+
+// surroundings are what a Pod's status and sandbox depend on, of the node.
+type surroundings struct {
 	nodeReady bool
+	podRange  netip.Prefix
 }
 
 // A worker is the loop of one Pod: observe, plan, begin the steps. It waits for no step and no request, so a slow pull,
@@ -82,12 +89,12 @@ func (w *worker) outdate() { w.post(func() { w.memory.Outdated(time.Now()) }) }
 
 // assign is called under the dispatcher's lock, for every Pod whenever one changes.
 func (w *worker) assign(next assignment) {
-	if next.stored == w.told.stored && next.nodeReady == w.told.nodeReady && ptr.Equal(next.ResizePending, w.told.ResizePending) {
+	if next.stored == w.told.stored && next.surroundings == w.told.surroundings && ptr.Equal(next.ResizePending, w.told.ResizePending) {
 		return
 	}
 	w.told = next
 	w.post(func() {
-		if w.stored, w.nodeReady = next.stored, next.nodeReady; next.stored == nil {
+		if w.stored, w.surroundings = next.stored, next.surroundings; next.stored == nil {
 			return
 		}
 		if !maps.Equal(w.Pod.Labels, next.Pod.Labels) || !maps.Equal(w.Pod.Annotations, next.Pod.Annotations) ||
@@ -117,7 +124,7 @@ func (w *worker) run(ctx context.Context) {
 		}
 		now := time.Now()
 		plan := lifecycle.Next(w.Pod, lifecycle.World{
-			Now: now, Runtime: w.runtime.name, HostIP: w.machine.HostIP, NodeUnready: !w.nodeReady,
+			Now: now, Runtime: w.runtime.name, HostIP: w.machine.HostIP, NodeUnready: !w.nodeReady, PodRange: w.podRange,
 			Sandboxes: sandboxes, Runs: runs, ResizePending: w.ResizePending, Memory: w.memory,
 		})
 		if plan.Erased {
@@ -141,6 +148,9 @@ func (w *worker) readMail() {
 		change()
 	}
 	if w.stored == nil {
+		if w.Pod.Name == "" && !w.memory.Gone {
+			w.log.Warn("Removing what is left of a Pod that this cluster does not have", "uid", w.uid)
+		}
 		w.memory.Gone = true
 		w.memory.Deleted(time.Now(), leastGrace)
 	}

@@ -31,7 +31,7 @@ func (p *pass) describe(of podstatus.Container) container {
 		}
 	}
 	_, reportedID, _ := strings.Cut(reported.ContainerID, "://")
-	if reportedID != "" && (len(c.runs) == 0 || c.runs[0].Attempt < reported.RestartCount) {
+	if reportedID != "" && !c.alive() && (len(c.runs) == 0 || c.runs[0].Attempt < reported.RestartCount) {
 		c.runs = slices.Insert(c.runs, 0, p.recall(reportedID, reported))
 	}
 	*c.Status = corev1.ContainerStatus{Name: c.Spec.Name, VolumeMounts: mountStatuses(c.Spec)}

@@ -3,6 +3,7 @@ package lifecycle_test
 import (
 	"errors"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -107,10 +108,13 @@ func TestWhatStopsAContainerAndWhetherItReturns(t *testing.T) {
 		"a resize with a restart":         {"Always", limit("memory"), "stop a0 within 30s, start a", "Running, a1 ready"},
 		"its sandbox": {"Always", func(m *machine) { m.breakSandbox("sandbox0") },
 			"stop a0 within 30s, stop sandbox sandbox0, create sandbox, start a", "Running, a1 ready"},
-		"a reboot, for good":        {"Never", func(m *machine) { m.exit("a0", 255); m.breakSandbox("sandbox0"); m.restartAgent() }, released, "Failed, a0 exit 255"},
-		"a wiped runtime":           {"Always", func(m *machine) { m.Runs, m.Sandboxes = nil, nil }, "create sandbox, start a", "Running, a1 ready"},
-		"a wiped runtime, for good": {"Never", func(m *machine) { m.Runs, m.Sandboxes = nil, nil }, "unmount", "Failed, a0 ContainerStatusUnknown"},
-		"somebody's verdict":        {"Always", func(m *machine) { m.pod.Status.Phase = corev1.PodFailed }, "stop a0 within 30s, " + released, "Failed, a0 exit 0"},
+		"a new range of addresses": {"Always", func(m *machine) { m.PodRange = netip.MustParsePrefix("10.0.1.0/24") },
+			"stop a0 within 30s, stop sandbox sandbox0, create sandbox, start a", "Running, a1 ready"},
+		"not a status that knows better": {"Always", func(m *machine) { m.pod.Status.ContainerStatuses[0].RestartCount = 5 }, "", "Running, a0 ready"},
+		"a reboot, for good":             {"Never", func(m *machine) { m.exit("a0", 255); m.breakSandbox("sandbox0"); m.restartAgent() }, released, "Failed, a0 exit 255"},
+		"a wiped runtime":                {"Always", func(m *machine) { m.Runs, m.Sandboxes = nil, nil }, "create sandbox, start a", "Running, a1 ready"},
+		"a wiped runtime, for good":      {"Never", func(m *machine) { m.Runs, m.Sandboxes = nil, nil }, "unmount", "Failed, a0 ContainerStatusUnknown"},
+		"somebody's verdict":             {"Always", func(m *machine) { m.pod.Status.Phase = corev1.PodFailed }, "stop a0 within 30s, " + released, "Failed, a0 exit 0"},
 		"its deadline": {"Always", func(m *machine) { m.pod.Spec.ActiveDeadlineSeconds = new(int64(60)); m.wait(time.Hour) },
 			"1m0s stop a0 within 30s, 1m0s stop sandbox sandbox0, 1m0s unmount", "Failed DeadlineExceeded, a0 exit 0"},
 	} {

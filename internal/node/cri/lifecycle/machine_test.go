@@ -3,6 +3,7 @@ package lifecycle_test
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -79,7 +80,7 @@ func (m *machine) pass() bool {
 func (m *machine) apply(step lifecycle.Step) {
 	switch step.Action {
 	case lifecycle.CreateSandbox:
-		m.Sandboxes = slices.Insert(m.Sandboxes, 0, lifecycle.Sandbox{ID: fmt.Sprint("sandbox", step.Attempt), Attempt: step.Attempt, Ready: true, IP: "10.0.0.2"})
+		m.Sandboxes = slices.Insert(m.Sandboxes, 0, lifecycle.Sandbox{ID: fmt.Sprint("sandbox", step.Attempt), Attempt: step.Attempt, Ready: true, IP: cmp.Or(m.PodRange, netip.MustParsePrefix("10.0.0.0/24")).Addr().Next().String()})
 	case lifecycle.Start:
 		if slices.ContainsFunc(m.Runs, func(r lifecycle.Run) bool {
 			return r.Container == step.Container && (r.State != lifecycle.Exited || r.Attempt == step.Attempt)

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
@@ -53,6 +54,10 @@ func stored(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Sec
 func (p *pass) observe() {
 	if len(p.Sandboxes) > 0 {
 		p.sandbox = p.Sandboxes[0]
+	}
+	// A Node that is registered anew gets another range.
+	if address, err := netip.ParseAddr(p.sandbox.IP); err == nil && p.PodRange.IsValid() && !p.PodRange.Contains(address) {
+		p.sandbox.Ready = false
 	}
 	if _, creating := p.underway(CreateSandbox); p.sandbox.Ready && !creating {
 		if p.seen.SandboxReady, p.seen.PodIP = true, p.sandbox.IP; p.pod.Spec.HostNetwork {

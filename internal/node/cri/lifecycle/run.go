@@ -45,7 +45,7 @@ func (p *pass) run() {
 func (p *pass) prepareSandbox() bool {
 	cleared := true
 	for _, sandbox := range p.Sandboxes {
-		if sandbox.ID != p.sandbox.ID || !sandbox.Ready {
+		if sandbox.ID != p.sandbox.ID || !p.sandbox.Ready {
 			occupied := slices.ContainsFunc(p.Runs, func(run Run) bool { return run.alive() && run.Sandbox == sandbox.ID })
 			cleared = !occupied && p.once(Step{Task: Task{StopSandbox, sandbox.ID}}) && cleared
 		}

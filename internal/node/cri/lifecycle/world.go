@@ -5,6 +5,7 @@
 package lifecycle
 
 import (
+	"net/netip"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +20,8 @@ type World struct {
 	Runtime, HostIP string
 	// NodeUnready says that the cluster takes the node not to be ready.
 	NodeUnready bool
+	// PodRange, unless it is zero, has the only addresses to which the cluster routes.
+	PodRange netip.Prefix
 	// Sandboxes and Runs are the runtime's, newest first.
 	Sandboxes []Sandbox
 	Runs      []Run

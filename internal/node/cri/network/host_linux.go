@@ -61,6 +61,9 @@ func Open(config Config) (h *Host, err error) {
 	return h, nil
 }
 
+// PodRange is that from which Pods get their addresses, or the zero value if that is another CNI's business.
+func (h *Host) PodRange() netip.Prefix { return h.plan.own }
+
 // Close ends the connections that pass through this process.
 func (h *Host) Close() { h.close() }
 

@@ -76,7 +76,7 @@ func (p Plan) Rules() Rules {
 	}
 	if p.uplink != 0 { // Linux answers for any of its addresses on any interface
 		r.add("input", "type filter hook input priority 0;")
-		r.add("input", "iif %d ip daddr %s drop", p.uplink, Address)
+		r.add("input", "iif %d ip daddr %s ct state new drop", p.uplink, Address)
 	}
 	return r
 }

@@ -29,7 +29,10 @@ const (
 
 // A Record tells where the agent has made things outside its folder, so that a reset needs no flags.
 type Record struct {
-	Format          int    `json:"format"`
+	Format int `json:"format"`
+	// Claims is the random name of that folder. It lasts as long as what is in there.
+	Claims          string `json:"claims,omitempty"`
+	Node            string `json:"node,omitempty"`
 	RuntimeEndpoint string `json:"runtimeEndpoint,omitempty"`
 	CgroupParent    string `json:"cgroupParent,omitempty"`
 	CNIConfDir      string `json:"cniConfDir,omitempty"`

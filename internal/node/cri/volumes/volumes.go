@@ -57,14 +57,14 @@ func CheckHostPath(source *corev1.HostPathVolumeSource) error {
 		return os.MkdirAll(source.Path, 0o755)
 	case errors.Is(err, fs.ErrNotExist) && wanted == corev1.HostPathFileOrCreate:
 		return os.WriteFile(source.Path, nil, 0o644)
-	case wanted == corev1.HostPathUnset:
+	case err != nil || wanted == corev1.HostPathUnset:
 		return err
 	}
 	types := map[corev1.HostPathType]fs.FileMode{
 		corev1.HostPathDirectoryOrCreate: fs.ModeDir, corev1.HostPathDirectory: fs.ModeDir, corev1.HostPathFileOrCreate: 0, corev1.HostPathFile: 0,
 		corev1.HostPathSocket: fs.ModeSocket, corev1.HostPathCharDev: fs.ModeDevice | fs.ModeCharDevice, corev1.HostPathBlockDev: fs.ModeDevice,
 	}
-	if err != nil || info.Mode().Type() != types[wanted] {
+	if info.Mode().Type() != types[wanted] {
 		return fmt.Errorf("hostPath type check failed: %s is not of the type %s", source.Path, wanted)
 	}
 	return nil
