@@ -24,8 +24,9 @@ const (
 	Image      = "localhost:5000/busybox:1"
 	OtherImage = "localhost:5000/busybox:2"
 	// PrivateImage is for User with Password.
-	PrivateImage   = "localhost:5000/private:1"
-	User, Password = "someone", "open sesame"
+	PrivateImage = "localhost:5000/private:1"
+	User         = "someone"
+	Password     = "open sesame"
 )
 
 const manifestType = "application/vnd.oci.image.manifest.v1+json"

@@ -71,7 +71,12 @@ func (d *dispatcher) assign(ctx context.Context) bool {
 	pods := d.known.pods.all()
 	d.grants = d.grants.Next(node, pods)
 	for _, pod := range pods {
-		d.workerOf(ctx, pod.UID).assign(assignment{pod, d.grants[pod.UID], surroundings{registration.IsReady(node), *d.health.podRange.Load()}})
+		next := assignment{pod, d.grants[pod.UID], surroundings{registration.IsReady(node), *d.health.podRange.Load()}}
+		if w := d.workers[pod.UID]; w != nil {
+			w.assign(next)
+		} else {
+			d.startWorker(ctx, pod.UID, next)
+		}
 	}
 	for uid, w := range d.workers {
 		if _, exists := d.grants[uid]; !exists {
@@ -81,22 +86,18 @@ func (d *dispatcher) assign(ctx context.Context) bool {
 	return true
 }
 
-// workerOf starts one if need be. It takes its Pod to be gone unless it is assigned before the lock is released.
-func (d *dispatcher) workerOf(ctx context.Context, uid types.UID) *worker {
-	if d.workers[uid] == nil {
-		w := newWorker(d, uid)
-		d.workers[uid] = w
-		d.running.Go(func() {
-			d.mu.Lock() //nolint:staticcheck // only to wait for whoever is starting it
-			d.mu.Unlock()
-			w.run(ctx)
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			delete(d.workers, uid)
-			d.known.forPods.ring() // a restored backup can bring a Pod back
-		})
-	}
-	return d.workers[uid]
+// startWorker is called under the lock.
+func (d *dispatcher) startWorker(ctx context.Context, uid types.UID, first assignment) {
+	w := newWorker(d, uid)
+	d.workers[uid] = w
+	w.assign(first)
+	d.running.Go(func() {
+		w.run(ctx)
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		delete(d.workers, uid)
+		d.known.forPods.ring() // a restored backup can bring a Pod back
+	})
 }
 
 // pollRuntime wakes the workers whose sandboxes or containers have changed, and starts those of Pods that went while no agent ran.
@@ -114,8 +115,12 @@ func (d *dispatcher) pollRuntime(ctx context.Context) {
 		}
 		d.mu.Lock()
 		for uid, state := range states {
-			if old, seen := last[uid]; !seen || !slices.Equal(old, state) {
-				d.workerOf(ctx, uid).wake.ring()
+			switch old, seen := last[uid]; {
+			case seen && slices.Equal(old, state):
+			case d.workers[uid] != nil:
+				d.workers[uid].wake.ring()
+			default:
+				d.startWorker(ctx, uid, assignment{})
 			}
 		}
 		for uid := range last {

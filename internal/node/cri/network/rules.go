@@ -82,7 +82,7 @@ func (p Plan) Rules() Rules {
 }
 
 func (p Plan) addDoor(r Rules, f forwarding) {
-	chain := f.door.String()
+	chain := f.String()
 	if f.sources != nil {
 		if among(r, chain, "ip saddr != %s drop", f.sources); len(f.sources) == 0 {
 			r.add(chain, "drop")
