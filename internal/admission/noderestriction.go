@@ -2,6 +2,7 @@ package admission
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -11,8 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
+	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 	"k8s.io/utils/ptr"
 
@@ -30,30 +33,18 @@ func nodeRestriction(env *Env) plugin {
 		if name == "" {
 			return r.forbid("could not determine node from user %q", r.GetUserInfo().GetName())
 		}
-		w := nodeWrite{r, env, name}
-		switch r.resource().String() {
-		case "nodes":
-			return w.checkNode()
-		case "pods":
-			return w.checkPod()
-		case "persistentvolumeclaims":
-			return w.checkClaim()
-		case "serviceaccounts":
-			return w.checkToken(ctx)
-		case "leases.coordination.k8s.io":
-			if r.GetNamespace() != corev1.NamespaceNodeLease {
-				return r.forbid("can only access leases in the %q system namespace", corev1.NamespaceNodeLease)
-			}
-			return w.checkOwn("node lease")
-		case "csinodes.storage.k8s.io":
-			return w.checkOwn("CSINode")
-		case "resourceslices.resource.k8s.io":
-			return w.checkSlice()
-		case "certificatesigningrequests.certificates.k8s.io":
-			return w.checkSigningRequest()
+		err := nodeWrite{r, env, name}.check(ctx)
+		if err != nil && isStale(r) { // what it seems to change, somebody else has changed
+			return apierrors.NewConflict(r.resource(), r.GetName(), errors.New(genericregistry.OptimisticLockErrorMsg))
 		}
-		return nil
+		return err
 	}}
+}
+
+func isStale(r request) bool {
+	sent, isObject := r.GetObject().(metav1.Object)
+	old, isUpdate := r.GetOldObject().(metav1.Object)
+	return isObject && isUpdate && sent.GetResourceVersion() != "" && sent.GetResourceVersion() != old.GetResourceVersion()
 }
 
 // A nodeWrite is a request from the node of that name.
@@ -61,6 +52,31 @@ type nodeWrite struct {
 	request
 	env  *Env
 	node string
+}
+
+func (w nodeWrite) check(ctx context.Context) error {
+	switch w.resource().String() {
+	case "nodes":
+		return w.checkNode()
+	case "pods":
+		return w.checkPod()
+	case "persistentvolumeclaims":
+		return w.checkClaim()
+	case "serviceaccounts":
+		return w.checkToken(ctx)
+	case "leases.coordination.k8s.io":
+		if w.GetNamespace() != corev1.NamespaceNodeLease {
+			return w.forbid("can only access leases in the %q system namespace", corev1.NamespaceNodeLease)
+		}
+		return w.checkOwn("node lease")
+	case "csinodes.storage.k8s.io":
+		return w.checkOwn("CSINode")
+	case "resourceslices.resource.k8s.io":
+		return w.checkSlice()
+	case "certificatesigningrequests.certificates.k8s.io":
+		return w.checkSigningRequest()
+	}
+	return nil
 }
 
 func (w nodeWrite) checkOwn(what string) error {

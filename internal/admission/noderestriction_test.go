@@ -10,6 +10,8 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/setpoint/setpoint/internal/clustertest"
 )
 
 // expectOutcome wants no error for an empty text.
@@ -40,6 +42,10 @@ func TestANodeWritesOnlyItself(t *testing.T) {
 		}
 		_, err := nodes.Patch(t.Context(), "a", types.MergePatchType, []byte(`{"spec":{"taints":null}}`), metav1.PatchOptions{})
 		wantError(t, err, "not allowed to modify taints")
+		stale := clustertest.Get[*corev1.Node](c, "a")
+		clustertest.Edit(c, "a", func(node *corev1.Node) { node.Spec.Taints = nil })
+		_, err = nodes.UpdateStatus(t.Context(), stale, metav1.UpdateOptions{})
+		wantError(t, err, "the object has been modified")
 
 		for name, text := range map[string]string{"a": "", "b": "same name as the requesting node"} {
 			_, err := client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
