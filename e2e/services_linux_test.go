@@ -67,6 +67,12 @@ func serviceSorts(t *testing.T, c tenant) {
 	}
 	c.awaitIn("host", "wget -qO- alias", "one")
 
+	// The kernel takes all rules or none, so an answer here also vouches for those of SCTP.
+	c.create(`{apiVersion: v1, kind: Service, metadata: {name: picky}, spec: {type: LoadBalancer, selector: {app: one}, loadBalancerSourceRanges: [10.64.0.0/11],
+	  externalTrafficPolicy: Local, sessionAffinity: ClientIP, ports: [{name: a, port: 80, targetPort: 8080}, {name: b, port: 80, protocol: SCTP}]}}`)
+	balancer := clustertest.Await(c, "picky", func(s *corev1.Service) bool { return len(s.Status.LoadBalancer.Ingress) > 0 }).Status.LoadBalancer.Ingress[0].IP
+	c.awaitIn("one", "wget -qO- "+balancer, "one")
+
 	clustertest.AwaitCount(c, "app=sticky", 2, serving)
 	c.awaitIn("one", "wget -qO- sticky | cut -c-6", "sticky")
 	expect(t, "servers that one client meets", sets.New(strings.Fields(c.in("one", "for i in $(seq 20); do wget -qO- sticky; done"))...).Len(), 1)
