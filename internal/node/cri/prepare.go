@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,9 +19,6 @@ import (
 	"github.com/setpoint/setpoint/internal/node/cri/network"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
 )
-
-// cgroupName is that of the one that holds all containers side by side, so that their CPU requests weigh against each other.
-const cgroupName = "setpoint"
 
 // Prepare checks that the machine has all that a node needs, and says what to do about the first thing that it lacks.
 // Only then does it change anything: it claims the node's folder.
@@ -64,7 +60,7 @@ func (a *Agent) claim(ctx context.Context) (err error) {
 	}
 	old := a.dir.Record
 	a.dir.Record = nodedir.Record{
-		Format: old.Format, Claims: cmp.Or(old.Claims, rand.Text()), Node: a.Name(), RuntimeEndpoint: a.runtime.endpoint, CNIConfDir: confDir, CgroupParent: a.cgroupParent(),
+		Format: old.Format, Claims: cmp.Or(old.Claims, rand.Text()), Node: a.Name(), RuntimeEndpoint: a.runtime.endpoint, CNIConfDir: confDir, CgroupParent: cgroupParent(a.config.CgroupRoot, a.runtime.systemd),
 	}
 	if err = network.CheckFree(a.dir.Path); err == nil && old.Node != "" && old != a.dir.Record {
 		err = fmt.Errorf("this machine was set up as the node %s, with the runtime %s, CNI configuration in %s and the cgroup %s: give the flags for those, or run 'setpoint node reset --keep-volumes' first",
@@ -108,13 +104,4 @@ func (a *Agent) checkNetwork(confDir string) error {
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
-}
-
-// cgroupParent is in the form that the runtime's driver takes. systemd spells a path with dashes.
-func (a *Agent) cgroupParent() string {
-	parent := path.Join(a.config.CgroupRoot, cgroupName)
-	if a.runtime.systemd {
-		return strings.NewReplacer("-", "_", "/", "-").Replace(parent[1:]) + ".slice"
-	}
-	return parent
 }

@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -38,7 +36,7 @@ func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Remove
 		if err := network.Reset(ctx, dir.Path, record.CNIConfDir); err != nil {
 			return removed, err
 		}
-		removeCgroup(record.CgroupParent)
+		removeCgroup(ctx, record.CgroupParent)
 	}
 	paths := []string{dir.Pods(), dir.Addresses(), dir.Credential(), atomicfile.Draft(dir.Credential())}
 	if !keepVolumes {
@@ -76,18 +74,4 @@ func removeSandboxes(ctx context.Context, endpoint, owner string) (pods int, _ e
 		})
 	}
 	return len(uids), errors.Join(plainly(err), removing.Wait(), runtime.close())
-}
-
-// removeCgroup tries each hierarchy. The kernel keeps one that is in use, and a slice is systemd's to remove.
-func removeCgroup(parent string) {
-	if !strings.HasPrefix(parent, "/") {
-		return
-	}
-	hierarchies, _ := filepath.Glob("/sys/fs/cgroup/*")
-	if hasCgroupsV2() {
-		hierarchies = []string{"/sys/fs/cgroup"}
-	}
-	for _, hierarchy := range hierarchies {
-		_ = os.Remove(filepath.Join(hierarchy, parent))
-	}
 }

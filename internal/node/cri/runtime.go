@@ -119,8 +119,6 @@ func (r *containerRuntime) interview(ctx context.Context) error {
 	return nil
 }
 
-func hasCgroupsV2() bool { return exists("/sys/fs/cgroup/cgroup.controllers") }
-
 // list returns the sandboxes and containers that have the labels.
 func (r *containerRuntime) list(ctx context.Context, labels map[string]string) ([]*runtimeapi.PodSandbox, []*runtimeapi.Container, error) {
 	sandboxes, err := r.ListPodSandbox(ctx, &runtimeapi.PodSandboxFilter{LabelSelector: labels})
