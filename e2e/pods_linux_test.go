@@ -145,7 +145,7 @@ func pulls(t *testing.T, c tenant) {
 	c.ready("trusted")
 	c.awaitMain("never", waitsFor("ErrImageNeverPull"))
 	c.awaitMain("misspelt", waitsFor("InvalidImageName"))
-	expectText(t, "the back-off", c.awaitMain("stranger", waitsFor("ImagePullBackOff")).State.Waiting.Message, "private:1", "401")
+	expectText(t, "the back-off", c.awaitMain("stranger", waitsFor("ImagePullBackOff")).State.Waiting.Message, "private:1", "authoriz") // the rest differs by runtime
 	c.awaitWhy("stranger", `secret "lgoin" not found`)
 	for restarts, name := range []string{"stranger", "trusted"} {
 		c.kubectl(`set image "pod/$1" "main=$2"`, name, machinetest.OtherImage)
