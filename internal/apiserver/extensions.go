@@ -21,7 +21,7 @@ type extensions struct {
 
 func (s *Server) setUpExtensions() error {
 	config := extension.Config{
-		Env: s.env, Follow: s.followChanges, Loopback: s.loopback, Admission: s.admission, NotFound: http.HandlerFunc(s.writeNotFound),
+		Env: s.env, Loopback: s.loopback, Admission: s.admission, NotFound: http.HandlerFunc(s.writeNotFound),
 		Services: serviceResolver{s.storage, s.config.Nodes}, WebhookServices: s.webhookServices(), WebhookClients: s.webhookClients, Dial: s.config.Dial,
 		FrontProxy: s.config.Identity.FrontProxy, ClientCAPEM: pki.EncodeCertificates(s.config.Identity.ClientCAs...),
 		ConfigMaps:     s.routes["v1/configmaps"].(*registry.Storage[*corev1.ConfigMap]),
@@ -45,11 +45,12 @@ func (s *Server) setUpExtensions() error {
 		s.groups = append(s.groups, served)
 	}
 	s.extensions = extensions{extended, s.newEquivalentResources()}
-	s.env.OnStart(func(ctx context.Context) error {
-		if err := extended.Start(ctx); err != nil {
-			return err
-		}
+	s.env.Follow, s.env.Log = s.followChanges, s.config.Log
+	s.env.OnStart(extended.Start)
+	// Last, so that the built-in objects are as far as they can be before anything reacts to them.
+	s.env.OnStart(func(context.Context) error {
 		s.background.Go(func() { extended.Run(s.running) })
+		s.background.Go(func() { s.env.Maintain(s.running) })
 		return nil
 	})
 	return nil

@@ -47,11 +47,11 @@ func (a *API) monitors() jobs {
 
 func (r *remote) monitor(ctx context.Context) {
 	defer r.transport.CloseIdleConnections()
-	r.api.repeat(ctx, "Cannot update the APIService "+serviceName(r.version),
+	r.api.config.Env.Repeat(ctx, "Cannot update the APIService "+serviceName(r.version),
 		func() (time.Duration, error) { return probePeriod, r.updateAvailable(ctx) },
-		trigger{corev1.Resource("services"), r.service.Namespace, r.service.Name},
-		trigger{corev1.Resource("endpoints"), r.service.Namespace, r.service.Name},
-		trigger{resource: discoveryv1.Resource("endpointslices"), namespace: r.service.Namespace})
+		registry.Trigger{Resource: corev1.Resource("services"), Namespace: r.service.Namespace, Name: r.service.Name},
+		registry.Trigger{Resource: corev1.Resource("endpoints"), Namespace: r.service.Namespace, Name: r.service.Name},
+		registry.Trigger{Resource: discoveryv1.Resource("endpointslices"), Namespace: r.service.Namespace})
 }
 
 // updateAvailable records the offer before the condition, so that discovery is right once that is seen.
@@ -70,7 +70,7 @@ func (r *remote) updateAvailable(ctx context.Context) error {
 		return err
 	}
 	if reason == failedDiscovery { // no change of an object will announce its end
-		return errNotYet
+		return registry.ErrNotYet
 	}
 	return nil
 }

@@ -39,7 +39,8 @@ func (a *API) cleaners() jobs {
 			continue
 		}
 		wanted[string(d.UID)] = func(ctx context.Context) {
-			a.repeat(ctx, "Cannot delete the objects of "+d.Name, func() (time.Duration, error) { return never, a.cleanUp(ctx, d.Name) })
+			a.config.Env.Repeat(ctx, "Cannot delete the objects of "+d.Name,
+				func() (time.Duration, error) { return registry.Never, a.cleanUp(ctx, d.Name) })
 		}
 	}
 	return wanted
@@ -62,7 +63,7 @@ func (a *API) cleanUp(ctx context.Context, name string) error {
 	case failure == nil:
 		progress.Status, progress.Reason, progress.Message = crdv1.ConditionFalse, "InstanceDeletionCompleted", "removed all instances"
 		apihelpers.CRDRemoveFinalizer(next, crdv1.CustomResourceCleanupFinalizer)
-	case errors.Is(failure, errNotYet):
+	case errors.Is(failure, registry.ErrNotYet):
 		progress.Reason, progress.Message = "InstanceDeletionInProgress", "CustomResource deletion is in progress"
 	default:
 		progress.Reason, progress.Message = "InstanceDeletionFailed", failure.Error()
@@ -75,7 +76,7 @@ func (a *API) cleanUp(ctx context.Context, name string) error {
 	return errors.Join(failure, err)
 }
 
-// deleteObjects returns errNotYet while finalizers hold some.
+// deleteObjects returns registry.ErrNotYet while finalizers hold some.
 func (d *definition) deleteObjects(ctx context.Context) error {
 	if d.server == nil || finalizer.OverlappingBuiltInResources()[schema.GroupResource{Group: d.Spec.Group, Resource: d.Spec.Names.Plural}] {
 		return nil
@@ -101,7 +102,7 @@ func (d *definition) deleteObjects(ctx context.Context) error {
 			return nil
 		}
 		if swept {
-			return errNotYet
+			return registry.ErrNotYet
 		}
 		for namespace := range namespaces {
 			if _, err := objects.DeleteCollection(request.WithNamespace(ctx, namespace), rest.ValidateAllObjectFunc, nil, nil); err != nil {

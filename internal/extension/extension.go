@@ -37,10 +37,8 @@ type Config struct {
 	Env        *registry.Env
 	ConfigMaps *registry.Storage[*corev1.ConfigMap]
 	// BuiltIn are the group versions that the server answers already. No extension replaces them.
-	BuiltIn  []schema.GroupVersion
-	StandIns []StandIn
-	// Follow reports each object of a built-in resource that changes. Changed must be quick and must not write.
-	Follow    func(resource schema.GroupResource, changed func(metav1.Object)) (stop func())
+	BuiltIn   []schema.GroupVersion
+	StandIns  []StandIn
 	Loopback  *rest.Config
 	Admission admission.Interface
 	// NotFound answers the paths that no extension serves.
@@ -126,66 +124,18 @@ func (a *API) Run(ctx context.Context) {
 	defer workers.Wait()
 	defer a.hangUp()
 	workers.Go(func() {
-		a.repeat(ctx, "Cannot publish "+authenticationName, func() (time.Duration, error) { return never, a.publishAuthentication(ctx) },
-			trigger{corev1.Resource("configmaps"), metav1.NamespaceSystem, authenticationName})
+		a.config.Env.Repeat(ctx, "Cannot publish "+authenticationName,
+			func() (time.Duration, error) { return registry.Never, a.publishAuthentication(ctx) },
+			registry.Trigger{Resource: corev1.Resource("configmaps"), Namespace: metav1.NamespaceSystem, Name: authenticationName},
+			registry.Trigger{Resource: corev1.Resource("namespaces"), Name: metav1.NamespaceSystem})
 	})
 	cleaners, monitors := crew{ctx: ctx, running: &workers}, crew{ctx: ctx, running: &workers}
-	a.repeat(ctx, "Cannot update the API's extensions", func() (time.Duration, error) {
+	a.config.Env.Repeat(ctx, "Cannot update the API's extensions", func() (time.Duration, error) {
 		monitors.keep(a.monitors())
 		cleaners.keep(a.cleaners())
-		return never, errors.Join(a.updateConditions(ctx), a.registerLocal(ctx))
-	}, trigger{resource: apiextensions.Resource("customresourcedefinitions")}, trigger{resource: apiregistration.Resource("apiservices")})
-}
-
-const (
-	never        time.Duration = -1
-	firstRetry                 = 10 * time.Millisecond
-	slowestRetry               = 10 * time.Second
-)
-
-// errNotYet makes repeat try again without a word in the log.
-var errNotYet = errors.New("not yet")
-
-// A trigger is a change to a resource, perhaps only in one namespace or under one name.
-type trigger struct {
-	resource        schema.GroupResource
-	namespace, name string
-}
-
-// repeat runs step now, after each trigger, after the pause that it asks for, and ever more slowly while it fails.
-func (a *API) repeat(ctx context.Context, failure string, step func() (time.Duration, error), triggers ...trigger) {
-	changed := make(chan struct{}, 1)
-	for _, t := range triggers {
-		defer a.config.Follow(t.resource, func(obj metav1.Object) {
-			if (t.namespace == "" || t.namespace == obj.GetNamespace()) && (t.name == "" || t.name == obj.GetName()) {
-				select {
-				case changed <- struct{}{}:
-				default:
-				}
-			}
-		})()
-	}
-	for retry := firstRetry; ctx.Err() == nil; {
-		pause, err := step()
-		if err == nil {
-			retry = firstRetry
-		} else {
-			// Only the last of the quick retries is worth a line.
-			if retry < slowestRetry && 2*retry >= slowestRetry && !errors.Is(err, errNotYet) && ctx.Err() == nil {
-				a.config.Log.Warn(failure, "err", err)
-			}
-			pause, retry = retry, min(2*retry, slowestRetry)
-		}
-		var due <-chan time.Time
-		if pause != never {
-			due = time.After(pause)
-		}
-		select {
-		case <-ctx.Done():
-		case <-changed:
-		case <-due:
-		}
-	}
+		return registry.Never, errors.Join(a.updateConditions(ctx), a.registerLocal(ctx))
+	}, registry.Trigger{Resource: apiextensions.Resource("customresourcedefinitions")},
+		registry.Trigger{Resource: apiregistration.Resource("apiservices")})
 }
 
 // unlessOvertaken drops the error of a write that lost to another, whose own trigger is on its way.

@@ -1,11 +1,13 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
@@ -19,34 +21,53 @@ func (e *Env) Advertised() (address netip.AddrPort, routable bool) {
 
 // Advertise keeps an object that tells where the server is in step with this start: it is written if
 // the server has a routable address, and otherwise removed if an earlier start left it. Among
-// replicas that waits for [Env.Advertise].
+// replicas only the one that leads does that: see [Env.Advertise]. The object must be essential to its kind.
 func (s *Storage[T]) Advertise(ctx context.Context, obj T) error {
-	if !s.Env.Shared {
-		return s.advertise(ctx, obj)
+	if s.Env.Shared && !s.Env.leads() || !s.Env.isOpen(obj.GetNamespace()) {
+		return nil
 	}
-	s.Env.advertisements = append(s.Env.advertisements, func(ctx context.Context) error { return s.advertise(ctx, clone(obj)) })
+	if err := s.advertise(request.WithNamespace(ctx, obj.GetNamespace()), obj); err != nil {
+		return fmt.Errorf("writing the %s %s: %w", kindName[T](), obj.GetName(), err)
+	}
 	return nil
 }
 
-// Advertise makes this replica the one that the objects tell of.
+// Advertise makes this replica the one that the objects tell of, until the context ends.
 func (e *Env) Advertise(ctx context.Context) (err error) {
-	for _, advertise := range e.advertisements {
-		err = errors.Join(err, advertise(ctx))
+	e.term.Store(&ctx)
+	for _, st := range e.starts {
+		if len(st.essential) > 0 {
+			err = errors.Join(err, st.run(ctx))
+		}
 	}
 	return err
 }
 
-func (s *Storage[T]) advertise(ctx context.Context, obj T) (err error) {
-	ctx = request.WithNamespace(ctx, obj.GetNamespace())
+func (e *Env) leads() bool {
+	term := e.term.Load()
+	return term != nil && (*term).Err() == nil
+}
+
+func (s *Storage[T]) advertise(ctx context.Context, obj T) error {
+	write := func() error {
+		_, _, err := s.Update(ctx, obj.GetName(), rest.DefaultUpdatedObjectInfo(obj), nil, nil, true, &metav1.UpdateOptions{})
+		return err
+	}
+	remove := func() error {
+		_, _, err := s.Delete(ctx, obj.GetName(), rest.ValidateAllObjectFunc, &metav1.DeleteOptions{})
+		return err
+	}
+	s.Env.Scheme.Default(obj)
 	_, stored := Get[T](s.Env.Cache, obj.GetNamespace(), obj.GetName())
-	if _, routable := s.Env.Advertised(); routable {
-		s.Env.Scheme.Default(obj)
-		_, _, err = s.Update(ctx, obj.GetName(), rest.DefaultUpdatedObjectInfo(obj), nil, nil, true, &metav1.UpdateOptions{})
-	} else if stored {
-		_, _, err = s.Delete(ctx, obj.GetName(), rest.ValidateAllObjectFunc, &metav1.DeleteOptions{})
+	if _, routable := s.Env.Advertised(); !routable {
+		if stored {
+			return remove()
+		}
+		return nil
 	}
-	if err != nil {
-		return fmt.Errorf("writing the %s %s: %w", kindName[T](), obj.GetName(), err)
+	err := write()
+	if stored && apierrors.IsInvalid(err) { // somebody else's, which differs in a field that cannot change
+		return cmp.Or(remove(), write())
 	}
-	return nil
+	return err
 }

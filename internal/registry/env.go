@@ -3,11 +3,14 @@ package registry
 import (
 	"context"
 	"io"
+	"log/slog"
 	"net/http"
 	"reflect"
+	"sync/atomic"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -43,10 +46,14 @@ type Env struct {
 	Ranges ServiceRanges
 	// Shared says that other replicas serve the same objects.
 	Shared bool
+	// Follow reports each object of a built-in resource that changes. Changed must be quick and must not write.
+	Follow func(resource schema.GroupResource, changed func(metav1.Object)) (stop func())
+	Log    *slog.Logger
 
-	starts         []func(context.Context) error
-	advertisements []func(context.Context) error
-	opened         map[reflect.Type]rest.Storage // by the Go type of the objects
+	starts []*start
+	// term is the context that Advertise was last given. Among replicas, this one leads until that ends.
+	term   atomic.Pointer[context.Context]
+	opened map[reflect.Type]rest.Storage // by the Go type of the objects
 }
 
 // Tokens issues the tokens of service accounts.
@@ -62,17 +69,4 @@ type Nodes interface {
 	Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error)
 	// Stream returns the handler for the options of exec, attach or portforward. The node is not simulated.
 	Stream(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options runtime.Object, fail func(error)) (http.Handler, error)
-}
-
-// OnStart adds to what Start runs.
-func (e *Env) OnStart(start func(context.Context) error) { e.starts = append(e.starts, start) }
-
-// Start runs the Start functions of the opened kinds, in order, before the server takes requests.
-func (e *Env) Start(ctx context.Context) error {
-	for _, start := range e.starts {
-		if err := start(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/rest"
 )
@@ -84,6 +85,8 @@ type Kind[T Object] struct {
 	Routes func(s *Storage[T]) Routes
 	// Start runs once all kinds are open. It is for the objects that every cluster has: see Storage.Ensure.
 	Start func(ctx context.Context, s *Storage[T]) error
+	// Essential names the objects of Start that a cluster cannot do without. It runs again when one is deleted.
+	Essential []types.NamespacedName
 }
 
 // Routes are request handlers by name.

@@ -2,7 +2,6 @@ package registry
 
 import (
 	"cmp"
-	"context"
 	"path"
 	"reflect"
 	"strings"
@@ -44,7 +43,7 @@ func (k *Kind[T]) open(env *Env, version schema.GroupVersion) (Routes, error) {
 		return nil, err
 	}
 	if k.Start != nil {
-		env.starts = append(env.starts, func(ctx context.Context) error { return k.Start(ctx, s) })
+		env.starts = append(env.starts, s.newStart())
 	}
 	if env.opened == nil {
 		env.opened = map[reflect.Type]rest.Storage{}

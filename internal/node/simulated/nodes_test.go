@@ -1,14 +1,17 @@
 package simulated_test
 
 import (
+	"fmt"
 	"net/netip"
 	"runtime"
 	"strings"
 	"testing"
 	"time"
 
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/node/simulated"
@@ -172,4 +175,48 @@ func TestAUsersNodeIsPlayedAndKept(t *testing.T) {
 		register(t, c, 0)
 		expect(t, "nodes", nodeNames(c, ""), "node-9")
 	})
+}
+
+const refuseAll = `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: dead},
+	webhooks: [{name: dead.example.com, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: "https://dead.example"},
+		rules: [{apiGroups: ["*"], apiVersions: ["*"], operations: ["*"], resources: [%s]}]}]}`
+
+func TestPodsStayReadyWhileLeasesCannotBeWritten(t *testing.T) {
+	const leases = corev1.NamespaceNodeLease
+	for name, obstruct := range map[string]func(*clustertest.Cluster) (release func()){
+		"their namespace is deleted": func(c *clustertest.Cluster) func() {
+			c.Delete(clustertest.Get[*corev1.Namespace](c, leases))
+			return func() {}
+		},
+		"their namespace is stuck": func(c *clustertest.Cluster) func() {
+			c.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: stuck, namespace: kube-node-lease, finalizers: [example.com/a]}}`)
+			c.Delete(clustertest.Get[*corev1.Namespace](c, leases))
+			return func() { clustertest.Edit(c, leases+"/stuck", func(m *corev1.ConfigMap) { m.Finalizers = nil }) }
+		},
+		"a webhook is dead": func(c *clustertest.Cluster) func() {
+			webhook := c.Create(fmt.Sprintf(refuseAll, "leases"))
+			return func() {
+				c.Delete(&admissionregistrationv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: webhook.GetName()}})
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			clustertest.RunWith(t, clustertest.Embedded, oneNode, func(t *testing.T, c *clustertest.Cluster) {
+				createPod(c, "web", web)
+				c.Settle()
+				before := clustertest.Get[*corev1.Pod](c, "web").ResourceVersion
+				release := obstruct(c)
+				c.Advance(3 * time.Minute)
+				release()
+				c.Advance(time.Minute)
+
+				expect(t, "the Pod's version", clustertest.Get[*corev1.Pod](c, "web").ResourceVersion, before)
+				renewed := clustertest.Get[*coordinationv1.Lease](c, leases+"/node-1").Spec.RenewTime
+				expect(t, "the Lease is fresh", time.Since(renewed.Time) <= 10*time.Second, true)
+				posts := c.CountWrites("update", "nodes/status")
+				c.Advance(time.Minute)
+				expect(t, "status writes afterwards", posts(), 0)
+			})
+		})
+	}
 }

@@ -45,6 +45,7 @@ var endpoints = &registry.Kind[*corev1.Endpoints]{
 			}},
 		})
 	},
+	Essential: serverServiceKey,
 }
 
 func validateEndpoints(at check.Field, e *corev1.Endpoints) {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage"
@@ -45,11 +46,17 @@ var namespaces = &registry.Kind[*corev1.Namespace]{
 	Status: &registry.Status[*corev1.Namespace]{Validate: validateNamespaceStatus},
 	Routes: namespaceRoutes,
 	Start: func(ctx context.Context, s *registry.Storage[*corev1.Namespace]) error {
-		named := func(name string) *corev1.Namespace {
-			return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		var wanted []*corev1.Namespace
+		for _, system := range systemNamespaces {
+			wanted = append(wanted, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: system.Name}})
 		}
-		return s.Ensure(ctx, named(metav1.NamespaceDefault), named(metav1.NamespaceSystem), named(metav1.NamespacePublic), named(corev1.NamespaceNodeLease))
+		return s.Ensure(ctx, wanted...)
 	},
+	Essential: systemNamespaces,
+}
+
+var systemNamespaces = []types.NamespacedName{
+	{Name: metav1.NamespaceDefault}, {Name: metav1.NamespaceSystem}, {Name: metav1.NamespacePublic}, {Name: corev1.NamespaceNodeLease},
 }
 
 func namespacePhase(ns *corev1.Namespace) string { return string(ns.Status.Phase) }

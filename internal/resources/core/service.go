@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -56,12 +57,14 @@ var services = &registry.Kind[*corev1.Service]{
 	},
 	Status: &registry.Status[*corev1.Service]{Validate: check.UpdateRules(validateServiceStatus)},
 	Routes: func(s *registry.Storage[*corev1.Service]) registry.Routes {
+		// At once, so that the next request finds it again. If this fails, being essential brings it back.
 		s.AfterDelete = func(runtime.Object, *metav1.DeleteOptions) {
 			utilruntime.HandleError(s.Ensure(context.Background(), serverService(s.Env)))
 		}
 		return registry.Routes{"": newServiceRoute(s), "proxy": refusedProxy{&corev1.ServiceProxyOptions{}}}
 	},
-	Start: startServerService,
+	Start:     startServerService,
+	Essential: serverServiceKey,
 }
 
 func serviceType(svc *corev1.Service) string { return string(svc.Spec.Type) }
@@ -212,6 +215,8 @@ func servicePortsCell(svc *corev1.Service) string {
 // serverServiceName names the Service in the default namespace through which Pods find the API.
 const serverServiceName = "kubernetes"
 
+var serverServiceKey = []types.NamespacedName{{Namespace: metav1.NamespaceDefault, Name: serverServiceName}}
+
 func serverService(env *registry.Env) *corev1.Service {
 	address, _ := env.Advertised()
 	return &corev1.Service{
@@ -230,7 +235,7 @@ func startServerService(ctx context.Context, s *registry.Storage[*corev1.Service
 	if _, stored := registry.Get[*corev1.Service](s.Env.Cache, want.Namespace, want.Name); !stored {
 		return s.Ensure(ctx, want)
 	}
-	// The server may listen on another port than last time. A disk too full for this must not stop the start.
+	// The server may listen on another port than last time.
 	_, err := s.Edit(request.WithNamespace(ctx, want.Namespace), want.Name, nil, nil, func(svc *corev1.Service) error {
 		for i, port := range svc.Spec.Ports {
 			if port.Name == want.Spec.Ports[0].Name {
@@ -239,6 +244,5 @@ func startServerService(ctx context.Context, s *registry.Storage[*corev1.Service
 		}
 		return nil
 	})
-	utilruntime.HandleError(err)
-	return nil
+	return err
 }

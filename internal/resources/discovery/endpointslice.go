@@ -10,6 +10,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	netutils "k8s.io/utils/net"
@@ -27,6 +28,9 @@ const (
 	maxHints     = 8
 
 	unset = "<unset>"
+
+	// serverService names the Service through which Pods find the API, and its slice.
+	serverService = "kubernetes"
 )
 
 var endpointSlices = &registry.Kind[*discoveryv1.EndpointSlice]{
@@ -61,7 +65,8 @@ var endpointSlices = &registry.Kind[*discoveryv1.EndpointSlice]{
 		registry.Text("Endpoints", "The addresses.", addressesCell),
 		registry.Age[*discoveryv1.EndpointSlice](),
 	},
-	Start: advertiseServer,
+	Start:     advertiseServer,
+	Essential: []types.NamespacedName{{Namespace: metav1.NamespaceDefault, Name: serverService}},
 }
 
 // dropTopology ignores a field that only an earlier version of the API could write.
@@ -174,10 +179,12 @@ func addressesCell(slice *discoveryv1.EndpointSlice) string {
 
 // advertiseServer writes the slice of the Service "kubernetes".
 func advertiseServer(ctx context.Context, s *registry.Storage[*discoveryv1.EndpointSlice]) error {
-	const service = "kubernetes"
 	address, _ := s.Env.Advertised()
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: service, Labels: map[string]string{discoveryv1.LabelServiceName: service}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceDefault, Name: serverService,
+			Labels: map[string]string{discoveryv1.LabelServiceName: serverService},
+		},
 		AddressType: discoveryv1.AddressTypeIPv4,
 		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{address.Addr().String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}},
 		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: new(int32(address.Port()))}},

@@ -6,6 +6,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	netutils "k8s.io/utils/net"
 
@@ -56,6 +57,7 @@ var serviceCIDRs = &registry.Kind[*networkingv1.ServiceCIDR]{
 			}}},
 		})
 	},
+	Essential: []types.NamespacedName{{Name: defaultServiceCIDR}},
 }
 
 func validateRanges(at check.Field, ranges []string) {

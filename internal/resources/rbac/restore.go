@@ -2,6 +2,7 @@ package rbac
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -19,7 +20,7 @@ import (
 
 // restore creates the built-in objects that are missing, and repairs those that have not opted out.
 // It writes nothing if all is well.
-func restore[T registry.Object](ctx context.Context, s *registry.Storage[T], builtIn []T, repair func(obj, want T)) error {
+func restore[T registry.Object](ctx context.Context, s *registry.Storage[T], builtIn []T, repair func(obj, want T)) (failures error) {
 	ctx = request.WithUser(ctx, &user.DefaultInfo{Name: user.APIServerUser, Groups: []string{user.SystemPrivilegedGroup}})
 	for _, want := range builtIn {
 		stored, found := registry.Get[T](s.Env.Cache, want.GetNamespace(), want.GetName())
@@ -33,10 +34,10 @@ func restore[T registry.Object](ctx context.Context, s *registry.Storage[T], bui
 			return nil
 		})
 		if err != nil {
-			return fmt.Errorf("restoring %s %s: %w", s.SingularQualifiedResource.Resource, want.GetName(), err)
+			failures = errors.Join(failures, fmt.Errorf("restoring %s %s: %w", s.SingularQualifiedResource.Resource, want.GetName(), err))
 		}
 	}
-	return s.Ensure(ctx, builtIn...)
+	return errors.Join(failures, s.Ensure(ctx, builtIn...))
 }
 
 func repairClusterRole(role, want *rbacv1.ClusterRole) {

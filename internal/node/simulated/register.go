@@ -1,0 +1,189 @@
+package simulated
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/setpoint/setpoint/control"
+)
+
+const (
+	// concurrentRequests lets registrations share a commit.
+	concurrentRequests = 64
+
+	// startTimeout is how long one node's registration may hold up the start. A webhook can hang for far longer.
+	startTimeout = 3 * time.Second
+	// retryTimeout outlasts the server's own limit on a request.
+	retryTimeout = 2 * time.Minute
+	retryPeriod  = 5 * time.Second
+)
+
+// Register makes the cluster have exactly count numbered nodes, and returns the controllers that play
+// them and every other node with the Label. They are named node-1, node-2 and so on, passing over any
+// name that another node has. Those that exist already stay as they are.
+//
+// A refusal, as by a webhook, a policy or RBAC, is no error: only a running server can remove its cause.
+// One of the controllers then logs it and keeps trying, as a kubelet would.
+func Register(ctx context.Context, config *rest.Config, count int) ([]control.Runner, error) {
+	if count > int(lastNumber) {
+		return nil, fmt.Errorf("there are addresses for %d simulated nodes, not for %d", lastNumber, count)
+	}
+	config = rest.CopyConfig(config)
+	config.UserAgent, config.ContentType = component, runtime.ContentTypeProtobuf
+	client, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	r := &registrar{nodes: client.Nodes(), count: count}
+	r.failure = r.register(ctx, startTimeout)
+	if r.failure == nil {
+		return runners(), nil
+	}
+	if ctx.Err() != nil {
+		return nil, fmt.Errorf("registering the simulated nodes: %w", r.failure)
+	}
+	return append(runners(), control.Loop{Identity: identity("simulated-registrar"), Run: r.retry}), nil
+}
+
+// A registrar creates and deletes numbered nodes. One goroutine at a time uses it.
+type registrar struct {
+	nodes corev1client.NodeInterface
+	count int
+	// todo is nil until the nodes have been listed. They are listed only once: a node whose label a
+	// webhook has removed would count as missing at each attempt, and be made again under a new name.
+	todo    *roll
+	failure error // of the last attempt
+}
+
+func (r *registrar) retry(ctx context.Context, h *control.Handle) {
+	if r.failure != nil {
+		h.Log.Warn("Cannot register the simulated nodes yet", "err", r.failure)
+	}
+	for r.failure != nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryPeriod):
+			r.failure = r.register(ctx, retryTimeout)
+		}
+	}
+}
+
+// register does what is left to do. The timeout is for each node.
+func (r *registrar) register(ctx context.Context, timeout time.Duration) error {
+	if r.todo == nil {
+		existing, err := r.nodes.List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return fmt.Errorf("listing the nodes: %w", err)
+		}
+		if r.todo, err = takeRoll(existing.Items, r.count); err != nil {
+			return err
+		}
+	}
+	var deleteErr, createErr error
+	r.todo.surplus, deleteErr = concurrently(ctx, timeout, r.todo.surplus, r.delete)
+	r.todo.missing, createErr = concurrently(ctx, timeout, r.todo.missing, r.create)
+	return errors.Join(deleteErr, createErr)
+}
+
+func (r *registrar) delete(ctx context.Context, node *corev1.Node) error {
+	err := r.nodes.Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID)))
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) { // it is gone, and its name may be another's
+		return nil
+	}
+	return err
+}
+
+func (r *registrar) create(ctx context.Context, n number) error {
+	node, err := r.nodes.Create(ctx, n.node(metav1.Now()), metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) { // by another replica, or by an earlier attempt
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return untaint(ctx, r.nodes, node)
+}
+
+func isNotReady(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeNotReady }
+
+// untaint removes the taint that admission gives every new node. These are ready at once, whichever controllers run.
+func untaint(ctx context.Context, nodes corev1client.NodeInterface, node *corev1.Node) (err error) {
+	for err == nil && slices.ContainsFunc(node.Spec.Taints, isNotReady) {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isNotReady)
+		if _, err = nodes.Update(ctx, node, metav1.UpdateOptions{}); apierrors.IsConflict(err) {
+			node, err = nodes.Get(ctx, node.Name, metav1.GetOptions{})
+		}
+	}
+	return err
+}
+
+// A roll compares the numbered nodes that exist with those that should.
+type roll struct {
+	missing []number
+	surplus []*corev1.Node
+}
+
+func takeRoll(existing []corev1.Node, count int) (*roll, error) {
+	r := &roll{}
+	unclaimed, foreign := map[string]*corev1.Node{}, map[string]bool{}
+	for i := range existing {
+		if node := &existing[i]; IsSimulated(node) && isNumbered(node) {
+			unclaimed[node.Name] = node
+		} else {
+			foreign[node.Name] = true
+		}
+	}
+	for n, found := number(1), 0; found < count; n++ {
+		if n > lastNumber {
+			return nil, fmt.Errorf("there are addresses for %d simulated nodes, not for %d", found, count)
+		}
+		name := n.name()
+		if foreign[name] {
+			continue
+		}
+		if unclaimed[name] == nil {
+			r.missing = append(r.missing, n)
+		}
+		delete(unclaimed, name)
+		found++
+	}
+	r.surplus = slices.Collect(maps.Values(unclaimed))
+	return r, nil
+}
+
+// concurrently calls do for the items, and returns those that are not done, with the first error.
+// After an error it begins no further item, but lets those finish that have begun.
+func concurrently[T any](ctx context.Context, timeout time.Duration, items []T, do func(context.Context, T) error) ([]T, error) {
+	feeding, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	done := make([]bool, len(items))
+	workqueue.ParallelizeUntil(feeding, concurrentRequests, len(items), func(i int) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		if err := do(ctx, items[i]); err != nil {
+			fail(err)
+		} else {
+			done[i] = true
+		}
+	})
+	var left []T
+	for i, item := range items {
+		if !done[i] {
+			left = append(left, item)
+		}
+	}
+	return left, context.Cause(feeding)
+}
