@@ -3,10 +3,12 @@ package clusterdns_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -27,6 +29,11 @@ func must(t *testing.T, err error) {
 
 func serve(t *testing.T, zone clusterdns.Zone, upstreams ...netip.AddrPort) netip.AddrPort {
 	t.Helper()
+	return start(t, zone, upstreams...).Address()
+}
+
+func start(t *testing.T, zone clusterdns.Zone, upstreams ...netip.AddrPort) *clusterdns.Server {
+	t.Helper()
 	anyPort := netip.MustParseAddrPort("127.0.0.1:0")
 	server, err := clusterdns.Listen(anyPort)
 	for tries := 0; err != nil && tries < 10; tries++ { // the port that was free for TCP can be taken for UDP
@@ -38,7 +45,7 @@ func serve(t *testing.T, zone clusterdns.Zone, upstreams ...netip.AddrPort) neti
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(ctx) })
 	t.Cleanup(func() { cancel(); serving.Wait() })
-	return server.Address()
+	return server
 }
 
 func ask(t *testing.T, network string, server netip.AddrPort, question string) *dns.Msg {
@@ -48,6 +55,42 @@ func ask(t *testing.T, network string, server netip.AddrPort, question string) *
 	reply, _, err := (&dns.Client{Net: network, Timeout: time.Minute}).Exchange(new(dns.Msg).SetQuestion(name, dns.StringToType[recordType]), server.String())
 	must(t, err)
 	return reply
+}
+
+func TestAnUpstreamWithoutEDNSIsAskedPlainlyAndOnce(t *testing.T) {
+	packets, err := net.ListenPacket("udp", "127.0.0.1:0")
+	must(t, err)
+	record, err := dns.NewRR("example.test. 600 A 192.0.2.7")
+	must(t, err)
+	var answered atomic.Int32
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		_ = dns.ActivateAndServe(nil, packets, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+			reply := new(dns.Msg).SetRcodeFormatError(query)
+			if query.IsEdns0() == nil {
+				answered.Add(1)
+				reply.SetReply(query).Answer = []dns.RR{record}
+			}
+			_ = w.WriteMsg(reply)
+		}))
+	})
+	defer serving.Wait()
+	defer packets.Close()
+	upstream := netip.MustParseAddrPort(packets.LocalAddr().String())
+	server := start(t, nil, upstream)
+	for _, name := range []string{"example.test", "EXAMPLE.test"} {
+		if reply := ask(t, "udp", server.Address(), "A "+name); len(reply.Answer) != 1 || reply.Answer[0].Header().Name != name+"." {
+			t.Errorf("%s: got %v", name, reply)
+		}
+		server.Update(nil, []netip.AddrPort{upstream}) // as at any change of a Service
+	}
+	if answered.Load() != 1 {
+		t.Errorf("the upstream has answered %d times", answered.Load())
+	}
+	server.Update(nil, nil)
+	if reply := ask(t, "udp", server.Address(), "A example.test"); reply.Rcode != dns.RcodeServerFailure {
+		t.Errorf("with other upstreams: got %v", reply)
+	}
 }
 
 func TestAnswers(t *testing.T) {

@@ -8,31 +8,24 @@ import (
 	"net/netip"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/miekg/dns"
 	"golang.org/x/sync/errgroup"
 )
 
-const (
-	upstreamTimeout = 2 * time.Second
-	// mostAliases ends a ring of ExternalName Services.
-	mostAliases = 8
-	// mostForwarded bounds the questions in flight, which an upstream that asks this server in turn would multiply for ever.
-	mostForwarded = 1000
-)
+// mostAliases ends a ring of ExternalName Services.
+const mostAliases = 8
 
 // A Server answers over UDP and TCP. It fails every question until its first Update.
 type Server struct {
-	packets   net.PacketConn
-	listener  net.Listener
-	known     atomic.Pointer[knowledge]
-	forwarded atomic.Int64
+	packets  net.PacketConn
+	listener net.Listener
+	known    atomic.Pointer[knowledge]
 }
 
 type knowledge struct {
 	zone      Zone
-	upstreams []netip.AddrPort
+	forwarder *forwarder
 }
 
 // Listen opens both sockets, on one port.
@@ -51,9 +44,14 @@ func Listen(address netip.AddrPort) (*Server, error) {
 // Address is where it listens.
 func (s *Server) Address() netip.AddrPort { return netip.MustParseAddrPort(s.listener.Addr().String()) }
 
-// Update gives it the zone, and the servers that know all other names.
+// Update gives it the zone, and the servers that know all other names. The cache lasts as long as those stay the same.
 func (s *Server) Update(zone Zone, upstreams []netip.AddrPort) {
-	s.known.Store(&knowledge{zone, slices.DeleteFunc(slices.Clone(upstreams), func(upstream netip.AddrPort) bool { return upstream == s.Address() })})
+	upstreams = slices.DeleteFunc(slices.Clone(upstreams), func(upstream netip.AddrPort) bool { return upstream == s.Address() })
+	if old := s.known.Load(); old != nil && old.forwarder.uses(upstreams) {
+		s.known.Store(&knowledge{zone, old.forwarder})
+	} else {
+		s.known.Store(&knowledge{zone, newForwarder(upstreams, overNetwork)})
+	}
 }
 
 // Serve answers until the context ends.
@@ -92,7 +90,7 @@ func (s *Server) resolve(known *knowledge, reply *dns.Msg, question dns.Question
 	name := dns.CanonicalName(question.Name)
 	records, exists := known.zone.find(name)
 	if !exists && !dns.IsSubDomain(origin, name) {
-		s.forward(known.upstreams, reply, question)
+		known.forwarder.forward(reply, question)
 		return
 	}
 	reply.Authoritative, reply.Rcode = true, dns.RcodeSuccess
@@ -123,22 +121,3 @@ func (s *Server) resolve(known *knowledge, reply *dns.Msg, question dns.Question
 }
 
 func isPort(record dns.RR) bool { return record.Header().Rrtype == dns.TypeSRV }
-
-func (s *Server) forward(upstreams []netip.AddrPort, reply *dns.Msg, question dns.Question) {
-	reply.Rcode = dns.RcodeServerFailure
-	defer s.forwarded.Add(-1)
-	if s.forwarded.Add(1) > mostForwarded {
-		return
-	}
-	query := (&dns.Msg{MsgHdr: dns.MsgHdr{Id: dns.Id(), RecursionDesired: true}, Question: []dns.Question{question}}).SetEdns0(dns.DefaultMsgSize, false)
-	for _, upstream := range upstreams {
-		answer, _, err := (&dns.Client{Timeout: upstreamTimeout}).Exchange(query, upstream.String())
-		if err == nil && answer.Truncated {
-			answer, _, err = (&dns.Client{Net: "tcp", Timeout: upstreamTimeout}).Exchange(query, upstream.String())
-		}
-		if err == nil && (answer.Rcode == dns.RcodeSuccess || answer.Rcode == dns.RcodeNameError) {
-			reply.Rcode, reply.Answer, reply.Ns = answer.Rcode, append(reply.Answer, answer.Answer...), answer.Ns
-			return
-		}
-	}
-}
