@@ -99,7 +99,7 @@ func (o *observer) run(ctx context.Context, listed *runtimeapi.Container, pod *c
 	is := details.Status
 	run := lifecycle.Run{
 		ID: is.Id, Container: is.Metadata.Name, Sandbox: listed.PodSandboxId, Attempt: int32(is.Metadata.Attempt), State: states[is.State],
-		StartedAt: time.Unix(0, cmp.Or(is.StartedAt, is.CreatedAt)), FinishedAt: time.Unix(0, cmp.Or(is.FinishedAt, is.CreatedAt)),
+		StartedAt: time.Unix(0, cmp.Or(is.StartedAt, is.CreatedAt)), FinishedAt: time.Unix(0, cmp.Or(is.FinishedAt, time.Now().UnixNano())),
 		ExitCode: is.ExitCode, Reason: is.Reason, Image: is.Annotations[translate.ImageAnnotation], ImageID: is.ImageRef,
 	}
 	if c, known := podstatus.Named(pod, run.Container); known && run.State == lifecycle.Exited {

@@ -94,8 +94,10 @@ func (p *pass) exit(run Run) *corev1.ContainerStateTerminated {
 func (p *pass) recall(id string, reported corev1.ContainerStatus) Run {
 	exit := cmp.Or(reported.State.Terminated, reported.LastTerminationState.Terminated, podstatus.Unlocated())
 	if running := reported.State.Running; running != nil {
+		// It counts as having run until it was missed, since back-offs and a Job's times go by its end.
 		exit = podstatus.Unlocated()
-		exit.StartedAt, exit.FinishedAt = running.StartedAt, running.StartedAt
+		exit.StartedAt, exit.FinishedAt = running.StartedAt, stored(cmp.Or(p.of(id).missedAt, p.Now))
+		p.plan.Missed = append(p.plan.Missed, id)
 	}
 	return Run{
 		ID: id, Container: reported.Name, Attempt: reported.RestartCount, State: Exited, Image: reported.Image, ImageID: reported.ImageID,

@@ -1,6 +1,7 @@
 package lifecycle_test
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"net/netip"
@@ -123,6 +124,25 @@ func TestWhatStopsAContainerAndWhetherItReturns(t *testing.T) {
 			test.cause(m)
 			m.expect(test.steps, test.status)
 		})
+	}
+}
+
+func TestAContainerThatVanishedFinishedWhenItWasMissed(t *testing.T) {
+	for _, policy := range []string{"Always", "Never"} {
+		m := running(t, "restartPolicy: "+policy+", "+one)
+		m.wait(time.Hour)
+		missed, stale := m.Now, m.pod.Status
+		m.Runs, m.Sandboxes = nil, nil
+		m.pass()
+		m.Now, m.pod.Status = m.Now.Add(time.Minute), stale // the API server did not take the status
+		m.settle()
+		m.restartAgent()
+		m.wait(time.Hour)
+		status := m.pod.Status.ContainerStatuses[0]
+		exit := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+		if exit == nil || !exit.StartedAt.Time.Equal(m.began) || !exit.FinishedAt.Time.Equal(missed) {
+			t.Errorf("%s: got %v, want a run from %v to %v", policy, exit, m.began, missed)
+		}
 	}
 }
 

@@ -32,6 +32,7 @@ type Memory struct {
 type notes struct {
 	health    *Health // nil until it is probed
 	killAt    time.Time
+	missedAt  time.Time // when the runtime was first seen not to have it
 	restart   bool
 	resources *corev1.ResourceRequirements // nil until it is resized
 }
@@ -121,6 +122,10 @@ func (m *Memory) Outdated(now time.Time) {
 func (m *Memory) Begin(plan Plan, now time.Time) {
 	if plan.Stopping && m.stoppingSince.IsZero() {
 		m.stoppingSince = now
+	}
+	for _, run := range plan.Missed {
+		n := m.edit(run)
+		n.missedAt = earliest(n.missedAt, now)
 	}
 	for _, step := range plan.Steps {
 		m.busy[step.Task] = step

@@ -126,6 +126,8 @@ type Plan struct {
 	// Probed are the runs whose probes are to be tried, and PodIP is where.
 	Probed []Run
 	PodIP  string
+	// Missed are the IDs of runs that were reported as running, and that the runtime no longer has.
+	Missed []string
 	// Stopping says that the Pod is ending for good, so that whatever is still starting should give up.
 	Stopping bool
 	// Idle says that it has ended and holds nothing but its logs, and Erased that not even those are left.
