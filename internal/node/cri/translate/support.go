@@ -9,7 +9,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/pod-security-admission/policy"
 	"k8s.io/utils/ptr"
 )
 
@@ -61,10 +63,13 @@ var honoured = map[reflect.Type]string{
 	reflect.TypeFor[corev1.PersistentVolumeSource](): "hostPath local csi",
 }
 
-// safeSysctls cannot affect another Pod.
-var safeSysctls = strings.Fields(`kernel.shm_rmid_forced net.ipv4.ip_local_port_range net.ipv4.ip_local_reserved_ports
-	net.ipv4.ip_unprivileged_port_start net.ipv4.ping_group_range net.ipv4.tcp_fin_timeout net.ipv4.tcp_keepalive_intvl
-	net.ipv4.tcp_keepalive_probes net.ipv4.tcp_keepalive_time net.ipv4.tcp_rmem net.ipv4.tcp_syncookies net.ipv4.tcp_wmem`)
+// isSafeSysctl reports whether one cannot affect another Pod. It asks Pod Security's newest check, so that the node
+// never refuses what that lets through.
+func isSafeSysctl(name string) bool {
+	checks := policy.CheckSysctls().Versions
+	spec := &corev1.PodSpec{SecurityContext: &corev1.PodSecurityContext{Sysctls: []corev1.Sysctl{{Name: name}}}}
+	return checks[len(checks)-1].CheckPod(&metav1.ObjectMeta{}, spec).Allowed
+}
 
 // Unsupported names the fields of a spec that the node cannot honour.
 type Unsupported []string
@@ -149,7 +154,7 @@ func (s *survey) judge(at *field.Path, value reflect.Value) {
 		s.refuseIf(ptr.Deref(v.SupplementalGroupsPolicy, "") == corev1.SupplementalGroupsPolicyStrict && !s.can.StrictGroups,
 			at.Child("supplementalGroupsPolicy"), "its container runtime knows only Merge")
 	case corev1.Sysctl:
-		s.refuseIf(!slices.Contains(safeSysctls, strings.ReplaceAll(v.Name, "/", ".")), at, v.Name+" is not one of the safe sysctls")
+		s.refuseIf(!isSafeSysctl(strings.ReplaceAll(v.Name, "/", ".")), at, v.Name+" is not one of the safe sysctls")
 	case corev1.AppArmorProfile:
 		s.refuseIf(v.Type != corev1.AppArmorProfileTypeUnconfined && !s.can.AppArmor, at, "AppArmor is off")
 	case corev1.SELinuxOptions: // spc_t asks not to be confined

@@ -101,6 +101,7 @@ func TestARefusalNamesTheField(t *testing.T) {
 		{"volumes: [{name: a, emptyDir: {}}, {name: b, csi: {driver: d}}]", "", "spec.volumes[1].csi"},
 		{"volumes: [{name: a, emptyDir: {medium: HugePages}}]", "", "spec.volumes[0].emptyDir.medium: it has no HugePages"},
 		{"resources: {limits: {cpu: 1}}, os: {name: windows}", "", "spec.os: it runs Linux; spec.resources"},
+		{"securityContext: {sysctls: [{name: net.ipv4.tcp_slow_start_after_idle}, {name: net/ipv4/tcp_notsent_lowat}, {name: kernel.shm_rmid_forced}]}", "", ""},
 		{"securityContext: {sysctls: [{name: kernel.msgmax}]}", "", "spec.securityContext.sysctls[0]: kernel.msgmax is not one of the safe sysctls"},
 		{"", "securityContext: {appArmorProfile: {type: RuntimeDefault}}", "spec.containers[0].securityContext.appArmorProfile: AppArmor is off"},
 		{"", "resources: {limits: {example.com/gpu: 1}}", "spec.containers[0].resources.limits[example.com/gpu]"},
