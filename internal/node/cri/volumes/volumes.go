@@ -29,7 +29,7 @@ func MakeShared(path string) error {
 	return errors.Join(os.MkdirAll(draft, 0o700), os.Chmod(draft, 0o777), os.Rename(draft, path))
 }
 
-// MakeInMemory mounts a tmpfs, unless one is there. A size of 0 is the kernel's default.
+// MakeInMemory mounts a file system in memory, unless one is there. A size of 0 is for a volume that only the node writes to.
 func MakeInMemory(path string, size int64) error {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
@@ -43,9 +43,14 @@ func MakeInMemory(path string, size int64) error {
 	}
 	err := unix.Mount("tmpfs", path, "tmpfs", 0, options+",noswap")
 	if errors.Is(err, unix.EINVAL) { // before Linux 6.4
-		err = unix.Mount("tmpfs", path, "tmpfs", 0, options)
+		fileSystem := "tmpfs"
+		// A ramfs never puts a Secret in swap, but it has no size and takes no SELinux label.
+		if _, noSELinux := os.Stat("/sys/fs/selinux/enforce"); size == 0 && noSELinux != nil {
+			fileSystem = "ramfs"
+		}
+		err = unix.Mount(fileSystem, path, fileSystem, 0, options)
 	}
-	return os.NewSyscallError("mounting a tmpfs", err)
+	return os.NewSyscallError("mounting a file system in memory", err)
 }
 
 // CheckHostPath sees that a path is what the volume says, and creates it if the volume says so.
