@@ -14,17 +14,18 @@ import (
 	"github.com/setpoint/setpoint/internal/atomicfile"
 )
 
-// configName sorts last, and a runtime uses the first: a CNI that is installed later takes over.
+// configName sorts after the numbered files that CNIs install, and a runtime uses the first: such a CNI takes over.
 const configName = "99-setpoint.conflist"
 
 // Plugins are those that the default configuration needs.
 var Plugins = []string{"ptp", "host-local", "loopback"}
 
-// ForeignConfig returns the path of a CNI configuration that is not the agent's, or "".
+// ForeignConfig returns the path of the CNI configuration that the runtime uses in place of the agent's, or "".
+// One that sorts later, such as nerdctl's, is never used for Pods.
 func ForeignConfig(confDir string) string {
 	entries, _ := os.ReadDir(confDir) // without the folder there is none
 	for _, entry := range entries {
-		if entry.Name() != configName && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name())) {
+		if entry.Name() < configName && !entry.IsDir() && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name())) {
 			return filepath.Join(confDir, entry.Name())
 		}
 	}

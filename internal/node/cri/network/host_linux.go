@@ -39,8 +39,8 @@ type Host struct {
 	close   func()
 	plan    Plan
 	applied Rules
-	// warning is the last, which is not repeated.
-	warning string
+	// warning is the last, which is not repeated. Nor is the one about foreignConfig.
+	warning, foreignConfig string
 }
 
 // Open gives the machine Address. What Open and Sync make stays after Close, so that Pods go on talking.
@@ -96,7 +96,13 @@ func (h *Host) Sync(ctx context.Context, cluster Cluster, thorough bool) (err er
 		}
 	}
 	uplink := interfaceWith(h.NodeIP)
-	duties := Duties{Pods: h.PodNetwork && ForeignConfig(h.ConfDir) == "", Services: h.ServiceProxy, Relay: h.relay, Uplink: uplink.Index}
+	foreign := ForeignConfig(h.ConfDir)
+	if h.PodNetwork && foreign != "" && foreign != h.foreignConfig {
+		h.Log.Warn("Pods get their network from a CNI configuration that is not Setpoint's, so Setpoint has no routes, masquerading "+
+			"or host ports for them: remove the file, or create anew the Pods that ran before it", "file", foreign)
+	}
+	h.foreignConfig = foreign
+	duties := Duties{Pods: h.PodNetwork && foreign == "", Services: h.ServiceProxy, Relay: h.relay, Uplink: uplink.Index}
 	plan := cluster.Plan(duties)
 	if duties.Pods && !plan.own.IsValid() {
 		return errors.New("the node has no spec.podCIDR, which the controller nodeipam gives out")
