@@ -3,6 +3,7 @@ module github.com/setpoint/setpoint
 go 1.26.0
 
 require (
+	github.com/BurntSushi/toml v1.5.0
 	github.com/anishathalye/porcupine v1.3.1
 	github.com/blang/semver/v4 v4.0.0
 	github.com/distribution/reference v0.6.0

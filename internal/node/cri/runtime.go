@@ -97,10 +97,16 @@ func (r *containerRuntime) interview(ctx context.Context) error {
 		return err
 	}
 	var config containerdConfig
-	_ = json.Unmarshal([]byte(state.Info["config"]), &config) // another runtime has the usual folders
-	r.cniConfDir = cmp.Or(config.CNI.ConfDir, "/etc/cni/net.d")
-	if r.cniBinDirs = slices.DeleteFunc(append(config.CNI.BinDirs, config.CNI.BinDir), func(dir string) bool { return dir == "" }); len(r.cniBinDirs) == 0 {
-		r.cniBinDirs = []string{"/opt/cni/bin", "/usr/libexec/cni", "/usr/lib/cni"}
+	_ = json.Unmarshal([]byte(state.Info["config"]), &config) // another runtime tells other things
+	confDir, binDirs := config.CNI.ConfDir, append(config.CNI.BinDirs, config.CNI.BinDir)
+	if r.name == "cri-o" {
+		told, _ := askCRIO(ctx, strings.TrimPrefix(r.endpoint, "unix://")) // a proxy for the CRI does not pass it on
+		confDir, binDirs = told.Crio.Network.Dir, told.Crio.Network.PluginDirs
+	}
+	// Where a runtime does not tell, it is taken to have the defaults, which containerd and CRI-O share.
+	r.cniConfDir, r.cniBinDirs = cmp.Or(confDir, "/etc/cni/net.d"), slices.DeleteFunc(binDirs, func(dir string) bool { return dir == "" })
+	if len(r.cniBinDirs) == 0 {
+		r.cniBinDirs = []string{"/opt/cni/bin"}
 	}
 	r.systemd = config.Containerd.Runtimes[config.Containerd.DefaultRuntimeName].Options.SystemdCgroup
 	if told, err := r.RuntimeConfig(ctx); err == nil && told.Linux != nil { // containerd has it from 2.0
