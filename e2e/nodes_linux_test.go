@@ -183,7 +183,7 @@ func TestNodeAdoptsWhatRunsAndResetRemovesIt(t *testing.T) {
 
 	// A Pod goes while no agent runs.
 	m.signal(up, syscall.SIGKILL)
-	up = m.start("setpoint", "up", "--nodes", "0")
+	up = m.start("setpoint", "up", "--runtime", "simulated", "--nodes", "0")
 	must(t, up.await(readyMessage))
 	c.Delete(goes, *metav1.NewDeleteOptions(0))
 	m.signal(up, syscall.SIGINT)
@@ -196,7 +196,7 @@ func TestNodeAdoptsWhatRunsAndResetRemovesIt(t *testing.T) {
 	expect(t, "the machine", m.shell(inventory, m.Cgroup), before)
 	expect(t, "the machine's files below a subPath", m.shell("cat data/file data/disk/file"), "precious\nalso")
 	expectText(t, "a second reset", m.shell("setpoint node reset"), "nothing to remove")
-	must(t, m.start("setpoint", "up", "--nodes", "0").await(readyMessage)) // for the test's own clean-up
+	must(t, m.start("setpoint", "up", "--runtime", "simulated", "--nodes", "0").await(readyMessage)) // for the test's own clean-up
 }
 
 func TestNodeSaysWhatTheMachineLacks(t *testing.T) {

@@ -134,10 +134,11 @@ func (m machine) awaitNoTraceOf(pod *corev1.Pod) {
 	})
 }
 
+func withImage(name, image, spec, container string) string {
+	return strings.Replace(podOf(name, spec, container), "$IMAGE", `"`+image+`"`, 1)
+}
+
 func pulls(t *testing.T, c tenant) {
-	withImage := func(name, image, spec, container string) string {
-		return strings.Replace(podOf(name, spec, container), "$IMAGE", `"`+image+`"`, 1)
-	}
 	c.kubectl(`create secret docker-registry login --docker-server localhost:5000 --docker-username "$1" --docker-password "$2"`, machinetest.User, machinetest.Password)
 	c.create(withImage("trusted", machinetest.PrivateImage, "imagePullSecrets: [{name: missing}, {name: login}]", ""),
 		withImage("stranger", machinetest.PrivateImage, "imagePullSecrets: [{name: lgoin}]", "imagePullPolicy: Always"),
@@ -157,14 +158,16 @@ func limitsAndSecurity(t *testing.T, c tenant) {
 	c.create(podOf("greedy", "restartPolicy: Never", "command: [tail, /dev/zero], resources: {limits: {memory: 16Mi}}"),
 		podOf("root", "securityContext: {runAsNonRoot: true}", ""),
 		podOf("confined", `volumes: [{name: v, emptyDir: {}}], securityContext: {runAsUser: 1000, runAsGroup: 2000, fsGroup: 3000,
-		  seccompProfile: {type: RuntimeDefault}, sysctls: [{name: net.ipv4.tcp_keepalive_time, value: "77"}]}`,
+		  seccompProfile: {type: RuntimeDefault}, sysctls: [{name: net.ipv4.tcp_keepalive_time, value: "77"},
+		    {name: net.ipv4.tcp_notsent_lowat, value: "4242"}, {name: net.ipv4.tcp_slow_start_after_idle, value: "0"}]}`,
 			`resources: {limits: {cpu: 200m, memory: 64Mi}, requests: {cpu: 10m}}, volumeMounts: [{name: v, mountPath: /v}],
 		  securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}`))
 	expect(t, "the end", c.finished("greedy").Status.ContainerStatuses[0].State.Terminated.Reason, "OOMKilled")
 	expectText(t, "the refusal", c.awaitMain("root", waitsFor("CreateContainerConfigError")).State.Waiting.Message, "will run as root")
 	c.ready("confined")
-	expectText(t, "the process", c.in("confined", "id; cat /proc/1/status; touch /tmp/x /v/x; stat -c 'group %g' /v/x; sysctl net.ipv4.tcp_keepalive_time"),
-		"uid=1000 gid=2000", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2", "/tmp/x: Read-only", "group 3000", "= 77")
+	expectText(t, "the process", c.in("confined", "id; cat /proc/1/status; touch /tmp/x /v/x; stat -c 'group %g' /v/x; sysctl net.ipv4"),
+		"uid=1000 gid=2000", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2", "/tmp/x: Read-only", "group 3000",
+		"keepalive_time = 77", "notsent_lowat = 4242", "after_idle = 0")
 
 	const limits = `cd /sys/fs/cgroup; echo $(cat cpu/cpu.cfs_quota_us memory/memory.limit_in_bytes cpu.max memory.max 2>/dev/null | cut -d' ' -f1)`
 	expect(t, "the limits", c.in("confined", limits), "20000 67108864")

@@ -28,7 +28,7 @@ func (f *nodeFlags) declare(heading string) *pflag.FlagSet {
 	flags.StringVar(&c.Listen, "node-listen", "", "`host:port` for logs and exec (default port 10250: on loopback if the API server is, or else on the node's address)")
 	flags.StringVar(&c.RuntimeEndpoint, "container-runtime-endpoint", "", "`socket` of the runtime (default containerd's, or else CRI-O's)")
 	flags.StringVar(&c.CgroupRoot, "cgroup-root", "/", "`cgroup` in which to make the one for containers")
-	flags.StringVar(&c.CNIConfDir, "cni-conf-dir", "", "`folder` in which the runtime looks for CNI configuration (default what containerd says, or else /etc/cni/net.d)")
+	flags.StringVar(&c.CNIConfDir, "cni-conf-dir", "", "`folder` in which the runtime looks for CNI configuration (default what the runtime says)")
 	flags.BoolVar(&c.PodNetwork, "pod-network", true, "give Pods a network if there is no CNI configuration; false waits for another CNI")
 	flags.BoolVar(&c.ServiceProxy, "service-proxy", true, "route Services; false leaves that to kube-proxy or a CNI")
 	flags.TextVar(&c.ClusterDNS, "cluster-dns", netip.Addr{}, "`address` of a DNS server for Pods, such as CoreDNS's (default the agent's own)")
@@ -129,7 +129,7 @@ func resetCommand() *cobra.Command {
 		Short: "Remove all that the node agent has made on this machine",
 		Long: `Remove a stopped agent's containers, network, certificate, logs and volumes. The data of its claims is deleted too.
 
-Images, hostPath volumes, other programs' containers and the cluster's own data stay.`,
+So are the images that were pulled with a Secret. Other images, hostPath volumes, other programs' containers and the cluster's own data stay.`,
 		Example:           `  sudo setpoint node reset`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,

@@ -37,6 +37,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"] # it creates /opt/container
 sandbox_image = "localhost:5000/busybox:1"
 restrict_oom_score_adj = true # lowering a score takes a capability that root in a container can lack
 cni = { bin_dir = "/usr/lib/cni", conf_dir = "$PWD/cni" }
+registry.mirrors."127.0.0.1:5000".endpoint = ["http://localhost:5000/mirror", "http://127.0.0.1:5000"]
 END
 containerd --config containerd.toml &>containerd.log </dev/null &
 echo $! >containerd.pid

@@ -21,6 +21,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -40,6 +41,8 @@ type Machine struct {
 	init     *exec.Cmd
 	lifeline io.Closer
 	registry io.Closer
+	// mirrorRequests counts those to the mirror of MirroredImage, and mirrorLogins those of them with credentials.
+	mirrorRequests, mirrorLogins atomic.Int32
 }
 
 // New starts one, with the programs of some folders first in its PATH. Its containerd runs at the usual socket.

@@ -19,7 +19,7 @@ import (
 	"time"
 )
 
-// Every machine has a registry on its loopback, with one image under these names. It has busybox, and sleeps until SIGTERM.
+// Every machine has a registry on its loopback, with these images. Each has busybox, and sleeps until SIGTERM.
 const (
 	Image      = "localhost:5000/busybox:1"
 	OtherImage = "localhost:5000/busybox:2"
@@ -27,6 +27,11 @@ const (
 	PrivateImage = "localhost:5000/private:1"
 	User         = "someone"
 	Password     = "open sesame"
+	// MirroredImage is also for User. The runtime first asks a mirror for it, which wants credentials and has nothing.
+	MirroredImage = "127.0.0.1:5000/mirrored:1"
+	// TokenImage is for those with IdentityToken.
+	TokenImage    = "localhost:5000/token:1"
+	IdentityToken = "refresh me"
 )
 
 const manifestType = "application/vnd.oci.image.manifest.v1+json"
@@ -36,16 +41,31 @@ type image struct {
 	blobs    map[string][]byte
 }
 
-var busybox = sync.OnceValues(func() (image, error) {
+// images are by the name of their repository, and each has an ID of its own.
+var images = sync.OnceValues(func() (map[string]image, error) {
 	layer, err := busyboxLayer()
-	config := fmt.Appendf(nil, `{"architecture": %q, "os": "linux", "rootfs": {"type": "layers", "diff_ids": [%q]},
-		"config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap 'exit 0' TERM; sleep 2147483647 & wait"]}}`, runtime.GOARCH, digest(layer))
-	manifest := fmt.Appendf(nil, `{"schemaVersion": 2, "mediaType": %q,
-		"config": {"mediaType": "application/vnd.oci.image.config.v1+json", "digest": %q, "size": %d},
-		"layers": [{"mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": %q, "size": %d}]}`,
-		manifestType, digest(config), len(config), digest(layer), len(layer))
-	return image{manifest, map[string][]byte{digest(layer): layer, digest(config): config}}, err
+	layerDigest, all := digest(layer), map[string]image{}
+	for _, name := range []string{"busybox", "private", "mirrored", "token"} {
+		config := fmt.Appendf(nil, `{"architecture": %q, "os": "linux", "author": %q, "rootfs": {"type": "layers", "diff_ids": [%q]},
+			"config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap 'exit 0' TERM; sleep 2147483647 & wait"]}}`, runtime.GOARCH, name, layerDigest)
+		manifest := fmt.Appendf(nil, `{"schemaVersion": 2, "mediaType": %q,
+			"config": {"mediaType": "application/vnd.oci.image.config.v1+json", "digest": %q, "size": %d},
+			"layers": [{"mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": %q, "size": %d}]}`,
+			manifestType, digest(config), len(config), layerDigest, len(layer))
+		all[name] = image{manifest, map[string][]byte{layerDigest: layer, digest(config): config}}
+	}
+	return all, err
 })
+
+// MirrorRequests returns how many the mirror of MirroredImage has got, and how many of those had credentials.
+func (m *Machine) MirrorRequests() (all, withCredentials int) {
+	return int(m.mirrorRequests.Load()), int(m.mirrorLogins.Load())
+}
+
+func challenge(w http.ResponseWriter, scheme string) {
+	w.Header().Set("WWW-Authenticate", scheme)
+	http.Error(w, "who is there?", http.StatusUnauthorized)
+}
 
 func digest(content []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(content)) }
 
@@ -69,7 +89,7 @@ func busyboxLayer() ([]byte, error) {
 }
 
 func (m *Machine) serveImages() (io.Closer, error) {
-	served, err := busybox()
+	served, err := images()
 	if err != nil {
 		return nil, err
 	}
@@ -78,17 +98,34 @@ func (m *Machine) serveImages() (io.Closer, error) {
 		return nil, err
 	}
 	router := http.NewServeMux()
+	router.HandleFunc("GET /mirror/", func(w http.ResponseWriter, req *http.Request) {
+		if m.mirrorRequests.Add(1); req.Header.Get("Authorization") != "" {
+			m.mirrorLogins.Add(1)
+			http.NotFound(w, req)
+			return
+		}
+		challenge(w, `Basic realm="mirror"`)
+	})
+	router.HandleFunc("/token", func(w http.ResponseWriter, req *http.Request) {
+		if req.PostFormValue("refresh_token") != IdentityToken {
+			http.Error(w, "who is there?", http.StatusUnauthorized)
+			return
+		}
+		_, _ = io.WriteString(w, `{"access_token": "granted"}`)
+	})
 	router.HandleFunc("GET /v2/{name}/{kind}/{reference}", func(w http.ResponseWriter, req *http.Request) {
-		content, name := served.blobs[req.PathValue("reference")], req.PathValue("name")
+		name := req.PathValue("name")
+		content := served[name].blobs[req.PathValue("reference")]
 		if req.PathValue("kind") == "manifests" {
-			content = served.manifest
+			content = served[name].manifest
 			w.Header().Set("Content-Type", manifestType)
 		}
 		switch user, password, _ := req.BasicAuth(); {
-		case name == "private" && (user != User || password != Password):
-			w.Header().Set("WWW-Authenticate", `Basic realm="registry"`)
-			http.Error(w, "who is there?", http.StatusUnauthorized)
-		case name != "private" && name != "busybox" || content == nil:
+		case (name == "private" || name == "mirrored") && (user != User || password != Password):
+			challenge(w, `Basic realm="registry"`)
+		case name == "token" && req.Header.Get("Authorization") != "Bearer granted":
+			challenge(w, `Bearer realm="http://localhost:5000/token",service="registry"`)
+		case content == nil:
 			http.NotFound(w, req)
 		default:
 			w.Header().Set("Docker-Content-Digest", digest(content))

@@ -27,6 +27,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/node/cri/clusterdns"
 	"github.com/setpoint/setpoint/internal/node/cri/endpoint"
+	"github.com/setpoint/setpoint/internal/node/cri/images"
 	"github.com/setpoint/setpoint/internal/node/cri/network"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
 	"github.com/setpoint/setpoint/internal/node/cri/translate"
@@ -49,14 +50,17 @@ type Agent struct {
 	log     *slog.Logger
 	dir     *nodedir.Dir
 	runtime *containerRuntime
+	images  *images.Store
 
 	// The rest is set by Run.
-	client  kubernetes.Interface
-	events  recorder
-	machine translate.Machine
-	known   *objects
-	meter   *usage.Meter
-	health  *health
+	client kubernetes.Interface
+	// authorities are the cluster's, in PEM.
+	authorities []byte
+	events      recorder
+	machine     translate.Machine
+	known       *objects
+	meter       *usage.Meter
+	health      *health
 }
 
 // Name is the node's.
@@ -64,6 +68,14 @@ func (a *Agent) Name() string { return a.config.Name }
 
 // Join is Run for a machine that has to get its certificate first, and keep it fresh.
 func (a *Agent) Join(ctx context.Context, given *rest.Config, ready func()) error {
+	// First, since joining another cluster would replace the certificate for the node's own.
+	authorities, err := join.Authorities(given)
+	if err != nil {
+		return err
+	}
+	if err := a.CheckAuthority(authorities); err != nil {
+		return err
+	}
 	credential := join.Credential{Node: a.Name(), File: a.dir.Credential()}
 	own, err := credential.Obtain(ctx, given)
 	if err != nil {
@@ -71,15 +83,26 @@ func (a *Agent) Join(ctx context.Context, given *rest.Config, ready func()) erro
 	}
 	running, ctx := errgroup.WithContext(ctx)
 	running.Go(func() error { credential.KeepFresh(ctx, own, a.log); return nil })
-	running.Go(func() error { return a.Run(ctx, own, ready) })
+	running.Go(func() error { return a.run(ctx, own, isFinalRefusal, ready) })
 	return running.Wait()
 }
 
 // Run is the node until the context ends. The configuration has the node's certificate, and its authority's as data.
 // It calls ready when the node first is.
+//
+// It is for a node in the API server's own process. It waits if a webhook, a policy or a missing role refuses the node,
+// since only a server that runs can take the change that ends that.
 func (a *Agent) Run(ctx context.Context, cluster *rest.Config, ready func()) error {
+	return a.run(ctx, cluster, func(error) bool { return false }, ready)
+}
+
+func (a *Agent) run(ctx context.Context, cluster *rest.Config, isFinal func(error) bool, ready func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	a.authorities = cluster.CAData
+	if err := a.CheckAuthority(a.authorities); err != nil {
+		return err
+	}
 	server, err := a.connect(ctx, cluster)
 	if err != nil {
 		return err
@@ -115,7 +138,7 @@ func (a *Agent) Run(ctx context.Context, cluster *rest.Config, ready func()) err
 			HostIP: nodeIP.String(), Allocatable: self.Status.Allocatable, Owner: a.dir.Path, CgroupParent: a.dir.Record.CgroupParent,
 			SeccompDir: a.dir.Seccomp(), ClusterDNS: cmp.Or(a.config.ClusterDNS, network.Address), Forwarder: network.Address, Can: a.runtime.can,
 		}
-		if err := a.register(alive, self); err != nil {
+		if err := a.register(alive, self, isFinal); err != nil {
 			return err
 		}
 		if a.known, err = a.follow(alive, running); err != nil {

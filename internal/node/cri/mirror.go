@@ -3,6 +3,7 @@
 package cri
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -31,17 +32,40 @@ type mirror[T object] struct {
 	filled chan struct{}
 }
 
-// newMirror calls changed after each change. It does nothing until it is run.
-func newMirror[T object](client cache.Getter, resource, namespace string, selector fields.Selector, empty T, changed func()) mirror[T] {
+// newMirror calls changed after each change. It does nothing until it is run. It takes a list only if the
+// optional check then passes, and otherwise lists again.
+func newMirror[T object](client cache.Getter, resource, namespace string, selector fields.Selector, empty T, changed func(), check func() error) mirror[T] {
 	m := mirror[T]{filled: make(chan struct{}), store: cache.NewStore(cache.MetaNamespaceKeyFunc, cache.WithTransformer(func(obj any) (any, error) {
 		obj.(metav1.Object).SetManagedFields(nil) // an update without them keeps them
 		return obj, nil
 	}))}
 	fill := sync.OnceFunc(func() { close(m.filled) })
-	m.Reflector = cache.NewReflectorWithOptions(cache.NewListWatchFromClient(client, resource, namespace, selector), empty,
+	requests := cache.NewListWatchFromClient(client, resource, namespace, selector)
+	var source cache.ListerWatcher = requests
+	if check != nil {
+		source = checkedSource{requests, check}
+	}
+	m.Reflector = cache.NewReflectorWithOptions(source, empty,
 		tellingStore{m.store, func() { fill(); changed() }}, cache.ReflectorOptions{Name: resource, Backoff: new(reconnect)})
 	return m
 }
+
+// A checkedSource fails a list after which its check fails.
+type checkedSource struct {
+	*cache.ListWatch
+	check func() error
+}
+
+func (s checkedSource) ListWithContext(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	list, err := s.ListWatch.ListWithContext(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	return list, s.check()
+}
+
+// IsWatchListSemanticsUnSupported keeps a reflector from getting its list by a watch, which would bypass the check.
+func (checkedSource) IsWatchListSemanticsUnSupported() bool { return true }
 
 func (m mirror[T]) isFilled() bool {
 	select {

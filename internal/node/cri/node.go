@@ -21,8 +21,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/setpoint/setpoint/internal/node/cri/membership"
 	"github.com/setpoint/setpoint/internal/node/cri/usage"
 	"github.com/setpoint/setpoint/internal/node/registration"
 	"github.com/setpoint/setpoint/internal/version"
@@ -101,18 +103,23 @@ func distribution() string {
 	return "Linux"
 }
 
-// register creates the Node, or takes over the one of its name. It waits for an API server that is down, and gives up on
-// one that says no.
-func (a *Agent) register(ctx context.Context, self *corev1.Node) error {
+func isFinalRefusal(err error) bool {
+	return apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err)
+}
+
+// register creates the Node, or takes over the one of its name. It tries again until it meets an error that is final.
+func (a *Agent) register(ctx context.Context, self *corev1.Node, isFinal func(error) bool) error {
 	for delay, told := 100*time.Millisecond, false; ; delay = min(2*delay, lastRegistrationRetry) {
 		switch err := a.tryToRegister(ctx, self); {
 		case err == nil:
 			return nil
-		case errors.Is(err, errNameTaken) || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err):
+		case errors.Is(err, membership.ErrOtherCluster):
+			return err
+		case errors.Is(err, errNameTaken) || isFinal(err):
 			return fmt.Errorf("cannot register the node: %w", err)
 		case !told && ctx.Err() == nil:
 			told = true
-			a.log.Warn("Waiting for the API server", "err", err)
+			a.log.Warn("Waiting for the API server to take the node", "err", err)
 		}
 		if !bell(nil).await(ctx, delay) {
 			return ctx.Err()
@@ -128,11 +135,15 @@ func (a *Agent) tryToRegister(ctx context.Context, self *corev1.Node) error {
 	if _, err := a.client.DiscoveryV1().EndpointSlices("").List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsForbidden(err) {
 		return fmt.Errorf("the group system:nodes needs the ClusterRole system:node-proxier: %w", err)
 	}
-	if _, err := nodes.Create(ctx, self, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+	if _, err := membership.Check(ctx, a.dir, a.client.CoreV1(), a.authorities); err != nil {
 		return err
 	}
+	// A restart makes no write that it does not need, which admission could refuse.
 	node, err := nodes.Get(ctx, self.Name, metav1.GetOptions{})
-	if err != nil {
+	if apierrors.IsNotFound(err) {
+		_, err = nodes.Create(ctx, self, metav1.CreateOptions{})
+		return err
+	} else if err != nil {
 		return err
 	}
 	if address := registration.Address(node, corev1.NodeInternalIP); node.Labels[registration.SimulatedLabel] == "true" {
@@ -140,11 +151,18 @@ func (a *Agent) tryToRegister(ctx context.Context, self *corev1.Node) error {
 	} else if address != a.machine.HostIP && registration.IsReady(node) && a.leaseIsRenewed(ctx) {
 		return fmt.Errorf("%w by the machine at %s, which is running: give another with --node-name", errNameTaken, address)
 	}
+	if includes(node.Labels, self.Labels) && includes(node.Annotations, self.Annotations) {
+		return nil
+	}
 	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Labels: self.Labels, Annotations: self.Annotations}})
 	if err == nil {
 		_, err = nodes.Patch(ctx, self.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	}
 	return err
+}
+
+func includes(all, some map[string]string) bool {
+	return labels.SelectorFromValidatedSet(some).Matches(labels.Set(all))
 }
 
 // leaseIsRenewed tells another machine of the same name from this one's last agent, which had another address.
@@ -170,6 +188,7 @@ func (a *Agent) keepLease(ctx context.Context) {
 		if delay = registration.RenewInterval; trouble.note(ctx, a.renewLease(ctx)) {
 			delay = time.Second
 		}
+		a.health.leaseFails.Store(trouble.ongoing)
 	}
 }
 

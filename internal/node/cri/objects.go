@@ -4,6 +4,7 @@ package cri
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -11,6 +12,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/setpoint/setpoint/internal/node/cri/membership"
 )
 
 // A bell tells a loop that there is something to look at. Many rings before it looks are one.
@@ -56,10 +59,18 @@ func (a *Agent) follow(ctx context.Context, running *errgroup.Group) (*objects, 
 			}
 		}
 	}
-	o.nodes = newMirror(core, "nodes", "", everything, &corev1.Node{}, ring(o.forPods, o.forNetwork, o.forStatus, o.forVolumes))
-	o.pods = newMirror(core, "pods", "", fields.OneTermEqualSelector("spec.nodeName", a.Name()), &corev1.Pod{}, ring(o.forPods, o.forNetwork))
-	o.services = newMirror(core, "services", "", everything, &corev1.Service{}, ring(o.forNetwork))
-	o.slices = newMirror(a.client.DiscoveryV1().RESTClient(), "endpointslices", "", everything, &discoveryv1.EndpointSlice{}, ring(o.forNetwork))
+	// A list ends every Pod that is not in it, and the server may have lost its data since the last one.
+	confirm := func() error {
+		err := a.confirmCluster(ctx)
+		if errors.Is(err, membership.ErrOtherCluster) {
+			running.Go(func() error { return err })
+		}
+		return err
+	}
+	o.nodes = newMirror(core, "nodes", "", everything, &corev1.Node{}, ring(o.forPods, o.forNetwork, o.forStatus, o.forVolumes), nil)
+	o.pods = newMirror(core, "pods", "", fields.OneTermEqualSelector("spec.nodeName", a.Name()), &corev1.Pod{}, ring(o.forPods, o.forNetwork), confirm)
+	o.services = newMirror(core, "services", "", everything, &corev1.Service{}, ring(o.forNetwork), nil)
+	o.slices = newMirror(a.client.DiscoveryV1().RESTClient(), "endpointslices", "", everything, &discoveryv1.EndpointSlice{}, ring(o.forNetwork), nil)
 	for _, reflector := range []*cache.Reflector{o.nodes.Reflector, o.pods.Reflector, o.services.Reflector, o.slices.Reflector} {
 		running.Go(func() error { reflector.RunWithContext(ctx); return nil })
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -138,9 +137,8 @@ func (d *dispatcher) survey(ctx context.Context, withFolders bool) (map[types.UI
 	sandboxes, containers, err := d.runtime.list(ctx, map[string]string{translate.OwnerLabel: d.dir.Path})
 	states := map[types.UID][]string{}
 	if withFolders {
-		folders, _ := os.ReadDir(d.dir.Pods()) // there is none before the first Pod
-		for _, folder := range folders {
-			states[types.UID(folder.Name())] = nil
+		for _, uid := range d.dir.PodUIDs() {
+			states[uid] = nil
 		}
 	}
 	add := func(labels map[string]string, id string, state fmt.Stringer) {

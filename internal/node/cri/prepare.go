@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/setpoint/setpoint/internal/node/cri/images"
 	"github.com/setpoint/setpoint/internal/node/cri/network"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
 )
@@ -60,13 +61,17 @@ func (a *Agent) claim(ctx context.Context) (err error) {
 	}
 	old := a.dir.Record
 	a.dir.Record = nodedir.Record{
-		Format: old.Format, Claims: cmp.Or(old.Claims, rand.Text()), Node: a.Name(), RuntimeEndpoint: a.runtime.endpoint, CNIConfDir: confDir, CgroupParent: cgroupParent(a.config.CgroupRoot, a.runtime.systemd),
+		Format: old.Format, Claims: cmp.Or(old.Claims, rand.Text()), Node: a.Name(), RuntimeEndpoint: a.runtime.endpoint, CNIConfDir: confDir,
+		CgroupParent: cgroupParent(a.config.CgroupRoot, a.runtime.systemd), Cluster: old.Cluster,
 	}
 	if err = network.CheckFree(a.dir.Path); err == nil && old.Node != "" && old != a.dir.Record {
 		err = fmt.Errorf("this machine was set up as the node %s, with the runtime %s, CNI configuration in %s and the cgroup %s: give the flags for those, or run 'setpoint node reset --keep-volumes' first",
 			old.Node, old.RuntimeEndpoint, old.CNIConfDir, old.CgroupParent)
 	}
 	if err == nil {
+		a.images, err = images.Open(ctx, a.runtime.images, a.dir.PrivateImages())
+	}
+	if err == nil && old != a.dir.Record { // a restart needs no room on the disk
 		err = a.dir.Save()
 	}
 	if err != nil {
@@ -74,9 +79,6 @@ func (a *Agent) claim(ctx context.Context) (err error) {
 			a.dir.Abandon()
 		}
 		return errors.Join(err, a.dir.Close())
-	}
-	if foreign := network.ForeignConfig(confDir); foreign != "" && a.config.PodNetwork {
-		a.log.Warn("Pods get their network from a CNI configuration that is not Setpoint's, and Setpoint adds no routes between nodes", "file", foreign)
 	}
 	if chain := network.Blockade(ctx); chain != "" {
 		a.log.Warn("A firewall drops forwarded packets unless it has a rule for them, so Pods may not reach each other: docs/nodes.md has the rules to add", "chain", chain)

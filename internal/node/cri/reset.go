@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/setpoint/setpoint/internal/atomicfile"
+	"github.com/setpoint/setpoint/internal/node/cri/images"
 	"github.com/setpoint/setpoint/internal/node/cri/network"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
 	"github.com/setpoint/setpoint/internal/node/cri/translate"
@@ -30,7 +31,7 @@ func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Remove
 	removed.WasNode = true
 	if record := dir.Record; record.RuntimeEndpoint != "" {
 		// While the CNI configuration is still there, without which the runtime cannot take a Pod's network down.
-		if removed.Pods, err = removeSandboxes(ctx, record.RuntimeEndpoint, dir.Path); err != nil {
+		if removed.Pods, err = emptyRuntime(ctx, dir); err != nil {
 			return removed, err
 		}
 		if err := network.Reset(ctx, dir.Path, record.CNIConfDir); err != nil {
@@ -38,7 +39,8 @@ func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Remove
 		}
 		removeCgroup(ctx, record.CgroupParent)
 	}
-	paths := []string{dir.Pods(), dir.Addresses(), dir.Credential(), atomicfile.Draft(dir.Credential())}
+	paths := []string{dir.Pods(), dir.Addresses(), dir.Credential(), dir.PrivateImages()}
+	paths = append(paths, atomicfile.Draft(dir.Credential()), atomicfile.Draft(dir.PrivateImages()))
 	if !keepVolumes {
 		claims, _ := os.ReadDir(dir.Claims()) // there may be no such folder
 		paths, removed.Volumes, dir.Record.Claims = append(paths, dir.Claims()), len(claims), ""
@@ -55,11 +57,24 @@ func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Remove
 	return removed, nil
 }
 
-func removeSandboxes(ctx context.Context, endpoint, owner string) (pods int, _ error) {
-	runtime, err := connectRuntime(ctx, endpoint)
+// emptyRuntime removes the node's Pods, and the images that they pulled with a Secret.
+func emptyRuntime(ctx context.Context, dir *nodedir.Dir) (pods int, err error) {
+	runtime, err := connectRuntime(ctx, dir.Record.RuntimeEndpoint)
 	if err != nil {
 		return 0, fmt.Errorf("the node's containers cannot be removed: %w", err)
 	}
+	defer func() { err = errors.Join(err, runtime.close()) }()
+	if pods, err = removeSandboxes(ctx, runtime, dir.Path); err != nil {
+		return pods, err
+	}
+	store, err := images.Open(ctx, runtime.images, dir.PrivateImages())
+	if err != nil {
+		return pods, err
+	}
+	return pods, store.RemovePrivate(ctx)
+}
+
+func removeSandboxes(ctx context.Context, runtime *containerRuntime, owner string) (pods int, _ error) {
 	sandboxes, _, err := runtime.list(ctx, map[string]string{translate.OwnerLabel: owner})
 	var removing errgroup.Group
 	removing.SetLimit(8)
@@ -73,5 +88,5 @@ func removeSandboxes(ctx context.Context, endpoint, owner string) (pods int, _ e
 			return unlessGone(runtime.RemovePodSandbox(ctx, sandbox.Id))
 		})
 	}
-	return len(uids), errors.Join(plainly(err), removing.Wait(), runtime.close())
+	return len(uids), errors.Join(plainly(err), removing.Wait())
 }

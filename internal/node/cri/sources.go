@@ -100,7 +100,7 @@ func watched[T object](s podSources, mirrors map[string]mirror[T], kind, name st
 	s.mu.Lock()
 	m, begun := mirrors[name]
 	if !begun {
-		m = newMirror(client, resource, s.pod.Namespace, fields.OneTermEqualSelector("metadata.name", name), into.DeepCopyObject().(T), s.changed)
+		m = newMirror(client, resource, s.pod.Namespace, fields.OneTermEqualSelector("metadata.name", name), into.DeepCopyObject().(T), s.changed, nil)
 		if mirrors[name] = m; s.watching.Err() == nil {
 			s.watches.Go(func() { m.RunWithContext(s.watching) })
 		}

@@ -39,7 +39,7 @@ func (s *stepper) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	image, err := images.Ensure(ctx, w.runtime.images, images.Request{
+	image, err := w.images.Ensure(ctx, images.Request{
 		Container: c.Spec, Sandbox: sandbox, Secrets: func() []*corev1.Secret { return s.pullSecrets(ctx) },
 		Tell: func(reason, message string) { s.tell(corev1.EventTypeNormal, reason, message) },
 	})

@@ -55,12 +55,14 @@ func (c *complaint) note(ctx context.Context, err error) bool {
 	return c.ongoing
 }
 
-// health is what the network's loop tells the others.
+// health is what the loops of the network and the Lease tell the others.
 type health struct {
 	// network holds the error of the last try to set it up.
 	network atomic.Pointer[error]
 	// podRange is network.Host's.
 	podRange atomic.Pointer[netip.Prefix]
+	// leaseFails says that the last try to renew the Lease did.
+	leaseFails atomic.Bool
 }
 
 func newHealth() *health {
@@ -89,7 +91,7 @@ func (a *Agent) obstacle(ctx context.Context) error {
 	return nil
 }
 
-// keepStatus writes the Node's status whenever it differs from the machine's. The Lease is the heartbeat.
+// keepStatus writes the Node's status whenever it differs from the machine's. The Lease is the heartbeat, unless it fails.
 func (a *Agent) keepStatus(ctx context.Context, self *corev1.Node, ready func()) {
 	ready = sync.OnceFunc(ready)
 	unready, unwritten := complaint{log: a.log, about: "The node is not ready"}, complaint{log: a.log, about: "Cannot report the node's status"}
@@ -135,6 +137,11 @@ func (a *Agent) report(ctx context.Context, self *corev1.Node, obstacle error) e
 	status.Capacity, status.Allocatable = self.Status.Capacity, self.Status.Allocatable
 	for _, condition := range a.conditions(obstacle) {
 		registration.SetCondition(status, condition, metav1.Now())
+	}
+	// The Lease's namespace can be terminating, or a webhook can refuse it. A newer heartbeat here also counts as life.
+	ready := registration.Condition(status, corev1.NodeReady)
+	if a.health.leaseFails.Load() && time.Since(ready.LastHeartbeatTime.Time).Abs() >= statusInterval/2 {
+		ready.LastHeartbeatTime = metav1.Now()
 	}
 	for key, value := range self.Annotations {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)

@@ -24,6 +24,9 @@ func Reset(context.Context, string, bool) (Removed, error) { return Removed{}, e
 // Name is empty.
 func (*Agent) Name() string { return "" }
 
+// CheckAuthority fails.
+func (*Agent) CheckAuthority([]byte) error { return errNotLinux }
+
 // Run fails.
 func (*Agent) Run(context.Context, *rest.Config, func()) error { return errNotLinux }
 

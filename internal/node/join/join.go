@@ -38,18 +38,26 @@ type Credential struct {
 	Node, File string
 }
 
-// Obtain returns the configuration of the node's clients, which follows the file as it is renewed. It uses the
-// credentials of the given one only if the file has no certificate that is good for that cluster.
-func (c Credential) Obtain(ctx context.Context, given *rest.Config) (*rest.Config, error) {
+// Authorities returns those by which a configuration knows its server, in PEM.
+func Authorities(given *rest.Config) ([]byte, error) {
 	given = rest.CopyConfig(given)
 	if err := rest.LoadTLSFiles(given); err != nil {
 		return nil, err
 	}
-	authorities, err := cert.NewPoolFromBytes(given.CAData)
-	if err != nil {
+	if _, err := cert.ParseCertsPEM(given.CAData); err != nil {
 		return nil, errors.New("the kubeconfig names no certificate authority, by which a node knows the API server: make one with 'setpoint token'")
 	}
-	if !c.isGood(authorities) {
+	return given.CAData, nil
+}
+
+// Obtain returns the configuration of the node's clients, which follows the file as it is renewed. It uses the
+// credentials of the given one only if the file has no certificate that is good for that cluster.
+func (c Credential) Obtain(ctx context.Context, given *rest.Config) (*rest.Config, error) {
+	bundle, err := Authorities(given)
+	if err != nil {
+		return nil, err
+	}
+	if !c.isGood(bundle) {
 		switch err := c.request(ctx, given); {
 		case apierrors.IsUnauthorized(err):
 			return nil, errors.New("the cluster does not know the kubeconfig's credentials: if its token has expired, make another with 'setpoint token'")
@@ -58,7 +66,7 @@ func (c Credential) Obtain(ctx context.Context, given *rest.Config) (*rest.Confi
 		}
 	}
 	own := rest.AnonymousClientConfig(given)
-	own.CertFile, own.KeyFile = c.File, c.File
+	own.CAData, own.CertFile, own.KeyFile = bundle, c.File, c.File
 	return own, nil
 }
 
@@ -71,11 +79,13 @@ func (c Credential) load() (*x509.Certificate, error) {
 	return pair.Leaf, err
 }
 
-func (c Credential) isGood(authorities *x509.CertPool) bool {
+func (c Credential) isGood(bundle []byte) bool {
 	leaf, err := c.load()
 	if err != nil || leaf.Subject.CommonName != registration.UserName(c.Node) {
 		return false
 	}
+	authorities := x509.NewCertPool()
+	authorities.AppendCertsFromPEM(bundle)
 	_, err = leaf.Verify(x509.VerifyOptions{Roots: authorities, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	return err == nil
 }

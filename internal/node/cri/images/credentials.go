@@ -2,8 +2,10 @@ package images
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/distribution/reference"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -22,9 +25,21 @@ type login struct {
 	IdentityToken string `json:"identitytoken"`
 }
 
+// A Credential is one try at a registry.
+type Credential struct {
+	*runtimeapi.AuthConfig
+	secret types.UID
+}
+
+func (c Credential) grant() grant {
+	return grant{c.secret, fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", c.Username, c.Password, c.IdentityToken)))}
+}
+
 // Credentials returns those in the Secrets that are meant for an image, the most specific of each Secret first.
 // No other registry gets to see them.
-func Credentials(secrets []*corev1.Secret, image reference.Named) (credentials []*runtimeapi.AuthConfig) {
+func Credentials(secrets []*corev1.Secret, image reference.Named) (credentials []Credential) {
+	// containerd gives credentials to every mirror that asks, unless they have a URL with the host that it dials.
+	server := "https://" + canonicalHost(reference.Domain(image))
 	for _, secret := range secrets {
 		logins := loginsIn(secret)
 		for _, registry := range slices.SortedFunc(maps.Keys(logins), func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) }) {
@@ -35,7 +50,13 @@ func Credentials(secrets []*corev1.Secret, image reference.Named) (credentials [
 			if pair, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(l.Auth, "=")); err == nil && l.Auth != "" {
 				l.Username, l.Password, _ = strings.Cut(string(pair), ":")
 			}
-			credentials = append(credentials, &runtimeapi.AuthConfig{Username: l.Username, Password: l.Password, IdentityToken: l.IdentityToken})
+			// containerd ignores a token beside a user name, and docker login writes both.
+			if l.IdentityToken != "" {
+				credentials = append(credentials, Credential{&runtimeapi.AuthConfig{ServerAddress: server, IdentityToken: l.IdentityToken}, secret.UID})
+			}
+			if l.IdentityToken == "" || l.Password != "" {
+				credentials = append(credentials, Credential{&runtimeapi.AuthConfig{ServerAddress: server, Username: l.Username, Password: l.Password}, secret.UID})
+			}
 		}
 	}
 	return credentials
@@ -54,17 +75,24 @@ func loginsIn(secret *corev1.Secret) map[string]login {
 	return file.Auths
 }
 
+// canonicalHost knows Docker Hub, which has three names, by the one that serves its images.
+func canonicalHost(host string) string {
+	if host == "docker.io" || host == "index.docker.io" {
+		return "registry-1.docker.io"
+	}
+	return host
+}
+
 // covers matches an image against [SCHEME://]HOST[:PORT][/PATH], in which * stands for a part of the host's name.
 func covers(registry string, image reference.Named) bool {
 	if _, rest, hasScheme := strings.Cut(registry, "://"); hasScheme {
 		registry = rest
 	}
 	host, prefix, _ := strings.Cut(registry+"/", "/")
-	if host == "index.docker.io" || host == "registry-1.docker.io" {
-		host = "docker.io"
-	}
 	prefix = strings.Trim(strings.TrimPrefix(strings.TrimPrefix(prefix, "v1/"), "v2/"), "/")
 	asPath := strings.NewReplacer(".", "/", ":", "/:").Replace // so that a * stops at a dot, and at the port
-	sameHost, _ := path.Match(asPath(host), asPath(reference.Domain(image)))
+	domain := reference.Domain(image)
+	sameHost, _ := path.Match(asPath(host), asPath(domain))
+	sameHost = sameHost || canonicalHost(host) == canonicalHost(domain)
 	return sameHost && (prefix == "" || strings.HasPrefix(reference.Path(image)+"/", prefix+"/"))
 }

@@ -33,3 +33,27 @@ func TestARegistrySeesOnlyItsOwnCredentials(t *testing.T) {
 		}
 	}
 }
+
+// containerd compares the host of ServerAddress with the one that it dials, and prefers a user name to a token.
+func TestCredentialsAreInTheFormThatContainerdHonours(t *testing.T) {
+	secrets := []*corev1.Secret{{Data: map[string][]byte{corev1.DockerConfigJsonKey: []byte(`{"auths": {
+		"https://index.docker.io/v1/": {"username": "hub", "password": "pw"}, "*.example.com:5000": {"username": "any", "password": "pw"},
+		"token.test": {"auth": "bm9ib2R5Og==", "identitytoken": "t"}, "both.test": {"username": "u", "password": "pw", "identitytoken": "t"}}}`)}}}
+	for image, want := range map[string]string{
+		"nginx":                        "https://registry-1.docker.io hub:pw:",
+		"registry-1.docker.io/org/app": "https://registry-1.docker.io hub:pw:",
+		"eu.example.com:5000/app":      "https://eu.example.com:5000 any:pw:",
+		"token.test/app":               "https://token.test ::t",
+		"both.test/app":                "https://both.test ::t, https://both.test u:pw:",
+	} {
+		parsed, err := reference.ParseNormalizedNamed(image)
+		must(t, err)
+		var tries []string
+		for _, c := range Credentials(secrets, parsed) {
+			tries = append(tries, c.ServerAddress+" "+c.Username+":"+c.Password+":"+c.IdentityToken)
+		}
+		if got := strings.Join(tries, ", "); got != want {
+			t.Errorf("%s: got %q, want %q", image, got, want)
+		}
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 
@@ -23,8 +24,9 @@ const Default = "/var/lib/setpoint/node"
 const (
 	recordFile = "node.json"
 	lockFile   = "lock"
-	// format is that of the record, the layout, and the labels and annotations in the runtime.
-	format = 1
+	// format is that of the record, the layout, and the labels and annotations in the runtime. Format 1 is format 2
+	// with no record of the cluster or of private images.
+	format, oldestFormat = 2, 1
 )
 
 // A Record tells where the agent has made things outside its folder, so that a reset needs no flags.
@@ -36,6 +38,17 @@ type Record struct {
 	RuntimeEndpoint string `json:"runtimeEndpoint,omitempty"`
 	CgroupParent    string `json:"cgroupParent,omitempty"`
 	CNIConfDir      string `json:"cniConfDir,omitempty"`
+	// Cluster is nil until the node has registered.
+	Cluster *Cluster `json:"cluster,omitempty"`
+}
+
+// A Cluster is what a node knows its own by.
+type Cluster struct {
+	// Authorities are the fingerprints of its certificate authorities.
+	Authorities []string `json:"authorities"`
+	// Service is the UID of default/kubernetes, and Node that of the node's object.
+	Service types.UID `json:"service,omitempty"`
+	Node    types.UID `json:"node,omitempty"`
 }
 
 // A Dir is a folder that this process has locked.
@@ -93,7 +106,7 @@ func (d *Dir) readRecord() error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("cannot read %s: %w", d.file(recordFile), err)
-	case d.Record.Format != format:
+	case d.Record.Format < oldestFormat || d.Record.Format > format:
 		return fmt.Errorf("the folder %s has format %d, and this version of Setpoint knows format %d: use a newer one", d.Path, d.Record.Format, format)
 	}
 	return nil
@@ -106,6 +119,20 @@ func (d *Dir) Save() error {
 		return err
 	}
 	return atomicfile.Write(d.file(recordFile), append(text, '\n'))
+}
+
+// SaveCluster writes the record with the cluster, unless it has that already.
+func (d *Dir) SaveCluster(cluster *Cluster) error {
+	old := d.Record
+	if reflect.DeepEqual(old.Cluster, cluster) {
+		return nil
+	}
+	d.Record.Format, d.Record.Cluster = format, cluster
+	err := d.Save()
+	if err != nil {
+		d.Record.Format, d.Record.Cluster = old.Format, old.Cluster
+	}
+	return err
 }
 
 // Close unlocks the folder.
@@ -125,6 +152,9 @@ func (d *Dir) file(name string) string { return filepath.Join(d.Path, name) }
 // Credential is the file with the node's certificate and key.
 func (d *Dir) Credential() string { return d.file("node.pem") }
 
+// PrivateImages is the file that says which images were pulled with a Secret.
+func (d *Dir) PrivateImages() string { return d.file("images.json") }
+
 // Addresses is where the default network notes which it has given out.
 func (d *Dir) Addresses() string { return d.file("addresses") }
 
@@ -136,6 +166,15 @@ func (d *Dir) Seccomp() string { return d.file("seccomp") }
 
 // Pods holds a folder for each Pod.
 func (d *Dir) Pods() string { return d.file("pods") }
+
+// PodUIDs returns those of the Pods that have a folder.
+func (d *Dir) PodUIDs() (uids []types.UID) {
+	folders, _ := os.ReadDir(d.Pods()) // there is none before the first Pod
+	for _, folder := range folders {
+		uids = append(uids, types.UID(folder.Name()))
+	}
+	return uids
+}
 
 // Child returns a path directly in a folder. A name from the API cannot lead elsewhere, whatever the server has let through.
 func Child(folder, name string) string {

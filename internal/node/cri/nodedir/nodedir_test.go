@@ -18,7 +18,8 @@ func TestNoNameLeadsElsewhere(t *testing.T) {
 func TestWhichFoldersOpen(t *testing.T) {
 	for content, want := range map[[2]string]string{
 		{"node.json", `{"format":1,"runtimeEndpoint":"unix:///run/containerd/containerd.sock","cgroupParent":"/setpoint","cniConfDir":"/etc/cni/net.d"}`}: "/etc/cni/net.d",
-		{"node.json", `{"format":2}`}: "use a newer one",
+		{"node.json", `{"format":2,"cniConfDir":"/cni","cluster":{"authorities":["sha256:00"],"service":"a","node":"b"}}`}:                                "/cni",
+		{"node.json", `{"format":3}`}: "use a newer one",
 		{"node.json", `{"form`}:       "cannot read",
 		{"pods", "somebody's"}:        "files that are not a node's",
 	} {
