@@ -31,6 +31,7 @@ type batch struct {
 	// subjectRevision is that of the write, if the answer tells.
 	subjectRevision uint64
 	wroteOutside    bool
+	outsideFailed   bool
 	marked          context.Context // with the pass, once there is something to send
 	memory          *Memory         // of a write that was made
 }
@@ -38,7 +39,8 @@ type batch struct {
 // A result is how one write went.
 type result struct {
 	write  Write
-	answer Object // set if the cache is due to show something, even after an error
+	answer Object                                    // set if the cache is due to show something, even after an error
+	shown  func(cached Object, revision uint64) bool // tells when it does; nil if nothing has changed
 	err    error
 }
 
@@ -104,7 +106,12 @@ func (b *batch) send(ctx context.Context, wave []*result) {
 	if b.marked == nil {
 		b.marked = b.handle.during(ctx, b.occasion, b.subject, b.why)
 	}
-	b.handle.crew.Each(len(wave), func(i int) { wave[i].answer, wave[i].err = b.handle.send(b.marked, &wave[i].write) })
+	b.handle.crew.Each(len(wave), func(i int) {
+		r := wave[i]
+		if r.answer, r.err = b.handle.send(b.marked, &r.write); r.answer != nil {
+			r.shown = b.handle.fenceTest(ctx, &r.write, r.answer)
+		}
+	})
 }
 
 // conclude raises the fence for a write, and tells of it.
@@ -115,12 +122,12 @@ func (b *batch) conclude(r *result) {
 		b.made, b.memory = append(b.made, w), cmp.Or(w.memory, b.memory)
 	}
 	b.wroteOutside = b.wroteOutside || w.isOutside() && r.err == nil
-	if r.answer != nil {
-		if shown := w.shownBy(r.answer); shown != nil {
-			b.handle.cache.table(w.Target.Resource).raiseFence(w.Target.key(), &fence{shown, b.handle.measures.timingFence(b.handle.name, b.hold())})
-			if w.Target == b.subject {
-				b.wroteSubject, b.subjectRevision = true, revisionOf(r.answer)
-			}
+	b.outsideFailed = b.outsideFailed || w.isOutside() && r.err != nil
+	if r.shown != nil {
+		lift := b.handle.measures.timingFence(b.handle.name, b.hold())
+		b.handle.cache.table(w.Target.Resource).raiseFence(w.Target.key(), &fence{r.shown, lift})
+		if w.Target == b.subject {
+			b.wroteSubject, b.subjectRevision = true, revisionOf(r.answer)
 		}
 	}
 	if r.err != nil && !isRoutine(r.err) {
@@ -141,7 +148,7 @@ func (h *Handle) send(ctx context.Context, w *Write) (Object, error) {
 	if err := cmp.Or(w.refusal, h.uses.check(w.Verb, w.Target.Resource, w.Subresource)); err != nil {
 		return nil, err
 	}
-	answer, err := h.client.write(ctx, w)
+	answer, err := h.write(ctx, w)
 	if err == nil {
 		return answer, nil
 	}
@@ -156,6 +163,13 @@ func (h *Handle) send(ctx context.Context, w *Write) (Object, error) {
 		return nil, fmt.Errorf("%w: %w", errCacheBehind, err)
 	}
 	return nil, err
+}
+
+func (h *Handle) write(ctx context.Context, w *Write) (Object, error) {
+	if err := h.keepUnknownFields(ctx, w); err != nil {
+		return nil, err
+	}
+	return h.client.write(ctx, w)
 }
 
 func (h *Handle) announce(subject Ref, w *Write, err error) {

@@ -1,11 +1,11 @@
 package control
 
 import (
-	"context"
 	"log/slog"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/setpoint/setpoint/internal/host"
 )
@@ -18,6 +18,10 @@ type cache struct {
 
 	local     host.LocalFeed // optional
 	localLags bool
+	// unserved are declared resources that the cluster lacks in that version. They read as empty.
+	unserved sets.Set[schema.GroupVersionResource]
+	// newerServer says that built-in objects may have fields that our types lack.
+	newerServer bool
 
 	// catalog has a single object, so that asking for it subscribes like any other read.
 	catalog *table
@@ -29,21 +33,24 @@ type cache struct {
 
 func newCache(client *client, h host.Host, log *slog.Logger) *cache {
 	return &cache{
-		client: client, log: log, local: h.Local, localLags: h.LocalLags,
-		catalog: newTable(anyResource), whole: newWholeTable(), tables: map[schema.GroupResource]*table{},
+		client: client, log: log, local: h.Local, localLags: h.LocalLags, unserved: h.Unserved,
+		catalog: newTable(anyResource, log), whole: newWholeTable(log), tables: map[schema.GroupResource]*table{},
 	}
 }
 
-// open starts caching a resource until ctx ends, unless it is cached already.
-func (c *cache) open(ctx context.Context, resource Resource, newObject func() Object) (t *table, opened bool) {
+// open starts caching a resource, unless it is cached already. The feed must end with the cache.
+func (c *cache) open(resource Resource, polled bool, feed func(*table)) (t *table, opened bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if t := c.tables[resource.GroupResource()]; t != nil {
 		return t, false
 	}
-	t = newTable(resource)
+	t = newTable(resource, c.log)
+	if polled {
+		t.stale = make(chan struct{}, 1)
+	}
 	c.tables[resource.GroupResource()] = t
-	c.feeds.Go(func() { c.follow(ctx, t, newObject) })
+	c.feeds.Go(func() { feed(t) })
 	return t, true
 }
 
@@ -65,8 +72,8 @@ func (c *cache) table(resource Resource) *table {
 	c.mu.RLock()
 	t := c.tables[resource.GroupResource()]
 	c.mu.RUnlock()
-	if t == nil {
-		t = newTable(resource)
+	if t == nil || c.unserved.Has(resource.GroupVersionResource) {
+		t = newTable(resource, c.log)
 		t.retire()
 	}
 	return t

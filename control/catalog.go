@@ -16,12 +16,14 @@ import (
 	"k8s.io/client-go/discovery"
 )
 
-// A Catalog is what the cluster serves that can be listed, watched and deleted, apart from Events.
+// A Catalog is what the cluster serves that can be deleted, apart from Events.
 type Catalog struct {
-	// Kinds are cached, and sorted by resource.
+	// Kinds are cached, and sorted by resource. One that cannot be watched is listed every 30 s.
 	Kinds []Kind[Object]
 	// Unreadable kinds are served but not cached: not yet, or because listing them fails.
 	Unreadable []Kind[Object]
+	// Unlistable kinds have no list at all. Their objects can be reached only by name, or by [Kind.DeleteAll].
+	Unlistable []Kind[Object]
 	// Undiscovered holds the error of each group version whose kinds are unknown.
 	Undiscovered map[schema.GroupVersion]string
 
@@ -40,7 +42,7 @@ func (v View) Catalog() Catalog {
 	return h.cache.catalog.get(objectKey{}, v.pass.reader, nil).(*catalogObject).Catalog
 }
 
-// All returns the served kinds, readable or not.
+// All returns the kinds that have a list, readable or not.
 func (c Catalog) All() []Kind[Object] { return slices.Concat(c.Kinds, c.Unreadable) }
 
 // Find returns the kind that an owner reference names, in whichever version is cached.
@@ -98,6 +100,7 @@ type cataloguer struct {
 	asked     chan chan<- error // a check wants to hear when discovery has been asked again
 
 	served       map[schema.GroupResource]servedTable
+	unlistable   []Kind[Object]
 	undiscovered map[schema.GroupVersion]string
 	published    *catalogObject
 	edition      int
@@ -106,6 +109,7 @@ type cataloguer struct {
 type servedTable struct {
 	*table
 	discovered Resource // differs from the table's if a controller declared another version
+	watchable  bool
 	close      func()
 }
 
@@ -180,25 +184,28 @@ func (k *cataloguer) discover(ctx context.Context) error {
 		undiscovered[version] = cmp.Or(k.undiscovered[version], cause.Error())
 	}
 	k.undiscovered = undiscovered
-	wanted := collectable(lists)
+	wanted, unlistable := collectable(lists)
+	k.unlistable = unlistable
 	for name, t := range k.served {
 		// A group that does not answer may still have its objects, so its tables stay.
-		if !wanted.Has(t.discovered) && failed[t.discovered.GroupVersion()] == nil {
+		watchable, served := wanted[t.discovered]
+		if (!served || watchable != t.watchable) && failed[t.discovered.GroupVersion()] == nil {
 			t.close()
 			delete(k.served, name)
 		}
 	}
-	for resource := range wanted {
+	for resource, watchable := range wanted {
 		if _, known := k.served[resource.GroupResource()]; !known {
-			k.served[resource.GroupResource()] = k.open(ctx, resource)
+			k.served[resource.GroupResource()] = k.open(ctx, resource, watchable)
 		}
 	}
 	k.publish()
 	return nil
 }
 
-func collectable(lists []*metav1.APIResourceList) sets.Set[Resource] {
-	resources := sets.New[Resource]()
+// collectable picks the resources whose objects can be deleted. For those with a list it says whether they have a watch.
+func collectable(lists []*metav1.APIResourceList) (watchable map[Resource]bool, unlistable []Kind[Object]) {
+	watchable = map[Resource]bool{}
 	for _, served := range lists {
 		version, err := schema.ParseGroupVersion(served.GroupVersion)
 		if err != nil {
@@ -206,17 +213,30 @@ func collectable(lists []*metav1.APIResourceList) sets.Set[Resource] {
 		}
 		for _, r := range served.APIResources {
 			resource := Resource{version.WithResource(r.Name), r.Kind, r.Namespaced}
-			if sets.New(r.Verbs...).HasAll("list", "watch", "delete") && !uncatalogued.Has(resource.String()) {
-				resources.Insert(resource)
+			switch verbs := sets.New(r.Verbs...); {
+			case uncatalogued.Has(resource.String()):
+			case verbs.HasAll("list", "delete"):
+				watchable[resource] = verbs.Has("watch")
+			case verbs.HasAll("delete", "deletecollection"):
+				unlistable = append(unlistable, Kind[Object]{Resource: resource})
 			}
 		}
 	}
-	return resources
+	slices.SortFunc(unlistable, compareKinds)
+	return watchable, unlistable
 }
 
-func (k *cataloguer) open(ctx context.Context, resource Resource) servedTable {
+func compareKinds(a, b Kind[Object]) int { return cmp.Compare(a.String(), b.String()) }
+
+func (k *cataloguer) open(ctx context.Context, resource Resource, watchable bool) servedTable {
 	ctx, cancel := context.WithCancel(ctx)
-	t, opened := k.cache.open(ctx, resource, nil)
+	t, opened := k.cache.open(resource, !watchable, func(t *table) {
+		if watchable {
+			k.cache.follow(ctx, t, nil)
+		} else {
+			k.cache.poll(ctx, t)
+		}
+	})
 	k.cache.feeds.Go(func() {
 		select {
 		case <-t.synced:
@@ -227,7 +247,7 @@ func (k *cataloguer) open(ctx context.Context, resource Resource) servedTable {
 	if extenders.Has(resource.String()) {
 		t.observe(func(Object) {}, func(_, _ Object) { signal(k.extended) })
 	}
-	return servedTable{t, resource, func() {
+	return servedTable{t, resource, watchable, func() {
 		cancel()
 		if opened { // else a controller declared it, and it stays
 			k.cache.drop(t)
@@ -236,7 +256,7 @@ func (k *cataloguer) open(ctx context.Context, resource Resource) servedTable {
 }
 
 func (k *cataloguer) publish() {
-	next := &catalogObject{Catalog: Catalog{Undiscovered: k.undiscovered, edition: k.edition}, source: k}
+	next := &catalogObject{Catalog: Catalog{Unlistable: k.unlistable, Undiscovered: k.undiscovered, edition: k.edition}, source: k}
 	byName := func(a, b schema.GroupResource) int { return cmp.Compare(a.String(), b.String()) }
 	for _, name := range slices.SortedFunc(maps.Keys(k.served), byName) {
 		t := k.served[name].table

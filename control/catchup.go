@@ -84,7 +84,7 @@ func (c *cache) refreshWatched(ctx context.Context, t *table, listWhole pager.Li
 
 func (c *cache) isCurrent(ctx context.Context, t *table) (bool, error) {
 	versions := map[objectKey]string{}
-	for options := (metav1.ListOptions{Limit: checkPage}); ; {
+	for options := (metav1.ListOptions{Limit: listPage}); ; {
 		answer, err := c.client.list(ctx, t.resource, true, options)
 		if err != nil {
 			return false, err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -98,6 +97,7 @@ func (h *Handle) confirm(ctx context.Context, check Check) error {
 	case err != nil:
 		return err
 	case !holds:
+		signal(h.cache.table(check.of.Resource).stale)
 		return fmt.Errorf("%w: %s %s/%s is not %s", errCacheBehind, check.of.Resource, check.of.Namespace, check.of.Name, check.fact)
 	case check.fact == gone && check.of.UID != "":
 		h.knownGone.Add(check, nil) // a UID never returns, and all of an owner's children ask
@@ -111,7 +111,8 @@ func (h *Handle) ask(ctx context.Context, check Check) (bool, error) {
 		catalog, err := h.cache.rediscover(ctx)
 		return catalog.edition == check.edition, err
 	case empty:
-		return h.client.isEmpty(ctx, check.of)
+		found, err := h.client.first(ctx, check.of, metav1.ListOptions{Limit: 1}, func(Object) bool { return true })
+		return found == nil, err
 	case unowned:
 		return h.noneIs(ctx, check, check.owner.Owns)
 	case unblocked:
@@ -142,54 +143,31 @@ func (h *Handle) askAboutObject(ctx context.Context, check Check) (bool, error) 
 }
 
 // get reads an object's metadata from the server. Upstream's roles let many a controller list and not
-// get, so the cache's identity then lists just that name.
+// get, and an aggregated kind may have no get at all. The cache's identity then lists just that name.
 func (h *Handle) get(ctx context.Context, ref Ref) (*metav1.PartialObjectMetadata, error) {
 	live, err := h.client.get(ctx, ref)
-	if !apierrors.IsForbidden(err) {
+	if !apierrors.IsForbidden(err) && !apierrors.IsMethodNotSupported(err) {
 		return live, err
 	}
-	named := fields.Set{"metadata.name": ref.Name}
-	if ref.Namespace != "" {
-		named["metadata.namespace"] = ref.Namespace
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	list, listErr := h.cache.client.list(ctx, ref.Resource, true, metav1.ListOptions{FieldSelector: named.AsSelector().String()})
-	if listErr != nil {
+	named := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", ref.Name).String()}
+	// An aggregated server may ignore the selector.
+	switch found, listErr := h.cache.client.first(ctx, ref, named, func(obj Object) bool { return obj.GetName() == ref.Name }); {
+	case listErr != nil:
 		return nil, err
+	case found == nil:
+		return nil, apierrors.NewNotFound(ref.Resource.GroupResource(), ref.Name)
+	default:
+		return found, nil
 	}
-	if found := list.(*metav1.PartialObjectMetadataList).Items; len(found) > 0 {
-		return &found[0], nil
-	}
-	return nil, apierrors.NewNotFound(ref.Resource.GroupResource(), ref.Name)
 }
-
-// checkPage is how many objects a check lists at a time.
-const checkPage = 500
 
 // noneIs looks through the objects that a check is about. No selector finds them by their owner.
 func (h *Handle) noneIs(ctx context.Context, check Check, dependent func(Object) bool) (bool, error) {
 	if t := h.cache.table(check.of.Resource); t.direct.Load() { // it has all that a list would show
 		return !slices.ContainsFunc(t.peekAll(topic{index: byOwner, value: string(check.owner.UID)}), dependent), nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	for options := (metav1.ListOptions{Limit: checkPage}); ; {
-		page := &metav1.PartialObjectMetadataList{}
-		request := collection(h.client.metadata, http.MethodGet, check.of.Resource, check.of.Namespace).
-			SetHeader("Accept", acceptMetadataList).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
-		if err := decodeMetadata(request.Do(ctx), page); err != nil {
-			return false, err
-		}
-		for i := range page.Items {
-			if dependent(&page.Items[i]) {
-				return false, nil
-			}
-		}
-		if options.Continue = page.Continue; options.Continue == "" {
-			return true, nil
-		}
-	}
+	found, err := h.client.first(ctx, check.of, metav1.ListOptions{Limit: listPage}, dependent)
+	return found == nil, err
 }
 
 // peekAll returns the objects of a topic without subscribing.

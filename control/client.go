@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/url"
 	"path"
@@ -106,13 +107,31 @@ func (c *client) get(ctx context.Context, ref Ref) (*metav1.PartialObjectMetadat
 	return send(ctx, collection(c.metadata, http.MethodGet, ref.Resource, ref.Namespace).Name(ref.Name))
 }
 
-func (c *client) isEmpty(ctx context.Context, ref Ref) (bool, error) {
+// listPage is how many objects a check lists at a time.
+const listPage = 500
+
+// first returns the metadata of the first wanted object of a collection, or nil. A server may send a page
+// that is short or empty though more follow, so only the lack of a continue token ends the search.
+func (c *client) first(ctx context.Context, in Ref, options metav1.ListOptions, wanted func(Object) bool) (*metav1.PartialObjectMetadata, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	items := &metav1.PartialObjectMetadataList{}
-	err := decodeMetadata(collection(c.metadata, http.MethodGet, ref.Resource, ref.Namespace).
-		SetHeader("Accept", acceptMetadataList).Param("limit", "1").Do(ctx), items)
-	return len(items.Items) == 0, err
+	for {
+		page := &metav1.PartialObjectMetadataList{}
+		request := collection(c.metadata, http.MethodGet, in.Resource, in.Namespace).SetHeader("Accept", acceptMetadataList).
+			SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+		if err := decodeMetadata(request.Do(ctx), page); err != nil {
+			return nil, err
+		}
+		for i := range page.Items {
+			if wanted(&page.Items[i]) {
+				return &page.Items[i], nil
+			}
+		}
+		if page.Continue == "" {
+			return nil, nil
+		}
+		options.Continue, options.Limit = page.Continue, listPage
+	}
 }
 
 // fetch returns the JSON that answers a question.
@@ -145,6 +164,40 @@ func (c *client) fetch(ctx context.Context, r request) ([]byte, error) {
 	result := call.Do(ctx)
 	body, _ := result.Raw()
 	return body, result.Error() // unlike Raw's error, it has the server's own message
+}
+
+// fetchList joins the pages of a list that the server has split unasked.
+func (c *client) fetchList(ctx context.Context, r request) ([]byte, error) {
+	query, err := url.ParseQuery(r.query)
+	if err != nil || query.Has("limit") {
+		return c.fetch(ctx, r)
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var items []json.RawMessage
+	for {
+		body, err := c.fetch(ctx, r)
+		var page struct {
+			metav1.TypeMeta `json:",inline"`
+			Metadata        metav1.ListMeta   `json:"metadata"`
+			Items           []json.RawMessage `json:"items"`
+		}
+		if err != nil {
+			return nil, err
+		} else if err := json.Unmarshal(body, &page); err != nil {
+			return nil, fmt.Errorf("the answer of %s is malformed: %w", r.of.Resource, err)
+		}
+		switch items = append(items, page.Items...); {
+		case page.Metadata.Continue != "":
+			query.Set("continue", page.Metadata.Continue)
+			r.query = query.Encode()
+		case query.Has("continue"):
+			page.Items = items
+			return json.Marshal(page)
+		default:
+			return body, nil
+		}
+	}
 }
 
 // takeShortCut returns the stored object, or an empty one where the server would answer with a Status.
@@ -196,7 +249,10 @@ func (c *client) write(ctx context.Context, w *Write) (Object, error) {
 }
 
 func (c *client) encode(w *Write) (body []byte, contentType string, err error) {
+	defer recoverInto(&err, "encoding the object")
 	switch {
+	case w.whole != nil:
+		return w.whole, runtime.ContentTypeJSON, nil
 	case w.applies:
 		return w.patch, string(types.ApplyPatchType), nil
 	case w.Verb == Patch:

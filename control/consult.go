@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -38,8 +37,8 @@ func (c Controller[T]) consult(of consult.Case) (opinion consult.Opinion, compet
 	if !fits || c.For.Resource != anyResource && c.For.Resource != Resource(of.Resource) {
 		return opinion, false, nil
 	}
-	if c.When != nil && !c.When(subject) {
-		return opinion, true, nil
+	if concerned, err := c.concerns(subject); !concerned || err != nil {
+		return opinion, true, err
 	}
 	id, uses := c.Describe()
 	p := &pass{handle: &Handle{name: id.Name, uses: uses}, subject: refTo(Resource(of.Resource), subject), now: of.Now, consulted: &of}
@@ -82,9 +81,11 @@ func discoveredCatalog(c *consult.Case) Catalog {
 	for version, cause := range failed {
 		catalog.Undiscovered[version] = cause.Error()
 	}
-	for resource := range collectable(lists) {
+	listable, unlistable := collectable(lists)
+	catalog.Unlistable = unlistable
+	for resource := range listable {
 		catalog.Kinds = append(catalog.Kinds, Kind[Object]{Resource: resource})
 	}
-	slices.SortFunc(catalog.Kinds, func(a, b Kind[Object]) int { return cmp.Compare(a.String(), b.String()) })
+	slices.SortFunc(catalog.Kinds, compareKinds)
 	return catalog
 }

@@ -45,7 +45,7 @@ type Controller[T Object] struct {
 type Loop struct {
 	Identity
 	Uses []Access
-	// Run starts once all of Uses is cached, and returns when ctx ends.
+	// Run starts once all of Uses is cached, and returns when ctx ends. After a panic it is started again.
 	Run func(ctx context.Context, h *Handle)
 }
 
@@ -86,5 +86,3 @@ func (c Controller[T]) Describe() (Identity, []Access) {
 
 // Describe implements Runner.
 func (l Loop) Describe() (Identity, []Access) { return l.withDefaults(), l.Uses }
-
-func (l Loop) run(ctx context.Context, h *Handle) { l.Run(ctx, h) }

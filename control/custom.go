@@ -3,9 +3,10 @@ package control
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
+	"path"
 	"reflect"
 	"strings"
 
@@ -17,6 +18,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+	strictjson "sigs.k8s.io/json"
 )
 
 // isBuiltIn tells the types that have protobuf. client-go's scheme cannot: programs add their own to it.
@@ -32,17 +34,32 @@ func encodeJSON(obj Object, kind schema.GroupVersionKind) ([]byte, error) {
 
 // A customSource lists and watches a kind in JSON, so that its Go type needs no scheme and no list type.
 //
-// An object that does not fit the type is left out. Failing instead would let one user's object stop
-// the cache for everybody.
+// An object that does not fit the type is cached as a misfit. Failing instead would let one user's object
+// stop the cache for everybody.
 type customSource struct {
 	client    *client
-	resource  Resource
+	table     *table
 	newObject func() Object
-	log       *slog.Logger
+}
+
+// A misfit is the metadata of an object that does not fit its Go type. It gets no pass. A plan that reads it
+// fails, since one that took it for absent might delete what belongs to it.
+type misfit struct {
+	metav1.PartialObjectMetadata
+	err error
+}
+
+// typed converts a cached object for a plan.
+func typed[T Object](obj Object) T {
+	converted, fits := obj.(T)
+	if m, unfit := obj.(*misfit); unfit && !fits {
+		panic(fmt.Errorf("%s does not fit its Go type: %w", path.Join(m.Namespace, m.Name), m.err))
+	}
+	return converted
 }
 
 func (s customSource) request(options metav1.ListOptions) *rest.Request {
-	return collection(s.client.whole, http.MethodGet, s.resource, "").SetHeader("Accept", runtime.ContentTypeJSON).
+	return collection(s.client.whole, http.MethodGet, s.table.resource, "").SetHeader("Accept", runtime.ContentTypeJSON).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 
@@ -61,28 +78,31 @@ func (s customSource) list(ctx context.Context, options metav1.ListOptions) (run
 	}
 	list := &internalversion.List{ListMeta: page.Metadata}
 	for _, item := range page.Items {
-		if obj, fits := s.decode(item); fits {
-			list.Items = append(list.Items, obj)
-		}
+		list.Items = append(list.Items, s.decode(item))
 	}
 	return list, nil
 }
 
-// decode returns just the name and version of an object that does not fit.
-func (s customSource) decode(data []byte) (obj Object, fits bool) {
-	obj = s.newObject()
-	err := utiljson.Unmarshal(data, obj)
+func (s customSource) decode(data []byte) Object {
+	obj := s.newObject()
+	err := s.unmarshal(data, obj)
 	if err == nil {
-		return obj, true
+		return obj
 	}
-	var partial metav1.PartialObjectMetadata
-	_ = utiljson.Unmarshal(data, &partial) // the server has checked the metadata
-	s.log.Error("Ignoring an object that does not fit its Go type", "kind", s.resource.Kind, "namespace", partial.Namespace, "name", partial.Name, "err", err)
-	obj = s.newObject()
-	obj.SetNamespace(partial.Namespace)
-	obj.SetName(partial.Name)
-	obj.SetResourceVersion(partial.ResourceVersion)
-	return obj, false
+	m := &misfit{err: err}
+	_ = utiljson.Unmarshal(data, &m.PartialObjectMetadata) // the server has checked the metadata
+	s.table.log.Error("Ignoring an object that does not fit its Go type",
+		"kind", s.table.resource.Kind, "namespace", m.Namespace, "name", m.Name, "err", err)
+	return m
+}
+
+func (s customSource) unmarshal(data []byte, into Object) (err error) {
+	defer recoverInto(&err, "decoding it")
+	unknown, err := strictjson.UnmarshalStrict(data, into, strictjson.DisallowUnknownFields)
+	if len(unknown) > 0 {
+		s.table.unknownFields.Store(true)
+	}
+	return err
 }
 
 func (s customSource) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
@@ -114,11 +134,7 @@ func (e customEvents) Decode() (watch.EventType, runtime.Object, error) {
 		status := &metav1.Status{}
 		return event.Type, status, json.Unmarshal(event.Object, status)
 	}
-	obj, fits := e.source.decode(event.Object)
-	if !fits {
-		return watch.Deleted, obj, nil
-	}
-	return event.Type, obj, nil
+	return event.Type, e.source.decode(event.Object), nil
 }
 
 func (e customEvents) Close() { _ = e.body.Close() }

@@ -1,6 +1,8 @@
 package control
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"slices"
@@ -138,9 +140,19 @@ func (d doubt) notMade() Check {
 
 func (d doubt) isRepeatedBy(w Write) bool {
 	if d.isGenerated() {
-		return d.isRivalledBy(w) && equality.Semantic.DeepEqual(w.withName(d.Target.Name).body, d.body)
+		return d.isRivalledBy(w) && equalObjects(w.withName(d.Target.Name).body, d.body)
 	}
-	return w.Target == d.Target && w.Verb == d.Verb && (!d.updates() || equality.Semantic.DeepEqual(w.body, d.body))
+	return w.Target == d.Target && w.Verb == d.Verb && (!d.updates() || equalObjects(w.body, d.body))
+}
+
+// equalObjects compares custom types by their JSON, since apimachinery panics at an unexported field.
+func equalObjects(a, b Object) bool {
+	if isBuiltIn(a) {
+		return equality.Semantic.DeepEqual(a, b)
+	}
+	first, firstErr := json.Marshal(a)
+	second, secondErr := json.Marshal(b)
+	return firstErr == nil && secondErr == nil && bytes.Equal(first, second)
 }
 
 func (w Write) updates() bool { return w.Verb == Update && w.Subresource == "" && !w.isOutside() }

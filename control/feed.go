@@ -32,8 +32,8 @@ func (c *cache) follow(ctx context.Context, t *table, newObject func() Object) {
 		return c.client.watch(ctx, t.resource, metadataOnly, options)
 	}
 	if !metadataOnly && !isBuiltIn(sample) {
-		custom := customSource{c.client, t.resource, newObject, c.log}
-		list, changes = custom.list, custom.watch
+		custom := customSource{c.client, t, newObject}
+		list, changes, sample = custom.list, custom.watch, nil // a misfit has another type than the rest
 	}
 	t.refresh = func(ctx context.Context) error { return c.refreshWatched(ctx, t, list, metadataOnly) }
 	var latest watch.Interface // the reflector leaves a watch open if its initial state is refused

@@ -42,15 +42,15 @@ func (k Kind[T]) Observe(h *Handle, changed func(old, cur T)) (stop func()) {
 	if err := h.uses.check(watchVerb, k.Resource, ""); err != nil {
 		panic(err)
 	}
-	wanted := interest{matters: k.matters}
+	t, wanted := h.cache.table(k.Resource), interest{matters: k.matters}
 	tell := func(old, cur Object) {
-		if wanted.touchedBy(old, cur) {
-			was, _ := old.(T)
-			is, _ := cur.(T)
+		was, existed := old.(T)
+		is, exists := cur.(T)
+		if (existed || exists) && t.touches(wanted, old, cur) {
 			changed(was, is)
 		}
 	}
-	return h.cache.table(k.Resource).observe(func(obj Object) { tell(nil, obj) }, tell)
+	return t.observe(func(obj Object) { tell(nil, obj) }, tell)
 }
 
 // Do makes one write for a Loop and records its events, which are about the write's target unless they

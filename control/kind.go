@@ -50,7 +50,11 @@ var anyResource = Resource{GroupVersionResource: schema.GroupVersionResource{Gro
 // Only narrows what wakes a reader to the updates for which matters is true. Objects that
 // appear or disappear always wake it.
 func (k Kind[T]) Only(matters func(old, cur T) bool) Kind[T] {
-	k.matters = func(old, cur Object) bool { return matters(old.(T), cur.(T)) }
+	k.matters = func(old, cur Object) bool {
+		was, wasTyped := old.(T)
+		is, isTyped := cur.(T)
+		return !wasTyped || !isTyped || matters(was, is)
+	}
 	return k
 }
 

@@ -81,5 +81,8 @@ func (h *Handle) callOutside(ctx context.Context, system Resource, call func(con
 		}
 		h.measures.calledOutside(system.Resource, err)
 	}()
-	return call(ctx)
+	if err = call(ctx); err != nil {
+		_ = err.Error() // a nil pointer in an error panics here, and not later in the log
+	}
+	return err
 }

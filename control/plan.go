@@ -78,6 +78,7 @@ type Write struct {
 
 	read      Object // the version that the plan saw; nil for a new object
 	body      Object
+	whole     []byte // body in JSON, with the fields that its Go type lacks
 	patch     []byte
 	edit      func(runtime.Object) // optionally does what the patch does
 	patched   []string             // the fields that the patch sets

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
+
+	"github.com/setpoint/setpoint/internal/version"
 )
 
 // checkDeclarations refuses what would otherwise end in a panic, far from its cause.
@@ -57,13 +59,25 @@ func (l Loop) check() error {
 	return nil
 }
 
-// checkServed compares the declared kinds with discovery. A mismatch would show only as a 404, which
-// looks just like an object that is gone.
-func checkServed(ctx context.Context, config *rest.Config, runners []Runner) error {
+// checkServer also reports whether the server is newer than the built-in types.
+func checkServer(ctx context.Context, config *rest.Config, runners []Runner) (newer bool, err error) {
 	client, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
-		return err
+		return false, err
 	}
+	if err := checkServed(ctx, client, runners); err != nil {
+		return false, err
+	}
+	server, err := client.ServerVersionWithContext(ctx)
+	if err != nil {
+		return false, fmt.Errorf("cannot ask the cluster for its version: %w", err)
+	}
+	return version.IsNewer(server), nil
+}
+
+// checkServed compares the declared kinds with discovery. A mismatch would show only as a 404, which
+// looks just like an object that is gone.
+func checkServed(ctx context.Context, client *discovery.DiscoveryClient, runners []Runner) error {
 	served := map[schema.GroupVersion][]metav1.APIResource{}
 	for _, runner := range runners {
 		id, uses := runner.Describe()

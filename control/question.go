@@ -18,7 +18,7 @@ import (
 // Declare its resource in Uses with [Resource.Ask].
 type Question[A any] struct {
 	Resource Resource
-	// Without a Name the question is for a list.
+	// Without a Name the question is for a list. Unless the Query has a limit, the answer has all of its pages.
 	Namespace, Name, Subresource string
 	Query                        url.Values
 }
@@ -104,7 +104,11 @@ func (i *inquiry) put(r request, how fetch) reply {
 
 func ask[A any](v View, r request) (*A, error) {
 	known := v.pass.inquiry.put(r, func(ctx context.Context, h *Handle) reply {
-		body, err := h.client.fetch(ctx, r)
+		fetch := h.client.fetch
+		if r.verb == listVerb {
+			fetch = h.client.fetchList
+		}
+		body, err := fetch(ctx, r)
 		return reply{body: body, err: err}
 	})
 	if known.err != nil {

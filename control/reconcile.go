@@ -3,10 +3,8 @@ package control
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"path"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -104,8 +102,19 @@ func (c Controller[T]) run(ctx context.Context, h *Handle) {
 	}
 }
 
-func (r *reconciler[T]) concerns(obj Object) bool {
-	return obj != nil && (r.When == nil || r.When(obj.(T)))
+func (c Controller[T]) concerns(obj Object) (concerned bool, err error) {
+	subject, fits := obj.(T)
+	if !fits || c.When == nil {
+		return fits, nil
+	}
+	defer recoverInto(&err, "When")
+	return c.When(subject), nil
+}
+
+// needsPass is true also if When panics, so that the pass fails and tells of it.
+func (c Controller[T]) needsPass(obj Object) bool {
+	concerned, err := c.concerns(obj)
+	return concerned || err != nil
 }
 
 // follow queues the objects of a table as they change.
@@ -113,14 +122,14 @@ func (r *reconciler[T]) follow(t *table) (stop func()) {
 	wanted := interest{matters: r.For.matters}
 	return t.observe(
 		func(obj Object) {
-			if r.concerns(obj) {
+			if r.needsPass(obj) {
 				r.queue.add(taskID{t, keyOf(obj)}, true)
 			}
 		},
 		func(old, cur Object) {
-			was, is := r.concerns(old), r.concerns(cur)
+			was, is := r.needsPass(old), r.needsPass(cur)
 			switch {
-			case is && (!was || wanted.touchedBy(old, cur)):
+			case is && (!was || t.touches(wanted, old, cur)):
 				r.queue.add(taskID{t, keyOf(cur)}, false, t.changing)
 			case was && !is:
 				r.queue.add(taskID{t, keyOf(old)}, false) // to forget it
@@ -163,7 +172,8 @@ func (r *reconciler[T]) reconcile(ctx context.Context, t *task, o occasion) {
 	r.began(t)
 	t.reader.forget()
 	cached := t.id.table.peek(t.id.key)
-	if !r.concerns(cached) {
+	concerned, err := r.concerns(cached)
+	if !concerned && err == nil {
 		t.takeUp("")
 		r.ended(t, nil)
 		r.queue.done(t, outcome{forget: true})
@@ -180,7 +190,10 @@ func (r *reconciler[T]) reconcile(ctx context.Context, t *task, o occasion) {
 
 	p := &pass{handle: r.handle, subject: refTo(t.id.table.resource, cached), now: time.Now(), failures: t.failures, memory: t.memory, reader: &t.reader, occasion: o}
 	p.inquiry, t.inquiry = t.inquiry, inquiry{}
-	plan, err := r.plan(p, cached.(T))
+	var plan Plan[T]
+	if err == nil {
+		plan, err = r.plan(p, cached.(T))
+	}
 	if len(p.inquiry.open) > 0 {
 		r.inquire(ctx, t, p.inquiry, o)
 		r.queue.done(t, outcome{})
@@ -249,16 +262,13 @@ func (r *reconciler[T]) comeBack(ctx context.Context, t *task, p *pass, cost tim
 }
 
 func (c Controller[T]) plan(p *pass, obj T) (plan Plan[T], err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the plan panicked: %v\n%s", cause, debug.Stack())
-		}
-	}()
+	defer recoverInto(&err, "the plan")
 	p.implied = nil
 	return c.Plan(View{p}, obj), nil
 }
 
-func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, plan Plan[T]) error {
+func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, plan Plan[T]) (err error) {
+	defer recoverInto(&err, "carrying out the plan") // which calls the methods of the objects
 	b := &batch{handle: r.handle, subject: p.subject, occasion: p.occasion, why: plan.Why, doubts: &t.doubts, hold: func() func() { return r.queue.hold(t) }}
 	defer func() { t.told = r.handle.tellStep(ctx, p.subject, b.why, b.made, t.told) }()
 	if len(p.implied) > 0 {
@@ -268,7 +278,7 @@ func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, p
 	t.memory = plan.Memory
 	writes, doubtEnds := t.doubts.resolve(plan.Writes, p.now, r.handle.term.Margin())
 	certain := View{p}.Reached(doubtEnds)
-	err := b.run(ctx, writes)
+	err = b.run(ctx, writes)
 	if b.memory != nil {
 		t.memory = *b.memory
 	}
@@ -279,6 +289,13 @@ func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, p
 			return planErr
 		}
 		plan.Status, plan.Events = told.Status, told.Events
+		if len(p.inquiry.open)+len(p.implied) > 0 { // it went by what it does not know, and is dropped as a first plan would be
+			var none T
+			plan.Status, plan.Events = none, t.events
+			if err == nil { // or else the retry brings the next pass
+				r.queue.add(t.id, false, 0)
+			}
+		}
 	}
 	for _, event := range plan.Events {
 		if !slices.Contains(t.events, event) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/clustertest"
@@ -121,5 +122,27 @@ func TestTheOrderOfConditionsIsNoChange(t *testing.T) {
 			stored := clustertest.Get[subject](c, "owner").Status.Conditions
 			wantEqual(t, "conditions after planning "+step[0], string(stored[0].Type+" "+stored[1].Type), step[1])
 		}
+	})
+}
+
+func TestAPlanThatTellsOfAFailureIsDroppedLikeAnyOther(t *testing.T) {
+	opts := options(func(v control.View, rs subject) plan {
+		p := keepCount(v, rs)
+		if len(v.Failures()) > 0 {
+			if _, err := (control.Question[corev1.ServiceAccountList]{Resource: children.Resource, Namespace: "default"}).Ask(v); err != nil {
+				p.Warn("Unanswered", err.Error())
+				p.Status.Status.Conditions[0].Status = corev1.ConditionUnknown
+			}
+		}
+		return p
+	})
+	clustertest.Run(t, opts, func(t *testing.T, c *clustertest.Cluster) {
+		statuses := c.CountWrites("update", "replicasets/status")
+		refuseCreates(c, func() bool { return true })
+		createSubject(c, 1)
+		c.Settle()
+		wantEqual(t, "writes of the status", statuses(), 1)
+		wantEqual(t, "condition", clustertest.Get[subject](c, "owner").Status.Conditions[0].Status, corev1.ConditionFalse)
+		wantEqual(t, "an event of the dropped plan", strings.Contains(strings.Join(c.Events("owner"), ""), "Unanswered"), false)
 	})
 }

@@ -45,8 +45,10 @@ func Run(ctx context.Context, config *rest.Config, opts Options, runners ...Runn
 		lent.Consult(panelOf(runners))
 		return nil
 	}
+	var newerServer bool
 	if !hosted {
-		if err := checkServed(ctx, config, runners); err != nil {
+		var err error
+		if newerServer, err = checkServer(ctx, config, runners); err != nil {
 			return unlessStopped(ctx, err)
 		}
 	}
@@ -60,7 +62,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options, runners ...Runn
 	if opts.Lease != (types.NamespacedName{}) {
 		candidate = &election.Candidate{Lease: opts.Lease}
 	}
-	r := &replica{config: config, host: lent, log: log, observer: passes.From(ctx), measures: measures}
+	r := &replica{config: config, host: lent, log: log, observer: passes.From(ctx), measures: measures, newerServer: newerServer}
 	return r.run(ctx, candidate, runners)
 }
 

@@ -26,6 +26,8 @@ type replica struct {
 	cache    *cache
 	crew     *crew.Crew                 // makes the writes that go out together
 	limiters map[Resource]*rate.Limiter // of each Outside
+
+	newerServer bool // than our types
 }
 
 // run runs controllers until the context ends. Those that have no election of their own take part in common.
@@ -39,6 +41,7 @@ func (r *replica) run(ctx context.Context, common *election.Candidate, runners [
 		return err
 	}
 	r.cache, r.crew = newCache(reader, r.host, r.log), crew.New()
+	r.cache.newerServer = r.newerServer
 	defer r.crew.Dismiss()
 	defer r.cache.feeds.Wait()
 	running, ctx := errgroup.WithContext(ctx)
@@ -74,8 +77,9 @@ func (r *replica) openDeclared(ctx context.Context, uses []Access) {
 	r.limiters = map[Resource]*rate.Limiter{}
 	var declared []*table
 	for _, access := range uses {
-		if access.newObject != nil {
-			if t, opened := r.cache.open(ctx, access.Resource, access.newObject); opened {
+		if access.newObject != nil && !r.host.Unserved.Has(access.Resource.GroupVersionResource) {
+			follow := func(t *table) { r.cache.follow(ctx, t, access.newObject) }
+			if t, opened := r.cache.open(access.Resource, false, follow); opened {
 				declared = append(declared, t)
 			}
 		}

@@ -1,6 +1,10 @@
 package control
 
-import "k8s.io/apimachinery/pkg/labels"
+import (
+	"cmp"
+
+	"k8s.io/apimachinery/pkg/labels"
+)
 
 // A reader is the questions of one object's latest pass. Only that object's worker uses it.
 type reader struct {
@@ -23,7 +27,10 @@ func (i interest) covers(obj Object) bool {
 	return obj != nil && (i.selector == nil || i.selector.Matches(labels.Set(obj.GetLabels())))
 }
 
-func (i interest) touchedBy(old, cur Object) bool {
+// touches reports whether a change is of interest.
+func (t *table) touches(i interest, old, cur Object) (touched bool) {
+	touched = true // if there is no telling
+	defer t.logPanic("A filter", cmp.Or(cur, old))
 	was, is := i.covers(old), i.covers(cur)
 	if was && is {
 		return i.matters == nil || old.GetUID() != cur.GetUID() || i.matters(old, cur)
@@ -44,7 +51,7 @@ func (t *table) subscribe(to topic, r *reader, wanted interest) {
 func (t *table) wake(about topic, old, cur Object) {
 	for r, interests := range t.readers[about] {
 		for _, i := range interests {
-			if i.touchedBy(old, cur) {
+			if t.touches(i, old, cur) {
 				r.wake(t.changing)
 				break
 			}

@@ -1,7 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"context"
+	"log/slog"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,8 +14,13 @@ import (
 // It calls readers, observers and fences with its lock held, so they must be quick and read no table.
 type table struct {
 	resource Resource
+	log      *slog.Logger
 	synced   chan struct{} // closed once the first full state is in
 	direct   atomic.Bool   // filled inside the store's commits, so never behind
+	// unknownFields is set once an object has had a field that its Go type lacks.
+	unknownFields atomic.Bool
+	// stale asks for a new list. It is nil unless the resource is polled.
+	stale chan struct{}
 	// refresh brings the table up to the server's present. A feed sets it before synced is closed.
 	refresh func(context.Context) error
 
@@ -31,9 +39,10 @@ type table struct {
 // An observer hears of every change. Old is nil for a new object, and cur for a deleted one.
 type observer struct{ changed func(old, cur Object) }
 
-func newTable(resource Resource) *table {
+func newTable(resource Resource, log *slog.Logger) *table {
 	return &table{
 		resource:  resource,
+		log:       log,
 		synced:    make(chan struct{}),
 		objects:   map[objectKey]Object{},
 		indexes:   map[*index]buckets{},
@@ -63,7 +72,7 @@ func (t *table) reset(objects []Object, revision uint64) {
 	listed := make(map[objectKey]bool, len(objects))
 	for _, obj := range objects {
 		listed[keyOf(obj)] = true
-		if old := t.objects[keyOf(obj)]; old == nil || old.GetResourceVersion() != obj.GetResourceVersion() || old.GetUID() != obj.GetUID() {
+		if old := t.objects[keyOf(obj)]; old == nil || !isSameVersion(old, obj) {
 			t.change(keyOf(obj), obj)
 		}
 	}
@@ -72,11 +81,22 @@ func (t *table) reset(objects []Object, revision uint64) {
 			t.change(key, nil)
 		}
 	}
+	if revision < t.revision { // the cluster has been restored from a backup, and the awaited writes are lost
+		t.dropFences()
+	}
 	t.revision = revision
 	t.liftAllFences() // an object may have come and gone between two lists
 	if !t.isSynced() {
 		close(t.synced)
 	}
+}
+
+// isSameVersion compares the objects themselves for an aggregated server that gives them no versions.
+func isSameVersion(a, b Object) bool {
+	if a.GetResourceVersion() == "" {
+		return reflect.DeepEqual(a, b)
+	}
+	return a.GetResourceVersion() == b.GetResourceVersion() && a.GetUID() == b.GetUID()
 }
 
 func (t *table) Put(obj Object, revision uint64) { t.apply(keyOf(obj), obj, revision) }
@@ -122,19 +142,29 @@ func (t *table) change(key objectKey, cur Object) {
 	}
 	for o := range t.observers {
 		if old != nil || cur != nil {
-			o.changed(old, cur)
+			t.tell(o, old, cur)
 		}
 	}
+}
+
+func (t *table) tell(o *observer, old, cur Object) {
+	defer t.logPanic("An observer", cmp.Or(cur, old))
+	o.changed(old, cur)
+}
+
+func (t *table) valuesOf(index *index, obj Object) []string {
+	defer t.logPanic("An index", obj)
+	return index.values(obj)
 }
 
 // refile moves an object within an index, and wakes the readers of both where it was and where it is.
 func (t *table) refile(index *index, filed buckets, old, cur Object) {
 	var was, is []string
 	if old != nil {
-		was = index.values(old)
+		was = t.valuesOf(index, old)
 	}
 	if cur != nil {
-		is = index.values(cur)
+		is = t.valuesOf(index, cur)
 		filed.put(is, cur)
 	}
 	for _, value := range was {
@@ -188,7 +218,7 @@ func (t *table) bucket(of topic) map[objectKey]Object {
 	if filed == nil {
 		filed = buckets{}
 		for _, obj := range t.objects {
-			filed.put(of.index.values(obj), obj)
+			filed.put(t.valuesOf(of.index, obj), obj)
 		}
 		t.indexes[of.index] = filed
 	}
@@ -199,8 +229,9 @@ func (t *table) bucket(of topic) map[objectKey]Object {
 func (t *table) observe(existing func(Object), changed func(old, cur Object)) (stop func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	first := &observer{func(_, obj Object) { existing(obj) }}
 	for _, obj := range t.objects {
-		existing(obj)
+		t.tell(first, nil, obj)
 	}
 	o := &observer{changed}
 	t.observers[o] = struct{}{}

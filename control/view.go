@@ -92,8 +92,8 @@ func (k Kind[T]) Get(v View, namespace, name string) (obj T, found bool) {
 		}
 		return obj, found
 	}
-	obj, found = v.table(k.Resource).get(objectKey{namespace, name}, v.pass.reader, k.matters).(T)
-	return obj, found
+	cached := v.table(k.Resource).get(objectKey{namespace, name}, v.pass.reader, k.matters)
+	return typed[T](cached), cached != nil
 }
 
 // List returns the objects that match a selector in one namespace, or in all for "".
@@ -123,11 +123,11 @@ func (k Kind[T]) find(v View, need consult.Need, candidates ...topic) []T {
 	slices.SortFunc(found, func(a, b Object) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
-	typed := make([]T, len(found))
+	objects := make([]T, len(found))
 	for i, obj := range found {
-		typed[i] = obj.(T)
+		objects[i] = typed[T](obj)
 	}
-	return typed
+	return objects
 }
 
 // An Index finds objects by something that they say, such as Pods by their node.
@@ -138,7 +138,12 @@ type Index[T Object] struct {
 
 // Index declares an index. Declare it once, as a package variable.
 func (k Kind[T]) Index(values func(T) []string) Index[T] {
-	return Index[T]{k, &index{func(obj Object) []string { return values(obj.(T)) }}}
+	return Index[T]{k, &index{func(obj Object) []string {
+		if fitting, fits := obj.(T); fits {
+			return values(fitting)
+		}
+		return nil
+	}}}
 }
 
 // Get returns the objects that have the value.

@@ -1,6 +1,8 @@
 package control
 
 import (
+	"log/slog"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -14,8 +16,8 @@ type Cluster struct{ metav1.PartialObjectMetadata }
 
 var wholeResource = Resource{GroupVersionResource: schema.GroupVersionResource{Resource: "cluster"}, Kind: "Cluster"}
 
-func newWholeTable() *table {
-	t := newTable(wholeResource)
+func newWholeTable(log *slog.Logger) *table {
+	t := newTable(wholeResource, log)
 	t.Reset([]Object{&Cluster{}}, 0)
 	return t
 }

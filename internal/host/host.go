@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/internal/consult"
@@ -28,6 +29,10 @@ type Host struct {
 	LocalLags bool
 	// ShortCut returns the one of a component that writes as a field manager.
 	ShortCut func(component, manager string) ShortCut
+
+	// Unserved are resources that controllers declare, and that the cluster does not serve in that version.
+	// They read as empty. A catalog has them in the version that is served, if any.
+	Unserved sets.Set[schema.GroupVersionResource]
 
 	// DryRun hears of each step, and none is taken.
 	DryRun func(Step)

@@ -4,6 +4,7 @@ package namespace
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +19,7 @@ var Controller = control.Controller[*corev1.Namespace]{
 	Identity: control.Identity{Name: "namespace"},
 	For:      kinds.Namespaces,
 	Uses: []control.Access{
-		control.AnyKind.Read(control.Delete), events.Write(control.DeleteCollection), kinds.Namespaces.Subresource("finalize", control.Update),
+		control.AnyKind.Read(control.Delete, control.DeleteCollection), kinds.Namespaces.Subresource("finalize", control.Update),
 	},
 	When: func(ns *corev1.Namespace) bool { return ns.DeletionTimestamp != nil },
 	Plan: plan,
@@ -38,11 +39,18 @@ func (i item) isPod() bool { return i.kind.Resource == kinds.Pods.Resource }
 func plan(v control.View, ns *corev1.Namespace) (p control.Plan[*corev1.Namespace]) {
 	catalog := v.Catalog()
 	contents := contentsOf(v, catalog, ns)
+	done, _ := control.Recall[swept](v)
+	p.Memory = control.Remember(done)
+	unswept := slices.DeleteFunc(slices.Clone(catalog.Unlistable), func(kind control.Kind[control.Object]) bool {
+		return !kind.Namespaced || slices.Contains(done, kind.Resource)
+	})
 	switch {
 	case len(contents) > 0:
 		sweep(ns, contents, &p)
 	case len(catalog.Undiscovered) > 0:
 		p.Why = "an API group that does not answer may have objects in it"
+	case len(unswept) > 0:
+		sweepUnlistable(v, ns, unswept[0], done, &p)
 	case slices.Contains(ns.Spec.Finalizers, corev1.FinalizerKubernetes):
 		p.Add(events.DeleteAll(ns.Name).Provided(control.Exists(kinds.Namespaces.Ref(ns))), finalize(catalog, ns))
 		p.Why = "it is empty"
@@ -88,6 +96,19 @@ func sweep(ns *corev1.Namespace, contents []item, p *control.Plan[*corev1.Namesp
 		p.Add(deletion)
 	}
 	p.Why = fmt.Sprintf("objects still in it: %d", len(contents))
+}
+
+// swept are the kinds without a list that have been emptied. Nothing but a successful delete tells of that.
+type swept []control.Resource
+
+func sweepUnlistable(v control.View, ns *corev1.Namespace, kind control.Kind[control.Object], done swept, p *control.Plan[*corev1.Namespace]) {
+	p.Add(kind.DeleteAll(ns.Name).
+		Provided(control.Exists(kinds.Namespaces.Ref(ns)), control.Empty(kinds.Pods.Resource, ns.Name)).
+		Remembering(control.Remember(append(slices.Clip(done), kind.Resource))))
+	p.Why = "it may have " + kind.String() + ", which cannot be listed"
+	if len(v.Failures()) == 0 { // no watch brings the next pass
+		v.Reached(v.Now().Add(time.Second))
+	}
 }
 
 // finalize asks the server first: an object that the cache has missed would outlive the namespace.
