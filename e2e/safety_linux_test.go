@@ -149,7 +149,7 @@ func TestNodeOutlastsAPolicyThatRefusesIt(t *testing.T) {
 	up := m.startAgent("up", "--runtime", "cri")
 	c := m.visit(t)
 	refuse := func(group, resource string) {
-		c.create(fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: %s}, spec: {validations: [{expression: "false"}],
+		c.create(fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: %s}, spec: {validations: [{expression: "object.metadata.name != 'solo'"}],
 		  matchConstraints: {resourceRules: [{apiGroups: [%q], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [%[1]s]}]}}}`, resource, group),
 			fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %s},
 		  spec: {policyName: %[1]s, validationActions: [Deny]}}`, resource))
