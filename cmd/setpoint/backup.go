@@ -176,12 +176,18 @@ func readBackup(path string, stdin io.Reader) (backup.Backup, error) {
 	return saved, nil
 }
 
+// etcdPasswordVariable has no flag, because other users of a machine can read a command line.
+const etcdPasswordVariable = "SETPOINT_ETCD_PASSWORD" //nolint:gosec // it is the name and not the password
+
 func etcdFlags(config *etcd.Config) *pflag.FlagSet {
 	flags := newFlagSet("etcd")
 	flags.StringSliceVar(&config.Servers, "etcd-servers", nil, "client `URLs` of the etcd members that hold the data and the keys")
 	flags.StringVar(&config.CAFile, "etcd-cafile", "", "`file` with the CA of their certificates")
 	flags.StringVar(&config.CertFile, "etcd-certfile", "", "`file` with the certificate to present to them")
 	flags.StringVar(&config.KeyFile, "etcd-keyfile", "", "`file` with its key")
+	flags.StringVar(&config.User, "etcd-user", "", "`name` to log in with, if etcd has authentication enabled")
+	flags.StringVar(&config.PasswordFile, "etcd-password-file", "", "`file` with its password (default: the value of $"+etcdPasswordVariable+")")
+	config.Password = os.Getenv(etcdPasswordVariable)
 	flags.StringVar(&config.Prefix, "etcd-prefix", etcd.DefaultPrefix, "`prefix` of all keys")
 	return flags
 }

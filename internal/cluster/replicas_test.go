@@ -3,17 +3,23 @@
 package cluster_test
 
 import (
+	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/internal/cluster"
 	"github.com/setpoint/setpoint/internal/clustertest"
@@ -126,4 +132,74 @@ func TestReplicasActAsOneServer(t *testing.T) {
 			t.Errorf("%d Secrets were made under a quota of %d", made, limit)
 		}
 	})
+}
+
+// Every object of a cluster is replaced by junk, so this covers whatever a start reads or creates.
+func TestValuesThatDoNotDecodeStopNoStartAndCanBeDeleted(t *testing.T) {
+	members := etcdtest.Start(t, 1)
+	const definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+	ctx, admin := t.Context(), members.Admin()
+	opts := cluster.Options{Etcd: members.Config, Nodes: 1, Election: new(election.DefaultTiming())}
+	first := must(cluster.Start(ctx, opts))
+	must(kubernetes.NewForConfigOrDie(first.Config()).RESTClient().Post().AbsPath(definitions).
+		SetHeader("Content-Type", "application/yaml").Body([]byte(`
+metadata: {name: widgets.example.com}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+spec: {group: example.com, scope: Namespaced, names: {plural: widgets, kind: Widget},
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}`)).DoRaw(ctx))
+	if err := first.Close(); err != nil {
+		t.Fatal(err)
+	}
+	for _, kv := range must(admin.Get(ctx, "/registry/", clientv3.WithPrefix(), clientv3.WithKeysOnly())).Kvs {
+		if key := string(kv.Key); !strings.HasPrefix(key, "/registry/setpoint-") && !strings.HasSuffix(key, "/widgets.example.com") {
+			must(admin.Put(ctx, key, "junk"))
+		}
+	}
+	collections := map[string]string{ // by the start of their keys
+		"pods/a/":                "/api/v1/namespaces/a/pods",
+		"events/a/":              "/api/v1/namespaces/a/events",
+		"services/specs/a/":      "/api/v1/namespaces/a/services",
+		"deployments/a/":         "/apis/apps/v1/namespaces/a/deployments",
+		"example.com/widgets/a/": "/apis/example.com/v1/namespaces/a/widgets",
+		"namespaces/":            "/api/v1/namespaces",
+		"minions/":               "/api/v1/nodes",
+		"apiextensions.k8s.io/customresourcedefinitions/": definitions,
+	}
+	for prefix := range collections {
+		must(admin.Put(ctx, "/registry/"+prefix+"bad", "junk"))
+	}
+
+	second := must(cluster.Start(ctx, opts))
+	t.Cleanup(func() { _ = second.Close() })
+	config := second.Config()
+	config.WarningHandler = rest.NoWarnings{}
+	clients := kubernetes.NewForConfigOrDie(config)
+	client := clients.CoreV1().RESTClient()
+	must(client.Get().AbsPath("/readyz").DoRaw(ctx))
+	served := func(ctx context.Context) (bool, error) {
+		return client.Get().AbsPath("/apis/example.com/v1").Do(ctx).Error() == nil, nil
+	}
+	if err := wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, time.Minute, true, served); err != nil {
+		t.Fatal(err)
+	}
+	for prefix, path := range collections {
+		list := client.Get().AbsPath(path).Do(ctx)
+		if list.Error() != nil || !strings.Contains(fmt.Sprint(list.Warnings()), "leaves out") {
+			t.Errorf("listing %s: got %v and the warnings %v", path, list.Error(), list.Warnings())
+		}
+		if err := client.Get().AbsPath(path, "bad").Do(ctx).Error(); !strings.Contains(fmt.Sprint(err), "can only be deleted") {
+			t.Errorf("getting %s/bad: %v", path, err)
+		}
+		for _, dryRun := range [][]string{{metav1.DryRunAll}, nil} {
+			err := client.Delete().AbsPath(path, "bad").Body(&metav1.DeleteOptions{DryRun: dryRun}).Do(ctx).Error()
+			if left := must(admin.Get(ctx, "/registry/"+prefix+"bad")).Count; err != nil || int(left) != len(dryRun) {
+				t.Errorf("deleting %s/bad with dry run %v: got %v, and %d are left", path, dryRun, err, left)
+			}
+		}
+	}
+	must(admin.Put(ctx, "/registry/configmaps/a/bad", "junk"))
+	if err := clients.CoreV1().ConfigMaps("a").Delete(ctx, "bad", metav1.DeleteOptions{}); err != nil { // in protobuf
+		t.Error(err)
+	}
 }

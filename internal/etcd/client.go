@@ -1,55 +1,31 @@
 // Package etcd talks to an etcd cluster. It decides which member to ask, and what a failure says about a write.
 //
-// It asks one member at a time and moves on as soon as that one is slow. etcd's own client spreads its
-// requests, so a frozen member goes on getting a share of them until a keep-alive fails.
+// It has one of etcd's own clients for each member. It asks one member at a time, and moves on as soon as that one
+// fails or falls silent. A single client for all members would spread its requests, so a frozen member or a learner
+// would go on getting a share of them.
 package etcd
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
-	"math"
 	"math/rand/v2"
-	"net/url"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"go.etcd.io/etcd/client/pkg/v3/transport"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
+	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// DefaultPrefix is upstream's.
-const DefaultPrefix = "/registry"
-
-// Config says how to reach a cluster.
-type Config struct {
-	// Servers are the members' client URLs.
-	Servers []string
-	// Prefix starts every key. The default is DefaultPrefix.
-	Prefix string
-	// The files are for https. Each is optional.
-	CAFile, CertFile, KeyFile string
-}
-
 const (
-	// Patience is how long a member may be silent before the next is asked.
+	// Patience is how long a member may be silent before the next is asked. Any byte from it ends the silence, so a
+	// slow link is not taken for a dead one.
 	Patience = 2 * time.Second
-	// giveUpAfter outlasts an election among the members, and a look at each of them.
+	// giveUpAfter outlasts an election among the members, and etcd's own time-out for a request.
 	giveUpAfter = 8 * time.Second
-	retryPause  = 50 * time.Millisecond
+	// longestRequest ends a request to a member that keeps sending, but not the whole answer.
+	longestRequest = 30 * time.Second
+	retryPause     = 50 * time.Millisecond
 )
 
 // A Client is safe for concurrent use. Its keys are without the prefix.
@@ -57,16 +33,10 @@ type Client struct {
 	prefix  string
 	members []*member
 	log     *slog.Logger
-	leases  leases
+	leases  *leases
 
 	mu      sync.Mutex
 	current *turn
-}
-
-type member struct {
-	url  string
-	conn *grpc.ClientConn
-	pb.KVClient
 }
 
 // A turn is the time for which one member is asked.
@@ -81,14 +51,17 @@ func New(config Config, log *slog.Logger) (*Client, error) {
 	if len(config.Servers) == 0 {
 		return nil, errors.New("no etcd server is named")
 	}
-	c := &Client{prefix: "/" + strings.Trim(cmp.Or(config.Prefix, DefaultPrefix), "/"), log: log}
-	if c.prefix == "/" || strings.Count(c.prefix, "/") > 1 { // or one cluster's keys could lie within another's
-		return nil, fmt.Errorf("the etcd prefix %q must be one name, such as %s", config.Prefix, DefaultPrefix)
+	prefix, err := config.prefix()
+	if err != nil {
+		return nil, err
 	}
+	if _, err := config.password(); err != nil {
+		return nil, err
+	}
+	c := &Client{prefix: prefix, log: log, leases: newLeases()}
 	for _, server := range config.Servers {
-		m, err := config.dial(server)
+		m, err := newMember(config, server)
 		if err != nil {
-			c.Close()
 			return nil, err
 		}
 		c.members = append(c.members, m)
@@ -97,41 +70,13 @@ func New(config Config, log *slog.Logger) (*Client, error) {
 	return c, nil
 }
 
-func (config Config) dial(server string) (*member, error) {
-	address, err := url.Parse(server)
-	if err != nil || address.Port() == "" || address.User != nil || address.Scheme != "http" && address.Scheme != "https" {
-		return nil, errors.New("an etcd server must be given as https://HOST:PORT or http://HOST:PORT, with no user or password")
-	}
-	security := insecure.NewCredentials()
-	if address.Scheme == "https" {
-		settings, err := config.tls()
-		if err != nil {
-			return nil, fmt.Errorf("cannot use the TLS files for etcd: %w", err)
-		}
-		security = credentials.NewTLS(settings)
-	} else if config.CAFile+config.CertFile+config.KeyFile != "" {
-		return nil, fmt.Errorf("there are TLS files for etcd, but %s is not https", server)
-	}
-	conn, err := grpc.NewClient("passthrough:///"+address.Host, grpc.WithTransportCredentials(security), grpc.WithNoProxy(),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff: backoff.Config{BaseDelay: retryPause, Multiplier: 2, MaxDelay: time.Second}, MinConnectTimeout: giveUpAfter,
-		}))
-	return &member{server, conn, pb.NewKVClient(conn)}, err
-}
-
-// tls reads the client's certificate anew for each connection, so that it can be replaced.
-func (config Config) tls() (*tls.Config, error) {
-	if (config.CertFile == "") != (config.KeyFile == "") {
-		return nil, errors.New("a certificate and its key must be given together")
-	}
-	return transport.TLSInfo{TrustedCAFile: config.CAFile, CertFile: config.CertFile, KeyFile: config.KeyFile}.ClientConfig()
-}
+// Prefix is what starts every key in etcd.
+func (c *Client) Prefix() string { return c.prefix }
 
 // Close ends all requests.
 func (c *Client) Close() {
 	for _, m := range c.members {
-		_ = m.conn.Close() // fails only if closed already
+		m.close()
 	}
 }
 
@@ -157,37 +102,39 @@ func (c *Client) moveOn(from *turn, cause error) {
 	}
 }
 
-// Doubt returns a function that moves on from the member that is asked now, for a caller who then finds Follow too slow.
-func (c *Client) Doubt() (moveOn func()) {
-	t := c.turn()
-	return func() { c.moveOn(t, errors.New("its changes are late")) }
-}
+// A request is one call of a member's client.
+type request func(context.Context, *clientv3.Client) error
 
-// withLeader has a member that is cut off from the others fail at once.
-func withLeader(ctx context.Context) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)
-}
-
-// try asks the current member once.
-func (c *Client) try(ctx context.Context, timeout time.Duration, ask func(context.Context, *member) error) error {
+// try asks the current member once, and waits for as long as it is never silent for longer than patience.
+func (c *Client) try(ctx context.Context, patience time.Duration, ask request) error {
 	t := c.turn()
-	limited, cancel := context.WithTimeout(withLeader(ctx), timeout)
+	limited, cancel := context.WithTimeout(ctx, longestRequest)
 	defer cancel()
-	err := ask(limited, t.member)
+	limited, stop := t.untilSilent(limited, patience)
+	defer stop()
+	err := t.call(limited, ask)
 	if err == nil {
 		return nil
 	}
-	if ctx.Err() == nil && isMembersFault(err) {
+	if ctx.Err() == nil && !isAboutRequest(err) {
 		c.moveOn(t, err)
 	}
-	return failure{t.url, err}
+	return &memberError{t.url, err}
 }
 
-// insist is for a request that is safe to repeat.
-func (c *Client) insist(ctx context.Context, timeout time.Duration, ask func(context.Context, *member) error) error {
-	for began := time.Now(); ; {
-		err := c.try(ctx, timeout, ask)
-		if err == nil || !isMembersFault(err) || time.Since(began) > giveUpAfter {
+// repeat is for a request that is safe to repeat.
+func (c *Client) repeat(ctx context.Context, patience time.Duration, ask request) error {
+	return c.retry(ctx, func(err error) bool { return !isAboutRequest(err) }, func() error {
+		return c.try(ctx, patience, ask)
+	})
+}
+
+// retry repeats an attempt until every member has had its turn and giveUpAfter has passed.
+func (c *Client) retry(ctx context.Context, retriable func(error) bool, attempt func() error) error {
+	began := time.Now()
+	for attempts := 1; ; attempts++ {
+		err := attempt()
+		if err == nil || !retriable(err) || attempts > len(c.members) && time.Since(began) > giveUpAfter {
 			return err
 		}
 		select {
@@ -196,25 +143,4 @@ func (c *Client) insist(ctx context.Context, timeout time.Duration, ask func(con
 			return err
 		}
 	}
-}
-
-func isMembersFault(err error) bool {
-	code := status.Code(err)
-	return code == codes.Unavailable || code == codes.DeadlineExceeded
-}
-
-// A failure is a member's error, without gRPC's framing.
-type failure struct {
-	url   string
-	cause error
-}
-
-func (f failure) Error() string { return "etcd at " + f.url + ": " + status.Convert(f.cause).Message() }
-
-func (f failure) Unwrap() error { return f.cause }
-
-// is compares by text, which is all that is left of one of etcd's errors after the wire.
-func is(err, target error) bool {
-	var f failure
-	return errors.As(err, &f) && status.Convert(f.cause).Message() == status.Convert(target).Message()
 }

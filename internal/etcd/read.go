@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
 // An Entry is a key as of one revision.
@@ -27,17 +29,15 @@ func (c *Client) entry(kv *mvccpb.KeyValue) (e Entry, ours bool) {
 }
 
 // everything is the range of all keys with the prefix.
-func (c *Client) everything() (from, to []byte) {
-	return []byte(c.prefix + "/"), []byte(c.prefix + string('/'+1))
+func (c *Client) everything() (from, to string) {
+	return c.prefix + "/", clientv3.GetPrefixRangeEnd(c.prefix + "/")
 }
 
-func (c *Client) get(ctx context.Context, request *pb.RangeRequest) (response *pb.RangeResponse, err error) {
-	timeout := Patience
-	if request.RangeEnd != nil {
-		timeout = giveUpAfter
-	}
-	err = c.insist(ctx, timeout, func(ctx context.Context, m *member) (err error) {
-		response, err = m.Range(ctx, request)
+// get takes a whole key, with the prefix.
+func (c *Client) get(ctx context.Context, patience time.Duration, key string, options ...clientv3.OpOption,
+) (response *clientv3.GetResponse, err error) {
+	err = c.repeat(ctx, patience, func(ctx context.Context, client *clientv3.Client) (err error) {
+		response, err = client.Get(ctx, key, options...)
 		return err
 	})
 	return response, err
@@ -45,115 +45,115 @@ func (c *Client) get(ctx context.Context, request *pb.RangeRequest) (response *p
 
 // Revision returns one that includes every write acknowledged to anybody before the call.
 func (c *Client) Revision(ctx context.Context) (uint64, error) {
-	response, err := c.get(ctx, &pb.RangeRequest{Key: []byte(c.prefix), CountOnly: true})
-	return uint64(response.GetHeader().GetRevision()), err
+	response, err := c.get(ctx, Patience, c.prefix+"/", clientv3.WithCountOnly())
+	if err != nil {
+		return 0, err
+	}
+	return uint64(response.Header.Revision), nil
 }
 
-// loadPage keeps an answer within gRPC's limit, even if each value has etcd's greatest size.
-const loadPage = 1000
+// CheckAccess fails unless a member answers, and lets this user read all keys, as Follow needs.
+func (c *Client) CheckAccess(ctx context.Context) error {
+	_, err := c.Revision(ctx) // which is quicker to leave a frozen member
+	if err == nil {
+		_, err = c.get(ctx, giveUpAfter, "", clientv3.WithFromKey(), clientv3.WithCountOnly())
+	}
+	if errors.Is(err, rpctypes.ErrPermissionDenied) {
+		return fmt.Errorf("%w: the user must be allowed to read all keys, and to write those under %s/", err, c.prefix)
+	}
+	return err
+}
+
+// First returns the first key that begins so, or "" if there is none.
+func (c *Client) First(ctx context.Context, begin string) (string, error) {
+	response, err := c.get(ctx, giveUpAfter, c.prefix+begin,
+		clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(1))
+	if err != nil || len(response.Kvs) == 0 {
+		return "", err
+	}
+	e, _ := c.entry(response.Kvs[0])
+	return e.Key, nil
+}
+
+// HasAtRoot reports whether etcd holds a key as it is given, with no prefix.
+func (c *Client) HasAtRoot(ctx context.Context, key string) (bool, error) {
+	response, err := c.get(ctx, Patience, key, clientv3.WithCountOnly())
+	return err == nil && response.Count > 0, err
+}
+
+// etcd limits a page by keys and not by bytes. So each page has as many keys as would have filled pageBytes in the last.
+const (
+	pageBytes     = 4 << 20
+	firstPageKeys = 16
+	mostPageKeys  = 1000
+)
 
 // Load returns all keys, as of one revision.
 func (c *Client) Load(ctx context.Context) (entries []Entry, revision uint64, err error) {
-	request := &pb.RangeRequest{Limit: loadPage}
-	request.Key, request.RangeEnd = c.everything()
-	for {
-		page, err := c.get(ctx, request)
+	compactedMeanwhile := func(err error) bool { return errors.Is(err, rpctypes.ErrCompacted) }
+	err = c.retry(ctx, compactedMeanwhile, func() (err error) {
+		if revision, err = c.Revision(ctx); err != nil {
+			return err
+		}
+		entries, err = c.loadAt(ctx, revision)
+		return err
+	})
+	return entries, revision, err
+}
+
+func (c *Client) loadAt(ctx context.Context, revision uint64) (entries []Entry, err error) {
+	from, to := c.everything()
+	for limit := firstPageKeys; ; {
+		var page *clientv3.GetResponse
+		err := c.repeat(ctx, giveUpAfter, func(ctx context.Context, client *clientv3.Client) (err error) {
+			page, err = client.Get(ctx, from,
+				clientv3.WithRange(to), clientv3.WithRev(int64(revision)), clientv3.WithLimit(int64(limit)))
+			if err != nil { // the values may have become much larger than those of the last page
+				limit = max(1, min(limit/2, firstPageKeys))
+			}
+			return err
+		})
 		if err != nil {
-			return nil, 0, err
+			return nil, err
 		}
-		if request.Revision == 0 {
-			request.Revision = page.Header.Revision
-		}
+		size := 0
 		for _, kv := range page.Kvs {
 			e, _ := c.entry(kv)
 			entries = append(entries, e)
+			size += len(kv.Key) + len(kv.Value)
 		}
 		if !page.More {
-			return entries, uint64(request.Revision), nil
+			return entries, nil
 		}
-		request.Key = []byte(string(page.Kvs[len(page.Kvs)-1].Key) + "\x00")
+		from = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
+		limit = max(1, min(pageBytes/(size/len(page.Kvs)), 2*limit, mostPageKeys))
 	}
 }
 
-// ErrGap says that etcd's history does not lead on from the caller's state. It has been compacted, or restored from a snapshot.
+// ErrGap says that etcd's history does not lead on from the caller's state. It has been compacted, or restored from
+// a snapshot.
 var ErrGap = errors.New("etcd's history does not reach this replica's state")
 
 // Recognize fails with ErrGap unless etcd had so many keys at a revision, and the sample among them.
 func (c *Client) Recognize(ctx context.Context, revision uint64, keys int, sample Entry) error {
-	count := &pb.RangeRequest{Revision: int64(revision), CountOnly: true}
-	count.Key, count.RangeEnd = c.everything()
-	counted, err := c.get(ctx, count)
-	same := counted.GetCount() == int64(keys)
-	if err == nil && same && keys > 0 {
-		var found *pb.RangeResponse
-		found, err = c.get(ctx, &pb.RangeRequest{Key: []byte(c.prefix + sample.Key), Revision: int64(revision)})
-		same = slices.ContainsFunc(found.GetKvs(), func(kv *mvccpb.KeyValue) bool {
-			return uint64(kv.ModRevision) == sample.Revision && bytes.Equal(kv.Value, sample.Value)
-		})
+	then := clientv3.WithRev(int64(revision))
+	// The sample comes first, because a request for one key is quicker to leave a frozen member.
+	found, err := c.get(ctx, Patience, c.prefix+"/"+strings.TrimPrefix(sample.Key, "/"), then)
+	var counted *clientv3.GetResponse
+	if err == nil {
+		counted, err = c.get(ctx, giveUpAfter, c.prefix+"/", clientv3.WithPrefix(), clientv3.WithCountOnly(), then)
 	}
-	if err == nil && !same || is(err, rpctypes.ErrGRPCCompacted) || is(err, rpctypes.ErrGRPCFutureRev) {
+	if isAny(err, rpctypes.ErrCompacted, rpctypes.ErrFutureRev) {
 		return ErrGap
 	}
-	return err
-}
-
-// Follow calls apply for every revision after the given one, until that fails or the member's turn ends.
-//
-// It watches all of etcd and not just the prefix. So each revision is heard of, and nobody has to rely
-// on progress notices, which older members send ahead of the changes that they cover.
-func (c *Client) Follow(ctx context.Context, after uint64, apply func(revision uint64, changes []Entry)) error {
-	t := c.turn()
-	watching, cancel := context.WithCancel(withLeader(ctx))
-	defer cancel()
-	defer context.AfterFunc(t.lasts, cancel)()
-	err := c.follow(watching, t.member, after, apply)
-	if ctx.Err() == nil && !errors.Is(err, ErrGap) {
-		c.moveOn(t, err)
-	}
-	return err
-}
-
-func (c *Client) follow(ctx context.Context, m *member, after uint64, apply func(uint64, []Entry)) error {
-	stream, err := pb.NewWatchClient(m.conn).Watch(ctx)
 	if err != nil {
 		return err
 	}
-	all := &pb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: int64(after) + 1}
-	if err := stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: all}}); err != nil {
-		return err
-	}
-	for {
-		response, err := stream.Recv()
-		switch {
-		case err != nil:
-			return err
-		case response.CompactRevision != 0:
-			return ErrGap
-		case response.Canceled:
-			return errors.New("etcd ended the watch: " + response.CancelReason)
-		}
-		var changes []Entry
-		for i, event := range response.Events { // which never splits a revision
-			e, ours := c.entry(event.Kv)
-			if e.Deleted = event.Type == mvccpb.DELETE; ours {
-				changes = append(changes, e)
-			}
-			if i+1 == len(response.Events) || response.Events[i+1].Kv.ModRevision != event.Kv.ModRevision {
-				apply(e.Revision, changes)
-				changes = nil
-			}
-		}
-	}
-}
-
-// Compact has etcd forget what was replaced before a revision.
-func (c *Client) Compact(ctx context.Context, revision uint64) error {
-	err := c.try(ctx, giveUpAfter, func(ctx context.Context, m *member) error {
-		_, err := m.Compact(ctx, &pb.CompactionRequest{Revision: int64(revision)})
-		return err
+	hasSample := slices.ContainsFunc(found.Kvs, func(kv *mvccpb.KeyValue) bool {
+		return uint64(kv.ModRevision) == sample.Revision && bytes.Equal(kv.Value, sample.Value)
 	})
-	if is(err, rpctypes.ErrGRPCCompacted) { // by another replica
-		return nil
+	if counted.Count != int64(keys) || keys > 0 && !hasSample {
+		return ErrGap
 	}
-	return err
+	return nil
 }

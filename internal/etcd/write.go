@@ -4,20 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
 // A Txn is made whole or not at all.
 type Txn struct {
 	// Provided has the revision that each key must be at, or 0 if it must not exist.
 	Provided map[string]uint64
-	Puts     []Put
-	Deletes  []string
-	// Clear deletes every key that has the prefix.
+	// ProvidedExists is optional, and names a key that must exist.
+	ProvidedExists string
+	// ProvidedEmpty demands that no key has the prefix.
+	ProvidedEmpty bool
+	Puts          []Put
+	Deletes       []string
+	// Clear deletes every key that has the prefix, but for those in Puts.
 	Clear bool
 }
 
@@ -28,88 +32,138 @@ type Put struct {
 	TTL   time.Duration
 }
 
-// After ErrTooLarge nothing has been written. After any other error the Txn may have been made, or may yet be:
-// etcd makes the very one that fills it, and then says ErrFull.
+// The errors of Commit. After any other, the Txn may have been made, or may yet be.
 var (
-	ErrFull     = errors.New("etcd has no space left")
+	// ErrTooLarge says that the Txn was not made, and never will be.
 	ErrTooLarge = errors.New("it is larger than etcd takes")
+	// ErrBusy says that the Txn was not made, and that it is likely to succeed in a moment.
+	ErrBusy = errors.New("etcd cannot take it just now")
+	// ErrRefused says that the Txn was not made, for any other reason.
+	ErrRefused = errors.New("etcd did not take it")
+	// ErrFull says that the Txn will not be made later. It may have been: etcd makes the very one that fills it.
+	ErrFull = errors.New("etcd has no space left")
 )
 
-// Commit returns the revision that made the Txn, or one at which a proviso did not hold. It never repeats
-// the request: the second try could not tell its own first from somebody else's write.
+// Commit returns the revision that made the Txn, or one at which a proviso did not hold. It repeats only a request
+// that certainly had no effect, since a second try could not tell its own first from somebody else's write.
 func (c *Client) Commit(ctx context.Context, txn Txn) (revision uint64, made bool, err error) {
-	request, err := c.encode(ctx, txn)
-	var response *pb.TxnResponse
-	if err == nil {
-		err = c.try(ctx, giveUpAfter, func(ctx context.Context, m *member) (err error) {
-			response, err = m.Txn(ctx, request)
-			return err
-		})
+	revision, made, err = c.commit(ctx, txn)
+	if errors.Is(err, rpctypes.ErrLeaseNotFound) { // it was revoked, or lost in a restore
+		c.leases.lost.Store(true)
+		revision, made, err = c.commit(ctx, txn)
 	}
-	switch {
-	case is(err, rpctypes.ErrGRPCNoSpace):
-		err = ErrFull
-	case is(err, rpctypes.ErrGRPCRequestTooLarge):
-		err = ErrTooLarge
-	case is(err, rpctypes.ErrGRPCLeaseNotFound):
-		c.leases.byEnd.Clear()
+	if errors.Is(err, rpctypes.ErrNoSpace) && txn.isOneDelete() {
+		revision, made, err = c.deleteWhileFull(ctx, txn.Deletes[0], txn.Provided[txn.Deletes[0]])
 	}
-	return uint64(response.GetHeader().GetRevision()), response.GetSucceeded(), err
+	return revision, made, outcomeOf(err)
 }
 
-func (c *Client) encode(ctx context.Context, txn Txn) (*pb.TxnRequest, error) {
-	request := &pb.TxnRequest{}
+func outcomeOf(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, rpctypes.ErrNoSpace):
+		return ErrFull
+	case isTooLarge(err):
+		return ErrTooLarge
+	case isAny(err, rpctypes.ErrTooManyRequests, rpctypes.ErrLeaseNotFound):
+		return fmt.Errorf("%w: %w", ErrBusy, err)
+	case wasNotProposed(err) || isAboutRequest(err):
+		return fmt.Errorf("%w: %w", ErrRefused, err)
+	}
+	return err
+}
+
+func (c *Client) commit(ctx context.Context, txn Txn) (revision uint64, made bool, err error) {
+	operations, err := c.operations(ctx, txn)
+	if err != nil {
+		return 0, false, &unsentError{err}
+	}
+	var response *clientv3.TxnResponse
+	ask := func(ctx context.Context, client *clientv3.Client) (err error) {
+		response, err = client.Txn(ctx).If(c.conditions(txn)...).Then(operations...).Commit()
+		return err
+	}
+	err = c.retry(ctx, wasNotProposed, func() error { return c.try(ctx, giveUpAfter, ask) })
+	if err != nil {
+		return 0, false, err
+	}
+	return uint64(response.Header.Revision), response.Succeeded, nil
+}
+
+func (c *Client) conditions(txn Txn) (conditions []clientv3.Cmp) {
 	for key, revision := range txn.Provided {
-		request.Compare = append(request.Compare, &pb.Compare{
-			Key: []byte(c.prefix + key), Target: pb.Compare_MOD, Result: pb.Compare_EQUAL, TargetUnion: &pb.Compare_ModRevision{ModRevision: int64(revision)},
-		})
+		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(c.prefix+key), "=", int64(revision)))
 	}
-	remove := func(from, to []byte) {
-		request.Success = append(request.Success, &pb.RequestOp{
-			Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: from, RangeEnd: to}},
-		})
+	if txn.ProvidedExists != "" {
+		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(c.prefix+txn.ProvidedExists), ">", 0))
 	}
-	if txn.Clear {
-		remove(c.everything())
+	if txn.ProvidedEmpty {
+		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(c.prefix+"/"), "=", 0).WithPrefix())
 	}
-	for _, key := range txn.Deletes {
-		remove([]byte(c.prefix+key), nil)
-	}
+	return conditions
+}
+
+func (c *Client) operations(ctx context.Context, txn Txn) (operations []clientv3.Op, err error) {
+	var kept []string
 	for _, put := range txn.Puts {
 		lease, err := c.leaseFor(ctx, put.TTL)
 		if err != nil {
 			return nil, fmt.Errorf("getting a lease: %w", err)
 		}
-		request.Success = append(request.Success, &pb.RequestOp{
-			Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(c.prefix + put.Key), Value: put.Value, Lease: lease}},
-		})
+		operations = append(operations, clientv3.OpPut(c.prefix+put.Key, string(put.Value), clientv3.WithLease(lease)))
+		kept = append(kept, c.prefix+put.Key)
 	}
-	return request, nil
+	for _, key := range txn.Deletes {
+		operations = append(operations, clientv3.OpDelete(c.prefix+key))
+	}
+	if txn.Clear { // in the gaps between the puts, because etcd refuses a Txn that writes a key twice
+		from, to := c.everything()
+		slices.Sort(kept)
+		for _, key := range kept {
+			operations = append(operations, clientv3.OpDelete(from, clientv3.WithRange(key)))
+			from = key + "\x00"
+		}
+		operations = append(operations, clientv3.OpDelete(from, clientv3.WithRange(to)))
+	}
+	return operations, nil
 }
 
-// leaseStep is how much longer than asked a key may live, so that many share a lease.
-const leaseStep = time.Minute
-
-type leases struct {
-	byEnd sync.Map // their IDs, by the Unix time at which they end
+func (txn Txn) isOneDelete() bool {
+	return len(txn.Deletes) == 1 && len(txn.Provided) == 1 && txn.Provided[txn.Deletes[0]] != 0 &&
+		len(txn.Puts) == 0 && !txn.Clear && !txn.ProvidedEmpty && txn.ProvidedExists == ""
 }
 
-func (c *Client) leaseFor(ctx context.Context, ttl time.Duration) (id int64, err error) {
-	if ttl == 0 {
-		return 0, nil
+// deleteWhileFull is for etcd 3.4, which refuses every transaction when it is full, and takes only a plain delete.
+// That cannot be conditional. But etcd has raised its alarm, so nobody can put the key between the check and the
+// delete, short of an operator disarming the alarm in that instant.
+func (c *Client) deleteWhileFull(ctx context.Context, key string, expected uint64) (revision uint64, made bool, err error) {
+	found, err := c.get(ctx, Patience, c.prefix+key, clientv3.WithKeysOnly())
+	if err != nil {
+		return 0, false, rpctypes.ErrNoSpace
 	}
-	end := time.Now().Add(ttl + leaseStep).Truncate(leaseStep)
-	if known, found := c.leases.byEnd.Load(end.Unix()); found {
-		return known.(int64), nil
+	if len(found.Kvs) == 0 || uint64(found.Kvs[0].ModRevision) != expected {
+		return uint64(found.Header.Revision), false, nil
 	}
-	err = c.insist(ctx, Patience, func(ctx context.Context, m *member) error {
-		granted, err := pb.NewLeaseClient(m.conn).LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: int64(time.Until(end)/time.Second) + 1})
-		id = granted.GetID()
+	var deleted *clientv3.DeleteResponse
+	err = c.try(ctx, giveUpAfter, func(ctx context.Context, client *clientv3.Client) (err error) {
+		deleted, err = client.Delete(ctx, c.prefix+key)
 		return err
 	})
-	if err == nil {
-		c.leases.byEnd.Store(end.Unix(), id)
-		time.AfterFunc(time.Until(end), func() { c.leases.byEnd.Delete(end.Unix()) })
+	if err != nil {
+		return 0, false, err
 	}
-	return id, err
+	return uint64(deleted.Header.Revision), deleted.Deleted > 0, nil
+}
+
+// Compact has etcd forget what was replaced before a revision.
+func (c *Client) Compact(ctx context.Context, revision uint64) error {
+	err := c.repeat(ctx, giveUpAfter, func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.Compact(ctx, int64(revision))
+		return err
+	})
+	if errors.Is(err, rpctypes.ErrCompacted) { // by another replica
+		return nil
+	}
+	return err
 }

@@ -4,6 +4,7 @@
 package etcdtest
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -16,6 +17,10 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
 
 	"github.com/setpoint/setpoint/internal/etcd"
 	"github.com/setpoint/setpoint/internal/pki"
@@ -30,6 +35,10 @@ const patience = time.Minute
 type Cluster struct {
 	etcd.Config
 	Members []*Member
+
+	t      *testing.T
+	folder string
+	peers  []string // as --initial-cluster lists them
 }
 
 // A Member is one etcd process.
@@ -41,34 +50,65 @@ type Member struct {
 	cmd    *exec.Cmd
 }
 
-// Start returns once the members have a leader.
-func Start(t *testing.T, members int) *Cluster {
+// Start returns once the members have a leader. Each is given the flags.
+func Start(t *testing.T, members int, flags ...string) *Cluster {
 	t.Helper()
-	program := os.Getenv(Variable)
-	if program == "" {
+	if os.Getenv(Variable) == "" {
 		t.Skip("$" + Variable + " names no etcd program")
 	}
 	folder := t.TempDir()
-	c := &Cluster{Config: writeCredentials(t, folder)}
-	var peers []string
+	c := &Cluster{Config: writeCredentials(t, folder), t: t, folder: folder}
 	addresses := freeAddresses(t, 3*members)
 	for i := range members {
-		peers = append(peers, fmt.Sprintf("%d=http://%s", i, addresses[3*i]))
+		c.peers = append(c.peers, fmt.Sprintf("%d=http://%s", i, addresses[3*i]))
 	}
-	for i := range members {
-		peer, client, status := "http://"+addresses[3*i], "https://"+addresses[3*i+1], "http://"+addresses[3*i+2]
-		c.Servers = append(c.Servers, client)
-		c.Members = append(c.Members, &Member{t: t, status: status, log: filepath.Join(folder, fmt.Sprint(i, ".log")), args: []string{
-			program, "--name", fmt.Sprint(i), "--data-dir", filepath.Join(folder, fmt.Sprint(i)), "--initial-cluster", strings.Join(peers, ","),
-			"--initial-cluster-token", folder, "--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer,
-			"--listen-client-urls", client, "--advertise-client-urls", client, "--listen-metrics-urls", status,
-			"--client-cert-auth", "--trusted-ca-file", c.CAFile, "--cert-file", filepath.Join(folder, "server.crt"), "--key-file", filepath.Join(folder, "server.key"),
-		}})
-		c.Members[i].Start()
-		t.Cleanup(c.Members[i].Kill)
+	for three := range slices.Chunk(addresses, 3) {
+		c.startMember(three, flags...)
 	}
 	c.Leader()
 	return c
+}
+
+// startMember takes the addresses for peers, for clients and for metrics.
+func (c *Cluster) startMember(addresses []string, flags ...string) {
+	name := fmt.Sprint(len(c.Members))
+	peer, client, status := "http://"+addresses[0], "https://"+addresses[1], "http://"+addresses[2]
+	m := &Member{t: c.t, status: status, log: filepath.Join(c.folder, name+".log"), args: append([]string{
+		os.Getenv(Variable), "--name", name, "--data-dir", filepath.Join(c.folder, name),
+		"--initial-cluster", strings.Join(c.peers, ","), "--initial-cluster-token", c.folder,
+		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer,
+		"--listen-client-urls", client, "--advertise-client-urls", client, "--listen-metrics-urls", status,
+		"--client-cert-auth", "--trusted-ca-file", c.CAFile,
+		"--cert-file", filepath.Join(c.folder, "server.crt"), "--key-file", filepath.Join(c.folder, "server.key"),
+	}, flags...)}
+	c.Servers, c.Members = append(c.Servers, client), append(c.Members, m)
+	m.Start()
+	c.t.Cleanup(m.Kill)
+}
+
+// Admin returns etcd's own client for the first member, whose keys have no prefix.
+func (c *Cluster) Admin() *clientv3.Client { return c.admin(c.Servers[0]) }
+
+func (c *Cluster) admin(server string) *clientv3.Client {
+	settings, err := transport.TLSInfo{TrustedCAFile: c.CAFile, CertFile: c.CertFile, KeyFile: c.KeyFile}.ClientConfig()
+	must(c.t, err)
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{server}, TLS: settings, Logger: zap.NewNop()})
+	must(c.t, err)
+	c.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// AddLearner adds a member that does not vote, and returns once it answers.
+func (c *Cluster) AddLearner() {
+	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	defer cancel()
+	addresses := freeAddresses(c.t, 3)
+	_, err := c.Admin().MemberAddAsLearner(ctx, []string{"http://" + addresses[0]})
+	must(c.t, err)
+	c.peers = append(c.peers, fmt.Sprintf("%d=http://%s", len(c.Members), addresses[0]))
+	c.startMember(addresses, "--initial-cluster-state", "existing")
+	_, err = c.admin(c.Servers[len(c.Servers)-1]).Get(ctx, "any", clientv3.WithSerializable())
+	must(c.t, err)
 }
 
 func must(t *testing.T, err error) {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
@@ -48,25 +47,33 @@ func (r *Resource) neighbour(key string) (nearest *record) {
 }
 
 // decodeSaved completes the records of a table in place, since nobody has seen them yet.
-func (r *Resource) decodeSaved(saved []*record) error {
-	var decoding errgroup.Group
+func (r *Resource) decodeSaved(saved []*record) {
+	var decoding sync.WaitGroup
 	for part := range slices.Chunk(saved, max(1000, len(saved)/runtime.GOMAXPROCS(0)+1)) {
-		decoding.Go(func() (err error) {
-			var previous apiruntime.Object
+		decoding.Go(func() {
+			var previous *record
 			for _, rec := range part {
-				if rec.object, err = r.decode(rec); err != nil {
-					return err
-				}
-				if r.config.Compact {
-					structure.Settle(rec.object, previous, &r.table.common)
-					previous = rec.object
-					r.shed(rec)
-				}
+				r.complete(rec, previous)
+				previous = rec
 			}
-			return nil
 		})
 	}
-	return decoding.Wait()
+	decoding.Wait()
+}
+
+// complete gives a record that nobody has seen yet its object, unless it does not decode. The object shares what it
+// can with that of like, which may be nil.
+func (r *Resource) complete(rec, like *record) {
+	obj, err := r.decodeStored(rec)
+	if err != nil {
+		return
+	}
+	rec.object = obj
+	if r.config.Compact {
+		// This also has each quantity cache its string, which would be a data race once the object is shared.
+		structure.Settle(obj, like.objectOrNil(), &r.table.common)
+		r.shed(rec)
+	}
 }
 
 // shed drops a record's encoding, unless that is needed to compare it with etcd's.
@@ -92,6 +99,10 @@ type encoding struct {
 
 var encodings sync.Pool
 
+// restOfTxnBytes is room for what else is in the request that puts an object into etcd, beside its key in a condition
+// and in the put. Every store leaves it, so that every backup can be restored into etcd.
+const restOfTxnBytes = 2 << 10
+
 // encode clears the object's resource version. The data is valid until release is called.
 func (r *Resource) encode(key string, obj apiruntime.Object) (data []byte, release func(), err error) {
 	if err := r.Versioner().PrepareObjectForStorage(obj); err != nil {
@@ -110,8 +121,9 @@ func (r *Resource) encode(key string, obj apiruntime.Object) (data []byte, relea
 	} else {
 		err = r.config.Codec.Encode(obj, e)
 	}
-	if err == nil && e.Len() > maxObjectBytes {
-		err = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the object would take %d bytes in storage, and the limit is %d", e.Len(), maxObjectBytes))
+	if limit := maxObjectBytes - 2*len(key) - restOfTxnBytes; err == nil && e.Len() > limit {
+		err = apierrors.NewRequestEntityTooLargeError(
+			fmt.Sprintf("%s would take %d bytes in storage, and the limit is %d", key, e.Len(), limit))
 	}
 	return e.Bytes(), e.release, err
 }

@@ -106,7 +106,7 @@ func (s *watcherSet) offer(c *change) {
 func (s *watcherSet) offerToEither(n *news, groupOf func(*record) watcherGroup) {
 	var offered watcherGroup
 	for _, rec := range [...]*record{n.old, n.cur} {
-		if rec == nil {
+		if rec.objectOrNil() == nil {
 			continue
 		}
 		if group := groupOf(rec); group != offered {

@@ -32,10 +32,10 @@ func (r *Resource) Follow(f Follower) (stop func()) {
 
 func (t *table) tellFollowers(c *change) {
 	for f := range t.followers {
-		if c.cur == nil {
-			f.Remove(c.old.object, c.revision)
-		} else {
-			f.Put(c.cur.object, c.revision)
+		if cur := c.cur.objectOrNil(); cur != nil {
+			f.Put(cur, c.revision)
+		} else if old := c.old.objectOrNil(); old != nil { // deleted, or replaced by a value that does not decode
+			f.Remove(old, c.revision)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"reflect"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/warning"
 )
 
 // GetList implements storage.Interface. All pages of a list show the revision of the first.
@@ -35,6 +37,10 @@ func (r *Resource) GetList(ctx context.Context, key string, opts storage.ListOpt
 	p, err := r.readPage(ctx, snap, start, opts.Predicate)
 	if err != nil {
 		return err
+	}
+	if len(p.undecodable) > 0 {
+		warning.AddWarning(ctx, "", fmt.Sprintf("this list leaves out %d stored value(s) that are no objects and can only be "+
+			"deleted, such as %q", len(p.undecodable), p.undecodable[0]))
 	}
 	next, remaining, err := storage.PrepareContinueToken(
 		p.lastKey, keys.key, int64(snap.revision), int64(len(p.items))+p.unread, p.unread > 0, opts)
@@ -79,6 +85,8 @@ type page struct {
 	items   []runtime.Object
 	lastKey string
 	unread  int64 // records after lastKey; under a selector only "none" or "some"
+	// undecodable has the keys of the values that were left out.
+	undecodable []string
 }
 
 func (r *Resource) readPage(ctx context.Context, snap snapshot, start string, wanted storage.SelectionPredicate) (page, error) {
@@ -95,7 +103,9 @@ func (r *Resource) readPage(ctx context.Context, snap snapshot, start string, wa
 			return page{}, storage.NewTimeoutError(rec.key, "the list did not finish in time")
 		}
 		obj, err := r.match(rec, wanted)
-		if err != nil {
+		if storage.IsCorruptObject(err) {
+			p.undecodable = append(p.undecodable, rec.key)
+		} else if err != nil {
 			return page{}, err
 		}
 		if p.lastKey = rec.key; obj != nil {

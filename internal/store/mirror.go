@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -47,6 +48,12 @@ type barrier struct {
 
 func (s *Store) startMirror(ctx context.Context, client *etcd.Client) error {
 	m := &mirror{Store: s, etcd: client, barrierWanted: make(chan struct{}, 1), advanced: make(chan struct{})}
+	switch found, err := inspect(ctx, client); {
+	case err != nil:
+		return err
+	case found == holdsUnfinishedRestore:
+		return errRestoreUnfinished
+	}
 	if err := m.load(ctx); err != nil {
 		return fmt.Errorf("cannot read from %w", err)
 	}
@@ -100,7 +107,7 @@ func (m *mirror) recognize() error {
 // checkSameCluster fails while etcd holds half a restore, or no longer the cluster that this replica has joined.
 func (m *mirror) checkSameCluster() error {
 	if m.lookUp(restoringKey) != nil {
-		return errors.New("a restore into this etcd has not finished: wait for it, or run it again")
+		return errRestoreUnfinished
 	}
 	for key, known := range m.secrets.Range {
 		if stored := m.lookUp(key.(string)); stored == nil || !bytes.Equal(stored.data, known.([]byte)) {
@@ -126,7 +133,7 @@ func (m *mirror) apply(revision uint64, entries []etcd.Entry) {
 func (m *mirror) changesFor(entries []etcd.Entry) (changes []*write) {
 	for _, e := range entries {
 		m.mu.Lock()
-		t := m.table(prefixOf(e.Key))
+		t := m.table(mirroredUnder(e.Key))
 		m.mu.Unlock()
 		c := change{revision: e.Revision, key: e.Key, old: t.get(e.Key)}
 		if !e.Deleted {
@@ -138,16 +145,22 @@ func (m *mirror) changesFor(entries []etcd.Entry) (changes []*write) {
 		if e.Expires {
 			c.cur.expires = time.Now().Add(leasedLifetime).UnixNano()
 		}
-		if c.cur != nil && t.decode != nil {
-			var err error
-			if c.cur.object, err = t.decode(c.cur); err != nil {
-				m.log.Error("Ignoring a value in etcd that is no object", "err", err)
-				continue
-			}
+		if c.cur != nil && t.complete != nil {
+			t.complete(c.cur, c.old)
 		}
 		changes = append(changes, &write{table: t, change: c})
 	}
 	return changes
+}
+
+// mirroredUnder is prefixOf, but for a key that no object can have. That is kept with the store's own keys, so that
+// it counts when the mirror is compared with etcd, and stays out of backups, which would be refused for it.
+func mirroredUnder(key string) string {
+	prefix := prefixOf(key)
+	if !strings.HasSuffix(prefix, "/") || len(prefix) < len("/x/") || len(key) > longestKey {
+		return strayPrefix
+	}
+	return prefix
 }
 
 // load jumps to etcd's present. There is no history of the gap, so all watches end and their clients list again.
@@ -201,27 +214,19 @@ func (m *mirror) show(revision uint64) {
 	m.shown, m.advanced = revision, make(chan struct{})
 }
 
-// await returns once a revision is shown. It fails if no member has brought any news for a while.
+// await returns once a revision is shown. It fails if no member has sent anything for a while.
 func (m *mirror) await(ctx context.Context, revision uint64) error {
-	const tries = 4
-	for silences := 0; silences < tries; {
+	for {
 		m.progress.Lock()
 		shown, advanced := m.shown, m.advanced
 		m.progress.Unlock()
 		if shown >= revision {
 			return nil
 		}
-		moveOn := m.etcd.Doubt()
-		select {
-		case <-advanced:
-		case <-time.After(etcd.Patience):
-			silences++
-			moveOn()
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := m.etcd.AwaitChange(ctx, advanced); err != nil {
+			return err
 		}
 	}
-	return errors.New("its changes do not arrive")
 }
 
 // CatchUp returns once the store shows every write that any replica had acknowledged before the call.

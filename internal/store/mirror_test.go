@@ -5,9 +5,7 @@ package store
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -82,48 +80,6 @@ func TestAWatcherHearsOfEveryKeyOfARevision(t *testing.T) {
 	}
 }
 
-// A relay passes connections on until it is cut.
-type relay struct {
-	mu   sync.Mutex
-	cut  bool
-	open []net.Conn
-}
-
-func startRelay(t *testing.T, to string) (r *relay, url string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	r = &relay{}
-	t.Cleanup(func() { _ = listener.Close(); r.set(true) })
-	go func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			far, err := net.Dial("tcp", strings.TrimPrefix(to, "https://"))
-			r.mu.Lock()
-			if r.cut || err != nil {
-				_ = near.Close()
-			} else {
-				r.open = append(r.open, near, far)
-				go func() { _, _ = io.Copy(near, far) }()
-				go func() { _, _ = io.Copy(far, near) }()
-			}
-			r.mu.Unlock()
-		}
-	}()
-	return r, "https://" + listener.Addr().String()
-}
-
-func (r *relay) set(cut bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, conn := range r.open {
-		_ = conn.Close()
-	}
-	r.cut, r.open = cut, nil
-}
-
 // names is a Follower that knows nothing but the changes that it is told.
 type names struct{ sync.Map }
 
@@ -132,25 +88,29 @@ func (n *names) Put(obj runtime.Object, _ uint64)    { n.Store(obj.(*example.Pod
 func (n *names) Remove(obj runtime.Object, _ uint64) { n.Delete(obj.(*example.Pod).Name) }
 
 func TestAReplicaThatWasAwayForTooLongLoadsEverythingAgain(t *testing.T) {
-	config := etcdtest.Start(t, 1).Config
-	direct := connect(t, config)
-	line, url := startRelay(t, config.Servers[0])
-	config.Servers = []string{url}
+	t.Parallel()
+	cluster := etcdtest.Start(t, 1)
+	direct := connect(t, cluster.Config)
+	config, line := behindLink(t, cluster.Config)
 	near, far := open(t, Options{Etcd: direct}), open(t, Options{Etcd: connect(t, config)})
 	var followed names
 	defer far.Follow(&followed)()
 	create(t, far, "kept", "deleted")
 	before, w := far.store.Revision(), watchFromNow(t, far)
 
-	line.set(true)
-	if err := far.Create(t.Context(), "/pods/refused", &example.Pod{}, nil, 0); !apierrors.IsTimeout(err) {
-		t.Errorf("a write without etcd: got %v, want that its outcome is unknown", err)
+	line.Cut()
+	if err := far.store.CatchUp(t.Context()); !apierrors.IsServiceUnavailable(err) {
+		t.Errorf("a read without etcd: got %v, want a refusal", err)
+	}
+	err := far.Create(t.Context(), "/pods/refused", &example.Pod{}, nil, 0)
+	if !apierrors.IsServiceUnavailable(err) || !strings.Contains(err.Error(), "was not saved") {
+		t.Errorf("a write without etcd: got %v, want a refusal", err)
 	}
 	must(t, near.store.CatchUp(t.Context()))
 	must(t, near.Delete(t.Context(), "/pods/deleted", &example.Pod{}, nil, func(context.Context, runtime.Object) error { return nil }, nil, storage.DeleteOptions{}))
 	create(t, near, "new", "newer")
 	must(t, direct.Compact(t.Context(), near.store.Revision()))
-	line.set(false)
+	line.Mend()
 
 	must(t, far.store.CatchUp(t.Context()))
 	for name, want := range map[string]bool{"kept": true, "deleted": false, "new": true, "newer": true} {
@@ -188,42 +148,16 @@ func TestAPermitHoldsAgainstOtherReplicas(t *testing.T) {
 	}
 }
 
-func TestNobodyStartsOnHalfARestore(t *testing.T) {
-	client := connect(t, etcdtest.Start(t, 1).Config)
-	_, _, err := client.Commit(t.Context(), etcd.Txn{Puts: []etcd.Put{{Key: restoringKey}, {Key: "/pods/stray"}}})
-	must(t, err)
-	if _, err := Open(t.Context(), Options{Etcd: client}); err == nil || !strings.Contains(err.Error(), "has not finished") {
-		t.Errorf("got %v, want a refusal", err)
-	}
-	source := open(t, Options{})
-	for i := range 2*putsPerTxn + 1 {
-		create(t, source, fmt.Sprint(i))
-	}
-	want, err := source.store.Copy()
-	must(t, err)
-	must(t, want.WriteEtcd(t.Context(), client, map[string][]byte{"key": []byte("secret")}))
-	got, err := open(t, Options{Etcd: client}).store.Copy()
-	must(t, err)
-	if !slices.EqualFunc(got.Objects, want.Objects, func(a, b Object) bool { return a.Key == b.Key && slices.Equal(a.Data, b.Data) }) {
-		t.Errorf("got %d objects, want the same %d", len(got.Objects), len(want.Objects))
-	}
-	if err := want.WriteEtcd(t.Context(), client, nil); err == nil || !strings.Contains(err.Error(), "holds a cluster already") {
-		t.Errorf("a second restore: got %v, want a refusal", err)
-	}
-}
-
 func TestAReplicaNoticesThatEtcdHasBeenRestored(t *testing.T) {
 	cluster := etcdtest.Start(t, 1)
-	config := cluster.Config
-	line, url := startRelay(t, config.Servers[0])
-	config.Servers = []string{url}
+	config, line := behindLink(t, cluster.Config)
 	far := open(t, Options{Etcd: connect(t, config)})
 	create(t, far, "ghost")
-	line.set(true)
+	line.Cut()
 	cluster.Members[0].Wipe()
 	cluster.Leader()
 	create(t, open(t, Options{Etcd: connect(t, cluster.Config)}), "same-revision", "later")
-	line.set(false)
+	line.Mend()
 	must(t, far.store.CatchUp(t.Context()))
 	if ghost, missed := far.Peek("/pods/ghost"), far.Peek("/pods/same-revision"); ghost != nil || missed == nil {
 		t.Errorf("it has %v, and %v", ghost, missed)

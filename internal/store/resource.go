@@ -59,7 +59,7 @@ type Resource struct {
 
 var _ storage.Interface = (*Resource)(nil)
 
-// Resource opens the objects under a prefix. It fails if a saved one cannot be decoded.
+// Resource opens the objects under a prefix.
 func (s *Store) Resource(config ResourceConfig) (*Resource, error) {
 	_, custom := config.New().(runtime.Unstructured)
 	s.committing.Lock()
@@ -70,14 +70,9 @@ func (s *Store) Resource(config ResourceConfig) (*Resource, error) {
 	if prefixOf(r.table.prefix+"name") != r.table.prefix {
 		return nil, fmt.Errorf("the keys under %s could not be told from those of another resource", r.table.prefix)
 	}
-	if r.keepsDecoded && r.table.decode == nil {
-		err := r.decodeSaved(slices.Collect(r.table.snapshot(span{r.table.prefix, true}, s.revision).from("")))
-		if err != nil && s.disk == nil {
-			return nil, fmt.Errorf("etcd holds a value that is no object, or is encrypted: %w", err)
-		} else if err != nil {
-			return nil, &DamagedError{s.disk.path, err}
-		}
-		r.table.decode, r.table.reencode = r.decode, r.reencode
+	if r.keepsDecoded && r.table.complete == nil {
+		r.decodeSaved(slices.Collect(r.table.snapshot(span{r.table.prefix, true}, s.revision).from("")))
+		r.table.complete, r.table.reencode = r.complete, r.reencode
 		r.table.watchers.index = config.Index
 	}
 	return r, nil
@@ -100,7 +95,7 @@ func (r *Resource) view(rec *record) (runtime.Object, error) {
 	if rec.object != nil {
 		return rec.object, nil
 	}
-	return r.decode(rec)
+	return r.decodeStored(rec)
 }
 
 // own turns what view returned into an object that the caller may keep.
@@ -124,9 +119,11 @@ func (r *Resource) copyInto(out runtime.Object, rec *record) error {
 	if err != nil || out == nil {
 		return err
 	}
-	reflect.ValueOf(out).Elem().Set(reflect.ValueOf(obj).Elem())
+	assign(out, obj)
 	return nil
 }
+
+func assign(out, obj runtime.Object) { reflect.ValueOf(out).Elem().Set(reflect.ValueOf(obj).Elem()) }
 
 func setRevision(obj runtime.Object, revision uint64) {
 	obj.(metav1.Object).SetResourceVersion(strconv.FormatUint(revision, 10))
@@ -180,7 +177,7 @@ func (r *Resource) IsDecoded() bool { return r.keepsDecoded }
 func (r *Resource) Prefix() string { return r.table.prefix }
 
 // Get implements storage.Interface.
-func (r *Resource) Get(_ context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
+func (r *Resource) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
 	if _, err := r.checkKey(key, false); err != nil {
 		return err
 	}
@@ -190,7 +187,12 @@ func (r *Resource) Get(_ context.Context, key string, opts storage.GetOptions, o
 	}
 	switch {
 	case rec != nil:
-		return r.copyInto(out, rec)
+		err := r.copyInto(out, rec)
+		if storage.IsCorruptObject(err) && isDeleteOf(ctx, key) { // the registry reads what it is about to delete
+			assign(out, r.standIn(rec))
+			return nil
+		}
+		return err
 	case opts.IgnoreNotFound:
 		return runtime.SetZeroValue(out)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/setpoint/setpoint/internal/etcd"
@@ -16,52 +17,85 @@ const (
 	bytesPerTxn = 1 << 20
 )
 
-// WriteEtcd fills an etcd that holds no cluster, and shares the secrets there. No replica starts on it
-// before that is finished. etcd gives the objects new revisions.
+// WriteEtcd fills an etcd that holds no cluster, and shares the secrets there. etcd gives the objects new revisions.
+//
+// Its first transaction writes restoringKey, and its last deletes it. While that key is there no replica starts, and
+// another restore may take over, which makes the remaining transactions of this one fail.
 func (c Copy) WriteEtcd(ctx context.Context, client *etcd.Client, secrets map[string][]byte) error {
 	mark, err := beginRestore(ctx, client)
 	if err != nil {
 		return err
 	}
-	txn, size := etcd.Txn{Provided: map[string]uint64{restoringKey: mark}}, 0
-	for name, data := range secrets {
-		txn.Puts = append(txn.Puts, etcd.Put{Key: secretPrefix + name, Value: data})
+	var txns []etcd.Txn
+	for _, puts := range batchPuts(c.puts(secrets)) {
+		txns = append(txns, etcd.Txn{Puts: puts})
 	}
-	for _, o := range c.Objects {
-		if len(txn.Puts) == putsPerTxn || size+len(o.Data) > bytesPerTxn {
-			if _, err := commitRestore(ctx, client, txn); err != nil {
-				return err
-			}
-			txn.Puts, size = nil, 0
+	for _, txn := range append(txns, etcd.Txn{Deletes: []string{restoringKey}}) {
+		txn.Provided = map[string]uint64{restoringKey: mark}
+		if _, err := commitRestore(ctx, client, txn); err != nil {
+			return err
 		}
-		ttl := time.Duration((&record{expires: o.Expires}).secondsToLive()) * time.Second
-		txn.Puts, size = append(txn.Puts, etcd.Put{Key: o.Key, Value: o.Data, TTL: ttl}), size+len(o.Key)+len(o.Data)
 	}
-	txn.Deletes = []string{restoringKey}
-	_, err = commitRestore(ctx, client, txn)
-	return err
+	return nil
 }
 
-// beginRestore clears what an unfinished restore has left, and returns the revision of its own mark.
-func beginRestore(ctx context.Context, client *etcd.Client) (uint64, error) {
-	existing, _, err := client.Load(ctx)
-	if err != nil {
-		return 0, fmt.Errorf("cannot read from %w", err)
+func (c Copy) puts(secrets map[string][]byte) (puts []etcd.Put) {
+	for name, data := range secrets {
+		puts = append(puts, etcd.Put{Key: secretPrefix + name, Value: data})
 	}
-	if i := slices.IndexFunc(existing, func(e etcd.Entry) bool { return e.Key == restoringKey }); i >= 0 {
-		if _, err := commitRestore(ctx, client, etcd.Txn{Provided: map[string]uint64{restoringKey: existing[i].Revision}, Clear: true}); err != nil {
-			return 0, err
+	for _, o := range c.Objects {
+		if strings.HasPrefix(o.Key, apiServerLeases) { // it would say that a kube-apiserver runs here
+			continue
 		}
-	} else if len(existing) > 0 {
-		return 0, errors.New("etcd holds a cluster already: restore into an empty etcd, or under another prefix")
+		ttl := time.Duration((&record{expires: o.Expires}).secondsToLive()) * time.Second
+		puts = append(puts, etcd.Put{Key: o.Key, Value: o.Data, TTL: ttl})
 	}
-	return commitRestore(ctx, client, etcd.Txn{Provided: map[string]uint64{restoringKey: 0}, Puts: []etcd.Put{{Key: restoringKey}}})
+	return puts
+}
+
+// batchPuts fills transactions. An object that is larger than bytesPerTxn gets one to itself.
+func batchPuts(puts []etcd.Put) (batches [][]etcd.Put) {
+	for len(puts) > 0 {
+		count, size := 0, 0
+		for _, put := range puts[:min(len(puts), putsPerTxn)] {
+			size += len(put.Key) + len(put.Value)
+			if count > 0 && size > bytesPerTxn {
+				break
+			}
+			count++
+		}
+		batches, puts = append(batches, puts[:count]), puts[count:]
+	}
+	return batches
+}
+
+// beginRestore returns the revision of its own mark. It clears what an unfinished restore has left in the same
+// transaction, or a kill in between would leave an empty etcd, on which a replica starts a new cluster.
+func beginRestore(ctx context.Context, client *etcd.Client) (uint64, error) {
+	found, err := inspect(ctx, client)
+	if err != nil {
+		return 0, err
+	}
+	txn := etcd.Txn{Puts: []etcd.Put{{Key: restoringKey}}}
+	switch found {
+	case holdsCluster:
+		return 0, errors.New("etcd holds a cluster already: restore into an empty etcd, or under another prefix")
+	case holdsUnfinishedRestore:
+		txn.Clear, txn.ProvidedExists = true, restoringKey
+	case holdsNothing:
+		txn.ProvidedEmpty = true
+	}
+	return commitRestore(ctx, client, txn)
 }
 
 func commitRestore(ctx context.Context, client *etcd.Client, txn etcd.Txn) (uint64, error) {
 	revision, made, err := client.Commit(ctx, txn)
-	if err == nil && !made {
-		err = errors.New("another restore has begun")
+	switch {
+	case errors.Is(err, etcd.ErrTooLarge) && len(txn.Puts) > 0:
+		largest := slices.MaxFunc(txn.Puts, func(a, b etcd.Put) int { return len(a.Value) - len(b.Value) })
+		err = fmt.Errorf("writing %q, of %d bytes: %w (raise its --max-request-bytes)", largest.Key, len(largest.Value), err)
+	case err == nil && !made:
+		return 0, errors.New("another restore or a replica has begun to write to this etcd")
 	}
 	if err != nil {
 		return 0, fmt.Errorf("the restore into etcd is unfinished, and can be run again: %w", err)

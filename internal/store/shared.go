@@ -16,6 +16,7 @@ const (
 	ownPrefix    = "/setpoint-"
 	secretPrefix = ownPrefix + "keys/"
 	turnPrefix   = ownPrefix + "turns/"
+	strayPrefix  = ownPrefix + "strays/" // only in a mirror, and never in etcd
 	restoringKey = ownPrefix + "restore/unfinished"
 )
 
@@ -75,7 +76,7 @@ func (m *mirror) commit(ctx context.Context, w *write) error {
 		}
 		revision, made, err := m.etcd.Commit(ctx, txn)
 		if err != nil {
-			return outcomeOf(err)
+			return m.refusal(ctx, w, err)
 		}
 		err = m.await(ctx, revision)
 		if made { // whether or not it is shown: each request catches up first
@@ -102,6 +103,9 @@ func (m *mirror) prepare(w *write) (etcd.Txn, error) {
 		txn.Deletes = []string{w.key}
 		return txn, nil
 	}
+	if strings.HasPrefix(w.key, secretPrefix) { // a new cluster's first write, which must not land in a restore
+		txn.Provided[restoringKey] = 0
+	}
 	txn.Puts = []etcd.Put{{Key: w.key, Value: w.cur.data, TTL: time.Duration(w.cur.secondsToLive()) * time.Second}}
 	if w.permit != nil {
 		for _, key := range w.permitReads {
@@ -120,12 +124,20 @@ func (m *mirror) prepare(w *write) (etcd.Txn, error) {
 	return txn, w.clash()
 }
 
-func outcomeOf(err error) error {
+// refusal tells the client whether a write that etcd failed may have been saved.
+func (m *mirror) refusal(ctx context.Context, w *write, err error) error {
 	switch {
 	case errors.Is(err, etcd.ErrFull):
+		if m.CatchUp(ctx) == nil && m.lookUp(w.key) == w.old {
+			return errNoRoom("the change was not saved", err)
+		}
 		return errNoRoom("the change may or may not be saved", err)
 	case errors.Is(err, etcd.ErrTooLarge):
-		return apierrors.NewRequestEntityTooLargeError(err.Error())
+		return apierrors.NewRequestEntityTooLargeError(w.key + " was not saved: " + err.Error())
+	case errors.Is(err, etcd.ErrBusy):
+		return apierrors.NewTooManyRequests("the change was not saved: "+err.Error(), 1)
+	case errors.Is(err, etcd.ErrRefused):
+		return apierrors.NewServiceUnavailable("the change was not saved: " + err.Error())
 	}
 	return apierrors.NewTimeoutError("the change may or may not be saved: "+err.Error(), 0)
 }
@@ -136,7 +148,7 @@ func (r *Resource) checkClash(rec *record) (err error) {
 	r.store.mu.RLock()
 	defer r.store.mu.RUnlock()
 	r.table.records.Ascend(func(other *record) bool {
-		if other.key != rec.key && r.config.Clash(rec.object, other.object) {
+		if other.key != rec.key && other.object != nil && r.config.Clash(rec.object, other.object) {
 			err = apierrors.NewTooManyRequests("another replica has just given out the same address or port: try again", 1)
 		}
 		return err == nil

@@ -20,7 +20,7 @@ type record struct {
 	revision uint64
 	expires  int64          // Unix nanoseconds, or 0 for never
 	data     []byte         // as encoded for storage, without a resource version
-	object   runtime.Object // data decoded, or nil for a custom resource
+	object   runtime.Object // data decoded; nil if the resource stays encoded, or if data does not decode
 	// shedBytes is how long data was, if it has been dropped.
 	shedBytes int
 }
@@ -80,9 +80,11 @@ type table struct {
 	historyBytes int
 	floor        uint64 // the oldest revision that can still be listed or watched from
 
-	decode    func(*record) (runtime.Object, error) // nil unless the records are kept decoded
-	reencode  func(*record) ([]byte, error)         // likewise
-	turn      sync.Mutex                            // held by a write to etcd that could clash with another
+	undecodable sync.Map // the revision at which the log has named a value that does not decode, by key
+
+	complete  func(rec, like *record)       // nil unless the records are kept decoded
+	reencode  func(*record) ([]byte, error) // likewise
+	turn      sync.Mutex                    // held by a write to etcd that could clash with another
 	watchers  watcherSet
 	followers map[*follower]struct{}
 }
@@ -141,7 +143,9 @@ func (t *table) forgetAll(revision uint64) {
 func (t *table) objects() []runtime.Object {
 	objects := make([]runtime.Object, 0, t.records.Len())
 	t.records.Ascend(func(r *record) bool {
-		objects = append(objects, r.object)
+		if r.object != nil {
+			objects = append(objects, r.object)
+		}
 		return true
 	})
 	return objects
@@ -149,7 +153,9 @@ func (t *table) objects() []runtime.Object {
 
 func (t *table) objectsUnder(prefix string) (objects []runtime.Object) {
 	for rec := range (snapshot{records: t.records, keys: span{prefix, true}}).from("") {
-		objects = append(objects, rec.object)
+		if rec.object != nil {
+			objects = append(objects, rec.object)
+		}
 	}
 	return objects
 }

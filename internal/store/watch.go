@@ -91,6 +91,12 @@ func (w *watcher) register(ctx context.Context, opts storage.ListOptions) (begin
 		begin = func() error { return w.sendState(ctx, state, marked) }
 	case w.after == 0:
 		w.after = latest
+	case w.after > latest:
+		// No client hears of a revision before it is visible, so this one is from before a restore or from another
+		// cluster. Waiting for it would skip every change until the counter gets there again.
+		expired := apierrors.NewResourceExpired(
+			fmt.Sprintf("the resource version %d is not from this cluster's history, which ends at %d", w.after, latest))
+		return func() error { return expired }
 	case w.after < t.floor:
 		// client-go and its users look for these very words.
 		expired := apierrors.NewResourceExpired(fmt.Sprintf("too old resource version: %d (%d)", w.after, t.floor))
@@ -223,15 +229,15 @@ func (w *watcher) sendChange(ctx context.Context, c *news) error {
 		}
 		return s.of(object)
 	}
-	is, err := r.match(c.cur, w.wanted)
+	is, err := w.match(c.cur)
 	if err != nil {
 		return err
 	}
 	current := func() runtime.Object { return is }
-	if is != nil && c.old != nil && w.wanted.Empty() { // spares decoding the old custom resource
+	if is != nil && c.old != nil && !r.keepsDecoded && w.wanted.Empty() { // spares decoding the old custom resource
 		return w.send(ctx, watch.Modified, shared(&c.current, current))
 	}
-	was, err := r.match(c.old, w.wanted)
+	was, err := w.match(c.old)
 	switch {
 	case err != nil:
 		return err
@@ -243,6 +249,15 @@ func (w *watcher) sendChange(ctx context.Context, c *news) error {
 		return w.send(ctx, watch.Deleted, shared(&c.last, func() runtime.Object { return r.lastState(was, c.revision) }))
 	}
 	return nil
+}
+
+// match takes a value that does not decode for one that is not there.
+func (w *watcher) match(rec *record) (runtime.Object, error) {
+	obj, err := w.resource.match(rec, w.wanted)
+	if storage.IsCorruptObject(err) {
+		return nil, nil
+	}
+	return obj, err
 }
 
 func (w *watcher) send(ctx context.Context, kind watch.EventType, obj runtime.Object) error {

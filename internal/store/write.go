@@ -69,6 +69,9 @@ func (r *Resource) GuaranteedUpdate(ctx context.Context, key string, out runtime
 func (r *Resource) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
 	validate storage.ValidateObjectFunc, _ runtime.Object, _ storage.DeleteOptions,
 ) error {
+	if undecodable, err := r.deleteUndecodable(ctx, key, out, preconditions, validate); undecodable {
+		return err
+	}
 	return r.retry(key, false, preconditions, func(old *record, existing runtime.Object) error {
 		if err := validate(ctx, existing); err != nil {
 			return err
