@@ -18,7 +18,7 @@ import (
 	"github.com/setpoint/setpoint/internal/cluster"
 )
 
-// The files in testdata are of the first release. They must never be made anew. Their keys guard nothing.
+// The files in testdata are of the first release with each format. They must never be made anew. Their keys guard nothing.
 
 func unpack(path string) []byte {
 	return must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(must(os.ReadFile(path)))))))
@@ -37,16 +37,28 @@ func folderOf(t *testing.T, layers ...string) string {
 	return dir
 }
 
-func TestAFolderOfFormat1Opens(t *testing.T) { wantTheFirstCluster(t, folderOf(t, "format1")) }
+var folderFormats = []string{"format1", "format2"}
+
+// The second start reads what the first has migrated. Format 2's folder is format 1's cluster, with the same keys.
+func TestAFolderOfEachFormatOpens(t *testing.T) {
+	for i := range folderFormats {
+		folder := folderOf(t, folderFormats[:i+1]...)
+		for range 2 {
+			t.Run(folderFormats[i], func(t *testing.T) { wantTheFirstCluster(t, folder) })
+		}
+	}
+}
 
 // That is the first cluster, killed while its last writes were only in a journal.
-func TestAJournalOfFormat1IsRead(t *testing.T) {
-	maps := wantTheFirstCluster(t, folderOf(t, "format1", "format1-killed")).CoreV1().ConfigMaps("default")
-	if kept, err := maps.Get(t.Context(), "kept", metav1.GetOptions{}); err != nil || kept.Data["text"] != "journalled" {
-		t.Errorf("got %v and %v", kept, err)
-	}
-	if _, err := maps.Get(t.Context(), "deleted", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-		t.Errorf("got %v for what was deleted", err)
+func TestAJournalOfEachFormatIsRead(t *testing.T) {
+	for _, format := range folderFormats {
+		maps := wantTheFirstCluster(t, folderOf(t, "format1", format, format+"-killed")).CoreV1().ConfigMaps("default")
+		if kept, err := maps.Get(t.Context(), "kept", metav1.GetOptions{}); err != nil || kept.Data["text"] != "journalled" {
+			t.Errorf("%s: got %v and %v", format, kept, err)
+		}
+		if _, err := maps.Get(t.Context(), "deleted", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			t.Errorf("%s: got %v for what was deleted", format, err)
+		}
 	}
 }
 

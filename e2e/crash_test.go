@@ -140,7 +140,7 @@ func startOnFullDisk(t *testing.T, folder string, room int64) *process {
 			size = max(size, stored.Size())
 		}
 	}
-	const started = 1 << 20 // more than a new cluster takes
+	const started = 1<<20 + 300<<10 // more than a new cluster takes, with its reserve
 	if *smallDisk == "" {
 		return launch(t, folder, "sh", "-c", fmt.Sprintf("ulimit -f %d; exec setpoint up --data-dir data", (max(size, started)+room)/512))
 	}
@@ -150,7 +150,7 @@ func startOnFullDisk(t *testing.T, folder string, room int64) *process {
 	}
 	filled, err := os.Stat(ballast)
 	must(t, err)
-	must(t, os.Truncate(ballast, filled.Size()-room-max(0, started-size)))
+	must(t, os.Truncate(ballast, filled.Size()-room-max(0, 3*started-size)))
 	return startCluster(t, folder)
 }
 

@@ -8,12 +8,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-
-	"go.etcd.io/bbolt"
 )
 
 // snapshot FOLDER prints the folder's mode, and the mode, name and hash of each file.
@@ -38,8 +37,7 @@ func (s *script) describe(folder string) string {
 	return text
 }
 
-// damage FILE garbage|truncate|flip TEXT|newer spoils a data file. flip changes a bit in every copy
-// of TEXT, because only one of them is on a page in use.
+// damage FILE garbage|truncate|flip TEXT|newer spoils a data file. flip changes a bit in each copy of TEXT.
 func (s *script) damage(args []string) {
 	path := s.MkAbs(args[0])
 	content := []byte(s.ReadFile(path))
@@ -53,12 +51,8 @@ func (s *script) damage(args []string) {
 		flipped[0] ^= 1
 		content = bytes.ReplaceAll(content, []byte(args[2]), flipped)
 	case "newer":
-		db, err := bbolt.Open(path, 0o600, nil)
-		s.Check(err)
-		s.Check(errors.Join(db.Update(func(tx *bbolt.Tx) error {
-			return tx.Bucket([]byte("meta")).Put([]byte("format"), binary.BigEndian.AppendUint64(nil, 999))
-		}), db.Close()))
-		return
+		binary.BigEndian.PutUint64(content[8:], 999)
+		binary.BigEndian.PutUint32(content[40:], crc32.Checksum(content[:40], crc32.MakeTable(crc32.Castagnoli)))
 	default:
 		s.Fatalf("unknown damage %q", args[1])
 	}

@@ -21,8 +21,8 @@ func untilSignalled(parent context.Context) (context.Context, context.CancelFunc
 	return ctx, restoreSignals
 }
 
-// serve runs a cluster until the context ends, optionally with this machine as a node. It calls ready with the server's URL.
-func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging logFlags, ready func(server string)) error {
+// serve runs a cluster until the context ends, optionally with this machine as a node.
+func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging logFlags, ready func(*cluster.Cluster)) error {
 	log, started, err := logging.open()
 	if err != nil {
 		return err
@@ -34,6 +34,7 @@ func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging l
 			return err
 		}
 		defer agent.Close()
+		opts.LocalNode.CheckAuthority = agent.CheckAuthority
 	}
 	opts.Log = log
 	pacing.SpareProcessor()
@@ -47,13 +48,13 @@ func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging l
 	started()
 	defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop() // the start has left much behind
 	if agent == nil {
-		ready(running.Config().Host)
+		ready(running)
 		<-ctx.Done()
 		return running.Close()
 	}
 	config, err := running.NodeConfig(agent.Name())
 	if err == nil {
-		err = agent.Run(ctx, config, func() { ready(config.Host) })
+		err = agent.Run(ctx, config, func() { ready(running) })
 	}
 	return errors.Join(err, running.Close())
 }

@@ -23,6 +23,7 @@ import (
 type upFlags struct {
 	dataDir     string
 	inMemory    bool
+	replaceKeys bool
 	trace       bool
 	listen      string
 	nodes       int
@@ -39,7 +40,7 @@ type upFlags struct {
 
 func upCommand() *cobra.Command {
 	f := upFlags{tuning: builtin.DefaultTuning()}
-	nodeFlags := f.node.declare("With --runtime cri")
+	ofNode := f.node.declare("With --runtime cri")
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run a cluster: API server, store, controllers, scheduler and nodes",
@@ -67,10 +68,22 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 			if err := checkEtcdFlags(cmd.Flags()); err != nil {
 				return err
 			}
-			if err := f.checkRuntime(cmd.Flags(), nodeFlags); err != nil {
+			if err := f.recallNodeFlags(cmd.Flags()); err != nil {
 				return err
 			}
-			return up(cmd.Context(), f, cmd.OutOrStdout())
+			if err := f.checkRuntime(ofNode); err != nil {
+				return err
+			}
+			opts, err := f.options()
+			if err != nil {
+				return err
+			}
+			opts.NodesByDefault = !cmd.Flags().Changed("nodes")
+			var node *nodeFlags
+			if f.runtime == "cri" {
+				node, opts.LocalNode = &f.node, &cluster.LocalNode{Flags: nodeFlagsToRemember(ofNode)}
+			}
+			return up(cmd.Context(), opts, node, f.log, cmd.OutOrStdout())
 		},
 	}
 	flags := newFlagSet("Flags")
@@ -78,14 +91,15 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 	flags.BoolVar(&f.inMemory, "in-memory", false, "keep objects and keys in memory only")
 	flags.StringVar(&f.listen, "listen", "", "`host:port` of the API server; port 0 picks one (default 127.0.0.1, on the last run's port if free)")
 	flags.StringSliceVar(&f.serverNames, "tls-san", nil, "further `names` and addresses for the server's certificate, such as a load balancer's")
-	flags.IntVar(&f.nodes, "nodes", 3, "number of simulated nodes; with --runtime cri the default is 0")
+	flags.IntVar(&f.nodes, "nodes", 3, "number of simulated nodes; an existing cluster keeps its own, and one on etcd or with real nodes has none")
+	flags.BoolVar(&f.replaceKeys, "replace-missing-keys", false, "make new keys for those that the data folder lacks, which ends the credentials that depend on them")
 	flags.StringVar(&f.controllers, "controllers", "*", controllersUsage())
 	flags.StringSliceVar(&f.admission.Enable, "enable-admission-plugins", nil, "`list` of admission plugins to run beside the default ones")
 	flags.StringSliceVar(&f.admission.Disable, "disable-admission-plugins", nil, "`list` of default admission plugins to leave out")
-	flags.StringVar(&f.runtime, "runtime", "simulated", "`name` of what runs Pods: simulated, or cri for this machine's container runtime")
+	flags.StringVar(&f.runtime, "runtime", "simulated", "`name` of what runs Pods: simulated, or cri for this machine's container runtime; the data folder remembers it")
 	flags.BoolVar(&f.trace, "trace", true, "record who changes what, for 'setpoint trace' and for alarms about writers that fight or loop")
 	f.log.declare(flags, "warn")
-	addFlagSets(cmd, flags, nodeFlags, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
+	addFlagSets(cmd, flags, ofNode, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
 
 	complete := func(flag string, words ...string) {
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
@@ -97,13 +111,9 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 	return cmd
 }
 
-// checkRuntime also takes the simulated nodes away beside a real one, since they would get its Pods.
-func (f *upFlags) checkRuntime(all, ofNode *pflag.FlagSet) (err error) {
+func (f *upFlags) checkRuntime(ofNode *pflag.FlagSet) (err error) {
 	switch f.runtime {
 	case "cri":
-		if !all.Changed("nodes") {
-			f.nodes = 0
-		}
 	case "simulated":
 		ofNode.VisitAll(func(flag *pflag.Flag) {
 			if flag.Changed {
@@ -138,27 +148,39 @@ func (f upFlags) options() (opts cluster.Options, err error) {
 		Nodes:       f.nodes,
 		Admission:   f.admission,
 		Controllers: strings.Split(f.controllers, ","),
+
+		ReplaceMissingKeys: f.replaceKeys,
 	}, err
 }
 
-func up(ctx context.Context, f upFlags, out io.Writer) error {
-	opts, err := f.options()
-	if err != nil {
-		return err
-	}
+func up(ctx context.Context, opts cluster.Options, node *nodeFlags, logging logFlags, out io.Writer) error {
 	ctx, stop := untilSignalled(ctx)
 	defer stop()
-	var node *nodeFlags
-	if f.runtime == "cri" {
-		node = &f.node
-	}
-	return serve(ctx, opts, node, f.log, func(server string) {
-		_, _ = io.WriteString(out, welcome(opts, node, server)) // the cluster is of use without it
+	return serve(ctx, opts, node, logging, func(running *cluster.Cluster) {
+		_, _ = io.WriteString(out, welcome(opts, node, running)) // the cluster is of use without it
 	})
 }
 
+func describeNodes(counts cluster.NodeCounts, node *nodeFlags) string {
+	var nodes string
+	switch {
+	case node != nil:
+		nodes = node.config.Name + ": this machine, which runs containers"
+	case counts.Real > 0:
+		nodes = fmt.Sprintf("%d real, whose agents run in other processes", counts.Real)
+	case counts.Simulated > 0:
+		return fmt.Sprintf("%d, simulated: Pods go through their states, and run nothing", counts.Simulated)
+	default:
+		return "none: Pods stay Pending until a node joins, or --nodes adds simulated ones"
+	}
+	if counts.Simulated > 0 {
+		nodes += fmt.Sprintf(", and %d simulated", counts.Simulated)
+	}
+	return nodes
+}
+
 // welcome says where the cluster is and what to try, in commands that work as printed.
-func welcome(opts cluster.Options, node *nodeFlags, server string) string {
+func welcome(opts cluster.Options, node *nodeFlags, running *cluster.Cluster) string {
 	kubeconfig := datadir.Kubeconfig.In(opts.DataDir)
 	kubectl := sudoInvocation() + " kubectl"
 	if opts.DataDir != datadir.Default() || os.Getenv("KUBECONFIG") != "" {
@@ -171,15 +193,8 @@ func welcome(opts cluster.Options, node *nodeFlags, server string) string {
 	if len(opts.Etcd.Servers) > 0 {
 		data = "etcd at " + strings.Join(opts.Etcd.Servers, ",")
 	}
-	nodes := fmt.Sprintf("%d, simulated: Pods go through their states, and run nothing", opts.Nodes)
-	if opts.Nodes == 0 {
-		nodes = "none: Pods stay Pending"
-	}
 	farewell := "Ctrl-C stops the cluster."
 	if node != nil {
-		if nodes = node.config.Name + ": this machine, which runs containers"; opts.Nodes > 0 {
-			nodes += fmt.Sprintf(", and %d simulated", opts.Nodes)
-		}
 		farewell = "Ctrl-C stops the cluster and leaves its containers running. " + node.howToReset()
 	}
 	return fmt.Sprintf(`Setpoint is ready at %s
@@ -192,5 +207,5 @@ Try this in another terminal:
   %[5]s get pods -o wide
 
 %[6]s
-`, server, nodes, data, kubeconfig, kubectl, farewell)
+`, running.Config().Host, describeNodes(running.Nodes(), node), data, kubeconfig, kubectl, farewell)
 }

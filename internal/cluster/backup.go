@@ -1,9 +1,7 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -38,6 +36,9 @@ func keysOf(b backup.Backup) (map[string][]byte, error) {
 		if keys[string(k.file)] = b.Keys[string(k.file)]; len(keys[string(k.file)]) == 0 {
 			return nil, fmt.Errorf("the backup lacks the key %s", k.file)
 		}
+		if err := k.check(keys[string(k.file)]); err != nil {
+			return nil, fmt.Errorf("the backup's key %s is damaged: %w", k.file, err)
+		}
 	}
 	return keys, nil
 }
@@ -59,20 +60,10 @@ func RestoreFolder(b backup.Backup, folder string) (err error) {
 			err = dir.Unlock()
 		}
 	}()
-	occupied := errors.New(folder + " holds a cluster already: restore into a new folder, or move that one away")
-	if datadir.Exists(dir.Path(datadir.Store)) {
-		return occupied
+	if err := dir.BeginRestore(keys); err != nil {
+		return err
 	}
-	for name, text := range keys { // equal ones are left from a restore that was killed
-		stored, err := dir.ReadOrCreate(datadir.File(name), func() ([]byte, error) { return text, nil })
-		if err != nil {
-			return err
-		}
-		if !bytes.Equal(stored, text) {
-			return occupied
-		}
-	}
-	return b.WriteFile(dir.Path(datadir.Store))
+	return b.WriteFile(dir.Path(datadir.Store), dir.Path(datadir.Restoring))
 }
 
 // RestoreEtcd fills an etcd that holds no cluster.

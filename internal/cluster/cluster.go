@@ -43,6 +43,13 @@ type Options struct {
 	ServerNames []string
 	// Nodes is the number of simulated nodes.
 	Nodes int
+	// NodesByDefault says that nobody has asked for that number. Then only a new cluster gets it, and its simulated
+	// nodes leave as soon as it has a real one.
+	NodesByDefault bool
+	// LocalNode is set if this process is to be a real node too.
+	LocalNode *LocalNode
+	// ReplaceMissingKeys makes new keys for those that DataDir lacks, which ends the credentials that depend on them.
+	ReplaceMissingKeys bool
 	// Controllers selects controllers in upstream's syntax. Nil means all.
 	Controllers []string
 	// Tuning is nil for the default.
@@ -85,13 +92,17 @@ func (o Options) Validate() error {
 
 // A Cluster is a running control plane.
 type Cluster struct {
-	log       *slog.Logger
-	dir       *datadir.Dir // nil without a folder
-	store     *store.Store
-	keys      keyring
-	authority *pki.Authority
-	server    *apiserver.Server
-	endpoint  *endpoint // nil without a socket
+	log        *slog.Logger
+	dir        *datadir.Dir      // nil without a folder
+	durable    bool              // whether the data and the keys are in dir
+	isNew      bool              // whether this start has made the cluster, which is never known on etcd
+	remembered *datadir.Settings // nil unless dir has them
+	nodes      NodeCounts
+	store      *store.Store
+	keys       keyring
+	authority  *pki.Authority
+	server     *apiserver.Server
+	endpoint   *endpoint // nil without a socket
 
 	started bool
 	closers []func() error // run in reverse
@@ -122,12 +133,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if err := c.claimFolderAndPort(opts); err != nil {
 		return err
 	}
-	durable, err := c.openStore(ctx, opts)
-	if err != nil {
-		return err
-	}
-	c.keys = c.newKeyring(ctx, durable)
-	authority, identity, err := c.keys.identity(durable, opts.Credentials)
+	authority, identity, err := c.openData(ctx, opts)
 	if err != nil {
 		return err
 	}
@@ -140,9 +146,6 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	identity.Components, identity.OnlyRBAC = components(opts.Extra), opts.OnlyRBAC
 	c.authority = authority
 	nodes := c.reachNodes(identity.ClientCAs, opts)
-	if err := c.prepareFolder(); err != nil {
-		return err
-	}
 	config := apiserver.Config{
 		Store: c.store, Address: c.endpoint.address(), Dial: opts.Dial, Log: c.log, Backup: c.writeBackup,
 		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges, Nodes: nodes, StandIns: nodes.metrics, Hooks: opts.Hooks,
@@ -173,68 +176,6 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	}
 	c.endpoint.aliases = append(serviceNames(opts.Ranges), c.endpoint.aliases...)
 	return c.serve(authority, opts.Credentials.Serving)
-}
-
-// claimFolderAndPort locks an existing folder first, so that a second start hears of the first and
-// not of its port. It creates a folder last, so that a taken port leaves none behind.
-func (c *Cluster) claimFolderAndPort(opts Options) error {
-	claims := []func(Options) error{c.listen, c.lockFolder}
-	if datadir.Exists(opts.DataDir) {
-		slices.Reverse(claims)
-	}
-	for _, claim := range claims {
-		if err := claim(opts); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *Cluster) lockFolder(opts Options) (err error) {
-	if opts.DataDir == "" {
-		return nil
-	}
-	if c.dir, err = datadir.Lock(opts.DataDir); err == nil {
-		c.closers = append(c.closers, c.releaseFolder)
-	}
-	return err
-}
-
-func (c *Cluster) releaseFolder() error {
-	if !c.started {
-		return c.dir.Abandon()
-	}
-	return c.dir.Unlock()
-}
-
-// openStore returns the folder in which the cluster's data is kept, or nil if it is kept elsewhere.
-func (c *Cluster) openStore(ctx context.Context, opts Options) (durable *datadir.Dir, err error) {
-	storeOptions := store.Options{Log: c.log}
-	if len(opts.Etcd.Servers) > 0 {
-		if storeOptions.Etcd, err = etcd.New(opts.Etcd, c.log); err != nil {
-			return nil, err
-		}
-		c.onClose(storeOptions.Etcd.Close)
-	} else if c.dir != nil && !opts.InMemory {
-		durable, storeOptions.Path = c.dir, c.dir.Path(datadir.Store)
-	}
-	if c.store, err = store.Open(ctx, storeOptions); err != nil {
-		return nil, err
-	}
-	c.onClose(c.store.Close)
-	return durable, nil
-}
-
-// prepareFolder is the last check and the first change of a start. The store may have free pages on a
-// full disk, and would take some writes before the start fails.
-func (c *Cluster) prepareFolder() error {
-	if c.dir == nil {
-		return nil
-	}
-	if err := c.dir.CheckRoom(); err != nil {
-		return err
-	}
-	return c.dir.Remove(datadir.Kubeconfig) // a killed cluster's, which would say "ready" too early
 }
 
 func (c *Cluster) onClose(stop func()) {

@@ -31,7 +31,7 @@ var replicaLease = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name:
 const soleIdentity = "setpoint-up"
 
 func (c *Cluster) startControllers(ctx context.Context, opts Options, selection builtin.Selection, metrics prometheus.Registerer) error {
-	own, err := simulated.Register(ctx, c.asComponent(simulated.Account), opts.Nodes)
+	own, err := c.registerNodes(ctx, opts)
 	if err != nil {
 		return err
 	}

@@ -144,8 +144,10 @@ func (c *Cluster) serve(authority *pki.Authority, given *tls.Certificate) error 
 	if err != nil {
 		return err
 	}
-	if err := c.dir.Write(datadir.Port, []byte(e.port())); err != nil {
-		return err
+	if strconv.Itoa(c.lastPort()) != e.port() {
+		if err := c.dir.Write(datadir.Port, []byte(e.port())); err != nil {
+			return err
+		}
 	}
 	c.closers = append(c.closers, func() error { return c.dir.Remove(datadir.Kubeconfig) })
 	return c.dir.Write(datadir.Kubeconfig, kubeconfig)

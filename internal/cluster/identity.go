@@ -1,14 +1,10 @@
 package cluster
 
 import (
-	"cmp"
-	"context"
 	"crypto/ecdsa"
 	"crypto/tls"
 	"crypto/x509"
-	"fmt"
 	"slices"
-	"sync"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -18,12 +14,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/auth/rbac"
 	"github.com/setpoint/setpoint/internal/builtin"
-	"github.com/setpoint/setpoint/internal/datadir"
 	"github.com/setpoint/setpoint/internal/node/simulated"
-	"github.com/setpoint/setpoint/internal/pki"
 )
 
 // cacheAccount reads for the controllers' shared cache, and holds their Leases.
@@ -50,67 +43,6 @@ type Credentials struct {
 	// SigningKey signs service-account tokens, in the name of Issuer.
 	SigningKey *ecdsa.PrivateKey
 	Issuer     string
-}
-
-// keyFiles are the keys that a cluster makes for itself, by their names in a data folder.
-var keyFiles = []struct {
-	file   datadir.File
-	create func() ([]byte, error)
-}{
-	{datadir.Authority, pki.NewAuthority},
-	{datadir.SigningKey, pki.NewSigningKey},
-	{datadir.FrontProxyAuthority, pki.NewFrontProxyAuthority},
-}
-
-// A keyring reads each key when it is first asked for, and makes it if it is missing.
-type keyring map[datadir.File]func() ([]byte, error)
-
-// newKeyring keeps the keys with the data: in etcd, in the durable folder, or nowhere.
-func (c *Cluster) newKeyring(ctx context.Context, durable *datadir.Dir) keyring {
-	ring := keyring{}
-	for _, k := range keyFiles {
-		ring[k.file] = sync.OnceValues(func() ([]byte, error) {
-			switch {
-			case c.store.IsShared():
-				return c.store.Secret(context.WithoutCancel(ctx), string(k.file), k.create)
-			case durable != nil:
-				return durable.ReadOrCreate(k.file, k.create)
-			}
-			return k.create()
-		})
-	}
-	return ring
-}
-
-func (ring keyring) identity(durable *datadir.Dir, given Credentials) (*pki.Authority, apiserver.IdentityConfig, error) {
-	authority, err := loadKey(ring, durable, datadir.Authority, pki.LoadAuthority)
-	if err != nil {
-		return nil, apiserver.IdentityConfig{}, err
-	}
-	signingKey, err := loadKey(ring, durable, datadir.SigningKey, pki.LoadSigningKey)
-	return authority, apiserver.IdentityConfig{
-		SigningKey: cmp.Or(given.SigningKey, signingKey),
-		Issuer:     given.Issuer,
-		ClientCAs:  append([]*x509.Certificate{authority.Certificate}, given.ClientCAs...),
-		FrontProxy: sync.OnceValues(func() (pki.FrontProxy, error) {
-			return loadKey(ring, durable, datadir.FrontProxyAuthority, pki.LoadFrontProxy)
-		}),
-	}, err
-}
-
-func loadKey[K any](ring keyring, durable *datadir.Dir, file datadir.File, parse func([]byte) (K, error)) (key K, err error) {
-	text, err := ring[file]()
-	if err != nil {
-		return key, err
-	}
-	if key, err = parse(text); err != nil {
-		name := string(file)
-		if durable != nil {
-			name = durable.Path(file)
-		}
-		err = fmt.Errorf("the key file %s is damaged (%w): restore it, or remove it to have new credentials made", name, err)
-	}
-	return key, err
 }
 
 // components lists who can run beside the server, switched on or not, and what each may do. Runners

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/gofrs/flock"
 
@@ -22,13 +23,22 @@ const (
 	Store               File = "store.db"
 	journalA            File = Store + "-journal-a"
 	journalB            File = Store + "-journal-b"
+	reserve             File = Store + "-reserve"
 	Authority           File = "ca.pem"
 	FrontProxyAuthority File = "front-proxy-ca.pem"
 	SigningKey          File = "service-account.key"
 	Kubeconfig          File = "kubeconfig"
 	Port                File = "port"
+	settingsFile        File = "settings"
 	lockFile            File = "lock"
+
+	// The data file is renamed into place last. Until then its draft says what has begun in the folder.
+	creating  File = Store + ".new"
+	Restoring File = Store + ".restoring"
 )
+
+// clusterFiles are those that only a cluster with its data in the folder has.
+var clusterFiles = []File{Store, journalA, journalB, reserve, Authority, FrontProxyAuthority, SigningKey, settingsFile}
 
 // In returns where the file is in a folder.
 func (f File) In(folder string) string { return filepath.Join(folder, string(f)) }
@@ -56,14 +66,15 @@ func Lock(path string) (*Dir, error) {
 	}
 	lock, err := acquire(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot lock the data folder: %w", err)
+		return nil, fmt.Errorf("cannot lock the data folder %s, which must be on a file system that has file locks: %w", path, err)
 	}
 	if lock == nil {
 		return nil, fmt.Errorf("a cluster is already running in %s: stop it, or use another data folder", path)
 	}
 	d := &Dir{path: path, lock: lock, newFolder: newFolder}
-	for _, file := range []File{Store, journalA, journalB, Authority, FrontProxyAuthority, SigningKey, Port} { // under the lock, so no other cluster's count as new
-		if _, err := os.Lstat(d.Path(file)); errors.Is(err, fs.ErrNotExist) {
+	// This runs under the lock, so that no other cluster's files count as new.
+	for _, file := range slices.Concat(clusterFiles, []File{creating, Restoring, Port}) {
+		if !d.Has(file) {
 			d.newFiles = append(d.newFiles, file)
 		}
 	}
@@ -76,8 +87,17 @@ func Lock(path string) (*Dir, error) {
 // create makes a new or empty folder private. One that has other things in it keeps its permissions,
 // and the files written to it are private all the same.
 func create(path string) error {
+	var missing []string
+	for folder := filepath.Clean(path); !Exists(folder) && folder != filepath.Dir(folder); folder = filepath.Dir(folder) {
+		missing = append(missing, folder)
+	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
+	}
+	for _, folder := range missing { // or a crash could take the folder with all that was synced in it
+		if err := atomicfile.SyncFolder(filepath.Dir(folder)); err != nil {
+			return err
+		}
 	}
 	entries, err := os.ReadDir(path)
 	if err == nil && len(entries) == 0 {
@@ -100,6 +120,17 @@ func (d *Dir) Abandon() (err error) {
 	return errors.Join(err, d.Unlock())
 }
 
+// Keep has Abandon spare the cluster's files, since the data may depend on them from now on.
+func (d *Dir) Keep() {
+	d.newFiles = slices.DeleteFunc(d.newFiles, func(file File) bool { return slices.Contains(clusterFiles, file) })
+}
+
+// Has counts a file as present unless the system says that it is not.
+func (d *Dir) Has(file File) bool {
+	_, err := os.Lstat(d.Path(file))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 // Path returns where a file is.
 func (d *Dir) Path(file File) string { return file.In(d.path) }
 
@@ -116,18 +147,6 @@ func (d *Dir) CheckRoom() error {
 		return fmt.Errorf("cannot write in the data folder %s: %w", d.path, cmp.Or(errors.Unwrap(err), err))
 	}
 	return nil
-}
-
-// ReadOrCreate returns a file's content, which initial provides the first time.
-func (d *Dir) ReadOrCreate(file File, initial func() ([]byte, error)) ([]byte, error) {
-	content, err := os.ReadFile(d.Path(file))
-	if !errors.Is(err, fs.ErrNotExist) {
-		return content, err
-	}
-	if content, err = initial(); err != nil {
-		return nil, err
-	}
-	return content, d.Write(file, content)
 }
 
 // Remove deletes a file if it is there.

@@ -1,10 +1,12 @@
 package pki
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 
 	"k8s.io/client-go/util/keyutil"
@@ -31,6 +33,19 @@ func LoadSigningKey(text []byte) (*ecdsa.PrivateKey, error) {
 		return nil, errors.New("it is not an ECDSA P-256 key")
 	}
 	return key, nil
+}
+
+// CheckSigningKey finds damage that still parses. The text holds the public key too, which the parser ignores.
+func CheckSigningKey(text []byte) error {
+	key, err := LoadSigningKey(text)
+	if err != nil {
+		return err
+	}
+	public, err := key.PublicKey.Bytes()
+	if block, _ := pem.Decode(text); err == nil && !bytes.Contains(block.Bytes, public) {
+		return errors.New("its private and public halves do not match")
+	}
+	return err
 }
 
 // FrontProxyUser is the name under which the API server calls aggregated servers.

@@ -60,6 +60,15 @@ func LoadAuthority(text []byte) (*Authority, error) {
 	return &Authority{pair.Leaf, key}, nil
 }
 
+// CheckAuthority finds damage that still parses: the text must be of an authority whose signature of itself holds.
+func CheckAuthority(text []byte) error {
+	authority, err := LoadAuthority(text)
+	if err != nil {
+		return err
+	}
+	return authority.Certificate.CheckSignatureFrom(authority.Certificate)
+}
+
 // CertificatePEM is what clients need to trust the server.
 func (a *Authority) CertificatePEM() []byte { return EncodeCertificates(a.Certificate) }
 
@@ -134,8 +143,9 @@ func issue(template *x509.Certificate, lifetime time.Duration, signer *Authority
 	if err != nil {
 		return KeyPair{}, err
 	}
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	return KeyPair{encode("CERTIFICATE", certificate), encode("PRIVATE KEY", private)}, err
+	// Some clients, such as Java's fabric8, take a key for RSA unless its PEM type says otherwise.
+	private, err := x509.MarshalECPrivateKey(key)
+	return KeyPair{encode("CERTIFICATE", certificate), encode("EC PRIVATE KEY", private)}, err
 }
 
 func encode(kind string, der []byte) []byte {

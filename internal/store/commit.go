@@ -21,7 +21,10 @@ const maxBatch = 1000
 type write struct {
 	table *table
 	change
-	data   []byte       // the new record's, which it may have shed
+	data []byte // the new record's, which it may have shed
+	// terminating is set if the object has a deletion timestamp, so that the write is a step towards its removal.
+	terminating bool
+
 	permit func() error // optional; asked inside the commit
 	stored func()       // optional; told inside the commit
 	// Only etcd needs these: the keys that permit reads, and an optional check against the rest of the table.
@@ -97,6 +100,8 @@ func (s *Store) commitBatches() {
 		case <-s.closed:
 			last = true
 		case <-s.proposals.arrived:
+		case <-s.disk.due.C:
+			s.maintainDisk()
 		}
 		for batch := range slices.Chunk(s.proposals.take(last), maxBatch) {
 			s.commit(batch)
@@ -107,19 +112,30 @@ func (s *Store) commitBatches() {
 	}
 }
 
+func (s *Store) maintainDisk() {
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	s.disk.maintain()
+}
+
 // commit orders a batch, saves it and publishes it, leaving each write's outcome in its err.
 func (s *Store) commit(batch []*write) {
 	s.committing.Lock()
 	defer s.committing.Unlock()
 	accepted := s.order(batch)
+	if s.disk != nil && len(accepted) > 0 {
+		accepted = s.disk.admit(accepted, s.refuse)
+	}
 	if len(accepted) == 0 {
 		return
 	}
-	if err := s.save(accepted); err != nil {
-		for _, w := range accepted {
-			w.err = err
+	if s.disk != nil {
+		if err := s.disk.save(accepted, s.assigned); err != nil {
+			for _, w := range accepted {
+				s.refuse(w, err)
+			}
+			return
 		}
-		return
 	}
 	for _, w := range accepted {
 		if w.stored != nil {
@@ -167,19 +183,13 @@ func permitsFirst(batch []*write) []*write {
 	return append(asking, others...)
 }
 
-func (s *Store) save(batch []*write) error {
-	if s.disk == nil {
-		return nil
-	}
-	err := s.disk.save(batch, s.assigned)
-	if err == nil {
-		return nil
-	}
+// refuse fails a write that the disk cannot take.
+func (s *Store) refuse(w *write, cause error) {
 	if time.Since(s.diskErrorLogged) > time.Minute { // on a full disk, small writes and refusals alternate
 		s.diskErrorLogged = time.Now()
-		s.log.Error("The disk refuses writes; reads go on", "err", err)
+		s.log.Error("The disk refuses writes; reads go on", "err", cause)
 	}
-	return errNoRoom("the change was not saved", err)
+	w.err = errNoRoom("the change was not saved", cause)
 }
 
 func errNoRoom(outcome string, err error) error {

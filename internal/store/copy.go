@@ -1,11 +1,8 @@
 package store
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -55,7 +52,7 @@ func (s *Store) Copy() (_ Copy, err error) {
 
 // Validate refuses a Copy that no store can have given.
 func (c Copy) Validate() error {
-	if c.Revision == 0 || c.Revision > 1<<62 {
+	if c.Revision == 0 || c.Revision > largestRevision {
 		return fmt.Errorf("%d is no revision", c.Revision)
 	}
 	for i, o := range c.Objects {
@@ -75,30 +72,16 @@ func (c Copy) Validate() error {
 // out after the copy. Clients that hold one of those are told to list again.
 const restoreGap = 1_000_000_000
 
-// WriteFile makes a data file, which appears only once it is whole.
-func (c Copy) WriteFile(path string) error {
-	draft := path + ".restoring"
-	_ = os.Remove(draft) // left by a crash
-	defer func() { _ = os.Remove(draft) }()
-	f := file{draft}
-	save := func(objects []Object) error {
-		part := outcome{c.Revision + restoreGap, map[string][]byte{}}
-		for _, o := range objects {
-			part.values[o.Key] = appendRecord(nil, &record{key: o.Key, revision: o.Revision, expires: o.Expires}, o.Data)
+// WriteFile makes a data file. It writes the draft, and renames that once it is whole.
+func (c Copy) WriteFile(path, draft string) error {
+	return file{path}.replace(draft, fileHeader{revision: c.Revision + restoreGap}, func(add addEntry) error {
+		var value []byte
+		for _, o := range c.Objects {
+			value = appendRecord(value[:0], &record{key: o.Key, revision: o.Revision, expires: o.Expires}, o.Data)
+			if err := add(o.Key, value); err != nil {
+				return err
+			}
 		}
-		return f.apply(0, func(uint64) (outcome, error) { return part, nil })
-	}
-	err := cmp.Or(f.create(0), save(nil))
-	for objects := range slices.Chunk(c.Objects, 10*maxBatch) {
-		if err == nil {
-			err = save(objects)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	if err := os.Rename(draft, path); err != nil {
-		return err
-	}
-	return SyncFolder(filepath.Dir(path))
+		return nil
+	})
 }

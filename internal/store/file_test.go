@@ -2,7 +2,10 @@ package store
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
+	"hash/crc32"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -12,7 +15,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.etcd.io/bbolt"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 )
@@ -43,12 +45,13 @@ func TestRestartKeepsObjectsRevisionsAndExpiry(t *testing.T) {
 func countCommits(t *testing.T, f fixture) int {
 	journal, err := os.ReadFile(f.store.disk.filling.Name())
 	must(t, err)
-	return len(commitsIn(journal, f.store.disk.mark, 0))
+	return len(commitsIn(journal, f.store.disk.mark))
 }
 
 func TestWaitingWritesShareACommitAndStayInvisibleUntilThen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, Options{Path: newPath(t)})
+		f.raiseRevision(t.Context(), t)
 		w, before := f.watch(t, "1", storage.Everything), countCommits(t, f)
 		diskFree := make(chan struct{})
 		f.config.PermitCreate = func(runtime.Object) error { <-diskFree; return nil }
@@ -67,62 +70,38 @@ func TestWaitingWritesShareACommitAndStayInvisibleUntilThen(t *testing.T) {
 	})
 }
 
-func TestUnusableFileIsRefusedAndLeftAlone(t *testing.T) {
-	rewrite := func(change func([]byte) []byte) func(*testing.T, string) {
-		return func(t *testing.T, path string) {
-			content, err := os.ReadFile(path)
-			must(t, err)
-			must(t, os.WriteFile(path, change(content), 0o600))
-		}
-	}
-	tamper := func(change func(*bbolt.Tx) error) func(*testing.T, string) {
-		return func(t *testing.T, path string) {
-			db, err := openForWriting(path)
-			must(t, err)
-			must(t, errors.Join(db.Update(change), db.Close()))
-		}
-	}
-	page := pageSize
-	for name, tc := range map[string]struct {
-		spoil func(*testing.T, string)
-		want  string
-	}{
-		"empty":     {rewrite(func([]byte) []byte { return nil }), "is damaged"},
-		"text":      {rewrite(func([]byte) []byte { return bytes.Repeat([]byte("text\n"), 9999) }), "is damaged"},
-		"truncated": {rewrite(func(b []byte) []byte { return b[:3*page] }), "is damaged"},
-		"zeroed":    {rewrite(func(b []byte) []byte { clear(b[2*page:]); return b }), "is damaged"},
-		"one changed object": {
-			rewrite(func(b []byte) []byte { return bytes.ReplaceAll(b, []byte(`"pod-7"`), []byte(`"pod-8"`)) }),
-			`"/pods/ns/pod-7" fails its checksum`,
+func TestUnusableFileIsRefusedWithItsCause(t *testing.T) {
+	for cause, spoil := range map[string]func([]byte) []byte{
+		"it is cut short":                  func([]byte) []byte { return nil },
+		"its header fails its checksum":    func([]byte) []byte { return bytes.Repeat([]byte("text\n"), 9999) },
+		"it goes on after its last record": func(b []byte) []byte { return append(b, b...) },
+		`"/pods/ns/pod-7" fails its checksum`: func(b []byte) []byte {
+			return bytes.ReplaceAll(b, []byte(`"pod-7"`), []byte(`"pod-8"`))
 		},
-		"one lost object": {tamper(func(tx *bbolt.Tx) error {
-			return tx.Bucket([]byte(resourcesBucket)).Bucket([]byte("/pods/")).Delete([]byte("/pods/ns/pod-7"))
-		}), "holds 49 of its 50 objects"},
-		"another program's": {tamper(func(tx *bbolt.Tx) error { return tx.DeleteBucket([]byte(metaBucket)) }), "no Setpoint header"},
-		"newer": {
-			tamper(func(tx *bbolt.Tx) error { return putNumber(tx.Bucket([]byte(metaBucket)), formatKey, formatVersion+1) }),
-			"use a newer Setpoint",
+		"has format 3, and this Setpoint reads up to format 2: use a newer Setpoint": func(b []byte) []byte {
+			binary.BigEndian.PutUint64(b[len(fileMagic):], formatVersion+1)
+			binary.BigEndian.PutUint32(b[fileHeaderSize-4:], crc32.Checksum(b[:fileHeaderSize-4], castagnoli))
+			return b
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			path := newPath(t)
-			f := open(t, Options{Path: path})
-			var writers sync.WaitGroup
-			for i := range 50 {
-				writers.Go(func() { f.create(t, "pod-"+strconv.Itoa(i), 0) })
-			}
-			writers.Wait()
-			f.store.Close()
-			tc.spoil(t, path)
-			before, _ := os.ReadFile(path)
+		path := newPath(t)
+		f := open(t, Options{Path: path})
+		f.create(t, "pod-7", 0)
+		f.store.Close()
+		content, err := os.ReadFile(path)
+		must(t, err)
+		must(t, os.WriteFile(path, spoil(content), 0o600))
+		if _, err := Open(t.Context(), Options{Path: path}); err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), path) {
+			t.Errorf("got %v, want the path and %q", err, cause)
+		}
+	}
+}
 
-			if _, err := Open(t.Context(), Options{Path: path}); err == nil || !strings.Contains(err.Error(), tc.want) || !strings.Contains(err.Error(), path) {
-				t.Errorf("got %v, want the path and %q", err, tc.want)
-			}
-			if after, _ := os.ReadFile(path); !bytes.Equal(before, after) {
-				t.Error("the file was changed")
-			}
-		})
+func TestAFileThatTheSystemCannotReadIsNotCalledDamaged(t *testing.T) {
+	path := newPath(t)
+	must(t, os.Mkdir(path, 0o700))
+	if _, err := Open(t.Context(), Options{Path: path}); !errors.As(err, new(*fs.PathError)) || errors.As(err, new(*DamagedError)) {
+		t.Errorf("got %v, want the system's error", err)
 	}
 }
 

@@ -15,8 +15,8 @@ func FuzzJournal(f *testing.F) {
 		_, _ = replay(1, []commit{{after: 1, revision: 2, entries: rubbish}}) // it must not panic
 		written := &write{change: change{key: "/pods/a/c", cur: &record{key: "/pods/a/c", revision: 1 << 63}}, data: data}
 		journal := appendFrame(bytes.Clone(rubbish), mark, 1<<63-1, 1<<63, []*write{written})
-		o, err := replay(1<<63-1, commitsIn(journal, mark, 1<<63-1))
-		if r, ok := decodeRecord(written.key, o.values[written.key]); err != nil || !ok || !bytes.Equal(r.data, data) {
+		o, err := replay(1<<63-1, commitsIn(journal, mark))
+		if err != nil || !bytes.Equal(decodeRecord(written.key, o.values[written.key]).data, data) {
 			t.Errorf("the commit after %x is not found: %v", rubbish, err)
 		}
 	})
@@ -26,10 +26,11 @@ func FuzzRecord(f *testing.F) {
 	f.Add("/pods/default/a", encodeRecord(&record{key: "/pods/default/a", revision: 7, expires: 9, data: []byte("k8s\x00")}))
 	f.Add("/example.com/things/a", []byte{})
 	f.Fuzz(func(t *testing.T, key string, value []byte) {
-		if r, ok := decodeRecord(key, value); ok && !bytes.Equal(encodeRecord(r), value) {
-			t.Errorf("%x was read as %+v", value, r)
+		if checkRecord(key, value) == nil && !bytes.Equal(encodeRecord(decodeRecord(key, value)), value) {
+			t.Errorf("%x was read as %+v", value, decodeRecord(key, value))
 		}
-		if r, ok := decodeRecord(key, encodeRecord(&record{key: key, data: value})); !ok || !bytes.Equal(r.data, value) {
+		encoded := encodeRecord(&record{key: key, data: value})
+		if r := decodeRecord(key, encoded); checkRecord(key, encoded) != nil || !bytes.Equal(r.data, value) {
 			t.Errorf("%x came back as %+v", value, r)
 		}
 		if prefix := prefixOf(key); !strings.HasPrefix(key, prefix) {

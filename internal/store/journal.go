@@ -3,102 +3,111 @@ package store
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
-	"fmt"
-	"hash/crc32"
-	"slices"
+	"errors"
+	"os"
 )
 
-// A commit is one frame of a journal. docs/storage.md has the layout.
+// journalSuffixes, after the data file's name, name its journals. They exist only until the store is closed.
+var journalSuffixes = [2]string{"-journal-a", "-journal-b"}
+
+// A journal is a write-ahead log: an empty frame, a frame for each commit, and then zeros.
 //
-// Journals are written over, so frames are found by their mark and not by their position. The mark is
-// random, and known only to the data file: no object can pose as a frame, nor can another cluster's frame.
-type commit struct {
-	after, revision uint64 // of the store, before and after it
-	entries         []byte
-	end             int // where in its journal
+// The zeros are written in advance, since a sync that must also record a new size takes twice as long. They are also
+// the reserve from which a full disk takes deletes. At least one always follows the last frame, so a cut can be seen.
+type journal struct {
+	*os.File
+	end  int64 // of its last frame
+	size int64
 }
 
-const (
-	markSize = 8
-	// The mark is followed by a checksum of the rest, the length of the entries, and the two revisions.
-	frameHeaderSize = markSize + 4 + 4 + 8 + 8
-)
+// emptyJournal is the end of a journal that holds no commit.
+const emptyJournal = frameHeaderSize
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+func (j *journal) isEmpty() bool { return j.end == emptyJournal }
 
-func appendFrame(frame []byte, mark, after, revision uint64, batch []*write) []byte {
-	frame = binary.BigEndian.AppendUint64(frame, mark)
-	rest := len(frame)
-	frame = binary.BigEndian.AppendUint64(frame, 0)
-	frame = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(frame, after), revision)
-	entries := len(frame)
-	for _, w := range batch {
-		frame = append(binary.BigEndian.AppendUint32(frame, uint32(len(w.key))), w.key...)
-		if w.cur == nil {
-			frame = binary.BigEndian.AppendUint32(frame, 0)
-		} else {
-			frame = appendRecord(binary.BigEndian.AppendUint32(frame, uint32(headerSize+len(w.data))), w.cur, w.data)
-		}
+// unused is how many bytes of frames fit without growing the file.
+func (j *journal) unused() int64 { return j.size - j.end - 1 }
+
+// createJournal keeps the blocks of a file that is there already, up to the given number of bytes.
+func createJournal(path string, mark uint64, keep int64) (*journal, error) {
+	opened, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
 	}
-	binary.BigEndian.PutUint32(frame[rest+4:], uint32(len(frame)-entries))
-	binary.BigEndian.PutUint32(frame[rest:], crc32.Checksum(frame[rest+4:], castagnoli))
-	return frame
-}
-
-// commitsIn returns the whole frames of a journal that are later than a revision.
-func commitsIn(journal []byte, mark, laterThan uint64) (commits []commit) {
-	opening := binary.BigEndian.AppendUint64(nil, mark)
-	for at := 0; ; {
-		skipped := bytes.Index(journal[at:], opening)
-		if at += skipped; skipped < 0 || len(journal)-at < frameHeaderSize {
-			return commits
-		}
-		frame := journal[at:]
-		size := frameHeaderSize + int64(binary.BigEndian.Uint32(frame[markSize+4:]))
-		if size > int64(len(frame)) || binary.BigEndian.Uint32(frame[markSize:]) != crc32.Checksum(frame[markSize+4:size], castagnoli) {
-			at++
-			continue
-		}
-		at += int(size)
-		c := commit{binary.BigEndian.Uint64(frame[markSize+8:]), binary.BigEndian.Uint64(frame[markSize+16:]), frame[frameHeaderSize:size], at}
-		if c.revision > laterThan {
-			commits = append(commits, c)
-		}
+	j := &journal{File: opened, end: emptyJournal}
+	info, err := opened.Stat()
+	if err == nil {
+		j.size = info.Size()
+		_, err = j.WriteAt(appendFrame(nil, mark, 0, 0, nil), 0)
 	}
-}
-
-// An outcome is what some commits come to: the last value of each key, which is empty after a delete.
-type outcome struct {
-	revision uint64
-	values   map[string][]byte
-}
-
-// replay fails unless the commits follow on from the revision without a gap.
-func replay(revision uint64, commits []commit) (outcome, error) {
-	o := outcome{revision, map[string][]byte{}}
-	slices.SortFunc(commits, func(a, b commit) int { return cmp.Compare(a.revision, b.revision) })
-	for _, c := range commits {
-		if c.after != o.revision {
-			return o, fmt.Errorf("its journal lacks the writes between the revisions %d and %d", o.revision, c.after)
-		}
-		for rest := c.entries; len(rest) > 0; {
-			key, afterKey, hasKey := cutSized(rest)
-			value, afterValue, hasValue := cutSized(afterKey)
-			if !hasKey || !hasValue {
-				return o, fmt.Errorf("its journal has a malformed entry before the revision %d", c.revision)
-			}
-			o.values[string(key)], rest = value, afterValue
-		}
-		o.revision = c.revision
+	if err == nil {
+		err = j.clear(keep)
 	}
-	return o, nil
+	if err != nil {
+		_ = opened.Close() // the first error is the one to tell
+		return nil, err
+	}
+	return j, nil
 }
 
-func cutSized(data []byte) (part, rest []byte, ok bool) {
-	if len(data) < 4 || int64(binary.BigEndian.Uint32(data)) > int64(len(data)-4) {
-		return nil, nil, false
+// openJournal reads a journal that a crash has left. It is torn if it does not end in zeros.
+func openJournal(path string, mark uint64) (j *journal, commits []commit, torn bool, err error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, nil, false, err
 	}
-	end := 4 + int(binary.BigEndian.Uint32(data))
-	return data[4:end], data[end:], true
+	if !bytes.HasPrefix(content, appendFrame(nil, mark, 0, 0, nil)) {
+		return nil, nil, false, &DamagedError{path, errors.New("it does not begin as a journal of this cluster does")}
+	}
+	opened, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return nil, nil, false, err
+	}
+	if err := opened.Sync(); err != nil { // a killed process may have left a commit that is not on disk yet
+		return nil, nil, false, cmp.Or(err, opened.Close())
+	}
+	commits = commitsIn(content, mark)
+	end := commits[len(commits)-1].end
+	rest := content[end:]
+	torn = len(rest) == 0 || bytes.Count(rest, []byte{0}) < len(rest)
+	return &journal{opened, int64(end), int64(len(content))}, commits, torn, nil
+}
+
+// commits reads back all that was written.
+func (j *journal) commits(mark uint64) ([]commit, error) {
+	content := make([]byte, j.end)
+	if _, err := j.ReadAt(content, 0); err != nil {
+		return nil, err
+	}
+	commits := commitsIn(content, mark)
+	if len(commits) == 0 || commits[len(commits)-1].end != len(content) {
+		return nil, &DamagedError{j.Name(), errors.New("it no longer holds what was written to it")}
+	}
+	return commits, nil
+}
+
+// grow adds zeros. After an error it has added those that fitted.
+func (j *journal) grow(by int64) error {
+	written, err := j.WriteAt(make([]byte, by), j.size)
+	j.size += int64(written)
+	return err
+}
+
+// clear leaves only zeros after the last frame, and about keep of them at most. It does not give up blocks that it
+// keeps, since on a full disk it might not get them back.
+func (j *journal) clear(keep int64) error {
+	j.size = max(j.end+1, min(j.size, j.end+1+keep))
+	if err := j.Truncate(j.size); err != nil {
+		return err
+	}
+	if _, err := j.WriteAt(make([]byte, j.size-j.end), j.end); err != nil {
+		return err
+	}
+	return syncData(j.File)
+}
+
+// reset erases the commits, which must be in the data file. If it fails, it can be called again.
+func (j *journal) reset(keep int64) error {
+	j.end = emptyJournal
+	return j.clear(keep)
 }

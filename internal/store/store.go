@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,7 +29,9 @@ type Options struct {
 	// Log receives disk failures.
 	Log *slog.Logger
 
-	journalSize int64
+	// Tests make these small, and stand in for the file system's count of free bytes.
+	journalSize, reserve int64
+	freeSpace            func(folder string) (int64, error)
 }
 
 const (
@@ -37,6 +40,8 @@ const (
 	historyBytes = 64 << 20
 	// firstRevision is that of an empty store. The API gives revision 0 another meaning.
 	firstRevision = 1
+	// largestRevision is more than any store reaches, and far from overflowing.
+	largestRevision = 1 << 62
 )
 
 // A Store holds the objects of one cluster.
@@ -65,7 +70,7 @@ type Store struct {
 	running   sync.WaitGroup
 }
 
-// Open loads the data. A file that cannot be used is left as it was. The context bounds only the loading.
+// Open loads the data. It changes no existing file before the first write. The context bounds only the loading.
 func Open(ctx context.Context, opts Options) (*Store, error) {
 	s := &Store{
 		history:   cmp.Or(opts.History, defaultHistory),
@@ -81,7 +86,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		return s, s.startMirror(ctx, opts.Etcd)
 	}
 	if opts.Path != "" {
-		disk, saved, err := openDisk(opts.Path, cmp.Or(opts.journalSize, defaultJournalSize), s.log)
+		disk, saved, err := openDisk(opts, s.log)
 		if err != nil {
 			return nil, err
 		}
@@ -97,12 +102,13 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 
 func (s *Store) restore(saved contents) {
 	s.revision = saved.revision
-	for prefix, records := range saved.records {
-		t := s.table(prefix)
-		for _, r := range records {
-			t.replace(nil, r)
-			s.trackExpiry(t, nil, r)
+	var t *table
+	for _, r := range saved.records {
+		if t == nil || !strings.HasPrefix(r.key, t.prefix) {
+			t = s.table(prefixOf(r.key))
 		}
+		t.replace(nil, r)
+		s.trackExpiry(t, nil, r)
 	}
 }
 
@@ -121,6 +127,15 @@ func (s *Store) Revision() uint64 {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.revision
+}
+
+// ReleaseReserve gives a few kilobytes of the reserve back to a full disk, for the files that a start writes.
+func (s *Store) ReleaseReserve() {
+	if s.disk != nil {
+		s.committing.Lock()
+		defer s.committing.Unlock()
+		s.disk.releaseReserve()
+	}
 }
 
 // Close ends all watches, refuses further writes and releases the file.

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -42,6 +43,7 @@ func (r *Resource) submit(ctx context.Context, w *write, obj runtime.Object) err
 		w.stored = func() { witness(ctx, obj, Change{w.revision, w.old.version(), w.cur.version()}) }
 	}
 	if !r.store.IsShared() {
+		w.terminating = obj.(metav1.Object).GetDeletionTimestamp() != nil
 		return r.store.propose(w)
 	}
 	err := r.store.mirror.commit(ctx, w)

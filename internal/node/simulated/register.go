@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
@@ -32,7 +33,7 @@ const (
 
 // Register makes the cluster have exactly count numbered nodes, and returns the controllers that play
 // them and every other node with the Label. They are named node-1, node-2 and so on, passing over any
-// name that another node has. Those that exist already stay as they are.
+// name that another node has. Those that exist already stay as they are, and the surplus go with their Pods.
 //
 // A refusal, as by a webhook, a policy or RBAC, is no error: only a running server can remove its cause.
 // One of the controllers then logs it and keeps trying, as a kubelet would.
@@ -40,13 +41,10 @@ func Register(ctx context.Context, config *rest.Config, count int) ([]control.Ru
 	if count > int(lastNumber) {
 		return nil, fmt.Errorf("there are addresses for %d simulated nodes, not for %d", lastNumber, count)
 	}
-	config = rest.CopyConfig(config)
-	config.UserAgent, config.ContentType = component, runtime.ContentTypeProtobuf
-	client, err := corev1client.NewForConfig(config)
+	r, err := newRegistrar(config, count)
 	if err != nil {
 		return nil, err
 	}
-	r := &registrar{nodes: client.Nodes(), count: count}
 	r.failure = r.register(ctx, startTimeout)
 	if r.failure == nil {
 		return runners(), nil
@@ -60,11 +58,22 @@ func Register(ctx context.Context, config *rest.Config, count int) ([]control.Ru
 // A registrar creates and deletes numbered nodes. One goroutine at a time uses it.
 type registrar struct {
 	nodes corev1client.NodeInterface
+	pods  corev1client.PodsGetter
 	count int
 	// todo is nil until the nodes have been listed. They are listed only once: a node whose label a
 	// webhook has removed would count as missing at each attempt, and be made again under a new name.
 	todo    *roll
 	failure error // of the last attempt
+}
+
+func newRegistrar(config *rest.Config, count int) (*registrar, error) {
+	config = rest.CopyConfig(config)
+	config.UserAgent, config.ContentType = component, runtime.ContentTypeProtobuf
+	client, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return &registrar{nodes: client.Nodes(), pods: client, count: count}, nil
 }
 
 func (r *registrar) retry(ctx context.Context, h *control.Handle) {
@@ -93,7 +102,11 @@ func (r *registrar) register(ctx context.Context, timeout time.Duration) error {
 		}
 	}
 	var deleteErr, createErr error
-	r.todo.surplus, deleteErr = concurrently(ctx, timeout, r.todo.surplus, r.delete)
+	surplus := r.todo.surplus
+	r.todo.surplus, deleteErr = concurrently(ctx, timeout, surplus, r.delete)
+	if len(r.todo.surplus) < len(surplus) {
+		r.deletePods(ctx, timeout, surplus)
+	}
 	r.todo.missing, createErr = concurrently(ctx, timeout, r.todo.missing, r.create)
 	return errors.Join(deleteErr, createErr)
 }
@@ -104,6 +117,30 @@ func (r *registrar) delete(ctx context.Context, node *corev1.Node) error {
 		return nil
 	}
 	return err
+}
+
+// deletePods keeps the Pods of nodes that are gone from passing for running. The Pod garbage collector takes those
+// that this misses, but waits 40 s first.
+func (r *registrar) deletePods(ctx context.Context, timeout time.Duration, nodes []*corev1.Node) {
+	gone := sets.New[string]()
+	for _, node := range nodes {
+		gone.Insert(node.Name)
+	}
+	for _, node := range r.todo.surplus {
+		gone.Delete(node.Name)
+	}
+	pods, err := r.pods.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return
+	}
+	stranded := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !gone.Has(pod.Spec.NodeName) })
+	_, _ = concurrently(ctx, timeout, stranded, func(ctx context.Context, pod corev1.Pod) error {
+		options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+		if err := r.pods.Pods(pod.Namespace).Delete(ctx, pod.Name, options); !apierrors.IsNotFound(err) {
+			return err
+		}
+		return nil
+	})
 }
 
 func (r *registrar) create(ctx context.Context, n number) error {
@@ -140,7 +177,7 @@ func takeRoll(existing []corev1.Node, count int) (*roll, error) {
 	r := &roll{}
 	unclaimed, foreign := map[string]*corev1.Node{}, map[string]bool{}
 	for i := range existing {
-		if node := &existing[i]; IsSimulated(node) && isNumbered(node) {
+		if node := &existing[i]; IsRegistered(node) {
 			unclaimed[node.Name] = node
 		} else {
 			foreign[node.Name] = true
