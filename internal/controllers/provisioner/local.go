@@ -22,6 +22,8 @@ const (
 	erasing = "setpoint.dev/erase-local-volume"
 	// nodeAttribute, in a volume's source, names that node.
 	nodeAttribute = "node"
+
+	localClassName = "local"
 )
 
 // local makes a volume for the node that the scheduler has chosen. The node makes the folder on first use.
@@ -33,12 +35,12 @@ var local = system{
 }
 
 // Local returns the controllers of the volumes that are folders on a node.
-func Local() []control.Runner { return append(local.runners(), eraser, errands) }
+func Local() []control.Runner { return append(local.runners(), eraser, errands, defaultHandover) }
 
 // localClass is the default unless another is. That of simulated nodes does not count once there are none.
 func localClass(v control.View) *storagev1.StorageClass {
 	class := &storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: "local"}, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), AllowVolumeExpansion: new(true),
+		ObjectMeta: metav1.ObjectMeta{Name: localClassName}, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), AllowVolumeExpansion: new(true),
 		AllowedTopologies: []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: volumestate.LocalLabel, Values: []string{"true"}}}}},
 	}
 	other := volumestate.DefaultClass(kinds.StorageClasses.List(v, "", labels.Everything()))
@@ -46,6 +48,35 @@ func localClass(v control.View) *storagev1.StorageClass {
 		class.Annotations = map[string]string{volumestate.DefaultAnnotation: "true"}
 	}
 	return class
+}
+
+// defaultHandover makes the local class the default once the simulated nodes have left, whose class no Pod can use.
+var defaultHandover = control.Controller[*storagev1.StorageClass]{
+	Identity: local.identity,
+	For:      kinds.StorageClasses,
+	Uses:     []control.Access{kinds.StorageClasses.Read(control.Update), kinds.Nodes.Read()},
+	When: func(class *storagev1.StorageClass) bool {
+		return class.Provisioner == simulatedProvisioner && class.Annotations[volumestate.DefaultAnnotation] == "true"
+	},
+	Plan: func(v control.View, simulated *storagev1.StorageClass) (p control.Plan[*storagev1.StorageClass]) {
+		successor, found := kinds.StorageClasses.Get(v, "", localClassName)
+		if !found || successor.Provisioner != local.provisioner || hasNodes(v, simulatedLabel) || !hasNodes(v, local.nodeLabel) {
+			return p
+		}
+		setDefault := func(class *storagev1.StorageClass, value string) control.Write {
+			return kinds.StorageClasses.Update(class, func(class *storagev1.StorageClass) {
+				metav1.SetMetaDataAnnotation(&class.ObjectMeta, volumestate.DefaultAnnotation, value)
+			})
+		}
+		p.Why = "the cluster has real nodes, and no simulated ones"
+		if volumestate.DefaultClass(kinds.StorageClasses.List(v, "", labels.Everything())).Name == simulated.Name &&
+			successor.Annotations[volumestate.DefaultAnnotation] != "true" {
+			p.Add(setDefault(successor, "true"))
+		} else {
+			p.Add(setDefault(simulated, "false"))
+		}
+		return p
+	},
 }
 
 func placeOnNode(v control.View, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (refusal string) {

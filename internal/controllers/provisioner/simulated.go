@@ -44,6 +44,9 @@ func standardClass(v control.View) *storagev1.StorageClass {
 // placeInZone selects the simulated nodes that the class allows. Like a cloud's disk, a volume that is made
 // for a node stays in that node's zone.
 func placeInZone(v control.View, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (refusal string) {
+	if !hasNodes(v, simulatedLabel) && len(kinds.Nodes.List(v, "", labels.Everything())) > 0 {
+		return "its volumes hold no data and are only for simulated nodes, which this cluster does not have"
+	}
 	always := []corev1.NodeSelectorRequirement{labelIn(simulatedLabel, "true")}
 	if node, found := kinds.Nodes.Get(v, "", claim.Annotations[volumehelper.AnnSelectedNode]); found && node.Labels[corev1.LabelTopologyZone] != "" {
 		always = append(always, labelIn(corev1.LabelTopologyZone, node.Labels[corev1.LabelTopologyZone]))
