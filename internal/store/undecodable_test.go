@@ -51,7 +51,7 @@ func TestAFolderWithAValueThatDoesNotDecodeOpens(t *testing.T) {
 	opts := Options{Path: filepath.Join(t.TempDir(), "store.db"), Log: slog.New(slog.NewTextHandler(&log, nil))}
 	c := copyWithPods(t, 1)
 	c.Objects = append(c.Objects, Object{Key: "/pods/bad", Revision: 1, Data: []byte("junk")})
-	must(t, c.WriteFile(opts.Path))
+	must(t, c.WriteFile(opts.Path, opts.Path+".draft"))
 	wantOnlyDeletable(t, open(t, opts), &log)
 }
 
