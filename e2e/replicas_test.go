@@ -152,6 +152,35 @@ func TestThreeReplicasOutliveTheirParts(t *testing.T) {
 	h.check()
 }
 
+func TestAReplicaLogsInAndLeavesAnotherClusterAlone(t *testing.T) {
+	dependOnBinary(t)
+	members := etcdtest.Start(t, 1, "--bcrypt-cost", "4")
+	ctx, admin := t.Context(), members.Admin()
+	done := func(_ any, err error) {
+		t.Helper()
+		must(t, err)
+	}
+	done(admin.Put(ctx, "/registry/ranges/servicenodeports", "upstream's"))
+	done(admin.UserAdd(ctx, "root", "hunter2"))
+	done(admin.UserGrantRole(ctx, "root", "root"))
+	done(admin.AuthEnable(ctx))
+	folder := t.TempDir()
+	up := slices.Concat([]string{"SETPOINT_ETCD_PASSWORD=hunter2", "setpoint", "up", "--data-dir", "data"},
+		members.Flags(), []string{"--etcd-user", "root", "--log-level", "debug"})
+
+	refused := launch(t, folder, up...)
+	code, err := refused.exitCode(patience)
+	must(t, err)
+	if code != 1 || !strings.Contains(refused.stderr.String(), "holds a cluster that is not Setpoint's") {
+		t.Errorf("on upstream's prefix: got the exit code %d and %s", code, &refused.stderr)
+	}
+	own := launch(t, folder, append(up, "--etcd-prefix", "/setpoint")...)
+	must(t, own.await(readyMessage))
+	if output := fmt.Sprint(&refused.stderr, &own.stdout, &own.stderr); strings.Contains(output, "hunter2") {
+		t.Errorf("the password was printed:\n%s", output)
+	}
+}
+
 func isAvailable(d *appsv1.Deployment, replicas int) bool {
 	return d.Status.ObservedGeneration == d.Generation && int(d.Status.AvailableReplicas) == replicas && int(d.Status.Replicas) == replicas
 }

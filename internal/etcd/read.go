@@ -58,6 +58,9 @@ func (c *Client) CheckAccess(ctx context.Context) error {
 	if err == nil {
 		_, err = c.get(ctx, giveUpAfter, "", clientv3.WithFromKey(), clientv3.WithCountOnly())
 	}
+	if errors.Is(err, rpctypes.ErrUserEmpty) {
+		return fmt.Errorf("%w: it has authentication enabled, and needs a user and a password", err)
+	}
 	if errors.Is(err, rpctypes.ErrPermissionDenied) {
 		return fmt.Errorf("%w: the user must be allowed to read all keys, and to write those under %s/", err, c.prefix)
 	}
