@@ -1,12 +1,15 @@
 package history
 
 import (
+	"reflect"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/setpoint/setpoint/internal/poddefaults"
+	"github.com/setpoint/setpoint/internal/quantity"
 )
 
 // A patch is a revision's data: the strategic merge patch that gives a workload its template back.
@@ -31,7 +34,7 @@ func encode(template *corev1.PodTemplateSpec) []byte {
 // does not look inside.
 func decode(revision *appsv1.ControllerRevision) *corev1.PodTemplateSpec {
 	var data patch[*corev1.PodTemplateSpec]
-	if err := json.Unmarshal(revision.Data.Raw, &data); err != nil {
+	if quantity.CheckJSON(revision.Data.Raw, reflect.TypeOf(data)) != nil || json.Unmarshal(revision.Data.Raw, &data) != nil {
 		return nil
 	}
 	return data.Spec.Template

@@ -9,12 +9,12 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/quantity"
 	"github.com/setpoint/setpoint/internal/volumestate"
 )
 
@@ -167,7 +167,7 @@ func bind(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) 
 func boundStatus(status corev1.PersistentVolumeClaimStatus, volume *corev1.PersistentVolume) corev1.PersistentVolumeClaimStatus {
 	if status.Phase != corev1.ClaimBound {
 		status.Capacity, status.CurrentVolumeAttributesClassName = volume.Spec.Capacity, volume.Spec.VolumeAttributesClassName
-		if usable, err := resource.ParseQuantity(volume.Annotations[preResizeCapacity]); err == nil && usable.Sign() > 0 {
+		if usable, err := quantity.Parse(volume.Annotations[preResizeCapacity]); err == nil && usable.Sign() > 0 {
 			status.Capacity = corev1.ResourceList{corev1.ResourceStorage: usable}
 		}
 	}
