@@ -12,6 +12,9 @@ import (
 	"github.com/setpoint/setpoint/internal/stuck"
 )
 
+// The first cluster in a bubble would do this too, but other tests may be running by then.
+func init() { stuck.SkipErrorBackoffInBubbles() }
+
 // inBubble runs body in virtual time, and watches it from outside. Nothing can end a stuck bubble, so
 // it runs on a goroutine of its own, which can be left behind.
 func (o Options) inBubble(parent *testing.T, t TB, body func(t *testing.T, start func(TB) *Cluster)) {

@@ -37,6 +37,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		func(h http.Handler) http.Handler {
 			return filters.WithRequestDeadline(h, nil, nil, isLongRunning, s.codecs, requestTimeout)
 		},
+		cutOffLateResponses,
 		func(h http.Handler) http.Handler {
 			return serverfilters.WithTimeoutForNonLongRunningRequests(h, isLongRunning)
 		},
@@ -46,6 +47,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		func(h http.Handler) http.Handler {
 			return filters.WithAuthentication(h, s.authenticator, filters.Unauthorized(s.codecs), nil, nil)
 		},
+		noteImpersonator,
 		func(h http.Handler) http.Handler { return impersonation.WithImpersonation(h, s.authorizer, s.codecs) },
 		func(h http.Handler) http.Handler { return filters.WithAuthorization(h, s.authorizer, s.codecs) },
 		s.shedOverload,

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/yaml"
 )
 
@@ -30,24 +29,6 @@ func FuzzNesting(f *testing.F) {
 		}
 		if refused != (deepest > deepestBody) {
 			t.Errorf("%d levels: refused %t", deepest, refused)
-		}
-	})
-}
-
-func FuzzHugeNumbers(f *testing.F) {
-	f.Add("1e-2000000000")
-	f.Add("1.5E+1234")
-	f.Fuzz(func(t *testing.T, text string) {
-		checked := text
-		if spoilt := spoilHugeNumbers([]byte(text)); spoilt != nil {
-			checked = string(spoilt)
-		}
-		q, err := resource.ParseQuantity(checked)
-		if len(checked) != len(text) || err == nil && checked != text {
-			t.Fatalf("%q was spoilt to %q", text, checked)
-		}
-		if scale := q.AsDec().Scale(); scale < -20_000 || scale > 20_000 {
-			t.Errorf("%q passed, and has the scale %d", text, scale)
 		}
 	})
 }

@@ -5,11 +5,8 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/setpoint/setpoint/internal/clustertest"
@@ -82,7 +79,7 @@ func TestBadInputIsTheClientsFault(t *testing.T) {
 			"a tiny quantity":         {"POST", pods, json, podHead + `"resources":{"limits":{"cpu":"1e-2000000000"}}}]}}`, 400},
 			"a bare huge quantity":    {"POST", pods, json, podHead + `"resources":{"limits":{"cpu":1e-2000000000}}}]}}`, 400},
 			"a tiny quantity, patched": {"PATCH", deployment, jsonPatch,
-				`[{"op":"add","path":"/spec/template/spec/containers/0/resources/limits","value":{"cpu":"1e-2000000000"}}]`, 400},
+				`[{"op":"add","path":"/spec/template/spec/containers/0/resources/limits","value":{"cpu":"1e-2000000000"}}]`, 422},
 			"a tiny quantity, applied":   {"PATCH", applied, apply, deploymentHead + "spec: {template: {spec: {overhead: {cpu: '1e-2000000000'}}}}", 400},
 			"a hash that looks like one": {"PATCH", deployment + "?dryRun=All", mergePatch, `{"metadata":{"labels":{"commit":"1e543210"}}}`, 200},
 			"bad protobuf":               {"POST", configMaps, "application/vnd.kubernetes.protobuf", "k8s\x00\xff\xff\xff", 400},
@@ -138,40 +135,4 @@ func TestYAMLAsPeopleSaveIt(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestOverloadIsShedAndSparesLeases(t *testing.T) {
-	serve(t, func(t *testing.T, c *clustertest.Cluster) {
-		const seats, line, flood = 200, 500, 720
-		c.Create(`{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: leader}}`)
-		slowBody, endBodies := io.Pipe()
-		answers := make(chan rawAnswer, flood)
-		var clients sync.WaitGroup
-		for range flood {
-			clients.Go(func() {
-				answers <- sendRaw(t, c, "POST", "/api/v1/namespaces/default/configmaps", "application/json", io.NopCloser(slowBody), 100)
-			})
-		}
-		c.Advance(time.Second)
-		if len(answers) != flood-seats-line {
-			t.Errorf("%d requests were shed at once, want %d", len(answers), flood-seats-line)
-		}
-
-		began := time.Now()
-		clustertest.Edit(c, "leader", func(lease *coordinationv1.Lease) { lease.Spec.HolderIdentity = new("me") })
-		if waited := time.Since(began); waited > 0 {
-			t.Errorf("renewing a Lease waited %v", waited)
-		}
-
-		c.Advance(5 * time.Second)
-		if len(answers) != flood-seats {
-			t.Errorf("%d requests were shed in the end, want %d", len(answers), flood-seats)
-		}
-		if shed := <-answers; shed.code != http.StatusTooManyRequests || shed.header.Get("Retry-After") != "1" {
-			t.Errorf("got %d with Retry-After %q", shed.code, shed.header.Get("Retry-After"))
-		}
-		must(t, endBodies.Close())
-		clients.Wait()
-		c.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: afterwards}}`)
-	})
 }

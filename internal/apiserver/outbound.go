@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -21,7 +22,9 @@ import (
 // webhookClients configures the clients with which the server calls webhooks. They carry no credentials.
 func (s *Server) webhookClients(webhook.AuthenticationInfoResolver) webhook.AuthenticationInfoResolver {
 	anonymous := func() (*rest.Config, error) {
-		return &rest.Config{Dial: s.dialUntilClosed, Timeout: requestTimeout, WrapTransport: s.wrapWebhooks()}, nil
+		config := &rest.Config{Dial: s.dialUntilClosed, Timeout: requestTimeout, WrapTransport: s.wrapWebhooks()}
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return checkedWebhook{next, s.quantities} })
+		return config, nil
 	}
 	return &webhook.AuthenticationInfoResolverDelegator{
 		ClientConfigForFunc:        func(string) (*rest.Config, error) { return anonymous() },

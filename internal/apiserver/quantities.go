@@ -2,95 +2,144 @@ package apiserver
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
-	"errors"
-	"slices"
-	"strings"
+	"fmt"
+	"io"
+	"net/http"
+	"reflect"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apiserver/pkg/admission"
+	"sigs.k8s.io/yaml"
+
+	"github.com/setpoint/setpoint/internal/quantity"
+	"github.com/setpoint/setpoint/internal/quantity/quantitycel"
 )
 
-// A quantity such as "1e-2000000000" takes hours and gigabytes to parse or compare, and the parser has
-// no hook. Yet "1e54321" is also a fine commit hash in a label. So each suspect is spoilt, and the body
-// is decoded on trial: if a quantity then fails to parse, a suspect was one.
-
-const (
-	longestExponent = 4 // digits
-	longestNumber   = 1000
-)
-
-// spoilHugeNumbers returns a copy of the same length in which they are no numbers, or nil if there are none.
-func spoilHugeNumbers(body []byte) (spoilt []byte) {
-	digits, limit := 0, longestNumber
-	for i, c := range body {
-		switch {
-		case '0' <= c && c <= '9':
-			if digits++; digits == limit+1 {
-				if spoilt == nil {
-					spoilt = bytes.Clone(body)
-				}
-				spoilt[i] = '!'
-			}
-		case c == 'e' || c == 'E':
-			digits, limit = 0, longestExponent
-		case (c == '+' || c == '-') && digits == 0: // the exponent's sign
-		default:
-			digits, limit = 0, longestNumber
-		}
-	}
-	return spoilt
+// checkedCodecs make decoders that refuse what would be too costly to parse or to handle. The library's handlers decode
+// the bodies of creates and updates with them, and the results of JSON patches and merge patches.
+type checkedCodecs struct {
+	serializer.CodecFactory
+	quantities *quantity.Checker
 }
 
-// checkQuantities looks at a body or a patch, in JSON or protobuf, for an object of the type that newObject makes.
-func (s *Server) checkQuantities(body []byte, contentType string, newObject func() runtime.Object) error {
-	spoilt := spoilHugeNumbers(body)
-	var huge bool
-	switch {
-	case spoilt == nil:
-	case strings.Contains(contentType, "protobuf"):
-		_, _, err := s.codecs.UniversalDeserializer().Decode(spoilt, nil, newObject())
-		huge = errors.Is(err, resource.ErrFormatWrong)
-	case !json.Valid(spoilt):
-		huge = json.Valid(body) // it was a bare number
-	case strings.Contains(contentType, "json-patch"):
-		huge = slices.ContainsFunc(patchedParts(spoilt), func(part []byte) bool { return hasBadQuantity(part, newObject()) })
-	default:
-		huge = hasBadQuantity(spoilt, newObject())
+func (c checkedCodecs) DecoderToVersion(decoder runtime.Decoder, version runtime.GroupVersioner) runtime.Decoder {
+	checked := &checkedDecoder{Decoder: c.CodecFactory.DecoderToVersion(decoder, version), quantities: c.quantities}
+	for _, info := range c.SupportedMediaTypes() {
+		if decoder == runtime.Decoder(info.Serializer) || decoder == runtime.Decoder(info.StrictSerializer) {
+			checked.mediaType = info.MediaType
+		}
 	}
-	if huge {
-		return apierrors.NewBadRequest("a quantity is malformed or out of range: it may have 1000 digits, and its exponent 4")
+	return checked
+}
+
+type checkedDecoder struct {
+	runtime.Decoder
+	quantities *quantity.Checker
+	mediaType  string
+}
+
+func (d *checkedDecoder) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object,
+) (runtime.Object, *schema.GroupVersionKind, error) {
+	if err := d.checkQuantities(data, kindOf(into)); err != nil {
+		return nil, nil, err
+	}
+	obj, kind, err := d.Decoder.Decode(data, defaults, into)
+	if decoded, ok := obj.(metav1.Object); ok { // which a strict decoder returns beside its error
+		if err := checkOwners(decoded.GetOwnerReferences()); err != nil {
+			return nil, kind, err
+		}
+	}
+	return obj, kind, err
+}
+
+func (d *checkedDecoder) checkQuantities(data []byte, expectedKind string) error {
+	switch d.mediaType {
+	case runtime.ContentTypeProtobuf:
+		return d.quantities.Protobuf(data, expectedKind)
+	case runtime.ContentTypeYAML:
+		data, _ = yaml.YAMLToJSON(data) // the decoder reports what is wrong with it
+	}
+	return d.quantities.JSON(data, expectedKind)
+}
+
+// kindOf relies on the scheme, which names each kind after its Go type.
+func kindOf(obj runtime.Object) string {
+	if obj == nil {
+		return ""
+	}
+	return reflect.TypeOf(obj).Elem().Name()
+}
+
+// definitionRuleLimit comes before the validation of a CRD, which runs the CRD's rules on its defaults.
+type definitionRuleLimit struct{}
+
+func (definitionRuleLimit) Handles(admission.Operation) bool { return true }
+
+func (definitionRuleLimit) Admit(_ context.Context, request admission.Attributes, _ admission.ObjectInterfaces) error {
+	if request.GetResource().Group == apiextensions.GroupName {
+		quantitycel.Limit()
 	}
 	return nil
 }
 
-func hasBadQuantity(document []byte, into runtime.Object) bool {
-	return errors.Is(json.Unmarshal(document, into), resource.ErrFormatWrong)
+// A checkedWebhook fails the call of a webhook whose patch would leave a huge quantity in the object. That may well be
+// a user's text, such as an annotation that sizes a sidecar. The library decodes the result with a decoder of its own.
+type checkedWebhook struct {
+	next       http.RoundTripper
+	quantities *quantity.Checker
 }
 
-// patchedParts returns, for each spoilt value of a JSON patch, a document that has it at its path.
-func patchedParts(patch []byte) (parts [][]byte) {
-	var operations []struct {
-		Path  string
-		Value json.RawMessage
+func (t checkedWebhook) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+func (t checkedWebhook) RoundTrip(req *http.Request) (*http.Response, error) {
+	response, err := t.next.RoundTrip(req)
+	if err != nil {
+		return nil, err
 	}
-	_ = json.Unmarshal(patch, &operations) // the handler reports what is wrong with it
-	for _, op := range operations {
-		if !bytes.ContainsRune(op.Value, '!') {
-			continue
-		}
-		var opening, closing []byte
-		for _, step := range strings.Split(op.Path, "/")[1:] {
-			if strings.Trim(step, "-0123456789") == "" {
-				opening, closing = append(opening, '['), append(closing, ']')
-				continue
-			}
-			name, _ := json.Marshal(step)
-			opening, closing = append(append(append(opening, '{'), name...), ':'), append(closing, '}')
-		}
-		slices.Reverse(closing)
-		parts = append(parts, slices.Concat(opening, op.Value, closing))
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if err != nil {
+		return nil, err
 	}
-	return parts
+	if err := t.checkPatch(req, answer); err != nil {
+		return nil, fmt.Errorf("the webhook's patch: %w", err)
+	}
+	response.Body = io.NopCloser(bytes.NewReader(answer))
+	return response, nil
+}
+
+// checkPatch leaves an answer that makes no sense to the library.
+func (t checkedWebhook) checkPatch(req *http.Request, answer []byte) error {
+	var review struct { // what all versions of AdmissionReview have in common
+		Request struct {
+			Kind   metav1.GroupVersionKind
+			Object json.RawMessage
+		}
+		Response struct{ Patch []byte }
+	}
+	if !bytes.Contains(answer, []byte("patch")) || json.Unmarshal(answer, &review) != nil || len(review.Response.Patch) == 0 {
+		return nil
+	}
+	patch := review.Response.Patch
+	body, err := req.GetBody()
+	if err != nil {
+		return err
+	}
+	sent, err := io.ReadAll(body)
+	if err != nil || !quantity.MayBeIn(patch) && !quantity.MayBeIn(sent) {
+		return err
+	}
+	if err := json.Unmarshal(sent, &review); err != nil {
+		return err
+	}
+	operations, _ := jsonpatch.DecodePatch(patch)
+	patched, _ := operations.Apply(review.Request.Object)
+	return t.quantities.JSON(patched, review.Request.Kind.Kind)
 }

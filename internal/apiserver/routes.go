@@ -49,7 +49,7 @@ func (s *Server) serveGroup(gv schema.GroupVersion, routes registry.Routes) *ser
 			Root:                       g.root(),
 			GroupVersion:               gv,
 			OptionsExternalVersion:     &schema.GroupVersion{Version: "v1"},
-			Serializer:                 g.types.codecs,
+			Serializer:                 checkedCodecs{g.types.codecs, s.quantities},
 			ParameterCodec:             runtime.NewParameterCodec(g.types.scheme),
 			Typer:                      g.types.scheme,
 			Creater:                    g.types.scheme,

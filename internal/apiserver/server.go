@@ -18,7 +18,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/kubernetes"
@@ -26,6 +25,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/extension"
 	"github.com/setpoint/setpoint/internal/openapi"
+	"github.com/setpoint/setpoint/internal/quantity"
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources"
 	"github.com/setpoint/setpoint/internal/store"
@@ -69,6 +69,8 @@ type Server struct {
 	routes      registry.Routes // of all groups, as in "apps/v1/deployments/scale"
 	handler     http.Handler
 	requests    *requestTracker
+	lanes       lanes
+	streams     *streamCounter
 	env         *registry.Env
 	loopback    *rest.Config // the server's own client
 	shortRoutes map[shortRouteKey]*shortRoute
@@ -82,9 +84,10 @@ type Server struct {
 
 // builtIn is what all servers of a process share. It never changes.
 type builtIn struct {
-	scheme *runtime.Scheme
-	codecs serializer.CodecFactory
-	models *openapi.Models
+	scheme     *runtime.Scheme
+	codecs     serializer.CodecFactory
+	models     *openapi.Models
+	quantities *quantity.Checker
 }
 
 var loadBuiltIn = sync.OnceValues(func() (*builtIn, error) {
@@ -94,24 +97,19 @@ var loadBuiltIn = sync.OnceValues(func() (*builtIn, error) {
 	}
 	codecs := serializer.NewCodecFactory(scheme,
 		serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf())
-	return &builtIn{scheme, codecs, openapi.NewModels(scheme)}, nil
+	return &builtIn{scheme, codecs, openapi.NewModels(scheme), quantity.NewChecker(scheme)}, nil
 })
-
-func init() {
-	// The second of the library's two error handlers sleeps to limit the rate of errors. It remembers
-	// real time, so in a synctest bubble, whose clock starts in 2000, it would sleep for decades.
-	utilruntime.ErrorHandlers = utilruntime.ErrorHandlers[:1]
-}
 
 // New opens the built-in kinds on the store, and creates what every cluster starts with.
 func New(ctx context.Context, config Config) (*Server, error) {
+	prepareLibraries()
 	builtIn, err := loadBuiltIn()
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config, builtIn.scheme), requests: newRequestTracker()}
 	s.running, s.stop = context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), config.Log))
-	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpExtensions, s.setUpShortCut} {
+	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpLimits, s.setUpExtensions, s.setUpShortCut} {
 		if err := step(); err != nil {
 			s.Close()
 			return nil, err
@@ -134,6 +132,13 @@ func (s *Server) setUpEnv() error {
 		Nodes: s.config.Nodes, Ranges: s.config.Ranges.OrDefault(), Shared: s.config.Store.IsShared(),
 	}
 	return err
+}
+
+func (s *Server) setUpLimits() error {
+	s.lanes, s.streams = newLanes(), newStreamCounter()
+	// These bound the cost of validation, so they come after all that can change an object.
+	s.admission = admission.NewChainHandler(s.admission, metadataLimits{}, customErrorLimit{s.storage}, definitionRuleLimit{})
+	return nil
 }
 
 func (s *Server) openKinds() error {

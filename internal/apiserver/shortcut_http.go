@@ -1,9 +1,7 @@
 package apiserver
 
 import (
-	"bytes"
 	"errors"
-	"io"
 	"net/http"
 	"strings"
 	"time"
@@ -26,7 +24,7 @@ import (
 // deletion of a Pod, in protobuf and without options. These have passed all filters.
 // Whatever is unusual or malformed goes on to the library's handler.
 func (s *Server) offerShortCut(next http.Handler) http.Handler {
-	decoder := protobuf.NewSerializer(s.scheme, s.scheme)
+	decoder := &checkedDecoder{protobuf.NewSerializer(s.scheme, s.scheme), s.quantities, runtime.ContentTypeProtobuf}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		info, _ := request.RequestInfoFrom(req.Context())
 		resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
@@ -37,9 +35,13 @@ func (s *Server) offerShortCut(next http.Handler) http.Handler {
 			return
 		}
 		began := time.Now()
-		body, err := io.ReadAll(io.LimitReader(req.Body, maxRequestBytes+1))
+		body, err := readBody(req)
+		if err != nil {
+			s.writeError(w, req, err)
+			return
+		}
 		write := TypedWrite{Verb: info.Verb, Resource: resource, Subresource: info.Subresource, Namespace: info.Namespace, Name: info.Name}
-		if err == nil && len(body) <= maxRequestBytes && route.decode(decoder, body, &write) {
+		if route.decode(decoder, body, &write) {
 			asker, _ := request.UserFrom(req.Context())
 			stored, err := (&shortWrite{ShortCut{s, asker, manager}, route, write, request.WithNamespace(req.Context(), info.Namespace)}).make()
 			if !errors.Is(err, registry.ErrNotDirect) {
@@ -47,9 +49,7 @@ func (s *Server) offerShortCut(next http.Handler) http.Handler {
 				return
 			}
 		}
-		req = req.WithContext(req.Context()) // a copy, whose body may be replaced
-		req.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), req.Body))
-		next.ServeHTTP(w, req)
+		next.ServeHTTP(w, withBody(req, body))
 	})
 }
 

@@ -12,22 +12,35 @@ import (
 )
 
 const (
-	// stallTimeout is how long one write to a watcher may block.
-	stallTimeout  = 30 * time.Second
+	// stallTimeout is how long one write of a watch or a backup may block.
+	stallTimeout = 30 * time.Second
+	// pauseTimeout is the same for logs, terminals and proxies, whose reader may be a person with a pager.
+	pauseTimeout  = time.Hour
 	gatheredBytes = 32 << 10
 )
 
-// cutOffStalledStreams frees the handler of a client that has stopped reading. The store has by then
-// stopped queueing for it, but the handler would sit in its write until the connection closed.
+// cutOffStalledStreams gives a stream a deadline for each write, in place of the one for the whole response.
+// Without it, the handler of a client that has stopped reading would sit in its write until the connection closed.
 func cutOffStalledStreams(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if info, _ := request.RequestInfoFrom(req.Context()); info.Verb == "watch" {
-			impatient := newImpatientWriter(w)
+		if info, _ := request.RequestInfoFrom(req.Context()); isLongRunning(req, info) {
+			timeout := pauseTimeout
+			if info.Verb == "watch" || info.Path == BackupPath {
+				timeout = stallTimeout
+			}
+			impatient := newImpatientWriter(w, timeout)
 			defer impatient.end()
 			w = responsewriter.WrapForHTTP1Or2(impatient)
 		}
 		next.ServeHTTP(w, req)
 	})
+}
+
+// allowLongUpload lifts the deadline for the body of a proxied request, which must have been authorized.
+func allowLongUpload(w http.ResponseWriter, info *request.RequestInfo) {
+	if info.Subresource == "proxy" {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // an in-process request has none
+	}
 }
 
 // gatherEvents sends all that a watch writes between two flushes at once. HTTP/2 would make a frame,
@@ -84,15 +97,17 @@ func (w *gatheringWriter) passOn() {
 type impatientWriter struct {
 	http.ResponseWriter
 	control  *http.ResponseController
+	timeout  time.Duration
 	patience *time.Timer
 
 	mu    sync.Mutex
 	ended bool // and the response may no longer be touched
 }
 
-func newImpatientWriter(to http.ResponseWriter) *impatientWriter {
-	w := &impatientWriter{ResponseWriter: to, control: http.NewResponseController(to)}
-	w.patience = time.AfterFunc(stallTimeout, w.cutOff)
+func newImpatientWriter(to http.ResponseWriter, timeout time.Duration) *impatientWriter {
+	w := &impatientWriter{ResponseWriter: to, control: http.NewResponseController(to), timeout: timeout}
+	_ = w.control.SetWriteDeadline(time.Time{}) // an in-process response has none
+	w.patience = time.AfterFunc(timeout, w.cutOff)
 	w.patience.Stop()
 	return w
 }
@@ -100,13 +115,13 @@ func newImpatientWriter(to http.ResponseWriter) *impatientWriter {
 func (w *impatientWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *impatientWriter) Write(data []byte) (int, error) {
-	w.patience.Reset(stallTimeout)
+	w.patience.Reset(w.timeout)
 	defer w.patience.Stop()
 	return w.ResponseWriter.Write(data)
 }
 
 func (w *impatientWriter) Flush() {
-	w.patience.Reset(stallTimeout)
+	w.patience.Reset(w.timeout)
 	defer w.patience.Stop()
 	_ = w.control.Flush() // a failure shows in the next write
 }
@@ -115,30 +130,37 @@ func (w *impatientWriter) cutOff() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.ended {
-		_ = w.control.SetWriteDeadline(time.Now().Add(-time.Second)) // an in-process response has none
+		_ = w.control.SetWriteDeadline(time.Now().Add(-time.Second))
 	}
 }
 
+// end sets deadlines for what the HTTP server does after the handler: it sends the rest, and reads what is left.
 func (w *impatientWriter) end() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.ended = true
+	deadline := time.Now().Add(stallTimeout)
+	_ = w.control.SetWriteDeadline(deadline)
+	_ = w.control.SetReadDeadline(deadline)
 }
 
-// Hijack hands over the connection of a watch by WebSocket, whose writes bypass the response.
+// Hijack hands over the connection of a WebSocket or a terminal, whose writes bypass the response.
 func (w *impatientWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := w.control.Hijack()
 	if err != nil {
 		return nil, nil, err
 	}
-	conn = impatientConn{conn}
+	conn = impatientConn{conn, w.timeout}
 	return conn, bufio.NewReadWriter(buffered.Reader, bufio.NewWriter(conn)), nil
 }
 
-type impatientConn struct{ net.Conn }
+type impatientConn struct {
+	net.Conn
+	timeout time.Duration
+}
 
 func (c impatientConn) Write(data []byte) (int, error) {
-	if err := c.SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
+	if err := c.SetWriteDeadline(time.Now().Add(c.timeout)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Write(data)

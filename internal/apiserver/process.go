@@ -1,0 +1,25 @@
+package apiserver
+
+import (
+	"sync"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+
+	"github.com/setpoint/setpoint/internal/stuck"
+)
+
+// prepareLibraries changes what the libraries let nobody set but for the whole process. It runs when a server starts,
+// so that a program which only imports Setpoint is left as it is.
+func prepareLibraries() {
+	limitPatchCopies()
+	if stuck.Current() != "" {
+		stuck.SkipErrorBackoffInBubbles()
+	}
+}
+
+// Without a limit, a JSON patch that copies a field into itself doubles it with each operation.
+var limitPatchCopies = sync.OnceFunc(func() {
+	if jsonpatch.AccumulatedCopySizeLimit == 0 { // the program has not chosen one
+		jsonpatch.AccumulatedCopySizeLimit = maxRequestBytes
+	}
+})
