@@ -77,7 +77,7 @@ func TestThreeReplicasOutliveTheirParts(t *testing.T) {
 
 	replicas := make([]*replica, 3)
 	for i := range replicas {
-		replicas[i] = &replica{folder: t.TempDir(), flags: append(members.Flags(), "--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s", "--leader-elect-retry-period=500ms")}
+		replicas[i] = &replica{folder: t.TempDir(), flags: append(members.Flags(), "--nodes=3", "--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s", "--leader-elect-retry-period=500ms")}
 		replicas[i].start(t)
 	}
 	var servers []coreclient.ConfigMapInterface
