@@ -95,7 +95,6 @@ func (r *Resource) deleteUndecodable(ctx context.Context, key string, out runtim
 			continue
 		}
 		if err == nil {
-			r.table.undecodable.Delete(key)
 			setRevision(standIn, w.revision)
 			assign(out, standIn)
 		}
