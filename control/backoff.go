@@ -22,23 +22,3 @@ func (b *backoff) fail(now time.Time) time.Time {
 	}
 	return b.due
 }
-
-// newborn is the age up to which a child may never have belonged to the owner that made it.
-const newborn = time.Minute
-
-// A releaseBrake slows an owner whose children stop matching it as they are made, as when a webhook
-// changes their labels. Each would be released and replaced at once, without end.
-type releaseBrake struct {
-	releases int
-	latest   time.Time
-}
-
-// after returns the earliest time for the pass that follows the release of a newborn child.
-func (b *releaseBrake) after(now time.Time) time.Time {
-	if now.Sub(b.latest) > 2*newborn {
-		b.releases = 0
-	}
-	rest := min(firstRetry<<min(b.releases, 20), newborn)
-	b.releases, b.latest = b.releases+1, now
-	return now.Add(rest)
-}

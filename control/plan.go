@@ -90,6 +90,7 @@ type Write struct {
 	onSuccess []Event
 	onFailure []Event
 	memory    *Memory
+	replica   *replicaPolicy
 }
 
 func (w Write) creates() bool { return w.read == nil && w.Verb == Create }

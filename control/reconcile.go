@@ -37,8 +37,9 @@ const (
 type carried struct {
 	gates    *gateWatch // nil until a write is refused
 	backoff  backoff
-	brake    releaseBrake
+	children newChildren
 	failures []Failure
+	reported bool // the last pass wrote a status that tells of its failures
 	events   []Event
 	doubts   doubts
 	memory   Memory
@@ -47,7 +48,7 @@ type carried struct {
 }
 
 func (c *carried) isEmpty() bool {
-	return c.backoff.retries+c.brake.releases+len(c.failures)+len(c.events)+len(c.doubts)+len(c.told) == 0 && c.memory.note == nil
+	return c.backoff.retries+len(c.children.all)+len(c.failures)+len(c.events)+len(c.doubts)+len(c.told) == 0 && c.memory.note == nil
 }
 
 // takeUp readies a task for a pass over the object with that UID.
@@ -190,6 +191,7 @@ func (r *reconciler[T]) reconcile(ctx context.Context, t *task, o occasion) {
 
 	p := &pass{handle: r.handle, subject: refTo(t.id.table.resource, cached), now: time.Now(), failures: t.failures, memory: t.memory, reader: &t.reader, occasion: o}
 	p.inquiry, t.inquiry = t.inquiry, inquiry{}
+	p.children = t.children.takeUp(cached.GetGeneration())
 	var plan Plan[T]
 	if err == nil {
 		plan, err = r.plan(p, cached.(T))
@@ -242,9 +244,6 @@ func (r *reconciler[T]) comeBack(ctx context.Context, t *task, p *pass, cost tim
 			next.notBefore = rested
 		}
 	}
-	if p.releasesNewborn && err == nil {
-		next.notBefore = t.brake.after(time.Now())
-	}
 	if err == nil {
 		t.backoff = backoff{}
 		if t.gates.forget(); t.isEmpty() {
@@ -276,12 +275,18 @@ func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, p
 		return b.run(ctx, p.implied)
 	}
 	t.memory = plan.Memory
-	writes, doubtEnds := t.doubts.resolve(plan.Writes, p.now, r.handle.term.Margin())
+	writes, doubtEnds := t.doubts.resolve(t.children.admit(View{p}, plan.Writes), p.now, r.handle.term.Margin())
 	certain := View{p}.Reached(doubtEnds)
 	err = b.run(ctx, writes)
 	if b.memory != nil {
 		t.memory = *b.memory
 	}
+	// A status that quotes a refusal brings the next pass at once. If each refusal has other words, as from a webhook
+	// that adds a request ID, that would never end. So this pass keeps the earlier words.
+	if t.reported && len(b.failures) > 0 && p.now.Before(t.backoff.due) {
+		b.failures = t.failures
+	}
+	t.reported = false
 	if len(t.failures) > 0 || len(b.failures) > 0 {
 		t.failures, p.failures = b.failures, b.failures
 		told, planErr := r.plan(p, obj)
@@ -297,6 +302,8 @@ func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, p
 			}
 		}
 	}
+	t.children.record(View{p}, b.made) // only now, since the cache need not show them to the second plan
+	plan.Events = slices.Concat(plan.Events, t.children.warnings(View{p}))
 	for _, event := range plan.Events {
 		if !slices.Contains(t.events, event) {
 			r.handle.Record(p.subject, event)
@@ -317,7 +324,7 @@ func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, p
 		write := Write{Verb: Update, Target: p.subject, Subresource: "status", read: obj, body: next}
 		sent := time.Now()
 		err = worse(err, b.run(ctx, []Write{write}))
-		p.statusTook = time.Since(sent)
+		p.statusTook, t.reported = time.Since(sent), len(t.failures) > 0
 	}
 	return err
 }

@@ -99,9 +99,9 @@ func TestChildrenThatAreBornStrangersComeSlowly(t *testing.T) {
 		creates := c.CountWrites("create", "serviceaccounts")
 		createSubject(c, 1)
 		c.Advance(10 * time.Minute)
-		wantEqual(t, "creates", creates(), 23) // 15 within the first 82 s, and then one a minute
+		wantEqual(t, "creates", creates(), 11) // two at once, and then after 1, 2, 4 and up to 256 s
 		stop()
-		c.Advance(time.Minute)
+		c.Advance(5 * time.Minute)
 		wantEqual(t, "children", countChildren(c), 1)
 	})
 }

@@ -23,16 +23,16 @@ type pass struct {
 	now      time.Time
 	failures []Failure
 	memory   Memory
+	children *newChildren // nil in a consultation
 	reader   *reader
 	inquiry  inquiry
 	occasion occasion
 	// consulted is set if the pass has no cache to read, and is only asked for its opinion.
 	consulted *consult.Case
 
-	wakeAt          time.Time // the earliest future time that was asked about
-	implied         []Write   // adoptions and releases that Claim found necessary
-	releasesNewborn bool
-	statusTook      time.Duration
+	wakeAt     time.Time // the earliest future time that was asked about
+	implied    []Write   // adoptions and releases that Claim found necessary
+	statusTook time.Duration
 }
 
 // Now is the time of the pass, for writing into objects. To decide by the time, use Reached.
@@ -186,7 +186,6 @@ func (k Kind[T]) claim(v View, owner Object, children []T, matching *metav1.Labe
 			claimed = append(claimed, child)
 		case !leaving:
 			p.implied = append(p.implied, k.Disown(child, owner.GetUID()))
-			p.releasesNewborn = p.releasesNewborn || p.now.Sub(child.GetCreationTimestamp().Time) < newborn
 		}
 	}
 	if leaving {
