@@ -40,11 +40,27 @@ func scheduleOf(spec *batchv1.CronJobSpec) (schedule, *control.Event) {
 
 // next returns the first slot after t. There is none for a date that never comes.
 func (s schedule) next(t time.Time) (slot time.Time, found bool) {
-	// The rule can answer with a past time where clocks go back in the middle of an hour, as in Pacific/Chatham.
-	for from := t; ; from = from.Add(time.Minute) {
-		if slot = s.rule.Next(from.In(s.zone)); slot.IsZero() || slot.After(t) {
-			return slot, !slot.IsZero()
+	calendar, isCalendar := s.rule.(*cron.SpecSchedule)
+	if !isCalendar {
+		return s.rule.Next(t.In(s.zone)), true
+	}
+	rule, zone := *calendar, s.zone
+	if rule.Location != time.Local { // it is from TZ= in the schedule
+		zone = rule.Location
+	}
+	// The library loses slots where clocks change by or at part of an hour, as in Australia/Lord_Howe. So it is
+	// asked about one stretch between clock changes at a time, in a zone that has none.
+	for start := t; ; {
+		local := start.In(zone)
+		rule.Location = time.FixedZone(local.Zone())
+		_, end := local.ZoneBounds()
+		if !end.IsZero() && !end.After(start) { // package time ends a leap year's last stretch a day early
+			end = start.Add(24 * time.Hour)
 		}
+		if slot = rule.Next(t); slot.IsZero() || end.IsZero() || slot.Before(end) {
+			return slot.In(s.zone), !slot.IsZero()
+		}
+		start, t = end, end.Add(-time.Nanosecond)
 	}
 }
 

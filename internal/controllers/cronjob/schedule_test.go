@@ -1,6 +1,7 @@
 package cronjob
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -95,5 +96,25 @@ func TestNoSlotPrecedesItsCronJob(t *testing.T) {
 	}
 	if slot, _ := s.next(created); !slot.After(created) {
 		t.Errorf("the next slot is %v, which has passed", slot)
+	}
+}
+
+func TestSlotsAreTheMinutesThatTheWallClockShows(t *testing.T) {
+	leapYearsEnd := time.Date(2040, time.December, 29, 0, 0, 0, 0, time.UTC)
+	for _, zone := range []string{"Australia/Lord_Howe", "Pacific/Chatham", "America/Santiago", "Europe/Berlin"} {
+		for _, from := range []time.Time{day(time.April, 2), day(time.September, 4), day(time.September, 24), day(time.October, 1), leapYearsEnd} {
+			for hour := range 5 {
+				s, to := parse(t, fmt.Sprintf("15 %d * * *", hour), zone), from.Add(5*24*time.Hour)
+				var want []time.Time
+				for at := from.Add(15 * time.Minute); !at.After(to); at = at.Add(15 * time.Minute) {
+					if local := at.In(s.zone); local.Hour() == hour && local.Minute() == 15 {
+						want = append(want, local)
+					}
+				}
+				if got := slotsBetween(s, from, to); !slices.EqualFunc(got, want, time.Time.Equal) {
+					t.Errorf("at %d:15 in %s: got %v, want %v", hour, zone, got, want)
+				}
+			}
+		}
 	}
 }
