@@ -147,7 +147,7 @@ func TestFailingDaemonsAndMembersAreReplacedEverMoreSlowly(t *testing.T) {
 				r.want(fmt.Sprintf("%s: creates after %d s", kind, at), fmt.Sprint(creates()), fmt.Sprint(i+1))
 			}
 			cure()
-			r.release("v2") // which lifts the brake
+			r.release("v2") // which ends the back-off
 			r.wantPods("v2 v2 v2")
 		})
 	}

@@ -21,6 +21,11 @@ func Active(pod *corev1.Pod) bool { return !Finished(pod) && pod.DeletionTimesta
 // Terminating reports whether the Pod is being deleted and may still run.
 func Terminating(pod *corev1.Pod) bool { return !Finished(pod) && pod.DeletionTimestamp != nil }
 
+// Started reports whether a node has taken the Pod on. Its containers may be yet to run.
+func Started(pod *corev1.Pod) bool {
+	return pod.Status.StartTime != nil || pod.Status.Phase != corev1.PodPending
+}
+
 // Ready reports whether the Pod's Ready condition is true.
 func Ready(pod *corev1.Pod) bool {
 	_, ready := readySince(pod)

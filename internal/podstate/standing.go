@@ -8,12 +8,12 @@ import (
 )
 
 // StandingChanged reports whether an update concerns a workload that owns the Pod, or might: it changes
-// the Pod's labels, owners, node, phase or readiness, or begins its deletion.
+// the Pod's labels, owners, node, phase or readiness, or begins its start or its deletion.
 func StandingChanged(old, cur *corev1.Pod) bool {
 	oldSince, wasReady := readySince(old)
 	curSince, isReady := readySince(cur)
 	return wasReady != isReady || !oldSince.Equal(curSince) ||
-		old.Status.Phase != cur.Status.Phase ||
+		old.Status.Phase != cur.Status.Phase || Started(old) != Started(cur) ||
 		old.Spec.NodeName != cur.Spec.NodeName ||
 		(old.DeletionTimestamp == nil) != (cur.DeletionTimestamp == nil) ||
 		!maps.Equal(old.Labels, cur.Labels) ||

@@ -1,4 +1,5 @@
 // Package podwrite creates and deletes a workload's Pods, with the events that upstream records for that.
+// It also decides how fast they may be created.
 package podwrite
 
 import (
@@ -16,9 +17,22 @@ const (
 	FailedDelete = "FailedDelete"
 )
 
-// Create makes a Pod.
-func Create(pod *corev1.Pod) control.Write {
-	return kinds.Pods.Create(pod).
+// Add makes a Pod that is meant to run on. The slot is the place that it fills, such as a node, or "" for any.
+func Add(pod *corev1.Pod, slot string) control.Write {
+	return kinds.Pods.CreateReplica(pod, slot, func(pod *corev1.Pod) control.ReplicaState {
+		if podstate.Finished(pod) {
+			return control.ReplicaFailed
+		}
+		return control.ReplicaRunning
+	})
+}
+
+// Create is Add with the events.
+func Create(pod *corev1.Pod, slot string) control.Write { return WithCreateEvents(Add(pod, slot)) }
+
+// WithCreateEvents adds the events to the create of a Pod.
+func WithCreateEvents(create control.Write) control.Write {
+	return create.
 		OnSuccess(control.Normal("SuccessfulCreate", "Created pod: "+control.TargetName)).
 		OnFailure(control.Warning(FailedCreate, "Error creating: "+control.Cause))
 }

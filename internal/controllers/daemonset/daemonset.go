@@ -3,6 +3,7 @@
 package daemonset
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -35,7 +36,8 @@ const burst = 250
 
 func plan(v control.View, ds *appsv1.DaemonSet) (p control.Plan[*appsv1.DaemonSet]) {
 	f := survey(v, ds)
-	p.Status, p.Memory = &appsv1.DaemonSet{Status: f.status()}, control.Remember(f.brake)
+	p.Status = &appsv1.DaemonSet{Status: f.status()}
+	p.Status.Status.Conditions = f.conditions(v, p.Status.Status)
 	if ds.DeletionTimestamp != nil {
 		p.Why = "it is being deleted"
 		return p
@@ -46,13 +48,13 @@ func plan(v control.View, ds *appsv1.DaemonSet) (p control.Plan[*appsv1.DaemonSe
 		return p
 	}
 
-	next := f.decide(v, limitsOf(ds, int(p.Status.Status.DesiredNumberScheduled)))
+	next := f.decide(limitsOf(ds, int(p.Status.Status.DesiredNumberScheduled)))
 	refusal := podwrite.RefusedCreate(v)
 	if refusal != nil {
 		next.create = rotated(next.create, v.Now())
 	}
-	for _, node := range next.create[:min(len(next.create), burst)] {
-		p.Add(podwrite.Create(f.newPod(node)))
+	for _, node := range next.create[:min(len(next.create), f.backOff.Allowed)] {
+		p.Add(podwrite.Create(f.newPod(node), node))
 	}
 	for _, d := range next.remove[:min(len(next.remove), burst)] {
 		p.Add(podwrite.Delete(d.Pod).OnSuccess(obituary(d.Pod)...))
@@ -85,7 +87,7 @@ func obituary(pod *corev1.Pod) []control.Event {
 
 // status counts nodes, not Pods.
 func (f *fleet) status() appsv1.DaemonSetStatus {
-	status := appsv1.DaemonSetStatus{Conditions: f.ds.Status.Conditions}
+	var status appsv1.DaemonSetStatus
 	if f.history.Collisions > 0 {
 		status.CollisionCount = new(f.history.Collisions)
 	}
@@ -116,6 +118,21 @@ func (f *fleet) status() appsv1.DaemonSetStatus {
 	return status
 }
 
+// conditions keeps those of other writers.
+func (f *fleet) conditions(v control.View, status appsv1.DaemonSetStatus) []appsv1.DaemonSetCondition {
+	conditions := slices.DeleteFunc(slices.Clone(f.ds.Status.Conditions), func(c appsv1.DaemonSetCondition) bool {
+		return c.Type == podwrite.ReplicaFailure
+	})
+	lacking := status.CurrentNumberScheduled < status.DesiredNumberScheduled
+	failure := cmp.Or(f.backOff.Failure(v, lacking), podwrite.BackOffOf(v, kinds.ControllerRevisions))
+	if failure.Reason == "" {
+		return conditions
+	}
+	return append(conditions, appsv1.DaemonSetCondition{
+		Type: podwrite.ReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message,
+	})
+}
+
 // awaited lists the Pods that have yet to come up or to go.
 func (f *fleet) awaited() (refs []control.Ref) {
 	for _, s := range f.sites {
@@ -135,8 +152,8 @@ func explain(ds *appsv1.DaemonSet, status appsv1.DaemonSetStatus, next step) str
 	why := fmt.Sprintf("%d of %d nodes have a Pod, %d are up to date, and %d are available",
 		status.CurrentNumberScheduled, status.DesiredNumberScheduled, status.UpdatedNumberScheduled, status.NumberAvailable)
 	switch {
-	case next.braked > 0:
-		return fmt.Sprintf("%s; Pods keep stopping on %d, so their replacements wait", why, next.braked)
+	case next.delayed > 0:
+		return fmt.Sprintf("%s; Pods keep being lost on %d, so their replacements wait", why, next.delayed)
 	case next.queued > 0:
 		return fmt.Sprintf("%s; the update of %d waits for other Pods to become available", why, next.queued)
 	case !rolls(ds) && status.UpdatedNumberScheduled < status.CurrentNumberScheduled:

@@ -13,6 +13,7 @@ import (
 	"github.com/setpoint/setpoint/internal/history"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/podwrite"
 )
 
 // generationLabel holds the DaemonSet's count of template changes at the time that a Pod was made.
@@ -32,7 +33,7 @@ type fleet struct {
 	strays []*daemon
 
 	history history.History
-	brake   podstate.Brake
+	backOff podwrite.BackOff
 }
 
 // A site is one node.
@@ -63,18 +64,14 @@ func survey(v control.View, ds *appsv1.DaemonSet) *fleet {
 		Pods: pods, Collisions: ptr.Deref(ds.Status.CollisionCount, 0),
 	})}
 
-	onNode, stopped := make(map[string][]*daemon, len(pods)), map[string]*corev1.Pod{}
+	onNode := make(map[string][]*daemon, len(pods))
 	daemons := make([]daemon, len(pods))
 	for i, pod := range pods {
 		daemons[i] = f.assess(v, pod)
 		node := nodeOf(pod)
 		onNode[node] = append(onNode[node], &daemons[i])
-		if daemons[i].stopped() {
-			stopped[node] = pod
-		}
 	}
-	brake, _ := control.Recall[podstate.Brake](v)
-	f.brake = brake.After(stopped, ds.Generation, v.Now())
+	f.backOff = podwrite.ReadBackOff(v, pods, 0, burst)
 
 	demands := demandsOf(&ds.Spec.Template.Spec)
 	for _, node := range watchedNodes.List(v, "", labels.Everything()) {

@@ -5,8 +5,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-
-	"github.com/setpoint/setpoint/control"
 )
 
 // limits are a strategy in numbers of nodes.
@@ -44,8 +42,8 @@ type step struct {
 	// busy counts the nodes that use up the budget, and candidates have an available old Pod and wait for a share of it.
 	busy       int
 	candidates []candidate
-	// queued counts the candidates that got none, and braked the nodes on which a replacement waits.
-	queued, braked int
+	// queued counts the candidates that got none, and delayed the nodes on which a replacement waits.
+	queued, delayed int
 }
 
 type candidate struct {
@@ -53,19 +51,22 @@ type candidate struct {
 	old *daemon
 }
 
-func (f *fleet) decide(v control.View, l limits) step {
+func (f *fleet) decide(l limits) step {
 	next := step{remove: slices.Clone(f.strays)}
 	for _, s := range f.sites {
 		switch {
 		case s.fit == barred:
 			next.remove = append(next.remove, slices.DeleteFunc(slices.Clone(s.pods), (*daemon).terminating)...)
 		case l.surge:
-			next.overlap(s, next.sweep(s, v.Reached(f.brake.ReplaceAt(s.node))))
+			next.overlap(s, next.sweep(s, f.backOff.Waiting(s.node) == 0))
 		default:
-			next.alternate(s, next.sweep(s, v.Reached(f.brake.ReplaceAt(s.node))), l.budget > 0)
+			next.alternate(s, next.sweep(s, f.backOff.Waiting(s.node) == 0), l.budget > 0)
 		}
 	}
 	next.spend(l)
+	wanted := len(next.create)
+	next.create = slices.DeleteFunc(next.create, func(node string) bool { return f.backOff.Waiting(node) > 0 })
+	next.delayed += wanted - len(next.create)
 	return next
 }
 
@@ -80,7 +81,7 @@ func (next *step) sweep(s site, due bool) (active []*daemon) {
 		}
 	}
 	if !due && slices.ContainsFunc(s.pods, (*daemon).stopped) {
-		next.braked++
+		next.delayed++
 	}
 	return active
 }

@@ -59,6 +59,8 @@ func plan(v control.View, d *appsv1.Deployment) (p control.Plan[*appsv1.Deployme
 		}
 		if next.newSize != nil {
 			switch holder, taken := kinds.ReplicaSets.Get(v, d.Namespace, r.newName()); {
+			case !taken && kinds.ReplicaSets.CreateBackOff(v).Waiting[r.newName()] > 0:
+				p.Why += "; its ReplicaSet keeps being deleted, so the next one waits"
 			case !taken:
 				p.Add(r.create(*next.newSize))
 				creating = true

@@ -15,6 +15,7 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/podwrite"
 )
 
 // Reasons of the Progressing condition.
@@ -137,14 +138,17 @@ func advanced(from, to appsv1.DeploymentStatus) bool {
 		to.AvailableReplicas > from.AvailableReplicas
 }
 
-// replicaFailure tells of a refused update of a ReplicaSet, or else passes on a ReplicaSet's own
-// trouble, the current one's first. Without either it returns the zero condition.
+// replicaFailure tells of a refused update of a ReplicaSet or of ReplicaSets that keep being deleted, or else passes on
+// a ReplicaSet's own condition, the current one's first. Without any it returns the zero condition.
 func (r rollout) replicaFailure(v control.View) condition {
 	if refusal, refused := firstFailure(v, control.Update); refused {
 		return condition{
 			Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: "ReplicaSetUpdateError",
 			Message: fmt.Sprintf("Failed to update replica set %q: %v", refusal.Target.Name, refusal.Err),
 		}
+	}
+	if failure := podwrite.BackOffOf(v, kinds.ReplicaSets); failure.Reason != "" {
+		return condition{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message}
 	}
 	sets := r.old
 	if r.current != nil {

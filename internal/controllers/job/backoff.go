@@ -22,6 +22,9 @@ const (
 	longestDelay = 10 * time.Minute
 	// longestStreak is enough failures to reach longestDelay.
 	longestStreak = 7
+	// persistentStreak is how many failures in a row get a condition, which stays until a new Pod has lasted provenAfter.
+	persistentStreak = 3
+	provenAfter      = time.Minute
 )
 
 // delayAfter takes a number of failures in a row, at least one.

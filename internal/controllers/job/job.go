@@ -16,6 +16,7 @@ import (
 	"github.com/setpoint/setpoint/internal/jobstate"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/podwrite"
 )
 
 // burst bounds each sort of write in one pass, so that a change of mind is soon noticed.
@@ -72,7 +73,9 @@ func advance(v control.View, p *jobPlan, job *batchv1.Job, pods podSets, books *
 	} else {
 		retries := retriesAmong(job, pods, books)
 		books.enterResults(retries.held())
-		staffing{job, pods, books, streak, retries}.plan(v, p)
+		s := staffing{job, pods, books, streak, retries, podwrite.ReadBackOff(v, pods.active, len(retries), burst)}
+		s.plan(v, p)
+		status.tell(s.failure(v))
 	}
 	p.Add(untrack(books.settled)...)
 }

@@ -31,7 +31,7 @@ var openPods = kinds.Pods.Only(mattersToJob).Index(func(pod *corev1.Pod) []strin
 
 func mattersToJob(old, cur *corev1.Pod) bool {
 	return podstate.Finished(cur) || podstate.Active(old) != podstate.Active(cur) || podstate.Ready(old) != podstate.Ready(cur) ||
-		tracked(old) != tracked(cur) || restarts(old) != restarts(cur) ||
+		podstate.Started(old) != podstate.Started(cur) || tracked(old) != tracked(cur) || restarts(old) != restarts(cur) ||
 		!maps.Equal(old.Labels, cur.Labels) || !maps.Equal(old.Annotations, cur.Annotations)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/jobstate"
 	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/podwrite"
 )
 
 // A report is a Job's next status, apart from the ledger, and the events that tell of its changes.
@@ -26,6 +27,7 @@ type report struct {
 
 func newReport(job *batchv1.Job, pods podSets, now time.Time) *report {
 	r := &report{JobStatus: *job.Status.DeepCopy(), job: job, now: metav1.NewTime(now.Truncate(time.Second))}
+	r.Conditions = slices.DeleteFunc(r.Conditions, func(c batchv1.JobCondition) bool { return c.Type == podwrite.ReplicaFailure })
 	r.Active = int32(len(pods.active))
 	r.Ready = new(int32(len(filter(pods.active, podstate.Ready))))
 	r.Terminating = new(int32(len(pods.terminating)))
@@ -44,6 +46,15 @@ func (r *report) followSuspension() {
 		r.StartTime = &r.now
 	case !is:
 		r.StartTime = cmp.Or(r.StartTime, &r.now)
+	}
+}
+
+// tell sets the ReplicaFailure condition, which a Job has only until its outcome is clear.
+func (r *report) tell(failure podwrite.Failure) {
+	if failure.Reason != "" {
+		r.Conditions = append(r.Conditions, batchv1.JobCondition{
+			Type: podwrite.ReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message,
+		})
 	}
 }
 

@@ -1,8 +1,11 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
+	"iter"
 	"slices"
+	"strconv"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -20,6 +23,7 @@ type staffing struct {
 	books   *ledger
 	streak  streak
 	retries retries
+	backOff podwrite.BackOff
 }
 
 func (s staffing) plan(v control.View, p *jobPlan) {
@@ -42,13 +46,40 @@ func (s staffing) plan(v control.View, p *jobPlan) {
 	}
 	starting, delayed := s.recruit(v, wanted-len(placed), placed)
 	for _, pod := range starting {
-		p.Add(podwrite.Create(pod))
+		p.Add(create(s.job, pod))
 	}
 	if err := podwrite.RefusedCreate(v); err != nil {
 		p.Why += "; a new Pod was refused: " + err.Error()
 	} else if !delayed.IsZero() {
 		p.Why += "; after a failure, the next Pod waits until " + delayed.UTC().Format(time.RFC3339)
 	}
+}
+
+// failure tells what keeps the Job from its Pods, if anything.
+func (s staffing) failure(v control.View) podwrite.Failure {
+	lacking := len(s.pods.active) < s.wanted()
+	failure := s.backOff.Failure(v, lacking)
+	if !*s.job.Spec.Suspend && s.keepsFailing(v) {
+		return cmp.Or(failure, podwrite.Failure{
+			Reason: podwrite.PodsFailing, Message: "Pods keep failing or being deleted, so they are replaced more slowly",
+		})
+	}
+	return failure
+}
+
+// keepsFailing holds until a replacement has lasted a while, so that the condition does not come and go with each try.
+func (s staffing) keepsFailing(v control.View) bool {
+	if s.job.Spec.BackoffLimitPerIndex == nil {
+		return len(s.streak.failures) >= persistentStreak && !v.Reached(s.streak.nextTry().Add(provenAfter))
+	}
+	for _, retry := range s.retries {
+		if retry.total() >= persistentStreak {
+			return true
+		}
+	}
+	return len(s.retries) >= podwrite.MostUnstarted || slices.ContainsFunc(s.pods.active, func(pod *corev1.Pod) bool {
+		return attemptsWith(s.job, pod).total() > persistentStreak && !v.Reached(pod.CreationTimestamp.Add(provenAfter))
+	})
 }
 
 func untracked(pod *corev1.Pod) bool { return !tracked(pod) }
@@ -100,13 +131,19 @@ func (s staffing) recruit(v control.View, vacancies int, placed []*corev1.Pod) (
 	case s.job.Spec.BackoffLimitPerIndex == nil && !v.Reached(s.streak.nextTry()):
 		return nil, s.streak.nextTry()
 	case !indexed(s.job):
-		return slices.Repeat([]*corev1.Pod{newPod(s.job)}, min(vacancies, burst)), time.Time{}
+		waiting := s.backOff.Waiting("") // which the runtime leaves out
+		if due := min(vacancies-waiting, s.backOff.Allowed); due > 0 {
+			starting = slices.Repeat([]*corev1.Pod{newPod(s.job)}, due+waiting)
+		}
+		return starting, time.Time{}
 	}
-	for _, index := range s.openIndexes(vacancies, placed) {
+	for index := range s.openIndexes(placed) {
 		retry := s.retries[index]
+		vacancies--
 		switch at := retry.nextTry(); {
-		case len(starting) == burst:
+		case vacancies < 0 || len(starting) == s.backOff.Allowed:
 			return starting, delayed
+		case s.backOff.Waiting(strconv.Itoa(index)) > 0:
 		case v.Reached(at):
 			starting = append(starting, newIndexedPod(s.job, index, retry.attempts))
 		case delayed.IsZero() || at.Before(delayed):
@@ -116,20 +153,15 @@ func (s staffing) recruit(v control.View, vacancies int, placed []*corev1.Pod) (
 	return starting, delayed
 }
 
-// openIndexes returns the lowest indexes that have neither a result nor a Pod.
-func (s staffing) openIndexes(most int, placed []*corev1.Pod) (open []int) {
+// openIndexes yields the indexes that have neither a result nor a Pod, lowest first.
+func (s staffing) openIndexes(placed []*corev1.Pod) iter.Seq[int] {
 	var taken []int
 	for _, pod := range placed {
 		if index, valid := indexOf(s.job, pod); valid {
 			taken = append(taken, index)
 		}
 	}
-	for index := range s.books.completedIndexes.union(s.books.failedIndexes).with(taken).missing(int(*s.job.Spec.Completions)) {
-		if open = append(open, index); len(open) == most {
-			break
-		}
-	}
-	return open
+	return s.books.completedIndexes.union(s.books.failedIndexes).with(taken).missing(int(*s.job.Spec.Completions))
 }
 
 func (s staffing) progress() string {

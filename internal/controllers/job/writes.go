@@ -53,6 +53,24 @@ func exposeIndex(containers []corev1.Container) {
 	}
 }
 
+// create also follows the Pod for the runtime's back-off. The Job's own is longer, but sees only the Pods that it counts.
+func create(job *batchv1.Job, pod *corev1.Pod) control.Write {
+	var slot string
+	if indexed(job) {
+		slot = pod.Annotations[batchv1.JobCompletionIndexAnnotation]
+	}
+	return podwrite.WithCreateEvents(kinds.Pods.CreateReplica(pod, slot, func(pod *corev1.Pod) control.ReplicaState {
+		switch pod.Status.Phase {
+		case corev1.PodSucceeded:
+			return control.ReplicaDone
+		case corev1.PodFailed:
+			return control.ReplicaFailed
+		default:
+			return control.ReplicaRunning
+		}
+	}))
+}
+
 func remove(pods []*corev1.Pod) []control.Write { return writeEach(pods, podwrite.Delete) }
 
 func track(pods []*corev1.Pod) []control.Write {

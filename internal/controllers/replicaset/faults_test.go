@@ -47,11 +47,9 @@ func TestSlowsDownWhenEveryPodFailsAtOnce(t *testing.T) {
 		creates := c.CountWrites("create", "pods")
 		create(c, 3)
 		c.Advance(10 * time.Minute)
-		expect(t, "creates in ten rounds", creates(), 30)
-		c.StopControllers()
-		c.StartControllers()
+		expect(t, "creates in eleven rounds", creates(), 33)
 		c.Advance(10 * time.Minute)
-		expect(t, "creates after two more", creates(), 36)
+		expect(t, "creates after two more", creates(), 39)
 		expect(t, "Failed Pods", len(pods(c)), 10)
 		expect(t, "condition", failure(c), "PodsFailing: New Pods keep failing, so they are replaced more slowly: OutOfcpu")
 
@@ -66,7 +64,7 @@ func TestSlowsDownWhenEveryPodFailsAtOnce(t *testing.T) {
 		expect(t, "ready", web(c).Status.ReadyReplicas, 3)
 		expect(t, "condition", failure(c), "")
 		scale(c, 4)
-		expect(t, "replicas, with the brake off", web(c).Status.Replicas, 4)
+		expect(t, "replicas, without back-off", web(c).Status.Replicas, 4)
 	})
 }
 

@@ -3,7 +3,6 @@ package replicaset
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,10 +17,7 @@ import (
 // burst bounds the creates or deletes of one pass, so that a change of mind is soon noticed.
 const burst = 500
 
-// watchedPods also shows each change of a Failed Pod, whose status the brake reads.
-var watchedPods = kinds.Pods.Only(func(old, cur *corev1.Pod) bool {
-	return podstate.StandingChanged(old, cur) || cur.Status.Phase == corev1.PodFailed
-})
+var watchedPods = kinds.Pods.Only(podstate.StandingChanged)
 
 // A herd is the Pods of one owner, and what it wants of them.
 type herd struct {
@@ -39,7 +35,7 @@ type herd struct {
 type step struct {
 	census
 	writes  []control.Write
-	trouble *trouble
+	failure podwrite.Failure
 	waiting []control.Ref
 	why     string
 }
@@ -47,9 +43,6 @@ type step struct {
 type census struct {
 	active, fullyLabeled, ready, available, terminating int32
 }
-
-// A trouble is the content of a ReplicaFailure condition.
-type trouble struct{ reason, message string }
 
 func (h herd) plan(v control.View) (next step) {
 	next.census, next.waiting = h.count(v)
@@ -59,21 +52,16 @@ func (h herd) plan(v control.View) (next step) {
 		return next
 	}
 
-	failures := earlyFailuresAmong(h.pods)
-	switch missing := h.wanted - int(next.active); {
+	backOff := podwrite.ReadBackOff(v, h.pods, 0, burst)
+	missing, waiting := h.wanted-int(next.active), backOff.Waiting("")
+	switch due := min(missing-waiting, backOff.Allowed); {
 	case missing < 0:
 		next.writes = remove(h.surplus(v, -missing))
-	case missing > 0 && v.Reached(failures.nextTry()):
-		next.writes = slices.Repeat([]control.Write{podwrite.Create(h.newPod())}, min(missing, burst))
-	case missing > 0:
-		next.why = "new Pods failed at once, so the next ones wait"
+	case due > 0: // the runtime leaves out those that wait
+		next.writes = slices.Repeat([]control.Write{podwrite.Create(h.newPod(), "")}, due+waiting)
 	}
-	next.writes = append(next.writes, remove(failures.excess)...)
-
-	next.trouble = h.refusal(v)
-	if next.trouble == nil && int(next.ready) < h.wanted {
-		next.trouble = failures.trouble()
-	}
+	next.writes = append(next.writes, remove(excessFailures(h.pods))...)
+	next.failure = backOff.Failure(v, missing > 0)
 	return next
 }
 
@@ -118,20 +106,4 @@ func remove(pods []*corev1.Pod) (writes []control.Write) {
 		writes = append(writes, podwrite.Delete(pod))
 	}
 	return writes
-}
-
-// refusal tells of the first write that the server refused, if any.
-func (h herd) refusal(v control.View) *trouble {
-	for _, failure := range v.Failures() {
-		switch failure.Verb {
-		case control.Create:
-			// Each try has a new name. With that in the message, each would change the status,
-			// and so cause the next try at once.
-			return &trouble{podwrite.FailedCreate, strings.ReplaceAll(failure.Err.Error(), failure.Target.Name, h.newPod().GenerateName)}
-		case control.Delete:
-			return &trouble{podwrite.FailedDelete, failure.Err.Error()}
-		default:
-		}
-	}
-	return nil
 }

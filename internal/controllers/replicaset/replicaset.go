@@ -61,10 +61,10 @@ func status(rs *appsv1.ReplicaSet, next step) appsv1.ReplicaSetStatus {
 	conditions := slices.DeleteFunc(slices.Clone(rs.Status.Conditions), func(c appsv1.ReplicaSetCondition) bool {
 		return c.Type == appsv1.ReplicaSetReplicaFailure
 	})
-	if next.trouble != nil {
+	if next.failure.Reason != "" {
 		conditions = append(conditions, appsv1.ReplicaSetCondition{
 			Type: appsv1.ReplicaSetReplicaFailure, Status: corev1.ConditionTrue,
-			Reason: next.trouble.reason, Message: next.trouble.message,
+			Reason: next.failure.Reason, Message: next.failure.Message,
 		})
 	}
 	return appsv1.ReplicaSetStatus{

@@ -41,10 +41,10 @@ func replicationControllerStatus(rc *corev1.ReplicationController, next step) co
 	conditions := slices.DeleteFunc(slices.Clone(rc.Status.Conditions), func(c corev1.ReplicationControllerCondition) bool {
 		return c.Type == corev1.ReplicationControllerReplicaFailure
 	})
-	if next.trouble != nil {
+	if next.failure.Reason != "" {
 		conditions = append(conditions, corev1.ReplicationControllerCondition{
 			Type: corev1.ReplicationControllerReplicaFailure, Status: corev1.ConditionTrue,
-			Reason: next.trouble.reason, Message: next.trouble.message,
+			Reason: next.failure.Reason, Message: next.failure.Message,
 		})
 	}
 	return corev1.ReplicationControllerStatus{

@@ -8,12 +8,14 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/history"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/podwrite"
 )
 
 func (r *roster) podName(ordinal int) string { return r.set.Name + "-" + strconv.Itoa(ordinal) }
@@ -41,15 +43,20 @@ func (r *roster) restoreLabels(m *member) []control.Write {
 // fill works towards a Pod for an ordinal that has none.
 func (r *roster) fill(v control.View, ordinal int) step {
 	name := r.podName(ordinal)
-	if holder, taken := watchedPods.Get(v, r.set.Namespace, name); taken {
+	switch holder, taken := watchedPods.Get(v, r.set.Namespace, name); {
+	case taken && metav1.IsControlledBy(holder, r.set): // it arrived after the set's Pods were read
+		return waitFor(holder, "is new")
+	case taken:
 		return waitFor(holder, "exists, but does not belong to this StatefulSet")
+	case r.backOff.Waiting(name) > 0:
+		return step{why: "Pod " + name + " keeps being lost, so its replacement waits"}
 	}
 	if s := r.provideClaims(v, ordinal); len(s.waiting) > 0 {
 		return s
 	}
 	pod := r.newPod(ordinal)
 	s := waitFor(pod, "is missing")
-	s.writes = []control.Write{r.announced(kinds.Pods.Create(pod))}
+	s.writes = []control.Write{r.announced(podwrite.Add(pod, name))}
 	return s
 }
 

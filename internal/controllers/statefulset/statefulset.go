@@ -15,6 +15,7 @@ import (
 	"github.com/setpoint/setpoint/internal/history"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/podwrite"
 )
 
 // Controller scales, updates and reports on StatefulSets.
@@ -42,7 +43,7 @@ type roster struct {
 	history history.History
 	// current names the revision that an update started from.
 	current string
-	brake   podstate.Brake
+	backOff podwrite.BackOff
 }
 
 // A member is one of the set's Pods.
@@ -65,7 +66,8 @@ func running(pod *corev1.Pod) bool {
 
 func plan(v control.View, set *appsv1.StatefulSet) (p control.Plan[*appsv1.StatefulSet]) {
 	r := survey(v, set)
-	p.Status, p.Memory = &appsv1.StatefulSet{Status: r.status()}, control.Remember(r.brake)
+	p.Status = &appsv1.StatefulSet{Status: r.status()}
+	p.Status.Status.Conditions = r.conditions(v)
 	if set.DeletionTimestamp != nil {
 		p.Why = "it is being deleted"
 		return p
@@ -110,7 +112,6 @@ func survey(v control.View, set *appsv1.StatefulSet) *roster {
 	}
 	r.history = history.Read(v, workload)
 
-	finished := map[string]*corev1.Pod{}
 	for _, pod := range pods {
 		m := &member{Pod: pod}
 		m.ordinal, _ = ordinalIn(pod.Name, set.Name)
@@ -122,16 +123,12 @@ func survey(v control.View, set *appsv1.StatefulSet) *roster {
 			continue
 		}
 		r.wanted = append(r.wanted, m)
-		if podstate.Finished(pod) && !m.terminating() {
-			finished[pod.Name] = pod
-		}
 	}
 	for _, members := range [][]*member{r.wanted, r.surplus} {
 		slices.SortFunc(members, func(a, b *member) int { return cmp.Compare(a.ordinal, b.ordinal) })
 	}
 	r.current = r.findCurrent()
-	brake, _ := control.Recall[podstate.Brake](v)
-	r.brake = brake.After(finished, set.Generation, v.Now())
+	r.backOff = podwrite.ReadBackOff(v, pods, 0, burst)
 	return r
 }
 
@@ -160,7 +157,6 @@ func (r *roster) status() appsv1.StatefulSetStatus {
 		CurrentRevision: r.current,
 		UpdateRevision:  r.history.Latest,
 		CollisionCount:  new(r.history.Collisions),
-		Conditions:      r.set.Status.Conditions,
 	}
 	for _, m := range r.members() {
 		status.Replicas++
@@ -181,6 +177,24 @@ func (r *roster) status() appsv1.StatefulSetStatus {
 		}
 	}
 	return status
+}
+
+// conditions keeps those of other writers.
+func (r *roster) conditions(v control.View) []appsv1.StatefulSetCondition {
+	conditions := slices.DeleteFunc(slices.Clone(r.set.Status.Conditions), func(c appsv1.StatefulSetCondition) bool {
+		return c.Type == podwrite.ReplicaFailure
+	})
+	failure := cmp.Or(
+		r.backOff.Failure(v, len(r.wanted) < r.end-r.start),
+		podwrite.BackOffOf(v, kinds.PersistentVolumeClaims),
+		podwrite.BackOffOf(v, kinds.ControllerRevisions),
+	)
+	if failure.Reason == "" {
+		return conditions
+	}
+	return append(conditions, appsv1.StatefulSetCondition{
+		Type: podwrite.ReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message,
+	})
 }
 
 // summary is for a set that waits for nothing.

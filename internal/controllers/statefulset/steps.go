@@ -54,25 +54,25 @@ func (r *roster) inOrder(v control.View) step {
 		case podstate.Active(m.Pod) && !running(m.Pod) && r.dueForUpdate(m):
 			return waitFor(m.Pod, "is not ready, and OrderedReady does not update it until it is: delete it if its old template is at fault")
 		case !m.available():
-			return r.tend(v, m)
+			return r.tend(m)
 		}
 	}
 	if next := r.start + len(r.wanted); next < r.end {
 		return r.fill(v, next)
 	}
 	if len(r.surplus) > 0 {
-		return r.shrink(v)
+		return r.shrink()
 	}
 	return r.update()
 }
 
 // shrink lets an unavailable Pod go only if all before it are available: it may be the next to recover.
-func (r *roster) shrink(v control.View) step {
+func (r *roster) shrink() step {
 	last := r.surplus[len(r.surplus)-1]
 	if podstate.Active(last.Pod) && !last.available() {
 		for _, m := range r.surplus {
 			if m != last && !m.available() && !podstate.Finished(m.Pod) {
-				return r.tend(v, m)
+				return r.tend(m)
 			}
 		}
 	}
@@ -80,13 +80,17 @@ func (r *roster) shrink(v control.View) step {
 }
 
 func (r *roster) inParallel(v control.View) (s step) {
-	ahead := r.wanted
-	for ordinal := r.start; ordinal < r.end && len(s.writes) < burst; ordinal++ {
+	ahead, allowed := r.wanted, r.backOff.Allowed
+	for ordinal := r.start; ordinal < r.end && allowed > 0; ordinal++ {
 		if len(ahead) > 0 && ahead[0].ordinal == ordinal {
 			ahead = ahead[1:]
-		} else {
-			s.join(r.fill(v, ordinal))
+			continue
 		}
+		filling := r.fill(v, ordinal)
+		if len(filling.writes) > 0 {
+			allowed--
+		}
+		s.join(filling)
 	}
 	for _, m := range slices.Backward(r.surplus) {
 		s.join(r.remove(m, "is surplus"))
@@ -96,20 +100,20 @@ func (r *roster) inParallel(v control.View) (s step) {
 		if updating.Has(m) {
 			s.join(r.replace(m))
 		} else {
-			s.join(r.tend(v, m))
+			s.join(r.tend(m))
 		}
 	}
 	return s
 }
 
 // tend replaces a Pod that has finished, and waits for any other that is not available.
-func (r *roster) tend(v control.View, m *member) step {
+func (r *roster) tend(m *member) step {
 	switch {
 	case m.available():
 		return step{}
 	case m.terminating():
 		return waitFor(m.Pod, "is terminating")
-	case podstate.Finished(m.Pod) && !v.Reached(r.brake.ReplaceAt(m.Name)):
+	case podstate.Finished(m.Pod) && r.backOff.Waiting(m.Name) > 0:
 		return waitFor(m.Pod, "keeps stopping, so its replacement waits")
 	case podstate.Finished(m.Pod):
 		return r.remove(m, "has stopped")
