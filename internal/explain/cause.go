@@ -5,6 +5,7 @@ type Cause string
 
 // The causes. docs/explain.md says how each is found.
 const (
+	BackOff               Cause = "BackOff"
 	BrokenRevision        Cause = "BrokenRevision"
 	Condition             Cause = "Condition"
 	ContainerError        Cause = "ContainerError"
@@ -18,6 +19,9 @@ const (
 	JobFailed             Cause = "JobFailed"
 	MissingClaim          Cause = "MissingClaim"
 	MissingConfigMap      Cause = "MissingConfigMap"
+	MissingNamespace      Cause = "MissingNamespace"
+	MissingNode           Cause = "MissingNode"
+	MissingRole           Cause = "MissingRole"
 	MissingSecret         Cause = "MissingSecret"
 	MissingServiceAccount Cause = "MissingServiceAccount"
 	MissingTarget         Cause = "MissingTarget"
@@ -46,6 +50,7 @@ const (
 )
 
 var headings = map[Cause]string{
+	BackOff:               "A controller has slowed its creates",
 	BrokenRevision:        "A Pod of a broken revision holds a StatefulSet",
 	Condition:             "A condition tells of trouble",
 	ContainerError:        "A container cannot be started",
@@ -59,6 +64,9 @@ var headings = map[Cause]string{
 	JobFailed:             "A Job has failed",
 	MissingClaim:          "A claim is missing",
 	MissingConfigMap:      "A ConfigMap is missing, or lacks a key",
+	MissingNamespace:      "A system namespace is missing",
+	MissingNode:           "A node is missing",
+	MissingRole:           "A default role or binding is missing",
 	MissingSecret:         "A Secret is missing, or lacks a key",
 	MissingServiceAccount: "A ServiceAccount is missing",
 	MissingTarget:         "An autoscaler cannot find its target",

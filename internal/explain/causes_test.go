@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -14,11 +15,14 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/explain"
+	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/node/registration"
 )
 
 // A provocation makes one thing go wrong.
@@ -120,6 +124,27 @@ var provocations = []provocation{
 	{name: "two selectors", create: []string{web(template{}), strings.Replace(web(template{}), "name: web", "name: twin", 1)}, cause: explain.OverlappingSelectors,
 		text: "its selector overlaps with that of deployment/twin"},
 
+	{name: "Pods that are evicted at once", then: func(c *cluster) { taintNode1(c); c.Create(web(template{spec: "nodeName: node-1"})) }, cause: explain.BackOff,
+		text: "new Pods are deleted soon after their creation…whose taint retired:NoExecute evicts each Pod…Take nodeName out"},
+	{name: "deleted nodes", create: []string{web(template{})}, then: deleteNodes, cause: explain.MissingNode,
+		text: "Pending, and the cluster has no nodes…setpoint up creates them again"},
+	{name: "a deleted node whose Pod still seems ready", create: []string{pod("web", template{simulate: `ready: "false"`}), pod("fine", template{})}, then: func(c *cluster) {
+		deleteNodes(c)
+		wantText(c.t, c.survey("").Text(), "pod/fine is stuck: its node node-… does not exist")
+	}, wait: time.Second, ask: "pod/web", cause: explain.MissingNode, text: "its node node-… does not exist"},
+	{name: "a controller's role", then: func(c *cluster) { deleteRole(c, "deployment-controller"); c.Create(web(template{})) }, cause: explain.MissingRole,
+		text: "clusterrole/system:controller:deployment-controller: this default ClusterRole does not exist…Restart the API server"},
+	{name: "the scheduler's role", then: func(c *cluster) { deleteRole(c, "default-scheduler"); c.Create(web(template{})) }, cause: explain.MissingRole,
+		text: "so default-scheduler has no rights"},
+	{name: "the simulated nodes' role", then: func(c *cluster) { deleteRole(c, registration.Component) }, ask: "node/node-1", cause: explain.MissingRole,
+		outer: explain.SilentNode, text: "has no rights"},
+	{name: "the namespace of the nodes' Leases", then: func(c *cluster) {
+		c.silence("node-1")
+		c.Advance(time.Minute)
+		c.explainer = c.explainerWithout("/api/v1/namespaces", corev1.NamespaceNodeLease)
+	}, wait: time.Second, ask: "node/node-1", cause: explain.MissingNamespace, outer: explain.SilentNode,
+		text: "namespace/kube-node-lease: this system namespace does not exist, so no node can renew its Lease"},
+
 	{name: "a finalizer", create: []string{settings}, then: func(c *cluster) {
 		hold := []byte(`{"metadata": {"finalizers": ["example.com/backup"]}}`)
 		c.Delete(must(c.Client.CoreV1().ConfigMaps("default").Patch(c.t.Context(), "settings", types.MergePatchType, hold, metav1.PatchOptions{FieldManager: "archiver"})))
@@ -188,6 +213,42 @@ var provocations = []provocation{
 }
 
 func deleteShop(c *cluster) { c.Delete(clustertest.Get[*corev1.Namespace](c, "shop")) }
+
+func deleteNodes(c *cluster) {
+	for _, node := range clustertest.List[*corev1.Node](c, "") {
+		c.Delete(node)
+	}
+}
+
+func deleteRole(c *cluster, component string) {
+	c.Delete(clustertest.Get[*rbacv1.ClusterRole](c, "system:controller:"+component))
+}
+
+// explainerWithout hides one object of a collection. It is for what Setpoint's server would bring back at once.
+func (c *cluster) explainerWithout(collection, name string) *explain.Explainer {
+	config := c.InProcess("reader", "system:authenticated")
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return intercept.RoundTripper(func(req *http.Request) (*http.Response, error) {
+			switch req = req.Clone(req.Context()); req.URL.Path {
+			case collection:
+				req.URL.RawQuery += "&fieldSelector=" + url.QueryEscape("metadata.name!="+name)
+			case collection + "/" + name:
+				req.URL.Path += "-gone"
+			}
+			return next.RoundTrip(req)
+		})
+	})
+	return c.explainerWith(config)
+}
+
+func TestASurveyNamesDeletedDefaultRoles(t *testing.T) {
+	run(t, func(t *testing.T, c *cluster) {
+		c.Delete(clustertest.Get[*rbacv1.ClusterRole](c, "view"))
+		c.Delete(clustertest.Get[*rbacv1.ClusterRoleBinding](c, "system:basic-user"))
+		c.Settle()
+		wantText(t, c.survey("").Text(), "A default role or binding is missing (2)…clusterrole/view…clusterrolebinding/system:basic-user")
+	})
+}
 
 func setColour(c *cluster, manager, colour string) {
 	patch := fmt.Appendf(nil, `{"data": {"colour": %q}}`, colour)

@@ -136,6 +136,8 @@ func (q *inquiry) contents(f *Finding, ns *corev1.Namespace) {
 	}
 	if len(opinion.Steps) > 0 && len(f.WaitingFor) == 0 {
 		f.Summary += "; its controller has yet to act"
-		q.suspect(f, IdleController, deletedAt(ns), leisurely, checkController)
+		if !q.lacksRights(f, componentOf(namespace.Controller), deletedAt(ns)) {
+			q.suspect(f, IdleController, deletedAt(ns), leisurely, checkController)
+		}
 	}
 }

@@ -63,6 +63,7 @@ func (e *Explainer) Object(ctx context.Context, ref control.Ref) (*Report, error
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", reader.Spell(ref.Resource.Kind, ref.Namespace, ref.Name, ""), err)
 	}
+	q.now = e.Now() // the first answer has told the server's time
 	f := q.examineAsked(ref.Resource, obj)
 	report, err := q.report(ref.Namespace, f)
 	if err == nil && f.isUntold && f.State == Settled {

@@ -32,7 +32,12 @@ func (q *inquiry) unscheduled(f *Finding, pod *corev1.Pod) {
 		f.say("Pending until it has its volumes")
 	case verdict.Status != corev1.ConditionFalse || verdict.Reason == corev1.PodReasonSchedulingGated:
 		f.say("Pending, and the scheduler %s has not looked at it", pod.Spec.SchedulerName)
-		q.suspect(f, IdleController, lastWritten(pod, false), prompt, "Check that a scheduler of that name is running, or correct the Pod's spec.schedulerName.")
+		if since := lastWritten(pod, false); pod.Spec.SchedulerName != schedulerComponent || !q.lacksRights(f, schedulerComponent, since) {
+			q.suspect(f, IdleController, since, prompt, "Check that a scheduler of that name is running, or correct the Pod's spec.schedulerName.")
+		}
+	case strings.HasPrefix(verdict.Message, "no nodes available"):
+		f.say("Pending, and the cluster has no nodes")
+		f.blame(MissingNode, verdict.LastTransitionTime.Time, addNodes)
 	case pod.Status.NominatedNodeName != "":
 		f.worsen(Progressing)
 		f.say("Pending, while Pods of lower priority make room on %s", pod.Status.NominatedNodeName)

@@ -24,8 +24,13 @@ type cluster struct {
 
 func run(t *testing.T, test func(t *testing.T, c *cluster)) {
 	t.Helper()
+	runWith(t, clustertest.Options{Nodes: 3}, test)
+}
+
+func runWith(t *testing.T, opts clustertest.Options, test func(t *testing.T, c *cluster)) {
+	t.Helper()
 	t.Parallel()
-	clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Nodes: 3}, func(t *testing.T, running *clustertest.Cluster) {
+	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, running *clustertest.Cluster) {
 		c := &cluster{Cluster: running, t: t}
 		c.explainer = c.explainerWith(c.grant("reader", "ClusterRole", `{verbs: [get, list], apiGroups: ["*"], resources: ["*"]}`))
 		test(t, c)

@@ -38,11 +38,12 @@ type inquiry struct {
 	// awaited are the objects that something else has been found to wait for.
 	awaited      sets.Set[types.UID]
 	eventQueries int
+	paused       bool                           // it has waited once for controllers to act
 	taken        map[string]corev1.ResourceList // by the Pods of each node; nil until it is needed
 }
 
 func (e *Explainer) newInquiry(ctx context.Context) *inquiry {
-	return &inquiry{sight: newSight(ctx, e), panel: e.panel, now: time.Now(), found: map[types.UID]*Finding{}, awaited: sets.New[types.UID]()}
+	return &inquiry{sight: newSight(ctx, e), panel: e.panel, now: e.Now(), found: map[types.UID]*Finding{}, awaited: sets.New[types.UID]()}
 }
 
 func (q *inquiry) report(namespace string, findings ...*Finding) (*Report, error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/job"
 	"github.com/setpoint/setpoint/internal/jobstate"
 	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/podwrite"
 )
 
 func (q *inquiry) job(f *Finding, j *batchv1.Job) {
@@ -40,6 +41,9 @@ func (q *inquiry) job(f *Finding, j *batchv1.Job) {
 func (q *inquiry) openJob(f *Finding, j *batchv1.Job, c consultation) {
 	f.worsen(Progressing)
 	opinion, informed := q.consult(c)
+	if q.isOutdated(f, c, opinion) {
+		return
+	}
 	if f.Summary = opinion.Why; !informed {
 		f.say("its status counts %s active, %d succeeded and %d failed", count(j.Status.Active, "Pod"), j.Status.Succeeded, j.Status.Failed)
 	}
@@ -47,9 +51,15 @@ func (q *inquiry) openJob(f *Finding, j *batchv1.Job, c consultation) {
 	if len(opinion.Waiting) == 0 && j.Status.Failed > 0 {
 		f.waitFor(q.latestFailure(c))
 	}
-	due := filter(opinion.Steps, createsPod)
-	if (len(due) > 0 || !informed) && !q.refused(f, j, refusal{}) && len(due) > 0 && j.Status.Failed == 0 { // a back-off is in its controller's memory
-		q.overdue(f, j, due)
+	var told failure
+	if condition := jobstate.Condition(j, podwrite.ReplicaFailure); condition != nil {
+		told = failure{condition.Reason, condition.Message, condition.LastTransitionTime.Time}
+	}
+	switch due := filter(opinion.Steps, createsPod); {
+	case (len(due) > 0 || !informed) && q.refused(f, c, told.refusal()):
+	case q.backsOff(f, c, told, &j.Spec.Template.Spec):
+	case len(due) > 0 && j.Status.Failed == 0: // or else a short back-off may be in its controller's memory
+		q.overdue(f, c, due)
 	}
 }
 
@@ -81,7 +91,7 @@ func (q *inquiry) cronJob(f *Finding, cj *batchv1.CronJob) {
 			}
 		}
 	}
-	if slices.ContainsFunc(opinion.Steps, func(s consult.Step) bool { return s.Verb == "create" }) && !q.refused(f, cj, refusal{}) {
+	if slices.ContainsFunc(opinion.Steps, func(s consult.Step) bool { return s.Verb == "create" }) && !q.refused(f, c, refusal{}) {
 		f.worsen(Progressing)
 	}
 }

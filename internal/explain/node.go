@@ -11,6 +11,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/controllers/tainteviction"
 	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/node/registration"
 	"github.com/setpoint/setpoint/internal/podstate"
 	"github.com/setpoint/setpoint/internal/reader"
 )
@@ -37,11 +38,35 @@ func (q *inquiry) node(f *Finding, node *corev1.Node) {
 		f.blame(NodeNotReady, ready.LastTransitionTime.Time, "Read the kubelet's log on that node.")
 	case corev1.ConditionUnknown:
 		f.say("it is silent: its kubelet has stopped reporting")
-		f.blame(SilentNode, ready.LastTransitionTime.Time, reviveNode)
+		q.silent(f, node, ready.LastTransitionTime.Time)
 	default:
 		f.say("it is silent: no kubelet has reported for it")
 		q.suspect(f, SilentNode, node.CreationTimestamp.Time, leisurely, reviveNode)
 	}
+}
+
+// silent also names what may keep a healthy node from reporting.
+func (q *inquiry) silent(f *Finding, node *corev1.Node, since time.Time) {
+	f.blame(SilentNode, since, reviveNode)
+	f.waitFor(q.leaseNamespace())
+	if q.isSimulated(node.Name) {
+		q.lacksRights(f, nodesComponent, since)
+	}
+}
+
+func (q *inquiry) isSimulated(name string) bool {
+	node, known := get(q, kinds.Nodes, "", name)
+	return known == present && node.Labels[registration.SimulatedLabel] == "true"
+}
+
+// isListedWithout reports whether all nodes have been listed anyway, and one is not among them. A Pod stays ready for a
+// while after its node is deleted, which is too rare to ask about for each.
+func (q *inquiry) isListedWithout(name string) bool {
+	if !q.hasListed(kinds.Nodes.Resource) {
+		return false
+	}
+	_, known := get(q, kinds.Nodes, "", name)
+	return known == absent
 }
 
 // residents adds what a node's trouble or drain means for its Pods.
@@ -75,7 +100,7 @@ func (q *inquiry) lapsedLease(f *Finding, node *corev1.Node) {
 	}
 	if renewed := lease.Spec.RenewTime.Time; q.now.Sub(renewed) > time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 40))*time.Second {
 		f.say("it is silent: its Lease has lapsed, though its status still says ready")
-		f.blame(SilentNode, renewed, reviveNode)
+		q.silent(f, node, renewed)
 	}
 }
 

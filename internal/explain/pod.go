@@ -21,7 +21,7 @@ func (q *inquiry) pod(f *Finding, pod *corev1.Pod) {
 		failedPod(f, pod)
 	case pod.Spec.NodeName == "":
 		q.unscheduled(f, pod)
-	case podstate.Ready(pod):
+	case podstate.Ready(pod) && !q.isListedWithout(pod.Spec.NodeName):
 		f.say("Running and ready, on %s", pod.Spec.NodeName)
 	case q.containerTrouble(f, pod):
 	case q.nodeTrouble(f, pod):
@@ -68,7 +68,7 @@ func (q *inquiry) nodeTrouble(f *Finding, pod *corev1.Pod) bool {
 	switch {
 	case known == absent:
 		f.say("its node %s does not exist", pod.Spec.NodeName)
-		q.suspect(f, SilentNode, unreadySince(pod), leisurely, "The Pod garbage collector should have removed the Pod by now: check that it is running.")
+		f.waitFor(missingNode(pod.Spec.NodeName, time.Time{}))
 		return true
 	case known == unknown && conditionOf(pod, corev1.PodReady).Reason == "NodeNotReady":
 		f.say("its node %s is not ready", pod.Spec.NodeName)
@@ -111,7 +111,9 @@ func (q *inquiry) starting(f *Finding, pod *corev1.Pod) {
 	}
 	if len(pod.Status.ContainerStatuses) == 0 {
 		f.say("Pending: its node %s has not reported on it", pod.Spec.NodeName)
-		q.suspect(f, IdleController, boundAt, leisurely, "Check that a kubelet runs on that node, and read its log.")
+		if !q.isSimulated(pod.Spec.NodeName) || !q.lacksRights(f, nodesComponent, boundAt) {
+			q.suspect(f, IdleController, boundAt, leisurely, "Check that a kubelet runs on that node, and read its log.")
+		}
 	} else if warning := q.latestWarning(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "NetworkNotReady"); warning != nil {
 		f.say("Pending on %s: %s", pod.Spec.NodeName, warning.Message)
 		if !q.missingByMessage(f, pod, warning.Message, boundAt) {

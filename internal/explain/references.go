@@ -74,7 +74,7 @@ func (q *inquiry) missingVolumes(f *Finding, pod *corev1.Pod, since time.Time) b
 		if ptr.Deref(optional, false) || name == rootCA {
 			return
 		}
-		if _, known := q.lookUp(reader.Collection{Resource: resource, Namespace: pod.Namespace}, name); known == absent {
+		if _, known := q.lookUpReferenced(reader.Collection{Resource: resource, Namespace: pod.Namespace}, name); known == absent {
 			f.say("Pending on %s: its volume %s cannot be mounted", pod.Spec.NodeName, volume)
 			f.waitFor(missing(resource, pod.Namespace, name, since))
 		}

@@ -21,14 +21,7 @@ type refusal struct {
 	since   time.Time
 }
 
-var refusalReasons = []string{"FailedCreate", "FailedDelete", "FailedUpdate", "ReplicaSetCreateError"}
-
-func (r refusal) orCondition(reason, message string, since time.Time) refusal {
-	if slices.Contains(refusalReasons, reason) {
-		return refusal{message, since}
-	}
-	return r
-}
+var refusalReasons = []string{"FailedCreate", "FailedDelete", "FailedUpdate", "ReplicaSetCreateError", "ReplicaSetUpdateError"}
 
 // These are the words of upstream's admission plugins, and of Setpoint's.
 var (
@@ -40,10 +33,10 @@ var (
 )
 
 // refused reports whether the controller's writes for an object are known to be refused, and tells by whom.
-func (q *inquiry) refused(f *Finding, obj control.Object, r refusal) bool {
+func (q *inquiry) refused(f *Finding, c consultation, r refusal) bool {
 	if r.message == "" {
-		warning := q.latestWarning(obj, refusalReasons...)
-		if warning == nil || q.now.Sub(lastSeen(warning)) > longestBackOff {
+		warning := q.latestWarning(c.subject, refusalReasons...)
+		if warning == nil || q.now.Sub(lastSeen(warning)) > longestBackOff || q.hasCreatedSince(c, lastSeen(warning)) {
 			return false
 		}
 		r = refusal{warning.Message, warning.CreationTimestamp.Time}
@@ -61,6 +54,20 @@ func (q *inquiry) refused(f *Finding, obj control.Object, r refusal) bool {
 		f.blame(Refused, r.since, "Change the template as the refusal asks, or the rule that refuses it.")
 	}
 	return true
+}
+
+// hasCreatedSince reports whether a refusal is of the past.
+func (q *inquiry) hasCreatedSince(c consultation, refused time.Time) bool {
+	children := kinds.Pods.Resource
+	switch c.resource {
+	case kinds.CronJobs.Resource:
+		children = kinds.Jobs.Resource
+	case kinds.Deployments.Resource:
+		children = kinds.ReplicaSets.Resource
+	}
+	return slices.ContainsFunc(q.childrenOf(c, children), func(child control.Object) bool {
+		return child.GetCreationTimestamp().After(refused)
+	})
 }
 
 func quotaFinding(namespace, name, complaint string, since time.Time) *Finding {

@@ -48,6 +48,11 @@ func (s *shelf) covers(q query) bool {
 	return !slices.ContainsFunc(requirementsOf(s.selector), func(r labels.Requirement) bool { return !slices.ContainsFunc(asked, r.Equal) })
 }
 
+// wouldHold reports whether the shelf's query selects an object.
+func (s *shelf) wouldHold(in reader.Collection, obj control.Object) bool {
+	return s.err == nil && s.fields == "" && s.hasTheForm(in) && (s.selector == nil || s.selector.Matches(labels.Set(obj.GetLabels())))
+}
+
 func requirementsOf(selector labels.Selector) (requirements labels.Requirements) {
 	if selector != nil {
 		requirements, _ = selector.Requirements()

@@ -20,15 +20,19 @@ import (
 // fewRequests is how many objects of a collection are asked for one by one, before one list is cheaper.
 const fewRequests = 8
 
-// A sight is all that one inquiry has read. It asks for nothing twice, and for nothing that an earlier answer holds.
+// A sight is all that one inquiry has read. It asks for nothing that an earlier answer holds, and gives the first
+// answer about an object each time.
 type sight struct {
 	ctx    context.Context
 	client *reader.Client
 	cached func(reader.Collection) ([]control.Object, bool) // optional
 
-	shelves map[control.Resource][]*shelf
-	singles map[reader.Collection]map[string]single
-	served  func() (reader.Served, error)
+	shelves    map[control.Resource][]*shelf
+	singles    map[reader.Collection]map[string]single
+	served     func() (reader.Served, error)
+	isSetpoint func() bool
+	// later has what was read again since the last list. It is nil until then.
+	later *sight
 
 	unseen  sets.Set[string]
 	blinded int   // counts the reads that have failed
@@ -44,7 +48,8 @@ func newSight(ctx context.Context, e *Explainer) *sight {
 	return &sight{
 		ctx: ctx, client: e.Client, cached: e.Cached, unseen: sets.New[string](),
 		shelves: map[control.Resource][]*shelf{}, singles: map[reader.Collection]map[string]single{},
-		served: sync.OnceValues(func() (reader.Served, error) { return e.Discover(ctx) }),
+		served:     sync.OnceValues(func() (reader.Served, error) { return e.Discover(ctx) }),
+		isSetpoint: sync.OnceValue(func() bool { return e.IsSetpoint(ctx) }),
 	}
 }
 
@@ -96,6 +101,9 @@ func (s *sight) held(q query) *shelf {
 
 func (s *sight) shelve(filled *shelf) *shelf {
 	s.shelves[filled.Resource] = append(s.shelves[filled.Resource], filled)
+	if filled.Resource != events.Resource {
+		s.later = nil
+	}
 	return filled
 }
 
@@ -161,15 +169,25 @@ func (s *sight) object(in reader.Collection, name string) (control.Object, error
 	if whole == nil && len(s.singles[in]) >= fewRequests && !in.IsTrimmed() {
 		whole = s.shelfFor(query{Collection: in})
 	}
-	for _, candidate := range s.shelves[in.Resource] {
-		if obj := candidate.find(in, name); obj != nil {
+	// An object that an earlier list would hold, and lacks, is newer than that list.
+	isNewer := func(obj control.Object, earlier []*shelf) bool {
+		return slices.ContainsFunc(earlier, func(list *shelf) bool { return list.wouldHold(in, obj) })
+	}
+	lists, notFound := s.shelves[in.Resource], apierrors.NewNotFound(in.GroupResource(), name)
+	for i, candidate := range lists {
+		if obj := candidate.find(in, name); obj != nil && isNewer(obj, lists[:i]) {
+			return nil, notFound
+		} else if obj != nil {
 			return obj, nil
 		}
 	}
 	if whole != nil && whole.err == nil {
-		return nil, apierrors.NewNotFound(in.GroupResource(), name)
+		return nil, notFound
 	}
 	obj, err := s.client.Get(s.ctx, in, name)
+	if err == nil && isNewer(obj, lists) {
+		return nil, notFound
+	}
 	if s.singles[in] == nil {
 		s.singles[in] = map[string]single{}
 	}
@@ -202,7 +220,7 @@ func (s *sight) lookUp(in reader.Collection, name string) (control.Object, prese
 }
 
 func get[T control.Object](q *inquiry, kind control.Kind[T], namespace, name string) (T, presence) {
-	obj, known := q.lookUp(reader.Collection{Resource: kind.Resource, Namespace: namespace}, name)
+	obj, known := q.lookUpReferenced(reader.Collection{Resource: kind.Resource, Namespace: namespace}, name)
 	typed, _ := obj.(T)
 	return typed, known
 }

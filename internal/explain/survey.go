@@ -39,6 +39,7 @@ var errNoNamespace = errors.New("there is no namespace")
 func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 	if namespace != "" {
 		ns, err := q.object(reader.Collection{Resource: kinds.Namespaces.Resource}, namespace)
+		q.now = q.client.Now()
 		if apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("%w %q", errNoNamespace, namespace)
 		} else if err == nil && ns.GetDeletionTimestamp() != nil {
@@ -46,6 +47,7 @@ func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 		}
 	}
 	collections := q.surveyed(namespace)
+	q.now = q.client.Now() // discovery has told the server's time
 	q.prefetch(collections)
 	q.fetchAlarms(namespace)
 	type item struct {
@@ -78,6 +80,9 @@ func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 		if f := q.examineAsked(i.resource, i.Object); f.State != Settled && (!isChild || f.State != Failed && !q.awaited.Has(i.GetUID())) {
 			findings = append(findings, f)
 		}
+	}
+	if namespace == "" {
+		findings = append(findings, q.missingDefaults()...)
 	}
 	slices.SortStableFunc(findings, func(a, b *Finding) int { return worstFirst(a.State, b.State) })
 	return findings, nil

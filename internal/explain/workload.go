@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/statefulset"
 	"github.com/setpoint/setpoint/internal/kinds"
 	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/podwrite"
 	"github.com/setpoint/setpoint/internal/reader"
 )
 
@@ -31,8 +33,8 @@ type workload struct {
 	available          int32
 	// outdated are the Pods that a rollout has yet to replace.
 	outdated int32
-	// refusal is the last that admission has said to its controller, if a condition holds that.
-	refusal refusal
+	template *corev1.PodSpec
+	failure  failure
 }
 
 func (w workload) isComplete() bool {
@@ -42,6 +44,9 @@ func (w workload) isComplete() bool {
 // workload quotes the controller and follows what it waits for. It returns the steps that are due.
 func (q *inquiry) workload(f *Finding, w workload) []consult.Step {
 	opinion, informed := q.consult(w.consultation)
+	if q.isOutdated(f, w.consultation, opinion) {
+		return nil
+	}
 	if f.Summary = opinion.Why; !informed {
 		f.say("its status counts %d of %d Pods, and %d available", w.existing, w.wanted, w.available)
 		for _, pod := range q.childrenOf(w.consultation, kinds.Pods.Resource) {
@@ -59,12 +64,31 @@ func (q *inquiry) workload(f *Finding, w workload) []consult.Step {
 		f.worsen(Progressing)
 	}
 	switch {
-	case f.State != Settled && (len(due) > 0 || !informed) && q.refused(f, w.subject, w.refusal):
+	case f.State != Settled && (len(due) > 0 || !informed) && q.refused(f, w.consultation, w.failure.refusal()):
 	case q.unseenGeneration(f, w.subject, w.observedGeneration, due):
+		q.excuse(f, w.consultation, lastWritten(w.subject, false))
+	case q.backsOff(f, w.consultation, w.failure, w.template):
 	case len(due) > 0:
-		q.overdue(f, w.subject, due)
+		q.overdue(f, w.consultation, due)
 	}
 	return due
+}
+
+// isOutdated reports whether an opinion has steps only because the subject has changed since it was read.
+func (q *inquiry) isOutdated(f *Finding, c consultation, opinion consult.Opinion) bool {
+	if len(opinion.Steps) == 0 || !q.specChanged(c) {
+		return false
+	}
+	f.say("it has just been changed")
+	f.worsen(Progressing)
+	return true
+}
+
+// excuse moves the blame from a controller that does not act to its missing role, if it has lost that.
+func (q *inquiry) excuse(f *Finding, c consultation, dueSince time.Time) {
+	if q.lacksRights(f, componentOf(c.controller), dueSince) {
+		f.Cause, f.Advice = "", ""
+	}
 }
 
 func createsPod(s consult.Step) bool {
@@ -94,10 +118,15 @@ func (q *inquiry) unseenGeneration(f *Finding, obj control.Object, observed int6
 }
 
 // overdue is for steps that nothing is known to stand in the way of.
-func (q *inquiry) overdue(f *Finding, obj control.Object, due []consult.Step) {
+func (q *inquiry) overdue(f *Finding, c consultation, due []consult.Step) {
 	f.Summary += "; its controller has yet to " + nextSteps(due)
-	if f.worsen(Progressing); f.State == Progressing {
-		q.suspect(f, IdleController, lastWritten(obj, true), leisurely, checkController)
+	f.worsen(Progressing)
+	since := lastWritten(c.subject, true)
+	if f.State != Progressing || q.lacksRights(f, componentOf(c.controller), since) {
+		return
+	}
+	if q.now.Sub(since) >= leisurely && !q.isWrittenMeanwhile(c) {
+		f.blame(IdleController, since, checkController)
 	}
 }
 
@@ -105,13 +134,13 @@ func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
 	w := workload{
 		consultation:       consultation{controller: deployment.Controller, resource: kinds.Deployments.Resource, subject: d, children: selectorOf(d.Spec.Selector)},
 		observedGeneration: d.Status.ObservedGeneration, wanted: *d.Spec.Replicas, existing: d.Status.Replicas, available: d.Status.AvailableReplicas,
-		outdated: *d.Spec.Replicas - d.Status.UpdatedReplicas,
+		outdated: *d.Spec.Replicas - d.Status.UpdatedReplicas, template: &d.Spec.Template.Spec,
 	}
 	var overran *appsv1.DeploymentCondition
 	for _, c := range d.Status.Conditions {
 		switch c.Reason {
-		case "ReplicaSetCreateError", "ReplicaSetUpdateError":
-			w.refusal = refusal{c.Message, c.LastTransitionTime.Time}
+		case "ReplicaSetCreateError", "ReplicaSetUpdateError", podwrite.CreateBackOff: // a ReplicaSet tells the rest itself
+			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
 		case "ProgressDeadlineExceeded":
 			overran = &c
 		}
@@ -152,9 +181,12 @@ func (q *inquiry) replicaSet(f *Finding, rs *appsv1.ReplicaSet) {
 	w := workload{
 		consultation:       consultation{controller: replicaset.Controller, resource: kinds.ReplicaSets.Resource, subject: rs, children: selectorOf(rs.Spec.Selector)},
 		observedGeneration: rs.Status.ObservedGeneration, wanted: *rs.Spec.Replicas, existing: rs.Status.Replicas, available: rs.Status.AvailableReplicas,
+		template: &rs.Spec.Template.Spec,
 	}
 	for _, c := range rs.Status.Conditions {
-		w.refusal = w.refusal.orCondition(c.Reason, c.Message, c.LastTransitionTime.Time)
+		if c.Type == podwrite.ReplicaFailure {
+			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
+		}
 	}
 	q.herd(f, w)
 }
@@ -165,9 +197,12 @@ func (q *inquiry) replicationController(f *Finding, rc *corev1.ReplicationContro
 			controller: replicaset.ReplicationController, resource: kinds.ReplicationControllers.Resource, subject: rc, children: labels.SelectorFromValidatedSet(rc.Spec.Selector),
 		},
 		observedGeneration: rc.Status.ObservedGeneration, wanted: *rc.Spec.Replicas, existing: rc.Status.Replicas, available: rc.Status.AvailableReplicas,
+		template: &rc.Spec.Template.Spec,
 	}
 	for _, c := range rc.Status.Conditions {
-		w.refusal = w.refusal.orCondition(c.Reason, c.Message, c.LastTransitionTime.Time)
+		if c.Type == podwrite.ReplicaFailure {
+			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
+		}
 	}
 	q.herd(f, w)
 }
@@ -183,6 +218,12 @@ func (q *inquiry) daemonSet(f *Finding, ds *appsv1.DaemonSet) {
 	w := workload{
 		consultation:       consultation{controller: daemonset.Controller, resource: kinds.DaemonSets.Resource, subject: ds, children: selectorOf(ds.Spec.Selector)},
 		observedGeneration: ds.Status.ObservedGeneration, wanted: ds.Status.DesiredNumberScheduled, existing: ds.Status.CurrentNumberScheduled, available: ds.Status.NumberAvailable,
+		template: &ds.Spec.Template.Spec,
+	}
+	for _, c := range ds.Status.Conditions {
+		if c.Type == podwrite.ReplicaFailure {
+			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
+		}
 	}
 	if ds.Spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
 		w.outdated = w.wanted - ds.Status.UpdatedNumberScheduled
@@ -195,6 +236,12 @@ func (q *inquiry) statefulSet(f *Finding, set *appsv1.StatefulSet) {
 	w := workload{
 		consultation:       consultation{controller: statefulset.Controller, resource: kinds.StatefulSets.Resource, subject: set, children: selectorOf(set.Spec.Selector)},
 		observedGeneration: set.Status.ObservedGeneration, wanted: *set.Spec.Replicas, existing: set.Status.Replicas, available: set.Status.AvailableReplicas,
+		template: &set.Spec.Template.Spec,
+	}
+	for _, c := range set.Status.Conditions {
+		if c.Type == podwrite.ReplicaFailure {
+			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
+		}
 	}
 	strategy := set.Spec.UpdateStrategy
 	partition := ptr.Deref(ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition, 0)

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"path"
 	"strings"
+	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -32,17 +33,19 @@ type Client struct {
 	custom    dynamic.Interface
 	metadata  metadata.Interface
 	discovery *discovery.DiscoveryClient
+	skew      atomic.Int64 // how far the server's clock is ahead, as a Duration
 }
 
 // New connects on first use.
 func New(config *rest.Config) (*Client, error) {
 	config = rest.CopyConfig(config)
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	c := &Client{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return clockReader{next, &c.skew} })
 	connection, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{}
 	if c.custom, err = dynamic.NewForConfigAndClient(config, connection); err != nil {
 		return nil, err
 	}

@@ -89,3 +89,9 @@ func Spell(kind, namespace, name, from string) string {
 	}
 	return path.Join(namespace, strings.ToLower(kind)) + "/" + name
 }
+
+// IsSetpoint reports whether the API server says that it is Setpoint's.
+func (c *Client) IsSetpoint(ctx context.Context) bool {
+	info, err := c.discovery.ServerVersionWithContext(ctx)
+	return err == nil && strings.HasSuffix(info.GitVersion, "+setpoint")
+}
