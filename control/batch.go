@@ -143,7 +143,7 @@ func (h *Handle) send(ctx context.Context, w *Write) (Object, error) {
 		return nil, w.refusal
 	}
 	if w.isOutside() {
-		return nil, h.callOutside(ctx, w.Target.Resource, w.effect)
+		return nil, h.change(ctx, w)
 	}
 	if err := cmp.Or(w.refusal, h.uses.check(w.Verb, w.Target.Resource, w.Subresource)); err != nil {
 		return nil, err

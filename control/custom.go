@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	strictjson "sigs.k8s.io/json"
+
+	"github.com/setpoint/setpoint/internal/quantity"
 )
 
 // isBuiltIn tells the types that have protobuf. client-go's scheme cannot: programs add their own to it.
@@ -98,6 +100,9 @@ func (s customSource) decode(data []byte) Object {
 
 func (s customSource) unmarshal(data []byte, into Object) (err error) {
 	defer recoverInto(&err, "decoding it")
+	if err := quantity.CheckJSON(data, reflect.TypeOf(into)); err != nil {
+		return err
+	}
 	unknown, err := strictjson.UnmarshalStrict(data, into, strictjson.DisallowUnknownFields)
 	if len(unknown) > 0 {
 		s.table.unknownFields.Store(true)

@@ -17,6 +17,9 @@ import (
 // longer wanted. It leaves their values out, since they may be secret.
 const shapeAnnotation = "setpoint.dev/applied-shape"
 
+// impossibleVersion is one that no object has. The server disregards the version of an apply that creates.
+const impossibleVersion = "9223372036854775807"
+
 // Ensure returns the write, if any is needed, after which an object has all that want sets.
 //
 // It is a server-side apply. Fields that want leaves out belong to others, such as the server's defaults,
@@ -27,7 +30,10 @@ func (k Kind[T]) Ensure(v View, want T) []Write {
 	write := Write{Verb: Patch, Target: k.Ref(want), applies: true}
 	switch have, exists := k.Get(v, want.GetNamespace(), want.GetName()); {
 	case !exists:
-		write = write.Provided(Gone(write.Target)) // or it would take over what the cache does not show yet
+		// An apply would take over an object that the cache does not show yet, or one that is made while it is on its way.
+		// The version makes that a conflict. An aggregated server may ignore it, hence the check.
+		fields.SetResourceVersion(impossibleVersion)
+		write = write.Provided(Gone(write.Target))
 	case !madeFor(have, want):
 		write.refusal = fmt.Errorf("the %s %s exists already, and belongs to something else", k.Kind, want.GetName())
 	case have.GetDeletionTimestamp() != nil || contains(k.fieldsOf(have).Object, fields.Object):

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -56,12 +57,61 @@ func (o Outside[K, S]) See(v View, key K) (state S, err error) {
 
 // Change is a write that calls do. Once that succeeds the object is planned again, and sees the result.
 // A crash can come at any point, so do must be safe to repeat and to leave half done.
-// What names the change in a [Failure].
+// What names the change in a [Failure]. One that fails may still land, so for 5 s no finalizer is removed.
 func (o Outside[K, S]) Change(what string, do func(context.Context) error) Write {
 	return Write{Verb: changeVerb, Target: Ref{Resource: o.resource(), Name: what}, effect: do}
 }
 
 func (w Write) isOutside() bool { return w.effect != nil }
+
+// A change that fails may be made all the same, and later: its request may have timed out on the way. A look
+// may then find nothing, and a finalizer that goes on its word leaves the thing behind for good. So a finalizer
+// is removed only by a plan that looked after such a change had time to land. The next leader waits as well.
+
+func (h *Handle) change(ctx context.Context, w *Write) error {
+	return h.callOutside(ctx, w.Target.Resource, func(ctx context.Context) (err error) {
+		made := false
+		defer func() {
+			if !made {
+				h.term.OutcomeUnknown()
+			}
+		}()
+		err = w.effect(ctx)
+		made = err == nil
+		return err
+	})
+}
+
+// inheritedChangesLand is when those of an earlier process have landed. With an election, the Lease sees to that.
+func (h *Handle) inheritedChangesLand() time.Time {
+	if h.term != nil || !slices.ContainsFunc(h.uses, func(access Access) bool { return access.perSecond > 0 }) {
+		return time.Time{}
+	}
+	return time.Now().Add(h.term.Margin())
+}
+
+// keepFinalizers leaves out the removals of finalizers that are too early, and has the object planned again.
+func (r *reconciler[T]) keepFinalizers(t *task, p *pass, writes []Write) []Write {
+	landed := t.changesLand
+	if landed.Before(r.changesLand) {
+		landed = r.changesLand
+	}
+	if looked := cmp.Or(p.inquiry.began, p.now); !looked.Before(landed) {
+		return writes
+	}
+	kept := slices.DeleteFunc(slices.Clone(writes), Write.removesFinalizer)
+	if len(kept) < len(writes) && (View{p}).Reached(landed) {
+		r.queue.add(t.id, false, 0)
+	}
+	return kept
+}
+
+func (w Write) removesFinalizer() bool {
+	if w.read == nil || w.body == nil || w.Verb == Create {
+		return w.dropsFinalizer
+	}
+	return slices.ContainsFunc(w.read.GetFinalizers(), func(name string) bool { return !slices.Contains(w.body.GetFinalizers(), name) })
+}
 
 // callOutside waits for its turn, and then bounds the call as it would a request.
 func (h *Handle) callOutside(ctx context.Context, system Resource, call func(context.Context) error) (err error) {

@@ -3,11 +3,13 @@ package control_test
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -111,12 +113,13 @@ func TestALoopOutlivesItsPanics(t *testing.T) {
 	})
 }
 
-// A Fuse is a Lamp whose methods panic where its labels say.
+// A Fuse is a Lamp whose methods panic where its spec says.
 type Fuse struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
-	Spec              fuseSpec   `json:"spec"`
-	Status            lampStatus `json:"status,omitzero"`
+	Spec              fuseSpec          `json:"spec"`
+	Rating            resource.Quantity `json:"rating,omitzero"`
+	Status            lampStatus        `json:"status,omitzero"`
 }
 
 type fuseSpec struct {
@@ -144,7 +147,7 @@ func (s *fuseSpec) UnmarshalJSON(data []byte) error {
 
 func (f *Fuse) DeepCopyObject() runtime.Object {
 	f.Spec.blow("copying")
-	return &Fuse{f.TypeMeta, *f.DeepCopy(), f.Spec, lampStatus{append([]metav1.Condition(nil), f.Status.Conditions...)}}
+	return &Fuse{f.TypeMeta, *f.DeepCopy(), f.Spec, f.Rating.DeepCopy(), lampStatus{slices.Clone(f.Status.Conditions)}}
 }
 
 func TestAPanicInATypesOwnMethodsStopsNoOtherObject(t *testing.T) {
@@ -160,6 +163,7 @@ func TestAPanicInATypesOwnMethodsStopsNoOtherObject(t *testing.T) {
 		for _, at := range []string{"decoding", "encoding", "copying", "never"} {
 			c.ApplyYAML(lamp(at, "blows: "+at))
 		}
+		c.ApplyYAML(`{apiVersion: example.com/v1, kind: Lamp, metadata: {name: hours-to-parse}, rating: "1e-2000000000"}`)
 		c.AllowErrors("a bug in encoding")
 		c.AllowErrors("a bug in copying")
 		c.Settle()

@@ -91,6 +91,8 @@ type Write struct {
 	onFailure []Event
 	memory    *Memory
 	replica   *replicaPolicy
+
+	dropsFinalizer bool // the patch does
 }
 
 func (w Write) creates() bool { return w.read == nil && w.Verb == Create }
@@ -193,7 +195,9 @@ func (k Kind[T]) AddFinalizer(obj T, finalizer string) Write {
 // RemoveFinalizer lets obj go. It needs Patch.
 func (k Kind[T]) RemoveFinalizer(obj T, finalizer string) Write {
 	rest := slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(name string) bool { return name == finalizer })
-	return k.patchMetadata(obj, metadataPatch{Finalizers: &rest})
+	w := k.patchMetadata(obj, metadataPatch{Finalizers: &rest})
+	w.dropsFinalizer = true
+	return w
 }
 
 // adopt asks the server about the owner first: a cached one may have been deleted with its

@@ -1,16 +1,20 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"net/url"
+	"reflect"
 	"sync"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 
+	"github.com/setpoint/setpoint/internal/quantity"
 	"github.com/setpoint/setpoint/internal/trace"
 )
 
@@ -78,6 +82,7 @@ type fetch func(context.Context, *Handle) reply
 type inquiry struct {
 	replies map[request]reply
 	open    map[request]fetch
+	began   time.Time // when the first of the replies was asked for
 }
 
 var errNotAskedYet = errors.New("the question has not been put yet")
@@ -115,7 +120,11 @@ func ask[A any](v View, r request) (*A, error) {
 		return nil, known.err
 	}
 	answer := new(A)
-	if err := json.Unmarshal(known.body, answer); err != nil {
+	err := quantity.CheckJSON(known.body, reflect.TypeOf(answer))
+	if err == nil {
+		err = json.Unmarshal(known.body, answer)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("the answer of %s is malformed: %w", r.of.Resource, err)
 	}
 	return answer, nil
@@ -123,7 +132,7 @@ func ask[A any](v View, r request) (*A, error) {
 
 // pursue puts the open questions, and returns the inquiry for the next pass.
 func (i inquiry) pursue(ctx context.Context, h *Handle) inquiry {
-	next := inquiry{replies: map[request]reply{}}
+	next := inquiry{replies: map[request]reply{}, began: cmp.Or(i.began, time.Now())}
 	maps.Copy(next.replies, i.replies)
 	var (
 		asking sync.WaitGroup

@@ -45,10 +45,13 @@ type carried struct {
 	memory   Memory
 	inquiry  inquiry
 	told     []string // the writes that a dry run has reported
+
+	changesLand time.Time // when the failed changes outside the cluster can no longer be made
 }
 
 func (c *carried) isEmpty() bool {
-	return c.backoff.retries+len(c.children.all)+len(c.failures)+len(c.events)+len(c.doubts)+len(c.told) == 0 && c.memory.note == nil
+	return c.backoff.retries+len(c.children.all)+len(c.failures)+len(c.events)+len(c.doubts)+len(c.told) == 0 &&
+		c.memory.note == nil && time.Now().After(c.changesLand)
 }
 
 // takeUp readies a task for a pass over the object with that UID.
@@ -67,10 +70,12 @@ type reconciler[T Object] struct {
 	handle *Handle
 	queue  *queue
 	aside  sync.WaitGroup // work that waits for too long to take a worker
+
+	changesLand time.Time // as for a task, but those of an earlier process
 }
 
 func (c Controller[T]) run(ctx context.Context, h *Handle) {
-	r := &reconciler[T]{Controller: c, handle: h, queue: newQueue()}
+	r := &reconciler[T]{Controller: c, handle: h, queue: newQueue(), changesLand: h.inheritedChangesLand()}
 	r.queue.name, r.queue.measures = h.name, h.measures
 	defer h.measures.track(r.queue)()
 	defer r.queue.unsubscribe() // the cache outlives the term
@@ -275,9 +280,13 @@ func (r *reconciler[T]) carryOut(ctx context.Context, t *task, p *pass, obj T, p
 		return b.run(ctx, p.implied)
 	}
 	t.memory = plan.Memory
-	writes, doubtEnds := t.doubts.resolve(t.children.admit(View{p}, plan.Writes), p.now, r.handle.term.Margin())
+	admitted := t.children.admit(View{p}, r.keepFinalizers(t, p, plan.Writes))
+	writes, doubtEnds := t.doubts.resolve(admitted, p.now, r.handle.term.Margin())
 	certain := View{p}.Reached(doubtEnds)
 	err = b.run(ctx, writes)
+	if b.outsideFailed {
+		t.changesLand = time.Now().Add(r.handle.term.Margin())
+	}
 	if b.memory != nil {
 		t.memory = *b.memory
 	}

@@ -144,6 +144,13 @@ func (t *Term) Guarded(write func() error) error {
 	return err
 }
 
+// OutcomeUnknown notes a write that went round Guard and got no clear answer. A nil Term ignores it.
+func (t *Term) OutcomeUnknown() {
+	if t != nil {
+		t.beginDoubt()
+	}
+}
+
 func (t *Term) beginDoubt() {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -25,7 +25,7 @@ import (
 	"github.com/setpoint/setpoint/internal/node/simulated"
 )
 
-// A fleet keeps two replicas of the controllers running, as a supervisor would.
+// A fleet keeps the replicas of the controllers running, as a supervisor would.
 type fleet struct {
 	*weather
 	world *world
@@ -60,11 +60,18 @@ func (f *fleet) launch(config cluster.Control, runners []control.Runner) (stop f
 		}
 	}
 	stopNodes := through(config, withoutEvents).Start(ofNodes...)
-	config.Local, config.ShortCut, f.ended = nil, nil, make(chan struct{})
+	config.Local, config.ShortCut = nil, nil
+	stopReplicas := f.supervise(2, func(r *replica) func() { return f.startControllers(config, ofReplicas, r) })
+	return func() { stopReplicas(); stopNodes() }
+}
+
+// supervise starts each replica again soon after it has ended.
+func (f *fleet) supervise(replicas int, start func(*replica) (stop func())) (stop func()) {
+	f.ended = make(chan struct{})
 	var supervising sync.WaitGroup
-	for range 2 {
+	for range replicas {
 		supervising.Go(func() {
-			for f.runReplica(config, ofReplicas) {
+			for f.runReplica(start) {
 				pass(f.within(5 * time.Second))
 			}
 		})
@@ -73,27 +80,30 @@ func (f *fleet) launch(config cluster.Control, runners []control.Runner) (stop f
 		close(f.ended)
 		supervising.Wait()
 		f.aloft.Wait()
-		stopNodes()
 	}
 }
 
 // runReplica reports whether another is wanted.
-func (f *fleet) runReplica(config cluster.Control, runners []control.Runner) bool {
+func (f *fleet) runReplica(start func(*replica) (stop func())) bool {
 	r := &replica{exit: make(chan struct{})}
 	r.terminate = sync.OnceFunc(func() { close(r.exit) })
-	candidate := &election.Candidate{Lease: builtin.ManagerLease}
-	config.Settings = maps.Clone(config.Settings)
-	for name, settings := range config.Settings {
-		settings.Election, settings.Workers = candidate, 4
-		config.Settings[name] = settings
-	}
-	defer through(config, func(request intercept.Request) (*http.Response, error) { return f.send(r, request) }).Start(runners...)()
+	defer start(r)()
 	select {
 	case <-r.exit:
 		return true
 	case <-f.ended:
 		return false
 	}
+}
+
+func (f *fleet) startControllers(config cluster.Control, runners []control.Runner, r *replica) (stop func()) {
+	candidate := &election.Candidate{Lease: builtin.ManagerLease}
+	config.Settings = maps.Clone(config.Settings)
+	for name, settings := range config.Settings {
+		settings.Election, settings.Workers = candidate, 4
+		config.Settings[name] = settings
+	}
+	return through(config, func(request intercept.Request) (*http.Response, error) { return f.send(r, request) }).Start(runners...)
 }
 
 func through(config cluster.Control, interceptor intercept.Interceptor) cluster.Control {

@@ -58,6 +58,9 @@ const (
 	intact    sabotage = ""
 	noFence   sabotage = "a pass does not wait for the cache to show its creates"
 	noCatchUp sabotage = "a new leader does not catch up"
+
+	noPrecondition sabotage = "an apply that is to create may also overwrite"
+	noErrors       sabotage = "the cloud reports a change as made while it is on its way"
 )
 
 func TestTheChecksBite(t *testing.T) {
@@ -106,22 +109,26 @@ func storm(t *testing.T, seed int, without sabotage) (broken []string, history s
 		u.meddle()
 		calm()
 		u.finish()
-
-		for began := time.Now(); w.unsettled() != "" && !w.isBroken(); pass(2 * time.Second) {
-			if time.Since(began) > recovery {
-				w.report("after %v of calm, %s", recovery, w.unsettled())
-			}
-		}
-		if !w.isBroken() {
-			staysSilent(w, fleet)
-		}
+		converges(w, fleet, w.unsettled)
 		broken, history = w.verdict()
 	})
 	return broken, history
 }
 
+// converges waits until nothing is left to do, and demands that it stays so.
+func converges(w *world, f *fleet, unsettled func() string) {
+	for began := time.Now(); unsettled() != "" && !w.isBroken(); pass(2 * time.Second) {
+		if time.Since(began) > recovery {
+			w.report("after %v of calm, %s", recovery, unsettled())
+		}
+	}
+	if !w.isBroken() {
+		staysSilent(w, f, unsettled)
+	}
+}
+
 // staysSilent lets the last writes of a status die down, and then has another leader plan everything afresh.
-func staysSilent(w *world, f *fleet) {
+func staysSilent(w *world, f *fleet, unsettled func() string) {
 	const longestLag = 35 * time.Second // of a watch that is backing off
 	for began := time.Now(); w.quietFor() < longestLag; pass(5 * time.Second) {
 		if time.Since(began) > recovery {
@@ -135,7 +142,7 @@ func staysSilent(w *world, f *fleet) {
 	if !f.hasLeader() {
 		w.report("nobody leads")
 	}
-	if why := w.unsettled(); why != "" {
+	if why := unsettled(); why != "" {
 		w.report("in the end, %s", why)
 	}
 }

@@ -1,6 +1,7 @@
 package storms_test
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/setpoint/setpoint/internal/intercept"
@@ -55,6 +57,9 @@ func (w *weather) within(d time.Duration) time.Duration {
 // carry takes a request to the server, or does not. Crash ends the sender.
 func (w *weather) carry(r intercept.Request, crash func()) (*http.Response, error) {
 	isWrite := r.Raw.Method != http.MethodGet
+	if w.without == noPrecondition && r.Is("patch", "configmaps") {
+		dropPrecondition(r.Raw)
+	}
 	switch {
 	case r.Verb == "watch":
 		return w.carryWatch(r)
@@ -89,6 +94,16 @@ func (w *weather) carry(r intercept.Request, crash func()) (*http.Response, erro
 		return answer(`{"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadataList", "metadata": {"resourceVersion": "1"}}`), nil
 	}
 	return response, err
+}
+
+// dropPrecondition takes the version out of an apply that names no UID, and so is for an object that the plan has not seen.
+func dropPrecondition(request *http.Request) {
+	body, _ := io.ReadAll(request.Body) // it is in memory
+	if applied := (&unstructured.Unstructured{}); applied.UnmarshalJSON(body) == nil && applied.GetUID() == "" {
+		applied.SetResourceVersion("")
+		body, _ = applied.MarshalJSON()
+	}
+	request.Body, request.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 }
 
 func (w *weather) refusal(r intercept.Request) *apierrors.StatusError {

@@ -28,7 +28,8 @@ var followed = []schema.GroupResource{
 }
 
 func isFollowed(resource string) bool {
-	return resource == "leases" || slices.ContainsFunc(followed, func(r schema.GroupResource) bool { return r.Resource == resource })
+	return slices.Contains([]string{"leases", "disks", "configmaps"}, resource) ||
+		slices.ContainsFunc(followed, func(r schema.GroupResource) bool { return r.Resource == resource })
 }
 
 // A world is the truth. It hears of each change inside its commit, so it sees every state that the cluster has had.
