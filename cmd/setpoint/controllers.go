@@ -36,6 +36,7 @@ func controllersCommand() *cobra.Command {
 		Long: `Run the controllers on any cluster, in the place of kube-controller-manager.
 
 It takes kube-controller-manager's flags and holds the same Lease, so only one of the two works at a time.
+It refuses a cluster that needs a controller that it lacks, unless --controllers switches that one off by name.
 A flag that is not listed here is accepted with a warning, or refused if ignoring it could do harm.`,
 		Example: `  # See what it would do, beside the controller manager that is at work
   setpoint controllers --kubeconfig admin.conf --dry-run

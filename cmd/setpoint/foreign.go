@@ -17,6 +17,8 @@ type foreignFlags struct {
 	names, reason string
 	// allowed, if not nil, has the only values with which the program may start.
 	allowed []string
+	// controller optionally names the absent one that they tune. To give one of them shows that it is needed.
+	controller string
 }
 
 var commonForeignFlags = []foreignFlags{
@@ -40,6 +42,8 @@ var commonForeignFlags = []foreignFlags{
 	{names: "leader-elect-resource-lock", reason: "the lock is always a Lease", allowed: []string{"leases"}},
 }
 
+const noCounterpart = "that controller has no counterpart"
+
 var managerForeignFlags = []foreignFlags{
 	{names: "cluster-name cloud-config configure-cloud-routes? route-reconciliation-period external-cloud-volume-plugin", reason: "there are no cloud controllers"},
 	{names: "cloud-provider", reason: "there are no cloud controllers", allowed: []string{"", "external"}},
@@ -51,12 +55,14 @@ var managerForeignFlags = []foreignFlags{
 	{names: "endpoint-updates-batch-period endpointslice-updates-batch-period mirroring-endpointslice-updates-batch-period", reason: "endpoints are updated at once"},
 	{names: "mirroring-max-endpoints-per-subset", reason: "the limit is always 1,000"},
 	{
-		names: "attach-detach-reconcile-sync-period disable-attach-detach-reconcile-sync? disable-force-detach-on-timeout? " +
-			"legacy-service-account-token-clean-up-period concurrent-validating-admission-policy-status-syncs",
-		reason: "that controller has no counterpart",
+		names:  "attach-detach-reconcile-sync-period disable-attach-detach-reconcile-sync? disable-force-detach-on-timeout?",
+		reason: noCounterpart, controller: "attachdetach",
 	},
+	{names: "legacy-service-account-token-clean-up-period", reason: noCounterpart, controller: "legacy-service-account-token-cleaner"},
+	{names: "concurrent-validating-admission-policy-status-syncs", reason: noCounterpart, controller: "validatingadmissionpolicy-status-controller"},
+	{names: "enable-hostpath-provisioner?", reason: "there are no in-tree volume plugins", allowed: []string{"false"}},
 	{
-		names: "enable-dynamic-provisioning? enable-hostpath-provisioner? flex-volume-plugin-dir pv-recycler-increment-timeout-nfs pv-recycler-minimum-timeout-hostpath " +
+		names: "enable-dynamic-provisioning? flex-volume-plugin-dir pv-recycler-increment-timeout-nfs pv-recycler-minimum-timeout-hostpath " +
 			"pv-recycler-minimum-timeout-nfs pv-recycler-pod-template-filepath-hostpath pv-recycler-pod-template-filepath-nfs pv-recycler-timeout-increment-hostpath",
 		reason: "there are no in-tree volume plugins",
 	},
@@ -87,6 +93,23 @@ func declareForeign(all []foreignFlags) *pflag.FlagSet {
 		})
 	}
 	return flags
+}
+
+// tunedBy returns, for each absent controller, one of its flags that was given.
+func tunedBy(all []foreignFlags, flags *pflag.FlagSet) map[string]string {
+	given := map[string]string{}
+	for _, f := range all {
+		f.each(func(name string, _ bool) {
+			if f.controller != "" && flags.Changed(name) {
+				given[f.controller] = name
+			}
+		})
+	}
+	return given
+}
+
+func isGateOff(flags *pflag.FlagSet, gate string) bool {
+	return slices.Contains(strings.Split(flags.Lookup("feature-gates").Value.String(), ","), gate+"=false")
 }
 
 // checkForeign refuses or logs those that were given.

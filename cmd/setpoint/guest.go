@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"maps"
 	"net"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,11 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/cli-runtime/pkg/printers"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/setpoint/setpoint/internal/builtin"
-	"github.com/setpoint/setpoint/internal/datadir"
 	"github.com/setpoint/setpoint/internal/election"
 	"github.com/setpoint/setpoint/internal/host"
 	"github.com/setpoint/setpoint/internal/manager"
@@ -112,7 +109,7 @@ func (g *guest) run(ctx context.Context, cmd *cobra.Command) error {
 		return err
 	}
 	started()
-	o, err := g.options(log)
+	o, err := g.options(cmd.Flags(), log)
 	if err != nil {
 		return err
 	}
@@ -133,10 +130,30 @@ func (g *guest) run(ctx context.Context, cmd *cobra.Command) error {
 	return manager.Run(ctx, o)
 }
 
-func (g *guest) options(log *slog.Logger) (o manager.Options, err error) {
-	o = manager.Options{OwnAccounts: g.ownAccounts, Log: log}
+// cluster returns the one that the command line means.
+func (g *guest) cluster(flags *pflag.FlagSet) (*rest.Config, error) {
+	named := g.kubeconfig+g.master != ""
+	if !named && flags.Changed("kubeconfig") { // upstream's way to say "the Pod's own", or else a script's unset variable
+		config, err := rest.InClusterConfig()
+		if err != nil {
+			return nil, fmt.Errorf("--kubeconfig is empty, which stands for the cluster that the process runs in: %w", err)
+		}
+		return config, nil
+	}
+	config, err := findCluster(g.kubeconfig, g.master)
+	if err == nil && !named {
+		err = checkUnambiguous(config)
+	}
+	return config, err
+}
+
+func (g *guest) options(flags *pflag.FlagSet, log *slog.Logger) (o manager.Options, err error) {
+	o = manager.Options{
+		OwnAccounts: g.ownAccounts, Log: log,
+		TunedBy: tunedBy(g.foreign, flags), WithoutDevices: isGateOff(flags, "DynamicResourceAllocation"),
+	}
 	if !g.printRBAC {
-		if o.Cluster, err = findCluster(g.kubeconfig, g.master); err != nil {
+		if o.Cluster, err = g.cluster(flags); err != nil {
 			return o, err
 		}
 	}
@@ -213,42 +230,6 @@ func (g *guest) announce(o manager.Options) {
 	for _, name := range slices.Sorted(maps.Keys(o.Lacking)) {
 		o.Log.Info("A controller is off", "controller", name, "needs", o.Lacking[name])
 	}
-	if slices.Contains(g.controllers, "*") {
-		o.Log.Warn("Some of upstream's controllers have no counterpart: if the cluster needs them, leave them to kube-controller-manager under another Lease",
-			"controllers", strings.Join(builtin.MissedByDefault, ","))
-	}
-}
-
-// findCluster never falls back on ~/.kube/config, which may name a cluster that nobody meant.
-func findCluster(kubeconfig, master string) (*rest.Config, error) {
-	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}
-	switch {
-	case kubeconfig != "":
-	case os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != "":
-		rules = clientcmd.NewDefaultClientConfigLoadingRules()
-	case master != "":
-	case os.Getenv("KUBERNETES_SERVICE_HOST") != "":
-		config, err := rest.InClusterConfig()
-		if err != nil {
-			return nil, fmt.Errorf("cannot use the Pod's own credentials: %w", err)
-		}
-		return config, nil
-	case datadir.Ready(datadir.Default()):
-		rules.ExplicitPath = datadir.Kubeconfig.In(datadir.Default())
-	default:
-		return nil, fmt.Errorf("there is no cluster: name one with --kubeconfig, or start one with '%s up'", invocation())
-	}
-	loaded, err := rules.Load()
-	if err != nil {
-		return nil, err
-	}
-	overrides := &clientcmd.ConfigOverrides{}
-	overrides.ClusterInfo.Server = master
-	config, err := clientcmd.NewNonInteractiveClientConfig(*loaded, "", overrides, rules).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		err = errors.New("the kubeconfig is missing, or names no cluster")
-	}
-	return config, err
 }
 
 // stepPrinter prints a line for each step, and an indented one for each of its writes.

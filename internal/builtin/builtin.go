@@ -150,27 +150,34 @@ func Names() (names []string) {
 	return names
 }
 
-// absent has the short and long names of upstream's controllers that have no counterpart here.
-var absent = []string{
-	"attachdetach", "persistentvolume-attach-detach-controller",
-	"cloud-node-lifecycle", "cloud-node-lifecycle-controller",
-	"device-taint-eviction-controller",
-	"kube-apiserver-serving-clustertrustbundle-publisher-controller",
-	"legacy-service-account-token-cleaner", "legacy-serviceaccount-token-cleaner-controller",
-	"persistentvolume-expander", "persistentvolume-expander-controller",
-	"podcertificaterequest-cleaner-controller",
-	"resource-claim-controller", "resourceclaim-controller",
-	"route", "node-route-controller",
-	"selinux-warning-controller",
-	"service-cidr-controller",
-	"storage-version-gc", "storageversion-garbage-collector-controller",
-	"storage-version-migrator-controller",
-	"ttl", "ttl-controller",
-	"validatingadmissionpolicy-status-controller",
+// absent has upstream's controllers that have no counterpart here, each with its short name first if it has one.
+var absent = [][]string{
+	{"attachdetach", "persistentvolume-attach-detach-controller"},
+	{"cloud-node-lifecycle", "cloud-node-lifecycle-controller"},
+	{"device-taint-eviction-controller"},
+	{"kube-apiserver-serving-clustertrustbundle-publisher-controller"},
+	{"legacy-service-account-token-cleaner", "legacy-serviceaccount-token-cleaner-controller"},
+	{"persistentvolume-expander", "persistentvolume-expander-controller"},
+	{"podcertificaterequest-cleaner-controller"},
+	{"resource-claim-controller", "resourceclaim-controller"},
+	{"route", "node-route-controller"},
+	{"selinux-warning-controller"},
+	{"service-cidr-controller"},
+	{"storage-version-gc", "storageversion-garbage-collector-controller"},
+	{"storage-version-migrator-controller"},
+	{"ttl", "ttl-controller"},
+	{"validatingadmissionpolicy-status-controller"},
 }
 
-// MissedByDefault are those of the absent controllers that upstream runs unasked.
-var MissedByDefault = []string{
-	"persistentvolume-attach-detach-controller", "persistentvolume-expander-controller", "resourceclaim-controller", "service-cidr-controller",
-	"ttl-controller", "validatingadmissionpolicy-status-controller", "legacy-serviceaccount-token-cleaner-controller",
+// absentName returns the first name of an absent controller, or "".
+func absentName(name string) string {
+	for _, names := range absent {
+		if slices.Contains(names, name) {
+			return names[0]
+		}
+	}
+	return ""
 }
+
+// IsAbsent reports whether a name is that of one of upstream's controllers that has no counterpart here.
+func IsAbsent(name string) bool { return absentName(name) != "" }

@@ -30,6 +30,18 @@ func TestAGuestSimulatesNothingAndSaysWhatItLacks(t *testing.T) {
 	}
 }
 
+func TestUpstreamsNameSimulatesNoLoadBalancerOnAnotherCluster(t *testing.T) {
+	for _, name := range []string{"service", "service-lb-controller"} {
+		if _, err := Select([]string{"*", name}, Config{Guest: true}); err == nil || !strings.Contains(err.Error(), "cloud provider") {
+			t.Errorf("%s: got %v, want a refusal", name, err)
+		}
+	}
+	s, err := Select([]string{"simulated-load-balancer", "-service"}, Config{Guest: true})
+	if err != nil || !slices.Equal(namesOf(s), []string{"service"}) {
+		t.Errorf("got %q and %v, want the controller that was named", namesOf(s), err)
+	}
+}
+
 func TestSelect(t *testing.T) {
 	usual, butDeployment := allBut("bootstrapsigner", "tokencleaner"), allBut("bootstrapsigner", "tokencleaner", "deployment")
 	for list, want := range map[string][]string{

@@ -59,8 +59,18 @@ type Candidate struct {
 	Identity string
 	Timing
 
-	current atomic.Pointer[Term]
+	current  atomic.Pointer[Term]
+	standsBy atomic.Bool
 }
+
+// NewIdentity returns one that no other process has.
+func NewIdentity() string {
+	hostname, _ := os.Hostname() // it only helps people tell the replicas apart
+	return hostname + "_" + string(uuid.NewUUID())
+}
+
+// StandsBy reports whether the candidate is running, and has last found the Lease held by another.
+func (c *Candidate) StandsBy() bool { return c.standsBy.Load() }
 
 // Run calls lead for each term that the candidate wins, until the context ends or lead fails. Lead must
 // return once its own context has ended. Run then hands the Lease over.
@@ -72,7 +82,7 @@ func (c *Candidate) Run(ctx context.Context, config *rest.Config, log *slog.Logg
 	var last *Term
 	defer func() { l.handOver(ctx, last.doubt()) }()
 	for {
-		won, ok := l.win(ctx)
+		won, ok := l.win(ctx, &c.standsBy)
 		if !ok {
 			return nil
 		}
@@ -103,10 +113,9 @@ func (c *Candidate) connect(config *rest.Config, log *slog.Logger) (*lock, error
 	if err != nil {
 		return nil, err
 	}
-	hostname, _ := os.Hostname() // it only helps people tell the replicas apart
 	return &lock{
 		Timing: cmp.Or(c.Timing, DefaultTiming()), leases: client.Leases(c.Lease.Namespace), name: c.Lease.Name,
-		identity: cmp.Or(c.Identity, hostname+"_"+string(uuid.NewUUID())), log: log.With("lease", c.Lease.String()),
+		identity: cmp.Or(c.Identity, NewIdentity()), log: log.With("lease", c.Lease.String()),
 	}, c.Validate()
 }
 
@@ -123,7 +132,8 @@ func (c *Candidate) Check() error {
 }
 
 // win returns when the attempt began that got the Lease, or false once the context has ended.
-func (l *lock) win(ctx context.Context) (began time.Time, ok bool) {
+func (l *lock) win(ctx context.Context, standsBy *atomic.Bool) (began time.Time, ok bool) {
+	defer standsBy.Store(false)
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
@@ -136,6 +146,7 @@ func (l *lock) win(ctx context.Context) (began time.Time, ok bool) {
 		if err == nil {
 			return began, true
 		}
+		standsBy.Store(errors.As(err, &heldError{}))
 		if ctx.Err() == nil && err.Error() != told {
 			told = err.Error()
 			l.tellWhyNot(err)

@@ -47,6 +47,15 @@ func (o Options) RBAC(name string) []runtime.Object {
 			rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"serviceaccounts/token"}, Verbs: []string{"create"}, ResourceNames: []string{account}}))
 		objects = append(objects, role, bindingOf(role, account))
 	}
+	for _, d := range o.demands() {
+		for _, e := range d.evidence {
+			search := rule(e.resource.Group, e.resource.Resource, "list")
+			if e.name != "" {
+				search.ResourceNames = []string{e.name}
+			}
+			own.Rules = merge(own.Rules, []rbacv1.PolicyRule{search})
+		}
+	}
 	if o.Serving.Port != 0 {
 		own.Rules = merge(own.Rules, []rbacv1.PolicyRule{
 			rule(authenticationv1.GroupName, "tokenreviews", "create"), rule(authorizationv1.GroupName, "subjectaccessreviews", "create"),

@@ -52,7 +52,7 @@ type Serving struct {
 
 const authenticationConfigMap = "extension-apiserver-authentication"
 
-func (o Options) serve(metrics prometheus.Gatherer, uncached func() []string) (stop func(), err error) {
+func (o Options) serve(metrics prometheus.Gatherer, unmet func() error, uncached func() []string) (stop func(), err error) {
 	s := o.Serving
 	if s.Port == 0 {
 		return func() {}, nil
@@ -61,7 +61,7 @@ func (o Options) serve(metrics prometheus.Gatherer, uncached func() []string) (s
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the serving certificate: %w", err)
 	}
-	handler, clientCAs, err := o.guard(o.router(metrics, uncached))
+	handler, clientCAs, err := o.guard(o.router(metrics, unmet, uncached))
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func (s Serving) certificate() (tls.Certificate, error) {
 	return authority.Serving("localhost", "127.0.0.1", "::1")
 }
 
-func (o Options) router(metrics prometheus.Gatherer, uncached func() []string) http.Handler {
+func (o Options) router(metrics prometheus.Gatherer, unmet func() error, uncached func() []string) http.Handler {
 	leading := healthz.NamedCheck("leaderElection", func(*http.Request) (err error) {
 		for _, candidate := range []*election.Candidate{o.Elections.Manager, o.Elections.Scheduler} {
 			if candidate != nil {
@@ -119,10 +119,11 @@ func (o Options) router(metrics prometheus.Gatherer, uncached func() []string) h
 		}
 		return nil
 	})
+	complete := healthz.NamedCheck("controllers", func(*http.Request) error { return unmet() })
 	router := mux.NewPathRecorderMux("setpoint")
 	healthz.InstallPathHandler(router, "/healthz", healthz.PingHealthz, leading)
 	healthz.InstallPathHandler(router, "/livez", healthz.PingHealthz, leading)
-	healthz.InstallPathHandler(router, "/readyz", healthz.PingHealthz, leading, cached)
+	healthz.InstallPathHandler(router, "/readyz", healthz.PingHealthz, leading, cached, complete)
 	router.Handle("/metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
 	if o.Serving.Profiling {
 		routes.Profiling{}.Install(router)

@@ -40,9 +40,17 @@ func plan(v control.View, q *corev1.ResourceQuota) (p control.Plan[*corev1.Resou
 		}
 	}
 	for _, kind := range v.Catalog().Kinds {
-		if resource := kind.GroupResource(); kind.Namespaced && len(quota.SpentBy(resource, names)) > 0 {
-			maps.Copy(used, quota.Used(q, names, resource, kind.Only(mayChangeCost).List(v, q.Namespace, labels.Everything()), v.Reached))
+		if !kind.Namespaced || len(quota.SpentBy(kind.GroupResource(), names)) == 0 {
+			continue
 		}
+		objects := kind.Only(mayChangeCost).List(v, q.Namespace, labels.Everything())
+		if needsOldClaims(kind, names) {
+			var err error
+			if objects, err = askOldClaims(v, kind.Resource, q.Namespace); err != nil {
+				continue
+			}
+		}
+		maps.Copy(used, quota.Used(q, names, kind.GroupResource(), objects, v.Reached))
 	}
 	if kinds.Pods.MayLag(v) {
 		var next tally

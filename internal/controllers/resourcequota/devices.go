@@ -1,0 +1,60 @@
+package resourcequota
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/quota"
+)
+
+// Before 1.34 ResourceClaims are served only in an alpha or beta version, of which the cache has just the metadata.
+// That wakes the plan, since a claim's spec never changes, and the specs are then asked for.
+
+// oldClaims holds what a quota goes by, in any version.
+type oldClaims struct {
+	Items []struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Spec     struct {
+			Devices struct {
+				Requests []oldRequest `json:"requests"`
+			} `json:"devices"`
+		} `json:"spec"`
+	} `json:"items"`
+}
+
+// An oldRequest has, up to v1beta1, the fields of Exactly beside its name.
+type oldRequest struct {
+	resourcev1.DeviceRequest      `json:",inline"`
+	resourcev1.ExactDeviceRequest `json:",inline"`
+}
+
+func needsOldClaims(kind control.Kind[control.Object], names []corev1.ResourceName) bool {
+	return kind.GroupResource() == quota.ResourceClaims && kind.Version != kinds.ResourceClaims.Version &&
+		slices.ContainsFunc(names, func(name corev1.ResourceName) bool {
+			return strings.HasSuffix(string(name), corev1.ResourceClaimsPerClass)
+		})
+}
+
+func askOldClaims(v control.View, resource control.Resource, namespace string) (claims []control.Object, err error) {
+	list, err := control.Question[oldClaims]{Resource: resource, Namespace: namespace}.Ask(v)
+	if err != nil {
+		return nil, err
+	}
+	for _, old := range list.Items {
+		claim := &resourcev1.ResourceClaim{ObjectMeta: old.Metadata}
+		for _, request := range old.Spec.Devices.Requests {
+			if request.DeviceClassName != "" {
+				request.Exactly = &request.ExactDeviceRequest
+			}
+			claim.Spec.Devices.Requests = append(claim.Spec.Devices.Requests, request.DeviceRequest)
+		}
+		claims = append(claims, claim)
+	}
+	return claims, nil
+}
