@@ -57,12 +57,14 @@ func standIn(path string) func(args []string) error {
 	case envtest.APIServer:
 		return whileParentLives(runAPIServer)
 	case envtest.Etcd:
-		return whileParentLives(func(ctx context.Context, args []string) error { return envtest.RunEtcd(ctx, args, os.Stderr) })
+		return whileParentLives(func(ctx context.Context, args []string) error { return envtest.RunEtcd(ctx, args, standardOutput()) })
 	case envtest.Kubectl:
 		return func(args []string) error { runKubectl(args); return nil }
 	}
 	return nil
 }
+
+func standardOutput() envtest.Output { return envtest.Output{Stdout: os.Stdout, Stderr: os.Stderr} }
 
 func whileParentLives(run func(context.Context, []string) error) func([]string) error {
 	return func(args []string) error {
@@ -74,7 +76,7 @@ func whileParentLives(run func(context.Context, []string) error) func([]string) 
 }
 
 func runAPIServer(ctx context.Context, args []string) error {
-	opts, err := envtest.APIServerOptions(args, os.Getenv(envtest.ControllersVariable), os.Stderr)
+	opts, err := envtest.APIServerOptions(args, os.Getenv(envtest.ControllersVariable), standardOutput())
 	if opts == nil || err != nil {
 		return err
 	}

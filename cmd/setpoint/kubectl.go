@@ -31,7 +31,7 @@ func runKubectl(args []string) { kubectl.Main(args, invocation()+" up") }
 
 // kubectlCompletionRequest turns a shell's question about "setpoint kubectl …" into one about "kubectl …".
 func kubectlCompletionRequest(args []string) ([]string, bool) {
-	if len(args) < 3 || args[1] != "kubectl" || args[0] != cobra.ShellCompRequestCmd && args[0] != cobra.ShellCompNoDescRequestCmd {
+	if len(args) < 3 || args[1] != "kubectl" || !kubectl.IsCompletionRequest(args) {
 		return nil, false
 	}
 	return append([]string{args[0]}, args[2:]...), true

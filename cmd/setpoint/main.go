@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/setpoint/setpoint/internal/kubectl"
 	_ "github.com/setpoint/setpoint/internal/kubectl/untranslated"
 	"github.com/setpoint/setpoint/internal/plain"
 	"github.com/setpoint/setpoint/internal/version"
@@ -86,6 +87,7 @@ func execute(root *cobra.Command, args []string) error {
 		return fmt.Errorf("%w (see '%s --help')", err, cmd.CommandPath())
 	})
 	root.SetArgs(args)
+	kubectl.GuardCompletions(root, args)
 	cmd, err := root.ExecuteC()
 	if err != nil && cmd.Name() == "why" && !errors.As(err, &exitError{}) { // for which 1 is an answer
 		return exitError{exitNoAnswer, err}

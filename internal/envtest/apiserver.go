@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/tls"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/cluster"
 	"github.com/setpoint/setpoint/internal/pki"
+	"github.com/setpoint/setpoint/internal/version"
 )
 
 // ControllersVariable is the environment variable that switches controllers on.
@@ -45,16 +45,18 @@ type apiServerFlags struct {
 	clientCAFile               string
 	signingKeyFile             string
 	issuers                    []string
-	clusterIPRanges            []string
+	clusterIPRanges            string
 	authorizationModes         []string
 	allowPrivileged            bool
 }
 
 // APIServerOptions reads kube-apiserver's command line, and a value of ControllersVariable. What has
-// no counterpart in Setpoint gets a warning on out. The result is nil if only help was asked for.
-func APIServerOptions(args []string, controllers string, out io.Writer) (*cluster.Options, error) {
+// no counterpart in Setpoint gets a warning. The result is nil if only help or the version was asked for.
+func APIServerOptions(args []string, controllers string, out Output) (*cluster.Options, error) {
 	opts, controllersErr := Controllers(controllers)
-	f := &apiServerFlags{commandLine: newCommandLine(APIServer, out)}
+	served := version.Kubernetes()
+	versions := map[string]string{"true": "Kubernetes " + served.GitVersion, "raw": fmt.Sprintf("%#v", served)}
+	f := &apiServerFlags{commandLine: newCommandLine(APIServer, out, versions)}
 	f.declare(&opts)
 	if run, err := f.parse(args); !run {
 		return nil, err
@@ -86,7 +88,7 @@ func (f *apiServerFlags) declare(opts *cluster.Options) {
 	f.StringVar(&f.clientCAFile, "client-ca-file", "", "`file` with the authorities that certify clients")
 	f.StringVar(&f.signingKeyFile, "service-account-signing-key-file", "", "`file` with the P-256 key that signs tokens")
 	f.StringArrayVar(&f.issuers, "service-account-issuer", nil, "`URL` that names the issuer of tokens")
-	f.StringSliceVar(&f.clusterIPRanges, "service-cluster-ip-range", nil, "IPv4 `range` of cluster IPs")
+	f.StringVar(&f.clusterIPRanges, "service-cluster-ip-range", "", "IPv4 `range` of cluster IPs")
 	f.Var(&opts.Ranges.NodePorts, "service-node-port-range", "`range` of node ports")
 	f.StringSliceVar(&opts.Admission.Enable, "enable-admission-plugins", nil, "`list` of admission plugins to run beside the default ones")
 	f.StringSliceVar(&opts.Admission.Disable, "disable-admission-plugins", nil, "`list` of default admission plugins to leave out")
@@ -135,7 +137,7 @@ func (f *apiServerFlags) readSigningKey(opts *cluster.Options) error {
 }
 
 func (f *apiServerFlags) readClusterIPs(opts *cluster.Options) error {
-	for _, text := range f.clusterIPRanges {
+	for _, text := range commaList(f.clusterIPRanges) {
 		prefix, err := netip.ParsePrefix(text)
 		switch {
 		case err != nil:

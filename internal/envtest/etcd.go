@@ -8,12 +8,14 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/setpoint/setpoint/internal/version"
 )
 
 // RunEtcd answers envtest's health check until the context ends. It stores nothing: the API server has its own store.
-func RunEtcd(ctx context.Context, args []string, out io.Writer) error {
-	flags := newCommandLine(Etcd, out)
-	urls := flags.StringSlice("listen-client-urls", nil, "the first of these `URLs` answers /health")
+func RunEtcd(ctx context.Context, args []string, out Output) error {
+	flags := newCommandLine(Etcd, out, map[string]string{"true": "Setpoint " + version.Setpoint() + ", standing in for etcd"})
+	urls := flags.String("listen-client-urls", "", "the first of these `URLs` answers /health")
 	for _, name := range []string{"advertise-client-urls", "listen-peer-urls", "data-dir"} {
 		flags.String(name, "", "ignored")
 	}
@@ -21,8 +23,8 @@ func RunEtcd(ctx context.Context, args []string, out io.Writer) error {
 		return err
 	}
 	var address *url.URL
-	if len(*urls) > 0 {
-		address, _ = url.Parse((*urls)[0])
+	if list := commaList(*urls); len(list) > 0 {
+		address, _ = url.Parse(list[0])
 	}
 	if address == nil || address.Scheme != "http" || address.Hostname() == "" {
 		return fmt.Errorf("--listen-client-urls is %q: give http://HOST:PORT", *urls)

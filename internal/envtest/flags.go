@@ -12,16 +12,24 @@ import (
 // A commandLine is the flags of a program, and where it tells of them.
 type commandLine struct {
 	*pflag.FlagSet
-	out io.Writer
+	out Output
+	// versions are what --version prints, by its value.
+	versions map[string]string
+	version  *string
 }
 
-func newCommandLine(program Program, out io.Writer) commandLine {
+// Output is where a program prints.
+type Output struct{ Stdout, Stderr io.Writer }
+
+func newCommandLine(program Program, out Output, versions map[string]string) commandLine {
 	flags := pflag.NewFlagSet(string(program), pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.Usage = func() {
-		_, _ = fmt.Fprintf(out, "This is Setpoint, standing in for %s under envtest. It knows these flags:\n%s", program, flags.FlagUsages())
+		_, _ = fmt.Fprintf(out.Stderr, "This is Setpoint, standing in for %s under envtest. It knows these flags:\n%s", program, flags.FlagUsages())
 	}
-	return commandLine{flags, out}
+	version := flags.String("version", "false", "print the version and exit")
+	flags.Lookup("version").NoOptDefVal = "true"
+	return commandLine{flags, out, versions, version}
 }
 
 // parse reports whether the program is to run. Envtest first asks for help, to see which flags there are.
@@ -30,7 +38,21 @@ func (c commandLine) parse(args []string) (run bool, err error) {
 		return false, nil
 	}
 	c.warnOfUnknown(args)
-	return err == nil, err
+	if err != nil || *c.version == "false" {
+		return err == nil, err
+	}
+	text, known := c.versions[*c.version]
+	if !known {
+		return false, fmt.Errorf("--version takes no such value as %q", *c.version)
+	}
+	_, err = fmt.Fprintln(c.out.Stdout, text)
+	return false, err
+}
+
+// commaList splits the value of a flag that upstream declares as one string. Given twice, such a flag keeps
+// its last value, where a pflag.StringSlice would keep both.
+func commaList(value string) []string {
+	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
 // warnOfUnknown names flags without their values, which may be secret.
@@ -44,5 +66,5 @@ func (c commandLine) warnOfUnknown(args []string) {
 }
 
 func (c commandLine) warn(format string, args ...any) {
-	_, _ = fmt.Fprintf(c.out, "warning: "+format+"\n", args...)
+	_, _ = fmt.Fprintf(c.out.Stderr, "warning: "+format+"\n", args...)
 }

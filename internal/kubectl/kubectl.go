@@ -37,6 +37,7 @@ func Main(args []string, startCommand string) {
 		IOStreams:     streams,
 	})
 	cmdutil.CheckErr(correctVersion(root, lookup))
+	GuardCompletions(root, args)
 
 	prepare := root.PersistentPreRunE
 	root.PersistentPreRunE = func(cmd *cobra.Command, args []string) error {

@@ -11,6 +11,7 @@ import (
 	versioncmd "k8s.io/kubectl/pkg/cmd/version"
 	"sigs.k8s.io/yaml"
 
+	"github.com/setpoint/setpoint/internal/plain"
 	"github.com/setpoint/setpoint/internal/version"
 )
 
@@ -59,7 +60,17 @@ func serverVersion(l *lookup) (*apiversion.Info, error) {
 		return nil, l.noCluster()
 	}
 	discovery.Invalidate()
-	return discovery.ServerVersion()
+	info, err := discovery.ServerVersion()
+	if err != nil {
+		return nil, err
+	}
+	for _, text := range []*string{
+		&info.Major, &info.Minor, &info.EmulationMajor, &info.EmulationMinor, &info.MinCompatibilityMajor, &info.MinCompatibilityMinor,
+		&info.GitVersion, &info.GitCommit, &info.GitTreeState, &info.BuildDate, &info.GoVersion, &info.Compiler, &info.Platform,
+	} {
+		*text = plain.Line(*text)
+	}
+	return info, nil
 }
 
 func formatVersions(versions versioncmd.Version, format string) ([]byte, error) {
