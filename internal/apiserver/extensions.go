@@ -20,6 +20,9 @@ type extensions struct {
 }
 
 func (s *Server) setUpExtensions() error {
+	if err := extension.MoveMisplaced(s.running, s.config.Store); err != nil {
+		return err
+	}
 	config := extension.Config{
 		Env: s.env, Loopback: s.loopback, Admission: s.admission, NotFound: http.HandlerFunc(s.writeNotFound),
 		Services: serviceResolver{s.storage, s.config.Nodes}, WebhookServices: s.webhookServices(), WebhookClients: s.webhookClients, Dial: s.config.Dial,

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	crdv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apiextensions-apiserver/pkg/controller/finalizer"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -78,7 +77,7 @@ func (a *API) cleanUp(ctx context.Context, name string) error {
 
 // deleteObjects returns registry.ErrNotYet while finalizers hold some.
 func (d *definition) deleteObjects(ctx context.Context) error {
-	if d.server == nil || finalizer.OverlappingBuiltInResources()[schema.GroupResource{Group: d.Spec.Group, Resource: d.Spec.Names.Plural}] {
+	if d.server == nil {
 		return nil
 	}
 	handler, err := d.server.handler()

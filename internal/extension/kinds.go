@@ -1,7 +1,6 @@
 package extension
 
 import (
-	"path"
 	"sync"
 
 	crdinstall "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/install"
@@ -56,7 +55,7 @@ type apiServiceStore = serviceregistry.REST
 func (a *API) openKinds() ([]Group, error) {
 	types := LoadTypes()
 	in := func(version schema.GroupVersion) placement {
-		return placement{a.config.Env, types.Codecs.LegacyCodec(version), version}
+		return placement{a.config.Env, types.Codecs.LegacyCodec(version), version, groupPrefix}
 	}
 	crds, err := customresourcedefinition.NewREST(types.Scheme, in(crdv1.SchemeGroupVersion))
 	if err != nil {
@@ -83,15 +82,16 @@ type placement struct {
 	env     *registry.Env
 	codec   runtime.Codec
 	version runtime.GroupVersioner
+	prefix  func(schema.GroupResource) string
 }
 
 func customPlacement(env *registry.Env) placement {
-	return placement{env: env, codec: unstructured.UnstructuredJSONScheme}
+	return placement{env: env, codec: unstructured.UnstructuredJSONScheme, prefix: customPrefix}
 }
 
 // GetRESTOptions implements generic.RESTOptionsGetter.
 func (p placement) GetRESTOptions(resource schema.GroupResource, _ runtime.Object) (generic.RESTOptions, error) {
-	options := p.env.Storage(resource, path.Join("/", resource.Group, resource.Resource), p.codec)
+	options := p.env.Storage(resource, p.prefix(resource), p.codec)
 	options.StorageConfig.EncodeVersioner = p.version
 	return options, nil
 }

@@ -128,6 +128,12 @@ type namespaceRoute struct {
 }
 
 func (r namespaceRoute) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+	// Nothing is left to mark. A stored value that does not decode looks like this too, and could not be edited.
+	if current, err := r.Get(ctx, name, &metav1.GetOptions{}); err == nil {
+		if ns := current.(*corev1.Namespace); ns.DeletionTimestamp != nil && len(ns.Spec.Finalizers)+len(ns.Finalizers) == 0 {
+			return r.storage.Delete(ctx, name, admit, options)
+		}
+	}
 	var preconditions *storage.Preconditions
 	if p := options.Preconditions; p != nil {
 		preconditions = &storage.Preconditions{UID: p.UID, ResourceVersion: p.ResourceVersion}
