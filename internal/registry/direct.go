@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"reflect"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -156,13 +155,11 @@ func (d Direct) Conflict(name string) error {
 // keepTimesIfUnchanged lets an update be no change if all that is left of it is the time in managedFields.
 func keepTimesIfUnchanged(obj, old Object) {
 	entries := obj.GetManagedFields()
-	if !slices.EqualFunc(entries, old.GetManagedFields(), func(a, b metav1.ManagedFieldsEntry) bool {
-		a.Time = b.Time
-		return a == b || structure.Equal(&a, &b)
-	}) {
+	if !structure.DifferOnlyInTimes(entries, old.GetManagedFields()) {
 		return
 	}
-	if obj.SetManagedFields(old.GetManagedFields()); !structure.EqualValues(reflect.ValueOf(obj), reflect.ValueOf(old)) {
+	obj.SetManagedFields(old.GetManagedFields())
+	if !structure.EqualValues(reflect.ValueOf(obj), reflect.ValueOf(old)) {
 		obj.SetManagedFields(entries)
 	}
 }

@@ -121,6 +121,7 @@ func (r *Resource) retry(key string, ignoreNotFound bool, preconditions *storage
 
 // putCopy replaces old, which may be nil, with a copy of obj. It returns old if that would change nothing.
 func (r *Resource) putCopy(ctx context.Context, key string, old *record, obj runtime.Object, expires int64) (*record, error) {
+	dropEmptyMetadata(obj)
 	data, release, err := r.encode(key, obj)
 	if err != nil {
 		return nil, err
@@ -136,7 +137,7 @@ func (r *Resource) putCopy(ctx context.Context, key string, old *record, obj run
 			return nil, err
 		}
 	}
-	if r.config.Compact && r.settle(key, rec.object, old) {
+	if r.config.Compact && r.settle(key, rec.object, old) || old != nil && r.onlyRestamps(rec, old) {
 		return old, nil
 	}
 	return rec, r.put(ctx, old, rec, data, obj)

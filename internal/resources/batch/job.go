@@ -49,7 +49,7 @@ var jobs = &registry.Kind[*batchv1.Job]{
 		"status.successful": func(job *batchv1.Job) string { return strconv.Itoa(int(job.Status.Succeeded)) },
 	},
 	Columns: jobColumns,
-	Status:  &registry.Status[*batchv1.Job]{Validate: check.UpdateRules(validateJobStatus)},
+	Status:  &registry.Status[*batchv1.Job]{Prepare: keepLabelled, Validate: check.UpdateRules(validateJobStatus)},
 	Routes:  func(s *registry.Storage[*batchv1.Job]) registry.Routes { return registry.Routes{"": jobStorage{s}} },
 }
 
@@ -72,6 +72,14 @@ func defaultJob(job *batchv1.Job) {
 	spec.ManualSelector = cmp.Or(spec.ManualSelector, new(false))
 	if len(job.Labels) == 0 {
 		job.Labels = spec.Template.Labels // not a copy, so that the Job also gets what generateSelector adds
+	}
+}
+
+// keepLabelled gives a Job without labels those of its stored template, as the next read from storage would.
+// The defaults of a status write have only seen the template that was sent.
+func keepLabelled(job, old *batchv1.Job) {
+	if len(job.Labels) == 0 {
+		job.Labels = old.Spec.Template.Labels
 	}
 }
 

@@ -60,12 +60,17 @@ func stampConditions(r, old *signingRequest) {
 	now := metav1.Now()
 	for i := range r.Status.Conditions {
 		c := &r.Status.Conditions[i]
+		before, found := find(old, c.Type)
+		sameStatus := found && before.Status == c.Status
 		if c.LastUpdateTime.IsZero() {
 			c.LastUpdateTime = now
+			if sameStatus && before.Reason == c.Reason && before.Message == c.Message {
+				c.LastUpdateTime = before.LastUpdateTime
+			}
 		}
 		if c.LastTransitionTime.IsZero() {
 			c.LastTransitionTime = now
-			if before, found := find(old, c.Type); found && before.Status == c.Status {
+			if sameStatus {
 				c.LastTransitionTime = before.LastTransitionTime
 			}
 		}
