@@ -52,5 +52,8 @@ func compileMutations(policy *mutating.Policy) (mutating.PolicyEvaluator, error)
 				patch.NewApplyConfigurationPatcher(compiler.CompileMutatingEvaluator(expression, compiler.inScope, environment.StoredExpressions)))
 		}
 	}
+	for i, mutator := range evaluator.Mutators {
+		evaluator.Mutators[i] = checkedPatcher{mutator}
+	}
 	return evaluator, nil
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/admission/plugin/webhook/matchconditions"
 	"k8s.io/apiserver/pkg/cel/environment"
 
+	"github.com/setpoint/setpoint/internal/quantity/quantitycel"
 	"github.com/setpoint/setpoint/internal/registry"
 )
 
@@ -96,6 +97,7 @@ type policyCompiler struct {
 }
 
 func newPolicyCompiler(params *admissionregistrationv1.ParamKind, variables []admissionregistrationv1.Variable) (policyCompiler, error) {
+	quantitycel.Limit()
 	composited, err := plugincel.NewCompositedCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
 	if err != nil {
 		return policyCompiler{}, err

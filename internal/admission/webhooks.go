@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/admission/plugin/webhook/validating"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/setpoint/setpoint/internal/quantity/quantitycel"
 	"github.com/setpoint/setpoint/internal/registry"
 )
 
@@ -79,6 +80,7 @@ func (w *webhooks[T]) callerFor(configurations []T) (*generic.Webhook, error) {
 			return nil, err
 		}
 	}
+	quantitycel.Limit()
 	caller, err := w.newCaller()
 	if err != nil {
 		return nil, err

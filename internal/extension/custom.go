@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
+	"github.com/setpoint/setpoint/internal/quantity/quantitycel"
 	"github.com/setpoint/setpoint/internal/registry"
 )
 
@@ -141,6 +142,7 @@ func (a *API) newCustomServer() *customServer {
 	s.current, s.end = context.WithCancel(context.Background())
 	s.handler = sync.OnceValues(func() (customHandler, error) {
 		c := a.config
+		quantitycel.Limit()
 		const servers = 1
 		// It needs no handlers for discovery and no controller, since it gets only requests for established
 		// resources. Without a map of base schemas it would ignore the definition's list types.

@@ -158,6 +158,7 @@ func validateFinalizers(obj metav1.Object, existing []string) (errs field.ErrorL
 		if !strings.Contains(name, "/") && !slices.Contains(standard, name) && !slices.Contains(existing, name) {
 			errs = append(errs, field.Invalid(field.NewPath("metadata", "finalizers").Index(i), name,
 				"name is neither a standard finalizer name nor is it fully qualified"))
+			break // reporting thousands would take minutes
 		}
 	}
 	return errs

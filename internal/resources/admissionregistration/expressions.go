@@ -14,6 +14,7 @@ import (
 	apiservercel "k8s.io/apiserver/pkg/cel"
 	"k8s.io/apiserver/pkg/cel/environment"
 
+	"github.com/setpoint/setpoint/internal/quantity/quantitycel"
 	"github.com/setpoint/setpoint/internal/resources/check"
 )
 
@@ -21,6 +22,7 @@ const maxMatchConditions = 64
 
 // baseEnvironment is costly the first time. The library keeps it from then on.
 func baseEnvironment() *environment.EnvSet {
+	quantitycel.Limit()
 	return environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion())
 }
 

@@ -3,6 +3,7 @@ package autoscaling
 import (
 	"cmp"
 	"encoding/json"
+	"reflect"
 
 	v1 "k8s.io/api/autoscaling/v1"
 	v2 "k8s.io/api/autoscaling/v2"
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
+	"github.com/setpoint/setpoint/internal/quantity"
 	"github.com/setpoint/setpoint/internal/registry"
 )
 
@@ -45,7 +47,8 @@ func carry[T any](meta *metav1.ObjectMeta, key string, value T) {
 // carried ignores an annotation that is malformed, as upstream does.
 func carried[T any](meta metav1.ObjectMeta, key string) T {
 	var value, none T
-	if err := json.Unmarshal([]byte(meta.Annotations[key]), &value); err != nil {
+	text := []byte(meta.Annotations[key])
+	if quantity.CheckJSON(text, reflect.TypeFor[T]()) != nil || json.Unmarshal(text, &value) != nil {
 		return none
 	}
 	return value

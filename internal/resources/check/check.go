@@ -53,8 +53,11 @@ func run(rule func(at Field)) (errs field.ErrorList) {
 // Once runs a rule that has effects.
 func Once(rule func(at Field)) (errs field.ErrorList) {
 	rule(Field{errs: &errs})
-	return errs
+	return errs[:min(len(errs), mostErrors)]
 }
+
+// mostErrors bounds an answer, whose message the library builds in time that grows with the square of their number.
+const mostErrors = 100
 
 // Child descends through fields by their JSON names.
 func (f Field) Child(name string, more ...string) Field {

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"github.com/setpoint/setpoint/internal/quantity"
 	"github.com/setpoint/setpoint/internal/resources/check"
 )
 
@@ -62,7 +63,7 @@ func validateRequirements(at check.Field, r corev1.ResourceRequirements, validNa
 			compute = compute || name == corev1.ResourceCPU || name == corev1.ResourceMemory
 			if isHugePages(name) {
 				hugePages = true
-				page, err := resource.ParseQuantity(strings.TrimPrefix(string(name), corev1.ResourceHugePagesPrefix))
+				page, err := quantity.Parse(strings.TrimPrefix(string(name), corev1.ResourceHugePagesPrefix))
 				at.Must(err == nil && page.Value() > 0 && amount.Value()%page.Value() == 0, amount.String(), "must be a whole number of pages")
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apiserver/pkg/cel/environment"
 	dracel "k8s.io/dynamic-resource-allocation/cel"
 
+	"github.com/setpoint/setpoint/internal/quantity/quantitycel"
 	"github.com/setpoint/setpoint/internal/registry"
 	"github.com/setpoint/setpoint/internal/resources/check"
 	"github.com/setpoint/setpoint/internal/resources/podspec"
@@ -39,6 +40,7 @@ func validateExpression(at check.Field, expression string) {
 	if !at.Passes(func() { at.MaxBytes(len(expression), resourcev1.CELSelectorExpressionMaxLength) }) {
 		return
 	}
+	quantitycel.Limit()
 	compiled := dracel.GetCompiler(dracel.Features{}).CompileCELExpression(expression, dracel.Options{EnvType: new(environment.NewExpressions)})
 	if compiled.Error != nil {
 		at.Invalid(expression, compiled.Error.Detail)
