@@ -19,6 +19,10 @@ func (s *Store) Move(ctx context.Context, from, to string, belongsElsewhere func
 	s.mu.Unlock()
 	s.committing.Unlock()
 
+	commit := s.propose
+	if s.IsShared() {
+		commit = func(w *write) error { return s.mirror.commit(ctx, w) }
+	}
 	for _, rec := range records {
 		if !belongsElsewhere(rec.data) {
 			continue
@@ -29,7 +33,7 @@ func (s *Store) Move(ctx context.Context, from, to string, belongsElsewhere func
 			{table: source, change: change{key: rec.key, old: rec}},
 		} {
 			// A stale write has been made already, by another replica.
-			if err := (&Resource{store: s}).submit(ctx, w, nil); err != nil && !errors.Is(err, errStale) {
+			if err := commit(w); err != nil && !errors.Is(err, errStale) {
 				return fmt.Errorf("moving %s to %s: %w", rec.key, key, err)
 			}
 		}

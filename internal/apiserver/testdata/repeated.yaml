@@ -74,6 +74,8 @@ spec:
 status:
   conditions: [{type: Approved, status: "True", reason: Tested}, {type: Seen, status: "True"}]
 ---
+{apiVersion: v1, kind: Namespace, metadata: {name: active}, status: {phase: Active}}
+---
 {apiVersion: networking.k8s.io/v1, kind: IPAddress, metadata: {name: 10.9.9.9}, spec: {parentRef: {resource: services, name: a}}}
 ---
 apiVersion: admissionregistration.k8s.io/v1
