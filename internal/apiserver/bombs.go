@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -37,7 +38,20 @@ func (s *Server) refuseBombs(next http.Handler) http.Handler {
 			return
 		}
 		next.ServeHTTP(w, withBody(req, body))
+		if req.Context().Err() != nil {
+			s.awaitAbandonedWrite(len(body))
+		}
 	})
+}
+
+// awaitAbandonedWrite keeps a write's seat for as long as its current step may take. The library's handler returns as
+// soon as the client leaves, and nothing tells when its goroutine has stopped. Without this, a user could pile up such
+// goroutines by hanging up.
+func (s *Server) awaitAbandonedWrite(bodyBytes int) {
+	select {
+	case <-time.After(time.Second + requestTimeout*time.Duration(bodyBytes)/maxRequestBytes):
+	case <-s.running.Done():
+	}
 }
 
 // A bufferedBody lets a later filter have the bytes without copying them.

@@ -26,6 +26,7 @@ const (
 func (s *Server) withFilters(router http.Handler) http.Handler {
 	resolver := lenientResolver{&request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}}
 	outermostFirst := []func(http.Handler) http.Handler{
+		s.refuseCostlySelectors,
 		filters.WithAuditInit,
 		func(h http.Handler) http.Handler { return serverfilters.WithPanicRecovery(h, resolver) },
 		filters.WithRequestReceivedTimestamp,

@@ -39,7 +39,7 @@ type inProcessTransport struct {
 
 func (t *inProcessTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	// The caller may itself be serving a request, whose context values must not leak into this one.
-	// Its giving up ends only a stream: any other request is soon done.
+	// Its giving up ends a read or a stream. A write is soon done, and is finished so that its outcome is repeatable.
 	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), inProcessUser{}, t.user))
 	served := req.Clone(ctx)
 	served.RequestURI, served.RemoteAddr = req.URL.RequestURI(), "127.0.0.1:0"
@@ -61,6 +61,9 @@ func (t *inProcessTransport) RoundTrip(req *http.Request) (*http.Response, error
 		response.Request = req
 		return response, nil
 	case <-req.Context().Done():
+		if req.Method == http.MethodGet && !isOwnRequest(served) {
+			cancel()
+		}
 		return nil, req.Context().Err()
 	}
 }

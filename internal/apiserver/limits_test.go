@@ -94,6 +94,7 @@ func TestBadInputIsTheClientsFault(t *testing.T) {
 			"a list beyond all":          {"GET", configMaps + "?limit=1&resourceVersion=18446744073709551615", "", "", 504},
 			"a bad continue token":       {"GET", configMaps + "?continue=abc", "", "", 400},
 			"a bad selector":             {"GET", configMaps + "?labelSelector=a%20b", "", "", 400},
+			"a long set":                 {"GET", configMaps + "?labelSelector=a%20in%20(" + strings.Repeat("b,%20", 1000) + "),c/d", "", "", 200},
 			"an unknown field to pick":   {"GET", configMaps + "?fieldSelector=a=b", "", "", 400},
 			"a dot for a namespace":      {"GET", "/api/v1/namespaces/%2E/configmaps", "", "", 400},
 			"a missing merge key":        {"PATCH", deployment, strategic, `{"spec":{"template":{"spec":{"containers":[{"image":"x"}]}}}}`, 400},

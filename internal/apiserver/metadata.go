@@ -61,7 +61,10 @@ func (metadataLimits) Handles(operation admission.Operation) bool {
 	return operation == admission.Create || operation == admission.Update
 }
 
-func (metadataLimits) Admit(_ context.Context, request admission.Attributes, _ admission.ObjectInterfaces) error {
+func (metadataLimits) Admit(ctx context.Context, request admission.Attributes, _ admission.ObjectInterfaces) error {
+	if ctx.Err() != nil { // validation would not notice
+		return apierrors.NewTimeoutError("the request has ended: "+ctx.Err().Error(), 0)
+	}
 	obj, ok := request.GetObject().(metav1.Object)
 	if !ok {
 		return nil

@@ -115,7 +115,7 @@ func newLanes() lanes {
 
 func (l lanes) pick(req *http.Request, info *request.RequestInfo) *lane {
 	switch {
-	case info.Verb == "list" || info.Verb == "deletecollection":
+	case info.Verb == "list" || info.Verb == "deletecollection" || strings.HasPrefix(info.Path, "/openapi/"):
 		return l.lists
 	case req.ContentLength > bulkyBody || req.ContentLength < 0:
 		return l.bulky

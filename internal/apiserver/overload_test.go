@@ -339,7 +339,8 @@ func (l *listening) wantServedAtOnce(beside string, c call, name, group string) 
 
 func (l *listening) wantLetGo(name string, stream bool) {
 	l.t.Helper()
-	if pass(time.Minute); stream { // whose reader may be slow, as long as it reads
+	pass(time.Minute + 10*time.Second) // an abandoned write keeps its seat for a moment
+	if stream {                        // whose reader may be slow, as long as it reads
 		pass(2 * time.Minute)
 	}
 	if n := l.Running(); n > 0 {
@@ -366,14 +367,44 @@ func TestAStreamOutlivesTheDeadlinesOfARequest(t *testing.T) {
 	}
 }
 
+func (l *listening) slowDownSecrets() {
+	l.create("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations", `{"metadata":{"name":"slow"},"webhooks":[{
+		"name":"slow.example.com","admissionReviewVersions":["v1"],"sideEffects":"None","timeoutSeconds":30,"failurePolicy":"Ignore",
+		"clientConfig":{"url":"https://webhook.test"},
+		"rules":[{"apiGroups":[""],"apiVersions":["v1"],"operations":["*"],"resources":["secrets"]}]}]}`)
+}
+
+func TestHangingUpEndsAWriteAndGainsNoSeat(t *testing.T) {
+	for _, http2 := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			l := listen(t)
+			l.grantAllToStaff()
+			l.slowDownSecrets()
+			ctx, hangUp := context.WithCancel(t.Context())
+			write := call{http.MethodPost, inDefault + "/secrets", `{"metadata":{"name":"a"}}`}
+			go l.stall(ctx, http2, l.credentials("mallory", "staff"), "", write, stall{sendEach: -1, readEach: -1})
+			pass(time.Second)
+			hangUp()
+			pass(time.Second / 2)
+			atOnce := l.Running()
+			pass(time.Second)
+			if later := l.Running(); atOnce != 1 || later != 0 {
+				t.Errorf("with HTTP/2 %t, it held %d seats at first, and then %d", http2, atOnce, later)
+			}
+			pass(time.Minute)
+			if code := l.send(call{http.MethodGet, inDefault + "/secrets/a", ""}, "mallory", "staff"); code != http.StatusNotFound {
+				t.Errorf("with HTTP/2 %t, getting the Secret gave %d", http2, code)
+			}
+		})
+	}
+}
+
 func TestASlowWebhookHoldsUpOnlyThoseWhoNeedIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const share, queue, writes = 200, 500, 720
 		l := listen(t)
 		l.grantAllToStaff()
-		l.create("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations", `{"metadata":{"name":"slow"},"webhooks":[{
-			"name":"slow.example.com","admissionReviewVersions":["v1"],"sideEffects":"None","timeoutSeconds":30,"failurePolicy":"Ignore",
-			"clientConfig":{"url":"https://webhook.test"},"rules":[{"apiGroups":[""],"apiVersions":["v1"],"operations":["*"],"resources":["secrets"]}]}]}`)
+		l.slowDownSecrets()
 		slow := call{http.MethodPost, inDefault + "/secrets?dryRun=All", `{"metadata":{"name":"a"}}`}
 		quick := call{http.MethodPost, inDefault + "/configmaps?dryRun=All", slow.body}
 		var refused atomic.Int32

@@ -91,7 +91,7 @@ func MayBeIn(document []byte) bool {
 	return false
 }
 
-// isLongExponent reports whether the text begins with three digits or more, and the word ends with them.
+// isLongExponent reports whether the text begins with two digits or more, and the word ends with them.
 func isLongExponent(text []byte) bool {
 	if len(text) > 0 && (text[0] == '+' || text[0] == '-') {
 		text = text[1:]
@@ -100,7 +100,7 @@ func isLongExponent(text []byte) bool {
 	for digits < len(text) && isDigit(text[digits]) {
 		digits++
 	}
-	return digits >= 3 && (digits == len(text) || !isLetter(text[digits]) && text[digits] != '-')
+	return digits >= 2 && (digits == len(text) || !isLetter(text[digits]) && text[digits] != '-')
 }
 
 // mayHideNumber reports whether the text after a backslash is a code point, other than those that Go always escapes.

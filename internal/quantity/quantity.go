@@ -16,11 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// maxDigits leaves room for any float64. The cost of printing a quantity grows with the square of its digits.
-const maxDigits = 400
+// maxDigits is far beyond any real amount. The cost of printing a quantity grows with the square of its digits.
+const maxDigits = 100
 
 // ErrOutOfRange is the cause of every refusal.
-var ErrOutOfRange = errors.New("the quantity is out of range: written out, it may have 400 digits")
+var ErrOutOfRange = errors.New("the quantity is out of range: written out, it may have 100 digits")
 
 // Parse is resource.ParseQuantity for text that is not trusted.
 func Parse(text string) (resource.Quantity, error) {

@@ -96,7 +96,7 @@ func TestAnOrdinaryObjectIsCheckedWithoutAllocating(t *testing.T) {
 }
 
 func FuzzJSON(f *testing.F) {
-	for _, seed := range []string{`"1e-999"`, `1E+999`, `" .e0999"`, `"1.7976931348623157e308"`, `"100m"`, `"1e4294968295"`} {
+	for _, seed := range []string{`"1e-999"`, `1E+999`, `" .e0999"`, `"1.5e95"`, `"100m"`, `"1e4294968295"`} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, document string) {
