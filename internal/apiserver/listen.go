@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"log/slog"
@@ -27,6 +28,7 @@ func (s *Server) ServeTLS(listener net.Listener, certificate tls.Certificate, lo
 		ReadTimeout:  requestTimeout,
 		WriteTimeout: requestTimeout + 2*time.Second,
 		IdleTimeout:  90 * time.Second,
+		BaseContext:  func(net.Listener) context.Context { return s.requests.patient },
 		ConnContext:  connections.add,
 		ConnState:    connections.changed,
 		ErrorLog:     slog.NewLogLogger(log.Handler(), slog.LevelDebug), // failed handshakes, mostly

@@ -13,6 +13,7 @@ import (
 const shutdownGrace = time.Second
 
 // A requestTracker ends the requests in flight when the server closes.
+// The context of every request must be derived from patient.
 type requestTracker struct {
 	open, patient       context.Context // end when Close begins, and after the grace period
 	endOpen, endPatient context.CancelFunc
@@ -35,14 +36,13 @@ func (t *requestTracker) track(next http.Handler) http.Handler {
 			return
 		}
 		defer t.inFlight.Done()
-		limit := t.patient
 		if info, _ := request.RequestInfoFrom(req.Context()); isLongRunning(req, info) {
-			limit = t.open
+			ctx, cancel := context.WithCancel(req.Context())
+			defer cancel()
+			defer context.AfterFunc(t.open, cancel)()
+			req = req.WithContext(ctx)
 		}
-		ctx, cancel := context.WithCancel(req.Context())
-		defer cancel()
-		defer context.AfterFunc(limit, cancel)()
-		next.ServeHTTP(w, req.WithContext(ctx))
+		next.ServeHTTP(w, req)
 	})
 }
 
