@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -116,9 +117,9 @@ func (s *Server) checkBody(ctx context.Context, body []byte, mediaType string, i
 	route := s.routes[path.Join(info.APIGroup, info.APIVersion, info.Resource, info.Subresource)]
 	switch {
 	case patchType == types.JSONPatchType:
-		return s.checkJSONPatchCost(ctx, body, info)
+		return cmp.Or(checkWidthInJSON(body, false), s.checkJSONPatchCost(ctx, body, info))
 	case route == nil:
-		return checkOwnersInJSON(body)
+		return cmp.Or(checkWidthInJSON(body, false), checkOwnersInJSON(body))
 	case patchType != types.StrategicMergePatchType && patchType != types.ApplyYAMLPatchType:
 		return nil
 	}
@@ -126,6 +127,9 @@ func (s *Server) checkBody(ctx context.Context, body []byte, mediaType string, i
 	empty := route.New()
 	if err := s.quantities.JSON(body, kindOf(empty)); err != nil {
 		return apierrors.NewBadRequest(err.Error())
+	}
+	if err := checkWidthInJSON(body, true); err != nil {
+		return err
 	}
 	if patchType == types.StrategicMergePatchType {
 		return s.checkMergeCost(ctx, body, info, empty)

@@ -36,6 +36,7 @@ func TestWorkThatCannotBeInterruptedIsBounded(t *testing.T) {
 	}
 	containers := func(items string) string { return `{"spec":{"template":{"spec":{"containers":[` + items + `]}}}}` }
 	env := func(n int) string { return `{"name":"a","image":"i","env":[` + numbered(n, `{"name":"v#"}`) + "]}" }
+	wide := "{" + numbered(50_001, `"#":""`) + "}"
 	badLabels := `"labels":{` + numbered(500, `"#!":""`) + "}"
 
 	serve(t, func(t *testing.T, c *clustertest.Cluster) {
@@ -64,6 +65,11 @@ func TestWorkThatCannotBeInterruptedIsBounded(t *testing.T) {
 			{"repeated custom owners", "POST", things, "", fmt.Sprintf(thing, "b", ","+owners("same"), ""), 400},
 			{"repeated custom owners, patched", "PATCH", things + "/small", jsonPatch,
 				`[{"op":"add","path":"/metadata/` + strings.Replace(owners("same"), `":`, `","value":`, 1)[1:] + "}]", 400},
+
+			{"a wide map", "POST", configMaps, "", `{"metadata":{"name":"b"},"data":` + wide + "}", 400},
+			{"a wide map, merged", "PATCH", configMaps + "/a", strategic, `{"data":` + wide + "}", 400},
+			{"a wide custom map", "PATCH", things + "/small", merge, `{"map":` + wide + "}", 400},
+			{"a long list", "POST", configMaps, "", `{"metadata":{"name":"b","finalizers":[` + numbered(50_001, `""`) + "]}}", 400},
 
 			{"many errors", "POST", configMaps, "", `{"metadata":{"name":"b"},"data":{` + numbered(500, `"#!":""`) + "}}", 422},
 			{"many errors, patched", "PATCH", configMaps + "/a", merge, `{"data":{` + numbered(500, `"#!":""`) + "}}", 422},

@@ -56,6 +56,11 @@ func (d *checkedDecoder) Decode(data []byte, defaults *schema.GroupVersionKind, 
 			return nil, kind, err
 		}
 	}
+	if mayBeTooWide(data) {
+		if err := checkWidth(reflect.ValueOf(obj), true); err != nil {
+			return nil, kind, err
+		}
+	}
 	return obj, kind, err
 }
 

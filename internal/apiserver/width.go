@@ -1,0 +1,57 @@
+package apiserver
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// mostEntries is for one map or list. Tracking their owners takes time by the square of their number.
+// The lists of custom resources are exempt, since by default those are owned as a whole.
+const mostEntries = 50_000
+
+// mayBeTooWide spares ordinary bodies the check: an entry takes two bytes at least.
+func mayBeTooWide(body []byte) bool { return len(body) > 2*mostEntries }
+
+func checkWidthInJSON(body []byte, withLists bool) error {
+	if !mayBeTooWide(body) {
+		return nil
+	}
+	var document any
+	_ = json.Unmarshal(body, &document) // the handler reports what is wrong with it
+	return checkWidth(reflect.ValueOf(document), withLists)
+}
+
+func checkWidth(v reflect.Value, withLists bool) error {
+	if isTooWide(v, withLists) {
+		return apierrors.NewBadRequest(fmt.Sprintf("a map or a list has more than %d entries", mostEntries))
+	}
+	return nil
+}
+
+func isTooWide(v reflect.Value, withLists bool) (found bool) {
+	switch v.Kind() {
+	case reflect.Pointer, reflect.Interface:
+		return isTooWide(v.Elem(), withLists)
+	case reflect.Struct:
+		for i := 0; i < v.NumField() && !found; i++ {
+			found = v.Field(i).CanInterface() && isTooWide(v.Field(i), withLists)
+		}
+	case reflect.Map:
+		found = v.Len() > mostEntries
+		for entries := v.MapRange(); !found && entries.Next(); {
+			found = isTooWide(entries.Value(), withLists)
+		}
+	case reflect.Slice:
+		if v.Type().Elem().Kind() == reflect.Uint8 {
+			return false
+		}
+		found = withLists && v.Len() > mostEntries
+		for i := 0; i < v.Len() && !found; i++ {
+			found = isTooWide(v.Index(i), withLists)
+		}
+	}
+	return found
+}
