@@ -47,6 +47,7 @@ func TestNodeRefusesAnotherCluster(t *testing.T) {
 		expectText(t, "the folder", before, `"format":`+format, "precious")
 		m.expectRefusal("in memory", "up", "--runtime", "cri", "--in-memory")
 		m.expectRefusal("another folder", "up", "--runtime", "cri", "--data-dir", "other")
+		m.shell("test ! -e other")
 		expect(t, "the machine", m.shell(state, m.Cgroup), before)
 	}
 

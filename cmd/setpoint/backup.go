@@ -18,11 +18,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
+	"github.com/setpoint/setpoint/internal/atomicfile"
 	"github.com/setpoint/setpoint/internal/backup"
 	"github.com/setpoint/setpoint/internal/cluster"
 	"github.com/setpoint/setpoint/internal/datadir"
 	"github.com/setpoint/setpoint/internal/etcd"
-	"github.com/setpoint/setpoint/internal/store"
 )
 
 // standardStream as a file's name means stdin or stdout.
@@ -117,7 +117,7 @@ func createWhole(path string, write func(io.Writer) error) error {
 			return err
 		}
 	}
-	return store.SyncFolder(filepath.Dir(path))
+	return atomicfile.SyncFolder(filepath.Dir(path))
 }
 
 func restoreCommand() *cobra.Command {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/setpoint/setpoint/internal/cluster"
 	"github.com/setpoint/setpoint/internal/envtest"
 )
 
@@ -80,5 +81,5 @@ func runAPIServer(ctx context.Context, args []string) error {
 	if opts == nil || err != nil {
 		return err
 	}
-	return serve(ctx, *opts, nil, logFlags{"warn", "text"}, func(string) {})
+	return serve(ctx, *opts, nil, logFlags{"warn", "text"}, func(*cluster.Cluster) {})
 }

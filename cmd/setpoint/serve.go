@@ -21,8 +21,8 @@ func untilSignalled(parent context.Context) (context.Context, context.CancelFunc
 	return ctx, restoreSignals
 }
 
-// serveCluster runs a cluster until the context ends, optionally with this machine as a node.
-func serveCluster(ctx context.Context, opts cluster.Options, node *nodeFlags, logging logFlags, ready func(*cluster.Cluster)) error {
+// serve runs a cluster until the context ends, optionally with this machine as a node.
+func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging logFlags, ready func(*cluster.Cluster)) error {
 	log, started, err := logging.open()
 	if err != nil {
 		return err
@@ -57,8 +57,4 @@ func serveCluster(ctx context.Context, opts cluster.Options, node *nodeFlags, lo
 		err = agent.Run(ctx, config, func() { ready(running) })
 	}
 	return errors.Join(err, running.Close())
-}
-
-func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging logFlags, ready func(server string)) error {
-	return serveCluster(ctx, opts, node, logging, func(running *cluster.Cluster) { ready(running.Config().Host) })
 }

@@ -156,7 +156,7 @@ func (f upFlags) options() (opts cluster.Options, err error) {
 func up(ctx context.Context, opts cluster.Options, node *nodeFlags, logging logFlags, out io.Writer) error {
 	ctx, stop := untilSignalled(ctx)
 	defer stop()
-	return serveCluster(ctx, opts, node, logging, func(running *cluster.Cluster) {
+	return serve(ctx, opts, node, logging, func(running *cluster.Cluster) {
 		_, _ = io.WriteString(out, welcome(opts, node, running)) // the cluster is of use without it
 	})
 }

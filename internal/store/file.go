@@ -237,6 +237,3 @@ func (f file) size() (int64, error) {
 	}
 	return info.Size(), nil
 }
-
-// SyncFolder makes the names in a folder outlast a crash.
-func SyncFolder(path string) error { return atomicfile.SyncFolder(path) }
