@@ -261,7 +261,7 @@ func TestAWorkloadOfPodsThatNeverFitSlowsDownAndSaysSo(t *testing.T) {
 
 func TestAHugeWorkloadWhosePodsAreDeletedSlowsDown(t *testing.T) {
 	if !*exhaustive {
-		t.Skip("it takes some 7,000 Pods: pass -exhaustive")
+		t.Skip("it takes some 18,000 Pods: pass -exhaustive")
 	}
 	runWith(t, clustertest.Options{Extra: remover(kinds.Pods, false)}, func(t *testing.T, c *cluster) {
 		k, creates := workloadKinds[1], c.countCreates("pods")
@@ -269,7 +269,8 @@ func TestAHugeWorkloadWhosePodsAreDeletedSlowsDown(t *testing.T) {
 		c.Advance(500 * time.Millisecond)
 		atOnce := creates(k.name)
 		c.Advance(10 * time.Second)
-		if later := creates(k.name); atOnce > 15000 || later > 200 || k.failure(c) != "PodsDeleted" {
+		// Up to 2,000 series and one more burst, each of nine Pods without a delay.
+		if later := creates(k.name); atOnce > 9*2500 || later > 200 || k.failure(c) != "PodsDeleted" {
 			t.Errorf("after %d creates at once and %d in 10 s, the condition has the reason %q", atOnce, later, k.failure(c))
 		}
 	})
