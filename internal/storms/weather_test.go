@@ -39,6 +39,9 @@ func newWeather(seed int, without sabotage) *weather {
 	rate := func(most int) int { return w.upTo(2) * w.upTo(most+1) }
 	w.dropped, w.unanswered, w.late, w.slow, w.refused, w.crashes = rate(15), rate(15), rate(15), rate(15), rate(15), rate(3)
 	w.lagging, w.broken, w.expired = 20+rate(80), rate(60), rate(60)
+	if without == noPrecondition || without == noErrors { // only a write that lands late shows these
+		w.late = 30
+	}
 	return w
 }
 
