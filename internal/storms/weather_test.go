@@ -39,7 +39,7 @@ func newWeather(seed int, without sabotage) *weather {
 	rate := func(most int) int { return w.upTo(2) * w.upTo(most+1) }
 	w.dropped, w.unanswered, w.late, w.slow, w.refused, w.crashes = rate(15), rate(15), rate(15), rate(15), rate(15), rate(3)
 	w.lagging, w.broken, w.expired = 20+rate(80), rate(60), rate(60)
-	if without == noPrecondition || without == noErrors { // only a write that lands late shows these
+	if without == noErrors { // only a change that lands late shows it
 		w.late = 30
 	}
 	return w
@@ -60,8 +60,10 @@ func (w *weather) within(d time.Duration) time.Duration {
 // carry takes a request to the server, or does not. Crash ends the sender.
 func (w *weather) carry(r intercept.Request, crash func()) (*http.Response, error) {
 	isWrite := r.Raw.Method != http.MethodGet
+	late := w.late
 	if w.without == noPrecondition && r.Is("patch", "configmaps") {
 		dropPrecondition(r.Raw)
+		late = 90 // only then can the user come between the check and the apply
 	}
 	switch {
 	case r.Verb == "watch":
@@ -73,7 +75,7 @@ func (w *weather) carry(r intercept.Request, crash func()) (*http.Response, erro
 	case isWrite && w.strikes(w.unanswered):
 		discard(r.Send())
 		return nil, intercept.ErrLost
-	case isWrite && w.strikes(w.late):
+	case isWrite && w.strikes(late):
 		delay := w.within(longestDelay)
 		w.aloft.Go(func() { pass(delay); discard(r.Send()) })
 		return nil, intercept.ErrLost
