@@ -27,9 +27,7 @@ type Grants map[types.UID]Grant
 // Next answers all the Pods of a node. The receiver is its last answer, which binds it, and is nil after a restart.
 // A Pod can be bound without the scheduler, so nothing is taken for granted.
 func (last Grants) Next(node *corev1.Node, pods []*corev1.Pod) Grants {
-	pods = slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
-	})
+	pods = oldestFirst(pods)
 	next, taken := Grants{}, books{used: Amounts{}}
 	for _, pod := range pods {
 		grant, answered := last[pod.UID]
@@ -59,6 +57,50 @@ func (last Grants) Next(node *corev1.Node, pods []*corev1.Pod) Grants {
 	return next
 }
 
+func oldestFirst(pods []*corev1.Pod) []*corev1.Pod {
+	return slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
+	})
+}
+
+// BeyondPodLimit rejects the new Pods that exceed the number which a node allows, and checks nothing else.
+// Only Pods that were bound without the scheduler can.
+func BeyondPodLimit(node *corev1.Node, pods []*corev1.Pod) map[types.UID]*podstatus.Failure {
+	allowed, limited := node.Status.Allocatable[corev1.ResourcePods]
+	if !limited || int64(len(pods)) <= allowed.Value() {
+		return nil
+	}
+	var admitted int64
+	var waiting []*corev1.Pod
+	for _, pod := range pods {
+		if podstate.Finished(pod) {
+			continue
+		}
+		if pod.Status.StartTime != nil {
+			admitted++
+		} else {
+			waiting = append(waiting, pod)
+		}
+	}
+	rejections := map[types.UID]*podstatus.Failure{}
+	for _, pod := range oldestFirst(waiting) {
+		if admitted < allowed.Value() {
+			admitted++
+		} else {
+			rejections[pod.UID] = outOf(corev1.ResourcePods, 1, admitted, allowed.Value())
+		}
+	}
+	return rejections
+}
+
+func rejected(reason, message string) *podstatus.Failure {
+	return &podstatus.Failure{Reason: reason, Message: "Pod was rejected: " + message}
+}
+
+func outOf(name corev1.ResourceName, wanted, used, capacity int64) *podstatus.Failure {
+	return rejected("OutOf"+string(name), notEnough(name, wanted, used, capacity))
+}
+
 func resourcesOf(pod *corev1.Pod) map[string]*corev1.ResourceRequirements {
 	resources := map[string]*corev1.ResourceRequirements{}
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
@@ -86,13 +128,10 @@ func needs(pod *corev1.Pod) Amounts {
 }
 
 func (b *books) objection(node *corev1.Node, pod *corev1.Pod) *podstatus.Failure {
-	rejected := func(reason, message string) *podstatus.Failure {
-		return &podstatus.Failure{Reason: reason, Message: "Pod was rejected: " + message}
-	}
 	wanted, capacity := needs(pod), amounts(node.Status.Allocatable)
 	for _, name := range []corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage} {
 		if wanted[name] > 0 && wanted[name] > capacity[name]-b.used[name] {
-			return rejected("OutOf"+string(name), notEnough(name, wanted[name], b.used[name], capacity[name]))
+			return outOf(name, wanted[name], b.used[name], capacity[name])
 		}
 	}
 	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node); !matches {

@@ -11,6 +11,7 @@ import (
 	"github.com/setpoint/setpoint/internal/node/behaviour"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 	"github.com/setpoint/setpoint/internal/node/registration"
+	"github.com/setpoint/setpoint/internal/node/room"
 	"github.com/setpoint/setpoint/internal/podstate"
 )
 
@@ -41,10 +42,13 @@ type host struct {
 func planNode(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
 	pods := kinds.PodsByNode.Get(v, node.Name)
 	h := host{registration.IsReady(node), quirksOf(node), newAddressPool(node, pods), &spare{allocatable: node.Status.Allocatable, pods: pods}}
+	rejected := room.BeyondPodLimit(node, pods)
 	for _, pod := range pods {
 		switch {
 		case podstate.Finished(pod):
 			p.Add(release(pod)...)
+		case rejected[pod.UID] != nil:
+			p.Add(reject(v, pod, rejected[pod.UID]))
 		case !steady(pod) || len(h.quirks.crashing) > 0 || h.addresses.addressFor(pod) != pod.Status.PodIP:
 			s := simulate(v, h, pod)
 			s.advance()
@@ -55,6 +59,15 @@ func planNode(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) 
 	}
 	p.Why = fmt.Sprintf("%d of %d Pods have a step to take", len(p.Writes), len(pods))
 	return p
+}
+
+func reject(v control.View, pod *corev1.Pod, why *podstatus.Failure) control.Write {
+	status := pod.Status
+	status.Phase, status.Reason, status.Message = corev1.PodFailed, why.Reason, why.Message
+	status.StartTime, status.ObservedGeneration = new(metav1.NewTime(v.Now())), pod.Generation
+	event := control.Warning(why.Reason, why.Message)
+	event.About = kinds.Pods.Ref(pod)
+	return kinds.Pods.UpdateStatus(pod, &corev1.Pod{Status: status}).OnSuccess(event)
 }
 
 // steady spares most Pods of a full node the cost of a simulation that would change nothing.

@@ -220,3 +220,19 @@ func TestPodsStayReadyWhileLeasesCannotBeWritten(t *testing.T) {
 		})
 	}
 }
+
+func TestAnOwnerThatNamesAFullNodeBacksOff(t *testing.T) {
+	clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Nodes: 1}, func(t *testing.T, c *clustertest.Cluster) {
+		creates := c.CountWrites("create", "pods")
+		c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: web}, spec: {replicas: 120, selector: {matchLabels: {app: web}},
+  template: {metadata: {labels: {app: web}}, spec: {nodeName: node-1, ` + web + `}}}}`)
+		c.Advance(time.Minute)
+		phases := map[string]int{}
+		for _, pod := range clustertest.List[*corev1.Pod](c, "app=web") {
+			phases[string(pod.Status.Phase)+pod.Status.Reason]++
+		}
+		if phases["Running"] != 110 || phases["FailedOutOfpods"] == 0 || creates() > 200 {
+			t.Errorf("%d creates in a minute have left %v", creates(), phases)
+		}
+	})
+}
