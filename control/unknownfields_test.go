@@ -1,13 +1,21 @@
 package control_test
 
 import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/intercept"
 	"github.com/setpoint/setpoint/setpointtest"
 )
 
@@ -71,5 +79,42 @@ func TestAnObjectThatDoesNotFitIsNotTakenForAbsent(t *testing.T) {
 		c.Delete("lamp/b")
 		c.Settle()
 		c.WantField("lamp/a", ".status.conditions[0].message", "alone")
+	})
+}
+
+func TestUpdatesKeepTheFieldsOfANewerServer(t *testing.T) {
+	withLamps(t, func(t *testing.T, c *setpointtest.Cluster) {
+		var newer intercept.Chain
+		var sent atomic.Value
+		newer.Add(func(r intercept.Request) (*http.Response, error) {
+			if r.Is("update", "serviceaccounts") {
+				body, _ := io.ReadAll(r.Raw.Body) // it is in memory
+				r.Raw.Body = io.NopCloser(bytes.NewReader(body))
+				sent.Store(string(body))
+			}
+			response, err := r.Send()
+			if err == nil && (r.Path == "/version" || r.Is("get", "serviceaccounts")) {
+				edits := strings.NewReplacer(`"v1.`, `"v1.9`, `"metadata":`, `"novelty":1,"metadata":`)
+				body := edits.Replace(string(intercept.Peek(response)))
+				response.Body, response.ContentLength = io.NopCloser(strings.NewReader(body)), int64(len(body))
+			}
+			return response, err
+		})
+		c.StartOperator("", func(ctx context.Context, config *rest.Config) error {
+			config.Wrap(func(next http.RoundTripper) http.RoundTripper { return newer.Before(next, "") })
+			return control.Run(ctx, config, control.Options{}, control.Controller[child]{
+				Identity: control.Identity{Name: "labeller"}, For: children, Uses: []control.Access{children.Read(control.Update)},
+				When: func(obj child) bool { return obj.Namespace == "default" && len(obj.Labels) == 0 },
+				Plan: func(_ control.View, obj child) (p control.Plan[child]) {
+					p.Add(children.Update(obj, func(obj child) { obj.Labels = map[string]string{"seen": "yes"} }))
+					return p
+				},
+			})
+		})
+		c.Settle()
+		c.WantField("serviceaccount/default", ".metadata.labels.seen", "yes")
+		if body, _ := sent.Load().(string); !strings.Contains(body, `"novelty":1`) {
+			t.Errorf("the update lacks the server's new field: %q", body)
+		}
 	})
 }
