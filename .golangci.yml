@@ -23,20 +23,20 @@ linters:
             - {pkg: k8s.io/client-go/dynamic/fake, desc: tests use real clusters}
             - {pkg: k8s.io/utils/clock, desc: "use package time, which synctest makes virtual"}
         kubectl-stays-in-the-command:
-          files: ["!**/cmd/**", "!**/internal/kubectl/**", "!$test"]
+          files: ["!**/cmd/**", "!**/internal/app/kubectl/**", "!$test"]
           deny:
             - {pkg: k8s.io/kubectl, desc: importers of the library must not have to compile kubectl}
         the-page-stays-in-the-command:
           files: ["!**/cmd/**"]
           deny:
-            - {pkg: github.com/setpoint/setpoint/internal/ui, desc: importers of the library must not have to compile the page}
+            - {pkg: github.com/setpoint/setpoint/internal/diagnose/ui, desc: importers of the library must not have to compile the page}
         the-agent-stays-in-the-command:
           files: ["!**/cmd/**", "!**/internal/node/cri/**"]
           deny:
             - {pkg: github.com/setpoint/setpoint/internal/node/cri, desc: importers of the library must not have to compile the CRI client}
             - {pkg: k8s.io/cri-, desc: importers of the library must not have to compile the CRI client}
         server:
-          files: ["**/internal/store/**", "**/internal/registry/**", "**/internal/resources/**", "**/internal/apiserver/**", "**/internal/admission/**", "**/internal/auth/**", "**/internal/extension/**", "!$test"]
+          files: ["**/internal/storage/store/**", "**/internal/apiserver/registry/**", "**/internal/apiserver/resources/**", "**/internal/apiserver/**", "**/internal/apiserver/admission/**", "**/internal/apiserver/auth/**", "**/internal/apiserver/extension/**", "!$test"]
           deny:
             - {pkg: github.com/setpoint/setpoint/control, desc: the server knows no controller}
             - {pkg: github.com/setpoint/setpoint/internal/controllers, desc: the server knows no controller}
@@ -45,10 +45,10 @@ linters:
         clients-of-the-server:
           files: ["**/control/**", "**/internal/controllers/**", "**/internal/scheduler/**", "**/internal/node/**", "!$test"]
           deny:
-            - {pkg: github.com/setpoint/setpoint/internal/store, desc: go through the API}
+            - {pkg: github.com/setpoint/setpoint/internal/storage/store, desc: go through the API}
             - {pkg: github.com/setpoint/setpoint/internal/apiserver, desc: go through the API}
-            - {pkg: github.com/setpoint/setpoint/internal/registry, desc: go through the API}
-            - {pkg: github.com/setpoint/setpoint/internal/resources, desc: go through the API}
+            - {pkg: github.com/setpoint/setpoint/internal/apiserver/registry, desc: go through the API}
+            - {pkg: github.com/setpoint/setpoint/internal/apiserver/resources, desc: go through the API}
             - {pkg: github.com/setpoint/setpoint/internal/controllers, desc: controllers meet only in the objects that they write}
         scheduler:
           files: ["**/control/**", "**/internal/controllers/**", "**/internal/node/**", "!$test"]
@@ -61,7 +61,7 @@ linters:
         # depguard sees only imports. The clock in package time, and the go statement, are checked
         # by the test in internal/controllers.
         plans:
-          files: ["**/internal/controllers/**", "**/internal/podstate/**", "**/internal/volumestate/**", "**/internal/jobstate/**", "**/internal/podwrite/**", "**/internal/history/**", "**/internal/quota/**", "**/internal/node/cri/lifecycle/**", "**/internal/node/cri/translate/**", "**/internal/node/room/**", "!$test"]
+          files: ["**/internal/controllers/**", "**/internal/api/podstate/**", "**/internal/api/volumestate/**", "**/internal/api/jobstate/**", "**/internal/controllers/shared/podcontrol/**", "**/internal/controllers/shared/history/**", "**/internal/api/quota/**", "**/internal/node/cri/lifecycle/**", "**/internal/node/cri/translate/**", "**/internal/node/admit/**", "!$test"]
           deny:
             - {pkg: k8s.io/client-go, desc: a plan reads the View and returns writes}
             - {pkg: net/http, desc: a plan makes no requests}
@@ -83,7 +83,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {path: internal/clustertest/, linters: [forbidigo]} # where virtual time is advanced
+      - {path: internal/testonly/clustertest/, linters: [forbidigo]} # where virtual time is advanced
       - {linters: [staticcheck], text: 'SA1019: corev1\.Endpoint(s|Subset) '} # deprecated, and still served
 
 issues:

@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/setpoint/setpoint"
-	"github.com/setpoint/setpoint/internal/backup"
-	"github.com/setpoint/setpoint/internal/cluster"
+	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/storage/backup"
 )
 
 // The files in testdata are of the first release with each format. They must never be made anew. Their keys guard nothing.

@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/cluster"
+	"github.com/setpoint/setpoint/internal/app/cluster"
 )
 
 // Options describe a cluster. The zero value is one in memory, with all controllers, no nodes and no socket.

@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
 )
 
 // clients is how many requests the benchmark has in flight as a user.

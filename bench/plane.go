@@ -26,7 +26,7 @@ import (
 	clientrest "k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
 const (
@@ -55,7 +55,7 @@ func (p *plane) connect(kubeconfig string) (err error) {
 	p.config.QPS, p.config.ContentType, p.config.WarningHandler = -1, runtime.ContentTypeProtobuf, clientrest.NoWarnings{}
 	p.config.DisableCompression = true
 	p.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return intercept.RoundTripper(func(req *http.Request) (*http.Response, error) {
+		return faults.RoundTripper(func(req *http.Request) (*http.Response, error) {
 			if req.Method != http.MethodGet {
 				p.writes.Add(1)
 			}

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/setpoint/setpoint/internal/host"
+	"github.com/setpoint/setpoint/internal/engine/host"
 )
 
 // A cache is the one copy of the cluster that all controllers of a process share.

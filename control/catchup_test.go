@@ -14,14 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/controllers/replicaset"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // A standby counts the Pods that it creates, and the times that it downloads them all.
 type standby struct {
-	network            intercept.Chain
+	network            faults.Chain
 	creates, downloads atomic.Int64
 	stop               func()
 }
@@ -29,7 +29,7 @@ type standby struct {
 func standBy(t *testing.T, c *clustertest.Cluster) *standby {
 	s, config := &standby{}, c.Config()
 	config.Transport = s.network.Before(config.Transport, "")
-	s.network.Add(func(r intercept.Request) (*http.Response, error) {
+	s.network.Add(func(r faults.Request) (*http.Response, error) {
 		whole := !strings.Contains(r.Raw.Header.Get("Accept"), "Metadata")
 		if r.Is("create", "pods") {
 			s.creates.Add(1)

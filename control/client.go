@@ -22,10 +22,11 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
 
-	"github.com/setpoint/setpoint/internal/election"
-	"github.com/setpoint/setpoint/internal/host"
-	"github.com/setpoint/setpoint/internal/structure"
-	"github.com/setpoint/setpoint/internal/trace"
+	"github.com/setpoint/setpoint/internal/api/inprocess"
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
+	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine/leaderelection"
 )
 
 const (
@@ -44,8 +45,8 @@ type client struct {
 	whole, metadata *rest.RESTClient
 	encoder         runtime.Encoder
 	fieldManager    string
-	shortCut        host.ShortCut  // optional
-	term            *election.Term // guards the short cut
+	fastPath        host.FastPath        // optional
+	term            *leaderelection.Term // guards the fast path
 }
 
 func newClient(config *rest.Config, fieldManager, controller string) (*client, *http.Client, error) {
@@ -200,12 +201,12 @@ func (c *client) fetchList(ctx context.Context, r request) ([]byte, error) {
 	}
 }
 
-// takeShortCut returns the stored object, or an empty one where the server would answer with a Status.
-func (c *client) takeShortCut(ctx context.Context, w *Write) (answer Object, taken bool, err error) {
+// takeFastPath returns the stored object, or an empty one where the server would answer with a Status.
+func (c *client) takeFastPath(ctx context.Context, w *Write) (answer Object, taken bool, err error) {
 	taken = true // a write after the end of the term goes no further
 	err = c.term.Guarded(func() (err error) {
 		var stored runtime.Object
-		stored, taken, err = c.shortCut(ctx, host.TypedWrite{
+		stored, taken, err = c.fastPath(ctx, inprocess.TypedWrite{
 			Verb: string(w.Verb), Resource: w.Target.Resource.GroupVersionResource, Subresource: w.Subresource,
 			Namespace: w.Target.Namespace, Name: w.Target.Name, Body: w.body, Edit: w.edit, Deletion: w.deletion,
 		})
@@ -219,8 +220,8 @@ func (c *client) takeShortCut(ctx context.Context, w *Write) (answer Object, tak
 
 // write returns at least the metadata of the server's answer, which is empty if that was a Status.
 func (c *client) write(ctx context.Context, w *Write) (Object, error) {
-	if c.shortCut != nil && (w.body == nil || isBuiltIn(w.body)) {
-		if answer, taken, err := c.takeShortCut(ctx, w); taken {
+	if c.fastPath != nil && (w.body == nil || isBuiltIn(w.body)) {
+		if answer, taken, err := c.takeFastPath(ctx, w); taken {
 			return answer, err
 		}
 	}
@@ -273,7 +274,7 @@ func (c *client) encode(w *Write) (body []byte, contentType string, err error) {
 			return body, runtime.ContentTypeJSON, err
 		}
 		// Encoding needs the kind set, and a plan's object may be shared.
-		stamped := structure.ShallowCopy(w.body)
+		stamped := objectwalk.ShallowCopy(w.body)
 		stamped.GetObjectKind().SetGroupVersionKind(kinds[0])
 		body, err = runtime.Encode(c.encoder, stamped)
 		return body, runtime.ContentTypeProtobuf, err

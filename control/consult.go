@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/setpoint/setpoint/internal/consult"
+	"github.com/setpoint/setpoint/internal/engine/consult"
 )
 
 // A consultant is a Runner that can plan one object on request.

@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	strictjson "sigs.k8s.io/json"
 
-	"github.com/setpoint/setpoint/internal/quantity"
+	"github.com/setpoint/setpoint/internal/api/quantity"
 )
 
 // isBuiltIn tells the types that have protobuf. client-go's scheme cannot: programs add their own to it.

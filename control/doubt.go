@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/rand"
 
-	"github.com/setpoint/setpoint/internal/structure"
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
 )
 
 // Generated names have the server's own form.
@@ -160,7 +160,7 @@ func (w Write) updates() bool { return w.Verb == Update && w.Subresource == "" &
 func (w Write) lacksName() bool { return w.creates() && w.Target.Name == "" }
 
 func (w Write) withName(name string) Write {
-	w.Target.Name, w.body = name, structure.ShallowCopy(w.body)
+	w.Target.Name, w.body = name, objectwalk.ShallowCopy(w.body)
 	w.body.SetName(name)
 	return w
 }

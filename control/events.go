@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/setpoint/setpoint/internal/crew"
+	"github.com/setpoint/setpoint/internal/base/workerpool"
 )
 
 const (
@@ -46,7 +46,7 @@ type report struct {
 // A recorder writes one controller's events.
 type recorder struct {
 	client    *client
-	crew      *crew.Crew
+	crew      *workerpool.Crew
 	component string
 	log       *slog.Logger
 	waiting   chan struct{}

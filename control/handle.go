@@ -8,11 +8,11 @@ import (
 	"golang.org/x/time/rate"
 	"k8s.io/utils/lru"
 
-	"github.com/setpoint/setpoint/internal/crew"
-	"github.com/setpoint/setpoint/internal/election"
-	"github.com/setpoint/setpoint/internal/host"
-	"github.com/setpoint/setpoint/internal/passes"
-	"github.com/setpoint/setpoint/internal/trace"
+	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/base/workerpool"
+	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine/leaderelection"
+	"github.com/setpoint/setpoint/internal/engine/passes"
 )
 
 // A Handle is one controller's access to the shared cache and to the server.
@@ -23,10 +23,10 @@ type Handle struct {
 	name      string
 	uses      accessList
 	settings  host.Settings
-	term      *election.Term  // nil without an election
-	dryRun    func(host.Step) // optional
+	term      *leaderelection.Term // nil without an election
+	dryRun    func(host.Step)      // optional
 	cache     *cache
-	crew      *crew.Crew
+	crew      *workerpool.Crew
 	client    *client
 	events    *recorder
 	knownGone *lru.Cache

@@ -4,7 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 
-	"github.com/setpoint/setpoint/internal/trace"
+	"github.com/setpoint/setpoint/internal/api/trace"
 )
 
 // mostCauses bounds what a task remembers of the changes that wake it: the first ones, and the latest.

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"github.com/setpoint/setpoint/internal/consult"
+	"github.com/setpoint/setpoint/internal/engine/consult"
 )
 
 // Owns reports whether obj has a valid owner reference to r.

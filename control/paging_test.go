@@ -13,17 +13,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // emptyFirstPage also takes away get, so that a look at one object becomes a list.
-func emptyFirstPage(r intercept.Request) (*http.Response, error) {
+func emptyFirstPage(r faults.Request) (*http.Response, error) {
 	query := r.Raw.URL.Query()
 	switch {
 	case r.Is("get", "serviceaccounts"):
-		return intercept.Refuse(apierrors.NewMethodNotSupported(corev1.Resource(r.Resource), r.Verb))
+		return faults.Refuse(apierrors.NewMethodNotSupported(corev1.Resource(r.Resource), r.Verb))
 	case !r.Is("list", "serviceaccounts"):
 		return r.Send()
 	case query.Has("continue"):

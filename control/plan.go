@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/setpoint/setpoint/internal/structure"
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
 )
 
 // A Plan is one step towards an object's spec. The zero Plan does nothing.
@@ -133,7 +133,7 @@ func (k Kind[T]) UpdateSubresource(obj T, subresource string, edit func(T)) Writ
 // UpdateStatus writes the status of another object than the planned one, if obj is still the current version.
 // Wanted is an otherwise empty T, which nobody may change afterwards. It is written as it is.
 func (k Kind[T]) UpdateStatus(obj, wanted T) Write {
-	next := structure.ShallowCopy(obj)
+	next := objectwalk.ShallowCopy(obj)
 	statusOf(next).Set(statusOf(wanted))
 	return Write{Verb: Update, Target: k.Ref(obj), Subresource: "status", read: obj, body: next}
 }
@@ -143,7 +143,7 @@ func (w Write) AsPatch() Write {
 	if w.Verb != Update {
 		return w
 	}
-	before := structure.ShallowCopy(w.read)
+	before := objectwalk.ShallowCopy(w.read)
 	before.SetResourceVersion("") // so that the patch names it, and is as conditional as the update
 	old, oldErr := json.Marshal(before)
 	cur, curErr := json.Marshal(w.body)

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/version"
+	"github.com/setpoint/setpoint/internal/base/version"
 )
 
 // checkDeclarations refuses what would otherwise end in a panic, far from its cause.

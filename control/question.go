@@ -14,8 +14,8 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 
-	"github.com/setpoint/setpoint/internal/quantity"
-	"github.com/setpoint/setpoint/internal/trace"
+	"github.com/setpoint/setpoint/internal/api/quantity"
+	"github.com/setpoint/setpoint/internal/api/trace"
 )
 
 // A Question is a GET for what no watch can tell, such as a metric. A is the type of its JSON answer.

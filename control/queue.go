@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/setpoint/setpoint/internal/trace"
+	"github.com/setpoint/setpoint/internal/api/trace"
 )
 
 // A task is what the runtime remembers about one object of a controller.

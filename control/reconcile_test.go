@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func TestWriteToTheSubjectBringsAPassThatOnlyWouldFilterOut(t *testing.T) {
@@ -90,7 +90,7 @@ func TestABurstOfFailuresDoesNotLengthenTheBackOff(t *testing.T) {
 
 func TestChildrenThatAreBornStrangersComeSlowly(t *testing.T) {
 	clustertest.Run(t, options(keepCount), func(t *testing.T, c *clustertest.Cluster) {
-		stop := c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		stop := c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("create", "serviceaccounts") {
 				return clustertest.SendMutated(r, func(obj child) { obj.Labels = nil })
 			}

@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/election"
-	"github.com/setpoint/setpoint/internal/host"
-	"github.com/setpoint/setpoint/internal/passes"
+	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine/leaderelection"
+	"github.com/setpoint/setpoint/internal/engine/passes"
 )
 
 // Options are how controllers run. The zero value works, for a single replica.
@@ -58,9 +58,9 @@ func Run(ctx context.Context, config *rest.Config, opts Options, runners ...Runn
 	}
 	defer measures.unregister()
 
-	var candidate *election.Candidate
+	var candidate *leaderelection.Candidate
 	if opts.Lease != (types.NamespacedName{}) {
-		candidate = &election.Candidate{Lease: opts.Lease}
+		candidate = &leaderelection.Candidate{Lease: opts.Lease}
 	}
 	r := &replica{config: config, host: lent, log: log, observer: passes.From(ctx), measures: measures, newerServer: newerServer}
 	return r.run(ctx, candidate, runners)

@@ -10,10 +10,10 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/crew"
-	"github.com/setpoint/setpoint/internal/election"
-	"github.com/setpoint/setpoint/internal/host"
-	"github.com/setpoint/setpoint/internal/passes"
+	"github.com/setpoint/setpoint/internal/base/workerpool"
+	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine/leaderelection"
+	"github.com/setpoint/setpoint/internal/engine/passes"
 )
 
 // A replica is one call of Run. Its cache is kept current whether or not it leads.
@@ -24,14 +24,14 @@ type replica struct {
 	observer passes.Observer
 	measures *measures
 	cache    *cache
-	crew     *crew.Crew                 // makes the writes that go out together
+	crew     *workerpool.Crew           // makes the writes that go out together
 	limiters map[Resource]*rate.Limiter // of each Outside
 
 	newerServer bool // than our types
 }
 
 // run runs controllers until the context ends. Those that have no election of their own take part in common.
-func (r *replica) run(ctx context.Context, common *election.Candidate, runners []Runner) error {
+func (r *replica) run(ctx context.Context, common *leaderelection.Candidate, runners []Runner) error {
 	reader, connection, err := newClient(r.config, "setpoint-cache", "")
 	if err != nil {
 		return err
@@ -40,14 +40,14 @@ func (r *replica) run(ctx context.Context, common *election.Candidate, runners [
 	if err != nil {
 		return err
 	}
-	r.cache, r.crew = newCache(reader, r.host, r.log), crew.New()
+	r.cache, r.crew = newCache(reader, r.host, r.log), workerpool.New()
 	r.cache.newerServer = r.newerServer
 	defer r.crew.Dismiss()
 	defer r.cache.feeds.Wait()
 	running, ctx := errgroup.WithContext(ctx)
 
 	var uses []Access
-	parties := map[*election.Candidate][]Runner{}
+	parties := map[*leaderelection.Candidate][]Runner{}
 	for _, runner := range runners {
 		id, declared := runner.Describe()
 		candidate := r.host.Settings[id.Name].Election

@@ -17,9 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // These tests have no built-in controllers. A ReplicaSet is the subject, since it has a selector,
@@ -172,26 +172,26 @@ func TestFenceOutlastsAnyLag(t *testing.T) {
 }
 
 func TestCreateWhoseAnswerIsLostMakesOneChild(t *testing.T) {
-	land := func(r intercept.Request) {
+	land := func(r faults.Request) {
 		if response, err := r.Send(); err == nil {
 			_ = response.Body.Close()
 		}
 	}
-	for name, lose := range map[string]func(intercept.Request){
+	for name, lose := range map[string]func(faults.Request){
 		"stored":      land,
-		"not stored":  func(intercept.Request) {},
-		"stored late": func(r intercept.Request) { time.AfterFunc(time.Minute, func() { land(r) }) },
+		"not stored":  func(faults.Request) {},
+		"stored late": func(r faults.Request) { time.AfterFunc(time.Minute, func() { land(r) }) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			clustertest.Run(t, options(keepCount), func(t *testing.T, c *clustertest.Cluster) {
 				var lost atomic.Bool
 				deletes := c.CountWrites("delete", "serviceaccounts")
-				c.Intercept(func(r intercept.Request) (*http.Response, error) {
+				c.Intercept(func(r faults.Request) (*http.Response, error) {
 					if !r.Is("create", "serviceaccounts") || lost.Swap(true) {
 						return r.Send()
 					}
 					lose(r)
-					return nil, intercept.ErrLost
+					return nil, faults.ErrLost
 				})
 				createSubject(c, 2)
 				c.Advance(time.Hour)
@@ -203,9 +203,9 @@ func TestCreateWhoseAnswerIsLostMakesOneChild(t *testing.T) {
 }
 
 func refuseCreates(c *clustertest.Cluster, refuse func() bool) (stop func()) {
-	return c.Intercept(func(r intercept.Request) (*http.Response, error) {
+	return c.Intercept(func(r faults.Request) (*http.Response, error) {
 		if r.Is("create", "serviceaccounts") && refuse() {
-			return intercept.Refuse(apierrors.NewForbidden(corev1.Resource("serviceaccounts"), "", errors.New("no room")))
+			return faults.Refuse(apierrors.NewForbidden(corev1.Resource("serviceaccounts"), "", errors.New("no room")))
 		}
 		return r.Send()
 	})
@@ -361,9 +361,9 @@ func TestCacheCatchesUpAfterLosingItsWatch(t *testing.T) {
 	clustertest.RunWith(t, clustertest.ClientGo, options(keepCount), func(t *testing.T, c *clustertest.Cluster) {
 		createSubject(c, 2)
 		c.Settle()
-		stop := c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		stop := c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("watch", "serviceaccounts") || r.Is("list", "serviceaccounts") {
-				return intercept.Refuse(apierrors.NewServiceUnavailable("down"))
+				return faults.Refuse(apierrors.NewServiceUnavailable("down"))
 			}
 			return r.Send()
 		})

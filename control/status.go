@@ -7,7 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/structure"
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
 )
 
 // The API's types share no interface for status, only these field names, so this file reflects.
@@ -72,10 +72,10 @@ func withStatus[T Object](obj, wanted T, now time.Time) (next T, changed bool) {
 			stamp(conditions.Index(i), old.FieldByName("Conditions"), now)
 		}
 	}
-	if structure.EqualValues(inOrderOf(old, status), old) {
+	if objectwalk.EqualValues(inOrderOf(old, status), old) {
 		return obj, false
 	}
-	next = structure.ShallowCopy(obj)
+	next = objectwalk.ShallowCopy(obj)
 	statusOf(next).Set(status)
 	return next, true
 }

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/setpoint/setpoint/internal/fieldpaths"
-	"github.com/setpoint/setpoint/internal/host"
+	"github.com/setpoint/setpoint/internal/api/fieldpaths"
+	"github.com/setpoint/setpoint/internal/engine/host"
 )
 
 // Steps are told by the names of objects and fields, never by values, which may be a Secret's.

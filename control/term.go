@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/lru"
 
-	"github.com/setpoint/setpoint/internal/election"
+	"github.com/setpoint/setpoint/internal/engine/leaderelection"
 )
 
 const (
@@ -20,11 +20,11 @@ const (
 )
 
 // whileLeading runs a term each time that this replica wins the Lease, until the context ends.
-func (r *replica) whileLeading(ctx context.Context, candidate *election.Candidate, runners []Runner) error {
+func (r *replica) whileLeading(ctx context.Context, candidate *leaderelection.Candidate, runners []Runner) error {
 	r.measures.leading(candidate.Lease.Name, false)
 	decided := r.observeElection(candidate)
 	defer decided()
-	return candidate.Run(ctx, r.config, r.log, func(ctx context.Context, term *election.Term) error {
+	return candidate.Run(ctx, r.config, r.log, func(ctx context.Context, term *leaderelection.Term) error {
 		decided()
 		r.measures.leading(candidate.Lease.Name, true)
 		defer r.measures.leading(candidate.Lease.Name, false)
@@ -33,20 +33,20 @@ func (r *replica) whileLeading(ctx context.Context, candidate *election.Candidat
 }
 
 // observeElection has a test wait for as long as it can take to win the Lease of a replica that has crashed.
-func (r *replica) observeElection(candidate *election.Candidate) (decided func()) {
+func (r *replica) observeElection(candidate *leaderelection.Candidate) (decided func()) {
 	if r.observer == nil {
 		return func() {}
 	}
 	key := "the election on " + candidate.Lease.String()
 	r.observer.Began(key)
 	end := sync.OnceFunc(func() { r.observer.Ended(key, nil) })
-	standingBy := time.AfterFunc(2*election.DefaultTiming().LeaseDuration, end)
+	standingBy := time.AfterFunc(2*leaderelection.DefaultTiming().LeaseDuration, end)
 	return func() { standingBy.Stop(); end() }
 }
 
 // runTerm runs controllers until the context ends. Nothing that they remember outlives it.
 // Without an election, term is nil.
-func (r *replica) runTerm(ctx context.Context, term *election.Term, runners []Runner) (err error) {
+func (r *replica) runTerm(ctx context.Context, term *leaderelection.Term, runners []Runner) (err error) {
 	handles := make([]*Handle, len(runners))
 	for i, runner := range runners {
 		if handles[i], err = r.newHandle(runner, term); err != nil {
@@ -71,7 +71,7 @@ func (r *replica) runTerm(ctx context.Context, term *election.Term, runners []Ru
 	return nil
 }
 
-func (r *replica) newHandle(runner Runner, term *election.Term) (*Handle, error) {
+func (r *replica) newHandle(runner Runner, term *leaderelection.Term) (*Handle, error) {
 	id, uses := runner.Describe()
 	config, manager := r.config, id.Name
 	if r.host.Writer != nil {
@@ -85,8 +85,8 @@ func (r *replica) newHandle(runner Runner, term *election.Term) (*Handle, error)
 	if err != nil {
 		return nil, err
 	}
-	if r.host.ShortCut != nil && config.QPS <= 0 && config.RateLimiter == nil { // it would go round a limit
-		writer.shortCut, writer.term = r.host.ShortCut(id.Component, writer.fieldManager), term
+	if r.host.FastPath != nil && config.QPS <= 0 && config.RateLimiter == nil { // it would go round a limit
+		writer.fastPath, writer.term = r.host.FastPath(id.Component, writer.fieldManager), term
 	}
 	log := r.log.With("controller", id.Name)
 	return &Handle{

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
 	"github.com/setpoint/setpoint/setpointtest"
 )
 
@@ -84,9 +84,9 @@ func TestAnObjectThatDoesNotFitIsNotTakenForAbsent(t *testing.T) {
 
 func TestUpdatesKeepTheFieldsOfANewerServer(t *testing.T) {
 	withLamps(t, func(t *testing.T, c *setpointtest.Cluster) {
-		var newer intercept.Chain
+		var newer faults.Chain
 		var sent atomic.Value
-		newer.Add(func(r intercept.Request) (*http.Response, error) {
+		newer.Add(func(r faults.Request) (*http.Response, error) {
 			if r.Is("update", "serviceaccounts") {
 				body, _ := io.ReadAll(r.Raw.Body) // it is in memory
 				r.Raw.Body = io.NopCloser(bytes.NewReader(body))
@@ -95,7 +95,7 @@ func TestUpdatesKeepTheFieldsOfANewerServer(t *testing.T) {
 			response, err := r.Send()
 			if err == nil && (r.Path == "/version" || r.Is("get", "serviceaccounts")) {
 				edits := strings.NewReplacer(`"v1.`, `"v1.9`, `"metadata":`, `"novelty":1,"metadata":`)
-				body := edits.Replace(string(intercept.Peek(response)))
+				body := edits.Replace(string(faults.Peek(response)))
 				response.Body, response.ContentLength = io.NopCloser(strings.NewReader(body)), int64(len(body))
 			}
 			return response, err

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/setpoint/setpoint/internal/consult"
+	"github.com/setpoint/setpoint/internal/engine/consult"
 )
 
 // A View is what one pass can see. Each question, a miss included, wakes the pass's object again

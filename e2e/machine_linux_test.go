@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/machinetest"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/machinetest"
 )
 
 var agentReady = regexp.MustCompile(`leaves its containers running`)

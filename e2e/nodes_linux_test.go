@@ -13,9 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/machinetest"
 	"github.com/setpoint/setpoint/internal/node/registration"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/machinetest"
 )
 
 func upstreamProgram(name string) string {

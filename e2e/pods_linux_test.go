@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/machinetest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/machinetest"
 )
 
 func runtimeID(status corev1.ContainerStatus) string {

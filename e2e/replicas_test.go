@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/setpoint/setpoint/internal/etcdtest"
+	"github.com/setpoint/setpoint/internal/testonly/etcdtest"
 )
 
 var faultRounds = flag.Int("rounds", 1, "how many times three replicas suffer each fault")

@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/machinetest"
 	"github.com/setpoint/setpoint/internal/node/registration"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/machinetest"
 )
 
 // expectRefusal runs a command of the agent, which must end by itself.

@@ -14,8 +14,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/machinetest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/machinetest"
 )
 
 func rollingUpdate(t *testing.T, c tenant) {

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/setpoint/setpoint/internal/manifest"
+	"github.com/setpoint/setpoint/internal/testkit/manifest"
 )
 
 // Apply creates or updates the objects in files and folders, by server-side apply. A folder that has a

@@ -9,23 +9,23 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/setpoint/setpoint/internal/stuck"
+	"github.com/setpoint/setpoint/internal/testkit/stall"
 )
 
 // The first cluster in a bubble would do this too, but other tests may be running by then.
-func init() { stuck.SkipErrorBackoffInBubbles() }
+func init() { stall.SkipErrorBackoffInBubbles() }
 
 // inBubble runs body in virtual time, and watches it from outside. Nothing can end a stuck bubble, so
 // it runs on a goroutine of its own, which can be left behind.
 func (o Options) inBubble(parent *testing.T, t TB, body func(t *testing.T, start func(TB) *Cluster)) {
 	t.Helper()
-	if stuck.Current() != "" {
+	if stall.Current() != "" {
 		t.Fatalf("this test is in a synctest bubble already: call Run outside it, or use Start")
 	}
 	var (
 		running    atomic.Pointer[Cluster]
 		seconds    atomic.Uint64
-		bubble     = make(chan stuck.Bubble, 1)
+		bubble     = make(chan stall.Bubble, 1)
 		done       = make(chan struct{})
 		returned   bool
 		leftBehind bool
@@ -46,7 +46,7 @@ func (o Options) inBubble(parent *testing.T, t TB, body func(t *testing.T, start
 			}
 		}()
 		synctest.Test(parent, func(t *testing.T) {
-			bubble <- stuck.Current()
+			bubble <- stall.Current()
 			t.Cleanup(countSeconds(&seconds))
 			defer func() { skipped = t.Skipped() }()
 			body(t, start)
@@ -59,7 +59,7 @@ func (o Options) inBubble(parent *testing.T, t TB, body func(t *testing.T, start
 		}
 		return 0
 	}
-	switch explanation := stuck.Watch(<-bubble, cmp.Or(o.StuckAfter, 10*time.Second), progress, done); {
+	switch explanation := stall.Watch(<-bubble, cmp.Or(o.StuckAfter, 10*time.Second), progress, done); {
 	case explanation != "":
 		t.Fatalf("%s", explanation)
 	case leftBehind && !t.Failed():

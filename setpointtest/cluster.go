@@ -13,10 +13,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
-	"github.com/setpoint/setpoint/internal/cluster"
-	"github.com/setpoint/setpoint/internal/intercept"
-	"github.com/setpoint/setpoint/internal/ledger"
+	"github.com/setpoint/setpoint/internal/app/cluster"
 	"github.com/setpoint/setpoint/internal/node/simulated"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testkit/settle"
 )
 
 // A Cluster is one test's cluster. Its methods fail the test on an error, so call them from the test's
@@ -26,12 +26,12 @@ type Cluster struct {
 	clock   clock
 	cluster *cluster.Cluster
 	objects *objects
-	ledger  *ledger.Ledger
+	ledger  *settle.Ledger
 	log     *slog.Logger
 	logTail *logTail
 
 	// faults stands between the operators and the server.
-	faults   intercept.Chain
+	faults   faults.Chain
 	webhooks webhooks
 	sweep    sweepRun
 
@@ -63,7 +63,7 @@ const testUser = "setpointtest"
 
 func (o Options) start(t TB, clock clock) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, clock: clock, ledger: ledger.New(clock.quiet), logTail: &logTail{}, listening: o.Listen}
+	c := &Cluster{t: t, clock: clock, ledger: settle.New(clock.quiet), logTail: &logTail{}, listening: o.Listen}
 	c.log = slog.New(slog.NewTextHandler(c.logTail, nil))
 	c.faults.Latency = c.latencyOf
 	c.webhooks.mayDial = !clock.virtual

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/setpoint/setpoint/internal/intercept"
 	"github.com/setpoint/setpoint/internal/node/simulated"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
 // Requests chooses among the requests of operators. A fault that meets none by the end of the test fails it.
@@ -32,7 +32,7 @@ type Requests struct {
 	Times int
 }
 
-func (r Requests) include(request intercept.Request) bool {
+func (r Requests) include(request faults.Request) bool {
 	named := r.Resource == request.FullResource()
 	return (r.Verb == request.Verb || r.Verb == "" && (request.Writes() || named && request.Raw.Method != http.MethodGet)) &&
 		(r.Resource == "" || named) && (r.Name == "" || r.Name == request.Name)
@@ -40,37 +40,37 @@ func (r Requests) include(request intercept.Request) bool {
 
 // Fail answers the requests with an internal error, and they do not reach the server.
 func (c *Cluster) Fail(requests Requests) (end func()) {
-	return c.inject(requests, func(intercept.Request) (*http.Response, error) {
-		return intercept.Refuse(apierrors.NewInternalError(errors.New("the test has failed this request")))
+	return c.inject(requests, func(faults.Request) (*http.Response, error) {
+		return faults.Refuse(apierrors.NewInternalError(errors.New("the test has failed this request")))
 	})
 }
 
 // Conflict answers the requests as if somebody else had changed the object first.
 func (c *Cluster) Conflict(requests Requests) (end func()) {
-	return c.inject(requests, func(r intercept.Request) (*http.Response, error) {
+	return c.inject(requests, func(r faults.Request) (*http.Response, error) {
 		resource := schema.GroupResource{Group: r.APIGroup, Resource: r.Resource}
-		return intercept.Refuse(apierrors.NewConflict(resource, r.Name, errors.New("the test says that the object has been modified")))
+		return faults.Refuse(apierrors.NewConflict(resource, r.Name, errors.New("the test says that the object has been modified")))
 	})
 }
 
 // LoseResponse lets the server carry the requests out, and gives the operator a network error.
 func (c *Cluster) LoseResponse(requests Requests) (end func()) {
-	return c.inject(requests, func(r intercept.Request) (*http.Response, error) {
+	return c.inject(requests, func(r faults.Request) (*http.Response, error) {
 		if response, err := r.Send(); err == nil {
 			_ = response.Body.Close()
 		}
-		return nil, intercept.ErrLost
+		return nil, faults.ErrLost
 	})
 }
 
-func (c *Cluster) inject(requests Requests, fault intercept.Interceptor) (end func()) {
+func (c *Cluster) inject(requests Requests, fault faults.Interceptor) (end func()) {
 	var met atomic.Int64
 	c.atFinish = append(c.atFinish, func() {
 		if met.Load() == 0 && c.sweep.fault == nil {
 			c.ledger.Trouble(fmt.Sprintf("a fault has met no request, so it has tested nothing: %+v", requests), false)
 		}
 	})
-	return c.faults.Add(func(r intercept.Request) (*http.Response, error) {
+	return c.faults.Add(func(r faults.Request) (*http.Response, error) {
 		if requests.include(r) {
 			if n := met.Add(1); requests.Times <= 0 || n <= int64(requests.Times) {
 				return fault(r)

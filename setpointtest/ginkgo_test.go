@@ -7,13 +7,13 @@ import (
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 
-	"github.com/setpoint/setpoint/internal/failing"
+	"github.com/setpoint/setpoint/internal/testonly/expectfail"
 	"github.com/setpoint/setpoint/setpointtest"
 )
 
 func TestUnderGinkgoEachSpecPassesOrFailsAlone(t *testing.T) {
 	t.Parallel()
-	failing.Test(t, func(t *testing.T) {
+	expectfail.Test(t, func(t *testing.T) {
 		ginkgo.It("fails by Gomega", func() {
 			setpointtest.RunSpec(t, ginkgo.GinkgoT(), func(c *setpointtest.Cluster) {
 				c.ApplyYAML(deployment(`$ready: "false"`, ""))

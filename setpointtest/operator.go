@@ -17,9 +17,9 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/intercept"
-	"github.com/setpoint/setpoint/internal/ledger"
-	"github.com/setpoint/setpoint/internal/passes"
+	"github.com/setpoint/setpoint/internal/engine/passes"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testkit/settle"
 )
 
 // An Operator is a program under test. Faults touch its requests, and Settle waits for it.
@@ -36,7 +36,7 @@ type Operator struct {
 // A life is one call of an operator's function, which stands for one process.
 type life struct {
 	stop    context.CancelFunc
-	passes  *ledger.Passes
+	passes  *settle.Passes
 	crashed atomic.Bool
 
 	up     chan struct{} // closed when it first watches, or serves webhooks
@@ -141,8 +141,8 @@ func (o *Operator) begin() *life {
 var errCrash = errors.New("the operator has crashed")
 
 func (o *Operator) connect(l *life, server http.RoundTripper) http.RoundTripper {
-	var own intercept.Chain
-	own.Add(func(r intercept.Request) (*http.Response, error) {
+	var own faults.Chain
+	own.Add(func(r faults.Request) (*http.Response, error) {
 		if l.crashed.Load() {
 			if r.Resource == "events" { // client-go's recorder would complain on stderr, and try again
 				runtime.Goexit()
@@ -180,7 +180,7 @@ func (o *Operator) crash(l *life) {
 	}()
 }
 
-func missingRule(user string, r intercept.Request) string {
+func missingRule(user string, r faults.Request) string {
 	where := "cluster-wide"
 	if r.Namespace != "" {
 		where = "in the namespace " + r.Namespace

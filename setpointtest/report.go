@@ -15,8 +15,8 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/setpoint/setpoint/internal/explain"
-	"github.com/setpoint/setpoint/internal/plain"
+	"github.com/setpoint/setpoint/internal/base/sanitize"
+	"github.com/setpoint/setpoint/internal/diagnose/explain"
 )
 
 // mostLines is how many of a list a failure shows.
@@ -36,7 +36,7 @@ func (c *Cluster) why() string {
 			return strings.TrimSuffix(report.Text(), "\n")
 		}
 	}
-	return "What is unsettled is unknown: " + plain.Line(err.Error())
+	return "What is unsettled is unknown: " + sanitize.Line(err.Error())
 }
 
 // report says how things stand, after a failure.
@@ -86,7 +86,7 @@ func lines(all []string) string {
 	}
 	all = strings.Split(strings.Join(all, "\n"), "\n")
 	for i, line := range all {
-		all[i] = "  " + plain.Line(line)
+		all[i] = "  " + sanitize.Line(line)
 	}
 	return strings.Join(all, "\n")
 }

@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/setpoint/setpoint/internal/failing"
+	"github.com/setpoint/setpoint/internal/testonly/expectfail"
 	"github.com/setpoint/setpoint/setpointtest"
 )
 
@@ -246,7 +246,7 @@ func TestFailuresNameTheirCause(t *testing.T) {
 			if slices.Contains([]string{"a socket", "a spin", "a mutex"}, name) {
 				opts.StuckAfter = 400 * time.Millisecond
 			}
-			failing.Test(t, func(t *testing.T) { opts.Run(t, test.play) }, test.want...)
+			expectfail.Test(t, func(t *testing.T) { opts.Run(t, test.play) }, test.want...)
 		})
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/setpoint/setpoint/internal/endstate"
+	"github.com/setpoint/setpoint/internal/testkit/endstate"
 )
 
 const seedVariable = "SETPOINT_SEED"

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/setpoint/setpoint/internal/failing"
+	"github.com/setpoint/setpoint/internal/testonly/expectfail"
 	"github.com/setpoint/setpoint/setpointtest"
 )
 
@@ -32,7 +32,7 @@ func TestASweepPassesOverChance(t *testing.T) {
 
 func TestASweepNoticesAStatusThatIsBehind(t *testing.T) {
 	t.Parallel()
-	failing.Test(t, func(t *testing.T) {
+	expectfail.Test(t, func(t *testing.T) {
 		sweepEnds(t, `metadata: {name: a}, status: {observedGeneration: 1}`, `metadata: {name: a}, status: {observedGeneration: 0}`)
 	}, `status.observedGeneration is behind, want current`)
 }

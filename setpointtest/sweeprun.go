@@ -13,9 +13,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/setpoint/setpoint/internal/cluster"
-	"github.com/setpoint/setpoint/internal/endstate"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/testkit/endstate"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
 type outsideThings struct {
@@ -96,10 +96,10 @@ func sample(faults []fault, most int, seed uint64) []fault {
 	return faults[:most]
 }
 
-func (s *sweepRun) intercept(r intercept.Request) (*http.Response, error) {
+func (s *sweepRun) intercept(r faults.Request) (*http.Response, error) {
 	w := write{r.Verb, r.FullResource()}
 	if !r.Writes() {
-		if r.Verb == "watch" && !intercept.IsChatter(r.APIGroup, r.Resource) {
+		if r.Verb == "watch" && !faults.IsChatter(r.APIGroup, r.Resource) {
 			s.mu.Lock()
 			s.watched[r.Resource] = true
 			s.mu.Unlock()
@@ -117,7 +117,7 @@ func (s *sweepRun) intercept(r intercept.Request) (*http.Response, error) {
 	case crashAfter:
 		return nil, errors.Join(errCrash, response.Body.Close())
 	case lostResponse:
-		return nil, errors.Join(intercept.ErrLost, response.Body.Close())
+		return nil, errors.Join(faults.ErrLost, response.Body.Close())
 	}
 	return response, nil
 }

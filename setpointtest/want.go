@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/jsonpath"
 
-	"github.com/setpoint/setpoint/internal/conditions"
+	"github.com/setpoint/setpoint/internal/api/conditions"
 )
 
 // WantCondition fails the test unless an object has a condition with the status now. One that is about an

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
 // ServeWebhooks answers the cluster's calls to admission and conversion webhooks, until the context ends.
@@ -58,7 +58,7 @@ func (w *webhooks) serverFor(req *http.Request) *http.ServeMux {
 }
 
 func (w *webhooks) wrap(network http.RoundTripper) http.RoundTripper {
-	return intercept.RoundTripper(func(req *http.Request) (*http.Response, error) {
+	return faults.RoundTripper(func(req *http.Request) (*http.Response, error) {
 		mux := w.serverFor(req)
 		switch {
 		case mux == nil && w.mayDial:

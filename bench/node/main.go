@@ -30,9 +30,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	"github.com/setpoint/setpoint/internal/machinetest"
+	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/node/registration"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/testonly/machinetest"
 )
 
 var (

@@ -18,11 +18,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
-	"github.com/setpoint/setpoint/internal/atomicfile"
-	"github.com/setpoint/setpoint/internal/backup"
-	"github.com/setpoint/setpoint/internal/cluster"
-	"github.com/setpoint/setpoint/internal/datadir"
-	"github.com/setpoint/setpoint/internal/etcd"
+	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/base/atomicfile"
+	"github.com/setpoint/setpoint/internal/storage/backup"
+	"github.com/setpoint/setpoint/internal/storage/datadir"
+	"github.com/setpoint/setpoint/internal/storage/etcd"
 )
 
 // standardStream as a file's name means stdin or stdout.

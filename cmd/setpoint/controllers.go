@@ -12,13 +12,13 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/builtin"
+	"github.com/setpoint/setpoint/internal/app/builtin"
+	"github.com/setpoint/setpoint/internal/app/standalone"
 	"github.com/setpoint/setpoint/internal/controllers/ipam"
-	"github.com/setpoint/setpoint/internal/manager"
 )
 
 func controllersCommand() *cobra.Command {
-	var keys manager.KeyFiles
+	var keys standalone.KeyFiles
 	var ranges rangeFlags
 	g := &guest{tuning: builtin.DefaultTuning(), foreign: managerForeignFlags}
 	g.complete = func(config *builtin.Config, cluster *rest.Config) (err error) {
@@ -65,23 +65,23 @@ It takes kube-scheduler's flags, except --config, and holds the same Lease, so o
 	}, flags, g.electionFlags(builtin.SchedulerLease), g.servingFlags(10259))
 }
 
-func keyFlags(keys *manager.KeyFiles) *pflag.FlagSet {
+func keyFlags(keys *standalone.KeyFiles) *pflag.FlagSet {
 	flags := newFlagSet("Keys")
 	flags.StringVar(&keys.RootCA, "root-ca-file", "", "`file` with the CA that Pods are to trust the API server by (default the kubeconfig's)")
 	flags.StringVar(&keys.TokenKey, "service-account-private-key-file", "", "`file` with the key that signs the tokens in Secrets")
-	authority := func(files *manager.AuthorityFiles, prefix, forWhom string) {
+	authority := func(files *standalone.AuthorityFiles, prefix, forWhom string) {
 		flags.StringVar(&files.Cert, prefix+"-cert-file", "", "`file` with the CA that answers signing requests to "+forWhom)
 		flags.StringVar(&files.Key, prefix+"-key-file", "", "`file` with its key")
 	}
 	authority(&keys.Authority, "cluster-signing", "all four signers")
-	keys.Signers = map[string]*manager.AuthorityFiles{}
+	keys.Signers = map[string]*standalone.AuthorityFiles{}
 	for _, signer := range [][2]string{
 		{"kube-apiserver-client", certificatesv1.KubeAPIServerClientSignerName},
 		{"kubelet-client", certificatesv1.KubeAPIServerClientKubeletSignerName},
 		{"kubelet-serving", certificatesv1.KubeletServingSignerName},
 		{"legacy-unknown", "kubernetes.io/legacy-unknown"},
 	} {
-		keys.Signers[signer[1]] = &manager.AuthorityFiles{}
+		keys.Signers[signer[1]] = &standalone.AuthorityFiles{}
 		authority(keys.Signers[signer[1]], "cluster-signing-"+signer[0], signer[1])
 	}
 	return flags

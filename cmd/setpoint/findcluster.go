@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/setpoint/setpoint/internal/datadir"
+	"github.com/setpoint/setpoint/internal/storage/datadir"
 )
 
 // findCluster never falls back on ~/.kube/config, which may name a cluster that nobody meant.

@@ -20,10 +20,10 @@ import (
 	"k8s.io/client-go/rest"
 	cliflag "k8s.io/component-base/cli/flag"
 
-	"github.com/setpoint/setpoint/internal/builtin"
-	"github.com/setpoint/setpoint/internal/election"
-	"github.com/setpoint/setpoint/internal/host"
-	"github.com/setpoint/setpoint/internal/manager"
+	"github.com/setpoint/setpoint/internal/app/builtin"
+	"github.com/setpoint/setpoint/internal/app/standalone"
+	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine/leaderelection"
 )
 
 // A guest is what the commands share that run controllers on any cluster.
@@ -39,7 +39,7 @@ type guest struct {
 	election electionFlags
 	lease    types.NamespacedName
 
-	serving                       manager.Serving
+	serving                       standalone.Serving
 	authentication, authorization string
 	minTLSVersion                 string
 	cipherSuites                  []string
@@ -127,7 +127,7 @@ func (g *guest) run(ctx context.Context, cmd *cobra.Command) error {
 		o.DryRun = stepPrinter(cmd.OutOrStdout())
 	}
 	g.announce(o)
-	return manager.Run(ctx, o)
+	return standalone.Run(ctx, o)
 }
 
 // cluster returns the one that the command line means.
@@ -147,8 +147,8 @@ func (g *guest) cluster(flags *pflag.FlagSet) (*rest.Config, error) {
 	return config, err
 }
 
-func (g *guest) options(flags *pflag.FlagSet, log *slog.Logger) (o manager.Options, err error) {
-	o = manager.Options{
+func (g *guest) options(flags *pflag.FlagSet, log *slog.Logger) (o standalone.Options, err error) {
+	o = standalone.Options{
 		OwnAccounts: g.ownAccounts, Log: log,
 		TunedBy: tunedBy(g.foreign, flags), WithoutDevices: isGateOff(flags, "DynamicResourceAllocation"),
 	}
@@ -194,14 +194,14 @@ func (g *guest) elections() (e builtin.Elections, err error) {
 	if timing == nil || err != nil {
 		return e, err
 	}
-	named := &election.Candidate{Lease: g.lease, Timing: *timing}
+	named := &leaderelection.Candidate{Lease: g.lease, Timing: *timing}
 	if g.complete == nil {
 		return builtin.Elections{Scheduler: named}, nil
 	}
-	return builtin.Elections{Manager: named, Scheduler: &election.Candidate{Lease: builtin.SchedulerLease, Timing: *timing}}, nil
+	return builtin.Elections{Manager: named, Scheduler: &leaderelection.Candidate{Lease: builtin.SchedulerLease, Timing: *timing}}, nil
 }
 
-func (g *guest) completeServing() (s manager.Serving, err error) {
+func (g *guest) completeServing() (s standalone.Serving, err error) {
 	s = g.serving
 	load := func(path string) *rest.Config {
 		if path == "" || g.printRBAC || err != nil {
@@ -221,7 +221,7 @@ func (g *guest) completeServing() (s manager.Serving, err error) {
 	return s, err
 }
 
-func (g *guest) announce(o manager.Options) {
+func (g *guest) announce(o standalone.Options) {
 	var names []string
 	for _, c := range o.Controllers {
 		names = append(names, c.Name)

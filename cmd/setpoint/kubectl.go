@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/setpoint/setpoint/internal/kubectl"
+	"github.com/setpoint/setpoint/internal/app/kubectl"
 )
 
 const kubectlLookupHelp = `This is kubectl, linked into Setpoint. It finds its cluster by --kubeconfig, then $KUBECONFIG,

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
-	"github.com/setpoint/setpoint/internal/plain"
+	"github.com/setpoint/setpoint/internal/base/sanitize"
 )
 
 var logLevels = []string{"debug", "info", "warn", "error"}
@@ -40,7 +40,7 @@ func (f logFlags) open() (log *slog.Logger, started func(), err error) {
 	case "text":
 		log = slog.New(slog.NewTextHandler(os.Stderr, options))
 	case "json":
-		log = slog.New(slog.NewJSONHandler(plain.JSONWriter(os.Stderr), options))
+		log = slog.New(slog.NewJSONHandler(sanitize.JSONWriter(os.Stderr), options))
 	default:
 		return nil, nil, fmt.Errorf("unknown log format %q: the formats are text and json", f.format)
 	}

@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/setpoint/setpoint/internal/kubectl"
-	_ "github.com/setpoint/setpoint/internal/kubectl/untranslated"
-	"github.com/setpoint/setpoint/internal/plain"
-	"github.com/setpoint/setpoint/internal/version"
+	"github.com/setpoint/setpoint/internal/app/kubectl"
+	_ "github.com/setpoint/setpoint/internal/app/kubectl/untranslated"
+	"github.com/setpoint/setpoint/internal/base/sanitize"
+	"github.com/setpoint/setpoint/internal/base/version"
 )
 
 func main() {
@@ -31,7 +31,7 @@ func main() {
 	if err := program(args); err != nil {
 		exit := exitError{code: 1, cause: err}
 		if errors.As(err, &exit); exit.cause != nil {
-			fmt.Fprintln(os.Stderr, "error:", plain.Line(strings.Join(strings.FieldsFunc(exit.cause.Error(), isLineBreak), " ")))
+			fmt.Fprintln(os.Stderr, "error:", sanitize.Line(strings.Join(strings.FieldsFunc(exit.cause.Error(), isLineBreak), " ")))
 		}
 		os.Exit(exit.code)
 	}

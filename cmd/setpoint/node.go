@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/setpoint/setpoint/internal/base/gctuning"
 	"github.com/setpoint/setpoint/internal/node/cri"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
-	"github.com/setpoint/setpoint/internal/pacing"
 )
 
 // nodeFlags describe this machine as a node.
@@ -94,14 +94,14 @@ Containers go on running when the agent stops. 'setpoint node reset' removes the
 			ctx, stop := untilSignalled(cmd.Context())
 			defer stop()
 			started()
-			pacing.Frugal()
+			gctuning.Frugal()
 			agent, err := node.prepare(ctx, log)
 			if err != nil {
 				return err
 			}
 			defer agent.Close()
 			err = agent.Join(ctx, cluster, func() {
-				pacing.ShedStart()
+				gctuning.ShedStart()
 				fmt.Fprintf(cmd.OutOrStdout(), "The node %s is ready, in the cluster at %s\n\nCtrl-C stops the agent and leaves its containers running. %s\n",
 					agent.Name(), cluster.Host, node.howToReset())
 			})

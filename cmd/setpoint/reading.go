@@ -14,9 +14,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kubectl"
-	"github.com/setpoint/setpoint/internal/plain"
-	"github.com/setpoint/setpoint/internal/reader"
+	"github.com/setpoint/setpoint/internal/app/kubectl"
+	"github.com/setpoint/setpoint/internal/base/sanitize"
+	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
 // findForReading also silences client-go, since the commands tell of its errors themselves.
@@ -52,7 +52,7 @@ func printJSON[T any](to io.Writer, value T, indent string) error {
 	encoder.SetIndent("", indent)
 	err := encoder.Encode(value)
 	if err == nil {
-		_, err = to.Write(plain.JSON(encoded.Bytes()))
+		_, err = to.Write(sanitize.JSON(encoded.Bytes()))
 	}
 	return err
 }

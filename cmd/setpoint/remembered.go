@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/setpoint/setpoint/internal/datadir"
+	"github.com/setpoint/setpoint/internal/storage/datadir"
 )
 
 // recallNodeFlags makes this machine the node that it was at the folder's last start, unless the command line names

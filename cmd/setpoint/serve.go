@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/setpoint/setpoint/internal/cluster"
+	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/base/gctuning"
 	"github.com/setpoint/setpoint/internal/node/cri"
-	"github.com/setpoint/setpoint/internal/pacing"
 )
 
 // untilSignalled returns a context that Ctrl-C and SIGTERM end. A second signal kills at once.
@@ -37,7 +37,7 @@ func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging l
 		opts.LocalNode.CheckAuthority = agent.CheckAuthority
 	}
 	opts.Log = log
-	pacing.SpareProcessor()
+	gctuning.SpareProcessor()
 	running, err := cluster.Start(ctx, opts)
 	if err != nil {
 		if ctx.Err() != nil { // stopped while starting, which is no failure

@@ -11,11 +11,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kubectl"
-	"github.com/setpoint/setpoint/internal/plain"
-	"github.com/setpoint/setpoint/internal/reader"
-	"github.com/setpoint/setpoint/internal/relay"
-	"github.com/setpoint/setpoint/internal/trace"
+	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/app/kubectl"
+	"github.com/setpoint/setpoint/internal/base/sanitize"
+	"github.com/setpoint/setpoint/internal/diagnose/reader"
+	"github.com/setpoint/setpoint/internal/diagnose/traceview"
 )
 
 type traceFlags struct {
@@ -74,7 +74,7 @@ func (f *traceFlags) run(cmd *cobra.Command, object string) error {
 	if err != nil {
 		return err
 	}
-	past, err := relay.Fetch(ctx, client, ref, 0, f.tail)
+	past, err := traceview.Fetch(ctx, client, ref, 0, f.tail)
 	if err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (f *traceFlags) run(cmd *cobra.Command, object string) error {
 	if err := show(past); err != nil || !f.follow {
 		return err
 	}
-	return relay.Follow(ctx, client, ref, past, show)
+	return traceview.Follow(ctx, client, ref, past, show)
 }
 
 // explainSilence fails for an object that neither exists nor has a past, unless it is being waited for.
@@ -103,12 +103,12 @@ func (f *traceFlags) explainSilence(ctx context.Context, cmd *cobra.Command, cli
 		return fmt.Errorf("%w, and the record has no change of it", err)
 	}
 	cmd.PrintErrf("No change of %s since %s, where the record begins. It leaves out Events and Leases.\n",
-		plain.Line(reader.Spell(ref.Resource.Kind, "", ref.Name, "")), past.RecordedSince.Local().Format(time.DateTime))
+		sanitize.Line(reader.Spell(ref.Resource.Kind, "", ref.Name, "")), past.RecordedSince.Local().Format(time.DateTime))
 	return nil
 }
 
 func (f *traceFlags) printer(cmd *cobra.Command, namespace string) func(trace.Trace) error {
-	teller := &relay.Teller{Namespace: namespace}
+	teller := &traceview.Teller{Namespace: namespace}
 	return func(t trace.Trace) error {
 		if t.Omitted > 0 {
 			cmd.PrintErrf("%d earlier changes are left out: see --tail.\n", t.Omitted)

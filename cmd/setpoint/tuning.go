@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/setpoint/setpoint/internal/builtin"
-	"github.com/setpoint/setpoint/internal/election"
+	"github.com/setpoint/setpoint/internal/app/builtin"
+	"github.com/setpoint/setpoint/internal/engine/leaderelection"
 )
 
 // A bounded is a flag for a number, which it checks as it is parsed.
@@ -144,12 +144,12 @@ func rateFlags(flags *pflag.FlagSet, t *builtin.Tuning) {
 // electionFlags are upstream's for leader election.
 type electionFlags struct {
 	enabled bool
-	election.Timing
+	leaderelection.Timing
 }
 
 func (f *electionFlags) declare() *pflag.FlagSet {
 	flags := newFlagSet("Leader election")
-	f.Timing = election.DefaultTiming()
+	f.Timing = leaderelection.DefaultTiming()
 	flags.BoolVar(&f.enabled, "leader-elect", true, "write only while holding the Lease")
 	number(flags, &f.LeaseDuration, "leader-elect-lease-duration", instant, 24*time.Hour, "how long the others wait after the leader's last renewal")
 	number(flags, &f.RenewDeadline, "leader-elect-renew-deadline", instant, 24*time.Hour, "how long the leader goes on after its last renewal")
@@ -158,7 +158,7 @@ func (f *electionFlags) declare() *pflag.FlagSet {
 }
 
 // timing returns nil if there is no election.
-func (f *electionFlags) timing() (*election.Timing, error) {
+func (f *electionFlags) timing() (*leaderelection.Timing, error) {
 	if !f.enabled {
 		return nil, nil
 	}

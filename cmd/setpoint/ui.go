@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/setpoint/setpoint/internal/kubectl"
-	"github.com/setpoint/setpoint/internal/ui"
+	"github.com/setpoint/setpoint/internal/app/kubectl"
+	"github.com/setpoint/setpoint/internal/diagnose/ui"
 )
 
 type uiFlags struct {

@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
-	"github.com/setpoint/setpoint/internal/builtin"
-	"github.com/setpoint/setpoint/internal/cluster"
-	"github.com/setpoint/setpoint/internal/datadir"
-	"github.com/setpoint/setpoint/internal/etcd"
+	"github.com/setpoint/setpoint/internal/app/builtin"
+	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/storage/datadir"
+	"github.com/setpoint/setpoint/internal/storage/etcd"
 )
 
 type upFlags struct {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/setpoint/setpoint/internal/explain"
-	"github.com/setpoint/setpoint/internal/kubectl"
-	"github.com/setpoint/setpoint/internal/plain"
+	"github.com/setpoint/setpoint/internal/app/kubectl"
+	"github.com/setpoint/setpoint/internal/base/sanitize"
+	"github.com/setpoint/setpoint/internal/diagnose/explain"
 )
 
 // whyPlugin is the name under which kubectl finds the command as its own.
@@ -120,7 +120,7 @@ func (f *whyFlags) question(ctx context.Context, notes io.Writer, object string)
 func (f *whyFlags) await(ctx context.Context, progress io.Writer, ask explain.Question) (*explain.Report, error) {
 	began := time.Now()
 	tell := func(line string) {
-		fmt.Fprintf(progress, "%4.0fs  %s\n", time.Since(began).Seconds(), plain.Line(line))
+		fmt.Fprintf(progress, "%4.0fs  %s\n", time.Since(began).Seconds(), sanitize.Line(line))
 	}
 	report, err := explain.Wait(ctx, f.timeout, ask, tell)
 	if err == nil && !report.IsFinal() {

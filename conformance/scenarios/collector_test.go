@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 const ownerOfTwoPods = `{apiVersion: v1, kind: ReplicationController, metadata: {name: owner}, spec: {replicas: 2,

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 const revisionAnnotation = "deployment.kubernetes.io/revision"

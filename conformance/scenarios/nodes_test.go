@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // podOnNode runs a Pod, with more of its spec in flow style.

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // awaitBudget waits for a status such as "3 healthy of 4, 2 needed, 1 to spare: SufficientPods".

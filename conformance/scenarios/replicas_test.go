@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // A replicator is a ReplicaSet or a ReplicationController "web", which must behave alike.

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // createPodAsking makes a Pod with requests and further fields of its spec. Its label "app" is its name up to a dash.

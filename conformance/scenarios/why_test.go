@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/explain"
+	"github.com/setpoint/setpoint/internal/diagnose/explain"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // awaitExplanation waits until `setpoint why` names a cause, or for "" none, and says the words. It asks as a user

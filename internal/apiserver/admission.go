@@ -4,7 +4,7 @@ import (
 	upstream "k8s.io/apiserver/pkg/admission"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/setpoint/setpoint/internal/admission"
+	"github.com/setpoint/setpoint/internal/apiserver/admission"
 )
 
 // AdmissionConfig switches admission plugins by upstream's names.

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 
-	"github.com/setpoint/setpoint/internal/quantity/quantitycel"
-	"github.com/setpoint/setpoint/internal/registry"
+	"github.com/setpoint/setpoint/internal/api/quantity/quantitycel"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
 const (

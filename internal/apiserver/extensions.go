@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/setpoint/setpoint/internal/extension"
-	"github.com/setpoint/setpoint/internal/pki"
-	"github.com/setpoint/setpoint/internal/registry"
+	"github.com/setpoint/setpoint/internal/apiserver/extension"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
+	"github.com/setpoint/setpoint/internal/base/pki"
 )
 
 type extensions struct {
@@ -60,10 +60,10 @@ func (s *Server) setUpExtensions() error {
 }
 
 func (s *Server) followChanges(resource schema.GroupResource, changed func(metav1.Object)) (stop func()) {
-	return s.Stored(resource).Follow(changeFollower(changed))
+	return s.Stored(resource).Subscribe(changeFollower(changed))
 }
 
-// A changeFollower is a store.Follower that cares only which objects change.
+// A changeFollower is an inprocess.Subscriber that cares only which objects change.
 type changeFollower func(metav1.Object)
 
 func (changeFollower) Reset([]runtime.Object, uint64) {}

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	serverfilters "k8s.io/apiserver/pkg/server/filters"
 
-	"github.com/setpoint/setpoint/internal/crew"
+	"github.com/setpoint/setpoint/internal/base/workerpool"
 )
 
 const (
@@ -56,7 +56,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		s.blameMalformedRequests,
 		s.blameMalformedPatches,
 		s.noteOrigin,
-		s.offerShortCut,
+		s.offerFastPath,
 	}
 	handler := router
 	for _, wrap := range slices.Backward(outermostFirst) {
@@ -69,7 +69,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 func withDeepStack(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.Method != http.MethodGet {
-			crew.GrowStack()
+			workerpool.GrowStack()
 		}
 		next.ServeHTTP(w, req)
 	})

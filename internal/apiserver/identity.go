@@ -19,12 +19,12 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/server/mux"
 
-	"github.com/setpoint/setpoint/internal/auth/bootstrap"
-	"github.com/setpoint/setpoint/internal/auth/clientcert"
-	"github.com/setpoint/setpoint/internal/auth/nodes"
-	"github.com/setpoint/setpoint/internal/auth/rbac"
-	"github.com/setpoint/setpoint/internal/auth/token"
-	"github.com/setpoint/setpoint/internal/pki"
+	"github.com/setpoint/setpoint/internal/apiserver/auth/bootstrap"
+	"github.com/setpoint/setpoint/internal/apiserver/auth/clientcert"
+	"github.com/setpoint/setpoint/internal/apiserver/auth/nodes"
+	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
+	"github.com/setpoint/setpoint/internal/apiserver/auth/token"
+	"github.com/setpoint/setpoint/internal/base/pki"
 )
 
 // IdentityConfig holds the keys by which the server knows its callers, and is known to others.
@@ -61,7 +61,7 @@ func (s *Server) setUpIdentity() error {
 	s.env.BuiltInPolicy = rbac.NewBuiltIn(s.config.Identity.Components)
 	s.env.OnStart(func(context.Context) error {
 		for _, resource := range []string{"roles", "clusterroles", "rolebindings", "clusterrolebindings"} {
-			stop := s.Stored(rbacv1.Resource(resource)).Follow(policy)
+			stop := s.Stored(rbacv1.Resource(resource)).Subscribe(policy)
 			s.background.Go(func() {
 				<-s.running.Done()
 				stop()

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func TestCustomResourcesCannotBeNestedWithoutEnd(t *testing.T) {

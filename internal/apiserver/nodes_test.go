@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/node/join"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 const podOnA = `{apiVersion: v1, kind: Pod, metadata: {name: x}, spec: {nodeName: a, serviceAccountName: bot, imagePullSecrets: [{name: pull}],

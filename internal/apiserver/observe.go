@@ -9,8 +9,8 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/setpoint/setpoint/internal/extension"
-	"github.com/setpoint/setpoint/internal/store"
+	"github.com/setpoint/setpoint/internal/apiserver/extension"
+	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
 // A Write is one that has changed the store. Two writes of one object can be told out of order.

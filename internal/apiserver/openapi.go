@@ -23,8 +23,8 @@ import (
 	"k8s.io/kube-openapi/pkg/spec3"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
-	"github.com/setpoint/setpoint/internal/extension"
-	"github.com/setpoint/setpoint/internal/version"
+	"github.com/setpoint/setpoint/internal/apiserver/extension"
+	"github.com/setpoint/setpoint/internal/base/version"
 )
 
 const (

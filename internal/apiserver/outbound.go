@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
-	"github.com/setpoint/setpoint/internal/registry"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
 // webhookClients configures the clients with which the server calls webhooks. They carry no credentials.

@@ -24,9 +24,9 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/pki"
-	"github.com/setpoint/setpoint/internal/store"
+	"github.com/setpoint/setpoint/internal/base/pki"
+	"github.com/setpoint/setpoint/internal/storage/store"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 const (

@@ -5,15 +5,15 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
-	"github.com/setpoint/setpoint/internal/stuck"
+	"github.com/setpoint/setpoint/internal/testkit/stall"
 )
 
 // prepareLibraries changes what the libraries let nobody set but for the whole process. It runs when a server starts,
 // so that a program which only imports Setpoint is left as it is.
 func prepareLibraries() {
 	limitPatchCopies()
-	if stuck.Current() != "" {
-		stuck.SkipErrorBackoffInBubbles()
+	if stall.Current() != "" {
+		stall.SkipErrorBackoffInBubbles()
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // What the libraries have once all packages are initialised, and before any server has started.
@@ -46,7 +46,7 @@ func TestTheHostProgramIsLeftAlone(t *testing.T) {
 	const module = "github.com/setpoint/setpoint"
 	allowed := []string{ // docs/limits.md lists them
 		"internal/apiserver/process.go: sets jsonpatch.AccumulatedCopySizeLimit",
-		"internal/stuck/backoff.go: sets utilruntime.ErrorHandlers",
+		"internal/testkit/stall/backoff.go: sets utilruntime.ErrorHandlers",
 	}
 	var found []string
 	packages := []string{"", "/control"}

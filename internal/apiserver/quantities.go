@@ -18,8 +18,8 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"sigs.k8s.io/yaml"
 
-	"github.com/setpoint/setpoint/internal/quantity"
-	"github.com/setpoint/setpoint/internal/quantity/quantitycel"
+	"github.com/setpoint/setpoint/internal/api/quantity"
+	"github.com/setpoint/setpoint/internal/api/quantity/quantitycel"
 )
 
 // checkedCodecs make decoders that refuse what would be too costly to parse or to handle. The library's handlers decode

@@ -18,9 +18,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/yaml"
 
-	"github.com/setpoint/setpoint/internal/auth/rbac"
-	"github.com/setpoint/setpoint/internal/cluster"
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
+	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func rbacObject(kind, name, fields string) string {

@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/setpoint/setpoint/internal/cluster"
-	"github.com/setpoint/setpoint/internal/manifest"
+	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/testkit/manifest"
 )
 
 // A writeTarget is an object or one of its subresources, and what a user would send there.

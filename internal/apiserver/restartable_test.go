@@ -25,8 +25,8 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/cluster"
-	"github.com/setpoint/setpoint/internal/manifest"
+	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/testkit/manifest"
 )
 
 var thorough = flag.Bool("thorough", false, "search longer for writes that change nothing, and for objects that stop a start")

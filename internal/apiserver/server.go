@@ -23,13 +23,13 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/extension"
-	"github.com/setpoint/setpoint/internal/openapi"
-	"github.com/setpoint/setpoint/internal/quantity"
-	"github.com/setpoint/setpoint/internal/registry"
-	"github.com/setpoint/setpoint/internal/resources"
-	"github.com/setpoint/setpoint/internal/store"
-	"github.com/setpoint/setpoint/internal/trace"
+	"github.com/setpoint/setpoint/internal/api/quantity"
+	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/apiserver/extension"
+	"github.com/setpoint/setpoint/internal/apiserver/openapi"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
+	"github.com/setpoint/setpoint/internal/apiserver/resources"
+	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
 // Config is what a Server is made from.
@@ -62,18 +62,18 @@ type Config struct {
 // A Server is an http.Handler for the whole API. It opens no socket itself.
 type Server struct {
 	*builtIn
-	config      Config
-	storage     *embeddedStorage
-	admission   admission.Interface
-	groups      []*servedGroup
-	routes      registry.Routes // of all groups, as in "apps/v1/deployments/scale"
-	handler     http.Handler
-	requests    *requestTracker
-	lanes       lanes
-	streams     *streamCounter
-	env         *registry.Env
-	loopback    *rest.Config // the server's own client
-	shortRoutes map[shortRouteKey]*shortRoute
+	config     Config
+	storage    *embeddedStorage
+	admission  admission.Interface
+	groups     []*servedGroup
+	routes     registry.Routes // of all groups, as in "apps/v1/deployments/scale"
+	handler    http.Handler
+	requests   *requestTracker
+	lanes      lanes
+	streams    *streamCounter
+	env        *registry.Env
+	loopback   *rest.Config // the server's own client
+	fastRoutes map[fastRouteKey]*fastRoute
 	identity
 	extensions
 
@@ -109,7 +109,7 @@ func New(ctx context.Context, config Config) (*Server, error) {
 	}
 	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config, builtIn.scheme), requests: newRequestTracker()}
 	s.running, s.stop = context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), config.Log))
-	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpLimits, s.setUpExtensions, s.setUpShortCut} {
+	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpLimits, s.setUpExtensions, s.setUpFastPath} {
 		if err := step(); err != nil {
 			s.Close()
 			return nil, err

@@ -20,7 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/server/routes"
 	"k8s.io/component-base/metrics/legacyregistry"
 
-	"github.com/setpoint/setpoint/internal/version"
+	"github.com/setpoint/setpoint/internal/base/version"
 )
 
 // probePatience is how long a probe waits for etcd.

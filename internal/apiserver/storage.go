@@ -17,10 +17,10 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/setpoint/setpoint/internal/extension"
-	"github.com/setpoint/setpoint/internal/resources/core"
-	"github.com/setpoint/setpoint/internal/store"
-	"github.com/setpoint/setpoint/internal/trace"
+	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/apiserver/extension"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/core"
+	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
 // deleteCollectionWorkers lets the deletes of one request share commits.

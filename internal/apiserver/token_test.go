@@ -22,9 +22,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/yaml"
 
-	"github.com/setpoint/setpoint/internal/auth/clientcert"
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/pki"
+	"github.com/setpoint/setpoint/internal/apiserver/auth/clientcert"
+	"github.com/setpoint/setpoint/internal/base/pki"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 const (

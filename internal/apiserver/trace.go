@@ -20,10 +20,10 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/setpoint/setpoint/internal/extension"
-	"github.com/setpoint/setpoint/internal/plain"
-	"github.com/setpoint/setpoint/internal/store"
-	"github.com/setpoint/setpoint/internal/trace"
+	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/apiserver/extension"
+	"github.com/setpoint/setpoint/internal/base/sanitize"
+	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
 // witnessFor returns nil for the resources that are not traced: Events and Leases would soon push all else out.
@@ -72,7 +72,7 @@ func (s *Server) noteOrigin(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.Method != http.MethodGet {
 			program, _, _ := strings.Cut(req.UserAgent(), "/")
-			manager := strings.Clone(plain.Cut(cmp.Or(req.URL.Query().Get("fieldManager"), program), validation.FieldManagerMaxLength))
+			manager := strings.Clone(sanitize.Cut(cmp.Or(req.URL.Query().Get("fieldManager"), program), validation.FieldManagerMaxLength))
 			ctx := trace.WithManager(req.Context(), &manager)
 			if pass := trace.PassFrom(req.Header.Get(trace.PassHeader)); pass != nil {
 				ctx = trace.WithPass(ctx, pass)

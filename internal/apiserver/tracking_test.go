@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/setpoint/setpoint/internal/openapi"
+	"github.com/setpoint/setpoint/internal/apiserver/openapi"
 )
 
 // managersAfter has each of the objects written by a manager of its own.

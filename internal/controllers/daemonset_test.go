@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func (r *appsRig) editDaemons(edit func(*appsv1.DaemonSetSpec)) {
@@ -134,7 +134,7 @@ func TestFailingDaemonsAndMembersAreReplacedEverMoreSlowly(t *testing.T) {
 		withAppsRig(t, clustertest.Embedded, func(r *appsRig) {
 			r.start(kind, spec)
 			creates := r.CountWrites("create", "pods")
-			cure := r.Intercept(func(request intercept.Request) (*http.Response, error) {
+			cure := r.Intercept(func(request faults.Request) (*http.Response, error) {
 				if request.Is("update", "pods/status") {
 					return clustertest.SendMutated(request, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed })
 				}

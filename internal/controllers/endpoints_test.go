@@ -11,8 +11,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/controllers/endpoints"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // routingFleet has slices of three.

@@ -12,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/history"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/controllers/shared/history"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // forRevisioned runs a test on both kinds that keep ControllerRevisions, each with three Pods.
@@ -133,7 +133,7 @@ func TestNoPodIsReplacedWithoutARevision(t *testing.T) {
 
 func TestSpoiledRevisionsCollideEverMoreSlowly(t *testing.T) {
 	forRevisioned(t, clustertest.Embedded, func(r *appsRig, kind, spec string) {
-		cure := r.Intercept(func(request intercept.Request) (*http.Response, error) {
+		cure := r.Intercept(func(request faults.Request) (*http.Response, error) {
 			if request.Is("create", "controllerrevisions") {
 				return clustertest.SendMutated(request, func(revision *appsv1.ControllerRevision) { revision.Data.Raw = []byte(`{}`) })
 			}

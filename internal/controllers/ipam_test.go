@@ -11,9 +11,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/controllers/ipam"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func (f fleet) podRanges() (ranges []string) {
@@ -55,7 +55,7 @@ func TestNodeRangesAvoidThoseInUseUntilNoneIsLeft(t *testing.T) {
 func TestARangeWhoseWriteLandsLateGoesToNoOtherNode(t *testing.T) {
 	onFleet(t, fleetWithRange("10.0.0.0/31"), func(f fleet) {
 		var sent atomic.Bool
-		f.Intercept(func(r intercept.Request) (*http.Response, error) {
+		f.Intercept(func(r faults.Request) (*http.Response, error) {
 			if !r.Is("update", "nodes") || r.Name != "z" {
 				return r.Send()
 			}
@@ -66,7 +66,7 @@ func TestARangeWhoseWriteLandsLateGoesToNoOtherNode(t *testing.T) {
 					}
 				})
 			}
-			return nil, intercept.ErrLost
+			return nil, faults.ErrLost
 		})
 		f.addNode("z", "")
 		f.at(1)

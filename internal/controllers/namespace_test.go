@@ -19,8 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 var options = clustertest.Options{Controllers: []string{"namespace", "serviceaccount"}}
@@ -193,9 +193,9 @@ func TestSparesANewNamespaceOfTheSameName(t *testing.T) {
 
 func TestARefusedDeleteIsNamedAndRetried(t *testing.T) {
 	clustertest.Run(t, options, func(t *testing.T, c *clustertest.Cluster) {
-		allow := c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		allow := c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("delete", "leases") {
-				return intercept.Refuse(apierrors.NewForbidden(coordinationv1.Resource("leases"), r.Name, errors.New("a webhook objects")))
+				return faults.Refuse(apierrors.NewForbidden(coordinationv1.Resource("leases"), r.Name, errors.New("a webhook objects")))
 			}
 			return r.Send()
 		})
@@ -213,9 +213,9 @@ func TestAnUnlistableKindIsNamed(t *testing.T) {
 	clustertest.RunWith(t, clustertest.ClientGo, options, func(t *testing.T, c *clustertest.Cluster) {
 		ns := create(c, lease)
 		c.StopControllers()
-		repair := c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		repair := c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Resource == "leases" {
-				return intercept.Refuse(apierrors.NewServiceUnavailable("conversion is down"))
+				return faults.Refuse(apierrors.NewServiceUnavailable("conversion is down"))
 			}
 			return r.Send()
 		})
@@ -231,7 +231,7 @@ func TestAnUnlistableKindIsNamed(t *testing.T) {
 }
 
 // withStaleGroup adds a group to discovery in the way that an APIService which is down appears there.
-func withStaleGroup(r intercept.Request) (*http.Response, error) {
+func withStaleGroup(r faults.Request) (*http.Response, error) {
 	response, err := r.Send()
 	if err != nil || r.Path != "/apis" {
 		return response, err

@@ -15,10 +15,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/controllers/nodelifecycle"
-	"github.com/setpoint/setpoint/internal/intercept"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // A fleet is a cluster in which the test plays the kubelets, and tells the time from its start.
@@ -259,9 +259,9 @@ func TestEveryPodOfANodeThatIsDownEndsNotReady(t *testing.T) {
 		for _, name := range []string{"p", "q", "r"} {
 			f.addPod(name, "nodeName: a")
 		}
-		mend := f.Intercept(func(r intercept.Request) (*http.Response, error) {
+		mend := f.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("update", "pods/status") && r.Name == "q" {
-				return nil, intercept.ErrLost
+				return nil, faults.ErrLost
 			}
 			return r.Send()
 		})
@@ -326,9 +326,9 @@ func TestANodeThatCannotBeTaintedHoldsUpNoOther(t *testing.T) {
 		for _, name := range []string{"a", "b", "c"} {
 			f.addNode(name, "")
 		}
-		f.Intercept(func(r intercept.Request) (*http.Response, error) {
+		f.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("update", "nodes") && r.Name == "a" {
-				return intercept.Refuse(apierrors.NewConflict(corev1.Resource("nodes"), "a", errors.New("always")))
+				return faults.Refuse(apierrors.NewConflict(corev1.Resource("nodes"), "a", errors.New("always")))
 			}
 			return r.Send()
 		})
@@ -367,9 +367,9 @@ func TestANodeThatCameBackUnseenKeepsItsPods(t *testing.T) {
 		f.StopControllers()
 		f.report(corev1.ConditionTrue, "a")
 		f.at(1000)
-		f.Intercept(func(r intercept.Request) (*http.Response, error) {
+		f.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("update", "nodes") && time.Since(f.start) < 1001*time.Second {
-				return nil, intercept.ErrLost
+				return nil, faults.ErrLost
 			}
 			return r.Send()
 		})

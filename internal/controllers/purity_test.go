@@ -19,7 +19,7 @@ var clocks = []string{
 // The linter keeps clients out of plans by their imports. Clocks and goroutines need no telling import.
 func TestPlansHaveNoClockAndNoGoroutine(t *testing.T) {
 	var paths []string
-	for _, pattern := range []string{"*/*.go", "../*state/*.go", "../history/*.go", "../podwrite/*.go"} {
+	for _, pattern := range []string{"*/*.go", "../api/*state/*.go", "shared/*/*.go"} {
 		matches, _ := filepath.Glob(pattern)
 		if len(matches) == 0 {
 			t.Fatalf("no file matches %s", pattern)

@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // Each of these is a way in which a stale cache or a late write once did harm in a storm.
@@ -47,7 +47,7 @@ func atMostPods(c *clustertest.Cluster, limit int) {
 // delayCreate has the nth create of a resource from now on land a while after its sender has given up.
 func delayCreate(c *clustertest.Cluster, resource string, nth int64, loseOthers func() bool) {
 	var creates atomic.Int64
-	c.Intercept(func(r intercept.Request) (*http.Response, error) {
+	c.Intercept(func(r faults.Request) (*http.Response, error) {
 		switch {
 		case !r.Is("create", resource):
 		case creates.Add(1) == nth:
@@ -56,9 +56,9 @@ func delayCreate(c *clustertest.Cluster, resource string, nth int64, loseOthers 
 					_ = response.Body.Close()
 				}
 			})
-			return nil, intercept.ErrLost
+			return nil, faults.ErrLost
 		case loseOthers():
-			return nil, intercept.ErrLost
+			return nil, faults.ErrLost
 		}
 		return r.Send()
 	})
@@ -153,11 +153,11 @@ func TestAnUnansweredResizeCountsAgainstTheSurge(t *testing.T) {
 		atMostPods(c, 4)
 		release := c.Lag("replicasets")
 		var updates atomic.Int64
-		c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		c.Intercept(func(r faults.Request) (*http.Response, error) {
 			response, err := r.Send()
 			if err == nil && r.Is("update", "replicasets") && updates.Add(1) == 1 {
 				_ = response.Body.Close()
-				return nil, intercept.ErrLost
+				return nil, faults.ErrLost
 			}
 			return response, err
 		})
@@ -188,11 +188,11 @@ func TestAnUnansweredDeleteCostsNoSecondPod(t *testing.T) {
 			c.Advance(0)
 		}
 		setCost(pods[0], "-1")
-		var held atomic.Pointer[intercept.Request]
-		c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		var held atomic.Pointer[faults.Request]
+		c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("delete", "pods") && r.Name == pods[0].Name && r.Controller == "replicaset" {
 				held.Store(&r)
-				return nil, intercept.ErrLost
+				return nil, faults.ErrLost
 			}
 			return r.Send()
 		})

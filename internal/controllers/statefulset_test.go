@@ -17,11 +17,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/controllers/daemonset"
 	"github.com/setpoint/setpoint/internal/controllers/statefulset"
-	"github.com/setpoint/setpoint/internal/intercept"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // An appsRig has three nodes, and one StatefulSet or DaemonSet named "app".
@@ -150,9 +150,9 @@ func (r *appsRig) simulate(pod *corev1.Pod, behaviour, value string) {
 }
 
 func (r *appsRig) refuse(verb, resource string) (allow func()) {
-	return r.Intercept(func(request intercept.Request) (*http.Response, error) {
+	return r.Intercept(func(request faults.Request) (*http.Response, error) {
 		if request.Is(verb, resource) {
-			return intercept.Refuse(apierrors.NewInternalError(errors.New("the webhook is down")))
+			return faults.Refuse(apierrors.NewInternalError(errors.New("the webhook is down")))
 		}
 		return request.Send()
 	})

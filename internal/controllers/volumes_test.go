@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 var storageOnly = clustertest.Options{Controllers: []string{"persistentvolume-binder", "simulated-provisioner", "pv-protection", "pvc-protection"}}
@@ -152,12 +152,12 @@ func TestAVolumeReservedInVainIsFreed(t *testing.T) {
 		createStaticVolume(c, "first", "")
 		c.Settle()
 		var late func() (*http.Response, error)
-		stop := c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		stop := c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if !r.Is("update", "persistentvolumes") || r.Name != "first" {
 				return r.Send()
 			}
 			late = r.Send
-			return nil, intercept.ErrLost
+			return nil, faults.ErrLost
 		})
 		createStorageClaim(c, "data", "")
 		c.Settle()

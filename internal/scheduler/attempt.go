@@ -14,9 +14,9 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/api/volumestate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/scheduler/placement"
-	"github.com/setpoint/setpoint/internal/volumestate"
 )
 
 const (

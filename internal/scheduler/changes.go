@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
+	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/scheduler/placement"
-	"github.com/setpoint/setpoint/internal/structure"
 )
 
 func occupiesNode(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !podstate.Finished(pod) }
@@ -26,7 +26,7 @@ func awaitsNode(pod *corev1.Pod) bool {
 func placedAlike(old, new *corev1.Pod) bool {
 	return old.Spec.NodeName == new.Spec.NodeName && old.Generation == new.Generation &&
 		old.DeletionTimestamp.Equal(new.DeletionTimestamp) && maps.Equal(old.Labels, new.Labels) &&
-		structure.Equal(&old.OwnerReferences, &new.OwnerReferences) &&
+		objectwalk.Equal(&old.OwnerReferences, &new.OwnerReferences) &&
 		(new.Generation == 1 || !podstate.ResizeAnswered(old, new)) // a resize takes an edit of the spec first
 }
 

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 const (
@@ -120,9 +120,9 @@ func TestARefusedPreemptionIsToldAndRetriedSlowly(t *testing.T) {
 	clustertest.RunWith(t, clustertest.Embedded, alone, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
 		createPod(c, "victim", 1, "nodeName: a")
-		stop := c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		stop := c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("delete", "pods") {
-				return intercept.Refuse(apierrors.NewBadRequest("not this one"))
+				return faults.Refuse(apierrors.NewBadRequest("not this one"))
 			}
 			return r.Send()
 		})

@@ -12,8 +12,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/crew"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/base/workerpool"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/scheduler/placement"
 )
 
@@ -55,7 +55,7 @@ func run(ctx context.Context, h *control.Handle) {
 	defer follow(h, news, kinds.StorageClasses, s.classChanged)()
 	defer follow(h, news, kinds.Pods, s.podChanged)()
 
-	writing := crew.New()
+	writing := workerpool.New()
 	defer writing.Dismiss()
 	inFlight := 0
 	carryOut := func(a *attempt) {

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // createPod makes a Pod that requests so many CPUs, with further fields of its spec.
@@ -191,9 +191,9 @@ func TestALaggingWatchOvercommitsNothing(t *testing.T) {
 func TestALostBindingKeepsItsRoom(t *testing.T) {
 	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
-		stop := c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		stop := c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("create", "pods/binding") && r.Name == "lost" {
-				return nil, intercept.ErrLost
+				return nil, faults.ErrLost
 			}
 			return r.Send()
 		})
@@ -215,9 +215,9 @@ func TestALostBindingKeepsItsRoom(t *testing.T) {
 func TestARefusedBindingGivesUpItsRoom(t *testing.T) {
 	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
-		c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("create", "pods/binding") && r.Name == "refused" {
-				return intercept.Refuse(apierrors.NewBadRequest("not this one"))
+				return faults.Refuse(apierrors.NewBadRequest("not this one"))
 			}
 			return r.Send()
 		})
@@ -236,7 +236,7 @@ func TestARefusedBindingGivesUpItsRoom(t *testing.T) {
 func TestAFailedReportIsRepeated(t *testing.T) {
 	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
-		stop := c.Intercept(func(intercept.Request) (*http.Response, error) { return nil, intercept.ErrLost })
+		stop := c.Intercept(func(faults.Request) (*http.Response, error) { return nil, faults.ErrLost })
 		createPod(c, "big", 2)
 		expect(t, c, "big", "")
 		stop()

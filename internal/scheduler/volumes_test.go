@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 const (
@@ -48,9 +48,9 @@ func TestARefusedReservationIsRepeated(t *testing.T) {
 		createNode(c, "a", 4)
 		c.Create(fmt.Sprintf(lateClass, "kubernetes.io/no-provisioner"))
 		c.Create(lateVolume)
-		stop := c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		stop := c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("update", "persistentvolumes") {
-				return intercept.Refuse(apierrors.NewBadRequest("not now"))
+				return faults.Refuse(apierrors.NewBadRequest("not now"))
 			}
 			return r.Send()
 		})

@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/setpoint/setpoint/internal/failing"
+	"github.com/setpoint/setpoint/internal/testonly/expectfail"
 	"github.com/setpoint/setpoint/setpointtest"
 	"github.com/setpoint/setpoint/setpointtest/crtest"
 )
@@ -42,13 +42,13 @@ func TestPlantedBugsAreFoundAndNamed(t *testing.T) {
 	} {
 		t.Run(string(planted), func(t *testing.T) {
 			t.Parallel()
-			printed := failing.Test(t, func(t *testing.T) { sweep(t, planted) }, patterns...)
+			printed := expectfail.Test(t, func(t *testing.T) { sweep(t, planted) }, patterns...)
 			if planted == leaks {
 				replay := regexp.MustCompile(`SETPOINT_SEED=1 go test -run '(.+)'`).FindStringSubmatch(printed)
 				if replay == nil {
 					t.Fatal("no command to replay it was printed")
 				}
-				failing.Replay(t, replay[1], patterns...)
+				expectfail.Replay(t, replay[1], patterns...)
 			}
 		})
 	}

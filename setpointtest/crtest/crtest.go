@@ -17,7 +17,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"github.com/setpoint/setpoint/internal/passes"
+	"github.com/setpoint/setpoint/internal/engine/passes"
 	"github.com/setpoint/setpoint/setpointtest"
 )
 

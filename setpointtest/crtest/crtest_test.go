@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/setpoint/setpoint/internal/failing"
+	"github.com/setpoint/setpoint/internal/testonly/expectfail"
 	"github.com/setpoint/setpoint/setpointtest"
 	"github.com/setpoint/setpoint/setpointtest/crtest"
 )
@@ -74,7 +74,7 @@ func TestSettleWaitsForAShortRequeueAfterALongReconcile(t *testing.T) {
 
 func TestATestThatEndsOnALastingErrorFails(t *testing.T) {
 	t.Parallel()
-	failing.Test(t, func(t *testing.T) {
+	expectfail.Test(t, func(t *testing.T) {
 		bare.Run(t, func(_ *testing.T, c *setpointtest.Cluster) {
 			reconcileSecret(c, func(context.Context) (reconcile.Result, error) { return reconcile.Result{}, errors.New("no licence") })
 			c.Advance(time.Minute)
@@ -149,7 +149,7 @@ func TestWhatCannotSettleIsNamed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			failing.Test(t, func(t *testing.T) {
+			expectfail.Test(t, func(t *testing.T) {
 				bare.Run(t, func(_ *testing.T, c *setpointtest.Cluster) {
 					test.start(c)
 					c.Settle()

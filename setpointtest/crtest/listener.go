@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-logr/logr"
 
-	"github.com/setpoint/setpoint/internal/passes"
+	"github.com/setpoint/setpoint/internal/engine/passes"
 )
 
 // reconcileLevel is where controller-runtime tells of each reconcile. Operators log "Reconciling" too, but louder.

@@ -10,8 +10,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func TestDefaultBehavior(t *testing.T) {
@@ -93,17 +93,17 @@ func TestOnlyAChangeThatWasMadeUsesTheAllowance(t *testing.T) {
 	run(t, withoutPods, func(w world) {
 		var refusing atomic.Bool
 		refusing.Store(true)
-		w.Intercept(func(r intercept.Request) (*http.Response, error) {
+		w.Intercept(func(r faults.Request) (*http.Response, error) {
 			if !r.Is("update", "deployments/scale") {
 				return r.Send()
 			}
 			if refusing.Load() {
-				return intercept.Refuse(apierrors.NewForbidden(appsv1.Resource("deployments"), "web", errors.New("frozen")))
+				return faults.Refuse(apierrors.NewForbidden(appsv1.Resource("deployments"), "web", errors.New("frozen")))
 			}
 			if response, err := r.Send(); err == nil {
 				_ = response.Body.Close()
 			}
-			return nil, intercept.ErrLost
+			return nil, faults.ErrLost
 		})
 		w.deploy("web", 1, "0m")
 		w.queue(50)

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
 )
 
 type value = autoscalingv2.MetricValueStatus

@@ -18,7 +18,7 @@ import (
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 var podMetrics = control.Resource{GroupVersionResource: metricsv1beta1.SchemeGroupVersion.WithResource("pods")}

@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/controllers/cronjob"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // run leaves it to the test to finish Jobs. Virtual time begins on Saturday, 1 January 2000, at 00:00 UTC.
@@ -166,9 +166,9 @@ func TestAReplacementWaitsForTheDelete(t *testing.T) {
 }
 
 func lose(c *clustertest.Cluster, verb, resource string) (stop func()) {
-	return c.Intercept(func(r intercept.Request) (*http.Response, error) {
+	return c.Intercept(func(r faults.Request) (*http.Response, error) {
 		if r.Is(verb, resource) {
-			return nil, intercept.ErrLost
+			return nil, faults.ErrLost
 		}
 		return r.Send()
 	})
@@ -178,7 +178,7 @@ func TestASlotRunsOnceThoughItsJobIsGoneBeforeAnyPassSeesIt(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		create(c, `schedule: "* * * * *", timeZone: UTC`)
 		var creates atomic.Int64
-		c.Intercept(func(r intercept.Request) (*http.Response, error) {
+		c.Intercept(func(r faults.Request) (*http.Response, error) {
 			response, err := r.Send()
 			if r.Is("create", "jobs") && creates.Add(1) == 1 {
 				c.Delete(jobs(c)[0], metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})

@@ -14,8 +14,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/jobstate"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/api/jobstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // jobs spares a CronJob the progress of its Jobs.

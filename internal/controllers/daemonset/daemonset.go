@@ -14,9 +14,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 // Controller places, updates and reports on the Pods of DaemonSets.
@@ -49,15 +49,15 @@ func plan(v control.View, ds *appsv1.DaemonSet) (p control.Plan[*appsv1.DaemonSe
 	}
 
 	next := f.decide(limitsOf(ds, int(p.Status.Status.DesiredNumberScheduled)))
-	refusal := podwrite.RefusedCreate(v)
+	refusal := podcontrol.RefusedCreate(v)
 	if refusal != nil {
 		next.create = rotated(next.create, v.Now())
 	}
 	for _, node := range next.create[:min(len(next.create), f.backOff.Allowed)] {
-		p.Add(podwrite.Create(f.newPod(node), node))
+		p.Add(podcontrol.Create(f.newPod(node), node))
 	}
 	for _, d := range next.remove[:min(len(next.remove), burst)] {
-		p.Add(podwrite.Delete(d.Pod).OnSuccess(obituary(d.Pod)...))
+		p.Add(podcontrol.Delete(d.Pod).OnSuccess(obituary(d.Pod)...))
 	}
 	p.Waiting, p.Why = f.awaited(), explain(ds, p.Status.Status, next)
 	if refusal != nil && len(next.create) > 0 {
@@ -121,15 +121,15 @@ func (f *fleet) status() appsv1.DaemonSetStatus {
 // conditions keeps those of other writers.
 func (f *fleet) conditions(v control.View, status appsv1.DaemonSetStatus) []appsv1.DaemonSetCondition {
 	conditions := slices.DeleteFunc(slices.Clone(f.ds.Status.Conditions), func(c appsv1.DaemonSetCondition) bool {
-		return c.Type == podwrite.ReplicaFailure
+		return c.Type == podcontrol.ReplicaFailure
 	})
 	lacking := status.CurrentNumberScheduled < status.DesiredNumberScheduled
-	failure := cmp.Or(f.backOff.Failure(v, lacking), podwrite.BackOffOf(v, kinds.ControllerRevisions))
+	failure := cmp.Or(f.backOff.Failure(v, lacking), podcontrol.BackOffOf(v, kinds.ControllerRevisions))
 	if failure.Reason == "" {
 		return conditions
 	}
 	return append(conditions, appsv1.DaemonSetCondition{
-		Type: podwrite.ReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message,
+		Type: podcontrol.ReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message,
 	})
 }
 

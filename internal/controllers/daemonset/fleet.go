@@ -10,10 +10,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/history"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/history"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 // generationLabel holds the DaemonSet's count of template changes at the time that a Pod was made.
@@ -33,7 +33,7 @@ type fleet struct {
 	strays []*daemon
 
 	history history.History
-	backOff podwrite.BackOff
+	backOff podcontrol.BackOff
 }
 
 // A site is one node.
@@ -71,7 +71,7 @@ func survey(v control.View, ds *appsv1.DaemonSet) *fleet {
 		node := nodeOf(pod)
 		onNode[node] = append(onNode[node], &daemons[i])
 	}
-	f.backOff = podwrite.ReadBackOff(v, pods, 0, burst)
+	f.backOff = podcontrol.ReadBackOff(v, pods, 0, burst)
 
 	demands := demandsOf(&ds.Spec.Template.Spec)
 	for _, node := range watchedNodes.List(v, "", labels.Everything()) {

@@ -11,9 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/history"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/structure"
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
+	"github.com/setpoint/setpoint/internal/controllers/shared/history"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // Controller rolls out, scales and reports on Deployments.
@@ -109,7 +109,7 @@ func (r rollout) updates(sizes map[*appsv1.ReplicaSet]int) (writes []control.Wri
 		if !sized && rs != r.current {
 			continue
 		}
-		wanted := structure.ShallowCopy(rs)
+		wanted := objectwalk.ShallowCopy(rs)
 		wanted.Annotations = maps.Clone(rs.Annotations) // all else that changes is assigned
 		if sized {
 			r.resize(wanted, to)
@@ -117,7 +117,7 @@ func (r rollout) updates(sizes map[*appsv1.ReplicaSet]int) (writes []control.Wri
 		if rs == r.current {
 			r.markCurrent(wanted)
 		}
-		if structure.Equal(wanted, rs) {
+		if objectwalk.Equal(wanted, rs) {
 			continue
 		}
 		write := kinds.ReplicaSets.Update(rs, func(rs *appsv1.ReplicaSet) { *rs = *wanted })

@@ -13,15 +13,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // refuse plays a webhook that denies a kind of request. A create has no name.
 func (s scenario) refuse(verb, resource, name string) (stop func()) {
-	return s.Intercept(func(r intercept.Request) (*http.Response, error) {
+	return s.Intercept(func(r faults.Request) (*http.Response, error) {
 		if r.Is(verb, resource) && r.Name == name {
-			return intercept.Refuse(apierrors.NewForbidden(schema.GroupResource{Resource: resource}, "", errors.New("denied")))
+			return faults.Refuse(apierrors.NewForbidden(schema.GroupResource{Resource: resource}, "", errors.New("denied")))
 		}
 		return r.Send()
 	})
@@ -35,7 +35,7 @@ func (s scenario) expectFailure(want string) {
 
 func TestSurvivesAWebhookThatChangesTemplates(t *testing.T) {
 	run(t, func(s scenario) {
-		s.Intercept(func(r intercept.Request) (*http.Response, error) {
+		s.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("create", "replicasets") {
 				return clustertest.SendMutated(r, func(rs *appsv1.ReplicaSet) {
 					metav1.SetMetaDataAnnotation(&rs.Spec.Template.ObjectMeta, "injected", time.Now().String())
@@ -98,10 +98,10 @@ func TestALostCreateIsNoCollision(t *testing.T) {
 	clustertest.RunWith(t, clustertest.ClientGo, withNodes, func(t *testing.T, c *clustertest.Cluster) {
 		s := scenario{c, t}
 		var lost atomic.Bool
-		s.Intercept(func(r intercept.Request) (*http.Response, error) {
+		s.Intercept(func(r faults.Request) (*http.Response, error) {
 			response, err := r.Send()
 			if err == nil && r.Is("create", "replicasets") && !lost.Swap(true) {
-				return nil, errors.Join(intercept.ErrLost, response.Body.Close())
+				return nil, errors.Join(faults.ErrLost, response.Body.Close())
 			}
 			return response, err
 		})
@@ -140,7 +140,7 @@ func TestChangesNothingWhileBeingDeleted(t *testing.T) {
 
 func TestSlowsASeriesOfSpoiltReplicaSets(t *testing.T) {
 	run(t, func(s scenario) {
-		s.Intercept(func(r intercept.Request) (*http.Response, error) {
+		s.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("create", "replicasets") {
 				return clustertest.SendMutated(r, func(rs *appsv1.ReplicaSet) { rs.Labels = nil })
 			}

@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 // Reasons of the Progressing condition.
@@ -147,7 +147,7 @@ func (r rollout) replicaFailure(v control.View) condition {
 			Message: fmt.Sprintf("Failed to update replica set %q: %v", refusal.Target.Name, refusal.Err),
 		}
 	}
-	if failure := podwrite.BackOffOf(v, kinds.ReplicaSets); failure.Reason != "" {
+	if failure := podcontrol.BackOffOf(v, kinds.ReplicaSets); failure.Reason != "" {
 		return condition{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message}
 	}
 	sets := r.old

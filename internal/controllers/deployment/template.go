@@ -11,9 +11,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/history"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/structure"
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
+	"github.com/setpoint/setpoint/internal/controllers/shared/history"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 const (
@@ -44,8 +44,8 @@ func (r rollout) findCurrent() *appsv1.ReplicaSet {
 }
 
 func (r rollout) hasTemplate(rs *appsv1.ReplicaSet) bool {
-	return structure.Equal(&rs.Spec.Template.Spec, &r.d.Spec.Template.Spec) &&
-		structure.Equal(withoutHash(rs.Spec.Template.ObjectMeta), withoutHash(r.d.Spec.Template.ObjectMeta))
+	return objectwalk.Equal(&rs.Spec.Template.Spec, &r.d.Spec.Template.Spec) &&
+		objectwalk.Equal(withoutHash(rs.Spec.Template.ObjectMeta), withoutHash(r.d.Spec.Template.ObjectMeta))
 }
 
 func withoutHash(template metav1.ObjectMeta) *metav1.ObjectMeta {

@@ -17,8 +17,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // selectsPods is false for a Service whose endpoints are someone else's to list, or that has none.

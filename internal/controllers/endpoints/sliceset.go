@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // A sliceSet is what one manager's EndpointSlices for a Service should say. With nothing added, there should be none.

@@ -11,8 +11,8 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // Controller gives each ephemeral volume of an active Pod its claim.

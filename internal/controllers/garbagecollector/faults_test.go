@@ -9,7 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
 func TestAnOwnerThatTheCacheHasNotSeenIsNotGone(t *testing.T) {
@@ -73,7 +73,7 @@ func TestOrphaningWaitsForAKindThatIsStillLoading(t *testing.T) {
 		w.StopControllers()
 		w.remove(top, orphan)
 		loaded := make(chan struct{})
-		w.Intercept(func(r intercept.Request) (*http.Response, error) {
+		w.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Resource == "serviceaccounts" && r.Namespace == "" {
 				select {
 				case <-loaded:
@@ -125,7 +125,7 @@ func TestAPathThatIsNotServedProvesNoOwnerGone(t *testing.T) {
 	bothFeeds(t, func(w world) {
 		top := w.lease("top")
 		w.account("child", ownedBy(top))
-		repair := w.Intercept(func(r intercept.Request) (*http.Response, error) {
+		repair := w.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("get", "leases") {
 				return &http.Response{StatusCode: http.StatusNotFound, Body: io.NopCloser(strings.NewReader("404 page not found"))}, nil
 			}

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/structure"
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
 )
 
 // Controller carries out background, foreground and orphan deletion for every kind.
@@ -68,5 +68,5 @@ func stateOf(obj control.Object) state {
 func stateChanged(old, new control.Object) bool { return stateOf(old) != stateOf(new) }
 
 func ownershipChanged(old, new control.Object) bool {
-	return stateChanged(old, new) || !structure.EqualValues(reflect.ValueOf(old.GetOwnerReferences()), reflect.ValueOf(new.GetOwnerReferences()))
+	return stateChanged(old, new) || !objectwalk.EqualValues(reflect.ValueOf(old.GetOwnerReferences()), reflect.ValueOf(new.GetOwnerReferences()))
 }

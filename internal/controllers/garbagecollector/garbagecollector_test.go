@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/controllers/garbagecollector"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func TestBackgroundFollowsChains(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 const (
@@ -104,9 +104,9 @@ func (w world) remove(obj control.Object, policy metav1.DeletionPropagation) {
 func (w world) restartWithout(resource string) (repair func()) {
 	w.StopControllers()
 	defer w.StartControllers()
-	return w.Intercept(func(r intercept.Request) (*http.Response, error) {
+	return w.Intercept(func(r faults.Request) (*http.Response, error) {
 		if r.Resource == resource {
-			return intercept.Refuse(apierrors.NewServiceUnavailable("conversion is down"))
+			return faults.Refuse(apierrors.NewServiceUnavailable("conversion is down"))
 		}
 		return r.Send()
 	})

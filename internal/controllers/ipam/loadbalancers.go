@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // LoadBalancerOptions are the tunables of [LoadBalancers]. A zero field has the default.

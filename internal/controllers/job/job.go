@@ -13,10 +13,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/jobstate"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/jobstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 // burst bounds each sort of write in one pass, so that a change of mind is soon noticed.
@@ -73,7 +73,7 @@ func advance(v control.View, p *jobPlan, job *batchv1.Job, pods podSets, books *
 	} else {
 		retries := retriesAmong(job, pods, books)
 		books.enterResults(retries.held())
-		s := staffing{job, pods, books, streak, retries, podwrite.ReadBackOff(v, pods.active, len(retries), burst)}
+		s := staffing{job, pods, books, streak, retries, podcontrol.ReadBackOff(v, pods.active, len(retries), burst)}
 		s.plan(v, p)
 		status.tell(s.failure(v))
 	}

@@ -11,9 +11,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/jobstate"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/jobstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 // A report is a Job's next status, apart from the ledger, and the events that tell of its changes.
@@ -27,7 +27,7 @@ type report struct {
 
 func newReport(job *batchv1.Job, pods podSets, now time.Time) *report {
 	r := &report{JobStatus: *job.Status.DeepCopy(), job: job, now: metav1.NewTime(now.Truncate(time.Second))}
-	r.Conditions = slices.DeleteFunc(r.Conditions, func(c batchv1.JobCondition) bool { return c.Type == podwrite.ReplicaFailure })
+	r.Conditions = slices.DeleteFunc(r.Conditions, func(c batchv1.JobCondition) bool { return c.Type == podcontrol.ReplicaFailure })
 	r.Active = int32(len(pods.active))
 	r.Ready = new(int32(len(filter(pods.active, podstate.Ready))))
 	r.Terminating = new(int32(len(pods.terminating)))
@@ -50,10 +50,10 @@ func (r *report) followSuspension() {
 }
 
 // tell sets the ReplicaFailure condition, which a Job has only until its outcome is clear.
-func (r *report) tell(failure podwrite.Failure) {
+func (r *report) tell(failure podcontrol.Failure) {
 	if failure.Reason != "" {
 		r.Conditions = append(r.Conditions, batchv1.JobCondition{
-			Type: podwrite.ReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message,
+			Type: podcontrol.ReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message,
 		})
 	}
 }

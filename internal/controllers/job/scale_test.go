@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/controllers/job"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 var completions = flag.Int("completions", 60, "the size of the long Indexed Job")

@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 // staffing decides which Pods a Job without a verdict starts and stops.
@@ -23,7 +23,7 @@ type staffing struct {
 	books   *ledger
 	streak  streak
 	retries retries
-	backOff podwrite.BackOff
+	backOff podcontrol.BackOff
 }
 
 func (s staffing) plan(v control.View, p *jobPlan) {
@@ -48,7 +48,7 @@ func (s staffing) plan(v control.View, p *jobPlan) {
 	for _, pod := range starting {
 		p.Add(create(s.job, pod))
 	}
-	if err := podwrite.RefusedCreate(v); err != nil {
+	if err := podcontrol.RefusedCreate(v); err != nil {
 		p.Why += "; a new Pod was refused: " + err.Error()
 	} else if !delayed.IsZero() {
 		p.Why += "; after a failure, the next Pod waits until " + delayed.UTC().Format(time.RFC3339)
@@ -56,12 +56,12 @@ func (s staffing) plan(v control.View, p *jobPlan) {
 }
 
 // failure tells what keeps the Job from its Pods, if anything.
-func (s staffing) failure(v control.View) podwrite.Failure {
+func (s staffing) failure(v control.View) podcontrol.Failure {
 	lacking := len(s.pods.active) < s.wanted()
 	failure := s.backOff.Failure(v, lacking)
 	if !*s.job.Spec.Suspend && s.keepsFailing(v) {
-		return cmp.Or(failure, podwrite.Failure{
-			Reason: podwrite.PodsFailing, Message: "Pods keep failing or being deleted, so they are replaced more slowly",
+		return cmp.Or(failure, podcontrol.Failure{
+			Reason: podcontrol.PodsFailing, Message: "Pods keep failing or being deleted, so they are replaced more slowly",
 		})
 	}
 	return failure
@@ -77,7 +77,7 @@ func (s staffing) keepsFailing(v control.View) bool {
 			return true
 		}
 	}
-	return len(s.retries) >= podwrite.MostUnstarted || slices.ContainsFunc(s.pods.active, func(pod *corev1.Pod) bool {
+	return len(s.retries) >= podcontrol.MostUnstarted || slices.ContainsFunc(s.pods.active, func(pod *corev1.Pod) bool {
 		return attemptsWith(s.job, pod).total() > persistentStreak && !v.Reached(pod.CreationTimestamp.Add(provenAfter))
 	})
 }

@@ -7,8 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/jobstate"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/api/jobstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // Untracker takes the finalizer off the Pods that no Job is going to count.

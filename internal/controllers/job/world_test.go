@@ -13,9 +13,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/intercept"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // With no nodes and no scheduler, the tests say what becomes of each Pod.
@@ -97,9 +97,9 @@ func restart(c *clustertest.Cluster) {
 }
 
 func refuse(c *clustertest.Cluster, verb, resource string) (stop func()) {
-	return c.Intercept(func(r intercept.Request) (*http.Response, error) {
+	return c.Intercept(func(r faults.Request) (*http.Response, error) {
 		if r.Is(verb, resource) {
-			return intercept.Refuse(apierrors.NewForbidden(corev1.Resource(resource), r.Name, errors.New("not now")))
+			return faults.Refuse(apierrors.NewForbidden(corev1.Resource(resource), r.Name, errors.New("not now")))
 		}
 		return r.Send()
 	})

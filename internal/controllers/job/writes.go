@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 const (
@@ -59,7 +59,7 @@ func create(job *batchv1.Job, pod *corev1.Pod) control.Write {
 	if indexed(job) {
 		slot = pod.Annotations[batchv1.JobCompletionIndexAnnotation]
 	}
-	return podwrite.WithCreateEvents(kinds.Pods.CreateReplica(pod, slot, func(pod *corev1.Pod) control.ReplicaState {
+	return podcontrol.WithCreateEvents(kinds.Pods.CreateReplica(pod, slot, func(pod *corev1.Pod) control.ReplicaState {
 		switch pod.Status.Phase {
 		case corev1.PodSucceeded:
 			return control.ReplicaDone
@@ -71,7 +71,7 @@ func create(job *batchv1.Job, pod *corev1.Pod) control.Write {
 	}))
 }
 
-func remove(pods []*corev1.Pod) []control.Write { return writeEach(pods, podwrite.Delete) }
+func remove(pods []*corev1.Pod) []control.Write { return writeEach(pods, podcontrol.Delete) }
 
 func track(pods []*corev1.Pod) []control.Write {
 	return writeEach(pods, func(pod *corev1.Pod) control.Write {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/component-helpers/node/topology"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // evictor gives nodes that are down the NoExecute taint that evicts their Pods, at a pace that each zone can bear.

@@ -16,11 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/controllers/replicaset"
-	"github.com/setpoint/setpoint/internal/intercept"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // failure returns "Reason: message" of the ReplicaSet's condition, or nothing.
@@ -97,23 +97,23 @@ func TestWaitsOutALaggingWatch(t *testing.T) {
 }
 
 func TestSurvivesALostCreate(t *testing.T) {
-	send := func(r intercept.Request) {
+	send := func(r faults.Request) {
 		if response, err := r.Send(); err == nil {
 			_ = response.Body.Close()
 		}
 	}
-	for name, fate := range map[string]func(intercept.Request){
+	for name, fate := range map[string]func(faults.Request){
 		"stored":      send,
-		"not stored":  func(intercept.Request) {},
-		"stored late": func(r intercept.Request) { time.AfterFunc(30*time.Second, func() { send(r) }) },
+		"not stored":  func(faults.Request) {},
+		"stored late": func(r faults.Request) { time.AfterFunc(30*time.Second, func() { send(r) }) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
 				var lost atomic.Bool
-				c.Intercept(func(r intercept.Request) (*http.Response, error) {
+				c.Intercept(func(r faults.Request) (*http.Response, error) {
 					if r.Is("create", "pods") && !lost.Swap(true) {
 						fate(r)
-						return nil, intercept.ErrLost
+						return nil, faults.ErrLost
 					}
 					return r.Send()
 				})
@@ -187,9 +187,9 @@ func TestSleepsThroughAPodsOwnNews(t *testing.T) {
 }
 
 func refuse(c *clustertest.Cluster, verb, why string) (stop func()) {
-	return c.Intercept(func(r intercept.Request) (*http.Response, error) {
+	return c.Intercept(func(r faults.Request) (*http.Response, error) {
 		if r.Is(verb, "pods") {
-			return intercept.Refuse(apierrors.NewForbidden(corev1.Resource("pods"), r.Name, errors.New(why)))
+			return faults.Refuse(apierrors.NewForbidden(corev1.Resource("pods"), r.Name, errors.New(why)))
 		}
 		return r.Send()
 	})

@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 // burst bounds the creates or deletes of one pass, so that a change of mind is soon noticed.
@@ -35,7 +35,7 @@ type herd struct {
 type step struct {
 	census
 	writes  []control.Write
-	failure podwrite.Failure
+	failure podcontrol.Failure
 	waiting []control.Ref
 	why     string
 }
@@ -52,13 +52,13 @@ func (h herd) plan(v control.View) (next step) {
 		return next
 	}
 
-	backOff := podwrite.ReadBackOff(v, h.pods, 0, burst)
+	backOff := podcontrol.ReadBackOff(v, h.pods, 0, burst)
 	missing, waiting := h.wanted-int(next.active), backOff.Waiting("")
 	switch due := min(missing-waiting, backOff.Allowed); {
 	case missing < 0:
 		next.writes = remove(h.surplus(v, -missing))
 	case due > 0: // the runtime leaves out those that wait
-		next.writes = slices.Repeat([]control.Write{podwrite.Create(h.newPod(), "")}, due+waiting)
+		next.writes = slices.Repeat([]control.Write{podcontrol.Create(h.newPod(), "")}, due+waiting)
 	}
 	next.writes = append(next.writes, remove(excessFailures(h.pods))...)
 	next.failure = backOff.Failure(v, missing > 0)
@@ -103,7 +103,7 @@ func (h herd) newPod() *corev1.Pod { return podstate.FromTemplate(h.template, h.
 
 func remove(pods []*corev1.Pod) (writes []control.Write) {
 	for _, pod := range pods[:min(len(pods), burst)] {
-		writes = append(writes, podwrite.Delete(pod))
+		writes = append(writes, podcontrol.Delete(pod))
 	}
 	return writes
 }

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // Controller keeps each ReplicaSet's Pods at the wanted number, and counts them in its status.

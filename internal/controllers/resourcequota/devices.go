@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/quota"
+	"github.com/setpoint/setpoint/internal/api/quota"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // Before 1.34 ResourceClaims are served only in an alpha or beta version, of which the cache has just the metadata.

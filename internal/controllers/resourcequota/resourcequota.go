@@ -13,9 +13,9 @@ import (
 	quotamath "k8s.io/apiserver/pkg/quota/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/quota"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/api/quota"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // Controller counts usage. Admission enforces what it publishes, and only ever adds to it.

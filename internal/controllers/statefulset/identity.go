@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/history"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/history"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 func (r *roster) podName(ordinal int) string { return r.set.Name + "-" + strconv.Itoa(ordinal) }
@@ -56,7 +56,7 @@ func (r *roster) fill(v control.View, ordinal int) step {
 	}
 	pod := r.newPod(ordinal)
 	s := waitFor(pod, "is missing")
-	s.writes = []control.Write{r.announced(podwrite.Add(pod, name))}
+	s.writes = []control.Write{r.announced(podcontrol.Add(pod, name))}
 	return s
 }
 

@@ -12,10 +12,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/history"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/history"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 // Controller scales, updates and reports on StatefulSets.
@@ -43,7 +43,7 @@ type roster struct {
 	history history.History
 	// current names the revision that an update started from.
 	current string
-	backOff podwrite.BackOff
+	backOff podcontrol.BackOff
 }
 
 // A member is one of the set's Pods.
@@ -128,7 +128,7 @@ func survey(v control.View, set *appsv1.StatefulSet) *roster {
 		slices.SortFunc(members, func(a, b *member) int { return cmp.Compare(a.ordinal, b.ordinal) })
 	}
 	r.current = r.findCurrent()
-	r.backOff = podwrite.ReadBackOff(v, pods, 0, burst)
+	r.backOff = podcontrol.ReadBackOff(v, pods, 0, burst)
 	return r
 }
 
@@ -182,18 +182,18 @@ func (r *roster) status() appsv1.StatefulSetStatus {
 // conditions keeps those of other writers.
 func (r *roster) conditions(v control.View) []appsv1.StatefulSetCondition {
 	conditions := slices.DeleteFunc(slices.Clone(r.set.Status.Conditions), func(c appsv1.StatefulSetCondition) bool {
-		return c.Type == podwrite.ReplicaFailure
+		return c.Type == podcontrol.ReplicaFailure
 	})
 	failure := cmp.Or(
 		r.backOff.Failure(v, len(r.wanted) < r.end-r.start),
-		podwrite.BackOffOf(v, kinds.PersistentVolumeClaims),
-		podwrite.BackOffOf(v, kinds.ControllerRevisions),
+		podcontrol.BackOffOf(v, kinds.PersistentVolumeClaims),
+		podcontrol.BackOffOf(v, kinds.ControllerRevisions),
 	)
 	if failure.Reason == "" {
 		return conditions
 	}
 	return append(conditions, appsv1.StatefulSetCondition{
-		Type: podwrite.ReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message,
+		Type: podcontrol.ReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message,
 	})
 }
 

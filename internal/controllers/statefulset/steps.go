@@ -11,9 +11,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/podwrite"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
 // burst bounds the creates of one pass, so that a change of mind is soon noticed.
@@ -135,7 +135,7 @@ func (r *roster) remove(m *member, because string) step {
 		s.why += ", and goes once its claims follow the retention policy"
 		return s
 	}
-	s.writes = []control.Write{r.announced(podwrite.Remove(m.Pod))}
+	s.writes = []control.Write{r.announced(podcontrol.Remove(m.Pod))}
 	return s
 }
 

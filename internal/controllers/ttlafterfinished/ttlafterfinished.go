@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/jobstate"
-	"github.com/setpoint/setpoint/internal/kinds"
+	"github.com/setpoint/setpoint/internal/api/jobstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // Controller deletes expired Jobs, with their Pods.

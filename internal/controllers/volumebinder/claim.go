@@ -13,9 +13,9 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/quantity"
-	"github.com/setpoint/setpoint/internal/volumestate"
+	"github.com/setpoint/setpoint/internal/api/quantity"
+	"github.com/setpoint/setpoint/internal/api/volumestate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 var identity = control.Identity{Name: "persistentvolume-binder", Component: "persistentvolume-controller"}

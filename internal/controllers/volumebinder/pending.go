@@ -12,9 +12,9 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/volumestate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/api/volumestate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // awaitVolume plans for a claim that no existing volume serves. Class is nil if it has none that exists.

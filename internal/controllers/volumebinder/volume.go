@@ -9,8 +9,8 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/volumestate"
+	"github.com/setpoint/setpoint/internal/api/volumestate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // Volumes keeps the phase of each volume, and frees one whose claim went elsewhere.

@@ -13,11 +13,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/setpoint/setpoint/internal/api/volumestate"
 	"github.com/setpoint/setpoint/internal/node/cri/lifecycle"
 	"github.com/setpoint/setpoint/internal/node/cri/logs"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
 	"github.com/setpoint/setpoint/internal/node/cri/volumes"
-	"github.com/setpoint/setpoint/internal/volumestate"
 )
 
 // A household is what a worker last saw.

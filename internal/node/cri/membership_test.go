@@ -16,11 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/api/volumestate"
+	"github.com/setpoint/setpoint/internal/base/pki"
 	"github.com/setpoint/setpoint/internal/node/cri/membership"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
-	"github.com/setpoint/setpoint/internal/pki"
-	"github.com/setpoint/setpoint/internal/volumestate"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // record1 is a node.json of format 1.

@@ -15,11 +15,11 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/volumestate"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
 	"github.com/setpoint/setpoint/internal/node/cri/translate"
 	"github.com/setpoint/setpoint/internal/node/cri/volumes"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
-	"github.com/setpoint/setpoint/internal/volumestate"
 )
 
 // A volume is one that is in place.

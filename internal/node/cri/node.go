@@ -24,11 +24,11 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/setpoint/setpoint/internal/api/volumestate"
+	"github.com/setpoint/setpoint/internal/base/version"
 	"github.com/setpoint/setpoint/internal/node/cri/membership"
 	"github.com/setpoint/setpoint/internal/node/cri/usage"
 	"github.com/setpoint/setpoint/internal/node/registration"
-	"github.com/setpoint/setpoint/internal/version"
-	"github.com/setpoint/setpoint/internal/volumestate"
 )
 
 const (

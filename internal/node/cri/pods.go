@@ -14,10 +14,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/setpoint/setpoint/internal/node/admit"
 	"github.com/setpoint/setpoint/internal/node/cri/translate"
 	"github.com/setpoint/setpoint/internal/node/cri/usage"
 	"github.com/setpoint/setpoint/internal/node/registration"
-	"github.com/setpoint/setpoint/internal/node/room"
 )
 
 // containerd before 1.7 cannot be watched, so the runtime is asked what has changed: more often just after a start,
@@ -37,7 +37,7 @@ type dispatcher struct {
 	running sync.WaitGroup
 	mu      sync.Mutex // guards what follows
 	workers map[types.UID]*worker
-	grants  room.Grants
+	grants  admit.Grants
 }
 
 func (a *Agent) runPods(ctx context.Context) {

@@ -11,10 +11,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
+	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/node/cri/lifecycle"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
-	"github.com/setpoint/setpoint/internal/podstate"
-	"github.com/setpoint/setpoint/internal/structure"
 )
 
 // A reporter has at most one write to a Pod in flight.
@@ -30,7 +30,7 @@ func (w *worker) report(ctx context.Context, plan lifecycle.Plan) {
 	pods := w.client.CoreV1().Pods(pod.Namespace)
 	switch {
 	case w.reporter.writing || w.reporter.outdated == pod.ResourceVersion:
-	case !structure.Equal(&plan.Status, &pod.Status):
+	case !objectwalk.Equal(&plan.Status, &pod.Status):
 		next := new(*pod)
 		next.Status = plan.Status
 		w.write(ctx, pod, func(ctx context.Context) error {

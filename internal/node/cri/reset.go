@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/setpoint/setpoint/internal/atomicfile"
+	"github.com/setpoint/setpoint/internal/base/atomicfile"
 	"github.com/setpoint/setpoint/internal/node/cri/images"
 	"github.com/setpoint/setpoint/internal/node/cri/network"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
-	"github.com/setpoint/setpoint/internal/volumestate"
+	"github.com/setpoint/setpoint/internal/api/volumestate"
 )
 
 // A token is renewed after this share of its life, or after a day.

@@ -21,9 +21,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/node/cri/usage"
 	"github.com/setpoint/setpoint/internal/node/registration"
-	"github.com/setpoint/setpoint/internal/structure"
 )
 
 const (
@@ -146,7 +146,7 @@ func (a *Agent) report(ctx context.Context, self *corev1.Node, obstacle error) e
 	for key, value := range self.Annotations {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)
 	}
-	if structure.Equal(status, &old.Status) && maps.Equal(node.Annotations, old.Annotations) {
+	if objectwalk.Equal(status, &old.Status) && maps.Equal(node.Annotations, old.Annotations) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

@@ -16,10 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/node/admit"
 	"github.com/setpoint/setpoint/internal/node/cri/lifecycle"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
-	"github.com/setpoint/setpoint/internal/node/room"
 )
 
 // leastGrace is what a container gets between SIGTERM and SIGKILL, whatever the hurry.
@@ -28,7 +28,7 @@ const leastGrace = 2 * time.Second
 // An assignment is a Pod as the API has it, and as the node grants it. The zero value says that it is gone.
 type assignment struct {
 	stored *corev1.Pod
-	room.Grant
+	admit.Grant
 	surroundings
 }
 
@@ -98,7 +98,7 @@ func (w *worker) assign(next assignment) {
 			return
 		}
 		if !maps.Equal(w.Pod.Labels, next.Pod.Labels) || !maps.Equal(w.Pod.Annotations, next.Pod.Annotations) ||
-			!maps.Equal(room.Requests(w.Pod), room.Requests(next.Pod)) || w.Pod.Generation != next.Pod.Generation && next.Pod.DeletionTimestamp == nil {
+			!maps.Equal(admit.Requests(w.Pod), admit.Requests(next.Pod)) || w.Pod.Generation != next.Pod.Generation && next.Pod.DeletionTimestamp == nil {
 			w.memory.Outdated(time.Now())
 		}
 		if w.Grant = next.Grant; next.Rejection != nil {

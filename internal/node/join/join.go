@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/util/certificate/csr"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/setpoint/setpoint/internal/atomicfile"
+	"github.com/setpoint/setpoint/internal/base/atomicfile"
 	"github.com/setpoint/setpoint/internal/node/registration"
 )
 

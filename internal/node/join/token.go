@@ -15,7 +15,7 @@ import (
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 	"k8s.io/cluster-bootstrap/util/secrets"
 
-	"github.com/setpoint/setpoint/internal/auth/rbac"
+	"github.com/setpoint/setpoint/internal/api/identities"
 )
 
 // NewToken makes a token with which machines can become nodes for a time. It deletes the earlier ones that have expired.
@@ -34,7 +34,7 @@ func NewToken(ctx context.Context, client corev1client.CoreV1Interface, lifetime
 			bootstrapapi.BootstrapTokenSecretKey:           key,
 			bootstrapapi.BootstrapTokenExpirationKey:       time.Now().Add(lifetime).UTC().Format(time.RFC3339),
 			bootstrapapi.BootstrapTokenUsageAuthentication: "true",
-			bootstrapapi.BootstrapTokenExtraGroupsKey:      rbac.JoiningGroup,
+			bootstrapapi.BootstrapTokenExtraGroupsKey:      identities.JoiningNodes,
 		},
 	}, metav1.CreateOptions{}); err != nil {
 		return "", fmt.Errorf("cannot store the token: %w", err)
@@ -50,7 +50,7 @@ func deleteExpired(ctx context.Context, stored corev1client.SecretInterface) {
 		return
 	}
 	for _, token := range tokens.Items {
-		if secrets.GetData(&token, bootstrapapi.BootstrapTokenExtraGroupsKey) == rbac.JoiningGroup && secrets.HasExpired(&token, time.Now()) {
+		if secrets.GetData(&token, bootstrapapi.BootstrapTokenExtraGroupsKey) == identities.JoiningNodes && secrets.HasExpired(&token, time.Now()) {
 			_ = stored.Delete(ctx, token.Name, *metav1.NewRVDeletionPrecondition(token.ResourceVersion))
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	statsv1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
+	"github.com/setpoint/setpoint/internal/node/kubeletclient"
 	"github.com/setpoint/setpoint/internal/node/registration"
-	"github.com/setpoint/setpoint/internal/node/remote"
 	"github.com/setpoint/setpoint/internal/node/simulated"
 )
 
@@ -27,7 +27,7 @@ var measuredWindow = metav1.Duration{Duration: 10 * time.Second}
 
 // Reports says whether the node has usage to tell of.
 func Reports(node *corev1.Node) bool {
-	return simulated.IsSimulated(node) || remote.Address(node) != ""
+	return simulated.IsSimulated(node) || kubeletclient.Address(node) != ""
 }
 
 // readings are by the name of the node.

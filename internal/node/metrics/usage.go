@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
-	"github.com/setpoint/setpoint/internal/node/behaviour"
 	"github.com/setpoint/setpoint/internal/node/simulated"
+	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
 // window is short because a reading is exact at once, and an autoscaler waits one window for a new Pod.

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/clustertest"
-	"github.com/setpoint/setpoint/internal/node/behaviour"
+	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // oneNode has no controller that would act on the node or its Pods.

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/node/behaviour"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
+	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
 // A container has a way to behave.

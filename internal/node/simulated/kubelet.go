@@ -7,12 +7,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/node/behaviour"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/node/admit"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 	"github.com/setpoint/setpoint/internal/node/registration"
-	"github.com/setpoint/setpoint/internal/node/room"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
 // badAnnotation is the reason of the event about an annotation that has no effect.
@@ -42,7 +42,7 @@ type host struct {
 func planNode(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
 	pods := kinds.PodsByNode.Get(v, node.Name)
 	h := host{registration.IsReady(node), quirksOf(node), newAddressPool(node, pods), &spare{allocatable: node.Status.Allocatable, pods: pods}}
-	rejected := room.BeyondPodLimit(node, pods)
+	rejected := admit.BeyondPodLimit(node, pods)
 	for _, pod := range pods {
 		switch {
 		case podstate.Finished(pod):

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func TestAPodWaitsForItsConfiguration(t *testing.T) {

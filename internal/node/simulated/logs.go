@@ -14,8 +14,8 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/node/behaviour"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
+	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
 // Logs tells what simulated containers have printed.

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	metricsclient "k8s.io/metrics/pkg/client/clientset/versioned/typed/metrics/v1beta1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/node/metrics"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 const metricsPath = "/apis/metrics.k8s.io/v1beta1"

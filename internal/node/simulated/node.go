@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/setpoint/setpoint/internal/base/version"
 	"github.com/setpoint/setpoint/internal/node/registration"
-	"github.com/setpoint/setpoint/internal/version"
 )
 
 // A number determines a node's name and addresses.

@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
 	"github.com/setpoint/setpoint/internal/node/simulated"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func register(t *testing.T, c *clustertest.Cluster, count int) {

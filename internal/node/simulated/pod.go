@@ -7,10 +7,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/node/behaviour"
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
-	"github.com/setpoint/setpoint/internal/structure"
+	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
 // A simulation carries one Pod's containers a step from their reported state towards the present.
@@ -95,7 +95,7 @@ func (s *simulation) runContainers() {
 // report returns the write that tells what happened, if anything did.
 func (s *simulation) report() []control.Write {
 	status := podstatus.Of(s.pod, s.seen)
-	if structure.Equal(&status, &s.pod.Status) {
+	if objectwalk.Equal(&status, &s.pod.Status) {
 		return nil
 	}
 	write := kinds.Pods.UpdateStatus(s.pod, &corev1.Pod{Status: status})

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/setpoint/setpoint/internal/node/behaviour"
+	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
 // These annotations of a Node reach Pods whose templates are somebody else's.

@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/kinds"
-	"github.com/setpoint/setpoint/internal/node/behaviour"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/node/registration"
+	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
 // reporter completes the status of a node that a user made, and revives one that was taken for dead.

@@ -6,9 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/node/admit"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
-	"github.com/setpoint/setpoint/internal/node/room"
-	"github.com/setpoint/setpoint/internal/podstate"
 )
 
 // resize gives all containers the resources that their specs now ask for, or none of them.
@@ -26,7 +26,7 @@ func (s *simulation) resize() {
 		if !c.resized() {
 			continue
 		}
-		if c.running() && room.ResizeRestarts(c.Spec, c.Status.Resources) {
+		if c.running() && admit.ResizeRestarts(c.Spec, c.Status.Resources) {
 			s.replace(c, "Container "+c.Spec.Name+" resize requires restart")
 		}
 		c.allocate()
@@ -39,25 +39,25 @@ func (c container) allocate() {
 }
 
 func (c container) resized() bool {
-	return c.Status.Resources != nil && room.Resized(c.Spec, c.Status.Resources)
+	return c.Status.Resources != nil && admit.Resized(c.Spec, c.Status.Resources)
 }
 
 // spare is what a node has left for resizes during one pass.
 type spare struct {
 	allocatable corev1.ResourceList
 	pods        []*corev1.Pod
-	used        room.Amounts // counted on first use
+	used        admit.Amounts // counted on first use
 }
 
 // grant books what the Pod now requests, or says why not.
 func (s *spare) grant(pod *corev1.Pod) *podstatus.Failure {
 	if s.used == nil {
-		s.used = room.Amounts{}
+		s.used = admit.Amounts{}
 		for _, pod := range s.pods {
 			if !podstate.Finished(pod) {
-				s.used.Add(room.Requests(room.AsReported(pod)))
+				s.used.Add(admit.Requests(admit.AsReported(pod)))
 			}
 		}
 	}
-	return s.used.Grow(room.Requests(pod), room.Requests(room.AsReported(pod)), s.allocatable)
+	return s.used.Grow(admit.Requests(pod), admit.Requests(admit.AsReported(pod)), s.allocatable)
 }

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/setpoint/setpoint/internal/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func TestASimulatedPodIsNotCalledAsAWebhook(t *testing.T) {

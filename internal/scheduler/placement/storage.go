@@ -11,7 +11,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
-	"github.com/setpoint/setpoint/internal/volumestate"
+	"github.com/setpoint/setpoint/internal/api/volumestate"
 )
 
 // Storage is the cluster's claims, volumes and classes.

@@ -12,7 +12,7 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
-	"github.com/setpoint/setpoint/internal/volumestate"
+	"github.com/setpoint/setpoint/internal/api/volumestate"
 )
 
 // A Reservation gives a claim an existing volume, or if Volume is nil has one made for the chosen node.

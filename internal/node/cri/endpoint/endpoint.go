@@ -21,7 +21,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis"
 	statsv1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
-	"github.com/setpoint/setpoint/internal/delegated"
+	"github.com/setpoint/setpoint/internal/base/delegatedauth"
 )
 
 // A Server answers for one node.
@@ -76,8 +76,8 @@ func (s *Server) guard(routes http.Handler) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	identify, identifyErr := delegated.Authenticator(s.Cluster, authority, false)
-	judge, judgeErr := delegated.Authorizer(s.Cluster)
+	identify, identifyErr := delegatedauth.Authenticator(s.Cluster, authority, false)
+	judge, judgeErr := delegatedauth.Authorizer(s.Cluster)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		caller, known, _ := identify.AuthenticateRequest(req)
 		if !known {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/setpoint/setpoint/internal/atomicfile"
+	"github.com/setpoint/setpoint/internal/base/atomicfile"
 )
 
 // mostGrants bounds the record of an image. A Pod whose grant was dropped only has to ask the registry again.

@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/setpoint/setpoint/internal/node/admit"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
-	"github.com/setpoint/setpoint/internal/node/room"
 )
 
 // freshPullFailure is how long a failed pull is shown as such, before the status speaks of backing off.
@@ -77,9 +77,9 @@ func (p *pass) keep(c container) {
 		stop(c.health.Doom, c.health.Grace, mayRestart)
 	case !p.of(run.ID).killAt.IsZero(): // its reason has passed, but it has been told
 		stop("", nil, true)
-	case room.ResizeRestarts(c.Spec, &c.resources):
+	case admit.ResizeRestarts(c.Spec, &c.resources):
 		stop("Container "+name+" resize requires restart", nil, true)
-	case room.Resized(c.Spec, &c.resources):
+	case admit.Resized(c.Spec, &c.resources):
 		p.take(Step{Task: Task{Resize, run.ID}, Container: name, Resources: c.Spec.Resources})
 	}
 }
@@ -118,7 +118,7 @@ func (p *pass) isDue(c container) bool {
 	}
 	delay := podstatus.BackOff(&exited)
 	switch {
-	case run.Image != c.Spec.Image || room.Resized(c.Spec, &c.resources) || !p.ranHere(c):
+	case run.Image != c.Spec.Image || admit.Resized(c.Spec, &c.resources) || !p.ranHere(c):
 		c.Wait(podstatus.Creating(p.pod), "")
 	case delay > 0:
 		p.notify(corev1.EventTypeWarning, c.FieldPath(), "BackOff", c.BackOff(p.pod, delay))

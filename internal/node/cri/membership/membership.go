@@ -24,8 +24,8 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/setpoint/setpoint/internal/api/volumestate"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
-	"github.com/setpoint/setpoint/internal/volumestate"
 )
 
 // ErrOtherCluster is in every refusal.

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/setpoint/setpoint/internal/atomicfile"
+	"github.com/setpoint/setpoint/internal/base/atomicfile"
 )
 
 // configName sorts after the numbered files that CNIs install, and a runtime uses the first: such a CNI takes over.

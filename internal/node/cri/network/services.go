@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"github.com/setpoint/setpoint/internal/node/room"
-	"github.com/setpoint/setpoint/internal/podstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/node/admit"
 )
 
 // otherProxyLabel is on the Services that somebody else routes.
@@ -201,7 +201,7 @@ func (c Cluster) hostPorts() (all []forwarding) {
 		if !ok || pod.Spec.HostNetwork || podstate.Finished(pod) {
 			continue
 		}
-		for _, port := range room.HostPorts(pod) {
+		for _, port := range admit.HostPorts(pod) {
 			backend := []netip.AddrPort{netip.AddrPortFrom(podIP, uint16(port.ContainerPort))}
 			f := forwarding{door: door{protocol: protocolOf(port.Protocol), port: uint16(port.HostPort)}, backends: backend, local: backend, keepsSource: true}
 			if address, ok := ipv4(port.HostIP); ok && !address.IsUnspecified() {

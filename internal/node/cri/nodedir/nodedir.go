@@ -15,7 +15,7 @@ import (
 	"github.com/gofrs/flock"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/setpoint/setpoint/internal/atomicfile"
+	"github.com/setpoint/setpoint/internal/base/atomicfile"
 )
 
 // Default is the folder unless another is named.

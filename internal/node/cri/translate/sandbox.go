@@ -12,8 +12,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/node/admit"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
-	"github.com/setpoint/setpoint/internal/node/room"
 )
 
 // Sandbox returns the configuration of a Pod's sandbox. The resolver is the machine's own.
@@ -48,7 +48,7 @@ func (m Machine) Sandbox(pod *corev1.Pod, attempt int32, logDir string, resolver
 	for _, sysctl := range security.Sysctls {
 		config.Linux.Sysctls[strings.ReplaceAll(sysctl.Name, "/", ".")] = sysctl.Value
 	}
-	for _, port := range room.HostPorts(pod) {
+	for _, port := range admit.HostPorts(pod) {
 		config.PortMappings = append(config.PortMappings, &runtimeapi.PortMapping{
 			Protocol: runtimeapi.Protocol(runtimeapi.Protocol_value[string(port.Protocol)]), ContainerPort: port.ContainerPort, HostPort: port.HostPort, HostIp: port.HostIP,
 		})

@@ -1,0 +1,134 @@
+// Package nodes decides what a node may do: read what its own Pods need, and keep its own objects.
+// What it may write into those is for the admission plugin NodeRestriction to say.
+//
+// It reads the store for each decision, and keeps no graph that could lag or that simulated clusters would pay for.
+package nodes
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	"github.com/setpoint/setpoint/internal/api/podrefs"
+	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
+)
+
+// Name returns the name of the node that a user is, if it is one.
+func Name(who user.Info) (name string, isNode bool) {
+	if who == nil {
+		return "", false
+	}
+	name, isNode = strings.CutPrefix(who.GetName(), "system:node:")
+	return name, isNode && slices.Contains(who.GetGroups(), user.NodesGroup)
+}
+
+// Authorizer never denies, so a binding can give a node more.
+func Authorizer(cache registry.Cache) authorizer.AuthorizerFunc {
+	common := rbac.NodeRules()
+	return func(_ context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
+		name, isNode := Name(a.GetUser())
+		if !isNode || name == "" || !a.IsResourceRequest() {
+			return authorizer.DecisionNoOpinion, "", nil
+		}
+		if !rbac.Allow(common, a) {
+			return authorizer.DecisionNoOpinion, "", nil
+		}
+		if objection := (request{a, name, cache}).objection(); objection != "" {
+			return authorizer.DecisionNoOpinion, objection, nil
+		}
+		return authorizer.DecisionAllow, "", nil
+	}
+}
+
+// A request is one that some node might make.
+type request struct {
+	authorizer.Attributes
+	node  string
+	cache registry.Cache
+}
+
+// objection says why it is not this node's to make.
+func (r request) objection() string {
+	reads := r.IsReadOnly()
+	switch r.GetResource() {
+	case "secrets":
+		return r.unlessRelated(func() bool { return r.podsName(podrefs.Secrets) || r.volumesNeedSecret() })
+	case "configmaps":
+		return r.unlessRelated(func() bool { return r.podsName(podrefs.ConfigMaps) })
+	case "persistentvolumeclaims":
+		return r.unlessRelated(func() bool { return r.podsName(podrefs.Claims) })
+	case "resourceclaims":
+		return r.unlessRelated(func() bool { return r.podsName(podrefs.ResourceClaims) })
+	case "serviceaccounts":
+		return r.unlessRelated(func() bool { return r.podsName(serviceAccount) })
+	case "persistentvolumes":
+		return r.unlessRelated(r.podsUseVolume)
+	case "volumeattachments":
+		return r.unlessRelated(r.isAttachedHere)
+	case "leases":
+		if r.GetNamespace() != corev1.NamespaceNodeLease {
+			return fmt.Sprintf("can only access leases in the %q system namespace", corev1.NamespaceNodeLease)
+		}
+		return r.unlessOwn("can only access node lease with the same name as the requesting node")
+	case "csinodes":
+		return r.unlessOwn("can only access CSINode with the same name as the requesting node")
+	case "nodes":
+		if reads {
+			return r.unlessOwn(fmt.Sprintf("node '%s' can only read its own Node object", r.node))
+		}
+	case "pods":
+		if reads && r.GetName() != "" {
+			return r.unlessRelated(r.isPodHere)
+		} else if reads && !r.selectsOwn() {
+			return "can only list/watch pods with spec.nodeName field selector"
+		}
+	case "resourceslices":
+		return r.objectionToSlice()
+	}
+	return ""
+}
+
+func (r request) unlessRelated(related func() bool) string {
+	switch {
+	case r.GetName() == "":
+		return "No Object name found"
+	case !related():
+		return fmt.Sprintf("no relationship found between node '%s' and this object", r.node)
+	}
+	return ""
+}
+
+// unlessOwn leaves a create to admission, since its name is in its body.
+func (r request) unlessOwn(objection string) string {
+	if r.GetVerb() == "create" || r.GetName() == r.node {
+		return ""
+	}
+	return objection
+}
+
+func (r request) selectsOwn() bool {
+	selector, _ := r.GetFieldSelector() // one that does not parse selects nothing
+	return slices.ContainsFunc(selector, func(is fields.Requirement) bool {
+		return is.Field == "spec.nodeName" && is.Operator == selection.Equals && is.Value == r.node
+	})
+}
+
+func (r request) objectionToSlice() string {
+	switch {
+	case r.GetVerb() == "create":
+		return ""
+	case r.GetName() != "":
+		return r.unlessRelated(r.isSliceHere)
+	case !r.selectsOwn():
+		return "can only list/watch/deletecollection resourceslices with nodeName field selector"
+	}
+	return ""
+}

@@ -1,0 +1,125 @@
+package certificates
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
+)
+
+type condition = certificatesv1.CertificateSigningRequestCondition
+
+// finalConditions can only be true, and stay once they are set.
+var finalConditions = []certificatesv1.RequestConditionType{certificatesv1.CertificateApproved, certificatesv1.CertificateDenied, certificatesv1.CertificateFailed}
+
+func find(r *signingRequest, kind certificatesv1.RequestConditionType) (condition, bool) {
+	for _, c := range r.Status.Conditions {
+		if c.Type == kind {
+			return c, true
+		}
+	}
+	return condition{}, false
+}
+
+func has(r *signingRequest, kind certificatesv1.RequestConditionType) bool {
+	_, found := find(r, kind)
+	return found
+}
+
+func isDecision(c condition) bool {
+	return c.Type == certificatesv1.CertificateApproved || c.Type == certificatesv1.CertificateDenied
+}
+
+// prepareStatus keeps a signer from approving: the decision stays as it is stored.
+func prepareStatus(r, old *signingRequest) {
+	conditions := slices.DeleteFunc(r.Status.Conditions, isDecision)
+	for i, c := range old.Status.Conditions {
+		if isDecision(c) {
+			conditions = slices.Insert(conditions, min(i, len(conditions)), c)
+		}
+	}
+	r.Status.Conditions = conditions
+	stampConditions(r, old)
+}
+
+// takeApproval keeps an approver from signing.
+func takeApproval(next, sent *signingRequest) {
+	stampConditions(sent, next)
+	next.ObjectMeta, next.Status.Conditions = sent.ObjectMeta, sent.Status.Conditions
+}
+
+func stampConditions(r, old *signingRequest) {
+	now := metav1.Now()
+	for i := range r.Status.Conditions {
+		c := &r.Status.Conditions[i]
+		before, found := find(old, c.Type)
+		sameStatus := found && before.Status == c.Status
+		if c.LastUpdateTime.IsZero() {
+			c.LastUpdateTime = now
+			if sameStatus && before.Reason == c.Reason && before.Message == c.Message {
+				c.LastUpdateTime = before.LastUpdateTime
+			}
+		}
+		if c.LastTransitionTime.IsZero() {
+			c.LastTransitionTime = now
+			if sameStatus {
+				c.LastTransitionTime = before.LastTransitionTime
+			}
+		}
+	}
+}
+
+func validateConditions(at check.Field, r, old *signingRequest) {
+	at, seen := at.Child("status", "conditions"), check.Unique[certificatesv1.RequestConditionType]{}
+	for at, c := range check.Each(at, r.Status.Conditions) {
+		at.Child("type").Require(c.Type != "")
+		seen.Add(at.Child("type"), c.Type)
+		if isDecision(c) {
+			at.Child("type").Must(!seen[certificatesv1.CertificateApproved] || !seen[certificatesv1.CertificateDenied], c.Type, "Approved and Denied conditions are mutually exclusive")
+		}
+		if slices.Contains(finalConditions, c.Type) {
+			check.NeedOneOf(at.Child("status"), c.Status, corev1.ConditionTrue)
+		} else {
+			check.NeedOneOf(at.Child("status"), c.Status, corev1.ConditionFalse, corev1.ConditionTrue, corev1.ConditionUnknown)
+		}
+	}
+	for _, kind := range finalConditions {
+		at.ForbidIf(has(old, kind) && !seen[kind], fmt.Sprintf("updates may not remove a condition of type %q", kind))
+	}
+}
+
+func validateStatus(at check.Field, r, old *signingRequest) {
+	validateConditions(at, r, old)
+	at, chain := at.Child("status", "certificate"), r.Status.Certificate
+	if bytes.Equal(chain, old.Status.Certificate) {
+		return
+	}
+	at.ForbidIf(len(old.Status.Certificate) > 0, "updates may not modify existing certificate content")
+	if err := verifyChain(chain); len(chain) > 0 && err != nil {
+		at.Invalid("<certificate data>", err.Error())
+	}
+}
+
+func verifyChain(encoded []byte) error {
+	block, rest := pem.Decode(encoded)
+	if block == nil {
+		return errors.New("must contain at least one CERTIFICATE PEM block")
+	}
+	for ; block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" || len(block.Headers) > 0 {
+			return errors.New("only CERTIFICATE PEM blocks without headers are allowed")
+		}
+		if _, err := x509.ParseCertificate(block.Bytes); err != nil {
+			return err
+		}
+	}
+	return nil
+}

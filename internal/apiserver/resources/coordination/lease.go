@@ -1,0 +1,43 @@
+// Package coordination declares the kinds of coordination.k8s.io/v1.
+package coordination
+
+import (
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
+)
+
+// Group is served at /apis/coordination.k8s.io/v1.
+var Group = registry.Group{
+	Version:     coordinationv1.SchemeGroupVersion,
+	AddToScheme: coordinationv1.AddToScheme,
+	Kinds:       []registry.Declaration{leases},
+}
+
+var leases = &registry.Kind[*coordinationv1.Lease]{
+	Resource:           "leases",
+	Direct:             true,
+	CreateOnUpdate:     true,
+	UpdateNeedsVersion: true,
+	Drop:               check.Rules(dropCoordinatedElection),
+	Validate:           check.Rules(validateLease),
+	Columns: []registry.Column[*coordinationv1.Lease]{
+		registry.Text("Holder", "Who holds the Lease.", func(lease *coordinationv1.Lease) string {
+			return ptr.Deref(lease.Spec.HolderIdentity, "")
+		}),
+		registry.Age[*coordinationv1.Lease](),
+	},
+}
+
+func validateLease(at check.Field, lease *coordinationv1.Lease) {
+	at, spec := at.Child("spec"), &lease.Spec
+	check.MinIfSet(at.Child("leaseDurationSeconds"), spec.LeaseDurationSeconds, 1)
+	check.MinIfSet(at.Child("leaseTransitions"), spec.LeaseTransitions, 0)
+}
+
+func dropCoordinatedElection(at check.Field, lease *coordinationv1.Lease) {
+	check.Drop(at.Child("spec", "strategy"), &lease.Spec.Strategy)
+	check.Drop(at.Child("spec", "preferredHolder"), &lease.Spec.PreferredHolder)
+}

@@ -1,0 +1,31 @@
+package core
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
+)
+
+var serviceAccounts = &registry.Kind[*corev1.ServiceAccount]{
+	Resource:            "serviceaccounts",
+	ShortNames:          []string{"sa"},
+	PrepareCreate:       func(_ context.Context, sa *corev1.ServiceAccount) { keepOnlySecretNames(sa) },
+	PrepareUpdate:       func(_ context.Context, sa, _ *corev1.ServiceAccount) { keepOnlySecretNames(sa) },
+	DeleteReturnsObject: true,
+	Routes: func(s *registry.Storage[*corev1.ServiceAccount]) registry.Routes {
+		return registry.Routes{"token": tokenRoute{s.Env}}
+	},
+	Columns: []registry.Column[*corev1.ServiceAccount]{
+		registry.Number("Secrets", "How many Secrets the account lists.", func(sa *corev1.ServiceAccount) int { return len(sa.Secrets) }).Typed("string"),
+		registry.Age[*corev1.ServiceAccount](),
+	},
+}
+
+// keepOnlySecretNames drops the rest of each reference: an account can use only its own namespace's Secrets.
+func keepOnlySecretNames(sa *corev1.ServiceAccount) {
+	for i, secret := range sa.Secrets {
+		sa.Secrets[i] = corev1.ObjectReference{Name: secret.Name}
+	}
+}

@@ -1,0 +1,136 @@
+package podspec
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
+)
+
+// DropFromTemplate is the Drop of a kind that has a template at spec.template.
+func DropFromTemplate[T any](spec func(T) *corev1.PodSpec) func(T) field.ErrorList {
+	return check.Rules(func(at check.Field, obj T) { Drop(at.Child("spec", "template", "spec"), spec(obj)) })
+}
+
+// Drop clears the fields of the spec at a place that Kubernetes 1.34 does not have, or has switched off.
+func Drop(at check.Field, spec *corev1.PodSpec) {
+	check.Drop(at.Child("hostnameOverride"), &spec.HostnameOverride)
+	check.Drop(at.Child("schedulingGroup"), &spec.SchedulingGroup)
+	check.Drop(at.Child("evictionResponders"), &spec.EvictionResponders)
+	for at, c := range containersAt(at, spec) {
+		dropFromContainer(at, c)
+	}
+	for i := range spec.Volumes {
+		dropFromVolume(at.Child("volumes").Index(i), &spec.Volumes[i].VolumeSource)
+	}
+	dropImageVolumes(at.Child("volumes"), spec)
+}
+
+// dropImageVolumes takes their mounts with them.
+func dropImageVolumes(at check.Field, spec *corev1.PodSpec) {
+	dropped := map[string]bool{}
+	for at, v := range check.Each(at, spec.Volumes) {
+		if name := v.Name; v.Image != nil && check.Drop(at, new(v)) {
+			dropped[name] = true
+		}
+	}
+	if len(dropped) == 0 {
+		return
+	}
+	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Image != nil })
+	for c := range Containers(spec) {
+		c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return dropped[m.Name] })
+	}
+}
+
+func dropFromContainer(at check.Field, c *corev1.Container) {
+	check.Drop(at.Child("restartPolicyRules"), &c.RestartPolicyRules)
+	for i := range c.VolumeMounts {
+		check.Drop(at.Child("volumeMounts").Index(i).Child("bindMountOptions"), &c.VolumeMounts[i].BindMountOptions)
+	}
+	for at, env := range check.Each(at.Child("env"), c.Env) {
+		if env.ValueFrom != nil {
+			check.Drop(at.Child("valueFrom", "fileKeyRef"), &env.ValueFrom.FileKeyRef)
+		}
+	}
+	check.IfSet(at.Child("livenessProbe"), c.LivenessProbe, dropFromProbe)
+	check.IfSet(at.Child("readinessProbe"), c.ReadinessProbe, dropFromProbe)
+	check.IfSet(at.Child("startupProbe"), c.StartupProbe, dropFromProbe)
+	if hooks := c.Lifecycle; hooks != nil {
+		check.IfSet(at.Child("lifecycle", "postStart"), hooks.PostStart, dropFromHook)
+		check.IfSet(at.Child("lifecycle", "preStop"), hooks.PreStop, dropFromHook)
+		if check.Drop(at.Child("lifecycle", "stopSignal"), &hooks.StopSignal) && hooks.PostStart == nil && hooks.PreStop == nil {
+			c.Lifecycle = nil
+		}
+	}
+}
+
+func dropFromProbe(at check.Field, probe *corev1.Probe) {
+	check.IfSet(at.Child("httpGet"), probe.HTTPGet, dropFromHTTPGet)
+	if probe.GRPC != nil {
+		check.Drop(at.Child("grpc", "mode"), &probe.GRPC.Mode)
+	}
+}
+
+func dropFromHook(at check.Field, hook *corev1.LifecycleHandler) {
+	check.IfSet(at.Child("httpGet"), hook.HTTPGet, dropFromHTTPGet)
+}
+
+func dropFromHTTPGet(at check.Field, get *corev1.HTTPGetAction) {
+	check.Drop(at.Child("protocol"), &get.Protocol)
+}
+
+func dropFromVolume(at check.Field, v *corev1.VolumeSource) {
+	if s := v.EmptyDir; s != nil {
+		check.Drop(at.Child("emptyDir", "mode"), &s.Mode)
+	}
+	if s := v.Secret; s != nil {
+		check.Drop(at.Child("secret", "defaultUser"), &s.DefaultUser)
+		dropKeyOwners(at.Child("secret"), s.Items)
+	}
+	if s := v.ConfigMap; s != nil {
+		check.Drop(at.Child("configMap", "defaultUser"), &s.DefaultUser)
+		dropKeyOwners(at.Child("configMap"), s.Items)
+	}
+	if s := v.DownwardAPI; s != nil {
+		check.Drop(at.Child("downwardAPI", "defaultUser"), &s.DefaultUser)
+		dropFileOwners(at.Child("downwardAPI"), s.Items)
+	}
+	if s := v.Projected; s != nil {
+		check.Drop(at.Child("projected", "defaultUser"), &s.DefaultUser)
+		for i := range s.Sources {
+			dropFromProjection(at.Child("projected", "sources").Index(i), &s.Sources[i])
+		}
+	}
+}
+
+func dropFromProjection(at check.Field, p *corev1.VolumeProjection) {
+	check.Drop(at.Child("clusterTrustBundle"), &p.ClusterTrustBundle)
+	check.Drop(at.Child("podCertificate"), &p.PodCertificate)
+	if p.Secret != nil {
+		dropKeyOwners(at.Child("secret"), p.Secret.Items)
+	}
+	if p.ConfigMap != nil {
+		dropKeyOwners(at.Child("configMap"), p.ConfigMap.Items)
+	}
+	if p.DownwardAPI != nil {
+		dropFileOwners(at.Child("downwardAPI"), p.DownwardAPI.Items)
+	}
+	if p.ServiceAccountToken != nil {
+		check.Drop(at.Child("serviceAccountToken", "user"), &p.ServiceAccountToken.User)
+	}
+}
+
+func dropKeyOwners(source check.Field, items []corev1.KeyToPath) {
+	for i := range items {
+		check.Drop(source.Child("items").Index(i).Child("user"), &items[i].User)
+	}
+}
+
+func dropFileOwners(source check.Field, items []corev1.DownwardAPIVolumeFile) {
+	for i := range items {
+		check.Drop(source.Child("items").Index(i).Child("user"), &items[i].User)
+	}
+}

@@ -1,0 +1,57 @@
+package resource
+
+import (
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apiserver/pkg/cel/environment"
+	dracel "k8s.io/dynamic-resource-allocation/cel"
+
+	"github.com/setpoint/setpoint/internal/api/quantity/quantitycel"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
+)
+
+var classes = &registry.Kind[*resourcev1.DeviceClass]{
+	Resource:            "deviceclasses",
+	ClusterScoped:       true,
+	DeleteReturnsObject: true,
+	Drop: check.Rules(func(at check.Field, c *resourcev1.DeviceClass) {
+		check.Drop(at.Child("spec", "extendedResourceName"), &c.Spec.ExtendedResourceName)
+	}),
+	Generation: func(c, old *resourcev1.DeviceClass) bool { return !equality.Semantic.DeepEqual(c.Spec, old.Spec) },
+	Validate: check.Rules(func(at check.Field, c *resourcev1.DeviceClass) {
+		validateSelectors(at.Child("spec", "selectors"), c.Spec.Selectors)
+		for at, config := range atMost(at.Child("spec", "config"), c.Spec.Config, resourcev1.DeviceConfigMaxSize) {
+			validateConfiguration(at, config.DeviceConfiguration)
+		}
+	}),
+}
+
+func validateSelectors(at check.Field, selectors []resourcev1.DeviceSelector) {
+	for at, selector := range atMost(at, selectors, resourcev1.DeviceSelectorsMaxSize) {
+		if at.Child("cel").Require(selector.CEL != nil) {
+			validateExpression(at.Child("cel", "expression"), selector.CEL.Expression)
+		}
+	}
+}
+
+func validateExpression(at check.Field, expression string) {
+	if !at.Passes(func() { at.MaxBytes(len(expression), resourcev1.CELSelectorExpressionMaxLength) }) {
+		return
+	}
+	quantitycel.Limit()
+	compiled := dracel.GetCompiler(dracel.Features{}).CompileCELExpression(expression, dracel.Options{EnvType: new(environment.NewExpressions)})
+	if compiled.Error != nil {
+		at.Invalid(expression, compiled.Error.Detail)
+		return
+	}
+	at.ForbidIf(compiled.MaxCost > resourcev1.CELSelectorExpressionMaxCost, "too complex, exceeds cost limit")
+}
+
+func validateConfiguration(at check.Field, config resourcev1.DeviceConfiguration) {
+	if at := at.Child("opaque"); at.Require(config.Opaque != nil) {
+		podspec.ValidateCSIDriverName(at.Child("driver"), config.Opaque.Driver)
+		validateObject(at.Child("parameters"), config.Opaque.Parameters.Raw, resourcev1.OpaqueParametersMaxLength)
+	}
+}

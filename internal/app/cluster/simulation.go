@@ -1,0 +1,86 @@
+package cluster
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/node/simulated"
+	"github.com/setpoint/setpoint/internal/storage/datadir"
+)
+
+// A LocalNode is a real node in the cluster's own process.
+type LocalNode struct {
+	// Flags are those that made it one, for the data folder to remember.
+	Flags []string
+	// CheckAuthority refuses a cluster that the machine does not belong to, before that cluster is changed.
+	CheckAuthority func(certificatePEM []byte) error
+}
+
+// NodeCounts are how many nodes a cluster started with.
+type NodeCounts struct{ Simulated, Real int }
+
+// Nodes returns the numbered simulated nodes that the start has decided on, and the real ones that it found.
+func (c *Cluster) Nodes() NodeCounts { return c.nodes }
+
+// countNodes counts those that are stored.
+func (c *Cluster) countNodes() (counts NodeCounts) {
+	stored := c.server.Stored(corev1.Resource("nodes"))
+	for _, obj := range stored.PeekAll(stored.Prefix()) {
+		if node := obj.(*corev1.Node); simulated.IsRegistered(node) {
+			counts.Simulated++
+		} else if simulated.IsReal(node) {
+			counts.Real++
+		}
+	}
+	return counts
+}
+
+// decideSettings keeps simulated nodes out of a cluster with real ones, unless they were asked for in just such a cluster.
+func (c *Cluster) decideSettings(opts Options, found NodeCounts) datadir.Settings {
+	var settings datadir.Settings
+	if opts.LocalNode != nil {
+		settings.NodeFlags = opts.LocalNode.Flags
+	}
+	isReal := opts.LocalNode != nil || found.Real > 0
+	switch {
+	case !opts.NodesByDefault:
+		settings.SimulatedNodes, settings.BesideRealNodes = opts.Nodes, isReal && opts.Nodes > 0
+	case c.remembered != nil && (c.remembered.BesideRealNodes || !isReal):
+		settings.SimulatedNodes, settings.BesideRealNodes = c.remembered.SimulatedNodes, c.remembered.BesideRealNodes
+	case isReal:
+	case c.isNew:
+		settings.SimulatedNodes = opts.Nodes
+	default: // the cluster is on etcd, was restored, or is from before folders had settings
+		settings.SimulatedNodes = found.Simulated
+	}
+	return settings
+}
+
+func (c *Cluster) remember(settings datadir.Settings) error {
+	if !c.durable {
+		return nil
+	}
+	return c.dir.WriteSettings(settings)
+}
+
+// registerNodes gives the cluster its simulated nodes, and returns the controllers that play them.
+func (c *Cluster) registerNodes(ctx context.Context, opts Options) ([]control.Runner, error) {
+	found := c.countNodes()
+	settings := c.decideSettings(opts, found)
+	c.nodes = NodeCounts{Simulated: settings.SimulatedNodes, Real: found.Real}
+	config := c.asComponent(simulated.Account)
+	runners, err := simulated.Register(ctx, config, settings.SimulatedNodes)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.remember(settings); err != nil {
+		return nil, err
+	}
+	if !opts.NodesByDefault || settings.BesideRealNodes || settings.SimulatedNodes == 0 {
+		return runners, nil
+	}
+	withdrawal, err := simulated.Withdrawal(config, func() error { return c.remember(datadir.Settings{}) })
+	return append(runners, withdrawal), err
+}

@@ -1,0 +1,157 @@
+package standalone
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+)
+
+// A need says how to tell that a cluster depends on one of upstream's controllers.
+//
+// Only objects that an administrator or a node makes count as evidence. If a tenant's did, any tenant could
+// keep the controllers from starting.
+type need struct {
+	// controller is a name that --controllers takes.
+	controller string
+	// otherwise is what goes wrong without it.
+	otherwise string
+	evidence  []evidence
+}
+
+// An evidence is some objects of a resource, in whichever version is served.
+type evidence struct {
+	resource schema.GroupResource
+	// namespace and name optionally narrow the search.
+	namespace, name string
+	// counts is nil if every object does.
+	counts func(*unstructured.Unstructured) (bool, error)
+}
+
+func anyOf(resource schema.GroupResource) evidence { return evidence{resource: resource} }
+
+func someOf[T any](resource schema.GroupResource, counts func(*T) bool) evidence {
+	return evidence{resource: resource, counts: func(obj *unstructured.Unstructured) (bool, error) {
+		typed := new(T)
+		err := runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, typed)
+		return err == nil && counts(typed), err
+	}}
+}
+
+func (e evidence) in(namespace, name string) evidence {
+	e.namespace, e.name = namespace, name
+	return e
+}
+
+// deviceDrivers show that Pods can get devices. A claim without a class cannot be met on upstream either.
+var deviceDrivers = []evidence{anyOf(resourcev1.Resource("deviceclasses")), anyOf(resourcev1.Resource("resourceslices"))}
+
+// managerNeeds has the controllers that have no counterpart here, and those that do not run without a flag.
+// The node TTL annotation is left out, since it only tunes a cache of the kubelet's.
+func managerNeeds() []need {
+	return []need{
+		{"attachdetach", "volumes do not reach their Pods", attachedVolumes()},
+		{"persistentvolume-expander", "in-tree volumes do not grow", []evidence{someOf(storagev1.Resource("storageclasses"), expandsInTree)}},
+		{"resource-claim-controller", "Pods get no claims from templates, and devices are never freed", deviceDrivers},
+		{"device-taint-eviction-controller", "Pods stay on tainted devices", []evidence{anyOf(resourcev1.Resource("devicetaintrules"))}},
+		{"service-cidr-controller", "a ServiceCIDR is neither marked ready nor protected while in use", []evidence{
+			someOf(networkingv1.Resource("servicecidrs"), func(cidr *metav1.PartialObjectMetadata) bool {
+				return cidr.Name != "kubernetes" || cidr.DeletionTimestamp != nil // the API server looks after the first
+			}),
+		}},
+		{"kube-apiserver-serving-clustertrustbundle-publisher-controller", "the API server's trust bundle goes stale", []evidence{
+			someOf(certificatesv1.Resource("clustertrustbundles"), func(bundle *metav1.PartialObjectMetadata) bool {
+				return strings.HasPrefix(bundle.Name, "kubernetes.io:kube-apiserver-serving:")
+			}),
+		}},
+		{"podcertificaterequest-cleaner-controller", "answered requests pile up", []evidence{
+			anyOf(certificatesv1.Resource("podcertificaterequests")),
+		}},
+		{"storage-version-migrator-controller", "migrations never run", []evidence{
+			anyOf(schema.GroupResource{Group: "storagemigration.k8s.io", Resource: "storageversionmigrations"}),
+		}},
+		// Only a flag can show that somebody relies on these two.
+		{"legacy-service-account-token-cleaner", "unused tokens stay valid", nil},
+		{"validatingadmissionpolicy-status-controller", "policies are not type-checked", nil},
+
+		{"csrsigning", "kubelets cannot renew their certificates", []evidence{
+			someOf(certificatesv1.Resource("certificatesigningrequests"), isApprovedForBuiltInSigner),
+		}},
+		{"nodeipam", "new nodes get no range for their Pods", []evidence{
+			someOf(corev1.Resource("nodes"), func(node *metav1.PartialObjectMetadata) bool { return isSetByUpstream(node, "podCIDR") }),
+		}},
+		{"serviceaccount-token", "token Secrets stay empty", []evidence{
+			someOf(corev1.Resource("secrets"), func(secret *corev1.Secret) bool {
+				return secret.Type == corev1.SecretTypeServiceAccountToken
+			}).in(metav1.NamespaceSystem, ""),
+		}},
+		{"root-ca-cert-publisher", "Pods in new namespaces cannot start", []evidence{
+			anyOf(corev1.Resource("configmaps")).in(metav1.NamespaceSystem, "kube-root-ca.crt"),
+		}},
+		{"bootstrapsigner", "nodes cannot join with a new token", []evidence{
+			someOf(corev1.Resource("configmaps"), isSigned).in(metav1.NamespacePublic, "cluster-info"),
+		}},
+	}
+}
+
+// attachedVolumes must be searched in order: the drivers tell which volumes are exempt.
+func attachedVolumes() []evidence {
+	exempt := sets.New[string]()
+	return []evidence{
+		anyOf(storagev1.Resource("volumeattachments")),
+		someOf(storagev1.Resource("csidrivers"), func(driver *storagev1.CSIDriver) bool {
+			exempt.Insert(driver.Name)
+			return ptr.Deref(driver.Spec.AttachRequired, true)
+		}),
+		someOf(corev1.Resource("persistentvolumes"), func(volume *corev1.PersistentVolume) bool {
+			s := volume.Spec
+			if s.CSI != nil { // a driver without a CSIDriver object attaches, except for Setpoint's own
+				return !exempt.Has(s.CSI.Driver) && !strings.HasSuffix(s.CSI.Driver, ".setpoint.dev")
+			}
+			return s.ISCSI != nil || s.FC != nil || s.AWSElasticBlockStore != nil || s.GCEPersistentDisk != nil ||
+				s.AzureDisk != nil || s.Cinder != nil || s.VsphereVolume != nil
+		}),
+		someOf(corev1.Resource("nodes"), func(node *corev1.Node) bool { return len(node.Status.VolumesAttached) > 0 }),
+	}
+}
+
+// expandsInTree leaves out the classes of CSI drivers, whose own resizer does all the work.
+func expandsInTree(class *storagev1.StorageClass) bool {
+	return ptr.Deref(class.AllowVolumeExpansion, false) &&
+		strings.HasPrefix(class.Provisioner, "kubernetes.io/") && class.Provisioner != "kubernetes.io/no-provisioner"
+}
+
+func isApprovedForBuiltInSigner(request *certificatesv1.CertificateSigningRequest) bool {
+	return strings.HasPrefix(request.Spec.SignerName, "kubernetes.io/") &&
+		slices.ContainsFunc(request.Status.Conditions, func(c certificatesv1.CertificateSigningRequestCondition) bool {
+			return c.Type == certificatesv1.CertificateApproved
+		})
+}
+
+func isSigned(clusterInfo *corev1.ConfigMap) bool {
+	for key := range clusterInfo.Data {
+		if strings.HasPrefix(key, "jws-kubeconfig-") {
+			return true
+		}
+	}
+	return false
+}
+
+// isSetByUpstream reports whether kube-controller-manager owns a field of that name.
+func isSetByUpstream(obj metav1.Object, field string) bool {
+	return slices.ContainsFunc(obj.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == "kube-controller-manager" && entry.FieldsV1 != nil &&
+			bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+field+`"`))
+	})
+}

@@ -1,0 +1,79 @@
+// Package standalone runs built-in controllers against somebody else's cluster, in the place of
+// kube-controller-manager or kube-scheduler. It decides as whom they act, and what the process tells of itself.
+package standalone
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/app/builtin"
+	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine/leaderelection"
+)
+
+// Options describe the process.
+type Options struct {
+	Cluster *rest.Config
+	builtin.Selection
+	Elections builtin.Elections
+	// TunedBy has, for a controller that has no counterpart, a flag of its own that was given.
+	TunedBy map[string]string
+	// WithoutDevices says that the scheduler may leave Pods with resource claims Pending.
+	WithoutDevices bool
+	// OwnAccounts has each controller write as its ServiceAccount.
+	OwnAccounts bool
+	// DryRun optionally hears of each step in place of the cluster. No Lease is taken then.
+	DryRun  func(host.Step)
+	Serving Serving
+	Log     *slog.Logger
+}
+
+// Run returns once the context has ended, the controllers have stopped and their Lease is handed over.
+// It waits for a cluster that cannot be reached, and refuses one that it is not fit for.
+func Run(ctx context.Context, o Options) error {
+	for _, candidate := range []*leaderelection.Candidate{o.Elections.Manager, o.Elections.Scheduler} {
+		if candidate != nil { // it stays the same when the controllers start again
+			candidate.Identity = leaderelection.NewIdentity()
+		}
+	}
+	surveyor, err := o.surveyor()
+	if err != nil {
+		return err
+	}
+	if o.DryRun != nil {
+		o.Elections = builtin.Elections{}
+	}
+	writer, err := o.writers()
+	if err != nil {
+		return err
+	}
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	var uncached atomic.Pointer[func() []string]
+	s := &supervisor{surveyor: surveyor, run: func(ctx context.Context, unserved sets.Set[schema.GroupVersionResource]) error {
+		ctx = host.With(ctx, host.Host{
+			Writer: writer, Settings: o.Settings(o.Elections), DryRun: o.DryRun, Unserved: unserved,
+			Caching: func(missing func() []string) { uncached.Store(&missing) },
+		})
+		return control.Run(ctx, o.Tuning.Limit(o.Cluster), control.Options{Log: o.Log, Metrics: metrics}, o.Runners()...)
+	}}
+	stop, err := o.serve(metrics, s.unmet, func() []string {
+		if missing := uncached.Load(); missing != nil {
+			return (*missing)()
+		}
+		return []string{"everything"}
+	})
+	if err != nil {
+		return err
+	}
+	defer stop()
+	return s.supervise(ctx)
+}

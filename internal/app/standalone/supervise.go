@@ -1,0 +1,141 @@
+package standalone
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/setpoint/setpoint/internal/app/builtin"
+	"github.com/setpoint/setpoint/internal/engine/leaderelection"
+)
+
+// The cluster is surveyed before the controllers start, and again while they run, since it can be upgraded or get
+// a storage driver at any time. What a later survey finds has these effects:
+//
+//	a server that is too new   the process ends
+//	other kinds served         the controllers start again
+//	an unmet need              a standby ends, and the leader offers its Lease to whoever can do more
+//
+// A leader whose offer nobody takes goes on, and is not ready. To end would stop all controllers for want of one.
+
+const (
+	surveyPeriod = 10 * time.Second
+	// On a large cluster a survey is costly, so the pause is at least so many times as long as the last one took.
+	surveyRest    = 20
+	longestPeriod = 5 * time.Minute
+	surveyRetry   = time.Second
+)
+
+var errRestart = errors.New("the controllers are to start again")
+
+// A supervisor runs the controllers for as long as they are fit for the cluster.
+type supervisor struct {
+	*surveyor
+	run func(context.Context, sets.Set[schema.GroupVersionResource]) error
+
+	latest atomic.Pointer[survey] // nil until the cluster has answered
+	pause  time.Duration          // before the next survey
+}
+
+func (s *supervisor) supervise(ctx context.Context) error {
+	first, ok := s.nextSurvey(ctx)
+	if !ok {
+		return nil
+	}
+	if refusal := errors.Join(first.tooNew, first.unmet); refusal != nil {
+		if s.DryRun == nil {
+			return refusal
+		}
+		s.Log.Warn("Without --dry-run this would be refused", "because", refusal.Error())
+	}
+	for {
+		unserved := s.latest.Load().unserved
+		for resource := range unserved {
+			s.Log.Info("A kind is not served, and counts as empty", "resource", resource.GroupResource().String(), "version", resource.Version)
+		}
+		group, running := errgroup.WithContext(ctx)
+		group.Go(func() error { return s.run(running, unserved) })
+		group.Go(func() error { return s.follow(running) })
+		if err := group.Wait(); !errors.Is(err, errRestart) {
+			return err
+		}
+		// In this time a standby takes the Lease, and the writes in flight land.
+		timing := leaderelection.DefaultTiming()
+		if candidate := cmp.Or(s.Elections.Manager, s.Elections.Scheduler); candidate != nil {
+			timing = cmp.Or(candidate.Timing, timing)
+		}
+		if !sleep(ctx, timing.LeaseDuration) {
+			return nil
+		}
+	}
+}
+
+// follow returns once the controllers must stop.
+func (s *supervisor) follow(ctx context.Context) error {
+	for {
+		last := s.latest.Load()
+		next, ok := s.nextSurvey(ctx)
+		if !ok {
+			return nil
+		}
+		if s.DryRun == nil {
+			switch elected := s.Elections != (builtin.Elections{}); {
+			case next.tooNew != nil:
+				return next.tooNew
+			case next.standingBy:
+				return next.unmet
+			case next.unmet != nil && last.unmet == nil && elected:
+				s.Log.Error("Offering the Lease to a standby, and going on if none takes it", "because", next.unmet.Error())
+				return errRestart
+			case next.unmet != nil:
+				s.Log.Error("A controller is missing, and the next start will be refused", "because", next.unmet.Error())
+			}
+		}
+		if !next.unserved.Equal(last.unserved) {
+			s.Log.Info("The cluster serves other kinds now, so the controllers start again")
+			return errRestart
+		}
+	}
+}
+
+// nextSurvey tries until the cluster answers, or returns false once the context has ended.
+func (s *supervisor) nextSurvey(ctx context.Context) (*survey, bool) {
+	for told := ""; sleep(ctx, s.pause); {
+		began := time.Now()
+		found, err := s.survey(ctx)
+		rest := min(surveyRest*time.Since(began), longestPeriod)
+		if err == nil {
+			s.pause = max(surveyPeriod, rest)
+			s.latest.Store(&found)
+			return &found, true
+		}
+		if s.pause = max(s.pause, surveyRetry); ctx.Err() == nil && err.Error() != told {
+			told = err.Error()
+			s.Log.Warn("Cannot survey the cluster, and will try again", "err", err)
+		}
+	}
+	return nil, false
+}
+
+// unmet is the check of readiness.
+func (s *supervisor) unmet() error {
+	if found := s.latest.Load(); found != nil && s.DryRun == nil {
+		return found.unmet
+	}
+	return nil
+}
+
+// sleep reports whether the context is still alive.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,41 @@
+package sanitize
+
+import (
+	"io"
+	"strings"
+)
+
+// Completions filters the answer to a shell's completion request: one candidate to a line, with an optional
+// description after a tab. A candidate that could steer a terminal is left out, since a changed one would
+// name nothing. Each Write must hold whole lines, as cobra's do.
+func Completions(to io.Writer) io.Writer {
+	return filter{to, func(lines []byte) (kept []byte) {
+		for line := range strings.Lines(string(lines)) {
+			candidate, description, described := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
+			if Line(candidate) != candidate {
+				continue
+			}
+			kept = append(kept, candidate...)
+			if described {
+				kept = append(kept, "\t"+Line(description)...)
+			}
+			kept = append(kept, '\n')
+		}
+		return kept
+	}}
+}
+
+// JSONWriter applies JSON to each Write, which must hold whole values.
+func JSONWriter(to io.Writer) io.Writer { return filter{to, JSON} }
+
+type filter struct {
+	to    io.Writer
+	clean func([]byte) []byte
+}
+
+func (f filter) Write(text []byte) (int, error) {
+	if _, err := f.to.Write(f.clean(text)); err != nil {
+		return 0, err
+	}
+	return len(text), nil
+}

@@ -1,0 +1,24 @@
+package sanitize_test
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/setpoint/setpoint/internal/base/sanitize"
+)
+
+func TestNothingThatSteersPassesAWriter(t *testing.T) {
+	for _, steering := range []string{"\x1b[2J", "\a", "\r", "\b", "\x7f", "\u009b2J", "\x9b2J", "\u202e", "\u2028"} {
+		var completions, log strings.Builder
+		fmt.Fprintf(sanitize.Completions(&completions), "a%[1]s\nb\tc%[1]sd\né\n:4\n", steering)
+		if want := "b\tc" + sanitize.Line(steering) + "d\né\n:4\n"; completions.String() != want || strings.Contains(want, steering) {
+			t.Errorf("completions: got %q, want %q", completions.String(), want)
+		}
+		slog.New(slog.NewJSONHandler(sanitize.JSONWriter(&log), nil)).Info("A message", "name", steering)
+		if strings.Contains(log.String(), steering) || !strings.Contains(log.String(), `"name":"`) {
+			t.Errorf("log: got %q", log.String())
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package explain
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/diagnose/reader"
+)
+
+var events = control.Namespaced[*corev1.Event](corev1.SchemeGroupVersion, "events")
+
+// latestEvent returns the newest event about an object that is wanted, or nil.
+func (q *inquiry) latestEvent(about control.Object, eventType string, wanted func(*corev1.Event) bool) *corev1.Event {
+	selected := fields.OneTermEqualSelector("type", eventType)
+	if q.eventQueries++; q.eventQueries <= fewRequests {
+		selected = fields.AndSelectors(selected, fields.OneTermEqualSelector("involvedObject.uid", string(about.GetUID())))
+	}
+	return q.latestAmong(about, about.GetNamespace(), selected, wanted)
+}
+
+func (q *inquiry) latestAmong(about control.Object, namespace string, selected fields.Selector, wanted func(*corev1.Event) bool) (latest *corev1.Event) {
+	found := q.shelfFor(query{Collection: reader.Collection{Resource: events.Resource, Namespace: namespace}, fields: selected.String()})
+	if found.err != nil {
+		q.miss(describe("list", found.Collection), found.err)
+	}
+	for _, obj := range found.under(filing{about: about.GetUID()}) {
+		if e := obj.(*corev1.Event); wanted(e) && (latest == nil || !lastSeen(e).Before(lastSeen(latest))) {
+			latest = e
+		}
+	}
+	return latest
+}
+
+func (q *inquiry) latestWarning(about control.Object, reasons ...string) *corev1.Event {
+	return q.latestEvent(about, corev1.EventTypeWarning, func(e *corev1.Event) bool { return slices.Contains(reasons, e.Reason) })
+}
+
+func lastSeen(e *corev1.Event) time.Time {
+	times := []time.Time{e.LastTimestamp.Time, e.EventTime.Time, e.CreationTimestamp.Time}
+	if e.Series != nil {
+		times = append(times, e.Series.LastObservedTime.Time)
+	}
+	return slices.MaxFunc(times, time.Time.Compare)
+}
+
+var alarms = fields.OneTermEqualSelector("reportingComponent", trace.Component)
+
+// fetchAlarms spares a survey one request for each namespace.
+func (q *inquiry) fetchAlarms(namespace string) {
+	q.shelfFor(query{Collection: reader.Collection{Resource: events.Resource, Namespace: namespace}, fields: alarms.String()})
+}
+
+// writers tells of a fight or a loop that Setpoint's API server has lately seen on the object.
+func (q *inquiry) writers(f *Finding, obj control.Object) {
+	namespace := obj.GetNamespace()
+	if namespace == "" {
+		if f.Kind == "Node" && q.awaited.Has(obj.GetUID()) { // beside the point, and one more right to ask for
+			return
+		}
+		namespace = corev1.NamespaceDefault
+	}
+	alarm := q.latestAmong(obj, namespace, alarms, func(e *corev1.Event) bool { return trace.StillHolds(e, q.now) })
+	switch {
+	case alarm == nil:
+		return
+	case f.Cause != "":
+		f.note("%s", alarm.Message)
+		return
+	case f.State == Settled:
+		f.Summary = alarm.Message
+	default:
+		f.Summary += "; " + alarm.Message
+	}
+	if alarm.Reason == trace.Fight {
+		f.blame(FieldFight, alarm.FirstTimestamp.Time, "Leave the field to one of the two: take it out of the other's manifest or code.")
+	} else {
+		f.blame(WriteLoop, alarm.FirstTimestamp.Time, "Have that writer compare before it writes, and keep clocks and counters out of what it writes.")
+	}
+}

@@ -1,0 +1,87 @@
+// Package explain decides whether an object is settled, and if not, follows what it waits for down to the cause.
+//
+// It only reads, and works on any cluster. Where a controller is responsible, it runs that controller's plan and
+// quotes it. What only a kubelet, the scheduler or admission can know, it takes from the status and the events.
+package explain
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/controllers/cronjob"
+	"github.com/setpoint/setpoint/internal/controllers/daemonset"
+	"github.com/setpoint/setpoint/internal/controllers/deployment"
+	"github.com/setpoint/setpoint/internal/controllers/endpoints"
+	"github.com/setpoint/setpoint/internal/controllers/garbagecollector"
+	"github.com/setpoint/setpoint/internal/controllers/job"
+	"github.com/setpoint/setpoint/internal/controllers/namespace"
+	"github.com/setpoint/setpoint/internal/controllers/protection"
+	"github.com/setpoint/setpoint/internal/controllers/replicaset"
+	"github.com/setpoint/setpoint/internal/controllers/statefulset"
+	"github.com/setpoint/setpoint/internal/controllers/volumebinder"
+	"github.com/setpoint/setpoint/internal/diagnose/reader"
+	"github.com/setpoint/setpoint/internal/engine/consult"
+	"github.com/setpoint/setpoint/internal/engine/host"
+)
+
+var sliceController = endpoints.Slices(endpoints.SliceOptions{})
+
+var consulted = []control.Runner{
+	cronjob.Controller, daemonset.Controller, deployment.Controller, garbagecollector.Controller, job.Controller, namespace.Controller,
+	protection.Claims, replicaset.Controller, replicaset.ReplicationController, sliceController, statefulset.Controller, volumebinder.Claims,
+}
+
+// An Explainer answers for one cluster. It keeps nothing between answers, and is safe for concurrent use.
+type Explainer struct {
+	*reader.Client
+	// Cached optionally has all objects of a collection, which are then not fetched.
+	Cached func(reader.Collection) (objects []control.Object, has bool)
+
+	panel consult.Panel
+}
+
+// New makes no request.
+func New(config *rest.Config) (e *Explainer, err error) {
+	e = &Explainer{}
+	if e.Client, err = reader.New(config); err != nil {
+		return nil, err
+	}
+	lent := host.Host{Consult: func(panel consult.Panel) { e.panel = panel }}
+	return e, control.Run(host.With(context.Background(), lent), config, control.Options{}, consulted...)
+}
+
+// Object explains one. It fails with the server's error if that object is missing or may not be read,
+// and rather than call one settled of which it could see nothing that tells.
+func (e *Explainer) Object(ctx context.Context, ref control.Ref) (*Report, error) {
+	q := e.newInquiry(ctx)
+	ref.Resource = inKnownVersion(ref.Resource)
+	obj, err := q.object(reader.Collection{Resource: ref.Resource, Namespace: ref.Namespace}, ref.Name)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", reader.Spell(ref.Resource.Kind, ref.Namespace, ref.Name, ""), err)
+	}
+	q.now = e.Now() // the first answer has told the server's time
+	f := q.examineAsked(ref.Resource, obj)
+	report, err := q.report(ref.Namespace, f)
+	if err == nil && f.isUntold && f.State == Settled {
+		return nil, fmt.Errorf("cannot tell how %s stands: %s", reader.Spell(f.Kind, f.Namespace, f.Name, ""), strings.Join(report.Unseen, "; "))
+	}
+	return report, err
+}
+
+// Namespace explains all that is unsettled in one, or for "" in the whole cluster.
+func (e *Explainer) Namespace(ctx context.Context, name string) (*Report, error) {
+	q := e.newInquiry(ctx)
+	findings, err := q.survey(name)
+	if err != nil {
+		return nil, err
+	}
+	report, err := q.report(name, findings...)
+	if err == nil {
+		report.isSurvey = true
+	}
+	return report, err
+}

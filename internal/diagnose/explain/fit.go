@@ -1,0 +1,160 @@
+package explain
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
+	resourcehelper "k8s.io/component-helpers/resource"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+)
+
+func (q *inquiry) unscheduled(f *Finding, pod *corev1.Pod) {
+	verdict := conditionOf(pod, corev1.PodScheduled)
+	switch {
+	case len(pod.Spec.SchedulingGates) > 0:
+		var gates []string
+		for _, gate := range pod.Spec.SchedulingGates {
+			gates = append(gates, gate.Name)
+		}
+		f.say("Pending, held by the scheduling gate %s", strings.Join(gates, ", "))
+		f.blame(SchedulingGate, pod.CreationTimestamp.Time, "Check the controller that is to lift the gate, or remove it from the Pod's spec.schedulingGates.")
+	case q.awaitsClaims(f, pod):
+		f.say("Pending until it has its volumes")
+	case verdict.Status != corev1.ConditionFalse || verdict.Reason == corev1.PodReasonSchedulingGated:
+		f.say("Pending, and the scheduler %s has not looked at it", pod.Spec.SchedulerName)
+		if since := lastWritten(pod, false); pod.Spec.SchedulerName != schedulerComponent || !q.lacksRights(f, schedulerComponent, since) {
+			q.suspect(f, IdleController, since, prompt, "Check that a scheduler of that name is running, or correct the Pod's spec.schedulerName.")
+		}
+	case strings.HasPrefix(verdict.Message, "no nodes available"):
+		f.say("Pending, and the cluster has no nodes")
+		f.blame(MissingNode, verdict.LastTransitionTime.Time, addNodes)
+	case pod.Status.NominatedNodeName != "":
+		f.worsen(Progressing)
+		f.say("Pending, while Pods of lower priority make room on %s", pod.Status.NominatedNodeName)
+	default:
+		told, advice := q.misfit(pod, verdict.Message)
+		f.say("Pending, %s", told)
+		f.blame(NoNodeFits, verdict.LastTransitionTime.Time, advice)
+	}
+}
+
+var (
+	// tally is how upstream's scheduler and Setpoint's begin their verdict. What follows it is about preemption and devices.
+	tally        = regexp.MustCompile(`^(\d+/\d+) nodes are available: (.*?)\.(?: (?:preemption:|no new claims).*)?$`)
+	insufficient = regexp.MustCompile(`Insufficient ([\w./-]*\w)`)
+)
+
+// misfit quotes the scheduler's verdict, and adds by how much the Pod misses.
+func (q *inquiry) misfit(pod *corev1.Pod, verdict string) (told, advice string) {
+	parts := tally.FindStringSubmatch(verdict)
+	if parts == nil {
+		return verdict, "Add a node that suits the Pod."
+	}
+	told, reasons := parts[1]+" nodes fit: ", parts[2]
+	var shortfalls []string
+	var tooLarge bool
+	for _, lack := range insufficient.FindAllStringSubmatch(reasons, -1) {
+		shortfall, beyondAny := q.shortfall(pod, corev1.ResourceName(lack[1]))
+		shortfalls, tooLarge = append(shortfalls, shortfall), tooLarge || beyondAny
+	}
+	if len(shortfalls) > 0 {
+		told += strings.Join(shortfalls, "; ")
+		if strings.Count(reasons, ", ") >= len(shortfalls) { // other nodes have other reasons
+			told += " (" + reasons + ")"
+		}
+		if tooLarge {
+			return told, "Lower the request, or add a larger node."
+		}
+		return told, "Lower the request, free some room, or add a node."
+	}
+	switch told += reasons; {
+	case strings.Contains(reasons, "Pod's node affinity/selector") && len(pod.Spec.NodeSelector) > 0:
+		return fmt.Sprintf("%s; it asks for %s", told, labels.Set(pod.Spec.NodeSelector)), "Label a node so, or change the Pod's nodeSelector."
+	case strings.Contains(reasons, "PersistentVolume's node affinity"):
+		return told, "Its volume is tied to certain nodes. Have one of those take Pods again, or delete the claim, and its data with it."
+	case strings.Contains(reasons, "taint"):
+		return told, "Give the Pod a toleration, remove the taint, or add a node."
+	case strings.Contains(reasons, "unschedulable"):
+		return told, "Uncordon a node, or add one."
+	}
+	return told, "Loosen what the Pod asks of its node, or add a node that suits it."
+}
+
+// shortfall compares a request with the best of the nodes that would otherwise take the Pod.
+func (q *inquiry) shortfall(pod *corev1.Pod, name corev1.ResourceName) (told string, beyondAnyNode bool) {
+	request := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})[name]
+	told = "it asks for " + amount(name, request)
+	nodes, _ := list(q, kinds.Nodes, "", nil)
+	if nodes = filter(nodes, admits(pod)); len(nodes) == 0 {
+		return told, false
+	}
+	largest := slices.MaxFunc(nodes, func(a, b *corev1.Node) int { return new(a.Status.Allocatable[name]).Cmp(b.Status.Allocatable[name]) }).Status.Allocatable[name]
+	if request.Cmp(largest) > 0 {
+		return told + ", the largest has " + largest.String(), true
+	}
+	taken, seen := q.requestsByNode()
+	if !seen {
+		return told + ", which no node has free", false
+	}
+	free := func(node *corev1.Node) *resource.Quantity {
+		rest := node.Status.Allocatable[name].DeepCopy()
+		rest.Sub(taken[node.Name][name])
+		return &rest
+	}
+	emptiest := slices.MaxFunc(nodes, func(a, b *corev1.Node) int { return free(a).Cmp(*free(b)) })
+	return fmt.Sprintf("%s, the most that is free is %s, on %s", told, free(emptiest), emptiest.Name), false
+}
+
+func admits(pod *corev1.Pod) func(*corev1.Node) bool {
+	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
+	return func(node *corev1.Node) bool {
+		matches, _ := affinity.Match(node)
+		_, repels := schedulinghelper.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, pod.Spec.Tolerations,
+			func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
+		return matches && !repels
+	}
+}
+
+func (q *inquiry) requestsByNode() (map[string]corev1.ResourceList, bool) {
+	if q.taken != nil {
+		return q.taken, true
+	}
+	pods, seen := list(q, kinds.Pods, "", nil)
+	if !seen {
+		return nil, false
+	}
+	q.taken = map[string]corev1.ResourceList{}
+	for _, pod := range pods {
+		if node := pod.Spec.NodeName; node != "" && !podstate.Finished(pod) {
+			if q.taken[node] == nil {
+				q.taken[node] = corev1.ResourceList{}
+			}
+			for name, request := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}) {
+				sum := q.taken[node][name]
+				sum.Add(request)
+				q.taken[node][name] = sum
+			}
+		}
+	}
+	return q.taken, true
+}
+
+func amount(name corev1.ResourceName, of resource.Quantity) string {
+	switch {
+	case name != corev1.ResourceCPU:
+		return fmt.Sprintf("%s of %s", &of, name)
+	case of.MilliValue() <= 1000:
+		return of.String() + " CPU"
+	}
+	return of.String() + " CPUs"
+}

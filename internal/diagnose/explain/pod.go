@@ -1,0 +1,146 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/tainteviction"
+)
+
+func (q *inquiry) pod(f *Finding, pod *corev1.Pod) {
+	switch {
+	case pod.Status.Phase == corev1.PodSucceeded:
+		f.say("it has succeeded")
+	case pod.Status.Phase == corev1.PodFailed:
+		failedPod(f, pod)
+	case pod.Spec.NodeName == "":
+		q.unscheduled(f, pod)
+	case podstate.Ready(pod) && !q.isListedWithout(pod.Spec.NodeName):
+		f.say("Running and ready, on %s", pod.Spec.NodeName)
+	case q.containerTrouble(f, pod):
+	case q.nodeTrouble(f, pod):
+	case pod.Status.Phase == corev1.PodPending:
+		q.starting(f, pod)
+	default:
+		q.unready(f, pod)
+	}
+}
+
+func conditionOf(pod *corev1.Pod, conditionType corev1.PodConditionType) corev1.PodCondition {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == conditionType {
+			return c
+		}
+	}
+	return corev1.PodCondition{LastTransitionTime: pod.CreationTimestamp}
+}
+
+func unreadySince(pod *corev1.Pod) time.Time {
+	return cmp.Or(conditionOf(pod, corev1.PodReady).LastTransitionTime.Time, pod.CreationTimestamp.Time)
+}
+
+func containerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+}
+
+func failedPod(f *Finding, pod *corev1.Pod) {
+	f.say("Failed, %s: %s", cmp.Or(pod.Status.Reason, "for no stated reason"), pod.Status.Message)
+	f.blame(PodFailed, unreadySince(pod), "A Pod that has failed is not started again.")
+	for _, c := range containerStatuses(pod) {
+		if end := c.State.Terminated; end != nil && end.ExitCode != 0 && pod.Status.Reason == "" {
+			f.say("Failed: its container %s %s", c.Name, howItEnded(end))
+			f.Advice = adviceOnExit(f, c.Name, end, "")
+			break
+		}
+	}
+	f.State = Failed
+}
+
+// nodeTrouble reports whether it is the Pod's node that holds it up.
+func (q *inquiry) nodeTrouble(f *Finding, pod *corev1.Pod) bool {
+	node, known := get(q, kinds.Nodes, "", pod.Spec.NodeName)
+	switch {
+	case known == absent:
+		f.say("its node %s does not exist", pod.Spec.NodeName)
+		f.waitFor(missingNode(pod.Spec.NodeName, time.Time{}))
+		return true
+	case known == unknown && conditionOf(pod, corev1.PodReady).Reason == "NodeNotReady":
+		f.say("its node %s is not ready", pod.Spec.NodeName)
+		f.blame(NodeNotReady, unreadySince(pod), "Ask whoever runs the cluster about that node.")
+		return true
+	case known == unknown || nodeReadiness(node).Status == corev1.ConditionTrue:
+		return false
+	}
+	f.waitFor(q.follow(kinds.Nodes.Resource, node))
+	switch deadline, limited := tainteviction.Deadline(pod, node, q.now); {
+	case pod.DeletionTimestamp != nil:
+		f.say("it is deleted, and only its node can confirm that it has stopped")
+	case limited && deadline.After(q.now):
+		f.say("its node is not ready, so it is evicted in %s", span(deadline.Sub(q.now)))
+	case limited:
+		f.say("its node is not ready, and its eviction is due")
+	case slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }):
+		f.say("its node is not ready, and it tolerates that for ever")
+	default:
+		f.say("its node is not ready; no eviction is set yet, which is held back while many nodes are down")
+	}
+	return true
+}
+
+// starting is for a Pod that has a node, and containers that have yet to run.
+func (q *inquiry) starting(f *Finding, pod *corev1.Pod) {
+	f.worsen(Progressing)
+	f.say("Pending on %s", pod.Spec.NodeName)
+	boundAt := conditionOf(pod, corev1.PodScheduled).LastTransitionTime.Time
+	for _, c := range pod.Status.InitContainerStatuses {
+		if running := c.State.Running; running != nil && !isSidecar(pod, c.Name) {
+			f.say("Pending: its init container %s has been running for %s", c.Name, q.ago(running.StartedAt.Time))
+			return
+		} else if running != nil && !c.Ready && q.failingProbe(f, pod, c) {
+			return
+		}
+	}
+	if q.missingVolumes(f, pod, boundAt) {
+		return
+	}
+	if len(pod.Status.ContainerStatuses) == 0 {
+		f.say("Pending: its node %s has not reported on it", pod.Spec.NodeName)
+		if !q.isSimulated(pod.Spec.NodeName) || !q.lacksRights(f, nodesComponent, boundAt) {
+			q.suspect(f, IdleController, boundAt, leisurely, "Check that a kubelet runs on that node, and read its log.")
+		}
+	} else if warning := q.latestWarning(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "NetworkNotReady"); warning != nil {
+		f.say("Pending on %s: %s", pod.Spec.NodeName, warning.Message)
+		if !q.missingByMessage(f, pod, warning.Message, boundAt) {
+			q.suspect(f, ContainerError, boundAt, leisurely, "Correct that, or read the log of that node's agent or kubelet.")
+		}
+	} else if !q.inPostStart(f, pod) {
+		f.Summary += ": its containers are being started"
+	}
+}
+
+// unready is for a Pod that runs.
+func (q *inquiry) unready(f *Finding, pod *corev1.Pod) {
+	f.worsen(Progressing)
+	f.say("Running, and not ready yet")
+	for _, c := range containerStatuses(pod) {
+		if c.State.Running != nil && !c.Ready && q.failingProbe(f, pod, c) {
+			return
+		}
+	}
+	if conditionOf(pod, corev1.ContainersReady).Status != corev1.ConditionTrue {
+		return
+	}
+	for _, gate := range pod.Spec.ReadinessGates {
+		if conditionOf(pod, gate.ConditionType).Status != corev1.ConditionTrue {
+			f.say("Running, but its readiness gate %s is not true", gate.ConditionType)
+			q.suspect(f, ReadinessGate, unreadySince(pod), leisurely, fmt.Sprintf("Check the controller that is to set the condition %s.", gate.ConditionType))
+			return
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package explain
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+)
+
+// longestBackOff is how long ago a controller may last have tried what is still refused.
+const longestBackOff = 20 * time.Minute
+
+// A refusal is what admission has said to a controller. Finding out afresh would take the right to write.
+type refusal struct {
+	message string
+	since   time.Time
+}
+
+var refusalReasons = []string{"FailedCreate", "FailedDelete", "FailedUpdate", "ReplicaSetCreateError", "ReplicaSetUpdateError"}
+
+// These are the words of upstream's admission plugins, and of Setpoint's.
+var (
+	quotaRefusal    = regexp.MustCompile(`(?:exceeded|failed) quota: ([^,: ]+)[,:] (.*)`)
+	webhookDenial   = regexp.MustCompile(`(?s)admission webhook "([^"]+)" denied the request:? ?(.*)`)
+	webhookFailure  = regexp.MustCompile(`(?s)failed calling webhook "([^"]+)": (?:failed to call webhook: )?(.*)`)
+	accountRefusal  = regexp.MustCompile(`serviceaccount "([^"]+)" not found`)
+	refusalPreamble = regexp.MustCompile(`^(?s).*? is (forbidden|invalid): `)
+)
+
+// refused reports whether the controller's writes for an object are known to be refused, and tells by whom.
+func (q *inquiry) refused(f *Finding, c consultation, r refusal) bool {
+	if r.message == "" {
+		warning := q.latestWarning(c.subject, refusalReasons...)
+		if warning == nil || q.now.Sub(lastSeen(warning)) > longestBackOff || q.hasCreatedSince(c, lastSeen(warning)) {
+			return false
+		}
+		r = refusal{warning.Message, warning.CreationTimestamp.Time}
+	}
+	if quota := quotaRefusal.FindStringSubmatch(r.message); quota != nil {
+		f.waitFor(quotaFinding(f.Namespace, quota[1], quota[2], r.since))
+	} else if account := accountRefusal.FindStringSubmatch(r.message); account != nil {
+		f.waitFor(missing(kinds.ServiceAccounts.Resource, f.Namespace, account[1], r.since))
+	} else if denial := webhookDenial.FindStringSubmatch(r.message); denial != nil {
+		q.webhook(f, denial[1], "refuses: "+denial[2], r.since, "Change the template as the webhook asks, or have the webhook leave these objects out.")
+	} else if failure := webhookFailure.FindStringSubmatch(r.message); failure != nil {
+		q.webhook(f, failure[1], "cannot be called: "+failure[2], r.since, "Bring the webhook's server back, or delete its configuration if it is left over.")
+	} else {
+		f.Summary += "; its controller is refused: " + refusalPreamble.ReplaceAllString(r.message, "")
+		f.blame(Refused, r.since, "Change the template as the refusal asks, or the rule that refuses it.")
+	}
+	return true
+}
+
+// hasCreatedSince reports whether a refusal is of the past.
+func (q *inquiry) hasCreatedSince(c consultation, refused time.Time) bool {
+	children := kinds.Pods.Resource
+	switch c.resource {
+	case kinds.CronJobs.Resource:
+		children = kinds.Jobs.Resource
+	case kinds.Deployments.Resource:
+		children = kinds.ReplicaSets.Resource
+	}
+	return slices.ContainsFunc(q.childrenOf(c, children), func(child control.Object) bool {
+		return child.GetCreationTimestamp().After(refused)
+	})
+}
+
+func quotaFinding(namespace, name, complaint string, since time.Time) *Finding {
+	f := findingFor(kinds.ResourceQuotas.Resource, namespace, name)
+	if strings.HasPrefix(complaint, "must specify") {
+		f.say("it refuses new objects: they %s", complaint)
+		f.blame(Quota, since, "Set those requests and limits in the template, or give them defaults with a LimitRange.")
+	} else {
+		f.say("it has no room: %s", complaint)
+		f.blame(Quota, since, "Raise the quota, or ask for less. A rolling update needs room for its extra Pods too.")
+	}
+	return f
+}
+
+var (
+	validatingWebhooks = control.ClusterScoped[*admissionv1.ValidatingWebhookConfiguration](admissionv1.SchemeGroupVersion, "validatingwebhookconfigurations")
+	mutatingWebhooks   = control.ClusterScoped[*admissionv1.MutatingWebhookConfiguration](admissionv1.SchemeGroupVersion, "mutatingwebhookconfigurations")
+)
+
+// webhook blames the configuration that has the webhook, or the refused object if that cannot be found.
+func (q *inquiry) webhook(f *Finding, name, complaint string, since time.Time, advice string) {
+	configuration, service := q.findWebhook(name)
+	if configuration == nil {
+		f.Summary += "; the webhook " + name + " " + complaint
+		f.blame(Webhook, since, advice)
+		return
+	}
+	configuration.say("its webhook %s %s", name, complaint)
+	configuration.blame(Webhook, since, advice)
+	if service != nil {
+		configuration.waitFor(q.followName(kinds.Services.Resource, service.Namespace, service.Name))
+	}
+	f.waitFor(configuration)
+}
+
+func (q *inquiry) findWebhook(name string) (configuration *Finding, service *admissionv1.ServiceReference) {
+	validating, _ := list(q, validatingWebhooks, "", nil)
+	for _, c := range validating {
+		for _, hook := range c.Webhooks {
+			if hook.Name == name {
+				return findingFor(validatingWebhooks.Resource, "", c.Name), hook.ClientConfig.Service
+			}
+		}
+	}
+	mutating, _ := list(q, mutatingWebhooks, "", nil)
+	for _, c := range mutating {
+		for _, hook := range c.Webhooks {
+			if hook.Name == name {
+				return findingFor(mutatingWebhooks.Resource, "", c.Name), hook.ClientConfig.Service
+			}
+		}
+	}
+	return nil, nil
+}

@@ -1,0 +1,104 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/diagnose/reader"
+)
+
+func (q *inquiry) service(f *Finding, svc *corev1.Service) {
+	if f.say("it selects no Pods itself"); len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName {
+		q.backends(f, svc)
+	}
+	if f.State == Settled && svc.Spec.Type == corev1.ServiceTypeLoadBalancer && len(svc.Status.LoadBalancer.Ingress) == 0 {
+		f.say("it has no load balancer yet")
+		q.suspect(f, NoLoadBalancer, lastWritten(svc, false), leisurely, "Check that the cluster has a controller for load balancers, or use the type NodePort.")
+	}
+}
+
+func (q *inquiry) backends(f *Finding, svc *corev1.Service) {
+	opinion, informed := q.consult(consultation{controller: sliceController, resource: kinds.Services.Resource, subject: svc, only: []control.Resource{kinds.Pods.Resource}})
+	if f.Summary = opinion.Why; !informed {
+		f.say("it selects %s", labels.Set(svc.Spec.Selector))
+		f.isUntold = true
+		return
+	}
+	pods, _ := list(q, kinds.Pods, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector))
+	if pods = slices.DeleteFunc(pods, podstate.Finished); len(pods) == 0 {
+		if q.awaitsWorkload(f, svc) {
+			return
+		}
+		f.say("its selector matches nothing: %s%s", opinion.Why, q.nearMiss(svc))
+		f.blame(NoMatchingPods, svc.CreationTimestamp.Time, "Correct the selector or the Pods' labels, or start the Pods that it is for.")
+		return
+	}
+	q.followAll(f, opinion.Waiting)
+	for _, port := range svc.Spec.Ports {
+		if port.TargetPort.Type == intstr.String && !slices.ContainsFunc(pods, hasPort(port.TargetPort.StrVal)) {
+			f.say("none of its Pods has a port named %s", port.TargetPort.StrVal)
+			f.blame(UnknownPort, lastWritten(svc, false), "Give a container's port that name, or correct the targetPort.")
+		}
+	}
+}
+
+// awaitsWorkload reports whether the selector of a Service without Pods is right, and a workload accounts for the lack.
+func (q *inquiry) awaitsWorkload(f *Finding, svc *corev1.Service) bool {
+	for _, resource := range []control.Resource{kinds.Deployments.Resource, kinds.StatefulSets.Resource, kinds.DaemonSets.Resource} {
+		candidates, _ := q.objects(query{Collection: reader.Collection{Resource: resource, Namespace: svc.Namespace}})
+		for _, candidate := range candidates {
+			if _, podLabels := selectionOf(candidate); labels.SelectorFromValidatedSet(svc.Spec.Selector).Matches(podLabels) {
+				f.say("it is for %s, which has no Pods", reader.Spell(resource.Kind, "", candidate.GetName(), ""))
+				f.waitFor(q.follow(resource, candidate))
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func hasPort(name string) func(*corev1.Pod) bool {
+	return func(pod *corev1.Pod) bool {
+		return slices.ContainsFunc(slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers), func(c corev1.Container) bool {
+			return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.Name == name })
+		})
+	}
+}
+
+// nearMiss names the Pod whose labels are most like the selector, if any are at all.
+func (q *inquiry) nearMiss(svc *corev1.Service) string {
+	likeness := func(pod *corev1.Pod) (score int) {
+		for key, wanted := range svc.Spec.Selector {
+			score += len(commonStart(pod.Labels[key], wanted))
+		}
+		return score
+	}
+	pods, _ := list(q, kinds.Pods, svc.Namespace, nil)
+	const leastLikeness = 2
+	if pods = filter(pods, func(pod *corev1.Pod) bool { return podstate.Active(pod) && likeness(pod) >= leastLikeness }); len(pods) == 0 {
+		return ""
+	}
+	nearest, has := slices.MaxFunc(pods, func(a, b *corev1.Pod) int { return likeness(a) - likeness(b) }), labels.Set{}
+	for key := range svc.Spec.Selector {
+		if value, labelled := nearest.Labels[key]; labelled {
+			has[key] = value
+		}
+	}
+	return fmt.Sprintf("; the nearest, %s, has %s", nearest.Name, has)
+}
+
+func commonStart(a, b string) string {
+	for i := range min(len(a), len(b)) {
+		if a[i] != b[i] {
+			return a[:i]
+		}
+	}
+	return a[:min(len(a), len(b))]
+}

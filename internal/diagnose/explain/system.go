@@ -1,0 +1,145 @@
+package explain
+
+import (
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/diagnose/reader"
+	"github.com/setpoint/setpoint/internal/node/registration"
+)
+
+// This file finds what a cluster starts with, and somebody has deleted. Few users may read those objects, and their
+// reports are no less complete for that, so a read that is refused is not noted.
+
+var (
+	clusterRoles        = control.ClusterScoped[*rbacv1.ClusterRole](rbacv1.SchemeGroupVersion, "clusterroles")
+	clusterRoleBindings = control.ClusterScoped[*rbacv1.ClusterRoleBinding](rbacv1.SchemeGroupVersion, "clusterrolebindings")
+)
+
+// Components that are not among the consulted controllers.
+const (
+	schedulerComponent = corev1.DefaultSchedulerName
+	nodesComponent     = registration.Component
+	cacheComponent     = "shared-cache"
+)
+
+const addNodes = "Add a node. If simulated nodes were deleted, setpoint up creates them again at its next start."
+
+func missingNode(name string, since time.Time) *Finding {
+	f := findingFor(kinds.Nodes.Resource, "", name)
+	f.say("it does not exist")
+	f.blame(MissingNode, since, "Pods on a missing node are removed after a while. Correct a nodeName that is wrong. "+
+		"If simulated nodes were deleted, setpoint up creates them again at its next start.")
+	return f
+}
+
+// isGone reports whether an object outside any namespace is known not to exist.
+func (q *inquiry) isGone(resource control.Resource, name string) bool {
+	_, err := q.object(reader.Collection{Resource: resource, MetadataOnly: true}, name)
+	return apierrors.IsNotFound(err)
+}
+
+// missingNamespace returns nil if a system namespace exists.
+func (q *inquiry) missingNamespace(name string) *Finding {
+	if !q.isGone(kinds.Namespaces.Resource, name) {
+		return nil
+	}
+	f := findingFor(kinds.Namespaces.Resource, "", name)
+	if f.say("this system namespace does not exist"); name == corev1.NamespaceNodeLease {
+		f.Summary += ", so no node can renew its Lease"
+	}
+	f.blame(MissingNamespace, time.Time{}, "The API server should create it again. If it does not: kubectl create namespace "+name)
+	return f
+}
+
+// leaseNamespace returns what keeps nodes from writing their Leases, or nil.
+func (q *inquiry) leaseNamespace() *Finding {
+	ns, err := q.object(reader.Collection{Resource: kinds.Namespaces.Resource}, corev1.NamespaceNodeLease)
+	switch {
+	case apierrors.IsNotFound(err):
+		return q.missingNamespace(corev1.NamespaceNodeLease)
+	case err == nil && ns.GetDeletionTimestamp() != nil:
+		return q.follow(kinds.Namespaces.Resource, ns)
+	}
+	return nil
+}
+
+// missingRole returns nil if a default ClusterRole or ClusterRoleBinding exists.
+func (q *inquiry) missingRole(resource control.Resource, name string) *Finding {
+	if !q.isGone(resource, name) {
+		return nil
+	}
+	f := findingFor(resource, "", name)
+	f.say("this default %s does not exist", resource.Kind)
+	if component, found := strings.CutPrefix(name, rbac.ComponentPrefix); found {
+		f.Summary += ", so " + component + " has no rights"
+	}
+	f.blame(MissingRole, time.Time{}, "Restart the API server, which creates the default roles and bindings at each start.")
+	return f
+}
+
+// lacksRights reports whether a part of Setpoint has lost its role, and so can write neither a status nor an event.
+// What has been due since less than a second or two is not worth the requests.
+func (q *inquiry) lacksRights(f *Finding, component string, dueSince time.Time) bool {
+	const notYet = 2 * time.Second
+	if q.now.Sub(dueSince) < notYet || !q.isSetpoint() {
+		return false
+	}
+	var lacks bool
+	for _, resource := range []control.Resource{clusterRoles.Resource, clusterRoleBindings.Resource} {
+		if gone := q.missingRole(resource, rbac.ComponentPrefix+component); gone != nil {
+			f.waitFor(gone)
+			lacks = true
+		}
+	}
+	return lacks
+}
+
+// missingDefaults is for a survey of the whole cluster. Other servers have other default roles, by version and vendor.
+func (q *inquiry) missingDefaults() []*Finding {
+	var all []*Finding
+	for _, name := range []string{metav1.NamespaceDefault, corev1.NamespaceNodeLease, metav1.NamespacePublic, metav1.NamespaceSystem} {
+		all = append(all, q.missingNamespace(name))
+	}
+	if q.hasListed(clusterRoles.Resource) && q.hasListed(clusterRoleBindings.Resource) && q.isSetpoint() {
+		components := []rbac.Component{{Name: cacheComponent}, {Name: schedulerComponent}, {Name: nodesComponent}}
+		for _, name := range consultedComponents() {
+			components = append(components, rbac.Component{Name: name})
+		}
+		defaults := rbac.NewBuiltIn(components)
+		for _, role := range defaults.ClusterRoles {
+			all = append(all, q.missingRole(clusterRoles.Resource, role.Name))
+		}
+		for _, binding := range defaults.ClusterRoleBindings {
+			all = append(all, q.missingRole(clusterRoleBindings.Resource, binding.Name))
+		}
+	}
+	return filter(all, func(f *Finding) bool { return f != nil })
+}
+
+func (q *inquiry) hasListed(resource control.Resource) bool {
+	all := q.held(query{Collection: reader.Collection{Resource: resource, MetadataOnly: true}})
+	return all != nil && all.err == nil
+}
+
+func componentOf(controller control.Runner) string {
+	id, _ := controller.Describe()
+	return id.Component
+}
+
+func consultedComponents() []string {
+	names := sets.New[string]()
+	for _, controller := range consulted {
+		names.Insert(componentOf(controller))
+	}
+	return sets.List(names)
+}

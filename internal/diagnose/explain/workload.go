@@ -1,0 +1,272 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/controllers/daemonset"
+	"github.com/setpoint/setpoint/internal/controllers/deployment"
+	"github.com/setpoint/setpoint/internal/controllers/replicaset"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
+	"github.com/setpoint/setpoint/internal/controllers/statefulset"
+	"github.com/setpoint/setpoint/internal/diagnose/reader"
+	"github.com/setpoint/setpoint/internal/engine/consult"
+)
+
+// A workload is something that keeps Pods running, and what its status says.
+type workload struct {
+	consultation
+	observedGeneration int64
+	wanted, existing   int32
+	available          int32
+	// outdated are the Pods that a rollout has yet to replace.
+	outdated int32
+	template *corev1.PodSpec
+	failure  failure
+}
+
+func (w workload) isComplete() bool {
+	return w.existing == w.wanted && w.available == w.wanted && w.outdated <= 0
+}
+
+// workload quotes the controller and follows what it waits for. It returns the steps that are due.
+func (q *inquiry) workload(f *Finding, w workload) []consult.Step {
+	opinion, informed := q.consult(w.consultation)
+	if q.isOutdated(f, w.consultation, opinion) {
+		return nil
+	}
+	if f.Summary = opinion.Why; !informed {
+		f.say("its status counts %d of %d Pods, and %d available", w.existing, w.wanted, w.available)
+		for _, pod := range q.childrenOf(w.consultation, kinds.Pods.Resource) {
+			if !podstate.Finished(pod.(*corev1.Pod)) {
+				f.waitFor(q.follow(kinds.Pods.Resource, pod))
+			}
+		}
+	}
+	q.followAll(f, opinion.Waiting)
+	due := opinion.Steps
+	if w.isComplete() && w.observedGeneration >= w.subject.GetGeneration() { // then all else is housekeeping
+		due = filter(due, createsPod)
+	}
+	if !w.isComplete() || len(opinion.Waiting) > 0 || len(due) > 0 {
+		f.worsen(Progressing)
+	}
+	switch {
+	case f.State != Settled && (len(due) > 0 || !informed) && q.refused(f, w.consultation, w.failure.refusal()):
+	case q.unseenGeneration(f, w.subject, w.observedGeneration, due):
+		q.excuse(f, w.consultation, lastWritten(w.subject, false))
+	case q.backsOff(f, w.consultation, w.failure, w.template):
+	case len(due) > 0:
+		q.overdue(f, w.consultation, due)
+	}
+	return due
+}
+
+// isOutdated reports whether an opinion has steps only because the subject has changed since it was read.
+func (q *inquiry) isOutdated(f *Finding, c consultation, opinion consult.Opinion) bool {
+	if len(opinion.Steps) == 0 || !q.specChanged(c) {
+		return false
+	}
+	f.say("it has just been changed")
+	f.worsen(Progressing)
+	return true
+}
+
+// excuse moves the blame from a controller that does not act to its missing role, if it has lost that.
+func (q *inquiry) excuse(f *Finding, c consultation, dueSince time.Time) {
+	if q.lacksRights(f, componentOf(c.controller), dueSince) {
+		f.Cause, f.Advice = "", ""
+	}
+}
+
+func createsPod(s consult.Step) bool {
+	return s.Verb == "create" && control.Resource(s.Target.Resource) == kinds.Pods.Resource
+}
+
+func (q *inquiry) childrenOf(c consultation, resource control.Resource) []control.Object {
+	children, _ := q.objects(query{Collection: reader.Collection{Resource: resource, Namespace: c.subject.GetNamespace()}, selector: c.children, owner: c.subject.GetUID()})
+	return children
+}
+
+const checkController = "Check that its controller is running, holds its Lease and logs no errors."
+
+// unseenGeneration reports whether the status is about an earlier spec.
+func (q *inquiry) unseenGeneration(f *Finding, obj control.Object, observed int64, due []consult.Step) bool {
+	if observed >= obj.GetGeneration() {
+		return false
+	}
+	if f.say("its controller has not seen generation %d", obj.GetGeneration()); observed > 0 {
+		f.Summary += fmt.Sprintf(" (the status is of %d)", observed)
+	}
+	if len(due) > 0 {
+		f.Summary += ", and would " + nextSteps(due)
+	}
+	q.suspect(f, UnseenGeneration, lastWritten(obj, false), prompt, checkController)
+	return true
+}
+
+// overdue is for steps that nothing is known to stand in the way of.
+func (q *inquiry) overdue(f *Finding, c consultation, due []consult.Step) {
+	f.Summary += "; its controller has yet to " + nextSteps(due)
+	f.worsen(Progressing)
+	since := lastWritten(c.subject, true)
+	if f.State != Progressing || q.lacksRights(f, componentOf(c.controller), since) {
+		return
+	}
+	if q.now.Sub(since) >= leisurely && !q.isWrittenMeanwhile(c) {
+		f.blame(IdleController, since, checkController)
+	}
+}
+
+func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
+	w := workload{
+		consultation:       consultation{controller: deployment.Controller, resource: kinds.Deployments.Resource, subject: d, children: selectorOf(d.Spec.Selector)},
+		observedGeneration: d.Status.ObservedGeneration, wanted: *d.Spec.Replicas, existing: d.Status.Replicas, available: d.Status.AvailableReplicas,
+		outdated: *d.Spec.Replicas - d.Status.UpdatedReplicas, template: &d.Spec.Template.Spec,
+	}
+	var overran *appsv1.DeploymentCondition
+	for _, c := range d.Status.Conditions {
+		switch c.Reason {
+		case "ReplicaSetCreateError", "ReplicaSetUpdateError", podcontrol.CreateBackOff: // a ReplicaSet tells the rest itself
+			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
+		case "ProgressDeadlineExceeded":
+			overran = &c
+		}
+	}
+	sets, rivals := q.childrenOf(w.consultation, kinds.ReplicaSets.Resource), q.rivalsOf(w.consultation) // first, since those two lists hold all that follows
+	q.workload(f, w)
+	for _, rs := range sets {
+		if *rs.(*appsv1.ReplicaSet).Spec.Replicas > 0 { // its status may be stale too
+			f.waitFor(q.follow(kinds.ReplicaSets.Resource, rs))
+		}
+	}
+	switch current := d.Status.ObservedGeneration >= d.Generation; {
+	case current && d.Spec.Paused && w.outdated > 0 && f.Cause == "":
+		f.say("it is paused, with %d of %d Pods up to date", d.Status.UpdatedReplicas, w.wanted)
+		f.blame(Paused, lastWritten(d, false), "Resume it: kubectl rollout resume "+commandLineFor(f))
+	case current && overran != nil && f.State != Settled:
+		f.Summary += fmt.Sprintf("; it made no progress within its deadline of %ds", ptr.Deref(d.Spec.ProgressDeadlineSeconds, 0))
+		advice := "Remove what holds it up, and the rollout goes on. Or go back: kubectl rollout undo " + commandLineFor(f)
+		if len(sets) < 2 {
+			advice = "Remove what holds it up, and the rollout goes on."
+		}
+		f.blame(DeadlineExceeded, cmp.Or(f.Since, overran.LastTransitionTime.Time), advice)
+		f.State = Failed
+	}
+	rivals.tell(f)
+}
+
+// commandLineFor names a workload, whose name needs no quoting.
+func commandLineFor(f *Finding) string {
+	spelled := reader.Spell(f.Kind, "", f.Name, "")
+	if f.Namespace != corev1.NamespaceDefault {
+		spelled += " -n " + f.Namespace
+	}
+	return spelled
+}
+
+func (q *inquiry) replicaSet(f *Finding, rs *appsv1.ReplicaSet) {
+	w := workload{
+		consultation:       consultation{controller: replicaset.Controller, resource: kinds.ReplicaSets.Resource, subject: rs, children: selectorOf(rs.Spec.Selector)},
+		observedGeneration: rs.Status.ObservedGeneration, wanted: *rs.Spec.Replicas, existing: rs.Status.Replicas, available: rs.Status.AvailableReplicas,
+		template: &rs.Spec.Template.Spec,
+	}
+	for _, c := range rs.Status.Conditions {
+		if c.Type == podcontrol.ReplicaFailure {
+			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
+		}
+	}
+	q.herd(f, w)
+}
+
+func (q *inquiry) replicationController(f *Finding, rc *corev1.ReplicationController) {
+	w := workload{
+		consultation: consultation{
+			controller: replicaset.ReplicationController, resource: kinds.ReplicationControllers.Resource, subject: rc, children: labels.SelectorFromValidatedSet(rc.Spec.Selector),
+		},
+		observedGeneration: rc.Status.ObservedGeneration, wanted: *rc.Spec.Replicas, existing: rc.Status.Replicas, available: rc.Status.AvailableReplicas,
+		template: &rc.Spec.Template.Spec,
+	}
+	for _, c := range rc.Status.Conditions {
+		if c.Type == podcontrol.ReplicaFailure {
+			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
+		}
+	}
+	q.herd(f, w)
+}
+
+func (q *inquiry) herd(f *Finding, w workload) {
+	if q.workload(f, w); w.existing < w.wanted && f.State == Progressing && len(f.WaitingFor) == 0 {
+		f.waitFor(q.latestFailure(w.consultation))
+	}
+	q.rivalsOf(w.consultation).tell(f)
+}
+
+func (q *inquiry) daemonSet(f *Finding, ds *appsv1.DaemonSet) {
+	w := workload{
+		consultation:       consultation{controller: daemonset.Controller, resource: kinds.DaemonSets.Resource, subject: ds, children: selectorOf(ds.Spec.Selector)},
+		observedGeneration: ds.Status.ObservedGeneration, wanted: ds.Status.DesiredNumberScheduled, existing: ds.Status.CurrentNumberScheduled, available: ds.Status.NumberAvailable,
+		template: &ds.Spec.Template.Spec,
+	}
+	for _, c := range ds.Status.Conditions {
+		if c.Type == podcontrol.ReplicaFailure {
+			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
+		}
+	}
+	if ds.Spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
+		w.outdated = w.wanted - ds.Status.UpdatedNumberScheduled
+	}
+	q.workload(f, w)
+	q.rivalsOf(w.consultation).tell(f)
+}
+
+func (q *inquiry) statefulSet(f *Finding, set *appsv1.StatefulSet) {
+	w := workload{
+		consultation:       consultation{controller: statefulset.Controller, resource: kinds.StatefulSets.Resource, subject: set, children: selectorOf(set.Spec.Selector)},
+		observedGeneration: set.Status.ObservedGeneration, wanted: *set.Spec.Replicas, existing: set.Status.Replicas, available: set.Status.AvailableReplicas,
+		template: &set.Spec.Template.Spec,
+	}
+	for _, c := range set.Status.Conditions {
+		if c.Type == podcontrol.ReplicaFailure {
+			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
+		}
+	}
+	strategy := set.Spec.UpdateStrategy
+	partition := ptr.Deref(ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition, 0)
+	if strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
+		w.outdated = w.wanted - partition - set.Status.UpdatedReplicas
+	}
+	if due := q.workload(f, w); f.Cause == "" && len(due) == 0 && w.outdated > 0 {
+		q.brokenRevision(f, set, partition+ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
+	}
+	q.rivalsOf(w.consultation).tell(f)
+}
+
+// brokenRevision finds a Pod that is stuck on a template that has been replaced since. Its set would wait for it for ever.
+func (q *inquiry) brokenRevision(f *Finding, set *appsv1.StatefulSet, firstUpdated int32) {
+	i := slices.IndexFunc(f.WaitingFor, func(awaited *Finding) bool {
+		pod, known := get(q, kinds.Pods, awaited.Namespace, awaited.Name)
+		ordinal, _ := strconv.Atoi(strings.TrimPrefix(awaited.Name, set.Name+"-"))
+		return awaited.Kind == "Pod" && ordinal >= int(firstUpdated) && awaited.State == Stuck && awaited.Cause != "" && known == present &&
+			podstate.Active(pod) && pod.Labels[appsv1.StatefulSetRevisionLabel] != set.Status.UpdateRevision
+	})
+	if i < 0 {
+		return
+	}
+	held := f.WaitingFor[i]
+	held.Advice = "" // it is about the old template
+	f.blame(BrokenRevision, held.Since, fmt.Sprintf(
+		"The Pod %s is of an earlier revision, and is not replaced while it is not ready. If the template is right now: kubectl delete %s", held.Name, commandLineFor(held)))
+}

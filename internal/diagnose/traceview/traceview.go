@@ -1,0 +1,66 @@
+// Package traceview fetches an object's trace, and tells it as numbered steps in which each names those that led to it.
+package traceview
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/diagnose/reader"
+)
+
+// ErrNoRecord is the answer of any other server.
+var ErrNoRecord = errors.New("this cluster keeps no trace: that takes Setpoint's API server, without --trace=false")
+
+// Fetch returns the latest changes, of those after an earlier answer's Next.
+func Fetch(ctx context.Context, client *reader.Client, of control.Ref, after uint64, limit int) (t trace.Trace, err error) {
+	if len(rest.IsValidPathSegmentName(of.Namespace)) > 0 {
+		return t, fmt.Errorf("%q is no name of a namespace", of.Namespace)
+	}
+	result := client.Path(trace.Path(of.Namespace)).SetHeader("Accept", "application/json").
+		Param("group", of.Resource.Group).Param("kind", of.Resource.Kind).Param("name", of.Name).
+		Param("after", strconv.FormatUint(after, 10)).Param("limit", strconv.Itoa(limit)).Do(ctx)
+	if err := result.Error(); apierrors.IsNotFound(err) {
+		return t, ErrNoRecord
+	} else if err != nil {
+		return t, fmt.Errorf("cannot read the trace: %w", err)
+	}
+	body, _ := result.Raw()
+	err = json.Unmarshal(body, &t)
+	return t, err
+}
+
+// followEvery is how often Follow asks. A question costs the server one look through its record.
+const followEvery = 200 * time.Millisecond
+
+// Follow shows all that comes after an answer, until the context ends.
+func Follow(ctx context.Context, client *reader.Client, of control.Ref, last trace.Trace, show func(trace.Trace) error) error {
+	for ticks := time.Tick(followEvery); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticks:
+		}
+		next, err := Fetch(ctx, client, of, last.Next, trace.MostChanges)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err != nil:
+			return err
+		case next.Epoch != last.Epoch:
+			return errors.New("the record has begun anew: the server has restarted, or another replica answers")
+		}
+		if err := show(next); err != nil {
+			return err
+		}
+		last = next
+	}
+}

@@ -1,0 +1,147 @@
+package ui
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/jobstate"
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/diagnose/explain"
+)
+
+type identity struct {
+	UID types.UID `json:"uid"`
+	trace.Ref
+}
+
+// A row is what can be told of an object by itself. Whether a workload is stuck takes the explainer.
+type row struct {
+	identity
+	Owner   identity      `json:"owner,omitzero"`
+	Created int64         `json:"created"` // in Unix seconds
+	State   explain.State `json:"state"`
+	Status  string        `json:"status"`
+	Count   count         `json:"count,omitzero"`
+	Node    string        `json:"node,omitempty"`
+}
+
+// A count is such as 2 of 3 "available".
+type count struct {
+	Actual  int32  `json:"actual"`
+	Desired int32  `json:"desired"`
+	Of      string `json:"of"`
+}
+
+func rowOf(resource control.Resource, obj control.Object) row {
+	r := row{
+		identity: identity{obj.GetUID(), trace.Ref{Group: resource.Group, Kind: resource.Kind, Namespace: obj.GetNamespace(), Name: obj.GetName()}},
+		Created:  obj.GetCreationTimestamp().Unix(), State: explain.Settled,
+	}
+	if owner := metav1.GetControllerOfNoCopy(obj); owner != nil {
+		group := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group
+		r.Owner = identity{owner.UID, trace.Ref{Group: group, Kind: owner.Kind, Namespace: obj.GetNamespace(), Name: owner.Name}}
+	}
+	switch o := obj.(type) {
+	case *appsv1.DaemonSet:
+		r.replicas(o.Status.DesiredNumberScheduled, o.Status.NumberAvailable, o.Status.UpdatedNumberScheduled, o.Spec.Template)
+	case *appsv1.Deployment:
+		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, o.Status.UpdatedReplicas, o.Spec.Template)
+	case *appsv1.ReplicaSet:
+		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, *o.Spec.Replicas, o.Spec.Template)
+		if revision := o.Annotations["deployment.kubernetes.io/revision"]; revision != "" {
+			r.Status = "revision " + revision + ": " + r.Status
+		}
+	case *appsv1.StatefulSet:
+		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, o.Status.UpdatedReplicas, o.Spec.Template)
+	case *corev1.ReplicationController:
+		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, *o.Spec.Replicas, ptr.Deref(o.Spec.Template, corev1.PodTemplateSpec{}))
+	case *batchv1.CronJob:
+		if r.Status = o.Spec.Schedule; ptr.Deref(o.Spec.Suspend, false) {
+			r.Status += ", suspended"
+		}
+	case *batchv1.Job:
+		r.job(o)
+	case *corev1.Node:
+		r.node(o)
+	case *corev1.Pod:
+		r.pod(o)
+	}
+	if obj.GetDeletionTimestamp() != nil {
+		r.State, r.Status = explain.Progressing, "Terminating"
+	}
+	return r
+}
+
+func (r *row) replicas(desired, available, updated int32, template corev1.PodTemplateSpec) {
+	var images []string
+	for _, c := range template.Spec.Containers {
+		images = append(images, c.Image[strings.LastIndexByte(c.Image, '/')+1:])
+	}
+	r.Count, r.Status = count{available, desired, "available"}, strings.Join(images, ", ")
+	if updated < desired {
+		r.Status = fmt.Sprintf("%d of %d updated: %s", updated, desired, r.Status)
+	}
+	if available != desired {
+		r.State = explain.Progressing
+	}
+}
+
+func (r *row) job(j *batchv1.Job) {
+	r.Count = count{j.Status.Succeeded, ptr.Deref(j.Spec.Completions, 1), "succeeded"}
+	switch end := jobstate.End(j); {
+	case end == nil:
+		r.State, r.Status = explain.Progressing, fmt.Sprintf("%d active, %d failed", j.Status.Active, j.Status.Failed)
+	case end.Type == batchv1.JobComplete:
+		r.Status = "Complete"
+	default:
+		r.State, r.Status = explain.Failed, end.Reason
+	}
+}
+
+func (r *row) node(node *corev1.Node) {
+	r.Count = count{Desired: int32(node.Status.Allocatable.Pods().Value()), Of: "Pods"} // which the page counts
+	r.State, r.Status = explain.Stuck, "NotReady"
+	if slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	}) {
+		r.State, r.Status = explain.Settled, "Ready"
+	}
+	if node.Spec.Unschedulable {
+		r.Status += ", cordoned"
+	}
+}
+
+func (r *row) pod(pod *corev1.Pod) {
+	r.Node, r.Status = pod.Spec.NodeName, cmp.Or(pod.Status.Reason, string(pod.Status.Phase))
+	if pod.Status.Phase == corev1.PodFailed {
+		r.State = explain.Failed
+	}
+	if podstate.Finished(pod) || podstate.Ready(pod) {
+		return
+	}
+	if r.State = explain.Progressing; pod.Status.Phase == corev1.PodRunning {
+		r.Status = "Running, not ready"
+	}
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
+			r.State, r.Status = explain.Stuck, c.Reason
+		}
+	}
+	for _, c := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
+		if waiting := c.State.Waiting; waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason) {
+			r.State, r.Status = explain.Stuck, waiting.Reason
+		}
+	}
+}

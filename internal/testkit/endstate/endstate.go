@@ -1,0 +1,161 @@
+// Package endstate decides whether two runs of a test have ended alike, although each has its own times,
+// UIDs, addresses and generated names.
+package endstate
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/setpoint/setpoint/internal/api/fieldpaths"
+	"github.com/setpoint/setpoint/internal/testkit/settle"
+)
+
+// A State is how a run has ended.
+type State struct {
+	things []thing
+	// generated maps each name that the server made up to what stands for it.
+	generated map[string]string
+}
+
+// A thing is an object, or something outside the cluster.
+type thing struct {
+	kind, name string
+	fields     fieldpaths.Fields
+	secret     bool
+}
+
+// assigned are fields that the cluster chooses, or that count how it got there.
+var assigned = []string{
+	"metadata.annotations.deployment.kubernetes.io/revision", "metadata.annotations.deprecated.daemonset.template.generation",
+	"spec.nodeName", "spec.clusterIP", "spec.clusterIPs", "spec.healthCheckNodePort", "spec.volumeName",
+}
+
+var assignedAnywhere = regexp.MustCompile(`\.(nodePort|resourceVersion)$|kube-api-access-`)
+
+// Of takes the objects that have one of the wanted writers. What built-in controllers derive from those
+// follows from them, and may take another way there.
+func Of(entries []settle.Entry, wanted func(writer string) bool, ignored []string) State {
+	state := State{generated: map[string]string{}}
+	for _, entry := range entries {
+		if prefix := entry.Object.(metav1.Object).GetGenerateName(); prefix != "" {
+			state.generated[entry.Name] = prefix + "*"
+		}
+		if !slices.ContainsFunc(entry.Writers, wanted) {
+			continue
+		}
+		fields := fieldpaths.Of(entry.Object)
+		fields.Drop(slices.Concat(assigned, ignored)...)
+		if _, custom := entry.Object.(runtime.Unstructured); !custom && !slices.ContainsFunc(entry.StatusWriters, wanted) {
+			fields.Drop("status")
+		}
+		maps.DeleteFunc(fields, func(path, _ string) bool { return assignedAnywhere.MatchString(path) })
+		generation := fmt.Sprint(entry.Object.(metav1.Object).GetGeneration())
+		for path, seen := range fields { // how many generations it took is no part of the end
+			if strings.HasSuffix(path, ".observedGeneration") {
+				fields[path] = map[bool]string{true: "current", false: "behind"}[seen == generation]
+			}
+		}
+		state.things = append(state.things, thing{path.Join(entry.Namespace, entry.Resource.String()), entry.Name, fields, entry.IsSecret()})
+	}
+	return state
+}
+
+// AddOutside adds things that have only names.
+func (s *State) AddOutside(kind string, names []string) {
+	for _, name := range names {
+		s.things = append(s.things, thing{kind: "outside the cluster: " + kind, name: name})
+	}
+}
+
+// An Expectation is a state, and what in it is chance.
+type Expectation struct {
+	state        State
+	randomNames  map[string]bool     // by kind
+	randomFields map[string][]string // by thing
+}
+
+// Expect learns what is chance from two runs that were not disturbed.
+func Expect(a, b State) Expectation {
+	e := Expectation{a, map[string]bool{}, map[string][]string{}}
+	first, second := e.normalise(a), e.normalise(b)
+	for _, name := range namesIn(first, second) {
+		if len(first[name]) != len(second[name]) {
+			e.randomNames[slices.Concat(first[name], second[name])[0].kind] = true
+		}
+	}
+	first, second = e.normalise(a), e.normalise(b)
+	for name, alike := range first {
+		for i := range min(len(alike), len(second[name])) {
+			e.randomFields[name] = append(e.randomFields[name], fieldpaths.Differing(alike[i].fields, second[name][i].fields)...)
+		}
+	}
+	return e
+}
+
+// Differences returns a line for each way in which a state is not as expected.
+func (e Expectation) Differences(state State) (lines []string) {
+	want, got := e.normalise(e.state), e.normalise(state)
+	for _, name := range namesIn(want, got) {
+		if len(got[name]) != len(want[name]) {
+			lines = append(lines, fmt.Sprintf("%s: found %d, want %d", name, len(got[name]), len(want[name])))
+			continue
+		}
+		for i, wanted := range want[name] {
+			found := got[name][i].fields
+			for _, path := range fieldpaths.Differing(wanted.fields, found) {
+				lines = append(lines, fmt.Sprintf("%s: %s is %s, want %s", name, path, found.Show(path, wanted.secret), wanted.fields.Show(path, wanted.secret)))
+			}
+		}
+	}
+	return lines
+}
+
+func namesIn(a, b map[string][]thing) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b)))))
+}
+
+var (
+	uid       = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+	timestamp = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)`)
+	word      = regexp.MustCompile(`[\w.-]*\w`)
+)
+
+// normalise masks what is chance, and groups the things that then have the same name.
+func (e Expectation) normalise(s State) map[string][]thing {
+	standIns := maps.Clone(s.generated)
+	for _, t := range s.things {
+		if e.randomNames[t.kind] {
+			standIns[t.name] = cmp.Or(standIns[t.name], "*")
+		}
+	}
+	mask := func(text string) string {
+		if standIn, whole := standIns[text]; whole {
+			return standIn
+		}
+		text = timestamp.ReplaceAllString(text, "(time)")
+		text = word.ReplaceAllStringFunc(text, func(w string) string { return cmp.Or(standIns[w], w) })
+		return uid.ReplaceAllString(text, "(uid)")
+	}
+	grouped := map[string][]thing{}
+	for _, t := range s.things {
+		name, masked := t.kind+"/"+mask(t.name), fieldpaths.Fields{}
+		for path, value := range t.fields {
+			masked[mask(path)] = mask(value)
+		}
+		masked.Drop(e.randomFields[name]...)
+		t.fields = masked
+		grouped[name] = append(grouped[name], t)
+	}
+	for _, alike := range grouped {
+		slices.SortFunc(alike, func(a, b thing) int { return strings.Compare(fmt.Sprint(a.fields), fmt.Sprint(b.fields)) })
+	}
+	return grouped
+}

@@ -1,0 +1,228 @@
+package faultsim_test
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/node/simulated"
+)
+
+var followed = []schema.GroupResource{
+	corev1.Resource("pods"), corev1.Resource("nodes"), batchv1.Resource("jobs"), appsv1.Resource("deployments"),
+	appsv1.Resource("replicasets"), appsv1.Resource("statefulsets"), appsv1.Resource("daemonsets"), appsv1.Resource("controllerrevisions"),
+}
+
+func isFollowed(resource string) bool {
+	return slices.Contains([]string{"leases", "disks", "configmaps"}, resource) ||
+		slices.ContainsFunc(followed, func(r schema.GroupResource) bool { return r.Resource == resource })
+}
+
+// A world is the truth. It hears of each change inside its commit, so it sees every state that the cluster has had.
+type world struct {
+	mu        sync.Mutex
+	began     time.Time
+	changed   time.Time
+	objects   map[string]map[string]metav1.Object // by resource and name
+	workloads map[string]workload
+	doomed    map[string]bool // the UIDs of Pods, and the names of nodes, that the user has broken
+	rules
+
+	broken  []string
+	history []entry
+}
+
+// An entry is formatted only if a rule is broken.
+type entry struct {
+	at      time.Duration
+	text    string
+	object  metav1.Object
+	removed bool
+}
+
+func newWorld() *world {
+	return &world{
+		began: time.Now(), objects: map[string]map[string]metav1.Object{}, workloads: map[string]workload{}, doomed: map[string]bool{},
+		rules: rules{owners: map[types.UID]*account{}, served: map[string]*service{}, named: map[string]bool{}, tainted: map[string]bool{}},
+	}
+}
+
+func (w *world) follow(feed host.LocalFeed) {
+	for _, resource := range followed {
+		w.objects[resource.Resource] = map[string]metav1.Object{}
+	}
+	for _, resource := range followed {
+		feed(resource, sink{w, resource.Resource})
+	}
+}
+
+type sink struct {
+	*world
+	resource string
+}
+
+func (s sink) Reset(objects []runtime.Object, _ uint64) {
+	for _, obj := range objects {
+		s.change(obj.(metav1.Object), false)
+	}
+}
+
+func (s sink) Put(obj runtime.Object, _ uint64)    { s.change(obj.(metav1.Object), false) }
+func (s sink) Remove(obj runtime.Object, _ uint64) { s.change(obj.(metav1.Object), true) }
+
+func (s sink) change(obj metav1.Object, removed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.changed, s.history = time.Now(), append(s.history, entry{time.Since(s.began), s.resource, obj, removed})
+	old, cur := s.objects[s.resource][obj.GetName()], obj
+	if s.objects[s.resource][obj.GetName()] = obj; removed {
+		delete(s.objects[s.resource], obj.GetName())
+		cur = nil
+	}
+	s.check(old, cur)
+}
+
+func (w *world) note(text string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.log(text)
+}
+
+func (w *world) log(text string) {
+	w.history = append(w.history, entry{at: time.Since(w.began), text: text})
+}
+
+func (w *world) report(format string, args ...any) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.breach(format, args...)
+}
+
+func (w *world) breach(format string, args ...any) {
+	w.broken = append(w.broken, fmt.Sprintf(format, args...))
+	w.log("BROKEN: " + w.broken[len(w.broken)-1])
+}
+
+func (w *world) isBroken() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.broken) > 0
+}
+
+func (w *world) quietFor() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return time.Since(w.changed)
+}
+
+// expect is told what the user is about to do.
+func (w *world) expect(wanted workload, action string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.workloads[wanted.name] = wanted
+	w.log(fmt.Sprintf("the user %s: %+v", action, wanted))
+}
+
+func (w *world) doomPod(app string, choice int) (name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	pods := w.pods(func(pod *corev1.Pod) bool { return pod.Labels["app"] == app && podstate.Active(pod) })
+	if len(pods) == 0 {
+		return ""
+	}
+	pod := pods[choice%len(pods)]
+	w.doomed[string(pod.UID)] = true
+	w.log("the user deletes " + pod.Name)
+	return pod.Name
+}
+
+func (w *world) doomNode(name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.doomed[name] = true
+	w.log("the user breaks " + name)
+}
+
+func (w *world) isDoomed(pod *corev1.Pod) bool {
+	return w.doomed[string(pod.UID)] || w.doomed[pod.Spec.NodeName]
+}
+
+func (w *world) isSilent(name string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	node, exists := w.objects["nodes"][name].(*corev1.Node)
+	return exists && !simulated.IsPlayed(node)
+}
+
+func (w *world) pods(wanted func(*corev1.Pod) bool) (pods []*corev1.Pod) {
+	for _, name := range slices.Sorted(maps.Keys(w.objects["pods"])) {
+		if pod := w.objects["pods"][name].(*corev1.Pod); wanted(pod) {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// ownerOf returns an object's controller, or nil if it has none or that is gone.
+func (w *world) ownerOf(obj metav1.Object) metav1.Object {
+	if ref := metav1.GetControllerOfNoCopy(obj); ref != nil {
+		if owner := w.objects[strings.ToLower(ref.Kind)+"s"][ref.Name]; owner != nil && owner.GetUID() == ref.UID {
+			return owner
+		}
+	}
+	return nil
+}
+
+// verdict tells the history up to the first breach.
+func (w *world) verdict() (broken []string, history string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.broken) == 0 {
+		return nil, ""
+	}
+	var text strings.Builder
+	for _, e := range w.history {
+		fmt.Fprintf(&text, "%8.3f %s\n", e.at.Seconds(), e)
+		if strings.HasPrefix(e.text, "BROKEN") {
+			break
+		}
+	}
+	return slices.Clone(w.broken[:min(3, len(w.broken))]), text.String()
+}
+
+func (e entry) String() string {
+	if e.object == nil {
+		return "* " + e.text
+	}
+	var state string
+	switch obj := e.object.(type) {
+	case *corev1.Pod:
+		state = fmt.Sprintf("%s on %s, %s, ready %t", obj.Spec.Containers[0].Image, cmp.Or(obj.Spec.NodeName, "no node"), obj.Status.Phase, podstate.Ready(obj))
+	case *appsv1.ReplicaSet:
+		state = fmt.Sprintf("wants %d, has %d, available %d, generation %d of %d", *obj.Spec.Replicas, obj.Status.Replicas, obj.Status.AvailableReplicas, obj.Status.ObservedGeneration, obj.Generation)
+	case *batchv1.Job:
+		state = fmt.Sprintf("active %d, succeeded %d, failed %d, uncounted %v", obj.Status.Active, obj.Status.Succeeded, obj.Status.Failed, obj.Status.UncountedTerminatedPods)
+	case *corev1.Node:
+		state = fmt.Sprint(len(obj.Spec.Taints), " taints")
+	}
+	if e.removed {
+		state = "is gone"
+	} else if e.object.GetDeletionTimestamp() != nil {
+		state += ", terminating"
+	}
+	return fmt.Sprintf("%s/%s %s %v, %d owners", e.text, e.object.GetName(), state, e.object.GetFinalizers(), len(e.object.GetOwnerReferences()))
+}
