@@ -27,7 +27,6 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/inprocess"
-	"github.com/setpoint/setpoint/internal/engine/host"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 	"github.com/setpoint/setpoint/internal/testonly/randomobject"
 )

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/leaderelection"
+	clientgo "k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/setpoint/setpoint/internal/engine/leaderelection"
@@ -200,13 +200,13 @@ func TestClientGosElectorIsExcludedAndExcludes(t *testing.T) {
 		standby.stop()
 		var theirs atomic.Bool
 		ctx, crash := context.WithCancel(t.Context())
-		go leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
+		go clientgo.RunOrDie(ctx, clientgo.LeaderElectionConfig{
 			Lock: &resourcelock.LeaseLock{
 				LeaseMeta: metav1.ObjectMeta{Namespace: "default", Name: "lock"}, Client: kubernetes.NewForConfigOrDie(c.Config()).CoordinationV1(),
 				LockConfig: resourcelock.ResourceLockConfig{Identity: "upstream"},
 			},
 			LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second,
-			Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) { theirs.Store(true) }, OnStoppedLeading: func() {}},
+			Callbacks: clientgo.LeaderCallbacks{OnStartedLeading: func(context.Context) { theirs.Store(true) }, OnStoppedLeading: func() {}},
 		})
 		if c.Advance(time.Minute); theirs.Load() {
 			t.Fatal("it took a Lease that was held")

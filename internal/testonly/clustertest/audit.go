@@ -12,7 +12,6 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/inprocess"
 	"github.com/setpoint/setpoint/internal/app/cluster"
-	"github.com/setpoint/setpoint/internal/engine/host"
 )
 
 // auditInputs fails a test in which anyone changes an object that the embedded feed gave to the controllers.
@@ -55,10 +54,10 @@ type auditedSink struct {
 
 func (s auditedSink) Reset(objects []runtime.Object, revision uint64) {
 	s.audit.note(objects...)
-	s.Sink.Reset(objects, revision)
+	s.Subscriber.Reset(objects, revision)
 }
 
 func (s auditedSink) Put(obj runtime.Object, revision uint64) {
 	s.audit.note(obj)
-	s.Sink.Put(obj, revision)
+	s.Subscriber.Put(obj, revision)
 }
