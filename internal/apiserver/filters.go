@@ -11,8 +11,6 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/filters/impersonation"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	serverfilters "k8s.io/apiserver/pkg/server/filters"
-
-	"github.com/setpoint/setpoint/internal/base/workerpool"
 )
 
 const (
@@ -42,7 +40,6 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		func(h http.Handler) http.Handler {
 			return serverfilters.WithTimeoutForNonLongRunningRequests(h, isLongRunning)
 		},
-		withDeepStack,
 		filters.WithWarningRecorder,
 		s.catchUp,
 		func(h http.Handler) http.Handler {
@@ -63,16 +60,6 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		handler = wrap(handler)
 	}
 	return handler
-}
-
-// withDeepStack follows the filter that gives each request a goroutine of its own.
-func withDeepStack(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if req.Method != http.MethodGet {
-			workerpool.GrowStack()
-		}
-		next.ServeHTTP(w, req)
-	})
 }
 
 // catchUp has a replica see what the others have written before it looks at a request, even at its token.
