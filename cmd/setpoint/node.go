@@ -101,7 +101,6 @@ Containers go on running when the agent stops. 'setpoint node reset' removes the
 			}
 			defer agent.Close()
 			err = agent.Join(ctx, cluster, func() {
-				gctuning.ShedStart()
 				fmt.Fprintf(cmd.OutOrStdout(), "The node %s is ready, in the cluster at %s\n\nCtrl-C stops the agent and leaves its containers running. %s\n",
 					agent.Name(), cluster.Host, node.howToReset())
 			})
