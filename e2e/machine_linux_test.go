@@ -24,13 +24,13 @@ import (
 
 var agentReady = regexp.MustCompile(`leaves its containers running`)
 
-// A machine is one of namespaces, with real containers. Its methods fail the test on an error.
+// A machine is a machinetest.Machine whose methods fail the test on an error.
 type machine struct {
 	*machinetest.Machine
 	t *testing.T
 }
 
-// newMachine has the address 10.200.0.N.
+// newMachine starts a machine with the address 10.200.0.N.
 func newMachine(t *testing.T, name string, n int) machine {
 	t.Helper()
 	upstream := os.Getenv("SETPOINT_TEST_NODES")
@@ -75,7 +75,7 @@ func (m machine) startAgent(args ...string) *process {
 	return p
 }
 
-// signal returns the exit code of a program that start has run.
+// signal sends a signal to a program that start has run, and returns its exit code.
 func (m machine) signal(p *process, signal syscall.Signal) int {
 	m.t.Helper()
 	pid, err := machinetest.ProgramOf(p.cmd)
@@ -86,7 +86,7 @@ func (m machine) signal(p *process, signal syscall.Signal) int {
 	return code
 }
 
-// config is that of the cluster that runs on the machine.
+// config returns the client configuration of the cluster that runs on the machine.
 func (m machine) config() *rest.Config {
 	m.t.Helper()
 	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(m.Dir, ".local/state/setpoint/kubeconfig"))
@@ -107,16 +107,16 @@ func (m machine) get(address string) (string, error) {
 	return strings.TrimSpace(string(body)), err
 }
 
-// A tenant has a namespace in the cluster of a machine.
-type tenant struct {
+// A testNamespace is a test's own namespace in the cluster that runs on a machine.
+type testNamespace struct {
 	*clustertest.API
 	machine
 }
 
-func (m machine) visit(t *testing.T) tenant {
+func (m machine) newNamespace(t *testing.T) testNamespace {
 	t.Helper()
 	m.t = t
-	c := tenant{clustertest.Visit(t, m.config()), m}
+	c := testNamespace{clustertest.Visit(t, m.config()), m}
 	t.Cleanup(func() {
 		if t.Failed() {
 			state, _ := c.tryKubectl("get pods,events -o wide")
@@ -126,12 +126,12 @@ func (m machine) visit(t *testing.T) tenant {
 	return c
 }
 
-// tryKubectl takes the rest of a shell's command line.
-func (c tenant) tryKubectl(line string, args ...string) (string, error) {
+// tryKubectl runs kubectl in the namespace. line is the rest of a shell command, and args are its $1, $2 and so on.
+func (c testNamespace) tryKubectl(line string, args ...string) (string, error) {
 	return c.Shell("setpoint kubectl --namespace "+c.Namespace+" "+line, args...)
 }
 
-func (c tenant) kubectl(line string, args ...string) string {
+func (c testNamespace) kubectl(line string, args ...string) string {
 	c.t.Helper()
 	output, err := c.tryKubectl(line, args...)
 	must(c.t, err)
@@ -139,13 +139,13 @@ func (c tenant) kubectl(line string, args ...string) string {
 }
 
 // in runs a script in a Pod's first container.
-func (c tenant) in(pod, script string) string {
+func (c testNamespace) in(pod, script string) string {
 	c.t.Helper()
 	return c.kubectl(`exec "$1" --container main -- sh -c "$2"`, pod, script)
 }
 
 // awaitIn repeats a script until it prints the text.
-func (c tenant) awaitIn(pod, script, want string) {
+func (c testNamespace) awaitIn(pod, script, want string) {
 	c.t.Helper()
 	var got string
 	defer func() {
@@ -159,23 +159,24 @@ func (c tenant) awaitIn(pod, script, want string) {
 	})
 }
 
-// create takes manifests in which $IMAGE stands for the machine's.
-func (c tenant) create(manifests ...string) {
+// create creates objects from manifests in which $IMAGE stands for the machine's busybox image.
+func (c testNamespace) create(manifests ...string) {
 	c.t.Helper()
 	for _, manifest := range manifests {
 		c.Create(strings.ReplaceAll(manifest, "$IMAGE", `"`+machinetest.Image+`"`))
 	}
 }
 
-// podOf is a manifest with one container, main. The arguments are further fields.
+// podOf returns the manifest of a Pod with one container, main. spec and container are further fields of each.
 func podOf(name, spec, container string) string {
-	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: %[1]s}}, spec: {containers: [{name: main, image: $IMAGE, %s}], %s}}`, name, container, spec)
+	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: %[1]s}},
+	  spec: {containers: [{name: main, image: $IMAGE, %s}], %s}}`, name, container, spec)
 }
 
-// sh is the command of a container.
+// sh returns the command field of a container that runs a script.
 func sh(script string) string { return fmt.Sprintf("command: [sh, -c, %q]", script) }
 
-// idle follows a script that is to stay, and to end at SIGTERM.
+// idle is appended to a script to keep it running until SIGTERM.
 const idle = "; trap 'exit 0' TERM; sleep 86400 & wait"
 
 // webServer answers on port 8080 with the Pod's name.
@@ -183,28 +184,31 @@ var webServer = sh("mkdir /tmp/www; hostname >/tmp/www/index.html; httpd -p 8080
 	", ports: [{name: http, containerPort: 8080}], readinessProbe: {httpGet: {port: http}}"
 
 func deploymentOf(name string, replicas int, spec, container string) string {
-	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {replicas: %d, selector: {matchLabels: {app: %[1]s}},
-	  template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: main, image: $IMAGE, %[3]s}], %s}}}}`, name, replicas, container, spec)
+	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s},
+	  spec: {replicas: %d, selector: {matchLabels: {app: %[1]s}},
+	  template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: main, image: $IMAGE, %[3]s}], %s}}}}`,
+		name, replicas, container, spec)
 }
 
 func serviceOf(name, spec string) string {
-	return fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {selector: {app: %[1]s}, ports: [{name: http, port: 80, targetPort: http}], %s}}`, name, spec)
+	return fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: %s},
+	  spec: {selector: {app: %[1]s}, ports: [{name: http, port: 80, targetPort: http}], %s}}`, name, spec)
 }
 
 func serving(pod *corev1.Pod) bool { return podstate.Ready(pod) && pod.DeletionTimestamp == nil }
 
-func (c tenant) ready(name string) *corev1.Pod {
+func (c testNamespace) ready(name string) *corev1.Pod {
 	c.t.Helper()
 	return clustertest.Await(c, name, serving)
 }
 
-func (c tenant) finished(name string) *corev1.Pod {
+func (c testNamespace) finished(name string) *corev1.Pod {
 	c.t.Helper()
 	return clustertest.Await(c, name, podstate.Finished)
 }
 
 // awaitMain returns the status of a Pod's first container once that is as wanted.
-func (c tenant) awaitMain(name string, wanted func(corev1.ContainerStatus) bool) corev1.ContainerStatus {
+func (c testNamespace) awaitMain(name string, wanted func(corev1.ContainerStatus) bool) corev1.ContainerStatus {
 	c.t.Helper()
 	return clustertest.Await(c, name, func(pod *corev1.Pod) bool {
 		return len(pod.Status.ContainerStatuses) > 0 && wanted(pod.Status.ContainerStatuses[0])
@@ -237,22 +241,39 @@ func expectText(t *testing.T, what, got string, parts ...string) {
 	}
 }
 
-// A machine's whole cluster is one command.
+// These scenarios share one cluster with one real node, started by a single command.
 func TestNodeRuns(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, "solo", 1)
 	m.startAgent("up", "--runtime", "cri", "--horizontal-pod-autoscaler-sync-period", "2s")
-	for name, story := range map[string]func(*testing.T, tenant){
-		"a rolling update without a failed request": rollingUpdate, "every sort of Service": serviceSorts, "a flow of UDP": datagrams, "the API from a Pod": apiFromPod,
-		"a killed container": killedContainer, "a failed liveness probe": failedLiveness, "a crash loop": crashLoop, "a Job's exit codes": jobExitCodes,
-		"init containers, sidecars and hooks": startAndStopOrder, "bad hooks": badHooks, "a grace period": gracePeriod, "pulls": pulls, "limits and security": limitsAndSecurity,
-		"fields that are refused": refusals, "an environment": environment, "volumes that the node fills": filledVolumes, "subPaths": subPaths,
-		"a StatefulSet's file": statefulFile, "a full emptyDir": fullEmptyDir, "logs": containerLogs, "streams": streams, "the endpoint's guard": endpointGuard,
-		"load that scales a Deployment": autoscaling,
+	for name, scenario := range map[string]func(*testing.T, testNamespace){
+		"a rolling update without a failed request": rollingUpdate,
+		"every type of Service":                     serviceTypes,
+		"a flow of UDP":                             udpFlow,
+		"the API from a Pod":                        apiFromPod,
+		"a killed container":                        killedContainer,
+		"a failed liveness probe":                   failedLiveness,
+		"a crash loop":                              crashLoop,
+		"a Job's exit codes":                        jobExitCodes,
+		"init containers, sidecars and hooks":       startAndStopOrder,
+		"bad hooks":                                 badHooks,
+		"a grace period":                            gracePeriod,
+		"pulls":                                     pulls,
+		"limits and security":                       limitsAndSecurity,
+		"fields that are refused":                   unsupportedFields,
+		"an environment":                            environment,
+		"projected volumes":                         projectedVolumes,
+		"subPaths":                                  subPaths,
+		"a StatefulSet's file":                      statefulFile,
+		"a full emptyDir":                           fullEmptyDir,
+		"logs":                                      containerLogs,
+		"streams":                                   streams,
+		"access to the kubelet API":                 kubeletAPIAuth,
+		"load that scales a Deployment":             autoscaling,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			story(t, m.visit(t))
+			scenario(t, m.newNamespace(t))
 		})
 	}
 }

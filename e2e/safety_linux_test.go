@@ -14,7 +14,7 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/machinetest"
 )
 
-// expectRefusal runs a command of the agent, which must end by itself.
+// expectRefusal runs an agent that must exit because the cluster is not its own.
 func (m machine) expectRefusal(what string, args ...string) {
 	m.t.Helper()
 	p := m.start(append([]string{"setpoint"}, append(args, "--cgroup-root", m.Cgroup)...)...)
@@ -31,7 +31,7 @@ func TestNodeRefusesAnotherCluster(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, "solo", 1)
 	up := m.startAgent("up", "--runtime", "cri")
-	c := m.visit(t)
+	c := m.newNamespace(t)
 	c.create(podOf("db", "volumes: [{name: v, emptyDir: {}}]", "volumeMounts: [{name: v, mountPath: /v}]"))
 	container := c.ready("db").Status.ContainerStatuses[0].ContainerID
 	c.in("db", "echo precious >/v/file")
@@ -64,7 +64,8 @@ func TestNodeRefusesAnotherCluster(t *testing.T) {
 	m.signal(up, syscall.SIGINT)
 	m.shell("setpoint node reset --keep-volumes")
 	m.signal(m.startAgent("up", "--runtime", "cri", "--in-memory"), syscall.SIGINT)
-	must(t, m.start("setpoint", "up", "--runtime", "simulated", "--nodes", "0").await(readyMessage)) // for the test's own clean-up
+	// For the test's own clean-up.
+	must(t, m.start("setpoint", "up", "--runtime", "simulated", "--nodes", "0").await(readyMessage))
 }
 
 func TestNodeKeepsItsCertificateFromAnotherClustersToken(t *testing.T) {
@@ -87,15 +88,20 @@ func TestNodeKeepsItsCertificateFromAnotherClustersToken(t *testing.T) {
 func TestNodeKeepsPrivateImagesAndTheirSecretsPrivate(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, "solo", 1)
-	m.shell(`ctr --namespace k8s.io images pull --plain-http "$1"; ctr --namespace k8s.io images tag "$1" example.test/by-hand:1`, machinetest.Image)
+	m.shell(`ctr --namespace k8s.io images pull --plain-http "$1"; `+
+		`ctr --namespace k8s.io images tag "$1" example.test/by-hand:1`, machinetest.Image)
 	up := m.startAgent("up", "--runtime", "cri")
-	owner, stranger := m.visit(t), m.visit(t)
+	owner, stranger := m.newNamespace(t), m.newNamespace(t)
 	// docker login writes a user name with no password beside an identity token.
-	logins := fmt.Sprintf(`{"auths": {"localhost:5000/private": {"username": %q, "password": %q}, "127.0.0.1:5000": {"username": %[1]q, "password": %[2]q},
-	  "localhost:5000/token": {"auth": "bm9ib2R5Og==", "identitytoken": %q}}}`, machinetest.User, machinetest.Password, machinetest.IdentityToken)
+	logins := fmt.Sprintf(`{"auths": {"localhost:5000/private": {"username": %q, "password": %q},
+	  "127.0.0.1:5000": {"username": %[1]q, "password": %[2]q},
+	  "localhost:5000/token": {"auth": "bm9ib2R5Og==", "identitytoken": %q}}}`, machinetest.User, machinetest.Password,
+		machinetest.IdentityToken)
 	owner.kubectl(`create secret generic login --type kubernetes.io/dockerconfigjson --from-literal ".dockerconfigjson=$1"`, logins)
 	const login = "imagePullSecrets: [{name: login}]"
-	for name, image := range map[string]string{"private": machinetest.PrivateImage, "mirrored": machinetest.MirroredImage, "token": machinetest.TokenImage} {
+	for name, image := range map[string]string{
+		"private": machinetest.PrivateImage, "mirrored": machinetest.MirroredImage, "token": machinetest.TokenImage,
+	} {
 		owner.create(withImage(name, image, login, ""))
 		owner.ready(name)
 	}
@@ -108,7 +114,8 @@ func TestNodeKeepsPrivateImagesAndTheirSecretsPrivate(t *testing.T) {
 	id := regexp.MustCompile(`sha256:\w+`).FindString(m.shell(`cat /var/lib/setpoint/node/images.json`))
 	const never = "imagePullPolicy: Never"
 	owner.create(withImage("again", machinetest.PrivateImage, login, never))
-	stranger.create(withImage("by-name", machinetest.PrivateImage, "", ""), withImage("never", machinetest.PrivateImage, "", never),
+	stranger.create(withImage("by-name", machinetest.PrivateImage, "", ""),
+		withImage("never", machinetest.PrivateImage, "", never),
 		withImage("by-id", id, "", never), withImage("by-hand", "example.test/by-hand:1", "", never))
 	owner.ready("again")
 	stranger.ready("by-hand")
@@ -122,36 +129,40 @@ func TestNodeKeepsPrivateImagesAndTheirSecretsPrivate(t *testing.T) {
 	if !strings.Contains(left, "by-hand") || regexp.MustCompile(`private|mirrored|token|node`).MatchString(left) {
 		t.Errorf("a reset has left\n%s", left)
 	}
-	must(t, m.start("setpoint", "up", "--runtime", "simulated", "--nodes", "0").await(readyMessage)) // for the test's own clean-up
+	// For the test's own clean-up.
+	must(t, m.start("setpoint", "up", "--runtime", "simulated", "--nodes", "0").await(readyMessage))
 }
 
-func TestNodeGivesWayOnlyToTheCNIThatTheRuntimeUses(t *testing.T) {
+func TestNodeDefersOnlyToTheCNIThatTheRuntimeUses(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, "solo", 1)
-	other := []byte(`{"cniVersion": "0.4.0", "name": "other", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.4.0.0/24"}}]}`)
+	other := []byte(`{"cniVersion": "0.4.0", "name": "other", "plugins": [{"type": "ptp",
+	  "ipam": {"type": "host-local", "subnet": "10.4.0.0/24"}}]}`)
 	must(t, m.Write("cni/nerdctl-bridge.conflist", other))
 	up := m.startAgent("up", "--runtime", "cri")
-	c := m.visit(t)
+	c := m.newNamespace(t)
 	podRange := clustertest.Get[*corev1.Node](c, "solo").Spec.PodCIDR
 	c.create(podOf("ours", "", ""))
 	expectText(t, "the address", c.ready("ours").Status.PodIP, strings.TrimSuffix(podRange, "0/24"))
 	expectText(t, "the rules", m.shell("nft list table ip setpoint"), podRange)
 
 	must(t, m.Write("cni/10-other.conflist", other))
-	c.create(serviceOf("any", "")) // the agent looks at each change
+	c.create(serviceOf("any", "")) // any change makes the agent sync the network
 	must(t, up.awaitIn(&up.stderr, regexp.MustCompile(`not Setpoint's.*10-other.conflist`)))
 	c.create(podOf("theirs", "", ""))
 	expectText(t, "the address", c.ready("theirs").Status.PodIP, "10.4.0.")
 }
 
-func TestNodeOutlastsAPolicyThatRefusesIt(t *testing.T) {
+func TestNodeSurvivesAPolicyThatRefusesIt(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, "solo", 1)
 	up := m.startAgent("up", "--runtime", "cri")
-	c := m.visit(t)
+	c := m.newNamespace(t)
 	refuse := func(group, resource string) {
-		c.create(fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: %s}, spec: {validations: [{expression: "object.metadata.name != 'solo'"}],
-		  matchConstraints: {resourceRules: [{apiGroups: [%q], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [%[1]s]}]}}}`, resource, group),
+		c.create(fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy,
+		  metadata: {name: %s}, spec: {validations: [{expression: "object.metadata.name != 'solo'"}],
+		  matchConstraints: {resourceRules: [{apiGroups: [%q], apiVersions: [v1], operations: [CREATE, UPDATE],
+		  resources: [%[1]s]}]}}}`, resource, group),
 			fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %s},
 		  spec: {policyName: %[1]s, validationActions: [Deny]}}`, resource))
 	}

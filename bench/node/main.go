@@ -47,7 +47,8 @@ func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := compare(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "node:", err)
 		os.Exit(1)
 	}
@@ -102,14 +103,15 @@ func compare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if row, err = b.measure(ctx, b.Name, programs...); err == nil {
+	row, err = b.measure(ctx, b.Name, programs...)
+	if err == nil {
 		fmt.Fprintln(table, "kubelet and kube-proxy\t"+row)
 	}
 	return err
 }
 
-// uncache has programs read from disk, as after a boot. A file that was just written is cached in pieces of up to
-// 2 MiB, each of which counts as resident once a byte of it is used.
+// uncache drops programs from the page cache, so that both sides read theirs from disk, as after a boot. A file that
+// was just written is cached in folios of up to 2 MiB, each of which counts as resident once one byte of it is used.
 func uncache(programs ...string) error {
 	for _, program := range programs {
 		file, err := os.Open(program)
@@ -137,7 +139,8 @@ func interrupt(cmd *exec.Cmd) error {
 }
 
 func poll(ctx context.Context, what string, holds func() bool) error {
-	if err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return holds(), nil }); err != nil {
+	condition := func(context.Context) (bool, error) { return holds(), nil }
+	if err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, condition); err != nil {
 		return fmt.Errorf("waiting for %s: %w", what, err)
 	}
 	return nil
@@ -147,7 +150,10 @@ func (b *bench) startControlPlane(ctx context.Context, program string) error {
 	if _, err := b.start(program, "up", "--nodes", "0", "--listen", b.IP+":6443"); err != nil {
 		return err
 	}
-	if err := poll(ctx, "the control plane", func() bool { _, err := b.Shell(`"$1" token >join.yaml`, program); return err == nil }); err != nil {
+	if err := poll(ctx, "the control plane", func() bool {
+		_, err := b.Shell(`"$1" token >join.yaml`, program)
+		return err == nil
+	}); err != nil {
 		return err
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(b.Dir, ".local/state/setpoint/kubeconfig"))
@@ -176,7 +182,10 @@ func (b *bench) startUpstream(ctx context.Context) ([]*exec.Cmd, error) {
 		return nil, err
 	}
 	var podRange string
-	if err := b.awaitNode(ctx, b.Name, func(node *corev1.Node) bool { podRange = node.Spec.PodCIDR; return podRange != "" }); err != nil {
+	if err := b.awaitNode(ctx, b.Name, func(node *corev1.Node) bool {
+		podRange = node.Spec.PodCIDR
+		return podRange != ""
+	}); err != nil {
 		return nil, err
 	}
 	if args, err = b.KubeProxy(podRange); err != nil {
@@ -188,7 +197,9 @@ func (b *bench) startUpstream(ctx context.Context) ([]*exec.Cmd, error) {
 
 // measure returns a row of the table. The first two Pods stay, and pull the image.
 func (b *bench) measure(ctx context.Context, node string, programs ...*exec.Cmd) (string, error) {
-	if err := b.awaitNode(ctx, node, func(node *corev1.Node) bool { return registration.IsReady(node) && len(node.Spec.Taints) == 0 }); err != nil {
+	if err := b.awaitNode(ctx, node, func(node *corev1.Node) bool {
+		return registration.IsReady(node) && len(node.Spec.Taints) == 0
+	}); err != nil {
 		return "", err
 	}
 	var starts []time.Duration
@@ -210,16 +221,22 @@ func (b *bench) measure(ctx context.Context, node string, programs ...*exec.Cmd)
 	}
 	after, err := usageOf(programs)
 	slices.Sort(starts)
-	return fmt.Sprintf("%s\t%s to %s\t%d MiB\t%d MiB\t%.2f%% of a core", starts[len(starts)/2], starts[0], starts[len(starts)-1],
-		after.resident>>20, after.anonymous>>20, 100*(after.cpuSeconds-before.cpuSeconds)/rest.Seconds()), errors.Join(err, ctx.Err())
+	row := fmt.Sprintf("%s\t%s to %s\t%d MiB\t%d MiB\t%.2f%% of a core",
+		starts[len(starts)/2], starts[0], starts[len(starts)-1],
+		after.resident>>20, after.anonymous>>20, 100*(after.cpuSeconds-before.cpuSeconds)/rest.Seconds())
+	return row, errors.Join(err, ctx.Err())
 }
 
-// startPod returns the time from sending the create to seeing the Pod ready. It can then delete the Pod, and wait for that.
+// startPod returns the time from sending the create to seeing the Pod ready. With thenDelete it also deletes the Pod,
+// and waits until it is gone.
 func (b *bench) startPod(ctx context.Context, name string, thenDelete bool) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	pods := b.client.CoreV1().Pods(metav1.NamespaceDefault)
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: machinetest.Image}}}}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: machinetest.Image}}},
+	}
 	changes, err := pods.Watch(ctx, metav1.SingleObject(pod.ObjectMeta))
 	if err != nil {
 		return 0, err
@@ -233,7 +250,8 @@ func (b *bench) startPod(ctx context.Context, name string, thenDelete bool) (tim
 		if pod, isPod := change.Object.(*corev1.Pod); took > 0 || !isPod || !podstate.Ready(pod) {
 			return change.Type == watch.Deleted, nil
 		}
-		if took = time.Since(began); !thenDelete {
+		took = time.Since(began)
+		if !thenDelete {
 			return true, nil
 		}
 		return false, pods.Delete(ctx, name, metav1.DeleteOptions{})
@@ -243,7 +261,7 @@ func (b *bench) startPod(ctx context.Context, name string, thenDelete bool) (tim
 
 type usage struct {
 	resident, anonymous uint64
-	// cpuSeconds has that of finished children too, such as nft.
+	// cpuSeconds includes the time of children that have exited, such as nft.
 	cpuSeconds float64
 }
 

@@ -24,19 +24,26 @@ func (f *nodeFlags) declare(heading string) *pflag.FlagSet {
 	flags.StringVar(&c.Name, "node-name", "", "`name` of the node (default the machine's)")
 	flags.StringToStringVar(&c.Labels, "node-labels", nil, "`key=value` pairs to label the node with")
 	flags.StringVar(&c.Dir, "node-dir", nodedir.Default, "`folder` for the node's certificate, logs and volumes")
-	flags.TextVar(&c.NodeIP, "node-ip", netip.Addr{}, "`address` by which other nodes reach this one (default that from which it reaches the API server)")
-	flags.StringVar(&c.Listen, "node-listen", "", "`host:port` for logs and exec (default port 10250: on loopback if the API server is, or else on the node's address)")
-	flags.StringVar(&c.RuntimeEndpoint, "container-runtime-endpoint", "", "`socket` of the runtime (default containerd's, or else CRI-O's)")
+	flags.TextVar(&c.NodeIP, "node-ip", netip.Addr{},
+		"`address` by which other nodes reach this one (default that from which it reaches the API server)")
+	flags.StringVar(&c.Listen, "node-listen", "",
+		"`host:port` for logs and exec (default port 10250: on loopback if the API server is, or else on the node's address)")
+	flags.StringVar(&c.RuntimeEndpoint, "container-runtime-endpoint", "",
+		"`socket` of the runtime (default containerd's, or else CRI-O's)")
 	flags.StringVar(&c.CgroupRoot, "cgroup-root", "/", "`cgroup` in which to make the one for containers")
-	flags.StringVar(&c.CNIConfDir, "cni-conf-dir", "", "`folder` in which the runtime looks for CNI configuration (default what the runtime says)")
-	flags.BoolVar(&c.PodNetwork, "pod-network", true, "give Pods a network if there is no CNI configuration; false waits for another CNI")
+	flags.StringVar(&c.CNIConfDir, "cni-conf-dir", "",
+		"`folder` in which the runtime looks for CNI configuration (default what the runtime says)")
+	flags.BoolVar(&c.PodNetwork, "pod-network", true,
+		"give Pods a network if there is no CNI configuration; false waits for another CNI")
 	flags.BoolVar(&c.ServiceProxy, "service-proxy", true, "route Services; false leaves that to kube-proxy or a CNI")
-	flags.TextVar(&c.ClusterDNS, "cluster-dns", netip.Addr{}, "`address` of a DNS server for Pods, such as CoreDNS's (default the agent's own)")
+	flags.TextVar(&c.ClusterDNS, "cluster-dns", netip.Addr{},
+		"`address` of a DNS server for Pods, such as CoreDNS's (default the agent's own)")
 	return flags
 }
 
 func (f *nodeFlags) prepare(ctx context.Context, log *slog.Logger) (*cri.Agent, error) {
-	if f.config.Log = log; f.config.Name == "" {
+	f.config.Log = log
+	if f.config.Name == "" {
 		hostname, err := os.Hostname()
 		if err != nil {
 			return nil, err
@@ -94,14 +101,15 @@ Containers go on running when the agent stops. 'setpoint node reset' removes the
 			ctx, stop := untilSignalled(cmd.Context())
 			defer stop()
 			started()
-			gctuning.Frugal()
+			gctuning.PreferLowMemory()
 			agent, err := node.prepare(ctx, log)
 			if err != nil {
 				return err
 			}
 			defer agent.Close()
 			err = agent.Join(ctx, cluster, func() {
-				fmt.Fprintf(cmd.OutOrStdout(), "The node %s is ready, in the cluster at %s\n\nCtrl-C stops the agent and leaves its containers running. %s\n",
+				fmt.Fprintf(cmd.OutOrStdout(), "The node %s is ready, in the cluster at %s\n\n"+
+					"Ctrl-C stops the agent and leaves its containers running. %s\n",
 					agent.Name(), cluster.Host, node.howToReset())
 			})
 			if ctx.Err() != nil { // stopped while joining, which is no failure
@@ -111,7 +119,8 @@ Containers go on running when the agent stops. 'setpoint node reset' removes the
 		},
 	}
 	flags := node.declare("Flags")
-	flags.StringVar(&kubeconfig, "kubeconfig", "", "`file` that names the cluster (default $KUBECONFIG, or the local cluster)")
+	flags.StringVar(&kubeconfig, "kubeconfig", "",
+		"`file` that names the cluster (default $KUBECONFIG, or the local cluster)")
 	logging.declare(flags, "warn")
 	addFlagSets(cmd, flags)
 	cmd.AddCommand(resetCommand())
@@ -128,19 +137,21 @@ func resetCommand() *cobra.Command {
 		Short: "Remove all that the node agent has made on this machine",
 		Long: `Remove a stopped agent's containers, network, certificate, logs and volumes. The data of its claims is deleted too.
 
-So are the images that were pulled with a Secret. Other images, hostPath volumes, other programs' containers and the cluster's own data stay.`,
+So are the images that were pulled with a Secret. ` +
+			`Other images, hostPath volumes, other programs' containers and the cluster's own data stay.`,
 		Example:           `  sudo setpoint node reset`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if _, _, err := (logFlags{"error", "text"}).open(); err != nil { // which silences the libraries
+			if _, _, err := (logFlags{"error", "text"}).open(); err != nil { // this silences the libraries' logs
 				return err
 			}
 			removed, err := cri.Reset(cmd.Context(), folder, keepVolumes)
 			if err != nil {
 				return err
 			}
-			report := fmt.Sprintf("Removed the node's network, its Pods (%d) and the data of its claims (%d).", removed.Pods, removed.Volumes)
+			report := fmt.Sprintf("Removed the node's network, its Pods (%d) and the data of its claims (%d).",
+				removed.Pods, removed.Volumes)
 			if !removed.WasNode {
 				report = "There is nothing to remove: " + folder + " is not a node's folder."
 			} else if removed.FolderStays {

@@ -54,7 +54,8 @@ Until the token expires, whoever has the file can become a node of any name.`,
 				return err
 			}
 			if address.Hostname() == "localhost" || net.ParseIP(address.Hostname()).IsLoopback() {
-				cmd.PrintErrf("Only this machine can reach %s. For others, give 'setpoint up' a --listen address that they can reach, and name it here with --server.\n", address)
+				cmd.PrintErrf("Only this machine can reach %s. For others, "+
+					"give 'setpoint up' a --listen address that they can reach, and name it here with --server.\n", address)
 			}
 			_, err = cmd.OutOrStdout().Write(file)
 			return err
@@ -63,7 +64,8 @@ Until the token expires, whoever has the file can become a node of any name.`,
 	flags := newFlagSet("Flags")
 	flags.DurationVar(&lifetime, "ttl", time.Hour, "how long the token lasts")
 	flags.StringVar(&server, "server", "", "`URL` by which the machines reach the API server (default the kubeconfig's)")
-	flags.StringVar(&kubeconfig, "kubeconfig", "", "`file` that names the cluster (default $KUBECONFIG, or the local cluster)")
+	flags.StringVar(&kubeconfig, "kubeconfig", "",
+		"`file` that names the cluster (default $KUBECONFIG, or the local cluster)")
 	addFlagSets(cmd, flags)
 	return cmd
 }

@@ -1,4 +1,5 @@
-// Package atomicfile replaces a file so that a reader, or a start after a crash, finds all of the old or of the new.
+// Package atomicfile replaces files atomically and durably. A reader, or a restart after a crash, finds either all of
+// the old content or all of the new.
 package atomicfile
 
 import (
@@ -10,27 +11,31 @@ import (
 	"runtime"
 )
 
-// Draft names a file while it is written. One name is enough for the one writer, so crashes cannot pile them up.
+// Draft returns the path of the temporary file that Write uses. The name is fixed, so that crashes cannot pile up
+// temporary files. A path must therefore have only one writer at a time.
 func Draft(path string) string { return path + ".new" }
 
-// Write makes a file that only its owner can read. It returns once the content and the name are both on disk.
+// Write replaces a file with one that only its owner can read. It returns once both the content and the name are on
+// disk.
 func Write(path string, content []byte) error {
 	_ = os.Remove(Draft(path))
-	draft, err := os.OpenFile(Draft(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	temp, err := os.OpenFile(Draft(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err == nil {
-		_, err = draft.Write(content)
-		if err = cmp.Or(err, draft.Sync(), draft.Close()); err == nil {
+		_, err = temp.Write(content)
+		err = cmp.Or(err, temp.Sync(), temp.Close())
+		if err == nil {
 			err = Rename(Draft(path), path)
 		}
-		_ = os.Remove(Draft(path)) // there only after a failure
+		_ = os.Remove(Draft(path)) // it still exists only after a failure
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err)) // without the draft's name
+		// Unwrapped, to leave out the temporary name.
+		return fmt.Errorf("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	return nil
 }
 
-// Rename renames a file within its folder, and makes the new name outlast a crash.
+// Rename renames a file within its folder, and syncs the folder so that the new name survives a crash.
 func Rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
@@ -38,9 +43,9 @@ func Rename(from, to string) error {
 	return SyncFolder(filepath.Dir(to))
 }
 
-// SyncFolder makes the names in a folder outlast a crash.
+// SyncFolder syncs a folder, so that the names in it survive a crash.
 func SyncFolder(path string) error {
-	if runtime.GOOS == "windows" { // which cannot sync a folder, and journals the rename itself
+	if runtime.GOOS == "windows" { // Windows cannot sync a folder, and journals the rename itself
 		return nil
 	}
 	folder, err := os.Open(path)

@@ -1,4 +1,4 @@
-// Package delegatedauth has a cluster say who is calling one of its components, and whether they may.
+// Package delegatedauth lets a component's HTTPS server delegate authentication and authorization to the API server.
 package delegatedauth
 
 import (
@@ -14,25 +14,34 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// reviewsLast is how long the cluster's verdict on a caller is remembered.
-const reviewsLast = 10 * time.Second
+// reviewTTL is how long the result of a review is cached. It is also the timeout of a TokenReview.
+const reviewTTL = 10 * time.Second
 
 func retries() *wait.Backoff {
 	return &wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Steps: 3}
 }
 
-// Authenticator checks certificates itself, and has tokens reviewed.
-func Authenticator(cluster kubernetes.Interface, authorities dynamiccertificates.CAContentProvider, anonymous bool) (authenticator.Request, error) {
-	identify, _, err := authenticatorfactory.DelegatingAuthenticatorConfig{
-		Anonymous: &apiserver.AnonymousAuthConfig{Enabled: anonymous}, ClientCertificateCAContentProvider: authorities,
-		TokenAccessReviewClient: cluster.AuthenticationV1(), TokenAccessReviewTimeout: reviewsLast, CacheTTL: reviewsLast, WebhookRetryBackoff: retries(),
+// Authenticator verifies client certificates against the authorities, and bearer tokens by a TokenReview.
+func Authenticator(
+	cluster kubernetes.Interface, authorities dynamiccertificates.CAContentProvider, anonymous bool,
+) (authenticator.Request, error) {
+	auth, _, err := authenticatorfactory.DelegatingAuthenticatorConfig{
+		Anonymous:                          &apiserver.AnonymousAuthConfig{Enabled: anonymous},
+		ClientCertificateCAContentProvider: authorities,
+		TokenAccessReviewClient:            cluster.AuthenticationV1(),
+		TokenAccessReviewTimeout:           reviewTTL,
+		CacheTTL:                           reviewTTL,
+		WebhookRetryBackoff:                retries(),
 	}.New()
-	return identify, err
+	return auth, err
 }
 
-// Authorizer has access reviewed.
+// Authorizer authorizes requests by a SubjectAccessReview.
 func Authorizer(cluster kubernetes.Interface) (authorizer.Authorizer, error) {
 	return authorizerfactory.DelegatingAuthorizerConfig{
-		SubjectAccessReviewClient: cluster.AuthorizationV1(), AllowCacheTTL: reviewsLast, DenyCacheTTL: reviewsLast, WebhookRetryBackoff: retries(),
+		SubjectAccessReviewClient: cluster.AuthorizationV1(),
+		AllowCacheTTL:             reviewTTL,
+		DenyCacheTTL:              reviewTTL,
+		WebhookRetryBackoff:       retries(),
 	}.New()
 }

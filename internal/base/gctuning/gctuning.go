@@ -1,7 +1,7 @@
-// Package gctuning tunes the Go runtime for Setpoint's own command, unless GOGC or GOMAXPROCS says otherwise.
+// Package gctuning tunes the Go runtime for the setpoint command, unless GOGC or GOMAXPROCS is set.
 //
-// It does so as it is initialised, and imports nothing of Kubernetes, so that this comes before the
-// libraries' own initialisation: they would otherwise be interrupted by several collections.
+// It tunes the garbage collector in its init function. It imports nothing of Kubernetes, so that it is initialised
+// before those libraries, whose own initialisation would otherwise trigger several collections.
 package gctuning
 
 import (
@@ -13,20 +13,22 @@ import (
 )
 
 const (
-	// leastHeadroom is how much may be allocated between two collections of a small heap.
-	leastHeadroom = 48 << 20
-	// Above largeHeap the headroom shrinks from as much again as is live, down to leastPercent of it.
-	largeHeap    = 1 << 30
-	leastPercent = 40
-	// smallestHeap is where the runtime first collects, at 100 percent.
-	smallestHeap = 4 << 20
+	// minHeadroom is how much may be allocated between two collections of a small heap.
+	minHeadroom = 48 << 20
+	// Up to largeHeap the heap may double between collections. Above it the headroom stays at that size, but is never
+	// less than minPercent of the live heap.
+	largeHeap  = 1 << 30
+	minPercent = 40
+	// minHeap is the heap size at which the runtime first collects with GOGC=100.
+	minHeap = 4 << 20
 )
 
-// frugal is as process-wide as the collector that it is about.
-var frugal atomic.Bool
+// lowMemory is global because the garbage collector is.
+var lowMemory atomic.Bool
 
-// Frugal is for a process that allocates little and runs beside others, whose memory it should not take.
-func Frugal() { frugal.Store(true) }
+// PreferLowMemory has the collector keep the heap small, from the next collection on. It is for the node agent, which
+// allocates little and should leave the memory to the Pods.
+func PreferLowMemory() { lowMemory.Store(true) }
 
 func init() {
 	if os.Getenv("GOGC") == "" {
@@ -34,10 +36,11 @@ func init() {
 	}
 }
 
-// adjust runs again after each collection.
+// adjust sets the GC percentage for the size of the live heap, and arranges to be called again after the next
+// collection.
 func adjust(struct{}) {
-	if frugal.Load() {
-		debug.SetGCPercent(leastPercent)
+	if lowMemory.Load() {
+		debug.SetGCPercent(minPercent)
 		return
 	}
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
@@ -47,12 +50,12 @@ func adjust(struct{}) {
 }
 
 func percentFor(live uint64) int {
-	headroom := min(max(live, leastHeadroom), largeHeap)
-	return max(int(100*headroom/max(live, smallestHeap)), leastPercent)
+	headroom := min(max(live, minHeadroom), largeHeap)
+	return max(int(100*headroom/max(live, minHeap)), minPercent)
 }
 
-// SpareProcessor is for a process that syncs a disk all the time. A goroutine keeps its processor through
-// a short system call, so on a small machine much of it would stand idle.
+// SpareProcessor raises GOMAXPROCS by one, for a process that syncs a disk all the time. A goroutine keeps its P during
+// a short system call, so on a small machine a large share of the CPU would otherwise stand idle.
 func SpareProcessor() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)

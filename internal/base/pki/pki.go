@@ -1,4 +1,4 @@
-// Package pki makes a cluster's keys and certificate authorities. It decides what their certificates say.
+// Package pki creates a cluster's keys and certificate authorities, and issues certificates from them.
 package pki
 
 import (
@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// Only the authority is kept. The other certificates are issued anew at each start.
+	// Only the authority is stored. The other certificates are issued again at each start.
 	authorityLifetime   = 100 * 365 * 24 * time.Hour
 	certificateLifetime = 10 * 365 * 24 * time.Hour
 	// clockSkew lets a machine whose clock is behind accept a new certificate.
@@ -60,7 +60,7 @@ func LoadAuthority(text []byte) (*Authority, error) {
 	return &Authority{pair.Leaf, key}, nil
 }
 
-// CheckAuthority finds damage that still parses: the text must be of an authority whose signature of itself holds.
+// CheckAuthority detects a corrupted authority that still parses, by verifying its self-signature.
 func CheckAuthority(text []byte) error {
 	authority, err := LoadAuthority(text)
 	if err != nil {
@@ -69,7 +69,7 @@ func CheckAuthority(text []byte) error {
 	return authority.Certificate.CheckSignatureFrom(authority.Certificate)
 }
 
-// CertificatePEM is what clients need to trust the server.
+// CertificatePEM returns the CA certificate, which clients need to trust the server.
 func (a *Authority) CertificatePEM() []byte { return EncodeCertificates(a.Certificate) }
 
 // EncodeCertificates returns a bundle in PEM.
@@ -106,7 +106,7 @@ func (a *Authority) Server(hosts ...string) (KeyPair, error) {
 	return issue(template, certificateLifetime, a)
 }
 
-// Serving is Server in the form that a TLS server takes.
+// Serving is like Server, but returns a tls.Certificate.
 func (a *Authority) Serving(hosts ...string) (tls.Certificate, error) {
 	pair, err := a.Server(hosts...)
 	if err != nil {
@@ -115,8 +115,8 @@ func (a *Authority) Serving(hosts ...string) (tls.Certificate, error) {
 	return pair.TLS()
 }
 
-// Certify signs a template for somebody else's public key, and returns the certificate in PEM. That is
-// never an authority's, and does not outlive this one.
+// Certify signs a template for somebody else's public key, and returns the certificate in PEM. The result is never a CA
+// certificate, and does not expire later than the authority.
 func (a *Authority) Certify(template x509.Certificate, key crypto.PublicKey) ([]byte, error) {
 	template.IsCA, template.BasicConstraintsValid = false, true
 	if template.NotAfter.After(a.Certificate.NotAfter) {
@@ -129,7 +129,7 @@ func (a *Authority) Certify(template x509.Certificate, key crypto.PublicKey) ([]
 	return encode("CERTIFICATE", certificate), nil
 }
 
-// issue makes a key and has it certified by signer, or by itself if that is nil.
+// issue creates a key and a certificate for it, which is self-signed if signer is nil.
 func issue(template *x509.Certificate, lifetime time.Duration, signer *Authority) (KeyPair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package sanitize keeps what objects say from steering a terminal.
+// Package sanitize makes untrusted text, such as the fields of API objects, safe to print on a terminal.
 package sanitize
 
 import (
@@ -8,27 +8,27 @@ import (
 	"unicode/utf8"
 )
 
-// Line replaces whatever could move the cursor, start a new line or turn the direction of writing.
+// Line replaces the characters that could move the cursor, start a new line or change the direction of writing.
 func Line(text string) string {
 	return strings.Map(func(r rune) rune {
 		switch {
 		case r == '\n' || r == '\t':
 			return ' '
-		case steers(r):
+		case isControl(r):
 			return unicode.ReplacementChar
 		}
 		return r
 	}, text)
 }
 
-func steers(r rune) bool {
+func isControl(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control)
 }
 
-// JSON escapes the characters of that sort that an encoder leaves as they are. The values stay the same.
+// JSON escapes the control characters that a JSON encoder leaves as they are. The decoded values stay the same.
 func JSON(encoded []byte) (escaped []byte) {
 	for _, r := range string(encoded) {
-		if r > '~' && steers(r) {
+		if r > '~' && isControl(r) {
 			escaped = fmt.Appendf(escaped, `\u%04x`, r)
 		} else {
 			escaped = utf8.AppendRune(escaped, r)
@@ -37,10 +37,11 @@ func JSON(encoded []byte) (escaped []byte) {
 	return escaped
 }
 
-// Cut shortens a text to so many characters, and marks where it has.
-func Cut(text string, most int) string {
+// Cut shortens a text to limit characters, and appends an ellipsis if it has removed any.
+func Cut(text string, limit int) string {
 	for at := range text {
-		if most--; most < 0 {
+		limit--
+		if limit < 0 {
 			return text[:at] + "…"
 		}
 	}

@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-// Completions filters the answer to a shell's completion request: one candidate to a line, with an optional
-// description after a tab. A candidate that could steer a terminal is left out, since a changed one would
-// name nothing. Each Write must hold whole lines, as cobra's do.
+// Completions filters the answer to a shell's completion request, which has one candidate to a line, with an optional
+// description after a tab. A candidate with control characters is dropped, because a sanitized one would name no
+// object. Each Write must hold whole lines, as cobra's do.
 func Completions(to io.Writer) io.Writer {
 	return filter{to, func(lines []byte) (kept []byte) {
 		for line := range strings.Lines(string(lines)) {

@@ -1,4 +1,4 @@
-// Package version says which Setpoint this is, and which Kubernetes it speaks.
+// Package version reports the version of Setpoint, and the Kubernetes version that it implements.
 package version
 
 import (

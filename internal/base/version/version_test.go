@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestKubernetesVersionIsThatOfTheLibraries(t *testing.T) {
+func TestKubernetesVersionMatchesGoMod(t *testing.T) {
 	goMod, err := os.ReadFile("../../../go.mod")
 	if err != nil {
 		t.Fatal(err)

@@ -1,4 +1,3 @@
-// Package admit decides whether a node has room for a Pod, and for a Pod that grows.
 package admit
 
 import (
@@ -6,8 +5,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
@@ -19,7 +16,7 @@ func Resized(c *corev1.Container, have *corev1.ResourceRequirements) bool {
 	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return differ(name, &c.Resources, have) })
 }
 
-// ResizeRestarts reports whether it must start again to get them.
+// ResizeRestarts reports whether the container's resizePolicy needs a restart for the change.
 func ResizeRestarts(c *corev1.Container, have *corev1.ResourceRequirements) bool {
 	return slices.ContainsFunc(c.ResizePolicy, func(p corev1.ContainerResizePolicy) bool {
 		return p.RestartPolicy == corev1.RestartContainer && differ(p.ResourceName, &c.Resources, have)
@@ -30,34 +27,9 @@ func differ(name corev1.ResourceName, want, have *corev1.ResourceRequirements) b
 	return !want.Requests[name].Equal(have.Requests[name]) || !want.Limits[name].Equal(have.Limits[name])
 }
 
-// Amounts are in the units of a kubelet's messages: thousandths of a CPU, and bytes.
-type Amounts map[corev1.ResourceName]int64
-
-// Requests returns what a Pod's spec asks for.
-func Requests(pod *corev1.Pod) Amounts {
-	return amounts(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}))
-}
-
-func amounts(list corev1.ResourceList) Amounts {
-	all := Amounts{}
-	for name := range list {
-		quantity := list.Name(name, resource.DecimalSI)
-		if all[name] = quantity.Value(); name == corev1.ResourceCPU {
-			all[name] = quantity.MilliValue()
-		}
-	}
-	return all
-}
-
-// Add counts another's in.
-func (a Amounts) Add(other Amounts) {
-	for name, amount := range other {
-		a[name] += amount
-	}
-}
-
-// Grow counts in what a Pod wants beyond what it holds, or says why the node cannot give that. The receiver is what all its Pods hold.
-func (a Amounts) Grow(wanted, held Amounts, allocatable corev1.ResourceList) *podstatus.Failure {
+// Resize adds to a what a Pod wants beyond what it holds, or returns why the resize is infeasible or deferred. The
+// receiver is the total of all Pods on the node.
+func (a Amounts) Resize(wanted, held Amounts, allocatable corev1.ResourceList) *podstatus.Failure {
 	var deferred *podstatus.Failure
 	capacities := amounts(allocatable)
 	for _, name := range resizable {
@@ -65,8 +37,11 @@ func (a Amounts) Grow(wanted, held Amounts, allocatable corev1.ResourceList) *po
 		switch others := a[name] - held[name]; {
 		case want <= held[name]:
 		case want > capacity:
-			return &podstatus.Failure{Reason: corev1.PodReasonInfeasible,
-				Message: fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", name, want, capacity)}
+			return &podstatus.Failure{
+				Reason: corev1.PodReasonInfeasible,
+				Message: fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", name, want,
+					capacity),
+			}
 		case want > capacity-others:
 			deferred = &podstatus.Failure{Reason: corev1.PodReasonDeferred, Message: notEnough(name, want, others, capacity)}
 		}
@@ -75,29 +50,30 @@ func (a Amounts) Grow(wanted, held Amounts, allocatable corev1.ResourceList) *po
 		return deferred
 	}
 	for _, name := range resizable {
-		a[name] += max(wanted[name]-held[name], 0) // what it frees counts once that is stored
+		a[name] += max(wanted[name]-held[name], 0) // a decrease counts only once it has been stored
 	}
 	return nil
 }
 
 func notEnough(name corev1.ResourceName, want, used, capacity int64) string {
-	return fmt.Sprintf("Node didn't have enough resource: %s, requested: %d, used: %d, capacity: %d", name, want, used, capacity)
+	return fmt.Sprintf("Node didn't have enough resource: %s, requested: %d, used: %d, capacity: %d",
+		name, want, used, capacity)
 }
 
-// AsReported returns a shallow copy of the Pod whose spec has the resources that its status says it was granted.
-func AsReported(pod *corev1.Pod) *corev1.Pod {
-	granted := map[string]*corev1.ResourceRequirements{}
+// WithAllocatedResources returns a shallow copy of the Pod whose spec has the resources that its status reports.
+func WithAllocatedResources(pod *corev1.Pod) *corev1.Pod {
+	allocated := map[string]*corev1.ResourceRequirements{}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		granted[status.Name] = status.Resources
+		allocated[status.Name] = status.Resources
 	}
-	return sized(pod, granted)
+	return withResources(pod, allocated)
 }
 
-func sized(pod *corev1.Pod, granted map[string]*corev1.ResourceRequirements) *corev1.Pod {
+func withResources(pod *corev1.Pod, allocated map[string]*corev1.ResourceRequirements) *corev1.Pod {
 	with := func(specs []corev1.Container) []corev1.Container {
 		specs = slices.Clone(specs)
 		for i := range specs {
-			if resources := granted[specs[i].Name]; resources != nil {
+			if resources := allocated[specs[i].Name]; resources != nil {
 				specs[i].Resources = *resources
 			}
 		}

@@ -1,9 +1,10 @@
 //go:build linux
 
-// Package cri is the agent that runs a node's Pods on a container runtime. It observes and acts: what to do is decided
-// in package lifecycle, and what a spec means in package translate.
+// Package cri is the node agent, Setpoint's counterpart of the kubelet and kube-proxy. It runs a node's Pods on a
+// container runtime through the CRI. This package observes and acts. Package lifecycle decides what to do with a Pod,
+// and package translate decides what its spec means to the runtime.
 //
-// What it starts outlives it. Only a Pod's end, or Reset, stops a container.
+// Containers outlive the agent. Stopping it stops none of them, and the next agent adopts them.
 package cri
 
 import (
@@ -40,11 +41,31 @@ const (
 	kubeletPort = "10250"
 	// requestTimeout bounds each request to the API server that is not a watch.
 	requestTimeout = 10 * time.Second
-	// dialTimeout is short, since the kernel tries ever more rarely and would miss the server's return.
+	// dialTimeout is short because the kernel backs off between the SYNs of one dial, so a long dial would be slow to
+	// notice that the API server is back.
 	dialTimeout = 3 * time.Second
 )
 
-// An Agent has a machine that is fit to be a node.
+// An Agent runs one node. Prepare creates it, and then either Run or Join is called once.
+//
+// It runs these goroutines, which wake each other through triggers:
+//   - one reflector each for Nodes, this node's Pods, Services and EndpointSlices;
+//   - networkLoop, nodeStatusLoop, leaseLoop and volumeDeletionLoop;
+//   - podLoop, which starts relistLoop, housekeepingLoop and one podWorker for each Pod;
+//   - the DNS server, and the server for the kubelet API.
+//
+// Invariants:
+//   - Each field is set before the goroutines that read it start, and is not assigned again. What the loops tell each
+//     other later is in health, whose fields are atomic. After registration only the Pods' reflector writes to dir, to
+//     record the cluster.
+//   - No loop starts before all caches have synced, and no list of Pods is accepted before the cluster is confirmed to
+//     be this node's. Otherwise a Pod that is missing from the cache would be taken for deleted, and its containers
+//     removed.
+//   - Cached objects are shared, and must not be changed.
+//
+// Order of locks: podWorker.inboxMu may be taken while podWorkers.mu or a probe.Worker's lock is held. Apart from that,
+// no lock of the agent is taken while another is held. None is held during a request to the API server or an image
+// pull.
 type Agent struct {
 	config  Config
 	log     *slog.Logger
@@ -52,23 +73,25 @@ type Agent struct {
 	runtime *containerRuntime
 	images  *images.Store
 
-	// The rest is set by Run.
+	// The remaining fields are set by Run or Join.
 	client kubernetes.Interface
-	// authorities are the cluster's, in PEM.
+	// authorities are the cluster's CA certificates, in PEM.
 	authorities []byte
 	events      recorder
 	machine     translate.Machine
-	known       *objects
+	caches      *caches
 	meter       *usage.Meter
 	health      *health
 }
 
-// Name is the node's.
+// Name returns the name of the node.
 func (a *Agent) Name() string { return a.config.Name }
 
-// Join is Run for a machine that has to get its certificate first, and keep it fresh.
+// Join is like Run, but first obtains the node's client certificate with the given bootstrap credentials, and rotates
+// that certificate while it runs.
 func (a *Agent) Join(ctx context.Context, given *rest.Config, ready func()) error {
-	// First, since joining another cluster would replace the certificate for the node's own.
+	// This check comes first, because joining another cluster would overwrite the certificate for the node's own
+	// cluster.
 	authorities, err := join.Authorities(given)
 	if err != nil {
 		return err
@@ -82,21 +105,21 @@ func (a *Agent) Join(ctx context.Context, given *rest.Config, ready func()) erro
 		return err
 	}
 	running, ctx := errgroup.WithContext(ctx)
-	running.Go(func() error { credential.KeepFresh(ctx, own, a.log); return nil })
-	running.Go(func() error { return a.run(ctx, own, isFinalRefusal, ready) })
+	running.Go(func() error { credential.Rotate(ctx, own, a.log); return nil })
+	running.Go(func() error { return a.run(ctx, own, isPermanentError, ready) })
 	return running.Wait()
 }
 
-// Run is the node until the context ends. The configuration has the node's certificate, and its authority's as data.
-// It calls ready when the node first is.
+// Run runs the node until the context ends, and calls ready when the node first becomes Ready. The configuration must
+// have the node's client certificate, and the cluster's CA in CAData.
 //
-// It is for a node in the API server's own process. It waits if a webhook, a policy or a missing role refuses the node,
-// since only a server that runs can take the change that ends that.
+// Run is for a node in the API server's own process. If a webhook, a policy or a missing role refuses the registration,
+// it keeps trying. Returning an error would stop the API server too, and then nobody could remove the cause.
 func (a *Agent) Run(ctx context.Context, cluster *rest.Config, ready func()) error {
 	return a.run(ctx, cluster, func(error) bool { return false }, ready)
 }
 
-func (a *Agent) run(ctx context.Context, cluster *rest.Config, isFinal func(error) bool, ready func()) error {
+func (a *Agent) run(ctx context.Context, cluster *rest.Config, isPermanent func(error) bool, ready func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a.authorities = cluster.CAData
@@ -122,32 +145,43 @@ func (a *Agent) run(ctx context.Context, cluster *rest.Config, isFinal func(erro
 	defer host.Close()
 
 	running, alive := errgroup.WithContext(ctx)
-	// Another DNS server for the cluster may still need this one, to reach a resolver on the machine's loopback.
-	names, err := clusterdns.Listen(netip.AddrPortFrom(network.Address, dnsPort))
+	// The DNS server runs even with --cluster-dns, because the other server may need it to reach a resolver on the
+	// machine's loopback address.
+	dnsServer, err := clusterdns.Listen(netip.AddrPortFrom(network.Address, dnsPort))
 	if err == nil {
-		running.Go(func() error { return names.Serve(alive) })
+		running.Go(func() error { return dnsServer.Serve(alive) })
 	} else if !a.config.ClusterDNS.IsValid() {
-		return fmt.Errorf("cannot serve the cluster's DNS (%w): have the other server listen on its own addresses only, or name one for Pods with --cluster-dns", err)
+		return fmt.Errorf("cannot serve the cluster's DNS (%w): have the other server listen on its own addresses "+
+			"only, or name one for Pods with --cluster-dns", err)
 	}
 	running.Go(func() error {
-		self, err := a.describe(nodeIP, listener.Addr().(*net.TCPAddr))
+		self, err := a.initialNode(nodeIP, listener.Addr().(*net.TCPAddr))
 		if err != nil {
 			return err
 		}
 		a.machine = translate.Machine{
-			HostIP: nodeIP.String(), Allocatable: self.Status.Allocatable, Owner: a.dir.Path, CgroupParent: a.dir.Record.CgroupParent,
-			SeccompDir: a.dir.Seccomp(), ClusterDNS: cmp.Or(a.config.ClusterDNS, network.Address), Forwarder: network.Address, Can: a.runtime.can,
+			HostIP:       nodeIP.String(),
+			Allocatable:  self.Status.Allocatable,
+			Owner:        a.dir.Path,
+			CgroupParent: a.dir.Record.CgroupParent,
+			SeccompDir:   a.dir.Seccomp(),
+			ClusterDNS:   cmp.Or(a.config.ClusterDNS, network.Address),
+			Forwarder:    network.Address,
+			Features:     a.runtime.features,
 		}
-		if err := a.register(alive, self, isFinal); err != nil {
+		if err := a.register(alive, self, isPermanent); err != nil {
 			return err
 		}
-		if a.known, err = a.follow(alive, running); err != nil {
+		if a.caches, err = a.startCaches(alive, running); err != nil {
 			return err
 		}
 		a.meter, a.health = &usage.Meter{Runtime: a.runtime, Node: a.Name(), Owner: a.dir.Path}, newHealth()
 		for _, loop := range []func(){
-			func() { a.keepNetwork(alive, host, names) }, func() { a.keepStatus(alive, self, ready) }, func() { a.keepLease(alive) },
-			func() { a.runPods(alive) }, func() { a.eraseVolumes(alive) },
+			func() { a.networkLoop(alive, host, dnsServer) },
+			func() { a.nodeStatusLoop(alive, self, ready) },
+			func() { a.leaseLoop(alive) },
+			func() { a.podLoop(alive) },
+			func() { a.volumeDeletionLoop(alive) },
 		} {
 			running.Go(func() error { loop(); return nil })
 		}
@@ -159,14 +193,17 @@ func (a *Agent) run(ctx context.Context, cluster *rest.Config, isFinal func(erro
 	return nil
 }
 
-// connect returns the API server's HOST:PORT.
+// connect creates the client and the event recorder, and returns the API server's HOST:PORT.
 func (a *Agent) connect(ctx context.Context, cluster *rest.Config) (string, error) {
 	server, _, err := rest.DefaultServerUrlFor(cluster)
 	if err != nil {
 		return "", err
 	}
 	cluster = rest.CopyConfig(cluster)
-	cluster.UserAgent, cluster.ContentType, cluster.QPS, cluster.Burst = registration.Component, runtime.ContentTypeProtobuf, 200, 400
+	cluster.UserAgent = registration.Component
+	cluster.ContentType = runtime.ContentTypeProtobuf
+	cluster.QPS = 200
+	cluster.Burst = 400
 	cluster.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
 	if a.client, err = kubernetes.NewForConfig(cluster); err != nil {
 		return "", err
@@ -179,11 +216,13 @@ func hostAndPort(server *url.URL) string {
 	return net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443"))
 }
 
-// listen opens the node's endpoint: on loopback, unless the API server is elsewhere.
+// listen chooses the node's IP, and opens the port of the kubelet API. That port is on loopback if the API server is.
 func (a *Agent) listen(ctx context.Context, server string) (nodeIP netip.Addr, _ net.Listener, _ error) {
 	host, _, _ := net.SplitHostPort(server)
-	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // the first request tells of a failure
-	if nodeIP = a.config.NodeIP; !nodeIP.IsValid() {
+	// A failed lookup is reported by the first request.
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	nodeIP = a.config.NodeIP
+	if !nodeIP.IsValid() {
 		nodeIP = network.NodeIP(addresses)
 	}
 	address := net.JoinHostPort(nodeIP.String(), kubeletPort)
@@ -192,9 +231,11 @@ func (a *Agent) listen(ctx context.Context, server string) (nodeIP netip.Addr, _
 	}
 	listener, err := net.Listen("tcp", cmp.Or(a.config.Listen, address))
 	if errors.Is(err, syscall.EADDRINUSE) {
-		err = fmt.Errorf("cannot open the node's endpoint (%w): stop the kubelet if one runs here, or give another --node-listen", err)
+		err = fmt.Errorf("cannot open the node's endpoint (%w): stop the kubelet if one runs here, "+
+			"or give another --node-listen", err)
 	} else if err != nil {
-		err = fmt.Errorf("cannot open the node's endpoint (%w): --node-ip and --node-listen take an address of this machine", err)
+		err = fmt.Errorf("cannot open the node's endpoint (%w): --node-ip and --node-listen take an address of "+
+			"this machine", err)
 	}
 	return nodeIP, listener, err
 }
@@ -202,7 +243,7 @@ func (a *Agent) listen(ctx context.Context, server string) (nodeIP netip.Addr, _
 func (a *Agent) endpoint(cluster *rest.Config) *endpoint.Server {
 	return &endpoint.Server{
 		Node: a.Name(), Runtime: a.runtime, Usage: a.meter.Summary, Cluster: a.client, Authority: cluster.CAData, Log: a.log,
-		Pod: func(namespace, name string) (*corev1.Pod, bool) { return a.known.pods.get(namespace + "/" + name) },
+		Pod: func(namespace, name string) (*corev1.Pod, bool) { return a.caches.pods.get(namespace + "/" + name) },
 		Certificate: func() (*tls.Certificate, error) {
 			pair, err := tls.X509KeyPair(cluster.CertData, cluster.KeyData)
 			if cluster.CertFile != "" { // read each time, since it is renewed
@@ -213,5 +254,5 @@ func (a *Agent) endpoint(cluster *rest.Config) *endpoint.Server {
 	}
 }
 
-// Close leaves the containers running.
+// Close releases the runtime connection and the node's folder. It leaves the containers running.
 func (a *Agent) Close() error { return errors.Join(a.runtime.close(), a.dir.Close()) }

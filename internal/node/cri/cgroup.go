@@ -11,12 +11,14 @@ import (
 	"strings"
 )
 
-// cgroupName is that of the one that holds all containers side by side, so that their CPU requests weigh against each other.
+// cgroupName names the parent cgroup of all containers. They are siblings in it, so that their CPU requests are weighed
+// against each other.
 const cgroupName = "setpoint"
 
 func hasCgroupsV2() bool { return exists("/sys/fs/cgroup/cgroup.controllers") }
 
-// cgroupParent is in the form that the runtime's driver takes. systemd spells a path with dashes.
+// cgroupParent returns the parent cgroup in the form that the runtime's cgroup driver takes. The systemd driver takes a
+// slice name, which has dashes for slashes.
 func cgroupParent(root string, systemd bool) string {
 	parent := path.Join(root, cgroupName)
 	if systemd {
@@ -25,7 +27,8 @@ func cgroupParent(root string, systemd bool) string {
 	return parent
 }
 
-// removeCgroup leaves one that is in use. An empty one that stays does no harm, so it reports no error.
+// removeCgroup removes the cgroup unless it is in use. It reports no error, because an empty cgroup that stays does no
+// harm.
 func removeCgroup(ctx context.Context, parent string) {
 	if !strings.HasPrefix(parent, "/") {
 		stopEmptySlice(ctx, parent)
@@ -40,7 +43,7 @@ func removeCgroup(ctx context.Context, parent string) {
 	}
 }
 
-// stopEmptySlice looks first, because systemd would end whatever else runs in it.
+// stopEmptySlice stops a systemd slice only if it has no tasks, because stopping it would kill them.
 func stopEmptySlice(ctx context.Context, slice string) {
 	tasks, _ := exec.CommandContext(ctx, "systemctl", "show", "--value", "--property", "TasksCurrent", "--", slice).Output()
 	if strings.TrimSpace(string(tasks)) == "0" {

@@ -11,31 +11,32 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// Config says what node a machine is to be.
+// Config configures the node agent.
 type Config struct {
 	Name   string
 	Labels map[string]string
 	// Dir is the node's folder.
 	Dir string
-	// RuntimeEndpoint, NodeIP, Listen and CNIConfDir are found out if they are zero.
+	// RuntimeEndpoint, NodeIP, Listen and CNIConfDir are detected if they are zero.
 	RuntimeEndpoint string
 	NodeIP          netip.Addr
 	Listen          string
 	CNIConfDir      string
-	// CgroupRoot is the cgroup in which the agent makes one for all containers.
+	// CgroupRoot is the cgroup under which the agent creates the parent cgroup of all containers.
 	CgroupRoot string
 	// PodNetwork allows a default CNI configuration, and ServiceProxy has the agent route Services.
 	PodNetwork, ServiceProxy bool
-	// ClusterDNS is the server that Pods ask. If it is zero, the agent is.
+	// ClusterDNS is the DNS server that Pods use. If it is zero, they use the agent's own.
 	ClusterDNS netip.Addr
 	Log        *slog.Logger
 }
 
-// Validate refuses what is wrong whatever the machine's state.
+// Validate checks the settings, without looking at the machine.
 func (c Config) Validate() error {
-	// It is also the value of a label, by which volumes and DaemonSets find the node.
+	// The name is also the value of the hostname label, by which PersistentVolumes and DaemonSets select the node.
 	if problems := append(content.IsDNS1123Subdomain(c.Name), content.IsLabelValue(c.Name)...); len(problems) > 0 {
-		return fmt.Errorf("%q cannot be a node's name, which has up to 63 lowercase letters, digits, dashes and dots: give one with --node-name", c.Name)
+		return fmt.Errorf("%q cannot be a node's name, which has up to 63 lowercase letters, digits, "+
+			"dashes and dots: give one with --node-name", c.Name)
 	}
 	switch {
 	case c.NodeIP.IsValid() && (!c.NodeIP.Is4() || !c.NodeIP.IsGlobalUnicast()):
@@ -46,7 +47,7 @@ func (c Config) Validate() error {
 	return metav1validation.ValidateLabels(c.Labels, field.NewPath("--node-labels")).ToAggregate()
 }
 
-// Removed tells what a reset has done.
+// Removed describes what Reset has done.
 type Removed struct {
 	// WasNode is false if the folder was never a node's, and nothing was touched.
 	WasNode       bool

@@ -21,8 +21,8 @@ type crioConfig struct {
 	}
 }
 
-// askCRIO uses the HTTP endpoint that CRI-O serves on its socket, beside gRPC.
-func askCRIO(ctx context.Context, socket string) (config crioConfig, _ error) {
+// getCRIOConfig reads the configuration from the HTTP endpoint that CRI-O serves on its socket, beside gRPC.
+func getCRIOConfig(ctx context.Context, socket string) (config crioConfig, _ error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://crio/config", nil)
 	if err != nil {
 		return config, err

@@ -16,26 +16,30 @@ import (
 	"github.com/setpoint/setpoint/internal/node/registration"
 )
 
-const longestEvent = 1024
+const maxEventBytes = 1024
 
-// A recorder writes events in the background, and counts up those that repeat.
+// A recorder writes Events in the background, and aggregates those that repeat.
 type recorder struct{ record.EventRecorder }
 
 func newRecorder(ctx context.Context, client kubernetes.Interface, node string) recorder {
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
-		// By reason, so that a probe that keeps failing does not silence the news of what came of it.
+		// Rate-limit each reason separately, so that a flood of Unhealthy events does not suppress the Killing event
+		// that follows.
 		SpamKeyFunc: func(event *corev1.Event) string { return string(event.InvolvedObject.UID) + event.Reason },
 	}))
 	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.CoreV1().Events("")})
 	return recorder{broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: registration.Component, Host: node})}
 }
 
-func (r recorder) tell(pod *corev1.Pod, notice lifecycle.Notice) {
-	about := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, FieldPath: notice.FieldPath}
-	r.Event(about, notice.Type, notice.Reason, excerpt(notice.Message, longestEvent))
+func (r recorder) recordEvent(pod *corev1.Pod, event lifecycle.Event) {
+	ref := &corev1.ObjectReference{
+		APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, FieldPath: event.FieldPath,
+	}
+	r.Event(ref, event.Type, event.Reason, truncateUTF8(event.Message, maxEventBytes))
 }
 
-// excerpt makes what a container has printed fit for the API.
-func excerpt(text string, most int) string {
-	return strings.ToValidUTF8(text[:min(len(text), most)], "")
+// truncateUTF8 cuts text to at most limit bytes, and drops invalid UTF-8, so that a container's output can be stored in
+// the API.
+func truncateUTF8(text string, limit int) string {
+	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
 }

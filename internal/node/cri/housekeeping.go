@@ -4,62 +4,63 @@ package cri
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"strings"
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/setpoint/setpoint/internal/api/volumestate"
 	"github.com/setpoint/setpoint/internal/node/cri/lifecycle"
 	"github.com/setpoint/setpoint/internal/node/cri/logs"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
+	"github.com/setpoint/setpoint/internal/node/cri/usage"
 	"github.com/setpoint/setpoint/internal/node/cri/volumes"
 )
 
-// A household is what a worker last saw.
-type household struct {
-	pod      *corev1.Pod
-	runs     []lifecycle.Run
-	stopping bool
+// A podSnapshot is what a podWorker saw in its last sync. It is immutable.
+type podSnapshot struct {
+	pod       *corev1.Pod
+	instances []lifecycle.Instance
+	stopping  bool
 }
 
-// keepHouse renews tokens, rotates logs and holds the Pod to its limits on disk. It runs beside the worker's loop.
-func (w *worker) keepHouse(ctx context.Context) {
-	house := w.house.Load()
-	if house == nil {
+// housekeeping rotates the Pod's logs, has its tokens renewed, and evicts it if it exceeds a limit on ephemeral
+// storage. It runs in housekeepingLoop's goroutine, so it reads only the snapshot, and changes the worker through post.
+func (w *podWorker) housekeeping(ctx context.Context) {
+	snapshot := w.snapshot.Load()
+	if snapshot == nil {
 		return
 	}
-	for _, run := range house.runs {
-		if run.State == lifecycle.Running {
-			// It fails for a container that has exited since, whose log grows no more.
-			_ = logs.Rotate(w.folder.Log(run.Container, run.Attempt), func() error { return w.runtime.ReopenContainerLog(ctx, run.ID) })
+	for _, instance := range snapshot.instances {
+		if instance.State == lifecycle.Running {
+			// Rotation fails for a container that has just exited. That is harmless, because its log no longer grows.
+			_ = logs.Rotate(w.folder.Log(instance.Container, instance.Attempt), func() error {
+				return w.runtime.ReopenContainerLog(ctx, instance.ID)
+			})
 		}
 	}
 	if w.sources.tokenIsDue() {
-		w.outdate()
+		w.sourcesChanged()
 	}
-	if house.stopping {
+	if snapshot.stopping {
 		return
 	}
-	if failure := lifecycle.OverDiskLimit(house.pod, lifecycle.DiskUsage{
+	if failure := lifecycle.OverDiskLimit(snapshot.pod, lifecycle.DiskUsage{
 		Volume: func(name string) int64 { return volumes.DiskUsage(nodedir.Child(w.folder.Volumes(), name)) },
 		Container: func(name string) int64 {
-			return volumes.DiskUsage(nodedir.Child(w.folder.Logs(), name)) + w.writtenBy(name)
+			return volumes.DiskUsage(nodedir.Child(w.folder.Logs(), name)) + w.writableLayerBytes(name)
 		},
 	}); failure != nil {
 		w.post(func() {
-			w.memory.Failure = failure
-			w.memory.Deleted(time.Now(), leastGrace) // it is filling a disk that others need
+			w.state.Failure = failure
+			// The Pod gets the shortest grace period, because it is filling a disk that others need.
+			w.state.MarkDeleted(time.Now(), minGracePeriod)
 		})
 	}
 }
 
-// writtenBy returns the size of a container's writable layer, as last measured.
-func (w *worker) writtenBy(container string) int64 {
+// writableLayerBytes returns the size of a container's writable layer, as last measured.
+func (w *podWorker) writableLayerBytes(container string) int64 {
 	summary := w.meter.Summary()
 	if summary == nil {
 		return 0
@@ -74,34 +75,16 @@ func (w *worker) writtenBy(container string) int64 {
 	return 0
 }
 
-// eraseVolumes deletes the folders of the local provisioner's volumes when that asks, and tells it so.
-func (a *Agent) eraseVolumes(ctx context.Context) {
-	trouble := complaint{log: a.log, about: "Cannot erase a volume"}
-	for delay := time.Duration(0); a.known.forVolumes.await(ctx, delay); {
-		var err error
-		if node, found := a.known.nodes.get(a.Name()); found {
-			for key, value := range node.Annotations {
-				if name, asks := strings.CutPrefix(key, volumestate.ErasePrefix); asks && value == volumestate.EraseWanted {
-					err = errors.Join(err, a.erase(ctx, name))
-				}
-			}
-		}
-		if delay = time.Hour; trouble.note(ctx, err) {
-			delay = statusInterval
+// housekeepingLoop periodically samples resource usage, and then does each Pod's housekeeping.
+func (p *podWorkers) housekeepingLoop(ctx context.Context) {
+	errLog := errorLog{log: p.log, message: "Cannot measure usage"}
+	for delay := time.Duration(0); sleep(ctx, delay); delay = usage.Interval {
+		errLog.record(ctx, unwrapGRPC(p.meter.Sample(ctx)))
+		p.mu.Lock()
+		workers := slices.Collect(maps.Values(p.workers))
+		p.mu.Unlock()
+		for _, w := range workers {
+			w.housekeeping(ctx)
 		}
 	}
-}
-
-func (a *Agent) erase(ctx context.Context, name string) error {
-	if err := volumes.Remove(nodedir.Child(a.dir.Claims(), name)); err != nil {
-		return err
-	}
-	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{volumestate.ErasePrefix + name: volumestate.EraseDone}}})
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	_, err = a.client.CoreV1().Nodes().Patch(ctx, a.Name(), types.MergePatchType, patch, metav1.PatchOptions{})
-	return err
 }

@@ -8,11 +8,11 @@ import (
 	"github.com/setpoint/setpoint/internal/node/cri/membership"
 )
 
-// CheckAuthority refuses a cluster that is not the node's, by its certificate authorities in PEM. Run and Join do so
-// too: this is for a caller that can ask before it starts the cluster.
+// CheckAuthority returns an error if the CA certificates, in PEM, are not those of the node's cluster. Run and Join
+// check this too. It is exported for a caller that can check before it starts the cluster.
 func (a *Agent) CheckAuthority(bundle []byte) error { return membership.CheckAuthority(a.dir, bundle) }
 
-// confirmCluster checks that the cluster is the node's, and records it.
+// confirmCluster checks that the cluster is the one that the node belongs to, and records it in the node's folder.
 func (a *Agent) confirmCluster(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

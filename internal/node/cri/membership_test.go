@@ -24,7 +24,8 @@ import (
 )
 
 // record1 is a node.json of format 1.
-const record1 = `{"format":1,"claims":"CLAIMS","node":"a","runtimeEndpoint":"unix:///run/containerd/containerd.sock","cgroupParent":"/setpoint","cniConfDir":"/etc/cni/net.d"}`
+const record1 = `{"format":1,"claims":"CLAIMS","node":"a","runtimeEndpoint":"unix:///run/containerd/containerd.sock",` +
+	`"cgroupParent":"/setpoint","cniConfDir":"/etc/cni/net.d"}`
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -41,7 +42,7 @@ func newAuthority(t *testing.T) *pki.Authority {
 	return authority
 }
 
-// agentIn returns as much of one as can register, on a folder of format 1 unless it has a record.
+// agentIn returns an Agent that is complete enough to register. A folder without a record gets one of format 1.
 func agentIn(t *testing.T, folder string, client kubernetes.Interface, authorities []byte) *Agent {
 	if !nodedir.Exists(folder) {
 		must(t, os.WriteFile(filepath.Join(folder, "node.json"), []byte(record1), 0o600))
@@ -49,22 +50,28 @@ func agentIn(t *testing.T, folder string, client kubernetes.Interface, authoriti
 	dir, err := nodedir.Open(folder)
 	must(t, err)
 	must(t, dir.Close())
-	return &Agent{config: Config{Name: "a"}, log: slog.New(slog.DiscardHandler), dir: dir, client: client, authorities: authorities}
+	return &Agent{
+		config: Config{Name: "a"}, log: slog.New(slog.DiscardHandler), dir: dir, client: client, authorities: authorities,
+	}
 }
 
 func self() *corev1.Node {
-	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a", Annotations: map[string]string{volumestate.FolderAnnotation: "CLAIMS"}}}
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "a", Annotations: map[string]string{volumestate.FolderAnnotation: "CLAIMS"}},
+	}
 }
 
 func expectRefusal(t *testing.T, what string, err error, refused bool) {
 	t.Helper()
-	if is := errors.Is(err, membership.ErrOtherCluster) && strings.Contains(err.Error(), "node reset"); is != refused || !is && err != nil {
+	is := errors.Is(err, membership.ErrOtherCluster) && strings.Contains(err.Error(), "node reset")
+	if is != refused || !is && err != nil {
 		t.Errorf("%s: got %v, want a refusal: %t", what, err, refused)
 	}
 }
 
-func bare(t *testing.T, test func(*testing.T, *clustertest.Cluster, kubernetes.Interface)) {
-	clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Controllers: []string{"serviceaccount"}}, func(t *testing.T, c *clustertest.Cluster) {
+func withCluster(t *testing.T, test func(*testing.T, *clustertest.Cluster, kubernetes.Interface)) {
+	options := clustertest.Options{Controllers: []string{"serviceaccount"}}
+	clustertest.RunWith(t, clustertest.Embedded, options, func(t *testing.T, c *clustertest.Cluster) {
 		test(t, c, c.As("system:node:a", "system:nodes"))
 	})
 }
@@ -76,25 +83,26 @@ func runPod(t *testing.T, c *clustertest.Cluster, a *Agent) *corev1.Pod {
 	return pod
 }
 
-func TestAClusterWithTheSameKeysAndOtherDataIsRefusedUnchanged(t *testing.T) {
+func TestAClusterWithTheSameCAButOtherDataIsRefused(t *testing.T) {
 	keys := newAuthority(t).CertificatePEM()
 	for _, recorded := range []bool{true, false} {
 		folder := t.TempDir()
-		bare(t, func(t *testing.T, c *clustertest.Cluster, client kubernetes.Interface) {
+		withCluster(t, func(t *testing.T, c *clustertest.Cluster, client kubernetes.Interface) {
 			a := agentIn(t, folder, client, keys)
-			must(t, a.register(t.Context(), self(), isFinalRefusal))
-			if runPod(t, c, a); recorded {
+			must(t, a.register(t.Context(), self(), isPermanentError))
+			runPod(t, c, a)
+			if recorded {
 				must(t, a.confirmCluster(t.Context()))
 			}
 		})
-		bare(t, func(t *testing.T, c *clustertest.Cluster, client kubernetes.Interface) {
+		withCluster(t, func(t *testing.T, c *clustertest.Cluster, client kubernetes.Interface) {
 			a := agentIn(t, folder, client, keys)
-			runPod(t, c, agentIn(t, t.TempDir(), client, keys)) // of the same name
+			runPod(t, c, agentIn(t, t.TempDir(), client, keys)) // another Pod with the same name
 			c.Settle()
 			revision := c.Revision()
-			expectRefusal(t, "at the start", a.register(t.Context(), self(), isFinalRefusal), true)
+			expectRefusal(t, "at the start", a.register(t.Context(), self(), isPermanentError), true)
 			running, ctx := errgroup.WithContext(t.Context())
-			if known, _ := a.follow(ctx, running); known != nil {
+			if known, _ := a.startCaches(ctx, running); known != nil {
 				t.Fatal("an agent that runs has taken the list of Pods")
 			}
 			expectRefusal(t, "at a new list", running.Wait(), true)
@@ -105,16 +113,16 @@ func TestAClusterWithTheSameKeysAndOtherDataIsRefusedUnchanged(t *testing.T) {
 	}
 }
 
-func TestAnyOneObjectShowsThatAClusterIsTheNodes(t *testing.T) {
+func TestOneKnownObjectIdentifiesTheCluster(t *testing.T) {
 	keys := newAuthority(t).CertificatePEM()
 	for _, test := range []struct {
 		recorded bool
 		deleted  string
 	}{{true, "node pod"}, {true, "service pod"}, {true, "service node"}, {false, "node"}, {false, "pod"}} {
-		bare(t, func(t *testing.T, c *clustertest.Cluster, client kubernetes.Interface) {
+		withCluster(t, func(t *testing.T, c *clustertest.Cluster, client kubernetes.Interface) {
 			folder := t.TempDir()
 			a := agentIn(t, folder, client, keys)
-			must(t, a.register(t.Context(), self(), isFinalRefusal))
+			must(t, a.register(t.Context(), self(), isPermanentError))
 			pod := runPod(t, c, a)
 			if test.recorded {
 				must(t, a.confirmCluster(t.Context()))
@@ -147,7 +155,7 @@ func TestAnotherAuthorityIsRefusedBeforeAnyRequest(t *testing.T) {
 	}
 	for evidence, leave := range map[string]func(*Agent){
 		"a record": func(a *Agent) {
-			bare(t, func(t *testing.T, _ *clustertest.Cluster, client kubernetes.Interface) {
+			withCluster(t, func(t *testing.T, _ *clustertest.Cluster, client kubernetes.Interface) {
 				a.client = client
 				must(t, a.confirmCluster(t.Context()))
 			})

@@ -22,39 +22,40 @@ import (
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
-// A volume is one that is in place.
+// A volume is a Pod's volume that has been set up on the node.
 type volume struct {
 	path     string
 	readOnly bool
-	// own is false for a path of the machine's, whose owners and labels are left alone.
-	own bool
+	// managed is false for a hostPath, whose ownership and SELinux labels must be left alone.
+	managed bool
 }
 
-// mount puts in place the volumes that a container uses. It fills anew those that the node fills, and leaves the others.
-func (s *stepper) mount(ctx context.Context) (failures error) {
+// mount sets up the volumes that some container mounts. It rewrites the projected volumes, and leaves alone any other
+// that is already set up.
+func (s *stepRunner) mount(ctx context.Context) (failures error) {
 	w := s.worker
 	if err := w.machine.Check(s.pod); err != nil {
 		return err
 	}
 	before, after := ptr.Deref(w.volumes.Load(), nil), map[string]volume{}
-	containers := podstatus.Enlist(s.pod, &podstatus.Observation{})
+	containers := podstatus.AllContainers(s.pod)
 	for _, spec := range s.pod.Spec.Volumes {
 		if !slices.ContainsFunc(containers, func(c podstatus.Container) bool {
 			return slices.ContainsFunc(c.Spec.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == spec.Name })
 		}) {
 			continue
 		}
-		v, inPlace := before[spec.Name]
+		v, isSetUp := before[spec.Name]
 		var err error
 		if projection := translate.Projection(&spec); projection != nil {
-			v, err = s.fill(ctx, spec.Name, projection)
-		} else if !inPlace {
-			v, err = s.provide(ctx, &spec)
+			v, err = s.setUpProjected(ctx, spec.Name, projection)
+		} else if !isSetUp {
+			v, err = s.setUp(ctx, &spec)
 		}
 		if err != nil {
 			failures = errors.Join(failures, fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", spec.Name, err))
 		}
-		if err == nil || inPlace {
+		if err == nil || isSetUp {
 			after[spec.Name] = v
 		}
 	}
@@ -62,54 +63,61 @@ func (s *stepper) mount(ctx context.Context) (failures error) {
 	return failures
 }
 
-// fill keeps every such volume in memory, since Secrets and tokens must not reach a disk.
-func (s *stepper) fill(ctx context.Context, name string, projection *corev1.ProjectedVolumeSource) (volume, error) {
+// setUpProjected writes a ConfigMap, Secret, downward API or projected volume. All are kept in memory, because Secrets
+// and tokens must not reach a disk.
+func (s *stepRunner) setUpProjected(
+	ctx context.Context, name string, projection *corev1.ProjectedVolumeSource,
+) (volume, error) {
 	w := s.worker
-	v := volume{path: nodedir.Child(w.folder.Volumes(), name), readOnly: true, own: true}
+	v := volume{path: nodedir.Child(w.folder.Volumes(), name), readOnly: true, managed: true}
 	files, err := w.machine.Project(s.pod, projection, w.sources.of(ctx, s.pod))
 	if err == nil {
 		err = volumes.MakeInMemory(v.path, 0)
 	}
 	if err == nil {
-		err = volumes.Fill(v.path, files, translate.NestedMounts(s.pod, name))
+		err = volumes.WriteAtomically(v.path, files, translate.NestedMounts(s.pod, name))
 	}
 	return v, err
 }
 
-func (s *stepper) provide(ctx context.Context, spec *corev1.Volume) (v volume, err error) {
-	v = volume{path: nodedir.Child(s.worker.folder.Volumes(), spec.Name), own: true}
+func (s *stepRunner) setUp(ctx context.Context, spec *corev1.Volume) (v volume, err error) {
+	v = volume{path: nodedir.Child(s.worker.folder.Volumes(), spec.Name), managed: true}
 	switch {
 	case spec.HostPath != nil:
 		v, err = volume{path: spec.HostPath.Path}, volumes.CheckHostPath(spec.HostPath)
 	case spec.EmptyDir == nil:
-		v, err = s.provideClaim(ctx, spec)
+		v, err = s.setUpClaim(ctx, spec)
 	case spec.EmptyDir.Medium == corev1.StorageMediumMemory:
-		err = volumes.MakeInMemory(v.path, s.memoryFor(spec.EmptyDir))
+		err = volumes.MakeInMemory(v.path, s.tmpfsSize(spec.EmptyDir))
 	default:
 		err = volumes.MakeShared(v.path)
 	}
-	// Once a container has run, the modes are the Pod's own business.
+	// fsGroup is applied only until the first container starts, which writes the hosts file. After that the Pod may
+	// have set modes of its own.
 	security := ptr.Deref(s.pod.Spec.SecurityContext, corev1.PodSecurityContext{})
-	if err == nil && v.own && !v.readOnly && security.FSGroup != nil && !exists(s.worker.folder.Hosts()) {
-		err = volumes.GiveToGroup(v.path, int(*security.FSGroup), ptr.Deref(security.FSGroupChangePolicy, "") == corev1.FSGroupChangeOnRootMismatch)
+	if err == nil && v.managed && !v.readOnly && security.FSGroup != nil && !exists(s.worker.folder.Hosts()) {
+		err = volumes.ApplyFSGroup(v.path, int(*security.FSGroup),
+			ptr.Deref(security.FSGroupChangePolicy, "") == corev1.FSGroupChangeOnRootMismatch)
 	}
 	return v, err
 }
 
-// memoryFor returns the least of the volume's limit, the Pod's and the node's.
-func (s *stepper) memoryFor(source *corev1.EmptyDirVolumeSource) int64 {
+// tmpfsSize returns the smallest of the volume's size limit, the Pod's memory limit and the node's allocatable memory.
+func (s *stepRunner) tmpfsSize(source *corev1.EmptyDirVolumeSource) int64 {
 	size := s.worker.machine.Allocatable.Memory().Value()
 	if source.SizeLimit != nil && !source.SizeLimit.IsZero() {
 		size = min(size, source.SizeLimit.Value())
 	}
-	if !slices.ContainsFunc(s.pod.Spec.Containers, func(c corev1.Container) bool { return c.Resources.Limits.Memory().IsZero() }) {
+	if !slices.ContainsFunc(s.pod.Spec.Containers, func(c corev1.Container) bool {
+		return c.Resources.Limits.Memory().IsZero()
+	}) {
 		limits := resourcehelper.PodLimits(s.pod, resourcehelper.PodResourcesOptions{})
 		size = min(size, limits.Memory().Value())
 	}
 	return size
 }
 
-func (s *stepper) provideClaim(ctx context.Context, spec *corev1.Volume) (v volume, _ error) {
+func (s *stepRunner) setUpClaim(ctx context.Context, spec *corev1.Volume) (v volume, _ error) {
 	claim, bound, err := s.worker.sources.claim(ctx, s.pod.Namespace, volumestate.ClaimName(s.pod, spec))
 	if err == nil && spec.Ephemeral != nil {
 		err = ephemeral.VolumeIsForPod(s.pod, claim)
@@ -120,25 +128,29 @@ func (s *stepper) provideClaim(ctx context.Context, spec *corev1.Volume) (v volu
 	if err != nil {
 		return v, err
 	}
-	// A Pod that was bound by hand would find an empty folder in place of its data.
-	if node, found := s.worker.known.nodes.get(s.worker.Name()); !found || volumehelper.CheckNodeAffinity(bound, node.Labels) != nil {
+	// A Pod that bypassed the scheduler may be on the wrong node, where it would find an empty folder in place of its
+	// data.
+	node, found := s.worker.caches.nodes.get(s.worker.Name())
+	if !found || volumehelper.CheckNodeAffinity(bound, node.Labels) != nil {
 		return v, fmt.Errorf("the PersistentVolume %s is on another node", bound.Name)
 	}
-	v = volume{own: true, readOnly: spec.PersistentVolumeClaim != nil && spec.PersistentVolumeClaim.ReadOnly}
+	v = volume{managed: true, readOnly: spec.PersistentVolumeClaim != nil && spec.PersistentVolumeClaim.ReadOnly}
 	switch source := bound.Spec; {
 	case source.HostPath != nil:
-		v.path, v.own = source.HostPath.Path, false
+		v.path, v.managed = source.HostPath.Path, false
 		return v, volumes.CheckHostPath(source.HostPath)
 	case source.Local != nil:
 		if info, err := os.Stat(source.Local.Path); err != nil || !info.IsDir() {
-			return v, fmt.Errorf("the path %s of the PersistentVolume %s is not a folder on this node", source.Local.Path, bound.Name)
+			return v, fmt.Errorf("the path %s of the PersistentVolume %s is not a folder on this node",
+				source.Local.Path, bound.Name)
 		}
 		v.path = source.Local.Path
 		return v, nil
 	default:
 		v.path, v.readOnly = nodedir.Child(s.worker.dir.Claims(), source.CSI.VolumeHandle), v.readOnly || source.CSI.ReadOnly
 		if source.CSI.VolumeAttributes[volumestate.FolderAttribute] != s.worker.dir.Record.Claims && !exists(v.path) {
-			return v, fmt.Errorf("the data of the claim %s is not on this node, which has been reset since: delete the claim, or put the data back in %s", claim.Name, v.path)
+			return v, fmt.Errorf("the data of the claim %s is not on this node, which has been reset since: "+
+				"delete the claim, or put the data back in %s", claim.Name, v.path)
 		}
 		return v, volumes.MakeShared(v.path)
 	}

@@ -15,12 +15,13 @@ import (
 
 const (
 	dnsPort = 53
-	// repairInterval is how long the rules can be missing after a firewall has flushed them.
-	repairInterval = 30 * time.Second
+	// fullSyncInterval is how long the rules can be missing after a firewall has flushed them.
+	fullSyncInterval = 30 * time.Second
 )
 
-// machineResolver is read each time, since a laptop's changes. Without the file, a C library asks loopback.
-func machineResolver() translate.Resolver {
+// hostResolver reads /etc/resolv.conf. It is not cached, because it changes when a laptop moves. Without a nameserver
+// it uses loopback, as a C library does.
+func hostResolver() translate.Resolver {
 	text, _ := os.ReadFile("/etc/resolv.conf")
 	resolver := translate.ParseResolver(text)
 	if len(resolver.Servers) == 0 {
@@ -29,37 +30,48 @@ func machineResolver() translate.Resolver {
 	return resolver
 }
 
-// keepNetwork has the rules, the routes and the names follow the cluster. There are no names if another server has the port.
-func (a *Agent) keepNetwork(ctx context.Context, host *network.Host, names *clusterdns.Server) {
-	var repaired time.Time
-	for delay := time.Duration(0); a.known.forNetwork.await(ctx, delay); {
+// networkLoop keeps the nftables rules, the routes and the DNS records in sync with the cluster. dnsServer is nil if
+// another program has the DNS port.
+func (a *Agent) networkLoop(ctx context.Context, host *network.Host, dnsServer *clusterdns.Server) {
+	var lastFullSync time.Time
+	for delay := time.Duration(0); a.caches.networkTrigger.wait(ctx, delay); {
 		began := time.Now()
-		cluster := network.Cluster{Nodes: a.known.nodes.all(), Services: a.known.services.all(), Slices: a.known.slices.all(), Pods: a.known.pods.all()}
-		err, found := errNodeDeleted, false
-		if cluster.Node, found = a.known.nodes.get(a.Name()); found {
-			thorough := time.Since(repaired) >= repairInterval
-			if err = host.Sync(ctx, cluster, thorough); thorough && err == nil {
-				repaired = began
+		cluster := network.Cluster{
+			Nodes:    a.caches.nodes.list(),
+			Services: a.caches.services.list(),
+			Slices:   a.caches.slices.list(),
+			Pods:     a.caches.pods.list(),
+		}
+		err := errNodeDeleted
+		if node, found := a.caches.nodes.get(a.Name()); found {
+			cluster.Node = node
+			fullSync := time.Since(lastFullSync) >= fullSyncInterval
+			err = host.Sync(ctx, cluster, fullSync)
+			if fullSync && err == nil {
+				lastFullSync = began
 			}
 		}
-		if names != nil { // second, so that a name does not lead to an address that leads nowhere
-			names.Update(clusterdns.NewZone(cluster.Services, cluster.Slices), upstreams())
+		// DNS comes after the rules, so that no name resolves to an address that is not routed yet.
+		if dnsServer != nil {
+			dnsServer.Update(clusterdns.NewZone(cluster.Services, cluster.Slices), upstreams())
 		}
 		if old := a.health.network.Swap(&err); (*old == nil) != (err == nil) {
-			a.known.forStatus.ring()
+			a.caches.statusTrigger.fire()
 		}
-		if old := a.health.podRange.Swap(new(host.PodRange())); *old != host.PodRange() {
-			a.known.forPods.ring()
+		if old := a.health.podCIDR.Swap(new(host.PodCIDR())); *old != host.PodCIDR() {
+			a.caches.podTrigger.fire()
 		}
-		if delay = time.Until(repaired.Add(repairInterval)); err != nil {
+		delay = time.Until(lastFullSync.Add(fullSyncInterval))
+		if err != nil {
 			delay = time.Second
 		}
-		bell(nil).await(ctx, time.Since(began)) // at most half a core, however busy the cluster is
+		// Pausing for as long as the sync took keeps this loop under half a core, however busy the cluster is.
+		sleep(ctx, time.Since(began))
 	}
 }
 
 func upstreams() (servers []netip.AddrPort) {
-	for _, server := range machineResolver().Servers {
+	for _, server := range hostResolver().Servers {
 		if address, err := netip.ParseAddr(server); err == nil {
 			servers = append(servers, netip.AddrPortFrom(address, dnsPort))
 		}

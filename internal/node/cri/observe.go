@@ -24,18 +24,21 @@ import (
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
-// The bounds of termination messages: one, all of a Pod's, and one that is taken from a log.
+// Limits on termination messages: for one container, for all of a Pod's together, and for one that is taken from a log.
 const (
-	longestMessage, longestMessages = 4 << 10, 12 << 10
-	longestLogTail, logTailLines    = 2 << 10, 80
+	maxMessageBytes, maxPodMessageBytes = 4 << 10, 12 << 10
+	maxLogTailBytes, logTailLines       = 2 << 10, 80
 )
 
 var states = map[runtimeapi.ContainerState]lifecycle.State{
-	runtimeapi.ContainerState_CONTAINER_CREATED: lifecycle.Created, runtimeapi.ContainerState_CONTAINER_RUNNING: lifecycle.Running,
-	runtimeapi.ContainerState_CONTAINER_EXITED: lifecycle.Exited, runtimeapi.ContainerState_CONTAINER_UNKNOWN: lifecycle.Unknown,
+	runtimeapi.ContainerState_CONTAINER_CREATED: lifecycle.Created,
+	runtimeapi.ContainerState_CONTAINER_RUNNING: lifecycle.Running,
+	runtimeapi.ContainerState_CONTAINER_EXITED:  lifecycle.Exited,
+	runtimeapi.ContainerState_CONTAINER_UNKNOWN: lifecycle.Unknown,
 }
 
-// An observer asks the runtime what it has of one Pod. It asks for details only of what has changed.
+// An observer reads one Pod's sandboxes and containers from the runtime. It caches their statuses, and asks again only
+// for those whose state has changed. Only the podWorker's goroutine uses it.
 type observer struct {
 	runtime *containerRuntime
 	owner   string
@@ -43,11 +46,15 @@ type observer struct {
 	folder  nodedir.Pod
 
 	sandboxes []lifecycle.Sandbox
-	runs      []lifecycle.Run
+	instances []lifecycle.Instance
 }
 
-func (o *observer) observe(ctx context.Context, pod *corev1.Pod) (sandboxes []lifecycle.Sandbox, runs []lifecycle.Run, err error) {
-	listedSandboxes, listedRuns, err := o.runtime.list(ctx, map[string]string{translate.OwnerLabel: o.owner, translate.UIDLabel: string(o.uid)})
+func (o *observer) observe(
+	ctx context.Context, pod *corev1.Pod,
+) (sandboxes []lifecycle.Sandbox, instances []lifecycle.Instance, err error) {
+	listedSandboxes, listedContainers, err := o.runtime.list(ctx, map[string]string{
+		translate.OwnerLabel: o.owner, translate.UIDLabel: string(o.uid),
+	})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -58,28 +65,34 @@ func (o *observer) observe(ctx context.Context, pod *corev1.Pod) (sandboxes []li
 		}
 		sandboxes = append(sandboxes, sandbox)
 	}
-	for _, listed := range listedRuns {
-		run, err := o.run(ctx, listed, pod)
+	for _, listed := range listedContainers {
+		instance, err := o.instance(ctx, listed, pod)
 		if err != nil {
 			return nil, nil, err
 		}
-		runs = append(runs, run)
+		instances = append(instances, instance)
 	}
-	// By attempt and not by time, since a clock can be set back.
+	// Sort newest first, by attempt and not by time, because the clock can be set back.
 	slices.SortFunc(sandboxes, func(a, b lifecycle.Sandbox) int { return cmp.Compare(b.Attempt, a.Attempt) })
-	slices.SortFunc(runs, func(a, b lifecycle.Run) int {
+	slices.SortFunc(instances, func(a, b lifecycle.Instance) int {
 		return cmp.Or(cmp.Compare(b.Attempt, a.Attempt), cmp.Compare(a.Container, b.Container))
 	})
-	o.sandboxes, o.runs = sandboxes, runs
-	return sandboxes, runs, nil
+	o.sandboxes, o.instances = sandboxes, instances
+	return sandboxes, instances, nil
 }
 
 func (o *observer) sandbox(ctx context.Context, listed *runtimeapi.PodSandbox, onHost bool) (lifecycle.Sandbox, error) {
-	sandbox := lifecycle.Sandbox{ID: listed.Id, Attempt: int32(listed.Metadata.Attempt), Ready: listed.State == runtimeapi.PodSandboxState_SANDBOX_READY}
+	sandbox := lifecycle.Sandbox{
+		ID:      listed.Id,
+		Attempt: int32(listed.Metadata.Attempt),
+		Ready:   listed.State == runtimeapi.PodSandboxState_SANDBOX_READY,
+	}
 	if !sandbox.Ready || onHost {
 		return sandbox, nil
 	}
-	if i := slices.IndexFunc(o.sandboxes, func(known lifecycle.Sandbox) bool { return known.ID == sandbox.ID && known.IP != "" }); i >= 0 {
+	if i := slices.IndexFunc(o.sandboxes, func(known lifecycle.Sandbox) bool {
+		return known.ID == sandbox.ID && known.IP != ""
+	}); i >= 0 {
 		return o.sandboxes[i], nil
 	}
 	details, err := o.runtime.PodSandboxStatus(ctx, sandbox.ID, false)
@@ -88,38 +101,54 @@ func (o *observer) sandbox(ctx context.Context, listed *runtimeapi.PodSandbox, o
 	return sandbox, err
 }
 
-func (o *observer) run(ctx context.Context, listed *runtimeapi.Container, pod *corev1.Pod) (lifecycle.Run, error) {
-	if i := slices.IndexFunc(o.runs, func(known lifecycle.Run) bool { return known.ID == listed.Id && known.State == states[listed.State] }); i >= 0 {
-		return o.runs[i], nil
+func (o *observer) instance(ctx context.Context, listed *runtimeapi.Container, pod *corev1.Pod) (lifecycle.Instance, error) {
+	if i := slices.IndexFunc(o.instances, func(known lifecycle.Instance) bool {
+		return known.ID == listed.Id && known.State == states[listed.State]
+	}); i >= 0 {
+		return o.instances[i], nil
 	}
 	details, err := o.runtime.ContainerStatus(ctx, listed.Id, false)
 	if err != nil {
-		return lifecycle.Run{}, err
+		return lifecycle.Instance{}, err
 	}
-	is := details.Status
-	run := lifecycle.Run{
-		ID: is.Id, Container: is.Metadata.Name, Sandbox: listed.PodSandboxId, Attempt: int32(is.Metadata.Attempt), State: states[is.State],
-		StartedAt: time.Unix(0, cmp.Or(is.StartedAt, is.CreatedAt)), FinishedAt: time.Unix(0, cmp.Or(is.FinishedAt, time.Now().UnixNano())),
-		ExitCode: is.ExitCode, Reason: is.Reason, Image: is.Annotations[translate.ImageAnnotation], ImageID: is.ImageRef,
+	status := details.Status
+	instance := lifecycle.Instance{
+		ID:         status.Id,
+		Container:  status.Metadata.Name,
+		Sandbox:    listed.PodSandboxId,
+		Attempt:    int32(status.Metadata.Attempt),
+		State:      states[status.State],
+		StartedAt:  time.Unix(0, cmp.Or(status.StartedAt, status.CreatedAt)),
+		FinishedAt: time.Unix(0, cmp.Or(status.FinishedAt, time.Now().UnixNano())),
+		ExitCode:   status.ExitCode,
+		Reason:     status.Reason,
+		Image:      status.Annotations[translate.ImageAnnotation],
+		ImageID:    status.ImageRef,
 	}
-	if c, known := podstatus.Named(pod, run.Container); known && run.State == lifecycle.Exited {
+	if c, known := podstatus.FindContainer(pod, instance.Container); known && instance.State == lifecycle.Exited {
 		count := len(pod.Spec.InitContainers) + len(pod.Spec.Containers)
-		run.Message = excerpt(cmp.Or(o.lastWords(ctx, run, c.Spec), is.Message), min(longestMessage, longestMessages/count))
+		instance.Message = truncateUTF8(cmp.Or(o.terminationMessage(ctx, instance, c.Spec), status.Message),
+			min(maxMessageBytes, maxPodMessageBytes/count))
 	}
-	return run, json.Unmarshal([]byte(cmp.Or(is.Annotations[translate.ResourcesAnnotation], "{}")), &run.Resources)
+	resources := cmp.Or(status.Annotations[translate.ResourcesAnnotation], "{}")
+	err = json.Unmarshal([]byte(resources), &instance.Resources)
+	return instance, err
 }
 
-// lastWords returns a run's termination message. The container had the file as a mount, so it cannot have made it a link.
-func (o *observer) lastWords(ctx context.Context, run lifecycle.Run, spec *corev1.Container) string {
-	var words bytes.Buffer
-	if file, err := os.Open(o.folder.Message(run.Container, run.Attempt)); err == nil {
-		_, _ = io.CopyN(&words, file, longestMessage) // less is fine
+// terminationMessage returns the termination message of a container instance. The file is safe to open: it was
+// bind-mounted into the container, which therefore cannot have replaced it with a symbolic link.
+func (o *observer) terminationMessage(ctx context.Context, instance lifecycle.Instance, spec *corev1.Container) string {
+	var message bytes.Buffer
+	if file, err := os.Open(o.folder.Message(instance.Container, instance.Attempt)); err == nil {
+		_, _ = io.CopyN(&message, file, maxMessageBytes) // a shorter file is no error
 		_ = file.Close()
 	}
-	if words.Len() > 0 || run.ExitCode == 0 || spec.TerminationMessagePolicy != corev1.TerminationMessageFallbackToLogsOnError {
-		return words.String()
+	if message.Len() > 0 || instance.ExitCode == 0 ||
+		spec.TerminationMessagePolicy != corev1.TerminationMessageFallbackToLogsOnError {
+		return message.String()
 	}
 	var tail strings.Builder
-	_ = logs.Read(ctx, o.folder.Log(run.Container, run.Attempt), logs.Options{Tail: new(int64(logTailLines))}, &tail)
-	return tail.String()[max(tail.Len()-longestLogTail, 0):]
+	_ = logs.Read(ctx, o.folder.Log(instance.Container, instance.Attempt),
+		logs.Options{Tail: new(int64(logTailLines))}, &tail)
+	return tail.String()[max(tail.Len()-maxLogTailBytes, 0):]
 }

@@ -21,8 +21,8 @@ import (
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
 )
 
-// Prepare checks that the machine has all that a node needs, and says what to do about the first thing that it lacks.
-// Only then does it change anything: it claims the node's folder.
+// Prepare checks that the machine has everything that a node needs. Its error says how to supply the first thing that
+// is missing. Only after these checks does it create and lock the node's folder.
 func Prepare(ctx context.Context, config Config) (_ *Agent, err error) {
 	if err := cmp.Or(config.Validate(), checkPrivileges()); err != nil {
 		return nil, err
@@ -31,7 +31,7 @@ func Prepare(ctx context.Context, config Config) (_ *Agent, err error) {
 	if a.runtime, err = connectRuntime(ctx, config.RuntimeEndpoint); err != nil {
 		return nil, err
 	}
-	if err := a.claim(ctx); err != nil {
+	if err := a.openDir(ctx); err != nil {
 		return nil, errors.Join(err, a.runtime.close())
 	}
 	return a, nil
@@ -46,12 +46,13 @@ func checkPrivileges() error {
 		return err
 	}
 	if needed := uint32(1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN); held[0].Effective&needed != needed {
-		return errors.New("running containers needs the capabilities SYS_ADMIN and NET_ADMIN: run on the machine itself, or in a privileged container")
+		return errors.New("running containers needs the capabilities SYS_ADMIN and NET_ADMIN: " +
+			"run on the machine itself, or in a privileged container")
 	}
 	return nil
 }
 
-func (a *Agent) claim(ctx context.Context) (err error) {
+func (a *Agent) openDir(ctx context.Context) (err error) {
 	confDir, err := filepath.Abs(cmp.Or(a.config.CNIConfDir, a.runtime.cniConfDir))
 	if err := cmp.Or(err, a.checkNetwork(confDir)); err != nil {
 		return err
@@ -61,27 +62,37 @@ func (a *Agent) claim(ctx context.Context) (err error) {
 	}
 	old := a.dir.Record
 	a.dir.Record = nodedir.Record{
-		Format: old.Format, Claims: cmp.Or(old.Claims, rand.Text()), Node: a.Name(), RuntimeEndpoint: a.runtime.endpoint, CNIConfDir: confDir,
-		CgroupParent: cgroupParent(a.config.CgroupRoot, a.runtime.systemd), Cluster: old.Cluster,
+		Format:          old.Format,
+		Claims:          cmp.Or(old.Claims, rand.Text()),
+		Node:            a.Name(),
+		RuntimeEndpoint: a.runtime.endpoint,
+		CNIConfDir:      confDir,
+		CgroupParent:    cgroupParent(a.config.CgroupRoot, a.runtime.systemd),
+		Cluster:         old.Cluster,
 	}
-	if err = network.CheckFree(a.dir.Path); err == nil && old.Node != "" && old != a.dir.Record {
-		err = fmt.Errorf("this machine was set up as the node %s, with the runtime %s, CNI configuration in %s and the cgroup %s: give the flags for those, or run 'setpoint node reset --keep-volumes' first",
+	err = network.CheckFree(a.dir.Path)
+	if err == nil && old.Node != "" && old != a.dir.Record {
+		err = fmt.Errorf("this machine was set up as the node %s, with the runtime %s, "+
+			"CNI configuration in %s and the cgroup %s: give the flags for those, "+
+			"or run 'setpoint node reset --keep-volumes' first",
 			old.Node, old.RuntimeEndpoint, old.CNIConfDir, old.CgroupParent)
 	}
 	if err == nil {
 		a.images, err = images.Open(ctx, a.runtime.images, a.dir.PrivateImages())
 	}
-	if err == nil && old != a.dir.Record { // a restart needs no room on the disk
+	// Save only a change, so that the agent can restart on a full disk.
+	if err == nil && old != a.dir.Record {
 		err = a.dir.Save()
 	}
 	if err != nil {
 		if old.Claims == "" {
-			a.dir.Abandon()
+			a.dir.RemoveIfEmpty()
 		}
 		return errors.Join(err, a.dir.Close())
 	}
-	if chain := network.Blockade(ctx); chain != "" {
-		a.log.Warn("A firewall drops forwarded packets unless it has a rule for them, so Pods may not reach each other: docs/nodes.md has the rules to add", "chain", chain)
+	if chain := network.FindForwardDropChain(ctx); chain != "" {
+		a.log.Warn("A firewall drops forwarded packets unless it has a rule for them, "+
+			"so Pods may not reach each other: docs/nodes.md has the rules to add", "chain", chain)
 	}
 	return nil
 }
@@ -90,7 +101,7 @@ func (a *Agent) checkNetwork(confDir string) error {
 	if _, err := exec.LookPath("nft"); err != nil {
 		return errors.New("the program nft is missing: install the package nftables")
 	}
-	if !a.config.PodNetwork || network.ForeignConfig(confDir) != "" {
+	if !a.config.PodNetwork || network.ThirdPartyConfig(confDir) != "" {
 		return nil
 	}
 	missing := slices.DeleteFunc(slices.Clone(network.Plugins), func(plugin string) bool {
@@ -99,7 +110,8 @@ func (a *Agent) checkNetwork(confDir string) error {
 	if len(missing) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the CNI plugins %s are not in %s, where %s looks for them: install the package containernetworking-plugins, and point the runtime at its folder if that is another",
+	return fmt.Errorf("the CNI plugins %s are not in %s, where %s looks for them: "+
+		"install the package containernetworking-plugins, and point the runtime at its folder if that is another",
 		strings.Join(missing, ", "), strings.Join(a.runtime.cniBinDirs, " or "), a.runtime.name)
 }
 

@@ -20,44 +20,49 @@ import (
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
-// syncProbes has exactly the plan's runs watched.
-func (w *worker) syncProbes(ctx context.Context, plan lifecycle.Plan) {
+// syncProbes starts and stops probe workers, so that exactly the instances in plan.ToProbe have one.
+func (w *podWorker) syncProbes(ctx context.Context, plan lifecycle.Plan) {
 	for id, cancel := range w.probes {
-		if !slices.ContainsFunc(plan.Probed, func(run lifecycle.Run) bool { return run.ID == id }) {
+		if !slices.ContainsFunc(plan.ToProbe, func(instance lifecycle.Instance) bool { return instance.ID == id }) {
 			cancel()
 			delete(w.probes, id)
 		}
 	}
 	pod := new(*w.Pod)
 	pod.Status = plan.Status
-	for _, run := range plan.Probed {
-		c, _ := podstatus.Named(pod, run.Container)
-		if w.probes[run.ID] != nil {
+	for _, instance := range plan.ToProbe {
+		c, _ := podstatus.FindContainer(pod, instance.Container)
+		if w.probes[instance.ID] != nil {
 			continue
 		}
-		watch := &probe.Watch{
-			Spec: c.Spec, StartedAt: run.StartedAt, Try: w.target(c.Spec, run.ID, plan.PodIP).Try,
-			Health:  lifecycle.Health{Started: ptr.Deref(c.Status.Started, false), Ready: c.Status.Ready},
-			Changed: func(health lifecycle.Health) { w.post(func() { w.memory.Probed(run.ID, health) }) },
-			Failed: func(message string) {
-				w.events.tell(pod, lifecycle.Notice{Type: corev1.EventTypeWarning, FieldPath: c.FieldPath(), Reason: "Unhealthy", Message: message})
+		prober := &probe.Worker{
+			Spec: c.Spec, StartedAt: instance.StartedAt, Probe: w.target(c.Spec, instance.ID, plan.PodIP).Probe,
+			Health:   lifecycle.Health{Started: ptr.Deref(c.Status.Started, false), Ready: c.Status.Ready},
+			OnChange: func(health lifecycle.Health) { w.post(func() { w.state.SetHealth(instance.ID, health) }) },
+			OnFailure: func(message string) {
+				w.events.recordEvent(pod, lifecycle.Event{
+					Type: corev1.EventTypeWarning, FieldPath: c.FieldPath(), Reason: "Unhealthy", Message: message,
+				})
 			},
 		}
 		ctx, cancel := context.WithCancel(ctx)
-		w.probes[run.ID] = cancel
-		w.helpers.Go(func() { watch.Run(ctx) })
+		w.probes[instance.ID] = cancel
+		w.goroutines.Go(func() { prober.Run(ctx) })
 	}
 }
 
-func (w *worker) target(spec *corev1.Container, id, podIP string) probe.Target {
-	return probe.Target{Spec: spec, PodIP: podIP, Exec: func(ctx context.Context, command []string, timeout time.Duration) error {
+func (w *podWorker) target(spec *corev1.Container, id, podIP string) probe.Target {
+	exec := func(ctx context.Context, command []string, timeout time.Duration) error {
 		stdout, stderr, err := w.runtime.ExecSync(ctx, id, command, timeout)
 		if exit, exited := errors.AsType[utilexec.CodeExitError](err); exited {
-			return errors.New(strings.TrimSuffix(fmt.Sprintf("exit code %d: %s", exit.Code, strings.TrimSpace(string(stdout)+string(stderr))), ": "))
+			output := strings.TrimSpace(string(stdout) + string(stderr))
+			return errors.New(strings.TrimSuffix(fmt.Sprintf("exit code %d: %s", exit.Code, output), ": "))
 		}
-		if err != nil && !errors.Is(err, criclient.ErrCommandTimedOut) { // a runtime in trouble must not get every container killed
-			return fmt.Errorf("%w: %w", probe.ErrUntried, plainly(err))
+		// An error of the runtime is not a failed probe, or a struggling runtime would get every container killed.
+		if err != nil && !errors.Is(err, criclient.ErrCommandTimedOut) {
+			return fmt.Errorf("%w: %w", probe.ErrNotRun, unwrapGRPC(err))
 		}
-		return plainly(err)
-	}}
+		return unwrapGRPC(err)
+	}
+	return probe.Target{Spec: spec, PodIP: podIP, Exec: exec}
 }

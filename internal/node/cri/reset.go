@@ -18,7 +18,8 @@ import (
 	"github.com/setpoint/setpoint/internal/node/cri/volumes"
 )
 
-// Reset removes all that the agent of a folder has made. The record goes last, so a reset that fails can be repeated.
+// Reset removes everything that the agent of a folder has created. It removes the folder's record last, so a reset that
+// fails can be repeated.
 func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Removed, err error) {
 	if err := checkPrivileges(); err != nil || !nodedir.Exists(folder) {
 		return removed, err
@@ -30,8 +31,8 @@ func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Remove
 	defer dir.Close()
 	removed.WasNode = true
 	if record := dir.Record; record.RuntimeEndpoint != "" {
-		// While the CNI configuration is still there, without which the runtime cannot take a Pod's network down.
-		if removed.Pods, err = emptyRuntime(ctx, dir); err != nil {
+		// Remove the Pods first, because the runtime needs the CNI configuration to tear down their network.
+		if removed.Pods, err = removePodsAndPrivateImages(ctx, dir); err != nil {
 			return removed, err
 		}
 		if err := network.Reset(ctx, dir.Path, record.CNIConfDir); err != nil {
@@ -50,15 +51,16 @@ func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Remove
 			return removed, err
 		}
 	}
-	if removed.FolderStays = !dir.Abandon(); removed.FolderStays {
+	removed.FolderStays = !dir.RemoveIfEmpty()
+	if removed.FolderStays {
 		dir.Record = nodedir.Record{Format: dir.Record.Format, Claims: dir.Record.Claims}
 		return removed, dir.Save()
 	}
 	return removed, nil
 }
 
-// emptyRuntime removes the node's Pods, and the images that they pulled with a Secret.
-func emptyRuntime(ctx context.Context, dir *nodedir.Dir) (pods int, err error) {
+// removePodsAndPrivateImages removes the node's Pods, and the images that they pulled with a Secret.
+func removePodsAndPrivateImages(ctx context.Context, dir *nodedir.Dir) (pods int, err error) {
 	runtime, err := connectRuntime(ctx, dir.Record.RuntimeEndpoint)
 	if err != nil {
 		return 0, fmt.Errorf("the node's containers cannot be removed: %w", err)
@@ -82,11 +84,11 @@ func removeSandboxes(ctx context.Context, runtime *containerRuntime, owner strin
 	for _, sandbox := range sandboxes {
 		uids[sandbox.Labels[translate.UIDLabel]] = true
 		removing.Go(func() error {
-			if err := unlessGone(runtime.StopPodSandbox(ctx, sandbox.Id)); err != nil {
+			if err := ignoreNotFound(runtime.StopPodSandbox(ctx, sandbox.Id)); err != nil {
 				return fmt.Errorf("cannot stop the Pod %s/%s: %w", sandbox.Metadata.Namespace, sandbox.Metadata.Name, err)
 			}
-			return unlessGone(runtime.RemovePodSandbox(ctx, sandbox.Id))
+			return ignoreNotFound(runtime.RemovePodSandbox(ctx, sandbox.Id))
 		})
 	}
-	return len(uids), errors.Join(plainly(err), removing.Wait())
+	return len(uids), errors.Join(unwrapGRPC(err), removing.Wait())
 }

@@ -24,13 +24,13 @@ import (
 
 const (
 	// callTimeout bounds a call to the runtime, other than a pull and the wait for a container to stop.
-	callTimeout  = 2 * time.Minute
-	helloTimeout = 10 * time.Second
+	callTimeout    = 2 * time.Minute
+	connectTimeout = 10 * time.Second
 )
 
-var usualSockets = []string{"/run/containerd/containerd.sock", "/run/crio/crio.sock"}
+var defaultSockets = []string{"/run/containerd/containerd.sock", "/run/crio/crio.sock"}
 
-// A containerRuntime is a connection to one, and what it has said of itself.
+// A containerRuntime is a connection to a CRI runtime, with what the runtime has reported about itself.
 type containerRuntime struct {
 	criapi.RuntimeService
 	images criapi.ImageManagerService
@@ -39,32 +39,36 @@ type containerRuntime struct {
 	systemd                 bool
 	cniConfDir              string
 	cniBinDirs              []string
-	can                     translate.Abilities
+	features                translate.Features
 }
 
 func connectRuntime(ctx context.Context, endpoint string) (r *containerRuntime, err error) {
 	socket := strings.TrimPrefix(endpoint, "unix://")
 	if endpoint == "" {
-		i := slices.IndexFunc(usualSockets, exists)
+		i := slices.IndexFunc(defaultSockets, exists)
 		if i < 0 {
-			return nil, fmt.Errorf("no container runtime listens at %s: install and start containerd or CRI-O, or name its socket with --container-runtime-endpoint",
-				strings.Join(usualSockets, " or "))
+			return nil, fmt.Errorf("no container runtime listens at %s: install and start containerd or CRI-O, "+
+				"or name its socket with --container-runtime-endpoint",
+				strings.Join(defaultSockets, " or "))
 		}
-		socket = usualSockets[i]
+		socket = defaultSockets[i]
 	}
-	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	r = &containerRuntime{endpoint: "unix://" + socket}
-	r.RuntimeService, err = criclient.NewRemoteRuntimeServiceBuilder().WithEndpoint(r.endpoint).WithConnectionTimeout(callTimeout).WithTracerProvider(nil).Build(ctx)
+	r.RuntimeService, err = criclient.NewRemoteRuntimeServiceBuilder().WithEndpoint(r.endpoint).
+		WithConnectionTimeout(callTimeout).WithTracerProvider(nil).Build(ctx)
 	if err == nil {
-		r.images, err = criclient.NewRemoteImageServiceBuilder().WithEndpoint(r.endpoint).WithConnectionTimeout(callTimeout).WithTracerProvider(nil).Build(ctx)
+		r.images, err = criclient.NewRemoteImageServiceBuilder().WithEndpoint(r.endpoint).
+			WithConnectionTimeout(callTimeout).WithTracerProvider(nil).Build(ctx)
 	}
 	if err == nil {
-		err = r.interview(ctx)
+		err = r.queryInfo(ctx)
 	}
 	switch {
 	case status.Code(err) == codes.Unimplemented:
-		return nil, fmt.Errorf(`the runtime at %s does not serve the CRI: take "cri" out of disabled_plugins in /etc/containerd/config.toml, and restart containerd`, socket)
+		return nil, fmt.Errorf("the runtime at %s does not serve the CRI: "+
+			`take "cri" out of disabled_plugins in /etc/containerd/config.toml, and restart containerd`, socket)
 	case status.Code(err) == codes.Unavailable:
 		return nil, fmt.Errorf("no container runtime answers at %s: start it, as with 'systemctl start containerd'", socket)
 	case err != nil:
@@ -73,7 +77,8 @@ func connectRuntime(ctx context.Context, endpoint string) (r *containerRuntime, 
 	return r, nil
 }
 
-// containerdConfig is the part of containerd's that it tells in a verbose status, and that the CRI has no field for.
+// containerdConfig is the part of containerd's configuration that the CRI has no field for. containerd includes it in a
+// verbose status.
 type containerdConfig struct {
 	CNI struct {
 		BinDir, ConfDir string
@@ -86,7 +91,7 @@ type containerdConfig struct {
 	EnableSelinux, DisableApparmor bool
 }
 
-func (r *containerRuntime) interview(ctx context.Context) error {
+func (r *containerRuntime) queryInfo(ctx context.Context) error {
 	version, err := r.Version(ctx, "v1")
 	if err != nil {
 		return err
@@ -97,23 +102,25 @@ func (r *containerRuntime) interview(ctx context.Context) error {
 		return err
 	}
 	var config containerdConfig
-	_ = json.Unmarshal([]byte(state.Info["config"]), &config) // another runtime tells other things
+	_ = json.Unmarshal([]byte(state.Info["config"]), &config) // other runtimes have other content here
 	confDir, binDirs := config.CNI.ConfDir, append(config.CNI.BinDirs, config.CNI.BinDir)
 	if r.name == "cri-o" {
-		told, _ := askCRIO(ctx, strings.TrimPrefix(r.endpoint, "unix://")) // a proxy for the CRI does not pass it on
-		confDir, binDirs = told.Crio.Network.Dir, told.Crio.Network.PluginDirs
+		// This fails behind a CRI proxy, and then the defaults apply.
+		reported, _ := getCRIOConfig(ctx, strings.TrimPrefix(r.endpoint, "unix://"))
+		confDir, binDirs = reported.Crio.Network.Dir, reported.Crio.Network.PluginDirs
 	}
-	// Where a runtime does not tell, it is taken to have the defaults, which containerd and CRI-O share.
-	r.cniConfDir, r.cniBinDirs = cmp.Or(confDir, "/etc/cni/net.d"), slices.DeleteFunc(binDirs, func(dir string) bool { return dir == "" })
+	// What a runtime does not report is assumed to be the default, which containerd and CRI-O share.
+	r.cniConfDir = cmp.Or(confDir, "/etc/cni/net.d")
+	r.cniBinDirs = slices.DeleteFunc(binDirs, func(dir string) bool { return dir == "" })
 	if len(r.cniBinDirs) == 0 {
 		r.cniBinDirs = []string{"/opt/cni/bin"}
 	}
 	r.systemd = config.Containerd.Runtimes[config.Containerd.DefaultRuntimeName].Options.SystemdCgroup
-	if told, err := r.RuntimeConfig(ctx); err == nil && told.Linux != nil { // containerd has it from 2.0
-		r.systemd = told.Linux.CgroupDriver == runtimeapi.CgroupDriver_SYSTEMD
+	if reported, err := r.RuntimeConfig(ctx); err == nil && reported.Linux != nil { // containerd implements this from 2.0
+		r.systemd = reported.Linux.CgroupDriver == runtimeapi.CgroupDriver_SYSTEMD
 	}
 	appArmor, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled")
-	r.can = translate.Abilities{
+	r.features = translate.Features{
 		AppArmor:     strings.HasPrefix(string(appArmor), "Y") && !config.DisableApparmor,
 		SELinux:      exists("/sys/fs/selinux/enforce") && (config.EnableSelinux || r.name != "containerd"),
 		CgroupsV2:    hasCgroupsV2(),
@@ -126,7 +133,9 @@ func (r *containerRuntime) interview(ctx context.Context) error {
 }
 
 // list returns the sandboxes and containers that have the labels.
-func (r *containerRuntime) list(ctx context.Context, labels map[string]string) ([]*runtimeapi.PodSandbox, []*runtimeapi.Container, error) {
+func (r *containerRuntime) list(
+	ctx context.Context, labels map[string]string,
+) ([]*runtimeapi.PodSandbox, []*runtimeapi.Container, error) {
 	sandboxes, err := r.ListPodSandbox(ctx, &runtimeapi.PodSandboxFilter{LabelSelector: labels})
 	if err != nil {
 		return nil, nil, err
@@ -139,18 +148,18 @@ func (r *containerRuntime) close() error {
 	return errors.Join(r.Close(context.Background()), r.images.Close(context.Background()))
 }
 
-// plainly takes gRPC's wrapping off a runtime's error.
-func plainly(err error) error {
-	if told, isRPC := status.FromError(err); isRPC && err != nil {
-		return errors.New(told.Message())
+// unwrapGRPC returns a runtime's error without gRPC's "rpc error: code = ..." prefix.
+func unwrapGRPC(err error) error {
+	if reported, isRPC := status.FromError(err); isRPC && err != nil {
+		return errors.New(reported.Message())
 	}
 	return err
 }
 
-// unlessGone drops the error about something that no longer exists.
-func unlessGone(err error) error {
+// ignoreNotFound is like unwrapGRPC, but returns nil for NotFound.
+func ignoreNotFound(err error) error {
 	if status.Code(err) == codes.NotFound {
 		return nil
 	}
-	return plainly(err)
+	return unwrapGRPC(err)
 }

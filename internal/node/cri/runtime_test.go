@@ -15,20 +15,24 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// crio answers what the agent asks at its start, as CRI-O does.
+// crio is a CRI server that answers the agent's first requests as CRI-O does.
 type crio struct {
 	runtimeapi.UnimplementedRuntimeServiceServer
 	runtimeapi.UnimplementedImageServiceServer
 }
 
 func (crio) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
-	return &runtimeapi.VersionResponse{Version: "0.1.0", RuntimeName: "cri-o", RuntimeVersion: "1.33.0", RuntimeApiVersion: "v1"}, nil
+	return &runtimeapi.VersionResponse{
+		Version: "0.1.0", RuntimeName: "cri-o", RuntimeVersion: "1.33.0", RuntimeApiVersion: "v1",
+	}, nil
 }
 
 func (crio) Status(context.Context, *runtimeapi.StatusRequest) (*runtimeapi.StatusResponse, error) {
 	return &runtimeapi.StatusResponse{
-		Status: &runtimeapi.RuntimeStatus{Conditions: []*runtimeapi.RuntimeCondition{{Type: runtimeapi.RuntimeReady}, {Type: runtimeapi.NetworkReady}}},
-		Info:   map[string]string{"config": `{"sandboxImage": "pause"}`},
+		Status: &runtimeapi.RuntimeStatus{
+			Conditions: []*runtimeapi.RuntimeCondition{{Type: runtimeapi.RuntimeReady}, {Type: runtimeapi.NetworkReady}},
+		},
+		Info: map[string]string{"config": `{"sandboxImage": "pause"}`},
 	}, nil
 }
 
@@ -36,7 +40,7 @@ func (crio) ImageFsInfo(context.Context, *runtimeapi.ImageFsInfoRequest) (*runti
 	return &runtimeapi.ImageFsInfoResponse{}, nil
 }
 
-func TestPluginsAreSoughtOnlyWhereCRIOLooks(t *testing.T) {
+func TestCNIFoldersComeFromCRIOsConfiguration(t *testing.T) {
 	for config, want := range map[string]string{
 		"": "/etc/cni/net.d [/opt/cni/bin]",
 		"[crio]\n  [crio.network]\n    network_dir = \"/cni\"\n    plugin_dirs = [\"/a\", \"/b\"]\n": "/cni [/a /b]",
@@ -46,7 +50,9 @@ func TestPluginsAreSoughtOnlyWhereCRIOLooks(t *testing.T) {
 		runtimeapi.RegisterImageServiceServer(rpc, crio{})
 		router.Handle("/", rpc)
 		if config != "" {
-			router.HandleFunc("GET /config", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, config) })
+			router.HandleFunc("GET /config", func(w http.ResponseWriter, _ *http.Request) {
+				_, _ = io.WriteString(w, config)
+			})
 		}
 		server := &http.Server{Handler: router, Protocols: &http.Protocols{}}
 		server.Protocols.SetHTTP1(true)

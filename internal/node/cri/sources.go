@@ -19,11 +19,14 @@ import (
 	"github.com/setpoint/setpoint/internal/api/volumestate"
 )
 
-// A token is renewed after this share of its life, or after a day.
-const tokenRenewalPoint, longestTokenUse = 0.8, 24 * time.Hour
+// A token is renewed after this fraction of its lifetime, or after a day if that is sooner.
+const tokenRenewalPoint, maxTokenAge = 0.8, 24 * time.Hour
 
-// sources has the objects that one Pod refers to. It watches each from its first use, by name, which is all that a
-// node may do. So a container can start again while the API server is away.
+// sources caches the ConfigMaps, Secrets and service account tokens of one Pod, so that a container can restart while
+// the API server is unreachable. Each object is watched by name from its first use, which is all that the Node
+// authorizer allows.
+//
+// It is safe for concurrent use.
 type sources struct {
 	client  kubernetes.Interface
 	changed func()
@@ -32,13 +35,15 @@ type sources struct {
 	stop     context.CancelFunc
 	watches  sync.WaitGroup
 
+	// mu guards the maps. It also orders the start of a watch with close, so that none starts once close is waiting. It
+	// is not held during a request.
 	mu         sync.Mutex
-	configMaps map[string]mirror[*corev1.ConfigMap]
-	secrets    map[string]mirror[*corev1.Secret]
-	tokens     map[tokenUse]token
+	configMaps map[string]objectCache[*corev1.ConfigMap]
+	secrets    map[string]objectCache[*corev1.Secret]
+	tokens     map[tokenKey]token
 }
 
-type tokenUse struct {
+type tokenKey struct {
 	audience string
 	seconds  int64
 }
@@ -50,8 +55,11 @@ type token struct {
 
 func newSources(client kubernetes.Interface, changed func()) *sources {
 	s := &sources{
-		client: client, changed: changed,
-		configMaps: map[string]mirror[*corev1.ConfigMap]{}, secrets: map[string]mirror[*corev1.Secret]{}, tokens: map[tokenUse]token{},
+		client:     client,
+		changed:    changed,
+		configMaps: map[string]objectCache[*corev1.ConfigMap]{},
+		secrets:    map[string]objectCache[*corev1.Secret]{},
+		tokens:     map[tokenKey]token{},
 	}
 	s.watching, s.stop = context.WithCancel(context.Background())
 	return s
@@ -65,7 +73,7 @@ func (s *sources) close() {
 	s.watches.Wait()
 }
 
-// tokenIsDue reports whether one should be renewed.
+// tokenIsDue reports whether any token should be renewed.
 func (s *sources) tokenIsDue() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -77,7 +85,7 @@ func (s *sources) tokenIsDue() bool {
 	return false
 }
 
-// podSources is the translate.Sources of one step.
+// podSources implements translate.Sources for the duration of one step.
 type podSources struct {
 	*sources
 	ctx context.Context
@@ -87,65 +95,77 @@ type podSources struct {
 func (s *sources) of(ctx context.Context, pod *corev1.Pod) podSources { return podSources{s, ctx, pod} }
 
 func (s podSources) ConfigMap(name string) (*corev1.ConfigMap, error) {
-	return watched(s, s.configMaps, "configmap", name, &corev1.ConfigMap{})
+	return getWatched(s, s.configMaps, "configmap", name, &corev1.ConfigMap{})
 }
 
 func (s podSources) Secret(name string) (*corev1.Secret, error) {
-	return watched(s, s.secrets, "secret", name, &corev1.Secret{})
+	return getWatched(s, s.secrets, "secret", name, &corev1.Secret{})
 }
 
-// watched asks the server until the watch has begun, which also tells why if it cannot.
-func watched[T object](s podSources, mirrors map[string]mirror[T], kind, name string, into T) (T, error) {
+// getWatched returns an object from its cache, which it starts on first use. Until that has synced it asks the API
+// server, which also gives the proper error if the object cannot be read.
+func getWatched[T object](s podSources, byName map[string]objectCache[T], kind, name string, into T) (T, error) {
 	client, resource := s.client.CoreV1().RESTClient(), kind+"s"
 	s.mu.Lock()
-	m, begun := mirrors[name]
-	if !begun {
-		m = newMirror(client, resource, s.pod.Namespace, fields.OneTermEqualSelector("metadata.name", name), into.DeepCopyObject().(T), s.changed, nil)
-		if mirrors[name] = m; s.watching.Err() == nil {
+	m, started := byName[name]
+	if !started {
+		m = newObjectCache(client, resource, s.pod.Namespace, fields.OneTermEqualSelector("metadata.name", name),
+			into.DeepCopyObject().(T), s.changed, nil)
+		byName[name] = m
+		if s.watching.Err() == nil {
 			s.watches.Go(func() { m.RunWithContext(s.watching) })
 		}
 	}
 	s.mu.Unlock()
-	if m.isFilled() {
+	if m.hasSynced() {
 		if obj, found := m.get(s.pod.Namespace + "/" + name); found {
 			return obj, nil
 		}
-	} else if err := client.Get().Namespace(s.pod.Namespace).Resource(resource).Name(name).Timeout(requestTimeout).Do(s.ctx).Into(into); !apierrors.IsNotFound(err) {
-		return into, err
+	} else {
+		request := client.Get().Namespace(s.pod.Namespace).Resource(resource).Name(name).Timeout(requestTimeout)
+		if err := request.Do(s.ctx).Into(into); !apierrors.IsNotFound(err) {
+			return into, err
+		}
 	}
 	return into, apierrors.NewNotFound(corev1.Resource(kind), name)
 }
 
 func (s podSources) Token(source *corev1.ServiceAccountTokenProjection) (string, error) {
-	use := tokenUse{source.Audience, ptr.Deref(source.ExpirationSeconds, int64(time.Hour.Seconds()))}
+	key := tokenKey{source.Audience, ptr.Deref(source.ExpirationSeconds, int64(time.Hour.Seconds()))}
 	s.mu.Lock()
-	t := s.tokens[use]
+	t := s.tokens[key]
 	s.mu.Unlock()
 	if time.Now().Before(t.renewAt) {
 		return t.text, nil
 	}
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-		ExpirationSeconds: &use.seconds, BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: s.pod.Name, UID: s.pod.UID},
+		ExpirationSeconds: &key.seconds,
+		BoundObjectRef: &authenticationv1.BoundObjectReference{
+			APIVersion: "v1", Kind: "Pod", Name: s.pod.Name, UID: s.pod.UID,
+		},
 	}}
-	if use.audience != "" {
-		request.Spec.Audiences = []string{use.audience}
+	if key.audience != "" {
+		request.Spec.Audiences = []string{key.audience}
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)
 	defer cancel()
-	request, err := s.client.CoreV1().ServiceAccounts(s.pod.Namespace).CreateToken(ctx, s.pod.Spec.ServiceAccountName, request, metav1.CreateOptions{})
+	request, err := s.client.CoreV1().ServiceAccounts(s.pod.Namespace).CreateToken(ctx, s.pod.Spec.ServiceAccountName,
+		request, metav1.CreateOptions{})
 	if err != nil {
 		return "", fmt.Errorf("cannot get a token: %w", err)
 	}
-	life := time.Duration(tokenRenewalPoint*float64(ptr.Deref(request.Spec.ExpirationSeconds, use.seconds))) * time.Second
+	life := time.Duration(tokenRenewalPoint*float64(ptr.Deref(request.Spec.ExpirationSeconds, key.seconds))) * time.Second
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// By the wall clock, which goes on while the machine sleeps.
-	s.tokens[use] = token{request.Status.Token, time.Now().Round(0).Add(min(life, longestTokenUse))}
+	// Round(0) drops the monotonic reading, because only the wall clock advances while the machine is suspended.
+	s.tokens[key] = token{request.Status.Token, time.Now().Round(0).Add(min(life, maxTokenAge))}
 	return request.Status.Token, nil
 }
 
-// claim returns one, and the volume that it is bound to.
-func (s *sources) claim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume, error) {
+// claim returns a PersistentVolumeClaim and the PersistentVolume that it is bound to.
+func (s *sources) claim(
+	ctx context.Context, namespace, name string,
+) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	claim, err := s.client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
@@ -155,7 +175,7 @@ func (s *sources) claim(ctx context.Context, namespace, name string) (*corev1.Pe
 		return nil, nil, fmt.Errorf("the claim %s is not bound", name)
 	}
 	bound, err := s.client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
-	// Whoever makes a claim can have it name any volume.
+	// Check the binding from the volume's side too, because the author of a claim can name any volume.
 	if err == nil && (bound.Spec.ClaimRef == nil || bound.Spec.ClaimRef.UID != claim.UID) {
 		err = fmt.Errorf("the PersistentVolume %s is not bound to the claim %s", bound.Name, name)
 	}

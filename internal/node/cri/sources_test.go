@@ -12,22 +12,26 @@ import (
 )
 
 func TestATokenIsRenewedLongBeforeItExpires(t *testing.T) {
-	clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Controllers: []string{"serviceaccount"}}, func(t *testing.T, c *clustertest.Cluster) {
+	options := clustertest.Options{Controllers: []string{"serviceaccount"}}
+	clustertest.RunWith(t, clustertest.Embedded, options, func(t *testing.T, c *clustertest.Cluster) {
 		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {nodeName: a, containers: [{name: c, image: i}]}}`)
 		s := newSources(c.As("system:node:a", "system:nodes"), func() {})
 		defer s.close()
 		token := func() string {
-			token, err := s.of(t.Context(), clustertest.Get[*corev1.Pod](c, "p")).Token(&corev1.ServiceAccountTokenProjection{ExpirationSeconds: new(int64(600))})
+			source := &corev1.ServiceAccountTokenProjection{ExpirationSeconds: new(int64(600))}
+			token, err := s.of(t.Context(), clustertest.Get[*corev1.Pod](c, "p")).Token(source)
 			if err != nil {
 				t.Fatal(err)
 			}
 			return token
 		}
 		first := token()
-		if c.Advance(7 * time.Minute); s.tokenIsDue() || token() != first {
+		c.Advance(7 * time.Minute)
+		if s.tokenIsDue() || token() != first {
 			t.Error("it is renewed after 7 of its 10 minutes")
 		}
-		if c.Advance(70 * time.Second); !s.tokenIsDue() || token() == first || s.tokenIsDue() {
+		c.Advance(70 * time.Second)
+		if !s.tokenIsDue() || token() == first || s.tokenIsDue() {
 			t.Error("it is not renewed after 8 of its 10 minutes")
 		}
 	})

@@ -21,22 +21,23 @@ import (
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
-// A stepper takes one step, beside the worker's loop. Of the worker it uses only what is not the loop's alone.
-type stepper struct {
-	worker *worker
+// A stepRunner executes one lifecycle.Step in a goroutine of its own. It must not touch the fields of the worker that
+// belong to the worker's goroutine, and so has its own references to the Pod and its IP.
+type stepRunner struct {
+	worker *podWorker
 	lifecycle.Step
 	pod   *corev1.Pod
 	podIP string
-	// quiet says that there is no Pod left for an event to be about.
-	quiet bool
+	// podGone is true if the Pod is no longer in the API, so that errors are logged instead of recorded as Events.
+	podGone bool
 }
 
-func (s *stepper) take(ctx context.Context) error {
+func (s *stepRunner) run(ctx context.Context) error {
 	w := s.worker
 	var reason string
 	var err error
-	if s.Why != "" {
-		s.tell(corev1.EventTypeNormal, "Killing", s.Why)
+	if s.KillMessage != "" {
+		s.recordEvent(corev1.EventTypeNormal, "Killing", s.KillMessage)
 	}
 	switch s.Action {
 	case lifecycle.Mount:
@@ -50,36 +51,37 @@ func (s *stepper) take(ctx context.Context) error {
 	case lifecycle.PreStop:
 		reason, err = "FailedPreStopHook", s.preStop(ctx)
 	case lifecycle.Stop:
-		grace := max(time.Until(s.KillAt), leastGrace)
-		reason, err = "FailedKillPod", unlessGone(w.runtime.StopContainer(ctx, s.Target, int64(math.Ceil(grace.Seconds()))))
+		grace := max(time.Until(s.KillAt), minGracePeriod)
+		reason = "FailedKillPod"
+		err = ignoreNotFound(w.runtime.StopContainer(ctx, s.Target, int64(math.Ceil(grace.Seconds()))))
 	case lifecycle.Remove:
 		reason, err = "FailedCleanUp", s.remove(ctx)
 	case lifecycle.StopSandbox:
-		reason, err = "FailedKillPod", unlessGone(w.runtime.StopPodSandbox(ctx, s.Target))
+		reason, err = "FailedKillPod", ignoreNotFound(w.runtime.StopPodSandbox(ctx, s.Target))
 	case lifecycle.RemoveSandbox:
-		reason, err = "FailedCleanUp", unlessGone(w.runtime.RemovePodSandbox(ctx, s.Target))
+		reason, err = "FailedCleanUp", ignoreNotFound(w.runtime.RemovePodSandbox(ctx, s.Target))
 	case lifecycle.Unmount:
 		reason, err = "FailedUnMount", errors.Join(volumes.Remove(w.folder.SubPaths()), volumes.Remove(w.folder.Volumes()))
-	case lifecycle.Erase:
+	case lifecycle.RemovePodDir:
 		reason, err = "FailedCleanUp", volumes.Remove(string(w.folder))
 	}
 	if _, unsupported := errors.AsType[translate.Unsupported](err); unsupported {
-		reason, err = "Unsupported", lifecycle.Obstacle{Reason: podstatus.ConfigError, Err: err}
+		reason, err = "Unsupported", lifecycle.WaitingError{Reason: podstatus.ConfigError, Err: err}
 	}
 	switch {
 	case err == nil || ctx.Err() != nil:
-	case s.quiet:
+	case s.podGone:
 		w.log.Warn("Cannot clean up after a Pod", "uid", w.uid, "step", s.Action, "err", err)
 	default:
-		s.tell(corev1.EventTypeWarning, reason, s.describe(err))
+		s.recordEvent(corev1.EventTypeWarning, reason, s.eventMessage(err))
 	}
 	return err
 }
 
-// describe has upstream's words where tools look for them.
-func (s *stepper) describe(err error) string {
-	switch obstacle, _ := errors.AsType[lifecycle.Obstacle](err); {
-	case obstacle.Reason == podstatus.ErrImagePull:
+// eventMessage words an error as the kubelet does, because tools search for these phrases.
+func (s *stepRunner) eventMessage(err error) string {
+	switch waiting, _ := errors.AsType[lifecycle.WaitingError](err); {
+	case waiting.Reason == podstatus.ErrImagePull:
 		return fmt.Sprintf("Failed to pull image %q: %v", s.Image, err)
 	case s.Action == lifecycle.Start:
 		return "Error: " + err.Error()
@@ -89,21 +91,21 @@ func (s *stepper) describe(err error) string {
 	return err.Error()
 }
 
-func (s *stepper) tell(eventType, reason, message string) {
-	notice := lifecycle.Notice{Type: eventType, Reason: reason, Message: message}
-	if c, found := podstatus.Named(s.pod, s.Container); found {
-		notice.FieldPath = c.FieldPath()
+func (s *stepRunner) recordEvent(eventType, reason, message string) {
+	event := lifecycle.Event{Type: eventType, Reason: reason, Message: message}
+	if c, found := podstatus.FindContainer(s.pod, s.Container); found {
+		event.FieldPath = c.FieldPath()
 	}
-	if !s.quiet {
-		s.worker.events.tell(s.pod, notice)
+	if !s.podGone {
+		s.worker.events.recordEvent(s.pod, event)
 	}
 }
 
-func (s *stepper) sandboxConfig(attempt int32) (*runtimeapi.PodSandboxConfig, error) {
-	return s.worker.machine.Sandbox(s.pod, attempt, s.worker.folder.Logs(), machineResolver())
+func (s *stepRunner) sandboxConfig(attempt int32) (*runtimeapi.PodSandboxConfig, error) {
+	return s.worker.machine.Sandbox(s.pod, attempt, s.worker.folder.Logs(), hostResolver())
 }
 
-func (s *stepper) createSandbox(ctx context.Context) error {
+func (s *stepRunner) createSandbox(ctx context.Context) error {
 	w := s.worker
 	config, err := s.sandboxConfig(s.Attempt)
 	if err := errors.Join(err, os.MkdirAll(w.folder.Logs(), 0o700)); err != nil {
@@ -115,43 +117,48 @@ func (s *stepper) createSandbox(ctx context.Context) error {
 			return err
 		}
 	}
-	// A runtime that is interrupted can leave half a sandbox.
+	// The call is never cancelled, because an interrupted runtime can leave a sandbox half created.
 	_, err = w.runtime.RunPodSandbox(context.WithoutCancel(ctx), config, handler)
-	return plainly(err)
+	return unwrapGRPC(err)
 }
 
-// resize does not set a limit that would have the kernel kill the container.
-func (s *stepper) resize(ctx context.Context) error {
+// resize updates a container's resources in place. It refuses a memory limit below the current usage, which would get
+// the container OOM-killed.
+func (s *stepRunner) resize(ctx context.Context) error {
 	w := s.worker
 	resources := w.machine.Resources(s.pod, &s.Resources)
 	stats, err := w.runtime.ContainerStats(ctx, s.Target)
 	if err != nil {
-		return plainly(err)
+		return unwrapGRPC(err)
 	}
-	if used, limit := stats.GetMemory().GetWorkingSetBytes().GetValue(), resources.MemoryLimitInBytes; limit > 0 && used >= uint64(limit) {
-		return fmt.Errorf("the container %s uses more memory than its new limit of %s", s.Container, s.Resources.Limits.Memory())
+	used, limit := stats.GetMemory().GetWorkingSetBytes().GetValue(), resources.MemoryLimitInBytes
+	if limit > 0 && used >= uint64(limit) {
+		return fmt.Errorf("the container %s uses more memory than its new limit of %s", s.Container,
+			s.Resources.Limits.Memory())
 	}
-	if err := w.runtime.UpdateContainerResources(ctx, s.Target, &runtimeapi.ContainerResources{Linux: resources}); err != nil {
-		return plainly(err)
+	err = w.runtime.UpdateContainerResources(ctx, s.Target, &runtimeapi.ContainerResources{Linux: resources})
+	if err != nil {
+		return unwrapGRPC(err)
 	}
-	s.tell(corev1.EventTypeNormal, "ResizeCompleted", "Pod resize completed")
+	s.recordEvent(corev1.EventTypeNormal, "ResizeCompleted", "Pod resize completed")
 	return nil
 }
 
-func (s *stepper) preStop(ctx context.Context) error {
+func (s *stepRunner) preStop(ctx context.Context) error {
 	ctx, cancel := context.WithDeadline(ctx, s.KillAt)
 	defer cancel()
-	c, _ := podstatus.Named(s.pod, s.Container)
-	if err := s.worker.target(c.Spec, s.Target, s.podIP).Call(ctx, c.Spec.Lifecycle.PreStop); err != nil {
+	c, _ := podstatus.FindContainer(s.pod, s.Container)
+	if err := s.worker.target(c.Spec, s.Target, s.podIP).RunHook(ctx, c.Spec.Lifecycle.PreStop); err != nil {
 		return fmt.Errorf("PreStopHook failed: %w", err)
 	}
 	return nil
 }
 
-func (s *stepper) remove(ctx context.Context) error {
+func (s *stepRunner) remove(ctx context.Context) error {
 	w := s.worker
-	if err := unlessGone(w.runtime.RemoveContainer(ctx, s.Target)); err != nil {
+	if err := ignoreNotFound(w.runtime.RemoveContainer(ctx, s.Target)); err != nil {
 		return err
 	}
-	return errors.Join(logs.Remove(w.folder.Log(s.Container, s.Attempt)), os.RemoveAll(w.folder.Message(s.Container, s.Attempt)))
+	return errors.Join(logs.Remove(w.folder.Log(s.Container, s.Attempt)),
+		os.RemoveAll(w.folder.Message(s.Container, s.Attempt)))
 }

@@ -10,18 +10,19 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-var errNotLinux = errors.New("a node that runs containers needs Linux, and this is " + runtime.GOOS + ": use a Linux virtual machine, or simulated nodes")
+var errNotLinux = errors.New("a node that runs containers needs Linux, and this is " + runtime.GOOS +
+	": use a Linux virtual machine, or simulated nodes")
 
-// An Agent cannot be had on this system.
+// An Agent is a placeholder on systems other than Linux, where Prepare never returns one.
 type Agent struct{}
 
-// Prepare says why.
+// Prepare fails, because the agent needs Linux.
 func Prepare(context.Context, Config) (*Agent, error) { return nil, errNotLinux }
 
-// Reset says why there is nothing to reset.
+// Reset fails, because the agent needs Linux.
 func Reset(context.Context, string, bool) (Removed, error) { return Removed{}, errNotLinux }
 
-// Name is empty.
+// Name returns "".
 func (*Agent) Name() string { return "" }
 
 // CheckAuthority fails.

@@ -18,7 +18,8 @@ import (
 	"github.com/setpoint/setpoint/internal/api/identities"
 )
 
-// NewToken makes a token with which machines can become nodes for a time. It deletes the earlier ones that have expired.
+// NewToken creates a bootstrap token with which machines can join as nodes. It also deletes the earlier such tokens
+// that have expired.
 func NewToken(ctx context.Context, client corev1client.CoreV1Interface, lifetime time.Duration) (string, error) {
 	token, err := bootstraputil.GenerateBootstrapToken()
 	if err != nil {
@@ -43,20 +44,21 @@ func NewToken(ctx context.Context, client corev1client.CoreV1Interface, lifetime
 	return token, nil
 }
 
-// deleteExpired only tidies up: a token that it misses opens nothing.
+// deleteExpired ignores errors, because an expired token that stays authenticates nobody.
 func deleteExpired(ctx context.Context, stored corev1client.SecretInterface) {
 	tokens, err := stored.List(ctx, metav1.ListOptions{FieldSelector: "type=" + string(corev1.SecretTypeBootstrapToken)})
 	if err != nil {
 		return
 	}
 	for _, token := range tokens.Items {
-		if secrets.GetData(&token, bootstrapapi.BootstrapTokenExtraGroupsKey) == identities.JoiningNodes && secrets.HasExpired(&token, time.Now()) {
+		if secrets.GetData(&token, bootstrapapi.BootstrapTokenExtraGroupsKey) == identities.JoiningNodes &&
+			secrets.HasExpired(&token, time.Now()) {
 			_ = stored.Delete(ctx, token.Name, *metav1.NewRVDeletionPrecondition(token.ResourceVersion))
 		}
 	}
 }
 
-// Kubeconfig returns the file that a joining machine needs: where the server is, how it is known, and a token.
+// Kubeconfig returns the bootstrap kubeconfig for a joining machine, with the server's URL, its CA and a token.
 func Kubeconfig(server string, authority []byte, token string) ([]byte, error) {
 	const name = "join"
 	return clientcmd.Write(clientcmdapi.Config{

@@ -1,5 +1,5 @@
-// Package kubeletclient is the API server's way to the nodes that run containers. It decides where a node's agent or
-// kubelet is, how it is known, and what it is asked for logs, streams and usage.
+// Package kubeletclient is the API server's client for the kubelet API, which Setpoint's node agent and upstream's
+// kubelet both serve. It fetches logs and stats, and proxies exec, attach and port forwarding.
 package kubeletclient
 
 import (
@@ -26,46 +26,53 @@ import (
 
 const (
 	connectTimeout = 5 * time.Second
-	// A node is not trusted to be brief.
-	longestRefusal = 4 << 10
-	longestSummary = 16 << 20
+	// Responses are limited in size, because a node is not trusted.
+	maxErrorBytes   = 4 << 10
+	maxSummaryBytes = 16 << 20
 )
 
 // A Client makes the API server's requests to nodes.
 type Client struct {
-	// Certificate is what the server presents.
+	// Certificate returns the API server's client certificate.
 	Certificate func() (tls.Certificate, error)
-	// Authorities sign the certificates of nodes.
+	// Authorities are the CAs of the nodes' certificates.
 	Authorities []*x509.Certificate
-	// Dial is nil for the network.
+	// Dial, if it is not nil, replaces the default dialer.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
-// Address returns the HOST:PORT of the node's endpoint, or "" if it tells of none.
+// Address returns the HOST:PORT of the node's kubelet API, or "" if the Node reports none.
 func Address(node *corev1.Node) string {
 	if address := node.Annotations[registration.EndpointAnnotation]; address != "" {
 		return address
 	}
-	host := cmp.Or(registration.Address(node, corev1.NodeInternalIP), registration.Address(node, corev1.NodeExternalIP), registration.Address(node, corev1.NodeHostName))
+	host := cmp.Or(registration.Address(node, corev1.NodeInternalIP),
+		registration.Address(node, corev1.NodeExternalIP), registration.Address(node, corev1.NodeHostName))
 	if port := node.Status.DaemonEndpoints.KubeletEndpoint.Port; host != "" && port > 0 {
 		return net.JoinHostPort(host, strconv.Itoa(int(port)))
 	}
 	return ""
 }
 
-// reach returns the URL of a path on the node, and a transport for one request. Its connection ends with the
-// context, which a connection that was upgraded would not notice.
-func (c Client) reach(ctx context.Context, node *corev1.Node, query url.Values, path ...string) (*url.URL, *http.Transport, error) {
+// newTransport returns the URL of a path on the node, and a transport for one request. The transport closes its
+// connection when the context ends, which an upgraded connection would not do by itself.
+func (c Client) newTransport(
+	ctx context.Context, node *corev1.Node, query url.Values, path ...string,
+) (*url.URL, *http.Transport, error) {
 	address := Address(node)
 	if _, _, err := net.SplitHostPort(address); err != nil {
-		return nil, nil, apierrors.NewBadRequest(fmt.Sprintf("the node %s reports no address and port of a kubelet", node.Name))
+		return nil, nil, apierrors.NewBadRequest(fmt.Sprintf("the node %s reports no address and port of a kubelet",
+			node.Name))
 	}
 	certificate, err := c.Certificate()
 	if err != nil {
 		return nil, nil, err
 	}
-	// A kubelet signs its own serving certificate, so there is nothing to check it against.
-	config := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}, InsecureSkipVerify: true}
+	// A kubelet's serving certificate is self-signed, so there is nothing to verify it against. Setpoint's agent
+	// presents its client certificate, which is verified below.
+	config := &tls.Config{
+		MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}, InsecureSkipVerify: true,
+	}
 	if node.Annotations[registration.EndpointAnnotation] != "" {
 		config.VerifyConnection = func(state tls.ConnectionState) error { return c.verify(node.Name, state.PeerCertificates) }
 	}
@@ -73,7 +80,8 @@ func (c Client) reach(ctx context.Context, node *corev1.Node, query url.Values, 
 	if dial == nil {
 		dial = (&net.Dialer{Timeout: connectTimeout}).DialContext
 	}
-	return &url.URL{Scheme: "https", Host: address, Path: "/" + strings.Join(path, "/"), RawQuery: query.Encode()}, &http.Transport{
+	location := &url.URL{Scheme: "https", Host: address, Path: "/" + strings.Join(path, "/"), RawQuery: query.Encode()}
+	return location, &http.Transport{
 		TLSClientConfig: config, TLSHandshakeTimeout: connectTimeout, DisableKeepAlives: true,
 		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
 			conn, err := dial(ctx, network, address)
@@ -85,9 +93,13 @@ func (c Client) reach(ctx context.Context, node *corev1.Node, query url.Values, 
 	}, nil
 }
 
-// verify accepts the certificate with which the node is known to the API server.
+// verify checks that the chain is the client certificate of the named node.
 func (c Client) verify(node string, chain []*x509.Certificate) error {
-	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	options := x509.VerifyOptions{
+		Roots:         x509.NewCertPool(),
+		Intermediates: x509.NewCertPool(),
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
 	for _, authority := range c.Authorities {
 		options.Roots.AddCert(authority)
 	}
@@ -103,9 +115,9 @@ func (c Client) verify(node string, chain []*x509.Certificate) error {
 	return nil
 }
 
-// get follows no redirect, with which a node could have the server call others.
+// get makes a GET request. It follows no redirect, with which a node could have the API server call other hosts.
 func (c Client) get(ctx context.Context, node *corev1.Node, query url.Values, path ...string) (io.ReadCloser, error) {
-	location, transport, err := c.reach(ctx, node, query, path...)
+	location, transport, err := c.newTransport(ctx, node, query, path...)
 	if err != nil {
 		return nil, err
 	}
@@ -121,12 +133,13 @@ func (c Client) get(ctx context.Context, node *corev1.Node, query url.Values, pa
 		return response.Body, nil
 	}
 	defer response.Body.Close()
-	text, _ := io.ReadAll(io.LimitReader(response.Body, longestRefusal)) // the status is reason enough
-	refusal := strings.TrimSpace(string(text))
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // after a read error, the status code is enough
+	message := strings.TrimSpace(string(text))
 	if response.StatusCode == http.StatusBadRequest {
-		return nil, apierrors.NewBadRequest(refusal)
+		return nil, apierrors.NewBadRequest(message)
 	}
-	return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("the node %s answers %s: %s", node.Name, response.Status, refusal))
+	return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("the node %s answers %s: %s", node.Name, response.Status,
+		message))
 }
 
 func unreachable(node *corev1.Node, cause error) error {
@@ -134,9 +147,15 @@ func unreachable(node *corev1.Node, cause error) error {
 }
 
 // Log opens the log of options.Container.
-func (c Client) Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error) {
-	query := switches("true", map[string]bool{"follow": options.Follow, "previous": options.Previous, "timestamps": options.Timestamps})
-	for name, number := range map[string]*int64{"sinceSeconds": options.SinceSeconds, "tailLines": options.TailLines, "limitBytes": options.LimitBytes} {
+func (c Client) Log(
+	ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions,
+) (io.ReadCloser, error) {
+	query := boolQuery("true", map[string]bool{
+		"follow": options.Follow, "previous": options.Previous, "timestamps": options.Timestamps,
+	})
+	for name, number := range map[string]*int64{
+		"sinceSeconds": options.SinceSeconds, "tailLines": options.TailLines, "limitBytes": options.LimitBytes,
+	} {
 		if number != nil {
 			query.Set(name, strconv.FormatInt(*number, 10))
 		}
@@ -147,8 +166,8 @@ func (c Client) Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, opt
 	return c.get(ctx, node, query, "containerLogs", pod.Namespace, pod.Name, options.Container)
 }
 
-// switches returns a query in which those that are on have the value.
-func switches(value string, all map[string]bool) url.Values {
+// boolQuery returns a query in which each flag that is true has the value.
+func boolQuery(value string, all map[string]bool) url.Values {
 	query := url.Values{}
 	for name, on := range all {
 		if on {
@@ -158,7 +177,7 @@ func switches(value string, all map[string]bool) url.Values {
 	return query
 }
 
-// Usage asks the node what it and its containers use.
+// Usage returns the node's stats summary.
 func (c Client) Usage(ctx context.Context, node *corev1.Node) (*statsv1.Summary, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
@@ -168,5 +187,5 @@ func (c Client) Usage(ctx context.Context, node *corev1.Node) (*statsv1.Summary,
 	}
 	defer body.Close()
 	summary := &statsv1.Summary{}
-	return summary, json.NewDecoder(io.LimitReader(body, longestSummary)).Decode(summary)
+	return summary, json.NewDecoder(io.LimitReader(body, maxSummaryBytes)).Decode(summary)
 }

@@ -16,11 +16,13 @@ import (
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 )
 
-// Stream returns the handler that joins a client to the process or the ports that the options name. It gives fail
-// what goes wrong before the client's connection is upgraded.
+// Stream returns the handler that proxies an exec, attach or port-forward request to the node. It calls fail with any
+// error that occurs before the client's connection is upgraded.
 //
-// Nodes speak SPDY, so the newer protocols over WebSocket end here.
-func (c Client) Stream(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options runtime.Object, fail func(error)) (http.Handler, error) {
+// Nodes speak SPDY, so the newer protocols over WebSocket are translated here.
+func (c Client) Stream(
+	ctx context.Context, node *corev1.Node, pod *corev1.Pod, options runtime.Object, fail func(error),
+) (http.Handler, error) {
 	var (
 		query   url.Values
 		path    []string
@@ -28,11 +30,13 @@ func (c Client) Stream(ctx context.Context, node *corev1.Node, pod *corev1.Pod, 
 	)
 	switch o := options.(type) {
 	case *corev1.PodExecOptions:
-		process, path = &translator.Options{Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr, Tty: o.TTY}, []string{"exec", pod.Namespace, pod.Name, o.Container}
+		process = &translator.Options{Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr, Tty: o.TTY}
+		path = []string{"exec", pod.Namespace, pod.Name, o.Container}
 		query = streamsOf(process)
 		query[corev1.ExecCommandParam] = o.Command
 	case *corev1.PodAttachOptions:
-		process, path = &translator.Options{Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr, Tty: o.TTY}, []string{"attach", pod.Namespace, pod.Name, o.Container}
+		process = &translator.Options{Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr, Tty: o.TTY}
+		path = []string{"attach", pod.Namespace, pod.Name, o.Container}
 		query = streamsOf(process)
 	case *corev1.PodPortForwardOptions:
 		query, path = url.Values{}, []string{"portForward", pod.Namespace, pod.Name}
@@ -42,33 +46,38 @@ func (c Client) Stream(ctx context.Context, node *corev1.Node, pod *corev1.Pod, 
 	default:
 		return nil, fmt.Errorf("%T names no stream", options)
 	}
-	location, transport, err := c.reach(ctx, node, query, path...)
+	location, transport, err := c.newTransport(ctx, node, query, path...)
 	if err != nil {
 		return nil, err
 	}
-	direct := proxy.NewUpgradeAwareHandler(location, transport, false, true, failure(func(err error) { fail(explain(node, err)) }))
+	direct := proxy.NewUpgradeAwareHandler(location, transport, false, true,
+		errorResponder(func(err error) { fail(asStatusError(node, err)) }))
 	if process == nil {
-		return translator.NewTranslatingHandler(direct, translator.NewTunnelingHandler(direct), wsstream.IsWebSocketRequestWithTunnelingProtocol), nil
+		return translator.NewTranslatingHandler(direct, translator.NewTunnelingHandler(direct),
+			wsstream.IsWebSocketRequestWithTunnelingProtocol), nil
 	}
 	translated := translator.NewStreamTranslatorHandler(location, transport, 0, *process)
 	return translator.NewTranslatingHandler(direct, translated, wsstream.IsWebSocketRequestWithStreamCloseProtocol), nil
 }
 
 func streamsOf(process *translator.Options) url.Values {
-	return switches("1", map[string]bool{
-		corev1.ExecStdinParam: process.Stdin, corev1.ExecStdoutParam: process.Stdout, corev1.ExecStderrParam: process.Stderr, corev1.ExecTTYParam: process.Tty,
+	return boolQuery("1", map[string]bool{
+		corev1.ExecStdinParam:  process.Stdin,
+		corev1.ExecStdoutParam: process.Stdout,
+		corev1.ExecStderrParam: process.Stderr,
+		corev1.ExecTTYParam:    process.Tty,
 	})
 }
 
-// explain keeps an error that is meant for the client, and takes any other for one of the connection.
-func explain(node *corev1.Node, err error) error {
+// asStatusError returns a StatusError as it is, and reports any other error as a failure to reach the node.
+func asStatusError(node *corev1.Node, err error) error {
 	if _, isStatus := errors.AsType[*apierrors.StatusError](err); isStatus {
 		return err
 	}
 	return unreachable(node, err)
 }
 
-// failure is a proxy.ErrorResponder.
-type failure func(error)
+// errorResponder implements proxy.ErrorResponder.
+type errorResponder func(error)
 
-func (f failure) Error(_ http.ResponseWriter, _ *http.Request, err error) { f(err) }
+func (f errorResponder) Error(_ http.ResponseWriter, _ *http.Request, err error) { f(err) }

@@ -24,7 +24,7 @@ import (
 	"k8s.io/metrics/pkg/apis/metrics/v1beta1"
 )
 
-// Version is what Handler serves.
+// Version is the API version that Handler serves.
 var Version = v1beta1.SchemeGroupVersion
 
 // Resources lists what Handler serves, for discovery.
@@ -43,8 +43,8 @@ var codecs = sync.OnceValue(func() serializer.CodecFactory {
 	return serializer.NewCodecFactory(scheme)
 })
 
-// Handler answers all under /apis/metrics.k8s.io/v1beta1. It leaves authentication and authorization
-// to the server in front of it. Without a meter it knows only of simulated nodes.
+// Handler serves /apis/metrics.k8s.io/v1beta1. It leaves authentication and authorization to the server in front of it.
+// If meter is nil, it reports only simulated nodes.
 func Handler(source Source, meter Meter) http.Handler {
 	resolver := &request.RequestInfoFactory{APIPrefixes: sets.NewString("apis"), GrouplessAPIPrefixes: sets.NewString()}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -54,7 +54,8 @@ func Handler(source Source, meter Meter) http.Handler {
 		}
 		info, err := resolver.NewRequestInfo(req)
 		if err != nil || !isServed(info) {
-			err = apierrors.NewGenericServerResponse(http.StatusNotFound, "", Version.WithResource("").GroupResource(), "", "", 0, false)
+			err = apierrors.NewGenericServerResponse(http.StatusNotFound, "", Version.WithResource("").GroupResource(),
+				"", "", 0, false)
 		} else {
 			err = serve(w, req, source, meter, info)
 		}
@@ -68,7 +69,8 @@ func isServed(info *request.RequestInfo) bool {
 	if info.APIGroup != Version.Group || info.APIVersion != Version.Version || info.Subresource != "" {
 		return false
 	}
-	return info.Resource == "nodes" && info.Namespace == "" || info.Resource == "pods" && (info.Namespace != "" || info.Verb != "get")
+	return info.Resource == "nodes" && info.Namespace == "" ||
+		info.Resource == "pods" && (info.Namespace != "" || info.Verb != "get")
 }
 
 func serve(w http.ResponseWriter, req *http.Request, source Source, meter Meter, info *request.RequestInfo) error {
@@ -105,7 +107,9 @@ func serve(w http.ResponseWriter, req *http.Request, source Source, meter Meter,
 	return nil
 }
 
-func measure(ctx context.Context, source Source, meter Meter, info *request.RequestInfo, wanted query) (runtime.Object, error) {
+func measure(
+	ctx context.Context, source Source, meter Meter, info *request.RequestInfo, wanted query,
+) (runtime.Object, error) {
 	nodes, err := source.Nodes(ctx)
 	if err != nil {
 		return nil, err
@@ -120,7 +124,7 @@ func measure(ctx context.Context, source Source, meter Meter, info *request.Requ
 		return ofNodes(nodes, pods, meter.read(ctx, nodes), now), nil
 	}
 	pods = matching(wanted, pods)
-	return ofPods(nodes, pods, meter.read(ctx, hosts(nodes, pods)), now), nil
+	return ofPods(nodes, pods, meter.read(ctx, nodesWithPods(nodes, pods)), now), nil
 }
 
 // A query selects nodes or Pods.
@@ -142,7 +146,8 @@ func newQuery(req *http.Request, info *request.RequestInfo) (q query, err error)
 	if q.labels, err = labels.Parse(parameters.Get("labelSelector")); err != nil {
 		return q, err
 	}
-	q.fields, err = fields.ParseAndTransformSelector(parameters.Get("fieldSelector"), runtime.DefaultMetaV1FieldSelectorConversion)
+	q.fields, err = fields.ParseAndTransformSelector(parameters.Get("fieldSelector"),
+		runtime.DefaultMetaV1FieldSelectorConversion)
 	return q, err
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/setpoint/setpoint/internal/node/simulated"
 )
 
-// A Meter asks a node that runs containers what they use.
+// A Meter fetches the stats summary of a real node.
 type Meter func(context.Context, *corev1.Node) (*statsv1.Summary, error)
 
 const concurrentReadings = 32
@@ -25,15 +25,16 @@ const concurrentReadings = 32
 // measuredWindow is the time between two samples of a node, over which CPU is averaged.
 var measuredWindow = metav1.Duration{Duration: 10 * time.Second}
 
-// Reports says whether the node has usage to tell of.
+// Reports reports whether the node can have metrics: it is simulated, or it serves the kubelet API.
 func Reports(node *corev1.Node) bool {
 	return simulated.IsSimulated(node) || kubeletclient.Address(node) != ""
 }
 
-// readings are by the name of the node.
+// readings holds stats summaries by the name of the node.
 type readings map[string]*statsv1.Summary
 
-// read leaves out the nodes that do not answer, as the autoscaler expects of missing usage.
+// read fetches the summaries of the real nodes that are Ready. It leaves out those that do not answer, which the
+// HorizontalPodAutoscaler then treats as missing metrics.
 func (m Meter) read(ctx context.Context, nodes []*corev1.Node) readings {
 	if m == nil {
 		return nil
@@ -61,8 +62,8 @@ func (m Meter) read(ctx context.Context, nodes []*corev1.Node) readings {
 	return all
 }
 
-// hosts returns those of the nodes that have one of the Pods.
-func hosts(nodes []*corev1.Node, pods []*corev1.Pod) []*corev1.Node {
+// nodesWithPods returns those of the nodes that have one of the Pods.
+func nodesWithPods(nodes []*corev1.Node, pods []*corev1.Pod) []*corev1.Node {
 	used := map[string]bool{}
 	for _, pod := range pods {
 		used[pod.Spec.NodeName] = true
@@ -79,10 +80,13 @@ func (r readings) ofNode(node *corev1.Node, now metav1.Time) (v1beta1.NodeMetric
 	if !ok {
 		return v1beta1.NodeMetrics{}, false
 	}
-	return v1beta1.NodeMetrics{ObjectMeta: about(node, now), Timestamp: summary.Node.CPU.Time, Window: measuredWindow, Usage: usage}, true
+	return v1beta1.NodeMetrics{
+		ObjectMeta: objectMeta(node, now), Timestamp: summary.Node.CPU.Time, Window: measuredWindow, Usage: usage,
+	}, true
 }
 
-// ofPod believes only the Pod's own node, and only once that has measured all its containers: a part would pass for the whole.
+// ofPod returns a Pod's metrics from the summary of its own node, so that no other node can forge them. It returns none
+// if a container in the summary has no measurement yet, because a partial sum would look like the Pod's total.
 func (r readings) ofPod(pod *corev1.Pod, now metav1.Time) (metrics v1beta1.PodMetrics, ok bool) {
 	summary := r[pod.Spec.NodeName]
 	if summary == nil {
@@ -92,13 +96,14 @@ func (r readings) ofPod(pod *corev1.Pod, now metav1.Time) (metrics v1beta1.PodMe
 	if at < 0 {
 		return metrics, false
 	}
-	metrics = v1beta1.PodMetrics{ObjectMeta: about(pod, now), Window: measuredWindow}
+	metrics = v1beta1.PodMetrics{ObjectMeta: objectMeta(pod, now), Window: measuredWindow}
 	for _, c := range summary.Pods[at].Containers {
 		usage, ok := usageOf(c.CPU, c.Memory)
 		if !ok {
 			return metrics, false
 		}
-		metrics.Timestamp, metrics.Containers = c.CPU.Time, append(metrics.Containers, v1beta1.ContainerMetrics{Name: c.Name, Usage: usage})
+		metrics.Timestamp = c.CPU.Time
+		metrics.Containers = append(metrics.Containers, v1beta1.ContainerMetrics{Name: c.Name, Usage: usage})
 	}
 	return metrics, len(metrics.Containers) > 0
 }

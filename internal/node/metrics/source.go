@@ -16,7 +16,7 @@ type Source interface {
 	Pods(ctx context.Context, namespace string) ([]*corev1.Pod, error)
 }
 
-// Live is the Source for any server. It lists afresh for each request.
+// Live returns a Source that lists from the API server for each request.
 func Live(client corev1client.CoreV1Interface) Source { return live{client} }
 
 type live struct{ client corev1client.CoreV1Interface }

@@ -19,7 +19,7 @@ func (tables) AllowsServerVersion(string) bool { return false }
 
 func (tables) AllowsStreamSchema(string) bool { return false }
 
-// tableOf has metrics-server's columns.
+// tableOf returns a Table with the same columns as metrics-server's.
 func tableOf(items []runtime.Object) *metav1.Table {
 	table := &metav1.Table{Rows: []metav1.TableRow{}, ColumnDefinitions: []metav1.TableColumnDefinition{
 		{Name: "Name", Type: "string", Format: "name", Description: "The name of the measured object."},
@@ -32,7 +32,7 @@ func tableOf(items []runtime.Object) *metav1.Table {
 		case *v1beta1.NodeMetrics:
 			table.Rows = append(table.Rows, row(item.ObjectMeta, item.Usage))
 		case *v1beta1.PodMetrics:
-			total := nothing()
+			total := zeroUsage()
 			addUp(total, item.Containers)
 			table.Rows = append(table.Rows, row(item.ObjectMeta, total))
 		}
@@ -44,7 +44,8 @@ func row(of metav1.ObjectMeta, usage corev1.ResourceList) metav1.TableRow {
 	return metav1.TableRow{
 		Cells: []any{of.Name, usage.Cpu().String(), usage.Memory().String(), window.Duration.String()},
 		Object: runtime.RawExtension{Object: &metav1.PartialObjectMetadata{
-			TypeMeta: metav1.TypeMeta{APIVersion: metav1.SchemeGroupVersion.String(), Kind: "PartialObjectMetadata"}, ObjectMeta: of,
+			TypeMeta:   metav1.TypeMeta{APIVersion: metav1.SchemeGroupVersion.String(), Kind: "PartialObjectMetadata"},
+			ObjectMeta: of,
 		}},
 	}
 }

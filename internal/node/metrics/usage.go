@@ -1,5 +1,5 @@
-// Package metrics serves metrics.k8s.io. It decides what Pods use at the time of the request: from their
-// annotations on a simulated node, and from what any other node has measured.
+// Package metrics serves metrics.k8s.io, in place of metrics-server. It computes usage at the time of each request:
+// from a Pod's annotations on a simulated node, and from the stats summary on a real one.
 package metrics
 
 import (
@@ -14,12 +14,13 @@ import (
 	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
-// window is short because a reading is exact at once, and an autoscaler waits one window for a new Pod.
+// window is short, because a simulated reading is exact at once, and the HorizontalPodAutoscaler ignores a new Pod for
+// one window.
 var window = metav1.Duration{Duration: time.Second}
 
 // ofPods returns the usage of the Pods that have a running container on a node that reports.
 func ofPods(nodes []*corev1.Node, pods []*corev1.Pod, measured readings, now metav1.Time) *v1beta1.PodMetricsList {
-	reporting := idleNodes(nodes)
+	reporting := zeroTotals(nodes)
 	list := &v1beta1.PodMetricsList{Items: []v1beta1.PodMetrics{}}
 	for _, pod := range pods {
 		if metrics, ok := measured.ofPod(pod, now); ok {
@@ -29,15 +30,17 @@ func ofPods(nodes []*corev1.Node, pods []*corev1.Pod, measured readings, now met
 			continue
 		}
 		if containers := ofContainers(pod); len(containers) > 0 {
-			list.Items = append(list.Items, v1beta1.PodMetrics{ObjectMeta: about(pod, now), Timestamp: now, Window: window, Containers: containers})
+			list.Items = append(list.Items, v1beta1.PodMetrics{
+				ObjectMeta: objectMeta(pod, now), Timestamp: now, Window: window, Containers: containers,
+			})
 		}
 	}
 	return list
 }
 
-// ofNodes returns the usage of the nodes that report. That of a simulated one is its Pods'.
+// ofNodes returns the usage of the nodes that report any. That of a simulated node is the sum of its Pods'.
 func ofNodes(nodes []*corev1.Node, pods []*corev1.Pod, measured readings, now metav1.Time) *v1beta1.NodeMetricsList {
-	usage := idleNodes(nodes)
+	usage := zeroTotals(nodes)
 	for _, pod := range pods {
 		if total := usage[pod.Spec.NodeName]; total != nil {
 			addUp(total, ofContainers(pod))
@@ -48,30 +51,35 @@ func ofNodes(nodes []*corev1.Node, pods []*corev1.Pod, measured readings, now me
 		if metrics, ok := measured.ofNode(node, now); ok {
 			list.Items = append(list.Items, metrics)
 		} else if total := usage[node.Name]; total != nil {
-			list.Items = append(list.Items, v1beta1.NodeMetrics{ObjectMeta: about(node, now), Timestamp: now, Window: window, Usage: total})
+			list.Items = append(list.Items, v1beta1.NodeMetrics{
+				ObjectMeta: objectMeta(node, now), Timestamp: now, Window: window, Usage: total,
+			})
 		}
 	}
 	return list
 }
 
-// idleNodes returns an empty total for each simulated node that reports.
-func idleNodes(nodes []*corev1.Node) map[string]corev1.ResourceList {
+// zeroTotals returns a zero total for each simulated node that is not silent.
+func zeroTotals(nodes []*corev1.Node) map[string]corev1.ResourceList {
 	totals := make(map[string]corev1.ResourceList, len(nodes))
 	for _, node := range nodes {
 		if simulated.IsPlayed(node) {
-			totals[node.Name] = nothing()
+			totals[node.Name] = zeroUsage()
 		}
 	}
 	return totals
 }
 
 func ofContainers(pod *corev1.Pod) (usage []v1beta1.ContainerMetrics) {
-	for _, statuses := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses} {
+	for _, statuses := range [][]corev1.ContainerStatus{
+		pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses,
+	} {
 		for _, status := range statuses {
 			if status.State.Running != nil {
-				acts := behaviour.Of(pod, status.Name)
+				behaves := behaviour.Of(pod, status.Name)
 				usage = append(usage, v1beta1.ContainerMetrics{
-					Name: status.Name, Usage: corev1.ResourceList{corev1.ResourceCPU: acts.CPU, corev1.ResourceMemory: acts.Memory},
+					Name:  status.Name,
+					Usage: corev1.ResourceList{corev1.ResourceCPU: behaves.CPU, corev1.ResourceMemory: behaves.Memory},
 				})
 			}
 		}
@@ -79,7 +87,7 @@ func ofContainers(pod *corev1.Pod) (usage []v1beta1.ContainerMetrics) {
 	return usage
 }
 
-func nothing() corev1.ResourceList {
+func zeroUsage() corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceCPU: resource.Quantity{}, corev1.ResourceMemory: resource.Quantity{}}
 }
 
@@ -93,6 +101,8 @@ func addUp(total corev1.ResourceList, containers []v1beta1.ContainerMetrics) {
 	}
 }
 
-func about(obj metav1.Object, now metav1.Time) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: obj.GetName(), Labels: obj.GetLabels(), CreationTimestamp: now}
+func objectMeta(obj metav1.Object, now metav1.Time) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: obj.GetNamespace(), Name: obj.GetName(), Labels: obj.GetLabels(), CreationTimestamp: now,
+	}
 }

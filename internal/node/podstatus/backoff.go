@@ -4,27 +4,31 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/setpoint/setpoint/internal/base/backoff"
 )
 
 const (
-	// FirstBackOff is the shortest wait between two tries to pull an image or to start a container.
-	FirstBackOff   = 10 * time.Second
-	longestBackOff = 5 * time.Minute
-	// forgivingRun is how long a container must run for its earlier exits not to count.
-	forgivingRun = 10 * time.Minute
+	// InitialBackOff is the shortest wait between two attempts to pull an image or to start a container.
+	InitialBackOff = 10 * time.Second
+	maxBackOff     = 5 * time.Minute
+	// backOffResetAfter is how long a container must run for its back-off to be reset.
+	backOffResetAfter = 10 * time.Minute
 )
 
-// BackOff returns how long a container that has exited waits for its restart: not at all the first
-// time, and then twice as long as it last did. The status tells how long that was.
+// BackOff returns the crash loop back-off of a container that has exited. The first restart is immediate, and each
+// later one waits twice as long as the last. The last wait is derived from the times in the status, so it survives a
+// restart of the node.
 func BackOff(status *corev1.ContainerStatus) time.Duration {
 	exit, earlier := status.State.Terminated, status.LastTerminationState.Terminated
-	if earlier == nil || exit.FinishedAt.Sub(exit.StartedAt.Time) >= forgivingRun {
+	if earlier == nil || exit.FinishedAt.Sub(exit.StartedAt.Time) >= backOffResetAfter {
 		return 0
 	}
-	delay, waited := FirstBackOff, min(exit.StartedAt.Sub(earlier.FinishedAt.Time), longestBackOff)
-	// The count bounds it, since a container also waits for other things.
-	for n := int32(1); n < status.RestartCount && delay <= waited; n++ {
-		delay *= 2
+	delay, waited := InitialBackOff, exit.StartedAt.Sub(earlier.FinishedAt.Time)
+	// The restart count bounds the doublings, because the container may also have waited for something else, such as a
+	// pull.
+	for n := 1; n < int(status.RestartCount) && delay <= waited && delay < maxBackOff; n++ {
+		delay = backoff.Delay(InitialBackOff, maxBackOff, n)
 	}
-	return min(delay, longestBackOff)
+	return delay
 }

@@ -9,33 +9,33 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// conditions returns the conditions of others, followed by the node's own.
-func conditions(pod *corev1.Pod, seen Observation, phase corev1.PodPhase) []corev1.PodCondition {
-	containers := containersReady(pod, seen, phase)
+// conditions returns the Pod's conditions: first those that other components own, unchanged, and then the kubelet's.
+func conditions(pod *corev1.Pod, observed Observation, phase corev1.PodPhase) []corev1.PodCondition {
+	containers := containersReady(pod, observed, phase)
 	own := []corev1.PodCondition{
-		sandboxReady(seen, phase).as(corev1.PodReadyToStartContainers),
-		initialized(pod, seen, phase).as(corev1.PodInitialized),
-		podReady(pod, seen, containers).as(corev1.PodReady),
+		sandboxReady(observed, phase).as(corev1.PodReadyToStartContainers),
+		initialized(pod, observed, phase).as(corev1.PodInitialized),
+		podReady(pod, observed, containers).as(corev1.PodReady),
 		containers.as(corev1.ContainersReady),
-		verdict{holds: true}.as(corev1.PodScheduled),
+		conditionState{isTrue: true}.as(corev1.PodScheduled),
 	}
-	if pending := seen.ResizePending; pending != nil {
-		own = append(own, verdict{true, pending.Reason, pending.Message}.as(corev1.PodResizePending))
+	if pending := observed.ResizePending; pending != nil {
+		own = append(own, conditionState{true, pending.Reason, pending.Message}.as(corev1.PodResizePending))
 	}
 	for i := range own {
 		condition := &own[i]
-		condition.ObservedGeneration, condition.LastTransitionTime = pod.Generation, seen.Time
+		condition.ObservedGeneration, condition.LastTransitionTime = pod.Generation, observed.Time
 		if old := find(pod.Status.Conditions, condition.Type); old != nil && old.Status == condition.Status {
 			condition.LastTransitionTime = old.LastTransitionTime
 		}
 	}
-	foreign := slices.DeleteFunc(slices.Clone(pod.Status.Conditions), func(c corev1.PodCondition) bool {
+	others := slices.DeleteFunc(slices.Clone(pod.Status.Conditions), func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodResizePending || find(own, c.Type) != nil
 	})
-	return append(foreign, own...)
+	return append(others, own...)
 }
 
-// SandboxReadySince returns since when the Pod's network has been reported to be up.
+// SandboxReadySince returns when the condition PodReadyToStartContainers became true, if it is true.
 func SandboxReadySince(pod *corev1.Pod) (since time.Time, ready bool) {
 	if c := find(pod.Status.Conditions, corev1.PodReadyToStartContainers); c != nil && c.Status == corev1.ConditionTrue {
 		return c.LastTransitionTime.Time, true
@@ -43,7 +43,7 @@ func SandboxReadySince(pod *corev1.Pod) (since time.Time, ready bool) {
 	return time.Time{}, false
 }
 
-// ResizeIsPending reports whether the node has put off or refused a resize.
+// ResizeIsPending reports whether the node has found a resize to be deferred or infeasible.
 func ResizeIsPending(pod *corev1.Pod) bool {
 	return find(pod.Status.Conditions, corev1.PodResizePending) != nil
 }
@@ -57,15 +57,15 @@ func find(conditions []corev1.PodCondition, wanted corev1.PodConditionType) *cor
 	return nil
 }
 
-// A verdict is what a condition says.
-type verdict struct {
-	holds           bool
+// A conditionState is a condition without its type and times.
+type conditionState struct {
+	isTrue          bool
 	reason, message string
 }
 
-func (v verdict) as(conditionType corev1.PodConditionType) corev1.PodCondition {
+func (v conditionState) as(conditionType corev1.PodConditionType) corev1.PodCondition {
 	status := corev1.ConditionFalse
-	if v.holds {
+	if v.isTrue {
 		status = corev1.ConditionTrue
 	}
 	return corev1.PodCondition{Type: conditionType, Status: status, Reason: v.reason, Message: v.message}
@@ -73,69 +73,74 @@ func (v verdict) as(conditionType corev1.PodConditionType) corev1.PodCondition {
 
 const podCompleted = "PodCompleted"
 
-func sandboxReady(seen Observation, phase corev1.PodPhase) verdict {
-	return verdict{holds: seen.SandboxReady && !terminal(phase)}
+func sandboxReady(observed Observation, phase corev1.PodPhase) conditionState {
+	return conditionState{isTrue: observed.SandboxReady && !terminal(phase)}
 }
 
-func initialized(pod *corev1.Pod, seen Observation, phase corev1.PodPhase) verdict {
+func initialized(pod *corev1.Pod, observed Observation, phase corev1.PodPhase) conditionState {
 	if phase == corev1.PodSucceeded {
-		return verdict{holds: true, reason: podCompleted}
+		return conditionState{isTrue: true, reason: podCompleted}
 	}
 	var incomplete []string
-	for i := range seen.InitContainers {
-		if status := &seen.InitContainers[i]; !Passed(&pod.Spec.InitContainers[i], status) {
+	for i := range observed.InitContainers {
+		if status := &observed.InitContainers[i]; !InitDone(&pod.Spec.InitContainers[i], status) {
 			incomplete = append(incomplete, status.Name)
 		}
 	}
 	// A sidecar that restarts later does not undo the initialisation.
-	if len(incomplete) == 0 || slices.ContainsFunc(seen.Containers, HasRun) {
-		return verdict{holds: true}
+	if len(incomplete) == 0 || slices.ContainsFunc(observed.Containers, HasRun) {
+		return conditionState{isTrue: true}
 	}
-	return verdict{reason: "ContainersNotInitialized", message: fmt.Sprintf("containers with incomplete status: %s", incomplete)}
+	return conditionState{
+		reason: "ContainersNotInitialized", message: fmt.Sprintf("containers with incomplete status: %s", incomplete),
+	}
 }
 
-func containersReady(pod *corev1.Pod, seen Observation, phase corev1.PodPhase) verdict {
+func containersReady(pod *corev1.Pod, observed Observation, phase corev1.PodPhase) conditionState {
 	switch phase {
 	case corev1.PodSucceeded:
-		return verdict{reason: podCompleted}
+		return conditionState{reason: podCompleted}
 	case corev1.PodFailed:
-		return verdict{reason: "PodFailed"}
+		return conditionState{reason: "PodFailed"}
 	}
 	var unready []string
-	for i, status := range seen.InitContainers {
+	for i, status := range observed.InitContainers {
 		if IsSidecar(&pod.Spec.InitContainers[i]) && !status.Ready {
 			unready = append(unready, status.Name)
 		}
 	}
-	for _, status := range seen.Containers {
+	for _, status := range observed.Containers {
 		if !status.Ready {
 			unready = append(unready, status.Name)
 		}
 	}
 	if len(unready) == 0 {
-		return verdict{holds: true}
+		return conditionState{isTrue: true}
 	}
-	return verdict{reason: "ContainersNotReady", message: fmt.Sprintf("containers with unready status: %s", unready)}
+	return conditionState{reason: "ContainersNotReady", message: fmt.Sprintf("containers with unready status: %s", unready)}
 }
 
-func podReady(pod *corev1.Pod, seen Observation, containers verdict) verdict {
-	if !containers.holds {
+func podReady(pod *corev1.Pod, observed Observation, containers conditionState) conditionState {
+	if !containers.isTrue {
 		return containers
 	}
-	if old := find(pod.Status.Conditions, corev1.PodReady); seen.NodeUnready && (old == nil || old.Status != corev1.ConditionTrue) {
-		return verdict{reason: "NodeNotReady"}
+	old := find(pod.Status.Conditions, corev1.PodReady)
+	if observed.NodeUnready && (old == nil || old.Status != corev1.ConditionTrue) {
+		return conditionState{reason: "NodeNotReady"}
 	}
-	var closed []string
+	var unmet []string
 	for _, gate := range pod.Spec.ReadinessGates {
 		switch condition := find(pod.Status.Conditions, gate.ConditionType); {
 		case condition == nil:
-			closed = append(closed, fmt.Sprintf("corresponding condition of pod readiness gate %q does not exist.", gate.ConditionType))
+			unmet = append(unmet,
+				fmt.Sprintf("corresponding condition of pod readiness gate %q does not exist.", gate.ConditionType))
 		case condition.Status != corev1.ConditionTrue:
-			closed = append(closed, fmt.Sprintf(`the status of pod readiness gate %q is not "True", but %s`, gate.ConditionType, condition.Status))
+			unmet = append(unmet, fmt.Sprintf(`the status of pod readiness gate %q is not "True", but %s`,
+				gate.ConditionType, condition.Status))
 		}
 	}
-	if len(closed) == 0 {
-		return verdict{holds: true}
+	if len(unmet) == 0 {
+		return conditionState{isTrue: true}
 	}
-	return verdict{reason: "ReadinessGatesNotReady", message: strings.Join(closed, ", ")}
+	return conditionState{reason: "ReadinessGatesNotReady", message: strings.Join(unmet, ", ")}
 }

@@ -1,10 +1,9 @@
-// Package podstatus decides a Pod's phase and conditions from the state of its containers.
-// The rules are the same for every kind of node.
+// Package podstatus derives a Pod's phase and conditions from the state of its containers, by the kubelet's rules. Real
+// and simulated nodes share it.
 package podstatus
 
 import (
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +17,7 @@ type Observation struct {
 	HostIP, PodIP string
 	// SandboxReady says that the Pod's network is up.
 	SandboxReady bool
-	// NodeUnready keeps the Pod from becoming ready, which the node lifecycle controller would undo.
+	// NodeUnready keeps the Pod from becoming Ready, because the node lifecycle controller would undo that.
 	NodeUnready bool
 	// The containers are in the order of the spec.
 	InitContainers, Containers, EphemeralContainers []corev1.ContainerStatus
@@ -30,21 +29,8 @@ type Observation struct {
 	Failure *Failure
 }
 
-// A Failure is a node's reason not to do what a Pod asks.
+// A Failure is the reason and message with which a node fails a Pod or holds back a resize.
 type Failure struct{ Reason, Message string }
-
-// DeadlineExceeded is the failure of a Pod that has reached its Deadline.
-func DeadlineExceeded() *Failure {
-	return &Failure{"DeadlineExceeded", "Pod was active on the node longer than the specified deadline"}
-}
-
-// Deadline returns when the Pod's activeDeadlineSeconds run out, if they are running.
-func Deadline(pod *corev1.Pod) (deadline time.Time, set bool) {
-	if pod.Spec.ActiveDeadlineSeconds == nil || pod.Status.StartTime == nil {
-		return time.Time{}, false
-	}
-	return pod.Status.StartTime.Add(time.Duration(*pod.Spec.ActiveDeadlineSeconds) * time.Second), true
-}
 
 func terminal(phase corev1.PodPhase) bool {
 	return phase == corev1.PodSucceeded || phase == corev1.PodFailed
@@ -55,65 +41,67 @@ func IsSidecar(initContainer *corev1.Container) bool {
 	return ptr.Deref(initContainer.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
 }
 
-// Passed reports whether an init container lets the next container start.
-func Passed(initContainer *corev1.Container, status *corev1.ContainerStatus) bool {
+// InitDone reports whether an init container has succeeded, or a sidecar has started, so that the next container may
+// start.
+func InitDone(initContainer *corev1.Container, status *corev1.ContainerStatus) bool {
 	if IsSidecar(initContainer) {
 		return ptr.Deref(status.Started, false)
 	}
 	return succeeded(*status)
 }
 
-// Of returns the status to report. It keeps what others wrote, and shares memory with its arguments.
-func Of(pod *corev1.Pod, seen Observation) corev1.PodStatus {
+// Generate returns the status to report. It keeps the fields that other components own, and shares memory with its
+// arguments.
+func Generate(pod *corev1.Pod, observed Observation) corev1.PodStatus {
 	status := pod.Status
 	status.ObservedGeneration = pod.Generation
-	status.InitContainerStatuses, status.ContainerStatuses = seen.InitContainers, seen.Containers
-	status.EphemeralContainerStatuses = seen.EphemeralContainers
+	status.InitContainerStatuses, status.ContainerStatuses = observed.InitContainers, observed.Containers
+	status.EphemeralContainerStatuses = observed.EphemeralContainers
 	if status.StartTime == nil {
-		status.StartTime = &seen.Time
+		status.StartTime = &observed.Time
 	}
-	if seen.HostIP != "" {
-		status.HostIP, status.HostIPs = seen.HostIP, []corev1.HostIP{{IP: seen.HostIP}}
+	if observed.HostIP != "" {
+		status.HostIP, status.HostIPs = observed.HostIP, []corev1.HostIP{{IP: observed.HostIP}}
 	}
-	if seen.PodIP != "" {
-		status.PodIP, status.PodIPs = seen.PodIP, []corev1.PodIP{{IP: seen.PodIP}}
+	if observed.PodIP != "" {
+		status.PodIP, status.PodIPs = observed.PodIP, []corev1.PodIP{{IP: observed.PodIP}}
 	}
-	if seen.Failure != nil {
-		status.Reason, status.Message = seen.Failure.Reason, seen.Failure.Message
+	if observed.Failure != nil {
+		status.Reason, status.Message = observed.Failure.Reason, observed.Failure.Message
 	}
-	status.Phase = phase(pod, seen)
-	status.Conditions = conditions(pod, seen, status.Phase)
+	status.Phase = phase(pod, observed)
+	status.Conditions = conditions(pod, observed, status.Phase)
 	return status
 }
 
-func phase(pod *corev1.Pod, seen Observation) corev1.PodPhase {
-	over := seen.Stopped || Done(pod, seen) && !slices.ContainsFunc(seen.InitContainers, running)
+func phase(pod *corev1.Pod, observed Observation) corev1.PodPhase {
+	over := observed.Stopped || Done(pod, observed) && !slices.ContainsFunc(observed.InitContainers, running)
 	switch {
-	case seen.Failure != nil, over && !all(seen.Containers, succeeded):
+	case observed.Failure != nil, over && !all(observed.Containers, succeeded):
 		return corev1.PodFailed
 	case over:
 		return corev1.PodSucceeded
-	case !all(seen.Containers, HasRun):
+	case !all(observed.Containers, HasRun):
 		return corev1.PodPending
 	}
 	return corev1.PodRunning
 }
 
-// Done reports whether the Pod has come to its own end, so that its sidecars are to stop.
-func Done(pod *corev1.Pod, seen Observation) bool {
+// Done reports whether the Pod's containers have ended for good, so that its sidecars should stop.
+func Done(pod *corev1.Pod, observed Observation) bool {
 	final := func(c corev1.ContainerStatus) bool {
-		return exited(c) && !Restarts(pod.Spec.RestartPolicy, c.State.Terminated.ExitCode)
+		return exited(c) && !ShouldRestart(pod.Spec.RestartPolicy, c.State.Terminated.ExitCode)
 	}
-	for i, status := range seen.InitContainers {
+	for i, status := range observed.InitContainers {
 		if !IsSidecar(&pod.Spec.InitContainers[i]) && final(status) && !succeeded(status) {
 			return true
 		}
 	}
-	return all(seen.Containers, final)
+	return all(observed.Containers, final)
 }
 
-// Restarts reports whether a policy has a container start again after an exit.
-func Restarts(policy corev1.RestartPolicy, exitCode int32) bool {
+// ShouldRestart reports whether a restart policy restarts a container after an exit.
+func ShouldRestart(policy corev1.RestartPolicy, exitCode int32) bool {
 	return policy == corev1.RestartPolicyAlways || policy == corev1.RestartPolicyOnFailure && exitCode != 0
 }
 

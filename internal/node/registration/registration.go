@@ -1,5 +1,5 @@
-// Package registration decides how a node presents itself to the cluster: its labels, its conditions and its Lease.
-// The rules are the same for every kind of node.
+// Package registration defines what a node reports about itself: its labels, its conditions and its Lease. Real and
+// simulated nodes share it.
 package registration
 
 import (
@@ -8,18 +8,19 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 const (
-	// Component is the name under which tools look for a node's events and fields.
+	// Component is the source of a node's Events and its field manager. Tools expect the kubelet's name there.
 	Component = "kubelet"
 
 	// SimulatedLabel is "true" on a node that runs nothing, and whose addresses are made up.
 	SimulatedLabel = "setpoint.dev/simulated"
 
-	// EndpointAnnotation is the HOST:PORT at which a node's agent answers, and presents the node's own certificate.
+	// EndpointAnnotation holds the HOST:PORT at which Setpoint's agent serves the kubelet API, with the node's client
+	// certificate.
 	EndpointAnnotation = "setpoint.dev/endpoint"
 
 	// RenewInterval is the time between two renewals of a node's Lease.
@@ -27,29 +28,29 @@ const (
 	leaseSeconds  = 40
 )
 
-// UserName is that of the node's credentials.
+// UserName returns the user name with which a node authenticates.
 func UserName(node string) string { return "system:node:" + node }
 
-// Labels returns those that every node has.
+// Labels returns the well-known labels that every node has.
 func Labels(name, operatingSystem, architecture string) map[string]string {
 	labels := map[string]string{
 		corev1.LabelOSStable: operatingSystem, "beta.kubernetes.io/os": operatingSystem,
 		corev1.LabelArchStable: architecture, "beta.kubernetes.io/arch": architecture,
 	}
-	if len(name) <= validation.LabelValueMaxLength {
+	if len(content.IsLabelValue(name)) == 0 { // a Node's name can be too long for a label
 		labels[corev1.LabelHostname] = name
 	}
 	return labels
 }
 
-// NewLease returns the node's first.
+// NewLease returns a new Lease for the node.
 func NewLease(node *corev1.Node, now time.Time) *coordinationv1.Lease {
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node.Name}}
 	Renew(lease, node, now)
 	return lease
 }
 
-// Renew has a Lease say that the node is alive.
+// Renew sets a Lease's renewal time, holder and owner.
 func Renew(lease *coordinationv1.Lease, node *corev1.Node, now time.Time) {
 	lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 	lease.Spec.HolderIdentity = new(node.Name)
@@ -57,17 +58,32 @@ func Renew(lease *coordinationv1.Lease, node *corev1.Node, now time.Time) {
 	lease.Spec.RenewTime = new(metav1.NewMicroTime(now))
 }
 
-// Healthy returns the conditions of a node that has no trouble. The messages call it by the given words.
-func Healthy(it string) []corev1.NodeCondition {
+// Healthy returns the conditions of a healthy node. Their messages begin with the subject, such as "the node".
+func Healthy(subject string) []corev1.NodeCondition {
 	return []corev1.NodeCondition{
-		{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficientMemory", Message: it + " has enough memory"},
-		{Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasNoDiskPressure", Message: it + " has enough disk space"},
-		{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficientPID", Message: it + " has enough process IDs"},
-		{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: it + " is ready"},
+		{
+			Type:    corev1.NodeMemoryPressure,
+			Status:  corev1.ConditionFalse,
+			Reason:  "KubeletHasSufficientMemory",
+			Message: subject + " has enough memory",
+		},
+		{
+			Type:    corev1.NodeDiskPressure,
+			Status:  corev1.ConditionFalse,
+			Reason:  "KubeletHasNoDiskPressure",
+			Message: subject + " has enough disk space",
+		},
+		{
+			Type:    corev1.NodePIDPressure,
+			Status:  corev1.ConditionFalse,
+			Reason:  "KubeletHasSufficientPID",
+			Message: subject + " has enough process IDs",
+		},
+		{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: subject + " is ready"},
 	}
 }
 
-// Condition returns the one of that type, or nil.
+// Condition returns the condition of that type, or nil.
 func Condition(status *corev1.NodeStatus, wanted corev1.NodeConditionType) *corev1.NodeCondition {
 	if i := slices.IndexFunc(status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == wanted }); i >= 0 {
 		return &status.Conditions[i]
@@ -75,7 +91,7 @@ func Condition(status *corev1.NodeStatus, wanted corev1.NodeConditionType) *core
 	return nil
 }
 
-// SetCondition reports a condition. Its times move only if it says something new.
+// SetCondition adds or updates a condition. Its times change only if its content does.
 func SetCondition(status *corev1.NodeStatus, condition corev1.NodeCondition, now metav1.Time) {
 	condition.LastHeartbeatTime, condition.LastTransitionTime = now, now
 	switch old := Condition(status, condition.Type); {
@@ -88,13 +104,13 @@ func SetCondition(status *corev1.NodeStatus, condition corev1.NodeCondition, now
 	}
 }
 
-// IsReady reports whether the node says so.
+// IsReady reports whether the node's Ready condition is True.
 func IsReady(node *corev1.Node) bool {
 	ready := Condition(&node.Status, corev1.NodeReady)
 	return ready != nil && ready.Status == corev1.ConditionTrue
 }
 
-// Address returns the node's first of that type, or "".
+// Address returns the node's first address of that type, or "".
 func Address(node *corev1.Node, wanted corev1.NodeAddressType) string {
 	for _, address := range node.Status.Addresses {
 		if address.Type == wanted {

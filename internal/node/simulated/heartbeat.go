@@ -56,8 +56,9 @@ func postStatusIfRefused(v control.View, node *corev1.Node) []control.Write {
 	return postStatus(v, node)
 }
 
-// postStatus gives the other sign of life that the node lifecycle controller accepts. Without it, a node that
-// cannot write its Lease would be taken for dead after each grace period, and its Pods would turn not ready.
+// postStatus updates lastHeartbeatTime, which the node lifecycle controller also accepts as a heartbeat. Without it, a
+// node that cannot write its Lease would be marked unreachable after each grace period, and its Pods would turn not
+// ready.
 func postStatus(v control.View, node *corev1.Node) []control.Write {
 	ready := registration.Condition(&node.Status, corev1.NodeReady)
 	if ready == nil || !isDue(v, ready.LastHeartbeatTime.Time) {
@@ -75,7 +76,7 @@ func renewalDue(v control.View, lease *coordinationv1.Lease, node *corev1.Node) 
 	return lease.Spec.RenewTime == nil || isDue(v, lease.Spec.RenewTime.Time)
 }
 
-// isDue reports whether the last sign of life is old. One in the future means that the clock was set back.
+// isDue reports whether the next heartbeat is due. A last one in the future means that the clock was set back.
 func isDue(v control.View, last time.Time) bool {
 	return last.After(v.Now()) || v.Reached(last.Add(registration.RenewInterval))
 }

@@ -18,8 +18,8 @@ import (
 // badAnnotation is the reason of the event about an annotation that has no effect.
 const badAnnotation = "InvalidSimulation"
 
-// kubelet runs the Pods of each node. It plans a whole node at once because a pass sees the writes
-// of the passes before it, and so knows every address and all the room that they gave out.
+// kubelet simulates the Pods of each node. It reconciles a whole node at once: a reconcile sees the writes of the
+// earlier ones for the same object, so it knows every Pod IP and all resources that they allocated.
 var kubelet = control.Controller[*corev1.Node]{
 	Identity: identity("simulated-kubelet"),
 	For:      kinds.Nodes,
@@ -31,29 +31,34 @@ var kubelet = control.Controller[*corev1.Node]{
 	Plan: planNode,
 }
 
-// A host is what the Pods of one node share during a pass.
-type host struct {
+// nodeState is what the Pods of one node share during a reconcile.
+type nodeState struct {
 	ready     bool
-	quirks    quirks
+	overrides nodeOverrides
 	addresses *addressPool
-	room      *spare
+	resizes   *resizeAdmitter
 }
 
 func planNode(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
 	pods := kinds.PodsByNode.Get(v, node.Name)
-	h := host{registration.IsReady(node), quirksOf(node), newAddressPool(node, pods), &spare{allocatable: node.Status.Allocatable, pods: pods}}
-	rejected := admit.BeyondPodLimit(node, pods)
+	h := nodeState{
+		ready:     registration.IsReady(node),
+		overrides: overridesOf(node),
+		addresses: newAddressPool(node, pods),
+		resizes:   &resizeAdmitter{allocatable: node.Status.Allocatable, pods: pods},
+	}
+	rejected := admit.RejectOverPodLimit(node, pods)
 	for _, pod := range pods {
 		switch {
 		case podstate.Finished(pod):
-			p.Add(release(pod)...)
+			p.Add(finalDelete(pod)...)
 		case rejected[pod.UID] != nil:
 			p.Add(reject(v, pod, rejected[pod.UID]))
-		case !steady(pod) || len(h.quirks.crashing) > 0 || h.addresses.addressFor(pod) != pod.Status.PodIP:
+		case !steady(pod) || len(h.overrides.crashing) > 0 || h.addresses.addressFor(pod) != pod.Status.PodIP:
 			s := simulate(v, h, pod)
 			s.advance()
-			p.Add(s.report()...)
-			p.Events = append(p.Events, s.notices...)
+			p.Add(s.statusWrites()...)
+			p.Events = append(p.Events, s.stateEvents...)
 			p.WaitFor(s.missing...)
 		}
 	}
@@ -70,17 +75,18 @@ func reject(v control.View, pod *corev1.Pod, why *podstatus.Failure) control.Wri
 	return kinds.Pods.UpdateStatus(pod, &corev1.Pod{Status: status}).OnSuccess(event)
 }
 
-// steady spares most Pods of a full node the cost of a simulation that would change nothing.
+// steady reports whether simulating the Pod would certainly change nothing. It is a cheap check that skips most Pods of
+// a full node.
 func steady(pod *corev1.Pod) bool {
 	return pod.Status.ObservedGeneration == pod.Generation && podstate.Ready(pod) && pod.DeletionTimestamp == nil &&
-		len(pod.Spec.ReadinessGates) == 0 && len(pod.Spec.EphemeralContainers) == 0 && pod.Spec.ActiveDeadlineSeconds == nil &&
-		!podstatus.ResizeIsPending(pod) && behaviour.Default(pod)
+		len(pod.Spec.ReadinessGates) == 0 && len(pod.Spec.EphemeralContainers) == 0 &&
+		pod.Spec.ActiveDeadlineSeconds == nil && !podstatus.ResizeIsPending(pod) && behaviour.Default(pod)
 }
 
-// release ends the deletion of a finished Pod. That is a step of its own, so that watchers see how
-// the Pod ended before it goes.
-func release(pod *corev1.Pod) []control.Write {
-	if !podstatus.AwaitsRelease(pod) {
+// finalDelete removes a deleted Pod that has finished. That is a separate write, so that watchers see the final status
+// first.
+func finalDelete(pod *corev1.Pod) []control.Write {
+	if !podstatus.AwaitsFinalDelete(pod) {
 		return nil
 	}
 	return []control.Write{kinds.Pods.DeleteWith(pod, *metav1.NewDeleteOptions(0))}

@@ -14,7 +14,8 @@ import (
 func TestAPodWaitsForItsConfiguration(t *testing.T) {
 	clustertest.Run(t, oneNode, func(t *testing.T, c *clustertest.Cluster) {
 		createPod(c, "web", `volumes: [{name: files, configMap: {name: settings, items: [{key: a, path: a}]}},
-    {name: unused, secret: {secretName: absent}}, {name: optional, projected: {sources: [{secret: {name: absent, optional: true}}]}}]`,
+    {name: unused, secret: {secretName: absent}}, {name: optional, projected: {sources: [{secret: {name: absent,
+		  optional: true}}]}}]`,
 			`containers: [{name: web, image: nginx, volumeMounts: [{name: files, mountPath: /a}, {name: optional, mountPath: /b}],
     env: [{name: B, valueFrom: {secretKeyRef: {name: keys, key: b}}}]}]`)
 		expect(t, "without the ConfigMap", describe(c, "web"), "Pending web=ContainerCreating")
@@ -44,9 +45,11 @@ func TestAPodWaitsForItsConfiguration(t *testing.T) {
 
 func TestAnEphemeralContainerRunsOnce(t *testing.T) {
 	clustertest.RunWith(t, clustertest.Embedded, oneNode, func(t *testing.T, c *clustertest.Cluster) {
-		createTold(c, "web", "", web)
+		createPodWith(c, "web", "", web)
 		must(clustertest.TryEdit(c, "web", "ephemeralcontainers", func(p *corev1.Pod) {
-			p.Spec.EphemeralContainers = []corev1.EphemeralContainer{{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: "debug", Image: "busybox"}}}
+			p.Spec.EphemeralContainers = []corev1.EphemeralContainer{
+				{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: "debug", Image: "busybox"}},
+			}
 		}))
 		expect(t, "added", describe(c, "web"), up+" debug=started")
 		act(c, "web", "exit-code.debug=1")
@@ -55,7 +58,7 @@ func TestAnEphemeralContainerRunsOnce(t *testing.T) {
 	})
 }
 
-func TestAResizeNeedsRoom(t *testing.T) {
+func TestAResizeNeedsFreeResources(t *testing.T) {
 	clustertest.RunWith(t, clustertest.Embedded, oneNode, func(t *testing.T, c *clustertest.Cluster) {
 		createPod(c, "other", `containers: [{name: web, image: nginx, resources: {requests: {cpu: 20}}}]`)
 		createPod(c, "web", `containers: [{name: web, image: nginx, resources: {requests: {cpu: 1, memory: 1Gi}},
@@ -63,7 +66,8 @@ func TestAResizeNeedsRoom(t *testing.T) {
 		state := func() string {
 			c.Settle()
 			status := clustertest.Get[*corev1.Pod](c, "web").Status
-			text := fmt.Sprint(amounts(status.ContainerStatuses[0].Resources.Requests), "*", status.ContainerStatuses[0].RestartCount)
+			text := fmt.Sprint(amounts(status.ContainerStatuses[0].Resources.Requests), "*",
+				status.ContainerStatuses[0].RestartCount)
 			for _, condition := range status.Conditions {
 				if condition.Type == corev1.PodResizePending {
 					text += " " + condition.Reason
@@ -72,7 +76,9 @@ func TestAResizeNeedsRoom(t *testing.T) {
 			return text
 		}
 		resize := func(name corev1.ResourceName, to string) string {
-			must(clustertest.TryEdit(c, "web", "resize", func(p *corev1.Pod) { p.Spec.Containers[0].Resources.Requests[name] = resource.MustParse(to) }))
+			must(clustertest.TryEdit(c, "web", "resize", func(p *corev1.Pod) {
+				p.Spec.Containers[0].Resources.Requests[name] = resource.MustParse(to)
+			}))
 			return state()
 		}
 		expect(t, "at first", state(), "1/1Gi*0")
@@ -82,13 +88,14 @@ func TestAResizeNeedsRoom(t *testing.T) {
 		expect(t, "more than is free", resize(corev1.ResourceCPU, "13"), "12/2Gi*1 Deferred")
 		act(c, "other", "delete")
 		expect(t, "once it is free", state(), "13/2Gi*1")
-		expectEvents(t, c, "web", "ResizeCompleted", "ResizeDeferred", "ResizeInfeasible", "Killing: Container web resize requires restart")
+		expectEvents(t, c, "web", "ResizeCompleted", "ResizeDeferred", "ResizeInfeasible",
+			"Killing: Container web resize requires restart")
 	})
 }
 
-func TestAStatusThatSomeoneElseWroteIsPutRight(t *testing.T) {
+func TestAStatusThatSomeoneElseWroteIsCorrected(t *testing.T) {
 	clustertest.RunWith(t, clustertest.Embedded, oneNode, func(t *testing.T, c *clustertest.Cluster) {
-		createTold(c, "web", "", web, sidecars)
+		createPodWith(c, "web", "", web, sidecars)
 		clustertest.EditStatus(c, "web", func(p *corev1.Pod) {
 			p.Status.Conditions, p.Status.ContainerStatuses = nil, nil
 			p.Status.InitContainerStatuses = []corev1.ContainerStatus{{Name: "b", Started: new(true)}}

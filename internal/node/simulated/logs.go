@@ -18,18 +18,20 @@ import (
 	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
-// Logs tells what simulated containers have printed.
+// Logs serves the logs of simulated containers.
 type Logs struct {
 	// Config is for watching a Pod whose log is followed.
 	Config func() *rest.Config
 }
 
-// Log opens the log of options.Container. Its errors are a kubelet's.
-func (l Logs) Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error) {
+// Log opens the log of options.Container. Its errors are worded as the kubelet's.
+func (l Logs) Log(
+	ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions,
+) (io.ReadCloser, error) {
 	if !IsPlayed(node) {
 		return nil, apierrors.NewServiceUnavailable("the simulated node " + node.Name + " is silent")
 	}
-	id, err := podstatus.ChooseRun(pod, options)
+	id, err := podstatus.LogContainerID(pod, options)
 	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
@@ -51,7 +53,7 @@ func (l Logs) Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, optio
 	}{io.LimitReader(log, *options.LimitBytes), log}, nil
 }
 
-// A logReader reads the log of one run of a container.
+// A logReader reads the log of one instance of a container.
 type logReader struct {
 	ctx         context.Context
 	options     *corev1.PodLogOptions
@@ -86,12 +88,14 @@ func (r *logReader) begin(pod *corev1.Pod, now time.Time) {
 	}
 }
 
-// observe finds how far the run has come.
+// observe works out how many lines the instance has printed, and whether it has ended.
 func (r *logReader) observe(pod *corev1.Pod, now time.Time) {
 	r.pod, r.ended = pod, true
-	status := podstatus.Reported(pod, r.options.Container)
+	status := podstatus.FindStatus(pod, r.options.Container)
 	exits := []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated}
-	if i := slices.IndexFunc(exits, func(e *corev1.ContainerStateTerminated) bool { return e != nil && e.ContainerID == r.containerID }); i >= 0 {
+	if i := slices.IndexFunc(exits, func(e *corev1.ContainerStateTerminated) bool {
+		return e != nil && e.ContainerID == r.containerID
+	}); i >= 0 {
 		r.started, now = exits[i].StartedAt.Time, exits[i].FinishedAt.Time
 	} else if status.State.Running != nil && status.ContainerID == r.containerID {
 		r.started, r.ended = status.State.Running.StartedAt.Time, false
@@ -132,7 +136,7 @@ func (r *logReader) await() (err error) {
 		if r.changes, err = r.pods.Watch(r.ctx, metav1.SingleObject(metav1.ObjectMeta{Name: r.pod.Name})); err != nil {
 			return err
 		}
-		return r.refresh() // a watch does not tell of a Pod that has gone already
+		return r.refresh() // a new watch has no event for a Pod that is already gone
 	}
 	var due <-chan time.Time
 	if r.printed < len(r.lines) {

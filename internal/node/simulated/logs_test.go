@@ -13,7 +13,7 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-func createTalker(c *clustertest.Cluster, name, logs string) {
+func createPodWithLogs(c *clustertest.Cluster, name, logs string) {
 	c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, annotations: {simulate.setpoint.dev/logs: %q}},
   spec: {nodeName: node-1, %s}}`, name, logs, web))
 	c.Advance(0)
@@ -32,11 +32,12 @@ func logOf(t *testing.T, c *clustertest.Cluster, pod string, options corev1.PodL
 func TestLogOptions(t *testing.T) {
 	clustertest.RunWith(t, clustertest.Embedded, oneNode, func(t *testing.T, c *clustertest.Cluster) {
 		start := metav1.NewTime(time.Now().Add(5 * time.Second))
-		createTalker(c, "talker", "one\n+1 is no delay\n+5s two\nthree\n+1h later")
-		createTold(c, "crashing", "crash-loop=true logs=panic", web)
-		createTold(c, "pair", "logs=all logs.b=own logs.setup=first", setup, "containers: [{name: a, image: a}, {name: b, image: b}]")
-		createTold(c, "slow", "start-delay=1h", web)
-		createTold(c, "no-image", "pull=fail", web)
+		createPodWithLogs(c, "talker", "one\n+1 is no delay\n+5s two\nthree\n+1h later")
+		createPodWith(c, "crashing", "crash-loop=true logs=panic", web)
+		createPodWith(c, "pair", "logs=all logs.b=own logs.setup=first", setup,
+			"containers: [{name: a, image: a}, {name: b, image: b}]")
+		createPodWith(c, "slow", "start-delay=1h", web)
+		createPodWith(c, "no-image", "pull=fail", web)
 		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: unplaced}, spec: {` + web + `}}`)
 		c.Advance(11 * time.Second)
 
@@ -62,7 +63,10 @@ func TestLogOptions(t *testing.T) {
 			{"pair", options{Container: "b"}, "own\n"},
 			{"pair", options{Container: "setup"}, "first\n"},
 			{"slow", options{}, `container "web" in pod "slow" is waiting to start: ContainerCreating`},
-			{"no-image", options{}, `container "web" in pod "no-image" is waiting to start: trying and failing to pull image`},
+			{
+				"no-image", options{},
+				`container "web" in pod "no-image" is waiting to start: trying and failing to pull image`,
+			},
 			{"unplaced", options{}, ""},
 			{"missing", options{}, `pods "missing" not found`},
 		} {
@@ -78,7 +82,8 @@ func TestLogOptions(t *testing.T) {
 func TestAFollowedLogEndsWithItsContainer(t *testing.T) {
 	clustertest.RunWith(t, clustertest.Embedded, oneNode, func(t *testing.T, c *clustertest.Cluster) {
 		follow := func(pod string) (next func() string) {
-			stream, err := c.Client.CoreV1().Pods("default").GetLogs(pod, &corev1.PodLogOptions{Follow: true}).Stream(t.Context())
+			stream, err := c.Client.CoreV1().Pods("default").GetLogs(pod,
+				&corev1.PodLogOptions{Follow: true}).Stream(t.Context())
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -92,7 +97,7 @@ func TestAFollowedLogEndsWithItsContainer(t *testing.T) {
 			}
 		}
 		for _, name := range []string{"exits", "removed", "left-open"} {
-			createTalker(c, name, "one\n+65m two") // which outlasts a watch
+			createPodWithLogs(c, name, "one\n+65m two") // which outlasts a watch
 		}
 		exits, removed := follow("exits"), follow("removed")
 		follow("left-open")

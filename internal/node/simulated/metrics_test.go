@@ -45,16 +45,17 @@ func TestUsageFollowsTheAnnotations(t *testing.T) {
 			}
 			return strings.Join(words, " ")
 		}
-		createTold(c, "busy", "cpu=250m memory=64Mi cpu.b=1", web, sidecars)
-		createTold(c, "idle", "", web, setup)
-		createTold(c, "waiting", "cpu=9 pull=fail", web)
+		createPodWith(c, "busy", "cpu=250m memory=64Mi cpu.b=1", web, sidecars)
+		createPodWith(c, "idle", "", web, setup)
+		createPodWith(c, "waiting", "cpu=9 pull=fail", web)
 		clustertest.Edit(c, "idle", func(p *corev1.Pod) { p.Labels = map[string]string{"app": "idle"} })
 
 		expect(t, "all", pods(metav1.ListOptions{}), "busy.a=1m/8Mi busy.b=1/8Mi busy.web=250m/64Mi idle.web=1m/8Mi")
 		expect(t, "by label", pods(metav1.ListOptions{LabelSelector: "app=idle"}), "idle.web=1m/8Mi")
 		annotate[*corev1.Pod](c, "idle", "cpu=2")
 		expect(t, "by field", pods(metav1.ListOptions{FieldSelector: "metadata.name!=busy"}), "idle.web=2/8Mi")
-		expect(t, "node", amounts(must(client.NodeMetricses().Get(t.Context(), "node-1", metav1.GetOptions{})).Usage), "3251m/88Mi")
+		expect(t, "node", amounts(must(client.NodeMetricses().Get(t.Context(), "node-1", metav1.GetOptions{})).Usage),
+			"3251m/88Mi")
 
 		for _, refused := range []struct {
 			verb, path string
@@ -75,8 +76,10 @@ func TestUsageFollowsTheAnnotations(t *testing.T) {
 		expect(t, "forbidden without a role", apierrors.IsForbidden(err), true)
 
 		alone := httptest.NewRecorder()
-		metrics.Handler(metrics.Live(c.Client.CoreV1()), nil).ServeHTTP(alone, httptest.NewRequest(http.MethodGet, metricsPath+"/pods", nil))
-		served := must(c.Client.CoreV1().RESTClient().Get().AbsPath(metricsPath, "pods").SetHeader("Accept", "application/json").DoRaw(t.Context()))
+		metrics.Handler(metrics.Live(c.Client.CoreV1()), nil).ServeHTTP(alone,
+			httptest.NewRequest(http.MethodGet, metricsPath+"/pods", nil))
+		served := must(c.Client.CoreV1().RESTClient().Get().AbsPath(metricsPath, "pods").SetHeader("Accept",
+			"application/json").DoRaw(t.Context()))
 		expect(t, "over a client", alone.Body.String(), string(served))
 
 		annotate[*corev1.Node](c, "node-1", "silent=true")
@@ -103,7 +106,8 @@ func TestMetricsAreServedUntilAnAPIServiceTakesOver(t *testing.T) {
 		clustertest.AwaitGone[*corev1.Namespace](c, "brief")
 
 		service := c.Create(`{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1beta1.metrics.k8s.io},
-  spec: {group: metrics.k8s.io, version: v1beta1, groupPriorityMinimum: 100, versionPriority: 100, service: {namespace: kube-system, name: absent}}}`)
+  spec: {group: metrics.k8s.io, version: v1beta1, groupPriorityMinimum: 100, versionPriority: 100,
+		  service: {namespace: kube-system, name: absent}}}`)
 		c.Settle()
 		expect(t, "with a server that is down", state(), "false 503")
 		c.Delete(service)

@@ -17,18 +17,18 @@ import (
 	"github.com/setpoint/setpoint/internal/node/registration"
 )
 
-// A number determines a node's name and addresses.
-type number int
+// A nodeIndex is the N of node-N. It determines the node's name and addresses.
+type nodeIndex int
 
-// lastNumber is the last /24 in 10.128.0.0/9, which is clear of the usual Service ranges.
-const lastNumber number = 1<<15 - 1
+// maxNodeIndex has the last /24 in 10.128.0.0/9, a range that is clear of the usual Service ranges.
+const maxNodeIndex nodeIndex = 1<<15 - 1
 
-func (n number) name() string { return "node-" + strconv.Itoa(int(n)) }
+func (n nodeIndex) name() string { return "node-" + strconv.Itoa(int(n)) }
 
-func (n number) podCIDR() string { return fmt.Sprintf("10.%d.%d.0/24", 128+n/256, n%256) }
+func (n nodeIndex) podCIDR() string { return fmt.Sprintf("10.%d.%d.0/24", 128+n/256, n%256) }
 
 // address is in the range that RFC 2544 sets aside for tests, so it is no real machine's.
-func (n number) address() string { return fmt.Sprintf("198.18.%d.%d", n/256, n%256) }
+func (n nodeIndex) address() string { return fmt.Sprintf("198.18.%d.%d", n/256, n%256) }
 
 const (
 	operatingSystem = "linux"
@@ -36,26 +36,28 @@ const (
 	runtimeScheme = "simulated://"
 )
 
-// isNumbered tells the nodes that Register makes from those that users do.
+// isNumbered reports whether the node has a name and address that Register would give it, unlike a node that a user has
+// made.
 func isNumbered(node *corev1.Node) bool {
 	n, err := strconv.Atoi(strings.TrimPrefix(node.Name, "node-"))
-	return err == nil && number(n).name() == node.Name && number(n).address() == internalIP(node)
+	return err == nil && nodeIndex(n).name() == node.Name && nodeIndex(n).address() == internalIP(node)
 }
 
-func (n number) node(now metav1.Time) *corev1.Node {
+func (n nodeIndex) node(now metav1.Time) *corev1.Node {
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.name(), Labels: map[string]string{Label: "true"}},
 		Spec:       corev1.NodeSpec{PodCIDR: n.podCIDR(), PodCIDRs: []string{n.podCIDR()}},
 	}
-	fillIn(node, n.address(), now)
+	setDefaults(node, n.address(), now)
 	return node
 }
 
-// fillIn adds what a kubelet reports of its node, wherever the node does not say so already.
-func fillIn(node *corev1.Node, address string, now metav1.Time) {
+// setDefaults adds the labels and status that a kubelet reports, wherever the Node has none.
+func setDefaults(node *corev1.Node, address string, now metav1.Time) {
 	status, info := &node.Status, &node.Status.NodeInfo
 	node.Labels = withDefaults(node.Labels, registration.Labels(node.Name,
-		cmp.Or(node.Labels[corev1.LabelOSStable], info.OperatingSystem, operatingSystem), cmp.Or(node.Labels[corev1.LabelArchStable], info.Architecture, runtime.GOARCH)))
+		cmp.Or(node.Labels[corev1.LabelOSStable], info.OperatingSystem, operatingSystem),
+		cmp.Or(node.Labels[corev1.LabelArchStable], info.Architecture, runtime.GOARCH)))
 	status.Capacity = withDefaults(status.Capacity, corev1.ResourceList{
 		corev1.ResourceCPU:              resource.MustParse("32"),
 		corev1.ResourceMemory:           resource.MustParse("128Gi"),
@@ -63,7 +65,9 @@ func fillIn(node *corev1.Node, address string, now metav1.Time) {
 		corev1.ResourcePods:             resource.MustParse("110"),
 	})
 	status.Allocatable = withDefaults(status.Allocatable, status.Capacity)
-	for _, wanted := range []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: address}, {Type: corev1.NodeHostName, Address: node.Name}} {
+	for _, wanted := range []corev1.NodeAddress{
+		{Type: corev1.NodeInternalIP, Address: address}, {Type: corev1.NodeHostName, Address: node.Name},
+	} {
 		if !slices.ContainsFunc(status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == wanted.Type }) {
 			status.Addresses = append(status.Addresses, wanted)
 		}
@@ -74,12 +78,12 @@ func fillIn(node *corev1.Node, address string, now metav1.Time) {
 	info.KernelVersion = cmp.Or(info.KernelVersion, "simulated")
 	info.KubeletVersion = cmp.Or(info.KubeletVersion, version.Kubernetes().GitVersion)
 	info.ContainerRuntimeVersion = cmp.Or(info.ContainerRuntimeVersion, runtimeScheme+"1")
-	fillInConditions(status, now)
+	setDefaultConditions(status, now)
 }
 
-// fillInConditions answers those that are missing or Unknown. True and False stay, so that a user can
-// put a node under pressure.
-func fillInConditions(status *corev1.NodeStatus, now metav1.Time) {
+// setDefaultConditions sets the conditions that are missing or Unknown to healthy. True and False stay, so that a user
+// can put a node under pressure.
+func setDefaultConditions(status *corev1.NodeStatus, now metav1.Time) {
 	for _, condition := range registration.Healthy("the simulated node") {
 		if old := registration.Condition(status, condition.Type); old == nil || old.Status == corev1.ConditionUnknown {
 			registration.SetCondition(status, condition, now)

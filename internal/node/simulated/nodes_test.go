@@ -83,9 +83,10 @@ func TestRegisterLeavesOtherNodesAlone(t *testing.T) {
 	})
 }
 
-func TestThePodsOfARemovedNodeGo(t *testing.T) {
+func TestThePodsOfARemovedNodeAreReplaced(t *testing.T) {
 	clustertest.Run(t, clustertest.Options{Nodes: 3}, func(t *testing.T, c *clustertest.Cluster) {
-		c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: web}, spec: {replicas: 3, selector: {matchLabels: {app: web}},
+		c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: web},
+		  spec: {replicas: 3, selector: {matchLabels: {app: web}},
   template: {metadata: {labels: {app: web}}, spec: {` + web + `}}}}`)
 		c.Settle()
 		register(t, c, 2)
@@ -115,12 +116,12 @@ func TestTheLeaseIsRenewedEveryTenSeconds(t *testing.T) {
 
 func TestASilentNodeCatchesUp(t *testing.T) {
 	clustertest.Run(t, oneNode, func(t *testing.T, c *clustertest.Cluster) {
-		createTold(c, "stays", "", web)
-		createTold(c, "deleted", "", web)
-		createTold(c, "task", "run-for=30s", web, never)
+		createPodWith(c, "stays", "", web)
+		createPodWith(c, "deleted", "", web)
+		createPodWith(c, "task", "run-for=30s", web, never)
 		annotate[*corev1.Node](c, "node-1", "silent=true")
 		renewals, reports := c.CountWrites("update", "leases"), c.CountWrites("update", "pods/status")
-		createTold(c, "late", "", web)
+		createPodWith(c, "late", "", web)
 		act(c, "deleted", "delete")
 		clustertest.EditStatus(c, "node-1", func(n *corev1.Node) {
 			for i := range n.Status.Conditions {
@@ -130,7 +131,9 @@ func TestASilentNodeCatchesUp(t *testing.T) {
 		clustertest.EditStatus(c, "stays", func(p *corev1.Pod) { p.Status.Conditions[2].Status = corev1.ConditionFalse })
 		c.Advance(time.Minute)
 		all := func() string {
-			return strings.Join([]string{describe(c, "stays"), describe(c, "deleted"), describe(c, "task"), describe(c, "late")}, ", ")
+			return strings.Join([]string{
+				describe(c, "stays"), describe(c, "deleted"), describe(c, "task"), describe(c, "late"),
+			}, ", ")
 		}
 		expect(t, "while silent", all(), "Running web=ready, "+up+", "+up+", Pending")
 		expect(t, "writes", renewals()+reports(), 0)
@@ -148,7 +151,7 @@ func TestASilentNodeCatchesUp(t *testing.T) {
 	})
 }
 
-func TestNoPodBecomesReadyOnANodeThatIsNot(t *testing.T) {
+func TestNoPodBecomesReadyOnANotReadyNode(t *testing.T) {
 	clustertest.RunWith(t, clustertest.Embedded, oneNode, func(t *testing.T, c *clustertest.Cluster) {
 		set := func(status corev1.ConditionStatus) {
 			clustertest.EditStatus(c, "node-1", func(n *corev1.Node) { n.Status.Conditions[3].Status = status })
@@ -162,23 +165,27 @@ func TestNoPodBecomesReadyOnANodeThatIsNot(t *testing.T) {
 	})
 }
 
-func TestAUsersNodeIsPlayedAndKept(t *testing.T) {
+func TestAUsersNodeIsSimulatedAndKept(t *testing.T) {
 	clustertest.Run(t, oneNode, func(t *testing.T, c *clustertest.Cluster) {
-		c.Create(`{apiVersion: v1, kind: Node, metadata: {name: node-9, labels: {setpoint.dev/simulated: "true"}}, status: {capacity: {cpu: 2}}}`)
+		c.Create(`{apiVersion: v1, kind: Node, metadata: {name: node-9, labels: {setpoint.dev/simulated: "true"}},
+		  status: {capacity: {cpu: 2}}}`)
 		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {nodeName: node-9, ` + web + `}}`)
 		expect(t, "status", describe(c, "web"), up)
 		node, pod := clustertest.Get[*corev1.Node](c, "node-9"), clustertest.Get[*corev1.Pod](c, "web")
 		expect(t, "allocatable", amounts(node.Status.Allocatable), "2/128Gi")
 		expect(t, "hostname", node.Labels[corev1.LabelHostname], "node-9")
-		expect(t, pod.Status.HostIP, pod.Status.HostIP == node.Status.Addresses[0].Address && strings.HasPrefix(pod.Status.HostIP, "198.19."), true)
-		expect(t, pod.Status.PodIP, netip.MustParsePrefix("100.64.0.0/10").Contains(netip.MustParseAddr(pod.Status.PodIP)), true)
+		expect(t, pod.Status.HostIP,
+			pod.Status.HostIP == node.Status.Addresses[0].Address && strings.HasPrefix(pod.Status.HostIP, "198.19."), true)
+		expect(t, pod.Status.PodIP,
+			netip.MustParsePrefix("100.64.0.0/10").Contains(netip.MustParseAddr(pod.Status.PodIP)), true)
 		register(t, c, 0)
 		expect(t, "nodes", nodeNames(c, ""), "node-9")
 	})
 }
 
 const refuseAll = `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: dead},
-	webhooks: [{name: dead.example.com, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: "https://dead.example"},
+	webhooks: [{name: dead.example.com, sideEffects: None, admissionReviewVersions: [v1],
+  clientConfig: {url: "https://dead.example"},
 		rules: [{apiGroups: ["*"], apiVersions: ["*"], operations: ["*"], resources: [%s]}]}]}`
 
 func TestPodsStayReadyWhileLeasesCannotBeWritten(t *testing.T) {
@@ -189,14 +196,17 @@ func TestPodsStayReadyWhileLeasesCannotBeWritten(t *testing.T) {
 			return func() {}
 		},
 		"their namespace is stuck": func(c *clustertest.Cluster) func() {
-			c.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: stuck, namespace: kube-node-lease, finalizers: [example.com/a]}}`)
+			c.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: stuck, namespace: kube-node-lease,
+			  finalizers: [example.com/a]}}`)
 			c.Delete(clustertest.Get[*corev1.Namespace](c, leases))
 			return func() { clustertest.Edit(c, leases+"/stuck", func(m *corev1.ConfigMap) { m.Finalizers = nil }) }
 		},
 		"a webhook is dead": func(c *clustertest.Cluster) func() {
 			webhook := c.Create(fmt.Sprintf(refuseAll, "leases"))
 			return func() {
-				c.Delete(&admissionregistrationv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: webhook.GetName()}})
+				c.Delete(&admissionregistrationv1.ValidatingWebhookConfiguration{
+					ObjectMeta: metav1.ObjectMeta{Name: webhook.GetName()},
+				})
 			}
 		},
 	} {
@@ -224,7 +234,8 @@ func TestPodsStayReadyWhileLeasesCannotBeWritten(t *testing.T) {
 func TestAnOwnerThatNamesAFullNodeBacksOff(t *testing.T) {
 	clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Nodes: 1}, func(t *testing.T, c *clustertest.Cluster) {
 		creates := c.CountWrites("create", "pods")
-		c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: web}, spec: {replicas: 120, selector: {matchLabels: {app: web}},
+		c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: web},
+		  spec: {replicas: 120, selector: {matchLabels: {app: web}},
   template: {metadata: {labels: {app: web}}, spec: {nodeName: node-1, ` + web + `}}}}`)
 		c.Advance(time.Minute)
 		phases := map[string]int{}

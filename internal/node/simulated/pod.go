@@ -13,101 +13,104 @@ import (
 	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
-// A simulation carries one Pod's containers a step from their reported state towards the present.
+// A simulation advances one Pod's containers by one step, from their reported state towards the present.
 type simulation struct {
-	view control.View
-	host host
-	pod  *corev1.Pod
-	seen podstatus.Observation
+	view     control.View
+	node     nodeState
+	pod      *corev1.Pod
+	observed podstatus.Observation
 	// containers are in the order in which they start.
 	containers []container
 
-	// events tell of the step, once it is stored. Notices tell of a state, once for as long as it lasts.
-	events, notices []control.Event
+	// stepEvents describe this step, and are recorded once the status is stored. stateEvents describe a state, and are
+	// recorded once for as long as it lasts.
+	stepEvents, stateEvents []control.Event
 	// missing are the objects that the Pod waits for.
 	missing []control.Ref
 }
 
-func simulate(v control.View, h host, pod *corev1.Pod) *simulation {
-	s := &simulation{view: v, host: h, pod: pod, seen: podstatus.Observation{
+func simulate(v control.View, h nodeState, pod *corev1.Pod) *simulation {
+	s := &simulation{view: v, node: h, pod: pod, observed: podstatus.Observation{
 		Time:        metav1.NewTime(v.Now().Truncate(time.Second)), // as it will be stored
 		NodeUnready: !h.ready,
 	}}
-	_, s.seen.SandboxReady = podstatus.SandboxReadySince(pod)
-	for _, c := range podstatus.Enlist(pod, &s.seen) {
-		s.containers = append(s.containers, container{c, h.quirks.behaviour(pod, c.Spec)})
+	_, s.observed.SandboxReady = podstatus.SandboxReadySince(pod)
+	for _, c := range podstatus.ObserveContainers(pod, &s.observed) {
+		s.containers = append(s.containers, container{c, h.overrides.behaviour(pod, c.Spec)})
 	}
 	return s
 }
 
 func (s *simulation) advance() {
 	for _, problem := range behaviour.Problems(s.pod) {
-		s.notify(control.Warning(badAnnotation, problem))
+		s.recordState(control.Warning(badAnnotation, problem))
 	}
-	order, ordered := s.orderToStop()
-	if !ordered && s.prepareSandbox() {
+	t, terminating := s.shouldTerminate()
+	if !terminating && s.prepareSandbox() {
 		s.resize()
 		s.runContainers()
-		order, ordered = s.orderToStop() // they may have ended just now
+		t, terminating = s.shouldTerminate() // they may have ended just now
 	}
-	if ordered {
-		s.stop(order)
+	if terminating {
+		s.terminate(t)
 	}
 }
 
 // prepareSandbox reports whether the Pod has its volumes and an address, without which no container starts.
 func (s *simulation) prepareSandbox() bool {
-	s.seen.HostIP = s.host.addresses.hostIP
-	if !s.seen.SandboxReady && !s.mountVolumes() {
+	s.observed.HostIP = s.node.addresses.hostIP
+	if !s.observed.SandboxReady && !s.mountVolumes() {
 		return false
 	}
-	s.seen.PodIP = s.host.addresses.addressFor(s.pod)
-	if s.seen.SandboxReady = s.seen.PodIP != ""; !s.seen.SandboxReady {
-		s.notify(control.Warning("FailedCreatePodSandBox", "The podCIDR of node "+s.pod.Spec.NodeName+" has no free address"))
+	s.observed.PodIP = s.node.addresses.addressFor(s.pod)
+	s.observed.SandboxReady = s.observed.PodIP != ""
+	if !s.observed.SandboxReady {
+		s.recordState(control.Warning("FailedCreatePodSandBox",
+			"The podCIDR of node "+s.pod.Spec.NodeName+" has no free address"))
 	}
-	return s.seen.SandboxReady
+	return s.observed.SandboxReady
 }
 
-// runContainers advances every container whose turn has come.
+// runContainers advances every container that no init container holds back.
 func (s *simulation) runContainers() {
-	turn, reported := podstatus.SandboxReadySince(s.pod)
+	startAt, reported := podstatus.SandboxReadySince(s.pod)
 	if !reported {
-		turn = s.seen.Time.Time
+		startAt = s.observed.Time.Time
 	}
 	blocked := false
 	for _, c := range s.containers {
 		if blocked && c.Role != podstatus.Ephemeral && !podstatus.HasRun(*c.Status) {
 			continue
 		}
-		s.run(c, turn)
+		s.syncContainer(c, startAt)
 		switch {
-		case !c.Precedes():
-		case !podstatus.Passed(c.Spec, c.Status):
+		case !c.IsInitContainer():
+		case !podstatus.InitDone(c.Spec, c.Status):
 			blocked = true
 		case c.Role == podstatus.Init:
-			turn = c.Status.State.Terminated.FinishedAt.Time
+			startAt = c.Status.State.Terminated.FinishedAt.Time
 		case c.running():
-			turn = c.firstTry(c.Spec.StartupProbe)
+			startAt = c.firstProbeAt(c.Spec.StartupProbe)
 		}
 	}
 }
 
-// report returns the write that tells what happened, if anything did.
-func (s *simulation) report() []control.Write {
-	status := podstatus.Of(s.pod, s.seen)
+// statusWrites returns the update of the Pod's status, or nothing if that is unchanged.
+func (s *simulation) statusWrites() []control.Write {
+	status := podstatus.Generate(s.pod, s.observed)
 	if objectwalk.Equal(&status, &s.pod.Status) {
 		return nil
 	}
 	write := kinds.Pods.UpdateStatus(s.pod, &corev1.Pod{Status: status})
-	return []control.Write{write.OnSuccess(s.events...)}
+	return []control.Write{write.OnSuccess(s.stepEvents...)}
 }
 
-func (s *simulation) tell(event control.Event) {
+func (s *simulation) recordStep(event control.Event) {
 	event.About = kinds.Pods.Ref(s.pod)
-	s.events = append(s.events, event)
+	s.stepEvents = append(s.stepEvents, event)
 }
 
-func (s *simulation) notify(event control.Event) {
+func (s *simulation) recordState(event control.Event) {
 	event.About = kinds.Pods.Ref(s.pod)
-	s.notices = append(s.notices, event)
+	s.stateEvents = append(s.stateEvents, event)
 }

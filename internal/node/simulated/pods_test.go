@@ -18,7 +18,8 @@ const web = "containers: [{name: web, image: nginx}]"
 
 // createPod makes a Pod on node-1 with the given fields in its spec.
 func createPod(c *clustertest.Cluster, name string, spec ...string) {
-	c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: node-1, %s}}`, name, strings.Join(spec, ", ")))
+	c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: node-1, %s}}`, name,
+		strings.Join(spec, ", ")))
 }
 
 // describe settles, and then sums up a Pod's status.
@@ -37,7 +38,8 @@ func summary(c *clustertest.Cluster, name string) string {
 	if podstate.Ready(pod) {
 		words = append(words, "Ready")
 	}
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses) {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses,
+		pod.Status.EphemeralContainerStatuses) {
 		state := "starting"
 		switch {
 		case status.State.Waiting != nil:
@@ -85,7 +87,9 @@ func TestReadinessFollowsTheGates(t *testing.T) {
 		createPod(c, "gated", web, "readinessGates: [{conditionType: example.com/ok}]")
 		expect(t, "without the condition", describe(c, "gated"), "Running web=ready")
 		clustertest.EditStatus(c, "gated", func(p *corev1.Pod) {
-			p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{Type: "example.com/ok", Status: corev1.ConditionTrue})
+			p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{
+				Type: "example.com/ok", Status: corev1.ConditionTrue,
+			})
 		})
 		expect(t, "open", describe(c, "gated"), "Running Ready web=ready")
 		clustertest.EditStatus(c, "gated", func(p *corev1.Pod) { p.Status.Conditions[0].Status = corev1.ConditionFalse })
@@ -104,7 +108,8 @@ func TestANewImageRestartsTheContainer(t *testing.T) {
 		status := pod.Status.ContainerStatuses[0]
 		expect(t, "image", status.Image, "httpd")
 		expect(t, "restarts", status.RestartCount, 1)
-		expect(t, "earlier container", status.LastTerminationState.Terminated.ContainerID, before.Status.ContainerStatuses[0].ContainerID)
+		expect(t, "earlier container", status.LastTerminationState.Terminated.ContainerID,
+			before.Status.ContainerStatuses[0].ContainerID)
 		expect(t, "address", pod.Status.PodIP, before.Status.PodIP)
 		expect(t, "observedGeneration", pod.Status.ObservedGeneration, 2)
 		for _, want := range []string{
@@ -135,7 +140,7 @@ func TestAPodFailsAtItsDeadlineAndStaysSo(t *testing.T) {
 	})
 }
 
-func TestADeletedPodEndsAndThenGoes(t *testing.T) {
+func TestADeletedPodTerminatesBeforeItIsRemoved(t *testing.T) {
 	clustertest.Run(t, clustertest.Options{Nodes: 1}, func(t *testing.T, c *clustertest.Cluster) {
 		createPod(c, "held", web)
 		c.Settle()

@@ -21,25 +21,25 @@ import (
 )
 
 const (
-	// concurrentRequests lets registrations share a commit.
+	// concurrentRequests is high, so that many registrations share one sync of the disk.
 	concurrentRequests = 64
 
 	// startTimeout is how long one node's registration may hold up the start. A webhook can hang for far longer.
 	startTimeout = 3 * time.Second
-	// retryTimeout outlasts the server's own limit on a request.
+	// retryTimeout is longer than the API server's own timeout for a request.
 	retryTimeout = 2 * time.Minute
 	retryPeriod  = 5 * time.Second
 )
 
-// Register makes the cluster have exactly count numbered nodes, and returns the controllers that play
-// them and every other node with the Label. They are named node-1, node-2 and so on, passing over any
-// name that another node has. Those that exist already stay as they are, and the surplus go with their Pods.
+// Register makes the cluster have exactly count numbered nodes, and returns the controllers that simulate them and
+// every other node with the Label. The nodes are named node-1, node-2 and so on, skipping any name that another node
+// has. Those that exist stay as they are, and surplus ones are deleted with their Pods.
 //
-// A refusal, as by a webhook, a policy or RBAC, is no error: only a running server can remove its cause.
-// One of the controllers then logs it and keeps trying, as a kubelet would.
+// A refusal by a webhook, a policy or RBAC is not an error, because its cause can only be removed while the server
+// runs. One of the controllers then logs it and keeps trying, as a kubelet would.
 func Register(ctx context.Context, config *rest.Config, count int) ([]control.Runner, error) {
-	if count > int(lastNumber) {
-		return nil, fmt.Errorf("there are addresses for %d simulated nodes, not for %d", lastNumber, count)
+	if count > int(maxNodeIndex) {
+		return nil, fmt.Errorf("there are addresses for %d simulated nodes, not for %d", maxNodeIndex, count)
 	}
 	r, err := newRegistrar(config, count)
 	if err != nil {
@@ -62,7 +62,7 @@ type registrar struct {
 	count int
 	// todo is nil until the nodes have been listed. They are listed only once: a node whose label a
 	// webhook has removed would count as missing at each attempt, and be made again under a new name.
-	todo    *roll
+	todo    *nodeDiff
 	failure error // of the last attempt
 }
 
@@ -90,14 +90,14 @@ func (r *registrar) retry(ctx context.Context, h *control.Handle) {
 	}
 }
 
-// register does what is left to do. The timeout is for each node.
+// register creates and deletes the nodes that earlier attempts have left to do. The timeout is for each node.
 func (r *registrar) register(ctx context.Context, timeout time.Duration) error {
 	if r.todo == nil {
 		existing, err := r.nodes.List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return fmt.Errorf("listing the nodes: %w", err)
 		}
-		if r.todo, err = takeRoll(existing.Items, r.count); err != nil {
+		if r.todo, err = diffNodes(existing.Items, r.count); err != nil {
 			return err
 		}
 	}
@@ -113,14 +113,14 @@ func (r *registrar) register(ctx context.Context, timeout time.Duration) error {
 
 func (r *registrar) delete(ctx context.Context, node *corev1.Node) error {
 	err := r.nodes.Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID)))
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) { // it is gone, and its name may be another's
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) { // it is gone, and a new node may have its name
 		return nil
 	}
 	return err
 }
 
-// deletePods keeps the Pods of nodes that are gone from passing for running. The Pod garbage collector takes those
-// that this misses, but waits 40 s first.
+// deletePods deletes the Pods of deleted nodes, which would otherwise still show as running. It ignores errors, because
+// the Pod garbage collector deletes the rest after 40 s.
 func (r *registrar) deletePods(ctx context.Context, timeout time.Duration, nodes []*corev1.Node) {
 	gone := sets.New[string]()
 	for _, node := range nodes {
@@ -133,9 +133,11 @@ func (r *registrar) deletePods(ctx context.Context, timeout time.Duration, nodes
 	if err != nil {
 		return
 	}
-	stranded := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !gone.Has(pod.Spec.NodeName) })
-	_, _ = concurrently(ctx, timeout, stranded, func(ctx context.Context, pod corev1.Pod) error {
-		options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+	orphans := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !gone.Has(pod.Spec.NodeName) })
+	_, _ = concurrently(ctx, timeout, orphans, func(ctx context.Context, pod corev1.Pod) error {
+		options := metav1.DeleteOptions{
+			GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
+		}
 		if err := r.pods.Pods(pod.Namespace).Delete(ctx, pod.Name, options); !apierrors.IsNotFound(err) {
 			return err
 		}
@@ -143,7 +145,7 @@ func (r *registrar) deletePods(ctx context.Context, timeout time.Duration, nodes
 	})
 }
 
-func (r *registrar) create(ctx context.Context, n number) error {
+func (r *registrar) create(ctx context.Context, n nodeIndex) error {
 	node, err := r.nodes.Create(ctx, n.node(metav1.Now()), metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) { // by another replica, or by an earlier attempt
 		return nil
@@ -156,54 +158,58 @@ func (r *registrar) create(ctx context.Context, n number) error {
 
 func isNotReady(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeNotReady }
 
-// untaint removes the taint that admission gives every new node. These are ready at once, whichever controllers run.
+// untaint removes the not-ready taint that admission gives every new node, so that the node takes Pods even if the node
+// lifecycle controller is off.
 func untaint(ctx context.Context, nodes corev1client.NodeInterface, node *corev1.Node) (err error) {
 	for err == nil && slices.ContainsFunc(node.Spec.Taints, isNotReady) {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isNotReady)
-		if _, err = nodes.Update(ctx, node, metav1.UpdateOptions{}); apierrors.IsConflict(err) {
+		_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
+		if apierrors.IsConflict(err) {
 			node, err = nodes.Get(ctx, node.Name, metav1.GetOptions{})
 		}
 	}
 	return err
 }
 
-// A roll compares the numbered nodes that exist with those that should.
-type roll struct {
-	missing []number
+// A nodeDiff is the difference between the numbered nodes that exist and those that should.
+type nodeDiff struct {
+	missing []nodeIndex
 	surplus []*corev1.Node
 }
 
-func takeRoll(existing []corev1.Node, count int) (*roll, error) {
-	r := &roll{}
-	unclaimed, foreign := map[string]*corev1.Node{}, map[string]bool{}
+func diffNodes(existing []corev1.Node, count int) (*nodeDiff, error) {
+	r := &nodeDiff{}
+	surplus, taken := map[string]*corev1.Node{}, map[string]bool{}
 	for i := range existing {
 		if node := &existing[i]; IsRegistered(node) {
-			unclaimed[node.Name] = node
+			surplus[node.Name] = node
 		} else {
-			foreign[node.Name] = true
+			taken[node.Name] = true
 		}
 	}
-	for n, found := number(1), 0; found < count; n++ {
-		if n > lastNumber {
+	for n, found := nodeIndex(1), 0; found < count; n++ {
+		if n > maxNodeIndex {
 			return nil, fmt.Errorf("there are addresses for %d simulated nodes, not for %d", found, count)
 		}
 		name := n.name()
-		if foreign[name] {
+		if taken[name] {
 			continue
 		}
-		if unclaimed[name] == nil {
+		if surplus[name] == nil {
 			r.missing = append(r.missing, n)
 		}
-		delete(unclaimed, name)
+		delete(surplus, name)
 		found++
 	}
-	r.surplus = slices.Collect(maps.Values(unclaimed))
+	r.surplus = slices.Collect(maps.Values(surplus))
 	return r, nil
 }
 
 // concurrently calls do for the items, and returns those that are not done, with the first error.
 // After an error it begins no further item, but lets those finish that have begun.
-func concurrently[T any](ctx context.Context, timeout time.Duration, items []T, do func(context.Context, T) error) ([]T, error) {
+func concurrently[T any](
+	ctx context.Context, timeout time.Duration, items []T, do func(context.Context, T) error,
+) ([]T, error) {
 	feeding, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	done := make([]bool, len(items))

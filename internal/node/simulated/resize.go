@@ -16,22 +16,22 @@ func (s *simulation) resize() {
 	if !slices.ContainsFunc(s.containers, container.resized) {
 		return
 	}
-	if refusal := s.host.room.grant(s.pod); refusal != nil {
-		s.seen.ResizePending = refusal
-		s.notify(control.Warning("Resize"+refusal.Reason, "Pod resize "+refusal.Reason+": "+refusal.Message))
+	if pending := s.node.resizes.admit(s.pod); pending != nil {
+		s.observed.ResizePending = pending
+		s.recordState(control.Warning("Resize"+pending.Reason, "Pod resize "+pending.Reason+": "+pending.Message))
 		return
 	}
-	s.tell(control.Normal("ResizeStarted", "Pod resize started"))
+	s.recordStep(control.Normal("ResizeStarted", "Pod resize started"))
 	for _, c := range s.containers {
 		if !c.resized() {
 			continue
 		}
 		if c.running() && admit.ResizeRestarts(c.Spec, c.Status.Resources) {
-			s.replace(c, "Container "+c.Spec.Name+" resize requires restart")
+			s.restart(c, "Container "+c.Spec.Name+" resize requires restart")
 		}
 		c.allocate()
 	}
-	s.tell(control.Normal("ResizeCompleted", "Pod resize completed"))
+	s.recordStep(control.Normal("ResizeCompleted", "Pod resize completed"))
 }
 
 func (c container) allocate() {
@@ -42,22 +42,22 @@ func (c container) resized() bool {
 	return c.Status.Resources != nil && admit.Resized(c.Spec, c.Status.Resources)
 }
 
-// spare is what a node has left for resizes during one pass.
-type spare struct {
+// resizeAdmitter tracks a node's free resources for the resizes of one reconcile.
+type resizeAdmitter struct {
 	allocatable corev1.ResourceList
 	pods        []*corev1.Pod
 	used        admit.Amounts // counted on first use
 }
 
-// grant books what the Pod now requests, or says why not.
-func (s *spare) grant(pod *corev1.Pod) *podstatus.Failure {
+// admit allocates what the Pod now requests, or returns why it cannot.
+func (s *resizeAdmitter) admit(pod *corev1.Pod) *podstatus.Failure {
 	if s.used == nil {
 		s.used = admit.Amounts{}
 		for _, pod := range s.pods {
 			if !podstate.Finished(pod) {
-				s.used.Add(admit.Requests(admit.AsReported(pod)))
+				s.used.Add(admit.Requests(admit.WithAllocatedResources(pod)))
 			}
 		}
 	}
-	return s.used.Grow(admit.Requests(pod), admit.Requests(admit.AsReported(pod)), s.allocatable)
+	return s.used.Resize(admit.Requests(pod), admit.Requests(admit.WithAllocatedResources(pod)), s.allocatable)
 }

@@ -1,7 +1,7 @@
-// Package simulated plays nodes that run nothing. It decides which of them exist, and what a kubelet
-// would report of their Pods if their containers did as package behaviour says.
+// Package simulated implements nodes that run no containers. It registers them, and reports for their Pods what a
+// kubelet would report if the containers behaved as package behaviour describes.
 //
-// All that a node knows is in the API, so a restart changes nothing.
+// All its state is in the API, so a restart changes nothing.
 package simulated
 
 import (
@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// Label is "true" on the nodes that this package plays.
+	// Label is "true" on the nodes that this package simulates.
 	Label = registration.SimulatedLabel
 
-	// Silent is the annotation that cuts a node off while it is "true".
+	// Silent is the annotation that makes a node stop all reports and heartbeats while it is "true".
 	Silent = behaviour.Prefix + "silent"
 
 	component = registration.Component
@@ -34,4 +34,4 @@ func identity(name string) control.Identity {
 	return control.Identity{Name: name, Component: component, FieldManager: component}
 }
 
-func runners() []control.Runner { return []control.Runner{kubelet, reporter, heartbeat} }
+func runners() []control.Runner { return []control.Runner{kubelet, nodeStatus, heartbeat} }

@@ -29,9 +29,9 @@ import (
 // Variable names the etcd program. Without it, tests that need one are skipped.
 const Variable = "SETPOINT_TEST_ETCD"
 
-const patience = time.Minute
+const timeout = time.Minute
 
-// A Cluster demands a client certificate.
+// A Cluster is a running etcd cluster. It requires a client certificate, which Config names.
 type Cluster struct {
 	etcd.Config
 	Members []*Member
@@ -69,7 +69,7 @@ func Start(t *testing.T, members int, flags ...string) *Cluster {
 	return c
 }
 
-// startMember takes the addresses for peers, for clients and for metrics.
+// startMember starts a member with three addresses: for peers, for clients and for metrics.
 func (c *Cluster) startMember(addresses []string, flags ...string) {
 	name := fmt.Sprint(len(c.Members))
 	peer, client, status := "http://"+addresses[0], "https://"+addresses[1], "http://"+addresses[2]
@@ -100,7 +100,7 @@ func (c *Cluster) admin(server string) *clientv3.Client {
 
 // AddLearner adds a member that does not vote, and returns once it answers.
 func (c *Cluster) AddLearner() {
-	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), timeout)
 	defer cancel()
 	addresses := freeAddresses(c.t, 3)
 	_, err := c.Admin().MemberAddAsLearner(ctx, []string{"http://" + addresses[0]})
@@ -133,7 +133,11 @@ func writeCredentials(t *testing.T, folder string) etcd.Config {
 	}
 	write("server.crt", server.Certificate)
 	write("server.key", server.Key)
-	return etcd.Config{CAFile: write("ca.crt", authority.CertificatePEM()), CertFile: write("client.crt", client.Certificate), KeyFile: write("client.key", client.Key)}
+	return etcd.Config{
+		CAFile:   write("ca.crt", authority.CertificatePEM()),
+		CertFile: write("client.crt", client.Certificate),
+		KeyFile:  write("client.key", client.Key),
+	}
 }
 
 func freeAddresses(t *testing.T, count int) (addresses []string) {
@@ -146,15 +150,18 @@ func freeAddresses(t *testing.T, count int) (addresses []string) {
 	return addresses
 }
 
-// Flags are those of setpoint for this cluster.
+// Flags returns the flags with which setpoint uses this cluster.
 func (c *Cluster) Flags() []string {
-	return []string{"--etcd-servers", strings.Join(c.Servers, ","), "--etcd-cafile", c.CAFile, "--etcd-certfile", c.CertFile, "--etcd-keyfile", c.KeyFile}
+	return []string{
+		"--etcd-servers", strings.Join(c.Servers, ","), "--etcd-cafile", c.CAFile, "--etcd-certfile", c.CertFile,
+		"--etcd-keyfile", c.KeyFile,
+	}
 }
 
-// Leader waits until a member leads.
+// Leader waits until there is a leader, and returns it.
 func (c *Cluster) Leader() *Member {
 	client := http.Client{Timeout: time.Second}
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); <-time.After(20 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); <-time.After(20 * time.Millisecond) {
 		for _, m := range c.Members {
 			response, err := client.Get(m.status + "/metrics")
 			if err != nil {
@@ -182,7 +189,7 @@ func (m *Member) Start() {
 	must(m.t, m.cmd.Start())
 }
 
-// Kill is kill -9, and returns once the process is gone.
+// Kill sends SIGKILL, and returns once the process is gone.
 func (m *Member) Kill() {
 	_ = m.cmd.Process.Kill() // it may be dead already
 	_ = m.cmd.Wait()

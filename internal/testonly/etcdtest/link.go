@@ -13,18 +13,19 @@ import (
 
 // A Link is a TCP proxy in front of one member, which a test can cut, silence or slow down.
 type Link struct {
-	// URL takes the place of the member's.
+	// URL is the client URL to use in place of the member's.
 	URL string
 
 	bytesPerSecond atomic.Int64
 	received       atomic.Int64
 
+	// mu guards cut and pairs.
 	mu    sync.Mutex
 	cut   bool
 	pairs []*pair
 }
 
-// A pair is the two connections that make one through the proxy.
+// A pair is one proxied connection: its client's side and its member's side.
 type pair struct {
 	client, member net.Conn
 	silent         atomic.Bool
@@ -112,8 +113,8 @@ func (l *Link) Mend() {
 	l.cut = false
 }
 
-// Silence leaves the present connections open and passes nothing more on, like a firewall that has forgotten them.
-// New ones work.
+// Silence leaves the existing connections open but drops all their data, like a firewall that has forgotten them. New
+// connections work.
 func (l *Link) Silence() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

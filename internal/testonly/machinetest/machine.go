@@ -33,19 +33,19 @@ var bootScript string
 // A Machine lasts until Close, or until the process that made it ends.
 type Machine struct {
 	Name, IP string
-	// Dir is a folder that has the same path inside and outside. Cgroup is for all the machine's containers.
+	// Dir is a folder that has the same path inside and outside. Cgroup is the parent of all the machine's containers.
 	Dir, Cgroup string
-	// Env is that of its commands.
+	// Env is the environment of its commands.
 	Env []string
 
-	init     *exec.Cmd
-	lifeline io.Closer
-	registry io.Closer
-	// mirrorRequests counts those to the mirror of MirroredImage, and mirrorLogins those of them with credentials.
+	init      *exec.Cmd
+	initStdin io.Closer
+	registry  io.Closer
+	// mirrorRequests counts the requests to the mirror of MirroredImage, and mirrorLogins those that had credentials.
 	mirrorRequests, mirrorLogins atomic.Int32
 }
 
-// New starts one, with the programs of some folders first in its PATH. Its containerd runs at the usual socket.
+// New starts a machine, with the given folders first in its PATH. Its containerd listens at the usual socket.
 func New(name, ip string, programs ...string) (_ *Machine, err error) {
 	m := &Machine{Name: name, IP: ip}
 	if m.Dir, err = os.MkdirTemp("", "setpoint-machine-"); err != nil {
@@ -62,8 +62,10 @@ func New(name, ip string, programs ...string) (_ *Machine, err error) {
 func (m *Machine) boot() (err error) {
 	m.init = exec.Command("bash", "-c", bootScript, "boot", m.Name, m.IP, m.Cgroup)
 	m.init.Dir, m.init.Env, m.init.Stderr = m.Dir, m.Env, os.Stderr
-	m.init.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC}
-	m.lifeline, _ = m.init.StdinPipe() // they fail only after Start
+	m.init.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC,
+	}
+	m.initStdin, _ = m.init.StdinPipe() // they fail only after Start
 	console, _ := m.init.StdoutPipe()
 	if err := m.init.Start(); err != nil {
 		return fmt.Errorf("cannot make namespaces, which needs root: %w", err)
@@ -78,7 +80,9 @@ func (m *Machine) boot() (err error) {
 
 // Args returns the command line that runs a program on the machine, as a child of nsenter.
 func (m *Machine) Args(args ...string) []string {
-	return append([]string{"nsenter", "--target", strconv.Itoa(m.init.Process.Pid), "--net", "--mount", "--pid", "--uts", "--ipc", "--wd", "--"}, args...)
+	return append([]string{
+		"nsenter", "--target", strconv.Itoa(m.init.Process.Pid), "--net", "--mount", "--pid", "--uts", "--ipc", "--wd", "--",
+	}, args...)
 }
 
 // Command returns a program that is to run on the machine.
@@ -91,14 +95,15 @@ func (m *Machine) Command(args ...string) *exec.Cmd {
 
 // Shell runs a script and returns all that it prints.
 func (m *Machine) Shell(script string, args ...string) (string, error) {
-	output, err := m.Command(append([]string{"bash", "-c", "set -euo pipefail\n" + script, "script"}, args...)...).CombinedOutput()
+	args = append([]string{"bash", "-c", "set -euo pipefail\n" + script, "script"}, args...)
+	output, err := m.Command(args...).CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%q on %s: %w\n%s", script, m.Name, err, output)
 	}
 	return strings.TrimSpace(string(output)), err
 }
 
-// ProgramOf returns the ID, outside the machine, of the program that a command runs on it.
+// ProgramOf returns the PID, as seen from outside the machine, of the program that a Command has started.
 func ProgramOf(cmd *exec.Cmd) (int, error) {
 	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", cmd.Process.Pid))
 	if err != nil {
@@ -107,11 +112,11 @@ func ProgramOf(cmd *exec.Cmd) (int, error) {
 	return strconv.Atoi(strings.TrimSpace(string(children)))
 }
 
-// Plug connects another machine to this one's bridge. On the other, the cable is eth0.
+// Plug connects another machine to this one's bridge with a veth pair. The other machine's end is eth0.
 func (m *Machine) Plug(other *Machine) error {
-	cable := exec.Command("ip", "link", "add", "to-"+other.Name, "netns", strconv.Itoa(m.init.Process.Pid), "type", "veth",
+	veth := exec.Command("ip", "link", "add", "to-"+other.Name, "netns", strconv.Itoa(m.init.Process.Pid), "type", "veth",
 		"peer", "name", "eth0", "netns", strconv.Itoa(other.init.Process.Pid))
-	if output, err := cable.CombinedOutput(); err != nil {
+	if output, err := veth.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, output)
 	}
 	_, here := m.Shell(`ip link set "$1" master lan up`, "to-"+other.Name)
@@ -119,18 +124,19 @@ func (m *Machine) Plug(other *Machine) error {
 	return errors.Join(here, there)
 }
 
-// inNetwork runs a function whose sockets are the machine's.
+// inNetwork calls open in the machine's network namespace.
 func inNetwork[T any](m *Machine, open func() (T, error)) (socket T, err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		runtime.LockOSThread() // for good, so that the thread ends with the goroutine
+		runtime.LockOSThread() // never unlocked, so that the thread ends with the goroutine
 		var namespace *os.File
 		if namespace, err = os.Open(fmt.Sprintf("/proc/%d/ns/net", m.init.Process.Pid)); err != nil {
 			return
 		}
 		defer namespace.Close()
-		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
+		err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET)
+		if err == nil {
 			socket, err = open()
 		}
 	}()
@@ -138,7 +144,8 @@ func inNetwork[T any](m *Machine, open func() (T, error)) (socket T, err error) 
 	return socket, err
 }
 
-// Dial connects from the machine. It takes only addresses: a name would be looked up on another thread, outside it.
+// Dial connects from the machine. It takes only IP addresses, because a name would be resolved on another thread,
+// outside the namespace.
 func (m *Machine) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	if host, _, err := net.SplitHostPort(address); err != nil || net.ParseIP(host) == nil {
 		return nil, fmt.Errorf("%q is not an address and a port", address)
@@ -157,8 +164,8 @@ func (m *Machine) Close() (err error) {
 		err = m.registry.Close()
 	}
 	if m.init.Process != nil {
-		_ = m.lifeline.Close()
-		_ = m.init.Wait() // the kernel ends the others with it
+		_ = m.initStdin.Close()
+		_ = m.init.Wait() // the kernel kills the rest of the PID namespace with it
 	}
 	roots, _ := filepath.Glob("/sys/fs/cgroup/*" + m.Cgroup)
 	for _, root := range append(roots, "/sys/fs/cgroup"+m.Cgroup) {

@@ -23,13 +23,13 @@ import (
 const (
 	Image      = "localhost:5000/busybox:1"
 	OtherImage = "localhost:5000/busybox:2"
-	// PrivateImage is for User with Password.
+	// PrivateImage needs User and Password.
 	PrivateImage = "localhost:5000/private:1"
 	User         = "someone"
 	Password     = "open sesame"
-	// MirroredImage is also for User. The runtime first asks a mirror for it, which wants credentials and has nothing.
+	// MirroredImage needs them too. The runtime first tries a mirror, which asks for credentials and has no images.
 	MirroredImage = "127.0.0.1:5000/mirrored:1"
-	// TokenImage is for those with IdentityToken.
+	// TokenImage needs IdentityToken.
 	TokenImage    = "localhost:5000/token:1"
 	IdentityToken = "refresh me"
 )
@@ -41,13 +41,15 @@ type image struct {
 	blobs    map[string][]byte
 }
 
-// images are by the name of their repository, and each has an ID of its own.
+// images returns the images by the name of their repository. Each has a different ID.
 var images = sync.OnceValues(func() (map[string]image, error) {
 	layer, err := busyboxLayer()
 	layerDigest, all := digest(layer), map[string]image{}
 	for _, name := range []string{"busybox", "private", "mirrored", "token"} {
-		config := fmt.Appendf(nil, `{"architecture": %q, "os": "linux", "author": %q, "rootfs": {"type": "layers", "diff_ids": [%q]},
-			"config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap 'exit 0' TERM; sleep 2147483647 & wait"]}}`, runtime.GOARCH, name, layerDigest)
+		config := fmt.Appendf(nil,
+			`{"architecture": %q, "os": "linux", "author": %q, "rootfs": {"type": "layers", "diff_ids": [%q]},
+			"config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap 'exit 0' TERM; sleep 2147483647 & wait"]}}`,
+			runtime.GOARCH, name, layerDigest)
 		manifest := fmt.Appendf(nil, `{"schemaVersion": 2, "mediaType": %q,
 			"config": {"mediaType": "application/vnd.oci.image.config.v1+json", "digest": %q, "size": %d},
 			"layers": [{"mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": %q, "size": %d}]}`,
@@ -57,7 +59,8 @@ var images = sync.OnceValues(func() (map[string]image, error) {
 	return all, err
 })
 
-// MirrorRequests returns how many the mirror of MirroredImage has got, and how many of those had credentials.
+// MirrorRequests returns how many requests the mirror of MirroredImage has received, and how many of those had
+// credentials.
 func (m *Machine) MirrorRequests() (all, withCredentials int) {
 	return int(m.mirrorRequests.Load()), int(m.mirrorLogins.Load())
 }
@@ -81,7 +84,8 @@ func busyboxLayer() ([]byte, error) {
 	_, writeErr := files.Write(program)
 	for applet := range strings.FieldsSeq(string(applets)) {
 		if applet != "busybox" {
-			err = errors.Join(err, files.WriteHeader(&tar.Header{Name: "bin/" + applet, Typeflag: tar.TypeSymlink, Linkname: "busybox"}))
+			err = errors.Join(err,
+				files.WriteHeader(&tar.Header{Name: "bin/" + applet, Typeflag: tar.TypeSymlink, Linkname: "busybox"}))
 		}
 	}
 	err = errors.Join(err, writeErr, files.Close())
@@ -99,7 +103,8 @@ func (m *Machine) serveImages() (io.Closer, error) {
 	}
 	router := http.NewServeMux()
 	router.HandleFunc("GET /mirror/", func(w http.ResponseWriter, req *http.Request) {
-		if m.mirrorRequests.Add(1); req.Header.Get("Authorization") != "" {
+		m.mirrorRequests.Add(1)
+		if req.Header.Get("Authorization") != "" {
 			m.mirrorLogins.Add(1)
 			http.NotFound(w, req)
 			return

@@ -1,5 +1,5 @@
-// Package randomobject makes objects for tests that hold a fast way of doing something to the library's.
-// They are not valid, and their values are few, so that equal parts and equal keys are common.
+// Package randomobject generates objects for tests that compare a fast path with the library's implementation. The
+// objects are not valid. Their values come from small sets, so that equal parts and equal keys are common.
 package randomobject
 
 import (
@@ -20,11 +20,12 @@ import (
 	"sigs.k8s.io/randfill"
 )
 
-// Samples has an empty object of each kind that can be written directly.
+// Samples returns an empty object of each kind that the API server's fast path can write.
 func Samples() []runtime.Object {
 	return []runtime.Object{
-		&corev1.Pod{}, &corev1.Event{}, &corev1.Node{}, &corev1.Endpoints{}, &appsv1.ReplicaSet{}, &appsv1.Deployment{}, &appsv1.DaemonSet{},
-		&appsv1.StatefulSet{}, &batchv1.Job{}, &coordinationv1.Lease{}, &discoveryv1.EndpointSlice{}, &policyv1.PodDisruptionBudget{},
+		&corev1.Pod{}, &corev1.Event{}, &corev1.Node{}, &corev1.Endpoints{},
+		&appsv1.ReplicaSet{}, &appsv1.Deployment{}, &appsv1.DaemonSet{}, &appsv1.StatefulSet{},
+		&batchv1.Job{}, &coordinationv1.Lease{}, &discoveryv1.EndpointSlice{}, &policyv1.PodDisruptionBudget{},
 	}
 }
 
@@ -56,7 +57,7 @@ func New(seed int64) Source {
 	return Source{rand.New(rand.NewSource(seed)), filler}
 }
 
-// Like returns an object of the sample's type.
+// Like returns a random object of the sample's type.
 func (s Source) Like(sample runtime.Object) runtime.Object {
 	obj := reflect.New(reflect.TypeOf(sample).Elem()).Interface().(runtime.Object)
 	s.filler.Fill(obj)
@@ -82,7 +83,7 @@ func (s Source) partOf(whole reflect.Value) reflect.Value {
 	return parts[1+s.Intn(len(parts)-1)]
 }
 
-// walk visits all that can be set, apart from managedFields.
+// walk visits every value that can be set, apart from managedFields and TypeMeta.
 func walk(v reflect.Value, visit func(reflect.Value)) {
 	if v.Type() == reflect.TypeFor[[]metav1.ManagedFieldsEntry]() || v.Type() == reflect.TypeFor[metav1.TypeMeta]() {
 		return
@@ -106,7 +107,7 @@ func walk(v reflect.Value, visit func(reflect.Value)) {
 	}
 }
 
-// SpellQuantities has each quantity remember its spelling, as it does once it has been encoded.
+// SpellQuantities has each quantity cache its string form, as it does once it has been encoded.
 func SpellQuantities(obj runtime.Object) {
 	walk(reflect.ValueOf(obj).Elem(), func(part reflect.Value) {
 		switch part := part.Addr().Interface().(type) {

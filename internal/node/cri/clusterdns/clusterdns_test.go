@@ -52,12 +52,13 @@ func ask(t *testing.T, network string, server netip.AddrPort, question string) *
 	t.Helper()
 	recordType, name, _ := strings.Cut(question, " ")
 	name = strings.Replace(name, "~", ".ns.svc.cluster.local", 1) + "."
-	reply, _, err := (&dns.Client{Net: network, Timeout: time.Minute}).Exchange(new(dns.Msg).SetQuestion(name, dns.StringToType[recordType]), server.String())
+	query := new(dns.Msg).SetQuestion(name, dns.StringToType[recordType])
+	reply, _, err := (&dns.Client{Net: network, Timeout: time.Minute}).Exchange(query, server.String())
 	must(t, err)
 	return reply
 }
 
-func TestAnUpstreamWithoutEDNSIsAskedPlainlyAndOnce(t *testing.T) {
+func TestAnUpstreamWithoutEDNSIsRetriedAndCached(t *testing.T) {
 	packets, err := net.ListenPacket("udp", "127.0.0.1:0")
 	must(t, err)
 	record, err := dns.NewRR("example.test. 600 A 192.0.2.7")
@@ -79,7 +80,8 @@ func TestAnUpstreamWithoutEDNSIsAskedPlainlyAndOnce(t *testing.T) {
 	upstream := netip.MustParseAddrPort(packets.LocalAddr().String())
 	server := start(t, nil, upstream)
 	for _, name := range []string{"example.test", "EXAMPLE.test"} {
-		if reply := ask(t, "udp", server.Address(), "A "+name); len(reply.Answer) != 1 || reply.Answer[0].Header().Name != name+"." {
+		if reply := ask(t, "udp", server.Address(), "A "+name); len(reply.Answer) != 1 ||
+			reply.Answer[0].Header().Name != name+"." {
 			t.Errorf("%s: got %v", name, reply)
 		}
 		server.Update(nil, []netip.AddrPort{upstream}) // as at any change of a Service
@@ -98,39 +100,61 @@ func TestAnswers(t *testing.T) {
 	var endpoints []*discoveryv1.EndpointSlice
 	must(t, yaml.UnmarshalStrict([]byte(`[
 	  {metadata: {name: web, namespace: ns}, spec: {clusterIPs: [10.96.0.5], ports: [{name: http, port: 80, protocol: TCP}]}},
-	  {metadata: {name: db, namespace: ns}, spec: {clusterIP: None}}, {metadata: {name: many, namespace: ns}, spec: {clusterIP: None}},
+	  {metadata: {name: db, namespace: ns}, spec: {clusterIP: None}}, {metadata: {name: many, namespace: ns}, spec: `+
+		`{clusterIP: None}},
 	  {metadata: {name: out, namespace: ns}, spec: {type: ExternalName, externalName: example.test}},
-	  {metadata: {name: ring, namespace: ns}, spec: {type: ExternalName, externalName: ring.ns.svc.cluster.local}}]`), &services))
-	must(t, yaml.UnmarshalStrict([]byte(`[{metadata: {namespace: ns, labels: {kubernetes.io/service-name: db}}, ports: [{name: sql, port: 5432}],
-	  endpoints: [{addresses: [10.0.0.1], hostname: db-0}, {addresses: [10.0.0.2]}, {addresses: [10.0.0.3], hostname: db-2, conditions: {ready: false}}]},
+	  {metadata: {name: ring, namespace: ns}, spec: {type: ExternalName, externalName: ring.ns.svc.cluster.local}}]`),
+		&services))
+	must(t, yaml.UnmarshalStrict([]byte(`[{metadata: {namespace: ns, labels: {kubernetes.io/service-name: db}},
+	  ports: [{name: sql, port: 5432}],
+	  endpoints: [{addresses: [10.0.0.1], hostname: db-0}, {addresses: [10.0.0.2]},
+	  {addresses: [10.0.0.3], hostname: db-2, conditions: {ready: false}}]},
 	  {metadata: {namespace: ns, labels: {kubernetes.io/service-name: many}}}]`), &endpoints))
 	for i := range 100 {
-		endpoints[1].Endpoints = append(endpoints[1].Endpoints, discoveryv1.Endpoint{Addresses: []string{fmt.Sprint("10.0.1.", i)}})
+		endpoints[1].Endpoints = append(endpoints[1].Endpoints,
+			discoveryv1.Endpoint{Addresses: []string{fmt.Sprint("10.0.1.", i)}})
 	}
 	outside, err := dns.NewRR("example.test. 60 A 192.0.2.7")
 	must(t, err)
-	server := serve(t, clusterdns.NewZone(services, endpoints), serve(t, clusterdns.Zone{}), serve(t, clusterdns.Zone{"example.test.": {outside}}))
+	server := serve(t, clusterdns.NewZone(services, endpoints), serve(t, clusterdns.Zone{}),
+		serve(t, clusterdns.Zone{"example.test.": {outside}}))
 
 	for question, want := range map[string]string{
-		"A WEB~": "10.96.0.5", "AAAA web~": "NOERROR", "A none~": "NXDOMAIN", "A ns.svc.cluster.local": "NOERROR", "SRV _http._tcp.web~": "0 100 80 web~.",
-		"A db~": "10.0.0.1, 10.0.0.2", "A db-0.db~": "10.0.0.1", "A 10-0-0-2.db~": "10.0.0.2", "A db-2.db~": "NXDOMAIN",
-		"SRV db~": "0 100 5432 10-0-0-2.db~., 0 100 5432 db-0.db~.", "PTR 1.0.0.10.in-addr.arpa": "db-0.db~.", "PTR 5.0.96.10.in-addr.arpa": "web~.",
-		"A 10-1-2-3.ns.pod.cluster.local": "10.1.2.3", "TXT dns-version.cluster.local": `"1.1.0"`,
-		"A example.test": "192.0.2.7", "A out~": "192.0.2.7, example.test.", "A unknown.test": "SERVFAIL", "A ring~": "SERVFAIL",
+		"A WEB~":                          "10.96.0.5",
+		"AAAA web~":                       "NOERROR",
+		"A none~":                         "NXDOMAIN",
+		"A ns.svc.cluster.local":          "NOERROR",
+		"SRV _http._tcp.web~":             "0 100 80 web~.",
+		"A db~":                           "10.0.0.1, 10.0.0.2",
+		"A db-0.db~":                      "10.0.0.1",
+		"A 10-0-0-2.db~":                  "10.0.0.2",
+		"A db-2.db~":                      "NXDOMAIN",
+		"SRV db~":                         "0 100 5432 10-0-0-2.db~., 0 100 5432 db-0.db~.",
+		"PTR 1.0.0.10.in-addr.arpa":       "db-0.db~.",
+		"PTR 5.0.96.10.in-addr.arpa":      "web~.",
+		"A 10-1-2-3.ns.pod.cluster.local": "10.1.2.3",
+		"TXT dns-version.cluster.local":   `"1.1.0"`,
+		"A example.test":                  "192.0.2.7",
+		"A out~":                          "192.0.2.7, example.test.",
+		"A unknown.test":                  "SERVFAIL",
+		"A ring~":                         "SERVFAIL",
 	} {
 		reply := ask(t, "udp", server, question)
 		var data []string
 		for _, record := range reply.Answer {
-			data = append(data, strings.Replace(strings.TrimPrefix(record.String(), record.Header().String()), ".ns.svc.cluster.local", "~", 1))
+			data = append(data, strings.Replace(strings.TrimPrefix(record.String(), record.Header().String()),
+				".ns.svc.cluster.local", "~", 1))
 		}
-		if slices.Sort(data); len(data) == 0 || reply.Rcode != dns.RcodeSuccess {
+		slices.Sort(data)
+		if len(data) == 0 || reply.Rcode != dns.RcodeSuccess {
 			data = []string{dns.RcodeToString[reply.Rcode]}
 		}
 		if got := strings.Join(data, ", "); got != want {
 			t.Errorf("%s: got %s, want %s", question, got, want)
 		}
 	}
-	if short, whole := ask(t, "udp", server, "A many~"), ask(t, "tcp", server, "A many~"); !short.Truncated || len(whole.Answer) != 100 {
+	if short, whole := ask(t, "udp", server, "A many~"), ask(t, "tcp", server, "A many~"); !short.Truncated ||
+		len(whole.Answer) != 100 {
 		t.Errorf("of 100 records, UDP says truncated=%t and TCP gives %d", short.Truncated, len(whole.Answer))
 	}
 }

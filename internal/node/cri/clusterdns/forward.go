@@ -16,21 +16,23 @@ import (
 
 const (
 	upstreamTimeout = 2 * time.Second
-	// mostForwarded bounds the questions that wait for an upstream.
-	mostForwarded = 1000
+	// maxConcurrentQueries bounds the queries that wait for an upstream server.
+	maxConcurrentQueries = 1000
 
-	// longestCached is in seconds. It is short, since a laptop's servers answer differently once a VPN is up.
-	longestCached = 30
-	// The cache holds so many answers, each of up to so many bytes.
-	mostCached, largestCached = 4096, dns.DefaultMsgSize
+	// maxCacheTTL is in seconds. It is short, because a laptop's servers answer differently once a VPN is up.
+	maxCacheTTL = 30
+	// maxCacheEntries bounds the number of cached answers, and maxCachedSize the bytes of each.
+	maxCacheEntries, maxCachedSize = 4096, dns.DefaultMsgSize
 )
 
 var errNoAnswer = errors.New("no upstream has an answer")
 
-// A forwarder asks the servers that know the names outside the cluster, and caches their answers.
+// A forwarder resolves names outside the cluster through upstream servers, and caches the answers.
 //
-// It asks one at a time, in their order, since a later one may not know the private names that an earlier one does.
-// One that has not replied goes last, until it replies again.
+// It tries one server at a time, in their order, because a later one may not know the private names that an earlier one
+// does. A server that did not reply is tried last until it replies again.
+//
+// It is safe for concurrent use: upstreams is never changed, and the other fields synchronise themselves.
 type forwarder struct {
 	upstreams []*upstream
 	exchange  exchange
@@ -52,14 +54,14 @@ type upstream struct {
 	down, probing atomic.Bool
 }
 
-// An answer is shared among those who ask, so nobody may change it.
+// An answer is shared between clients and the cache, so it must not be changed.
 type answer struct {
 	*dns.Msg
 	received time.Time
 }
 
 func newForwarder(addresses []netip.AddrPort, exchange exchange) *forwarder {
-	f := &forwarder{exchange: exchange, cache: lru.New(mostCached)}
+	f := &forwarder{exchange: exchange, cache: lru.New(maxCacheEntries)}
 	for _, address := range addresses {
 		f.upstreams = append(f.upstreams, &upstream{address: address})
 	}
@@ -67,10 +69,12 @@ func newForwarder(addresses []netip.AddrPort, exchange exchange) *forwarder {
 }
 
 func (f *forwarder) uses(addresses []netip.AddrPort) bool {
-	return slices.EqualFunc(f.upstreams, addresses, func(u *upstream, address netip.AddrPort) bool { return u.address == address })
+	return slices.EqualFunc(f.upstreams, addresses, func(u *upstream, address netip.AddrPort) bool {
+		return u.address == address
+	})
 }
 
-// forward adds the answer to a reply, or makes that a failure.
+// forward adds the upstream's answer to a reply, or sets its code to SERVFAIL.
 func (f *forwarder) forward(reply *dns.Msg, question dns.Question) {
 	spelling := question.Name
 	question.Name = dns.CanonicalName(spelling)
@@ -102,13 +106,13 @@ func (f *forwarder) lookUp(question dns.Question) (answer, error) {
 		}
 	}
 	defer f.waiting.Add(-1)
-	if f.waiting.Add(1) > mostForwarded {
+	if f.waiting.Add(1) > maxConcurrentQueries {
 		return answer{}, errNoAnswer
 	}
-	// This also ends the loop with an upstream that asks this server in turn.
+	// Identical queries share one exchange. That also breaks a forwarding loop with an upstream that asks this server.
 	found, err, _ := f.inFlight.Do(fmt.Sprint(question), func() (any, error) {
 		fresh, err := f.askInOrder(question)
-		if err == nil && fresh.lifetime(question) > 0 && fresh.Len() <= largestCached {
+		if err == nil && fresh.lifetime(question) > 0 && fresh.Len() <= maxCachedSize {
 			f.cache.Add(question, fresh)
 		}
 		return fresh, err
@@ -116,9 +120,10 @@ func (f *forwarder) lookUp(question dns.Question) (answer, error) {
 	return found.(answer), err
 }
 
-// lifetime is how long the answer may be cached. One without the record that was asked for needs an SOA for that (RFC 2308).
+// lifetime returns how long the answer may be cached. A negative answer may be cached only if it has an SOA record (RFC
+// 2308).
 func (a answer) lifetime(question dns.Question) time.Duration {
-	seconds, cacheable := uint32(longestCached), false
+	seconds, cacheable := uint32(maxCacheTTL), false
 	for _, record := range a.Answer {
 		seconds, cacheable = min(seconds, record.Header().Ttl), cacheable || record.Header().Rrtype == question.Qtype
 	}
@@ -147,16 +152,17 @@ func (f *forwarder) askInOrder(question dns.Question) (answer, error) {
 		reply, err := f.ask(u.address, question)
 		u.down.Store(err != nil)
 		if err != nil {
-			f.probe(u) // at once, since it may be only this name that takes long
-		} else if (reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError) && isAbout(reply, question) {
+			f.probe(u) // probe at once, because it may be only this name that is slow
+		} else if (reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError) && matchesQuestion(reply, question) {
 			return answer{reply, time.Now()}, nil
 		}
 	}
 	return answer{}, errNoAnswer
 }
 
-func isAbout(reply *dns.Msg, question dns.Question) bool {
-	return len(reply.Question) == 1 && reply.Question[0].Qtype == question.Qtype && strings.EqualFold(reply.Question[0].Name, question.Name)
+func matchesQuestion(reply *dns.Msg, question dns.Question) bool {
+	return len(reply.Question) == 1 && reply.Question[0].Qtype == question.Qtype &&
+		strings.EqualFold(reply.Question[0].Name, question.Name)
 }
 
 func (f *forwarder) ask(server netip.AddrPort, question dns.Question) (*dns.Msg, error) {
@@ -172,14 +178,16 @@ func (f *forwarder) ask(server netip.AddrPort, question dns.Question) (*dns.Msg,
 	return reply, err
 }
 
-// probe finds out in the background whether a server replies, to a question that takes it no work. Any reply will do.
+// probe checks in the background whether a server is up, with a query that needs no recursion. Any reply counts.
 func (f *forwarder) probe(u *upstream) {
 	if u.probing.Swap(true) {
 		return
 	}
 	go func() {
 		defer u.probing.Store(false)
-		query := &dns.Msg{MsgHdr: dns.MsgHdr{Id: dns.Id()}, Question: []dns.Question{{Name: ".", Qtype: dns.TypeNS, Qclass: dns.ClassINET}}}
+		query := &dns.Msg{
+			MsgHdr: dns.MsgHdr{Id: dns.Id()}, Question: []dns.Question{{Name: ".", Qtype: dns.TypeNS, Qclass: dns.ClassINET}},
+		}
 		if _, err := f.exchange("udp", query, u.address); err == nil {
 			u.down.Store(false)
 		}

@@ -36,23 +36,26 @@ func resolveWith(f *forwarder, name string) *dns.Msg {
 	return reply
 }
 
-func TestADeadUpstreamCostsOneWaitAndComesFirstAgainOnceItIsBack(t *testing.T) {
+func TestADeadUpstreamIsSkippedUntilItRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var dead atomic.Bool
-		f := newForwarder([]netip.AddrPort{first, second}, func(_ string, query *dns.Msg, server netip.AddrPort) (*dns.Msg, error) {
-			name := query.Question[0].Name
-			if server == first && (dead.Load() || name == "slow.") {
-				<-time.After(upstreamTimeout)
-				return nil, os.ErrDeadlineExceeded
-			}
-			return replyWith(t, query, dns.RcodeSuccess, name+" 0 A "+server.Addr().String()), nil
-		})
+		f := newForwarder([]netip.AddrPort{first, second},
+			func(_ string, query *dns.Msg, server netip.AddrPort) (*dns.Msg, error) {
+				name := query.Question[0].Name
+				if server == first && (dead.Load() || name == "slow.") {
+					<-time.After(upstreamTimeout)
+					return nil, os.ErrDeadlineExceeded
+				}
+				return replyWith(t, query, dns.RcodeSuccess, name+" 0 A "+server.Addr().String()), nil
+			})
 		expect := func(name string, from netip.AddrPort, after time.Duration) {
 			t.Helper()
 			began := time.Now()
 			reply := resolveWith(f, name)
-			if len(reply.Answer) != 1 || !strings.HasSuffix(reply.Answer[0].String(), from.Addr().String()) || time.Since(began) != after {
-				t.Errorf("%s: got %v after %v, want the answer of %v after %v", name, reply.Answer, time.Since(began), from, after)
+			if len(reply.Answer) != 1 || !strings.HasSuffix(reply.Answer[0].String(), from.Addr().String()) ||
+				time.Since(began) != after {
+				t.Errorf("%s: got %v after %v, want the answer of %v after %v", name, reply.Answer, time.Since(began),
+					from, after)
 			}
 			synctest.Wait()
 		}
@@ -80,7 +83,7 @@ func TestHowLongAnAnswerIsCached(t *testing.T) {
 	}{
 		{dns.RcodeSuccess, "a. 5 A 192.0.2.7", 5},
 		{dns.RcodeSuccess, "a. 0 A 192.0.2.7", 0},
-		{dns.RcodeSuccess, "a. 86400 A 192.0.2.7", longestCached},
+		{dns.RcodeSuccess, "a. 86400 A 192.0.2.7", maxCacheTTL},
 		{dns.RcodeSuccess, ". 20 SOA n. m. 1 1 1 1 600", 20},
 		{dns.RcodeNameError, ". 600 SOA n. m. 1 1 1 1 7", 7},
 		{dns.RcodeNameError, "a. 600 CNAME b.", 0},
@@ -95,7 +98,8 @@ func TestHowLongAnAnswerIsCached(t *testing.T) {
 			})
 			fresh, age := resolveWith(f, "a."), 0
 			for reply := resolveWith(f, "a."); asked == 1 && age < 1000; reply = resolveWith(f, "a.") {
-				if reply.Rcode != test.rcode || len(reply.Answer) > 0 && reply.Answer[0].Header().Ttl != fresh.Answer[0].Header().Ttl-uint32(age) {
+				if reply.Rcode != test.rcode ||
+					len(reply.Answer) > 0 && reply.Answer[0].Header().Ttl != fresh.Answer[0].Header().Ttl-uint32(age) {
 					t.Errorf("%v: after %d s, got %v", test, age, reply)
 				}
 				<-time.After(time.Second)
@@ -108,7 +112,7 @@ func TestHowLongAnAnswerIsCached(t *testing.T) {
 	}
 }
 
-func TestThoseWhoAskAtOnceShareOneQuery(t *testing.T) {
+func TestConcurrentLookupsShareOneQuery(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var asked, answered atomic.Int32
 		f := newForwarder([]netip.AddrPort{first}, func(_ string, query *dns.Msg, _ netip.AddrPort) (*dns.Msg, error) {

@@ -13,22 +13,24 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// mostAliases ends a ring of ExternalName Services.
-const mostAliases = 8
+// maxCNAMEChain ends a cycle of ExternalName Services.
+const maxCNAMEChain = 8
 
-// A Server answers over UDP and TCP. It fails every question until its first Update.
+// A Server answers DNS queries over UDP and TCP. It answers SERVFAIL until the first Update.
+//
+// Each query reads one immutable snapshot, which Update replaces atomically. Only one goroutine may call Update.
 type Server struct {
 	packets  net.PacketConn
 	listener net.Listener
-	known    atomic.Pointer[knowledge]
+	current  atomic.Pointer[snapshot]
 }
 
-type knowledge struct {
+type snapshot struct {
 	zone      Zone
 	forwarder *forwarder
 }
 
-// Listen opens both sockets, on one port.
+// Listen opens a TCP and a UDP socket on the same port.
 func Listen(address netip.AddrPort) (*Server, error) {
 	listener, err := net.Listen("tcp", address.String())
 	if err != nil {
@@ -41,16 +43,19 @@ func Listen(address netip.AddrPort) (*Server, error) {
 	return &Server{packets: packets, listener: listener}, nil
 }
 
-// Address is where it listens.
+// Address returns the address that the server listens on.
 func (s *Server) Address() netip.AddrPort { return netip.MustParseAddrPort(s.listener.Addr().String()) }
 
-// Update gives it the zone, and the servers that know all other names. The cache lasts as long as those stay the same.
+// Update sets the cluster's zone, and the upstream servers for all other names. The cache is kept if the upstream
+// servers are unchanged.
 func (s *Server) Update(zone Zone, upstreams []netip.AddrPort) {
-	upstreams = slices.DeleteFunc(slices.Clone(upstreams), func(upstream netip.AddrPort) bool { return upstream == s.Address() })
-	if old := s.known.Load(); old != nil && old.forwarder.uses(upstreams) {
-		s.known.Store(&knowledge{zone, old.forwarder})
+	upstreams = slices.DeleteFunc(slices.Clone(upstreams), func(upstream netip.AddrPort) bool {
+		return upstream == s.Address()
+	})
+	if old := s.current.Load(); old != nil && old.forwarder.uses(upstreams) {
+		s.current.Store(&snapshot{zone, old.forwarder})
 	} else {
-		s.known.Store(&knowledge{zone, newForwarder(upstreams, overNetwork)})
+		s.current.Store(&snapshot{zone, newForwarder(upstreams, overNetwork)})
 	}
 }
 
@@ -66,11 +71,11 @@ func (s *Server) Serve(ctx context.Context) error {
 	return nil
 }
 
-// ServeDNS implements dns.Handler. The library has seen to it that there is one question.
+// ServeDNS implements dns.Handler.
 func (s *Server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	reply := new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)
-	if known := s.known.Load(); known != nil && len(query.Question) == 1 {
-		s.resolve(known, reply, query.Question[0], 0)
+	if current := s.current.Load(); current != nil && len(query.Question) == 1 {
+		s.resolve(current, reply, query.Question[0], 0)
 	}
 	reply.RecursionAvailable = true
 	size := dns.MinMsgSize
@@ -82,15 +87,16 @@ func (s *Server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 		size = dns.MaxMsgSize
 	}
 	reply.Truncate(size)
-	_ = w.WriteMsg(reply) // the client asks again
+	_ = w.WriteMsg(reply) // after an error the client retries
 }
 
-// resolve adds the answer to a question, which so many aliases have led to.
-func (s *Server) resolve(known *knowledge, reply *dns.Msg, question dns.Question, aliases int) {
+// resolve adds the answer to a question to the reply. aliases counts the CNAMEs that were followed to reach the
+// question.
+func (s *Server) resolve(current *snapshot, reply *dns.Msg, question dns.Question, aliases int) {
 	name := dns.CanonicalName(question.Name)
-	records, exists := known.zone.find(name)
+	records, exists := current.zone.find(name)
 	if !exists && !dns.IsSubDomain(origin, name) {
-		known.forwarder.forward(reply, question)
+		current.forwarder.forward(reply, question)
 		return
 	}
 	reply.Authoritative, reply.Rcode = true, dns.RcodeSuccess
@@ -98,12 +104,14 @@ func (s *Server) resolve(known *knowledge, reply *dns.Msg, question dns.Question
 		reply.Rcode = dns.RcodeNameError
 	}
 	before := len(reply.Answer)
-	for _, i := range rand.Perm(len(records)) { // clients take the first
+	for _, i := range rand.Perm(len(records)) { // shuffled, because clients use the first
 		record := dns.Copy(records[i])
 		record.Header().Name = question.Name // in the client's spelling
 		if alias, isAlias := record.(*dns.CNAME); isAlias && question.Qtype != dns.TypeCNAME {
-			if reply.Answer, reply.Rcode = append(reply.Answer, alias), dns.RcodeServerFailure; aliases < mostAliases {
-				s.resolve(known, reply, dns.Question{Name: alias.Target, Qtype: question.Qtype, Qclass: question.Qclass}, aliases+1)
+			reply.Answer, reply.Rcode = append(reply.Answer, alias), dns.RcodeServerFailure
+			if aliases < maxCNAMEChain {
+				s.resolve(current, reply,
+					dns.Question{Name: alias.Target, Qtype: question.Qtype, Qclass: question.Qclass}, aliases+1)
 			}
 			return
 		}
@@ -112,12 +120,12 @@ func (s *Server) resolve(known *knowledge, reply *dns.Msg, question dns.Question
 		}
 		reply.Answer = append(reply.Answer, record)
 		if service, isService := record.(*dns.SRV); isService {
-			reply.Extra = append(reply.Extra, slices.DeleteFunc(slices.Clone(known.zone[service.Target]), isPort)...)
+			reply.Extra = append(reply.Extra, slices.DeleteFunc(slices.Clone(current.zone[service.Target]), isSRV)...)
 		}
 	}
 	if len(reply.Answer) == before {
-		reply.Ns = []dns.RR{startOfAuthority()} // it says how long to remember that
+		reply.Ns = []dns.RR{startOfAuthority()} // the SOA sets the TTL of a negative answer
 	}
 }
 
-func isPort(record dns.RR) bool { return record.Header().Rrtype == dns.TypeSRV }
+func isSRV(record dns.RR) bool { return record.Header().Rrtype == dns.TypeSRV }

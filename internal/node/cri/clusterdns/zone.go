@@ -1,5 +1,5 @@
-// Package clusterdns answers for the names of Services and Pods, and passes other questions on. It decides which
-// records the cluster's objects amount to, by version 1.1.0 of Kubernetes' DNS specification.
+// Package clusterdns is the node agent's DNS server. It serves the records of Services and Pods, following version
+// 1.1.0 of the Kubernetes DNS specification, and forwards all other queries.
 package clusterdns
 
 import (
@@ -18,11 +18,12 @@ import (
 
 const (
 	origin = translate.ClusterDomain + "."
-	// ttl is short, since a client that remembers a StatefulSet's Pod calls an address that is gone.
+	// ttl is short, because a client that has cached the address of a StatefulSet's Pod would call it after the Pod is
+	// gone.
 	ttl = 5
 )
 
-// A Zone has the records of each name that exists. A name that only has others below it has none.
+// A Zone maps each name that exists to its records. A name that exists only as the parent of others has no records.
 type Zone map[string][]dns.RR
 
 func header(name string, recordType uint16) dns.RR_Header {
@@ -30,10 +31,19 @@ func header(name string, recordType uint16) dns.RR_Header {
 }
 
 func startOfAuthority() dns.RR {
-	return &dns.SOA{Hdr: header(origin, dns.TypeSOA), Ns: "ns.dns." + origin, Mbox: "hostmaster." + origin, Serial: 1, Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: ttl}
+	return &dns.SOA{
+		Hdr:     header(origin, dns.TypeSOA),
+		Ns:      "ns.dns." + origin,
+		Mbox:    "hostmaster." + origin,
+		Serial:  1,
+		Refresh: 7200,
+		Retry:   1800,
+		Expire:  86400,
+		Minttl:  ttl,
+	}
 }
 
-// NewZone returns the cluster's.
+// NewZone returns the records for the Services and EndpointSlices.
 func NewZone(services []*corev1.Service, endpoints []*discoveryv1.EndpointSlice) Zone {
 	z := Zone{}
 	z.add(startOfAuthority())
@@ -85,11 +95,11 @@ func addressRecord(name string, address netip.Addr) dns.RR {
 	return &dns.AAAA{Hdr: header(name, dns.TypeAAAA), AAAA: address.AsSlice()}
 }
 
-// addHost gives a name an address, and the address that name. It also gives the address to the other names.
+// addHost adds an address record for the name and for each of the others, and a PTR record that points to the name.
 func (z Zone) addHost(name, text string, others ...string) {
 	address, err := netip.ParseAddr(text)
 	if err != nil {
-		return // of a slice of the type FQDN
+		return // the EndpointSlice has the address type FQDN
 	}
 	for _, name := range append(others, name) {
 		z.add(addressRecord(name, address))
@@ -99,7 +109,8 @@ func (z Zone) addHost(name, text string, others ...string) {
 	}
 }
 
-// addPort has the Service's own name list all its ports, as CoreDNS does: peers of a StatefulSet find each other so.
+// addPort adds the SRV records of a port. As in CoreDNS, the Service's own name lists all its ports too, which is how
+// the peers of a StatefulSet find each other.
 func (z Zone) addPort(service, name string, protocol corev1.Protocol, port int32, target string) {
 	names := []string{service}
 	if name != "" {
@@ -110,16 +121,18 @@ func (z Zone) addPort(service, name string, protocol corev1.Protocol, port int32
 	}
 }
 
-func (z Zone) addEndpoints(service string, slice *discoveryv1.EndpointSlice, unreadyToo bool) {
+func (z Zone) addEndpoints(service string, slice *discoveryv1.EndpointSlice, publishNotReady bool) {
 	for _, endpoint := range slice.Endpoints {
-		if len(endpoint.Addresses) == 0 || !ptr.Deref(endpoint.Conditions.Ready, true) && !unreadyToo {
+		if len(endpoint.Addresses) == 0 || !ptr.Deref(endpoint.Conditions.Ready, true) && !publishNotReady {
 			continue
 		}
 		address := endpoint.Addresses[0]
-		host := cmp.Or(ptr.Deref(endpoint.Hostname, ""), strings.NewReplacer(".", "-", ":", "-").Replace(address)) + "." + service
+		host := cmp.Or(ptr.Deref(endpoint.Hostname, ""), strings.NewReplacer(".", "-", ":", "-").Replace(address)) +
+			"." + service
 		z.addHost(host, address, service)
 		for _, port := range slice.Ports {
-			z.addPort(service, ptr.Deref(port.Name, ""), ptr.Deref(port.Protocol, corev1.ProtocolTCP), ptr.Deref(port.Port, 0), host)
+			z.addPort(service, ptr.Deref(port.Name, ""), ptr.Deref(port.Protocol, corev1.ProtocolTCP),
+				ptr.Deref(port.Port, 0), host)
 		}
 		if len(slice.Ports) == 0 {
 			z.addPort(service, "", "", 0, host)
@@ -127,7 +140,7 @@ func (z Zone) addEndpoints(service string, slice *discoveryv1.EndpointSlice, unr
 	}
 }
 
-// find also knows ADDRESS.NAMESPACE.pod, whose address has dashes for dots.
+// find returns the records of a name. It synthesises those of ADDRESS.NAMESPACE.pod, where ADDRESS has dashes for dots.
 func (z Zone) find(name string) (records []dns.RR, exists bool) {
 	if rest, isPod := strings.CutSuffix(name, ".pod."+origin); isPod && strings.Count(rest, ".") == 1 {
 		dashed, _, _ := strings.Cut(rest, ".")

@@ -1,5 +1,5 @@
-// Package endpoint serves a node's logs, streams and usage, on a kubelet's routes. The cluster decides who is asking and
-// whether they may, and this package what they are asking for.
+// Package endpoint serves the part of the kubelet API that the agent supports: logs, exec, attach, port forwarding and
+// the stats summary. It delegates authentication and authorization to the API server.
 package endpoint
 
 import (
@@ -24,31 +24,35 @@ import (
 	"github.com/setpoint/setpoint/internal/base/delegatedauth"
 )
 
-// A Server answers for one node.
+// A Server serves the kubelet API of one node.
 type Server struct {
 	Node    string
 	Runtime cri.RuntimeService
-	// Pod finds one of the node's.
+	// Pod looks up a Pod of this node.
 	Pod func(namespace, name string) (*corev1.Pod, bool)
-	// Usage is nil before the first measurement.
+	// Usage returns the stats summary, or nil before the first sample.
 	Usage func() *statsv1.Summary
 
-	// Cluster reviews callers, and Authority, in PEM, signs their certificates.
+	// Cluster is the client for TokenReviews and SubjectAccessReviews. Authority is the CA of client certificates, in
+	// PEM.
 	Cluster   kubernetes.Interface
 	Authority []byte
-	// Certificate returns the one to present.
+	// Certificate returns the serving certificate.
 	Certificate func() (*tls.Certificate, error)
 	Log         *slog.Logger
 }
 
 // Serve answers until the context ends.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
-	handler, err := s.guard(s.routes())
+	handler, err := s.withAuth(s.routes())
 	if err != nil {
 		return err
 	}
 	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 90 * time.Second, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
+		Handler:           handler,
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       90 * time.Second,
+		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 		TLSConfig: &tls.Config{
 			MinVersion: tls.VersionTLS12, ClientAuth: tls.RequestClientCert,
 			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.Certificate() },
@@ -64,39 +68,43 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 func (s *Server) routes() http.Handler {
 	router := http.NewServeMux()
 	router.HandleFunc("GET /stats/summary", s.serveUsage)
-	router.Handle("GET /containerLogs/{namespace}/{pod}/{container}", s.aboutPod(s.serveLog))
-	router.Handle("/exec/{namespace}/{pod}/{container}", s.aboutPod(s.serveExec))
-	router.Handle("/attach/{namespace}/{pod}/{container}", s.aboutPod(s.serveAttach))
-	router.Handle("/portForward/{namespace}/{pod}", s.aboutPod(s.servePortForward))
+	router.Handle("GET /containerLogs/{namespace}/{pod}/{container}", s.withPod(s.serveLog))
+	router.Handle("/exec/{namespace}/{pod}/{container}", s.withPod(s.serveExec))
+	router.Handle("/attach/{namespace}/{pod}/{container}", s.withPod(s.serveAttach))
+	router.Handle("/portForward/{namespace}/{pod}", s.withPod(s.servePortForward))
 	return router
 }
 
-func (s *Server) guard(routes http.Handler) (http.Handler, error) {
+func (s *Server) withAuth(routes http.Handler) (http.Handler, error) {
 	authority, err := dynamiccertificates.NewStaticCAContent("cluster", s.Authority)
 	if err != nil {
 		return nil, err
 	}
-	identify, identifyErr := delegatedauth.Authenticator(s.Cluster, authority, false)
-	judge, judgeErr := delegatedauth.Authorizer(s.Cluster)
+	authn, authnErr := delegatedauth.Authenticator(s.Cluster, authority, false)
+	authz, authzErr := delegatedauth.Authorizer(s.Cluster)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		caller, known, _ := identify.AuthenticateRequest(req)
+		caller, known, _ := authn.AuthenticateRequest(req)
 		if !known {
 			http.Error(w, "Unauthorized", http.StatusUnauthorized)
 			return
 		}
-		req.Header.Del("Authorization") // the runtime has no use for it
-		asked := authorizer.AttributesRecord{User: caller.User, ResourceRequest: true, APIVersion: "v1", Resource: "nodes", Name: s.Node}
-		asked.Verb, asked.Subresource = rightFor(req.URL.Path)
-		if decision, _, _ := judge.Authorize(req.Context(), asked); decision != authorizer.DecisionAllow {
-			http.Error(w, fmt.Sprintf("Forbidden: %s may not %s nodes/%s", caller.User.GetName(), asked.Verb, asked.Subresource), http.StatusForbidden)
+		req.Header.Del("Authorization") // do not pass the caller's token on to the runtime
+		attributes := authorizer.AttributesRecord{
+			User: caller.User, ResourceRequest: true, APIVersion: "v1", Resource: "nodes", Name: s.Node,
+		}
+		attributes.Verb, attributes.Subresource = requiredPermission(req.URL.Path)
+		if decision, _, _ := authz.Authorize(req.Context(), attributes); decision != authorizer.DecisionAllow {
+			http.Error(w, fmt.Sprintf("Forbidden: %s may not %s nodes/%s", caller.User.GetName(), attributes.Verb,
+				attributes.Subresource), http.StatusForbidden)
 			return
 		}
 		routes.ServeHTTP(w, req)
-	}), errors.Join(identifyErr, judgeErr)
+	}), errors.Join(authnErr, authzErr)
 }
 
-// rightFor goes by the path alone: a WebSocket begins with a GET, and can run a command.
-func rightFor(path string) (verb, subresource string) {
+// requiredPermission returns the verb and the Node subresource that a path needs. It ignores the HTTP method, because a
+// WebSocket starts with a GET and can still run a command.
+func requiredPermission(path string) (verb, subresource string) {
 	switch {
 	case path == "/stats/summary":
 		return "get", "stats"
@@ -113,11 +121,12 @@ func (s *Server) serveUsage(w http.ResponseWriter, _ *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(summary) // the caller has gone
+	_ = json.NewEncoder(w).Encode(summary) // an error means that the caller has gone
 }
 
-// aboutPod answers an error as a bad request, whose text the API server passes on. A handler returns one only before it has written.
-func (s *Server) aboutPod(serve func(http.ResponseWriter, *http.Request, *corev1.Pod) error) http.Handler {
+// withPod looks up the Pod in the path, and calls serve. It sends an error of serve as 400 Bad Request, whose text the
+// API server passes on to its client. serve may return an error only before it has written anything.
+func (s *Server) withPod(serve func(http.ResponseWriter, *http.Request, *corev1.Pod) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		pod, found := s.Pod(req.PathValue("namespace"), req.PathValue("pod"))
 		if !found {

@@ -22,40 +22,43 @@ func (s *Server) serveLog(w http.ResponseWriter, req *http.Request, pod *corev1.
 	if err != nil {
 		return err
 	}
-	id, err := podstatus.ChooseRun(pod, &corev1.PodLogOptions{Container: container, Previous: isOn(query, "previous")})
+	id, err := podstatus.LogContainerID(pod,
+		&corev1.PodLogOptions{Container: container, Previous: boolParam(query, "previous")})
 	if err != nil {
 		return err
 	}
 	_, id, _ = strings.Cut(id, "://")
-	// Whoever can write the Pod's status has chosen the ID.
-	run, err := s.Runtime.ContainerStatus(ctx, id, false)
-	if err != nil || run.Status.Labels[translate.UIDLabel] != string(pod.UID) {
+	// Check that the container is this Pod's, because the ID comes from the Pod's status, which others can write.
+	instance, err := s.Runtime.ContainerStatus(ctx, id, false)
+	if err != nil || instance.Status.Labels[translate.UIDLabel] != string(pod.UID) {
 		return fmt.Errorf("the log of container %q in pod %q is no longer on the node", container, pod.Name)
 	}
-	if isOn(query, "follow") {
+	if boolParam(query, "follow") {
 		options.Follow = func() bool {
-			run, err := s.Runtime.ContainerStatus(ctx, id, false)
-			return err == nil && run.Status.State == runtimeapi.ContainerState_CONTAINER_RUNNING
+			instance, err := s.Runtime.ContainerStatus(ctx, id, false)
+			return err == nil && instance.Status.State == runtimeapi.ContainerState_CONTAINER_RUNNING
 		}
 	}
 	w.Header().Set("Content-Type", "text/plain")
-	out := flushing{w}
-	_, _ = out.Write(nil) // the caller waits for the headers
-	if err := logs.Read(ctx, run.Status.LogPath, options, out); err != nil && ctx.Err() == nil {
+	out := flushWriter{w}
+	_, _ = out.Write(nil) // send the headers now, even if the log is empty
+	if err := logs.Read(ctx, instance.Status.LogPath, options, out); err != nil && ctx.Err() == nil {
 		s.Log.Warn("Cannot read a log", "pod", pod.Namespace+"/"+pod.Name, "container", container, "err", err)
-		panic(http.ErrAbortHandler) // so that a part does not pass for the whole
+		panic(http.ErrAbortHandler) // so that the caller does not take a truncated log for a complete one
 	}
 	return nil
 }
 
-func isOn(query url.Values, name string) bool {
+func boolParam(query url.Values, name string) bool {
 	on, _ := strconv.ParseBool(query.Get(name))
 	return on
 }
 
 func logOptions(query url.Values) (options logs.Options, err error) {
 	var sinceSeconds *int64
-	for name, into := range map[string]**int64{"tailLines": &options.Tail, "limitBytes": &options.LimitBytes, "sinceSeconds": &sinceSeconds} {
+	for name, into := range map[string]**int64{
+		"tailLines": &options.Tail, "limitBytes": &options.LimitBytes, "sinceSeconds": &sinceSeconds,
+	} {
 		if text := query.Get(name); text != "" {
 			n, err := strconv.ParseUint(text, 10, 63)
 			if err != nil {
@@ -64,7 +67,8 @@ func logOptions(query url.Values) (options logs.Options, err error) {
 			*into = new(int64(n))
 		}
 	}
-	if options.Timestamps = isOn(query, "timestamps"); sinceSeconds != nil {
+	options.Timestamps = boolParam(query, "timestamps")
+	if sinceSeconds != nil {
 		options.Since = time.Now().Add(-podstatus.Seconds(sinceSeconds))
 	} else if text := query.Get("sinceTime"); text != "" {
 		options.Since, err = time.Parse(time.RFC3339, text)
@@ -72,10 +76,10 @@ func logOptions(query url.Values) (options logs.Options, err error) {
 	return options, err
 }
 
-// flushing sends each write at once.
-type flushing struct{ http.ResponseWriter }
+// A flushWriter flushes after each write.
+type flushWriter struct{ http.ResponseWriter }
 
-func (f flushing) Write(data []byte) (int, error) {
+func (f flushWriter) Write(data []byte) (int, error) {
 	n, err := f.ResponseWriter.Write(data)
 	if err != nil {
 		return n, err

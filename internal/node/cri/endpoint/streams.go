@@ -16,34 +16,35 @@ import (
 	"github.com/setpoint/setpoint/internal/node/cri/translate"
 )
 
-// streams says which a caller wants. A terminal has no stderr of its own.
+// streams returns which streams the caller asks for. With a TTY, stderr is part of stdout.
 func streams(query url.Values) (stdin, stdout, stderr, tty bool) {
-	tty = isOn(query, corev1.ExecTTYParam)
-	return isOn(query, corev1.ExecStdinParam), isOn(query, corev1.ExecStdoutParam), isOn(query, corev1.ExecStderrParam) && !tty, tty
+	tty = boolParam(query, corev1.ExecTTYParam)
+	stdin, stdout = boolParam(query, corev1.ExecStdinParam), boolParam(query, corev1.ExecStdoutParam)
+	return stdin, stdout, boolParam(query, corev1.ExecStderrParam) && !tty, tty
 }
 
 func (s *Server) serveExec(w http.ResponseWriter, req *http.Request, pod *corev1.Pod) (err error) {
 	request := &runtimeapi.ExecRequest{Cmd: req.URL.Query()[corev1.ExecCommandParam]}
 	request.Stdin, request.Stdout, request.Stderr, request.Tty = streams(req.URL.Query())
-	if request.ContainerId, err = s.running(req, pod); err != nil {
+	if request.ContainerId, err = s.runningContainerID(req, pod); err != nil {
 		return err
 	}
 	response, err := s.Runtime.Exec(req.Context(), request)
-	return relay(w, req, response.GetUrl(), err)
+	return proxyStream(w, req, response.GetUrl(), err)
 }
 
 func (s *Server) serveAttach(w http.ResponseWriter, req *http.Request, pod *corev1.Pod) (err error) {
 	request := &runtimeapi.AttachRequest{}
 	request.Stdin, request.Stdout, request.Stderr, request.Tty = streams(req.URL.Query())
-	if request.ContainerId, err = s.running(req, pod); err != nil {
+	if request.ContainerId, err = s.runningContainerID(req, pod); err != nil {
 		return err
 	}
 	response, err := s.Runtime.Attach(req.Context(), request)
-	return relay(w, req, response.GetUrl(), err)
+	return proxyStream(w, req, response.GetUrl(), err)
 }
 
-// running returns the ID of the requested container.
-func (s *Server) running(req *http.Request, pod *corev1.Pod) (string, error) {
+// runningContainerID returns the ID of the running instance of the container in the request's path.
+func (s *Server) runningContainerID(req *http.Request, pod *corev1.Pod) (string, error) {
 	name := req.PathValue("container")
 	found, err := s.Runtime.ListContainers(req.Context(), &runtimeapi.ContainerFilter{
 		State:         &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING},
@@ -68,7 +69,8 @@ func (s *Server) servePortForward(w http.ResponseWriter, req *http.Request, pod 
 		return fmt.Errorf("pod %q is not running", pod.Name)
 	}
 	request := &runtimeapi.PortForwardRequest{PodSandboxId: sandboxes[0].Id}
-	for text := range strings.FieldsFuncSeq(strings.Join(req.URL.Query()[corev1.PortHeader], ","), func(r rune) bool { return r == ',' }) {
+	ports := strings.Join(req.URL.Query()[corev1.PortHeader], ",")
+	for text := range strings.FieldsFuncSeq(ports, func(r rune) bool { return r == ',' }) {
 		port, err := strconv.ParseUint(text, 10, 16)
 		if err != nil {
 			return fmt.Errorf("%q is not a port", text)
@@ -76,13 +78,14 @@ func (s *Server) servePortForward(w http.ResponseWriter, req *http.Request, pod 
 		request.Port = append(request.Port, int32(port))
 	}
 	response, err := s.Runtime.PortForward(req.Context(), request)
-	return relay(w, req, response.GetUrl(), err)
+	return proxyStream(w, req, response.GetUrl(), err)
 }
 
-// relay takes the runtime's answer, and joins the caller to the one-time URL in it.
-func relay(w http.ResponseWriter, req *http.Request, address string, refusal error) error {
-	if refusal != nil {
-		return errors.New(status.Convert(refusal).Message())
+// proxyStream proxies the request to the one-time streaming URL that the runtime has returned, unless the runtime has
+// returned an error.
+func proxyStream(w http.ResponseWriter, req *http.Request, address string, runtimeErr error) error {
+	if runtimeErr != nil {
+		return errors.New(status.Convert(runtimeErr).Message())
 	}
 	location, err := url.Parse(address)
 	if err == nil {

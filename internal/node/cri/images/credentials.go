@@ -25,25 +25,29 @@ type login struct {
 	IdentityToken string `json:"identitytoken"`
 }
 
-// A Credential is one try at a registry.
+// A Credential is one login to try at a registry, with the Secret that it came from.
 type Credential struct {
 	*runtimeapi.AuthConfig
 	secret types.UID
 }
 
-func (c Credential) grant() grant {
-	return grant{c.secret, fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", c.Username, c.Password, c.IdentityToken)))}
+func (c Credential) accepted() acceptedCredential {
+	return acceptedCredential{
+		c.secret, fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", c.Username, c.Password, c.IdentityToken))),
+	}
 }
 
-// Credentials returns those in the Secrets that are meant for an image, the most specific of each Secret first.
-// No other registry gets to see them.
+// Credentials returns the logins in the Secrets that match an image, and within each Secret the most specific first.
+// Logins for other registries are never sent.
 func Credentials(secrets []*corev1.Secret, image reference.Named) (credentials []Credential) {
-	// containerd gives credentials to every mirror that asks, unless they have a URL with the host that it dials.
+	// containerd sends credentials to every mirror that asks, unless ServerAddress is a URL with the registry's host.
 	server := "https://" + canonicalHost(reference.Domain(image))
 	for _, secret := range secrets {
 		logins := loginsIn(secret)
-		for _, registry := range slices.SortedFunc(maps.Keys(logins), func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) }) {
-			if !covers(registry, image) {
+		for _, registry := range slices.SortedFunc(maps.Keys(logins), func(a, b string) int {
+			return cmp.Or(len(b)-len(a), strings.Compare(a, b))
+		}) {
+			if !matchesImage(registry, image) {
 				continue
 			}
 			l := logins[registry]
@@ -52,17 +56,22 @@ func Credentials(secrets []*corev1.Secret, image reference.Named) (credentials [
 			}
 			// containerd ignores a token beside a user name, and docker login writes both.
 			if l.IdentityToken != "" {
-				credentials = append(credentials, Credential{&runtimeapi.AuthConfig{ServerAddress: server, IdentityToken: l.IdentityToken}, secret.UID})
+				credentials = append(credentials, Credential{
+					&runtimeapi.AuthConfig{ServerAddress: server, IdentityToken: l.IdentityToken}, secret.UID,
+				})
 			}
 			if l.IdentityToken == "" || l.Password != "" {
-				credentials = append(credentials, Credential{&runtimeapi.AuthConfig{ServerAddress: server, Username: l.Username, Password: l.Password}, secret.UID})
+				credentials = append(credentials, Credential{
+					&runtimeapi.AuthConfig{ServerAddress: server, Username: l.Username, Password: l.Password}, secret.UID,
+				})
 			}
 		}
 	}
 	return credentials
 }
 
-// loginsIn finds none in a Secret of another type or form. The pull then says that it lacks credentials.
+// loginsIn parses a pull Secret. It finds no logins in a malformed one, and the pull then fails for lack of
+// credentials.
 func loginsIn(secret *corev1.Secret) map[string]login {
 	var file struct {
 		Auths map[string]login `json:"auths"`
@@ -75,7 +84,7 @@ func loginsIn(secret *corev1.Secret) map[string]login {
 	return file.Auths
 }
 
-// canonicalHost knows Docker Hub, which has three names, by the one that serves its images.
+// canonicalHost maps the three names of Docker Hub to the one that serves its images.
 func canonicalHost(host string) string {
 	if host == "docker.io" || host == "index.docker.io" {
 		return "registry-1.docker.io"
@@ -83,8 +92,9 @@ func canonicalHost(host string) string {
 	return host
 }
 
-// covers matches an image against [SCHEME://]HOST[:PORT][/PATH], in which * stands for a part of the host's name.
-func covers(registry string, image reference.Named) bool {
+// matchesImage reports whether an image matches [SCHEME://]HOST[:PORT][/PATH], in which * stands for one label of the
+// host name.
+func matchesImage(registry string, image reference.Named) bool {
 	if _, rest, hasScheme := strings.Cut(registry, "://"); hasScheme {
 		registry = rest
 	}

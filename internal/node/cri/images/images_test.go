@@ -40,7 +40,7 @@ type node struct {
 	// ids are by name.
 	ids   map[string]string
 	pulls int
-	// afterPull runs when the runtime has an image, and the Store has not heard of it.
+	// afterPull runs when the runtime has an image, and the Store does not know that yet.
 	afterPull func() error
 }
 
@@ -69,7 +69,9 @@ func (n *node) ImageStatus(_ context.Context, spec *runtimeapi.ImageSpec, _ bool
 	return &runtimeapi.ImageStatusResponse{Image: image}, nil
 }
 
-func (n *node) PullImage(_ context.Context, spec *runtimeapi.ImageSpec, auth *runtimeapi.AuthConfig, _ *runtimeapi.PodSandboxConfig) (string, error) {
+func (n *node) PullImage(
+	_ context.Context, spec *runtimeapi.ImageSpec, auth *runtimeapi.AuthConfig, _ *runtimeapi.PodSandboxConfig,
+) (string, error) {
 	n.pulls++
 	switch {
 	case spec.Image == public:
@@ -97,16 +99,17 @@ func (n *node) ensure(ctx context.Context, image string, policy corev1.PullPolic
 	for _, login := range logins {
 		uid, password, _ := strings.Cut(login, "=")
 		secrets = append(secrets, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{UID: types.UID(uid)}, Data: map[string][]byte{
-			corev1.DockerConfigJsonKey: fmt.Appendf(nil, `{"auths": {"r.test": {"username": "u", "password": %q}}}`, password),
+			corev1.DockerConfigJsonKey: fmt.Appendf(nil, `{"auths": {"r.test": {"username": "u", "password": %q}}}`,
+				password),
 		}})
 	}
 	before := n.pulls
 	_, err := n.store.Ensure(ctx, Request{
 		Container: &corev1.Container{Image: image, ImagePullPolicy: policy},
-		Secrets:   func() []*corev1.Secret { return secrets }, Tell: func(_, _ string) {},
+		Secrets:   func() []*corev1.Secret { return secrets }, RecordEvent: func(_, _ string) {},
 	})
-	if obstacle, refused := errors.AsType[lifecycle.Obstacle](err); refused {
-		return obstacle.Reason
+	if waiting, refused := errors.AsType[lifecycle.WaitingError](err); refused {
+		return waiting.Reason
 	} else if n.pulls > before {
 		return "pulled"
 	}
@@ -120,7 +123,7 @@ func (n *node) expect(want, image string, policy corev1.PullPolicy, logins ...st
 	}
 }
 
-func (n *node) expectStrangersRefused() {
+func (n *node) expectOtherPodsRefused() {
 	n.t.Helper()
 	for _, image := range []string{private, privateID, privateID[:3]} {
 		for _, logins := range [][]string{nil, {"theirs=wrong"}} {
@@ -135,7 +138,7 @@ func TestAPrivateImageIsOnlyForPodsWithItsCredentials(t *testing.T) {
 	n := newNode(t)
 	n.expect("pulled", private, ifNotPresent, "old=wrong", "ours=right")
 	for range 2 {
-		n.expectStrangersRefused()
+		n.expectOtherPodsRefused()
 		n.expect("ErrImagePull", private, ifNotPresent, "old=wrong")
 		n.expect("cached", private, ifNotPresent, "ours=right")
 		n.expect("cached", private, corev1.PullNever, "copy=right")
@@ -147,9 +150,9 @@ func TestAPrivateImageIsOnlyForPodsWithItsCredentials(t *testing.T) {
 	}
 }
 
-func TestAPrivateImageIsNeverOpenHoweverItsPullEnds(t *testing.T) {
+func TestAnImageStaysPrivateHoweverItsPullEnds(t *testing.T) {
 	for name, interrupt := range map[string]func(n *node, cancel func()) error{
-		"it is under way":     func(n *node, _ func()) error { n.expectStrangersRefused(); return nil },
+		"it is under way":     func(n *node, _ func()) error { n.expectOtherPodsRefused(); return nil },
 		"the Pod is deleted":  func(_ *node, cancel func()) error { cancel(); return context.Canceled },
 		"the agent is killed": func(n *node, _ func()) error { n.store = n.open(n.copyOfRecords()); return nil },
 	} {
@@ -160,9 +163,9 @@ func TestAPrivateImageIsNeverOpenHoweverItsPullEnds(t *testing.T) {
 			n.afterPull = func() error { return interrupt(n, cancel) }
 			n.ensure(ctx, private, ifNotPresent, "ours=right")
 			n.afterPull = func() error { return nil }
-			n.expectStrangersRefused()
+			n.expectOtherPodsRefused()
 			n.store = n.open(n.store.path)
-			n.expectStrangersRefused()
+			n.expectOtherPodsRefused()
 			n.ensure(t.Context(), private, ifNotPresent, "ours=right")
 			n.expect("cached", private, corev1.PullNever, "ours=right")
 		})
@@ -176,7 +179,7 @@ func (n *node) copyOfRecords() string {
 	return n.store.path + ".copy"
 }
 
-func TestWhatNeededNoSecretStaysOpen(t *testing.T) {
+func TestAnImageThatNeededNoSecretStaysPublic(t *testing.T) {
 	n := newNode(t)
 	n.expect("pulled", public, ifNotPresent, "ours=right")
 	n.expect("pulled", public, ifNotPresent)
@@ -191,8 +194,10 @@ func TestWhatNeededNoSecretStaysOpen(t *testing.T) {
 	}
 }
 
-func TestAResetRemovesWhatOnlyASecretOpens(t *testing.T) {
-	for alias, want := range map[string][]string{"": {public}, "r.test/tagged-by-hand:1": {private, public, "r.test/tagged-by-hand:1"}} {
+func TestRemovePrivateRemovesOnlyPrivateImages(t *testing.T) {
+	for alias, want := range map[string][]string{
+		"": {public}, "r.test/tagged-by-hand:1": {private, public, "r.test/tagged-by-hand:1"},
+	} {
 		n := newNode(t)
 		n.expect("pulled", public, ifNotPresent)
 		n.expect("pulled", private, ifNotPresent, "ours=right")

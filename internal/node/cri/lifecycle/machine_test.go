@@ -17,11 +17,11 @@ import (
 	"github.com/setpoint/setpoint/internal/node/cri/lifecycle"
 )
 
-// A machine is a model of a runtime, which takes a plan's steps on paper and writes them down.
+// A machine is a model of a container runtime. It applies the steps of each plan to its own state, and records them.
 type machine struct {
 	t   *testing.T
 	pod *corev1.Pod
-	lifecycle.World
+	lifecycle.Input
 	plan  lifecycle.Plan
 	began time.Time
 	// outcome optionally fails a step. A step stays pending for as long as holds says so.
@@ -38,16 +38,16 @@ func newMachine(t *testing.T, spec string) *machine {
 	if err := yaml.UnmarshalStrict([]byte("{"+spec+"}"), &m.pod.Spec); err != nil {
 		t.Fatal(err)
 	}
-	m.World = lifecycle.World{Now: m.began, Runtime: "model", HostIP: "192.0.2.1", Memory: lifecycle.NewMemory()}
+	m.Input = lifecycle.Input{Now: m.began, Runtime: "model", HostIP: "192.0.2.1", WorkerState: lifecycle.NewWorkerState()}
 	m.outcome, m.holds = func(lifecycle.Step) error { return nil }, func(lifecycle.Step) bool { return false }
 	return m
 }
 
-// pass plans once, stores the status, and ends the steps that are not held. It reports whether anything happened.
-func (m *machine) pass() bool {
-	before, runs := m.pod.DeepCopy(), slices.Clone(m.Runs)
-	m.plan = lifecycle.Next(m.pod, m.World)
-	if !equality.Semantic.DeepEqual(before, m.pod) || !reflect.DeepEqual(runs, m.Runs) {
+// sync plans once, stores the status, and ends the steps that are not held. It reports whether anything happened.
+func (m *machine) sync() bool {
+	before, instances := m.pod.DeepCopy(), slices.Clone(m.Instances)
+	m.plan = lifecycle.Next(m.pod, m.Input)
+	if !equality.Semantic.DeepEqual(before, m.pod) || !reflect.DeepEqual(instances, m.Instances) {
 		m.t.Fatal("the plan changed its input")
 	}
 	m.pod.Status = *m.plan.Status.DeepCopy()
@@ -80,37 +80,49 @@ func (m *machine) pass() bool {
 func (m *machine) apply(step lifecycle.Step) {
 	switch step.Action {
 	case lifecycle.CreateSandbox:
-		m.Sandboxes = slices.Insert(m.Sandboxes, 0, lifecycle.Sandbox{ID: fmt.Sprint("sandbox", step.Attempt), Attempt: step.Attempt, Ready: true, IP: cmp.Or(m.PodRange, netip.MustParsePrefix("10.0.0.0/24")).Addr().Next().String()})
+		m.Sandboxes = slices.Insert(m.Sandboxes, 0, lifecycle.Sandbox{
+			ID:      fmt.Sprint("sandbox", step.Attempt),
+			Attempt: step.Attempt,
+			Ready:   true,
+			IP:      cmp.Or(m.PodCIDR, netip.MustParsePrefix("10.0.0.0/24")).Addr().Next().String(),
+		})
 	case lifecycle.Start:
-		if slices.ContainsFunc(m.Runs, func(r lifecycle.Run) bool {
+		if slices.ContainsFunc(m.Instances, func(r lifecycle.Instance) bool {
 			return r.Container == step.Container && (r.State != lifecycle.Exited || r.Attempt == step.Attempt)
 		}) {
 			m.t.Fatalf("%s is started twice: %q", step.Container, m.taken)
 		}
-		run := lifecycle.Run{
-			ID: fmt.Sprint(step.Container, step.Attempt), Container: step.Container, Sandbox: step.Sandbox.ID, Attempt: step.Attempt,
-			State: lifecycle.Running, StartedAt: m.Now, Image: step.Image,
+		instance := lifecycle.Instance{
+			ID:        fmt.Sprint(step.Container, step.Attempt),
+			Container: step.Container,
+			Sandbox:   step.Sandbox.ID,
+			Attempt:   step.Attempt,
+			State:     lifecycle.Running,
+			StartedAt: m.Now,
+			Image:     step.Image,
 		}
 		for _, c := range m.pod.Spec.Containers {
 			if c.Name == step.Container {
-				run.Resources = *c.Resources.DeepCopy()
+				instance.Resources = *c.Resources.DeepCopy()
 			}
 		}
-		m.Runs = slices.Insert(m.Runs, 0, run)
+		m.Instances = slices.Insert(m.Instances, 0, instance)
 	case lifecycle.Stop:
 		m.exit(step.Target, 0)
 	case lifecycle.StopSandbox:
 		m.breakSandbox(step.Target)
 	case lifecycle.Remove, lifecycle.RemoveSandbox:
-		m.Runs = slices.DeleteFunc(m.Runs, func(r lifecycle.Run) bool { return r.ID == step.Target || r.Sandbox == step.Target })
+		m.Instances = slices.DeleteFunc(m.Instances, func(r lifecycle.Instance) bool {
+			return r.ID == step.Target || r.Sandbox == step.Target
+		})
 		m.Sandboxes = slices.DeleteFunc(m.Sandboxes, func(s lifecycle.Sandbox) bool { return s.ID == step.Target })
 	}
 }
 
 func (m *machine) exit(id string, code int32) {
-	for i := range m.Runs {
-		if run := &m.Runs[i]; run.ID == id && run.State != lifecycle.Exited {
-			run.State, run.ExitCode, run.FinishedAt = lifecycle.Exited, code, m.Now
+	for i := range m.Instances {
+		if instance := &m.Instances[i]; instance.ID == id && instance.State != lifecycle.Exited {
+			instance.State, instance.ExitCode, instance.FinishedAt = lifecycle.Exited, code, m.Now
 		}
 	}
 }
@@ -121,19 +133,19 @@ func (m *machine) breakSandbox(id string) {
 	}
 }
 
-// restartAgent loses the memory, and the steps that were under way.
-func (m *machine) restartAgent() { m.Memory, m.pending = lifecycle.NewMemory(), nil }
+// restartAgent drops the worker's state and the steps in flight.
+func (m *machine) restartAgent() { m.WorkerState, m.pending = lifecycle.NewWorkerState(), nil }
 
 func (m *machine) settle() {
 	m.t.Helper()
-	for passes := 0; m.pass(); passes++ {
-		if passes > 1000 {
+	for syncs := 0; m.sync(); syncs++ {
+		if syncs > 1000 {
 			m.t.Fatalf("it never settles: %q", m.taken)
 		}
 	}
 }
 
-// wait lets time pass, and plans only when a plan has asked to.
+// wait advances the time, and syncs only at the times that a plan has asked for.
 func (m *machine) wait(d time.Duration) {
 	end := m.Now.Add(d)
 	for m.settle(); !m.plan.WakeAt.IsZero() && !m.plan.WakeAt.After(end); m.settle() {

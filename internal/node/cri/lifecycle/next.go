@@ -12,14 +12,15 @@ import (
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
-// keptRuns are the current run of a container and the one before, for `kubectl logs --previous`.
-const keptRuns = 2
+// keptInstances is how many instances of a container are kept: the current one, and the one before for `kubectl logs
+// --previous`.
+const keptInstances = 2
 
-// A pass makes one plan.
-type pass struct {
-	World
-	pod  *corev1.Pod
-	seen podstatus.Observation
+// A planner holds the state of one call of Next.
+type planner struct {
+	Input
+	pod      *corev1.Pod
+	observed podstatus.Observation
 	// containers are in the order in which they start.
 	containers []container
 	// sandbox is the newest, or the zero value.
@@ -27,100 +28,106 @@ type pass struct {
 	plan    Plan
 }
 
-// Next compares a Pod with what runs of it. It changes neither argument.
-func Next(pod *corev1.Pod, w World) Plan {
-	p := &pass{World: w, pod: pod, seen: podstatus.Observation{
-		Time: stored(w.Now), HostIP: w.HostIP, NodeUnready: w.NodeUnready, ResizePending: w.ResizePending,
+// Next compares a Pod's spec with its state in the runtime, and returns the steps to take and the status to report. It
+// does the work of the kubelet's computePodActions and generateAPIPodStatus, and changes neither argument.
+func Next(pod *corev1.Pod, in Input) Plan {
+	p := &planner{Input: in, pod: pod, observed: podstatus.Observation{
+		Time: apiTime(in.Now), HostIP: in.HostIP, NodeUnready: in.NodeUnready, ResizePending: in.ResizePending,
 	}}
 	p.observe()
-	if o, ordered := p.orderToStop(); ordered {
-		p.stop(o)
+	if t, terminating := p.shouldTerminate(); terminating {
+		p.terminate(t)
 	} else {
-		p.run()
+		p.syncPod()
 	}
 	if !p.Gone {
-		p.tidy()
+		p.collectGarbage()
 	}
-	p.plan.Status = podstatus.Of(pod, p.seen)
-	if podstate.Finished(pod) { // that is for ever, whoever said so
+	p.plan.Status = podstatus.Generate(pod, p.observed)
+	if podstate.Finished(pod) { // a terminal phase is final, whoever set it
 		p.plan.Status.Phase = pod.Status.Phase
 	}
 	return p.plan
 }
 
-// stored returns a time as the API will hold it.
-func stored(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
+// apiTime truncates a time to seconds, as the API will store it.
+func apiTime(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
 
-func (p *pass) observe() {
+func (p *planner) observe() {
 	if len(p.Sandboxes) > 0 {
 		p.sandbox = p.Sandboxes[0]
 	}
-	// A Node that is registered anew gets another range.
-	if address, err := netip.ParseAddr(p.sandbox.IP); err == nil && p.PodRange.IsValid() && !p.PodRange.Contains(address) {
+	// A Node that is deleted and registered again gets another podCIDR, so a sandbox with an address outside it must be
+	// replaced.
+	if address, err := netip.ParseAddr(p.sandbox.IP); err == nil && p.PodCIDR.IsValid() && !p.PodCIDR.Contains(address) {
 		p.sandbox.Ready = false
 	}
-	if _, creating := p.underway(CreateSandbox); p.sandbox.Ready && !creating {
-		if p.seen.SandboxReady, p.seen.PodIP = true, p.sandbox.IP; p.pod.Spec.HostNetwork {
-			p.seen.PodIP = p.HostIP
+	if _, creating := p.findInFlight(CreateSandbox); p.sandbox.Ready && !creating {
+		p.observed.SandboxReady, p.observed.PodIP = true, p.sandbox.IP
+		if p.pod.Spec.HostNetwork {
+			p.observed.PodIP = p.HostIP
 		}
 	}
-	p.plan.PodIP = p.seen.PodIP
-	// A run does not count before its postStart hook has returned.
-	if starting, ok := p.underway(Start); ok {
-		p.Runs = slices.DeleteFunc(slices.Clone(p.Runs), func(r Run) bool { return r.Container == starting.Container && r.Attempt >= starting.Attempt })
+	p.plan.PodIP = p.observed.PodIP
+	// An instance is ignored until its Start step has ended, which includes its postStart hook.
+	if starting, ok := p.findInFlight(Start); ok {
+		p.Instances = slices.DeleteFunc(slices.Clone(p.Instances), func(r Instance) bool {
+			return r.Container == starting.Container && r.Attempt >= starting.Attempt
+		})
 	}
-	for _, c := range podstatus.Enlist(p.pod, &p.seen) {
-		p.containers = append(p.containers, p.describe(c))
+	for _, c := range podstatus.ObserveContainers(p.pod, &p.observed) {
+		p.containers = append(p.containers, p.observeContainer(c))
 	}
 }
 
-// take adds a step, unless it is being taken or has failed too lately. It reports whether the step is under way now.
-func (p *pass) take(step Step) bool {
-	if busy, is := p.busy[step.Task]; is && !step.KillAt.Before(busy.KillAt) {
+// addStep adds a step to the plan, unless it is already in flight or is backing off after a failure. It returns false
+// in the last case only.
+func (p *planner) addStep(step Step) bool {
+	if running, ok := p.inFlight[step.Task]; ok && !step.KillAt.Before(running.KillAt) {
 		return true
 	}
-	if last, failed := p.setbacks[step.Task]; failed && last.image == step.Image && !p.reached(last.retryAt()) {
+	if last, failed := p.failures[step.Task]; failed && last.image == step.Image && !p.reached(last.retryAt()) {
 		return false
 	}
 	p.plan.Steps = append(p.plan.Steps, step)
 	return true
 }
 
-// once takes a step until it has succeeded, and reports whether it has.
-func (p *pass) once(step Step) bool {
+// ensureDone adds a step unless it has succeeded before, and reports whether it has.
+func (p *planner) ensureDone(step Step) bool {
 	if !p.done[step.Task] {
-		p.take(step)
+		p.addStep(step)
 	}
 	return p.done[step.Task]
 }
 
-// reached has the next plan made in time if the answer is no.
-func (p *pass) reached(t time.Time) bool {
+// reached reports whether t has come. If it has not, the plan asks to be made again at t.
+func (p *planner) reached(t time.Time) bool {
 	if p.Now.Before(t) {
 		p.plan.WakeAt = earliest(p.plan.WakeAt, t)
 	}
 	return !p.Now.Before(t)
 }
 
-func (p *pass) notify(eventType, fieldPath, reason, message string) {
-	p.plan.Notices = append(p.plan.Notices, Notice{eventType, fieldPath, reason, message})
+func (p *planner) addEvent(eventType, fieldPath, reason, message string) {
+	p.plan.Events = append(p.plan.Events, Event{eventType, fieldPath, reason, message})
 }
 
-// tidy removes the runs and sandboxes that nobody will ask about.
-func (p *pass) tidy() {
+// collectGarbage removes old instances, and the stopped sandboxes that have none left.
+func (p *planner) collectGarbage() {
 	newer, used := map[string]int{}, map[string]bool{p.sandbox.ID: true}
-	for _, run := range p.Runs {
-		used[run.Sandbox] = true
-		// One that is only created was left by a start that was cut short.
-		if run.State == Created || run.State == Exited && newer[run.Container] >= keptRuns {
-			p.take(Step{Task: Task{Remove, run.ID}, Container: run.Container, Attempt: run.Attempt})
+	for _, instance := range p.Instances {
+		used[instance.Sandbox] = true
+		// An instance in the state Created was left by a start that was interrupted.
+		if instance.State == Created || instance.State == Exited && newer[instance.Container] >= keptInstances {
+			p.addStep(Step{Task: Task{Remove, instance.ID}, Container: instance.Container, Attempt: instance.Attempt})
 		} else {
-			newer[run.Container]++
+			newer[instance.Container]++
 		}
 	}
 	for _, sandbox := range p.Sandboxes {
 		if !used[sandbox.ID] && p.done[Task{StopSandbox, sandbox.ID}] {
-			p.take(Step{Task: Task{RemoveSandbox, sandbox.ID}})
+			p.addStep(Step{Task: Task{RemoveSandbox, sandbox.ID}})
 		}
 	}
 }

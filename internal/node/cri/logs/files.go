@@ -1,6 +1,7 @@
-// Package logs reads and rotates the files to which a runtime writes a container's output. It decides how much is kept.
+// Package logs reads and rotates the files to which a runtime writes a container's output.
 //
-// The reader is not that of k8s.io/cri-client, which knows only the newest file and loses its end at a rotation.
+// It does not use the reader of k8s.io/cri-client, which reads only the newest file and loses the end of that at a
+// rotation.
 package logs
 
 import (
@@ -13,12 +14,12 @@ import (
 )
 
 const (
-	// MaxSize is that at which a file is set aside, and keptFiles counts the current one too.
+	// MaxSize is the size at which a file is rotated. keptFiles includes the current file.
 	MaxSize   = 10 << 20
 	keptFiles = 5
 )
 
-// rotated returns the numbers of the files that were set aside as PATH.NUMBER, oldest first.
+// rotated returns the numbers of the rotated files, which are named PATH.NUMBER, oldest first.
 func rotated(path string) (numbers []int) {
 	entries, _ := os.ReadDir(filepath.Dir(path)) // without the folder there are none
 	for _, entry := range entries {
@@ -34,10 +35,11 @@ func rotated(path string) (numbers []int) {
 
 func numbered(path string, n int) string { return path + "." + strconv.Itoa(n) }
 
-// Rotate sets a full file aside, has the runtime begin a new one, and deletes the oldest.
+// Rotate renames the file if it is full, calls reopen to have the runtime start a new one, and deletes the oldest
+// files.
 func Rotate(path string, reopen func() error) error {
 	info, err := os.Stat(path)
-	if errors.Is(err, os.ErrNotExist) { // the last rotation was cut short
+	if errors.Is(err, os.ErrNotExist) { // the last rotation was interrupted
 		return reopen()
 	} else if err != nil || info.Size() < MaxSize {
 		return err

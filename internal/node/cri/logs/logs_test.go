@@ -32,15 +32,18 @@ func TestPartsOfALogInSeveralFiles(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "0.log")
 	add(t, path+".9", record("1", "F one"))
 	add(t, path+".10", record("2", "F ")+record("3", "P thr"))
-	add(t, path, record("4", "F ee")+record("5", "F "+strings.Repeat("x", 40000))+record("6", "F five")+"2000-01-01T00:00:07Z stdout F unfini")
+	add(t, path, record("4", "F ee")+record("5", "F "+strings.Repeat("x", 40000))+record("6", "F five")+
+		"2000-01-01T00:00:07Z stdout F unfini")
 	for want, options := range map[string]Options{
-		"one\n\nthree\nx\nfive\n":                {Tail: new(int64(100))},
-		"":                                       {Tail: new(int64(0))},
-		"x\nfive\n":                              {Tail: new(int64(2))},
-		"ee\nx\nfive\n":                          {Tail: new(int64(3))},
-		"\nthree\nx\nfive\n":                     {Tail: new(int64(5))},
-		"one\n\nt":                               {LimitBytes: new(int64(6))},
-		"2000-01-01T00:00:03.000000000Z three\n": {Since: time.Date(2000, 1, 1, 0, 0, 3, 0, time.UTC), Timestamps: true, LimitBytes: new(int64(37))},
+		"one\n\nthree\nx\nfive\n": {Tail: new(int64(100))},
+		"":                        {Tail: new(int64(0))},
+		"x\nfive\n":               {Tail: new(int64(2))},
+		"ee\nx\nfive\n":           {Tail: new(int64(3))},
+		"\nthree\nx\nfive\n":      {Tail: new(int64(5))},
+		"one\n\nt":                {LimitBytes: new(int64(6))},
+		"2000-01-01T00:00:03.000000000Z three\n": {
+			Since: time.Date(2000, 1, 1, 0, 0, 3, 0, time.UTC), Timestamps: true, LimitBytes: new(int64(37)),
+		},
 	} {
 		var out strings.Builder
 		must(t, Read(t.Context(), path, options, &out))
@@ -50,7 +53,7 @@ func TestPartsOfALogInSeveralFiles(t *testing.T) {
 	}
 }
 
-func TestAFollowerLosesNothingAtARotation(t *testing.T) {
+func TestFollowLosesNothingAtARotation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "0.log")
 		add(t, path, record("1", "F a")+"2000-01-01T00:00:01Z std")

@@ -13,12 +13,12 @@ import (
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
-// followPoll is how often a followed log is looked at.
+// followPoll is how often a followed log is checked for new output.
 const followPoll = 100 * time.Millisecond
 
 // Options choose a part of a log.
 type Options struct {
-	// Tail and LimitBytes are nil for all.
+	// Tail and LimitBytes are nil for no limit.
 	Tail, LimitBytes *int64
 	Since            time.Time
 	Timestamps       bool
@@ -42,7 +42,7 @@ func Read(ctx context.Context, path string, options Options, to io.Writer) error
 type reader struct {
 	Options
 	path string
-	// files are open, so that a rotation takes none away. The first is being read.
+	// files are the unread files, oldest first. They are kept open, so that a rotation cannot take one away.
 	files []*os.File
 
 	out         *bufio.Writer
@@ -64,7 +64,8 @@ func (r *reader) read(ctx context.Context) error {
 		if err := r.out.Flush(); err != nil {
 			return err
 		}
-		// The wait comes last, so that the runtime has written out what it had for a file that is done with.
+		// Wait after the checks and before the next read, so that the runtime has flushed its last output to a file
+		// that it has finished with.
 		more = r.Follow()
 		r.openNewer()
 		select {
@@ -75,7 +76,8 @@ func (r *reader) read(ctx context.Context) error {
 	}
 }
 
-// openNewer opens the files after the last that is open. It goes from the newest, so a rotation meanwhile hides none.
+// openNewer opens the files that are newer than those already open. It starts with the newest, so that a concurrent
+// rotation cannot make it skip one.
 func (r *reader) openNewer() {
 	var newer []*os.File
 	if current, err := os.Open(r.path); err == nil {
@@ -91,7 +93,8 @@ func (r *reader) openNewer() {
 			break // it has been deleted, and so have the older
 		}
 		if known := isAmong(file, r.files); known || isAmong(file, newer) {
-			if _ = file.Close(); known {
+			_ = file.Close()
+			if known {
 				break
 			}
 			continue
@@ -116,7 +119,7 @@ func (r *reader) close() {
 	}
 }
 
-// seekTail leaves so many records to read.
+// seekTail positions the reader so that only the given number of records is left to read.
 func (r *reader) seekTail(records int64) error {
 	block := make([]byte, 32<<10)
 	for i, file := range slices.Backward(r.files) {
@@ -125,9 +128,10 @@ func (r *reader) seekTail(records int64) error {
 			start := max(end-int64(len(block)), 0)
 			part := block[:end-start]
 			_, err = file.ReadAt(part, start)
-			// Each line break but the one before the first wanted record ends a wanted record.
+			// Count line breaks backwards. The one after which the count is used up precedes the first wanted record.
 			for at := bytes.LastIndexByte(part, '\n'); at >= 0 && err == nil; at = bytes.LastIndexByte(part[:at], '\n') {
-				if records--; records < 0 {
+				records--
+				if records < 0 {
 					for _, older := range r.files[:i] {
 						_ = older.Close()
 					}
@@ -148,7 +152,7 @@ func (r *reader) seekTail(records int64) error {
 	return nil
 }
 
-// drain prints all whole records, and leaves the newest file open where the next will begin.
+// drain prints all complete records, and leaves the newest file positioned at the start of the next.
 func (r *reader) drain() error {
 	for len(r.files) > 0 {
 		file := r.files[0]
@@ -166,12 +170,14 @@ func (r *reader) drain() error {
 			_, err = file.Seek(-int64(len(record)), io.SeekCurrent)
 			return err
 		}
-		_, r.files = file.Close(), r.files[1:]
+		_ = file.Close()
+		r.files = r.files[1:]
 	}
 	return nil
 }
 
-// print takes "TIME STREAM TAGS TEXT". The tag P says that the line goes on in the next record.
+// print writes one record of the CRI log format, "TIME STREAM TAGS TEXT". The tag P means that the line continues in
+// the next record.
 func (r *reader) print(record []byte) error {
 	parts := bytes.SplitN(record, []byte(" "), 4)
 	if len(parts) < 4 {
@@ -189,8 +195,9 @@ func (r *reader) print(record []byte) error {
 		text = append([]byte(at.Format(podstatus.TimestampFormat)+" "), text...)
 	}
 	r.atLineStart = !partial
-	if r.written += int64(len(text)); r.LimitBytes != nil && r.written >= *r.LimitBytes {
-		_, _ = r.out.Write(text[:int64(len(text))-(r.written-*r.LimitBytes)]) // the flush tells of an error
+	r.written += int64(len(text))
+	if r.LimitBytes != nil && r.written >= *r.LimitBytes {
+		_, _ = r.out.Write(text[:int64(len(text))-(r.written-*r.LimitBytes)]) // Flush reports any error
 		return errLimitReached
 	}
 	_, err = r.out.Write(text)

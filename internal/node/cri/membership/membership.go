@@ -1,8 +1,8 @@
-// Package membership decides whether a cluster is the one that a node's folder belongs to. The agent removes every Pod
-// that its cluster does not have, so in another cluster it would remove them all.
+// Package membership checks that a cluster is the one that a node's folder belongs to. The agent removes every Pod that
+// its cluster does not have, so in another cluster it would remove them all.
 //
-// A cluster must have the same certificate authority, which can be checked before any request, and the same data, which
-// tells it from a cluster that has only the same keys. A restored backup has both.
+// The cluster must have the same certificate authority, which can be checked before any request. It must also have the
+// same data, which rules out a new cluster that reuses the keys. A restored backup passes both checks.
 package membership
 
 import (
@@ -28,10 +28,10 @@ import (
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
 )
 
-// ErrOtherCluster is in every refusal.
+// ErrOtherCluster is wrapped by every error that refuses a cluster.
 var ErrOtherCluster = errors.New("this machine is a node of another cluster")
 
-func refusal(dir *nodedir.Dir, why string) error {
+func otherClusterError(dir *nodedir.Dir, why string) error {
 	reset := "setpoint node reset --keep-volumes"
 	if dir.Path != nodedir.Default {
 		reset += " --node-dir " + dir.Path
@@ -39,26 +39,30 @@ func refusal(dir *nodedir.Dir, why string) error {
 	return fmt.Errorf("%w (%s): go back to that one, or first remove its Pods with '%s'", ErrOtherCluster, why, reset)
 }
 
-// CheckAuthority refuses a cluster by its certificate authorities, in PEM. One in common is enough, so that they can
-// be rotated. It changes nothing.
+// CheckAuthority returns an error if none of the CA certificates in the PEM bundle is known to the folder. One in
+// common is enough, so that they can be rotated. It changes nothing.
 func CheckAuthority(dir *nodedir.Dir, bundle []byte) error {
 	authorities, _ := cert.ParseCertsPEM(bundle) // a bundle that does not parse has none in common
 	var same bool
 	if recorded := dir.Record.Cluster; recorded != nil {
-		same = slices.ContainsFunc(fingerprints(authorities), func(f string) bool { return slices.Contains(recorded.Authorities, f) })
+		same = slices.ContainsFunc(fingerprints(authorities), func(f string) bool {
+			return slices.Contains(recorded.Authorities, f)
+		})
 	} else {
 		found := certificatesIn(dir)
 		same = len(found) == 0 || slices.ContainsFunc(found, func(c *x509.Certificate) bool {
-			return slices.ContainsFunc(authorities, func(a *x509.Certificate) bool { return c.Equal(a) || c.CheckSignatureFrom(a) == nil })
+			return slices.ContainsFunc(authorities, func(a *x509.Certificate) bool {
+				return c.Equal(a) || c.CheckSignatureFrom(a) == nil
+			})
 		})
 	}
 	if !same {
-		return refusal(dir, "this cluster has another certificate authority")
+		return otherClusterError(dir, "this cluster has another certificate authority")
 	}
 	return nil
 }
 
-// fingerprints are of the keys, which stay when a certificate is renewed.
+// fingerprints returns hashes of the public keys, which stay the same when a certificate is renewed.
 func fingerprints(authorities []*x509.Certificate) (all []string) {
 	for _, authority := range authorities {
 		all = append(all, fmt.Sprintf("sha256:%x", sha256.Sum256(authority.RawSubjectPublicKeyInfo)))
@@ -66,8 +70,8 @@ func fingerprints(authorities []*x509.Certificate) (all []string) {
 	return all
 }
 
-// certificatesIn returns those that tell of the cluster of a folder that has recorded none: the node's own, and the
-// authority that its Pods were given with their tokens.
+// certificatesIn returns the certificates that identify the cluster of a folder of format 1, which has not recorded it.
+// They are the node's client certificate, and the ca.crt in its Pods' service account volumes.
 func certificatesIn(dir *nodedir.Dir) []*x509.Certificate {
 	found, _ := cert.CertsFromFile(dir.Credential()) // only a node that has joined has the file
 	for _, uid := range dir.PodUIDs() {
@@ -82,7 +86,8 @@ func certificatesIn(dir *nodedir.Dir) []*x509.Certificate {
 	return found
 }
 
-// authoritiesIn does not trust the volume: it can be an emptyDir, in which ca.crt is a link, a pipe or of any size.
+// authoritiesIn reads a volume's ca.crt. It does not trust the volume, which can be an emptyDir where ca.crt is a
+// symbolic link, a pipe or a huge file.
 func authoritiesIn(volume string) []*x509.Certificate {
 	root, err := os.OpenRoot(volume)
 	if err != nil {
@@ -102,9 +107,12 @@ func authoritiesIn(volume string) []*x509.Certificate {
 	return authorities
 }
 
-// Check refuses a cluster that has none of the objects by which the node knows its own. Any of them can be deleted, so
-// one is enough. It changes nothing, and returns what the folder should record of the cluster from now on.
-func Check(ctx context.Context, dir *nodedir.Dir, client corev1client.CoreV1Interface, bundle []byte) (*nodedir.Cluster, error) {
+// Check returns an error unless the cluster has an object that the node knows: the kubernetes Service, the Node or one
+// of its Pods. Any of them can be deleted, so one is enough. It changes nothing, and returns what the folder should now
+// record of the cluster.
+func Check(
+	ctx context.Context, dir *nodedir.Dir, client corev1client.CoreV1Interface, bundle []byte,
+) (*nodedir.Cluster, error) {
 	if err := CheckAuthority(dir, bundle); err != nil {
 		return nil, err
 	}
@@ -117,27 +125,29 @@ func Check(ctx context.Context, dir *nodedir.Dir, client corev1client.CoreV1Inte
 		return nil, err
 	}
 	authorities, _ := cert.ParseCertsPEM(bundle)
-	met := &nodedir.Cluster{Authorities: fingerprints(authorities), Service: service.UID, Node: node.UID}
+	seen := &nodedir.Cluster{Authorities: fingerprints(authorities), Service: service.UID, Node: node.UID}
 
 	var same bool
 	uids := dir.PodUIDs()
 	if recorded := dir.Record.Cluster; recorded != nil {
-		same = met.Service != "" && met.Service == recorded.Service || met.Node != "" && met.Node == recorded.Node
-		met.Service, met.Node = cmp.Or(met.Service, recorded.Service), cmp.Or(met.Node, recorded.Node)
+		same = seen.Service != "" && seen.Service == recorded.Service || seen.Node != "" && seen.Node == recorded.Node
+		seen.Service, seen.Node = cmp.Or(seen.Service, recorded.Service), cmp.Or(seen.Node, recorded.Node)
 	} else {
 		same = len(uids) == 0 || node.Annotations[volumestate.FolderAnnotation] == dir.Record.Claims
 	}
 	if same {
-		return met, nil
+		return seen, nil
 	}
-	pods, err := client.Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", dir.Record.Node).String()})
+	pods, err := client.Pods("").List(ctx, metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", dir.Record.Node).String(),
+	})
 	if err != nil {
 		return nil, err
 	}
 	for _, pod := range pods.Items {
 		if slices.Contains(uids, pod.UID) {
-			return met, nil
+			return seen, nil
 		}
 	}
-	return nil, refusal(dir, "this cluster knows neither the node nor any of its Pods: it may have lost its data")
+	return nil, otherClusterError(dir, "this cluster knows neither the node nor any of its Pods: it may have lost its data")
 }

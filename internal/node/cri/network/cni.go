@@ -14,26 +14,28 @@ import (
 	"github.com/setpoint/setpoint/internal/base/atomicfile"
 )
 
-// configName sorts after the numbered files that CNIs install, and a runtime uses the first: such a CNI takes over.
+// configName sorts after the numbered files that CNI providers install. A runtime uses the first file, so such a
+// provider takes over.
 const configName = "99-setpoint.conflist"
 
-// Plugins are those that the default configuration needs.
+// Plugins are the CNI plugins that the default configuration needs.
 var Plugins = []string{"ptp", "host-local", "loopback"}
 
-// ForeignConfig returns the path of the CNI configuration that the runtime uses in place of the agent's, or "".
-// One that sorts later, such as nerdctl's, is never used for Pods.
-func ForeignConfig(confDir string) string {
+// ThirdPartyConfig returns the path of the CNI configuration that the runtime uses in place of the agent's, or "". A
+// file that sorts later, such as nerdctl's, is never used for Pods.
+func ThirdPartyConfig(confDir string) string {
 	entries, _ := os.ReadDir(confDir) // without the folder there is none
 	for _, entry := range entries {
-		if entry.Name() < configName && !entry.IsDir() && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name())) {
+		if entry.Name() < configName && !entry.IsDir() &&
+			slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name())) {
 			return filepath.Join(confDir, entry.Name())
 		}
 	}
 	return ""
 }
 
-// defaultConfig gives each Pod a link of its own to the node. With no bridge, all its packets are routed and so meet
-// the rules, whichever kernel modules are loaded.
+// defaultConfig gives each Pod its own veth pair to the node. Without a bridge, all its packets are routed and so pass
+// the nftables rules, whether or not br_netfilter is loaded.
 const defaultConfig = `{
   "cniVersion": "0.4.0",
   "name": "setpoint",

@@ -26,7 +26,7 @@ func TestOnlyAConfigurationThatTheRuntimePrefersTakesOver(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if got := strings.TrimPrefix(ForeignConfig(folder), folder+string(filepath.Separator)); got != want {
+		if got := strings.TrimPrefix(ThirdPartyConfig(folder), folder+string(filepath.Separator)); got != want {
 			t.Errorf("%s: got %q, want %q", names, got, want)
 		}
 	}

@@ -14,24 +14,26 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// linkName is that of a bridge without ports. It holds Address and the routes to cluster IPs, and goes with them.
+// linkName names a bridge without ports, which holds Address and the routes to cluster IPs. Deleting it deletes those
+// too.
 const linkName = "setpoint0"
 
-// Config says how a Host is to be kept.
+// Config configures a Host.
 type Config struct {
-	// Owner tells this agent's interface from another's.
+	// Owner is the node's folder. It is stored as the interface's alias, to tell this agent's interface from another's.
 	Owner  string
 	NodeIP netip.Addr
-	// ConfDir is the runtime's for CNI, and AddressesDir where the default configuration notes what it has given out.
+	// ConfDir is the runtime's folder for CNI configuration. AddressesDir is where the host-local plugin records the
+	// addresses in use.
 	ConfDir, AddressesDir string
 	// PodNetwork allows the default configuration, and ServiceProxy the rules for Services.
 	PodNetwork, ServiceProxy bool
-	// APIServer is its HOST:PORT.
+	// APIServer is the API server's HOST:PORT.
 	APIServer string
 	Log       *slog.Logger
 }
 
-// A Host is the machine's network. One goroutine at a time may use it.
+// A Host manages the machine's network. It is not safe for concurrent use.
 type Host struct {
 	Config
 	link    netlink.Link
@@ -39,14 +41,16 @@ type Host struct {
 	close   func()
 	plan    Plan
 	applied Rules
-	// warning is the last, which is not repeated. Nor is the one about foreignConfig.
-	warning, foreignConfig string
+	// warning and thirdPartyConfig are what was last logged, so that it is not logged again.
+	warning, thirdPartyConfig string
 }
 
-// Open gives the machine Address. What Open and Sync make stays after Close, so that Pods go on talking.
+// Open creates the agent's interface with Address, and starts the relay to the API server. What Open and Sync set up in
+// the kernel stays after Close, so that Pods keep their network.
 func Open(config Config) (h *Host, err error) {
 	h = &Host{Config: config, close: func() {}}
-	if h.link, err = ensureLink(config.Owner); err != nil || !config.ServiceProxy {
+	h.link, err = ensureLink(config.Owner)
+	if err != nil || !config.ServiceProxy {
 		return h, err
 	}
 	listener, err := net.Listen("tcp", netip.AddrPortFrom(Address, 0).String())
@@ -61,22 +65,25 @@ func Open(config Config) (h *Host, err error) {
 	return h, nil
 }
 
-// PodRange is that from which Pods get their addresses, or the zero value if that is another CNI's business.
-func (h *Host) PodRange() netip.Prefix { return h.plan.own }
+// PodCIDR returns the range from which Pods get their addresses, or the zero value if another CNI provider assigns
+// them.
+func (h *Host) PodCIDR() netip.Prefix { return h.plan.localCIDR }
 
-// Close ends the connections that pass through this process.
+// Close stops the relay to the API server, and ends its connections.
 func (h *Host) Close() { h.close() }
 
-// CheckFree fails if the machine's network is another agent's.
+// CheckFree fails if the machine's network belongs to an agent with another folder.
 func CheckFree(owner string) error {
 	if link, err := netlink.LinkByName(linkName); err == nil && cmp.Or(link.Attrs().Alias, owner) != owner {
-		return fmt.Errorf("this machine is a node already, with the folder %s: use that as --node-dir, or give it to 'setpoint node reset' first", link.Attrs().Alias)
+		return fmt.Errorf("this machine is a node already, with the folder %s: use that as --node-dir, "+
+			"or give it to 'setpoint node reset' first", link.Attrs().Alias)
 	}
 	return nil
 }
 
 func ensureLink(owner string) (netlink.Link, error) {
-	if err := netlink.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: linkName, TxQLen: -1}}); err != nil && !errors.Is(err, os.ErrExist) {
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: linkName, TxQLen: -1}}
+	if err := netlink.LinkAdd(bridge); err != nil && !errors.Is(err, os.ErrExist) {
 		return nil, fmt.Errorf("cannot create the interface %s: %w", linkName, err)
 	}
 	link, err := netlink.LinkByName(linkName)
@@ -88,37 +95,41 @@ func ensureLink(owner string) (netlink.Link, error) {
 		netlink.AddrReplace(link, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(Address, Address.BitLen()))}))
 }
 
-// Sync makes the machine follow the cluster. With thorough it also repairs what others may have removed.
-func (h *Host) Sync(ctx context.Context, cluster Cluster, thorough bool) (err error) {
-	if thorough {
+// Sync brings the rules, the routes and the CNI configuration in line with the cluster. With fullSync it also restores
+// the interface and the rules, which other programs may have removed.
+func (h *Host) Sync(ctx context.Context, cluster Cluster, fullSync bool) (err error) {
+	if fullSync {
 		if h.link, err = ensureLink(h.Owner); err != nil {
 			return err
 		}
 	}
 	uplink := interfaceWith(h.NodeIP)
-	foreign := ForeignConfig(h.ConfDir)
-	if h.PodNetwork && foreign != "" && foreign != h.foreignConfig {
-		h.Log.Warn("Pods get their network from a CNI configuration that is not Setpoint's, so Setpoint has no routes, masquerading "+
-			"or host ports for them: remove the file, or create anew the Pods that ran before it", "file", foreign)
+	thirdParty := ThirdPartyConfig(h.ConfDir)
+	if h.PodNetwork && thirdParty != "" && thirdParty != h.thirdPartyConfig {
+		h.Log.Warn("Pods get their network from a CNI configuration that is not Setpoint's, "+
+			"so Setpoint has no routes, masquerading or host ports for them: "+
+			"remove the file, or create anew the Pods that ran before it", "file", thirdParty)
 	}
-	h.foreignConfig = foreign
-	duties := Duties{Pods: h.PodNetwork && foreign == "", Services: h.ServiceProxy, Relay: h.relay, Uplink: uplink.Index}
-	plan := cluster.Plan(duties)
-	if duties.Pods && !plan.own.IsValid() {
+	h.thirdPartyConfig = thirdParty
+	scope := Scope{Pods: h.PodNetwork && thirdParty == "", Services: h.ServiceProxy, Relay: h.relay, Uplink: uplink.Index}
+	plan := cluster.Plan(scope)
+	if scope.Pods && !plan.localCIDR.IsValid() {
 		return errors.New("the node has no spec.podCIDR, which the controller nodeipam gives out")
 	}
-	if err := errors.Join(enableForwarding(), h.apply(ctx, plan.Rules(), thorough)); err != nil {
+	if err := errors.Join(enableForwarding(), h.apply(ctx, plan.Rules(), fullSync)); err != nil {
 		return err
 	}
-	// One node that is out of reach is no reason to give up the others.
-	if err := errors.Join(syncRoutes(plan.Routes, h.link), forgetStaleFlows(h.plan, plan)); err != nil && err.Error() != h.warning {
+	// These errors are only logged, so that one unreachable node does not make this one NotReady.
+	err = errors.Join(syncRoutes(plan.Routes, h.link), deleteStaleFlows(h.plan, plan))
+	if err != nil && err.Error() != h.warning {
 		h.warning = err.Error()
 		h.Log.Warn("Part of the network is not as it should be", "err", err)
 	}
-	if h.plan = plan; !duties.Pods {
+	h.plan = plan
+	if !scope.Pods {
 		return removeConfig(h.ConfDir)
 	}
-	return writeConfig(h.ConfDir, plan.own, cmp.Or(uplink.MTU, 1500), h.AddressesDir)
+	return writeConfig(h.ConfDir, plan.localCIDR, cmp.Or(uplink.MTU, 1500), h.AddressesDir)
 }
 
 func (h *Host) apply(ctx context.Context, rules Rules, evenIfEqual bool) error {
@@ -126,7 +137,7 @@ func (h *Host) apply(ctx context.Context, rules Rules, evenIfEqual bool) error {
 		return nil
 	}
 	err := runScript(ctx, rules.Script(h.applied))
-	if err != nil { // the table is not as it was left
+	if err != nil { // somebody else has changed the table, so replace all of it
 		err = runScript(ctx, rules.Script(Rules{}))
 	}
 	if err == nil {

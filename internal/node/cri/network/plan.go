@@ -1,5 +1,6 @@
-// Package network connects Pods and Services on a Linux machine. It decides which rules, routes and CNI configuration
-// the cluster's objects amount to, and keeps them apart from everybody else's, so that it can remove them again.
+// Package network connects Pods and Services on a Linux machine, in place of kube-proxy and a CNI provider. It derives
+// nftables rules, routes and a CNI configuration from the cluster's objects. All of these are marked as the agent's, so
+// that it can remove them again.
 package network
 
 import (
@@ -12,10 +13,12 @@ import (
 	"github.com/setpoint/setpoint/internal/node/registration"
 )
 
-// Address is where the agent answers its own node's Pods. It is the same on every node, and is routed to none.
+// Address is the link-local address at which the agent serves DNS and the relay to the API server. It is the same on
+// every node, and only the node's own Pods can reach it.
 var Address = netip.MustParseAddr("169.254.96.10")
 
-// A Cluster is the objects that the network follows, each sort in a stable order. Pods are this node's.
+// A Cluster holds the objects from which the network is derived. Each list must be in a stable order. Node is this
+// node, and Pods are its Pods.
 type Cluster struct {
 	Node     *corev1.Node
 	Nodes    []*corev1.Node
@@ -34,16 +37,17 @@ func (c Cluster) simulatedNodes() map[string]bool {
 	return names
 }
 
-// podRange returns the zero value for a node that has none.
-func podRange(node *corev1.Node) netip.Prefix {
+// podCIDR returns the node's IPv4 range, or the zero value if it has none.
+func podCIDR(node *corev1.Node) netip.Prefix {
 	return append(prefixes(node.Spec.PodCIDRs), netip.Prefix{})[0]
 }
 
-// Duties say which parts of the network are the agent's.
-type Duties struct {
-	// Pods is whether the CNI configuration is its own, and with that the routes between nodes and the host ports.
+// A Scope says which parts of the network the agent manages.
+type Scope struct {
+	// Pods is true if the agent's CNI configuration is in use. The agent then also manages host ports and the routes
+	// between nodes.
 	Pods bool
-	// Services is whether it is the proxy. Relay then leads to the API server.
+	// Services is true if the agent is the Service proxy. Relay is then the address of its relay to the API server.
 	Services bool
 	Relay    netip.AddrPort
 	// Uplink is the index of the interface that has the node's address, or 0.
@@ -52,53 +56,55 @@ type Duties struct {
 
 // A Plan is the network as it should be.
 type Plan struct {
-	// Routes lead to a gateway, or for the zero value to the agent's own interface.
+	// Routes maps each destination to its gateway. The zero address stands for the agent's own interface.
 	Routes map[netip.Prefix]netip.Addr
 
 	forwardings []forwarding
-	// own is the range of this node's Pods if the agent connects them, and pods has those of all nodes.
-	own    netip.Prefix
-	pods   []netip.Prefix
-	uplink int
+	// localCIDR is this node's podCIDR if the agent manages the Pod network. podCIDRs has those of all real nodes.
+	localCIDR netip.Prefix
+	podCIDRs  []netip.Prefix
+	uplink    int
 }
 
-// Plan is pure.
-func (c Cluster) Plan(duties Duties) Plan {
-	p := Plan{Routes: map[netip.Prefix]netip.Addr{}, uplink: duties.Uplink}
-	madeUp := c.simulatedNodes()
+// Plan derives the desired network from the objects. It has no side effects.
+func (c Cluster) Plan(scope Scope) Plan {
+	p := Plan{Routes: map[netip.Prefix]netip.Addr{}, uplink: scope.Uplink}
+	simulated := c.simulatedNodes()
 	var ranges []string
 	for _, node := range c.Nodes {
-		pods := podRange(node)
-		if madeUp[node.Name] || !pods.IsValid() {
+		pods := podCIDR(node)
+		if simulated[node.Name] || !pods.IsValid() {
 			continue
 		}
 		ranges = append(ranges, pods.String())
-		if gateway, ok := ipv4(registration.Address(node, corev1.NodeInternalIP)); ok && duties.Pods && node.Name != c.Node.Name {
+		gateway, ok := ipv4(registration.Address(node, corev1.NodeInternalIP))
+		if ok && scope.Pods && node.Name != c.Node.Name {
 			p.Routes[pods] = gateway
 		}
 	}
-	p.pods = prefixes(ranges)
-	if duties.Services {
-		p.forwardings = c.forwardings(duties.Relay)
-		// The machine must find some route before its own connection meets the rules.
+	p.podCIDRs = prefixes(ranges)
+	if scope.Services {
+		p.forwardings = c.forwardings(scope.Relay)
+		// A process on the host needs some route to a cluster IP, or its connection fails before it reaches the DNAT
+		// rules.
 		for _, address := range p.clusterIPs() {
 			p.Routes[netip.PrefixFrom(address, address.BitLen())] = netip.Addr{}
 		}
 	}
-	if duties.Pods {
-		p.own, p.forwardings = podRange(c.Node), append(p.forwardings, c.hostPorts()...)
+	if scope.Pods {
+		p.localCIDR, p.forwardings = podCIDR(c.Node), append(p.forwardings, c.hostPorts()...)
 	}
-	taken := map[door]bool{}
-	p.forwardings = slices.DeleteFunc(p.forwardings, func(f forwarding) (second bool) {
-		second, taken[f.door] = taken[f.door], true
-		return second
+	taken := map[frontend]bool{}
+	p.forwardings = slices.DeleteFunc(p.forwardings, func(f forwarding) (duplicate bool) {
+		duplicate, taken[f.frontend] = taken[f.frontend], true
+		return duplicate
 	})
 	return p
 }
 
 func (p Plan) clusterIPs() (addresses []netip.Addr) {
 	for _, f := range p.forwardings {
-		if !f.external && !f.keepsSource {
+		if !f.external && !f.preserveSourceIP {
 			addresses = append(addresses, f.address)
 		}
 	}

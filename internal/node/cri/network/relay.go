@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// relay passes connections to the API server as they are, with their TLS, until the listener is closed.
+// relay proxies TCP connections to the API server, without terminating TLS, until the context ends. It lets Pods reach
+// an API server that listens on loopback.
 func relay(ctx context.Context, listener net.Listener, server string) {
 	var open sync.WaitGroup
 	defer open.Wait()
@@ -27,7 +28,7 @@ func relay(ctx context.Context, listener net.Listener, server string) {
 			if err != nil {
 				return
 			}
-			// TLS has its own way to say goodbye, so either end's close ends both.
+			// TLS does not rely on a half-close, so both connections are closed when either ends.
 			hangUp := func() { _, _ = client.Close(), upstream.Close() }
 			defer context.AfterFunc(ctx, hangUp)()
 			open.Go(func() { _, _ = io.Copy(upstream, client); hangUp() })

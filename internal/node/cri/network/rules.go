@@ -10,15 +10,15 @@ import (
 
 const (
 	table = "ip setpoint"
-	// removeTable does not fail if there is none.
+	// removeTable adds the table first, so that it does not fail if there is none.
 	removeTable = "add table " + table + "\ndelete table " + table + "\n"
 
-	// mark is the bit of a packet that is to get the node's address. It is kube-proxy's, which CNI plugins keep clear of.
+	// mark is the bit that marks a packet for masquerading. It is kube-proxy's, so CNI plugins avoid it.
 	mark       = "0x4000"
 	masquerade = "meta mark set meta mark | " + mark
 )
 
-// Rules are the content of the table: the lines of each chain, and the sets in which the kernel notes clients.
+// Rules are the content of the agent's table: the lines of each chain, and the names of the sets for session affinity.
 type Rules struct {
 	chains map[string][]string
 	sets   map[string]bool
@@ -28,8 +28,9 @@ func (r Rules) add(chain, format string, args ...any) {
 	r.chains[chain] = append(r.chains[chain], fmt.Sprintf(format, args...))
 }
 
-// among adds a rule whose format takes a set, unless that is empty, which nftables has no way to write.
-func among[T any](r Rules, chain, format string, items []T) {
+// addWithSet adds a rule whose format takes the items as an anonymous set. It adds nothing if there are none, because
+// nftables has no syntax for an empty set.
+func addWithSet[T any](r Rules, chain, format string, items []T) {
 	texts := make([]string, len(items))
 	for i, item := range items {
 		texts[i] = fmt.Sprint(item)
@@ -50,68 +51,74 @@ func (p Plan) Rules() Rules {
 	hairpins := map[string]bool{}
 	for _, f := range p.forwardings {
 		if f.address.IsValid() {
-			byAddress = append(byAddress, fmt.Sprintf("%s . %s . %d : goto %s", f.address, f.protocol, f.port, f.door))
+			byAddress = append(byAddress, fmt.Sprintf("%s . %s . %d : goto %s", f.address, f.protocol, f.port, f.frontend))
 		} else {
-			onNode = append(onNode, fmt.Sprintf("%s . %d : goto %s", f.protocol, f.port, f.door))
+			onNode = append(onNode, fmt.Sprintf("%s . %d : goto %s", f.protocol, f.port, f.frontend))
 		}
 		for _, backend := range f.local {
 			hairpins[fmt.Sprintf("%s . %[1]s", backend.Addr())] = true
 		}
-		p.addDoor(r, f)
+		p.addFrontend(r, f)
 	}
-	among(r, "services", "ip daddr . meta l4proto . th dport vmap %s", byAddress)
-	among(r, "services", "ip daddr != { 127.0.0.0/8, "+Address.String()+" } fib daddr type local meta l4proto . th dport vmap %s", onNode)
-	among(r, "services", "ip daddr %s goto refuse", p.clusterIPs())
+	addWithSet(r, "services", "ip daddr . meta l4proto . th dport vmap %s", byAddress)
+	addWithSet(r, "services",
+		"ip daddr != { 127.0.0.0/8, "+Address.String()+" } fib daddr type local meta l4proto . th dport vmap %s", onNode)
+	addWithSet(r, "services", "ip daddr %s goto refuse", p.clusterIPs())
 	r.add("refuse", "meta l4proto tcp reject with tcp reset")
 	r.add("refuse", "reject")
-	among(r, "mark-unless-pod", "ip saddr %s return", p.pods)
+	addWithSet(r, "mark-unless-pod", "ip saddr %s return", p.podCIDRs)
 	r.add("mark-unless-pod", masquerade)
 
 	r.add("postrouting", "type nat hook postrouting priority 100;")
 	r.add("postrouting", "meta mark & %s != 0 meta mark set meta mark ^ %[1]s masquerade fully-random", mark)
-	// A Pod that is sent to itself would answer itself, from an address that it did not call.
-	among(r, "postrouting", "ct status dnat ip saddr . ip daddr %s masquerade", slices.Sorted(maps.Keys(hairpins)))
-	if p.own.IsValid() {
-		among(r, "postrouting", "ip saddr "+p.own.String()+" ip daddr != 224.0.0.0/4 ip daddr != %s masquerade", p.pods)
+	// Masquerade hairpin traffic. Otherwise a Pod that reaches itself through a Service would reply directly, from an
+	// address that it did not call.
+	addWithSet(r, "postrouting", "ct status dnat ip saddr . ip daddr %s masquerade", slices.Sorted(maps.Keys(hairpins)))
+	if p.localCIDR.IsValid() {
+		addWithSet(r, "postrouting",
+			"ip saddr "+p.localCIDR.String()+" ip daddr != 224.0.0.0/4 ip daddr != %s masquerade", p.podCIDRs)
 	}
-	if p.uplink != 0 { // Linux answers for any of its addresses on any interface
+	// Linux accepts packets for any local address on any interface, so Address must be blocked on the uplink.
+	if p.uplink != 0 {
 		r.add("input", "type filter hook input priority 0;")
 		r.add("input", "iif %d ip daddr %s ct state new drop", p.uplink, Address)
 	}
 	return r
 }
 
-func (p Plan) addDoor(r Rules, f forwarding) {
+func (p Plan) addFrontend(r Rules, f forwarding) {
 	chain := f.String()
 	if f.sources != nil {
-		if among(r, chain, "ip saddr != %s drop", f.sources); len(f.sources) == 0 {
+		addWithSet(r, chain, "ip saddr != %s drop", f.sources)
+		if len(f.sources) == 0 {
 			r.add(chain, "drop")
 		}
 	}
-	if f.keepsSource {
+	if f.preserveSourceIP {
 		inside := chain + "-from-inside"
-		among(r, chain, "ip saddr %s goto "+inside, p.pods)
+		addWithSet(r, chain, "ip saddr %s goto "+inside, p.podCIDRs)
 		r.add(chain, "fib saddr type local goto %s", inside)
-		addChoice(r, chain, f, f.local)
+		addLoadBalancing(r, chain, f, f.local)
 		chain = inside
 	}
-	if f.external && !f.keepsSource {
+	if f.external && !f.preserveSourceIP {
 		r.add(chain, masquerade)
 	} else {
 		r.add(chain, "jump mark-unless-pod")
 	}
-	addChoice(r, chain, f, f.backends)
+	addLoadBalancing(r, chain, f, f.backends)
 }
 
-// addChoice ends a chain by sending a connection to one of the backends, each with the same chance.
-func addChoice(r Rules, chain string, f forwarding, backends []netip.AddrPort) {
+// addLoadBalancing ends a chain with rules that send a connection to one of the backends, each with the same
+// probability.
+func addLoadBalancing(r Rules, chain string, f forwarding, backends []netip.AddrPort) {
 	sendTo := make([]string, len(backends))
 	for i, backend := range backends {
 		sendTo[i] = fmt.Sprintf("meta l4proto %s dnat to %s", f.protocol, backend)
-		if f.stickySeconds > 0 {
-			clients := fmt.Sprintf("%s-clients-of-%s-%d", f.memory, backend.Addr(), backend.Port())
+		if f.affinitySeconds > 0 {
+			clients := fmt.Sprintf("%s-clients-of-%s-%d", f.affinityKey, backend.Addr(), backend.Port())
 			r.sets[clients] = true
-			sendTo[i] = fmt.Sprintf("update @%s { ip saddr timeout %ds } %s", clients, f.stickySeconds, sendTo[i])
+			sendTo[i] = fmt.Sprintf("update @%s { ip saddr timeout %ds } %s", clients, f.affinitySeconds, sendTo[i])
 			r.add(chain, "ip saddr @%s %s", clients, sendTo[i])
 		}
 	}
@@ -126,8 +133,8 @@ func addChoice(r Rules, chain string, f forwarding, backends []netip.AddrPort) {
 	}
 }
 
-// Script returns the transaction that replaces the old rules with these, and keeps what is in the sets that stay.
-// If the old are the zero value, it replaces whatever is in the table.
+// Script returns the transaction that replaces the old rules with these, and keeps the session affinity of the backends
+// that stay. If old is the zero value, it replaces the whole table.
 func (r Rules) Script(old Rules) string {
 	var script strings.Builder
 	if old.chains == nil {
@@ -159,5 +166,5 @@ func (r Rules) Script(old Rules) string {
 	return script.String() + "}\n"
 }
 
-// Equal reports whether there is nothing to replace.
+// Equal reports whether both have the same rules.
 func (r Rules) Equal(other Rules) bool { return maps.EqualFunc(r.chains, other.chains, slices.Equal) }

@@ -17,11 +17,12 @@ import (
 	"github.com/setpoint/setpoint/internal/node/admit"
 )
 
-// otherProxyLabel is on the Services that somebody else routes.
+// otherProxyLabel marks the Services that another proxy handles.
 const otherProxyLabel = "service.kubernetes.io/service-proxy-name"
 
-// A door is where connections arrive. It holds nothing that a user has spelt, so its parts are safe in a script.
-type door struct {
+// A frontend is an address, protocol and port at which connections arrive. It holds no text from a user, so it is safe
+// to put in an nftables script.
+type frontend struct {
 	// address is the zero value for every address of the node.
 	address  netip.Addr
 	protocol protocol
@@ -34,27 +35,30 @@ func protocolOf(given corev1.Protocol) protocol {
 	return cmp.Or(map[corev1.Protocol]protocol{corev1.ProtocolUDP: "udp", corev1.ProtocolSCTP: "sctp"}[given], "tcp")
 }
 
-func (d door) String() string {
+func (d frontend) String() string {
 	if !d.address.IsValid() {
 		return fmt.Sprintf("node-%s-%d", d.protocol, d.port)
 	}
 	return fmt.Sprintf("ip-%s-%s-%d", d.address, d.protocol, d.port)
 }
 
-// A forwarding says where the connections to a door go.
+// A forwarding says where the connections to a frontend go.
 type forwarding struct {
-	door
+	frontend
 	backends []netip.AddrPort
-	// external says that even a Pod's connection gets the node's address, so that the answer comes back through this node.
+	// external is true for a node port, an external IP or a load balancer IP. Even a Pod's connection is then
+	// masqueraded, so that the reply returns through this node.
 	external bool
-	// With keepsSource, connections from outside the cluster go to the local backends instead, with their own address.
-	keepsSource bool
-	local       []netip.AddrPort
-	// sources, unless they are nil, are all that may connect.
+	// With preserveSourceIP, connections from outside the cluster go only to the local backends, and are not
+	// masqueraded.
+	preserveSourceIP bool
+	local            []netip.AddrPort
+	// sources, unless it is nil, holds the only ranges that may connect.
 	sources []netip.Prefix
-	// A client sticks to its backend for so many seconds, at any of the doors that have the same memory.
-	stickySeconds int32
-	memory        door
+	// affinitySeconds is the timeout of ClientIP session affinity, or 0 for none. Frontends with the same affinityKey
+	// send a client to the same backend.
+	affinitySeconds int32
+	affinityKey     frontend
 }
 
 func ipv4(text string) (netip.Addr, bool) {
@@ -62,14 +66,15 @@ func ipv4(text string) (netip.Addr, bool) {
 	return address, err == nil && address.Is4()
 }
 
-// forwardings returns those of all Services. Cluster IPs come first, since the first at a door has it.
+// forwardings returns those of all Services. Cluster IPs come first, because Plan keeps only the first forwarding of
+// each frontend, and an external IP must not take over a cluster IP.
 func (c Cluster) forwardings(relay netip.AddrPort) []forwarding {
 	slicesOf := map[types.NamespacedName][]*discoveryv1.EndpointSlice{}
 	for _, slice := range c.Slices {
 		key := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
 		slicesOf[key] = append(slicesOf[key], slice)
 	}
-	madeUp := c.simulatedNodes()
+	simulated := c.simulatedNodes()
 	var internal, external []forwarding
 	for _, service := range c.Services {
 		clusterIP, routed := clusterIPOf(service)
@@ -77,15 +82,20 @@ func (c Cluster) forwardings(relay netip.AddrPort) []forwarding {
 			continue
 		}
 		for _, port := range service.Spec.Ports {
-			all, local := c.backends(slicesOf[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}], port, madeUp)
+			all, local := c.backends(slicesOf[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}],
+				port, simulated)
 			if service.Namespace == metav1.NamespaceDefault && service.Name == "kubernetes" && len(all) == 0 {
-				all = []netip.AddrPort{relay} // a server on loopback has no address to publish
+				all = []netip.AddrPort{relay} // an API server on loopback has no endpoint to publish
 			}
-			f := forwarding{door: door{clusterIP, protocolOf(port.Protocol), uint16(port.Port)}, backends: all, local: local}
-			if config := service.Spec.SessionAffinityConfig; service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP && config != nil && config.ClientIP != nil {
-				f.stickySeconds, f.memory = ptr.Deref(config.ClientIP.TimeoutSeconds, corev1.DefaultClientIPServiceAffinitySeconds), f.door
+			f := forwarding{
+				frontend: frontend{clusterIP, protocolOf(port.Protocol), uint16(port.Port)}, backends: all, local: local,
 			}
-			external = append(external, externalDoors(service, port, f)...)
+			config := service.Spec.SessionAffinityConfig
+			if service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP && config != nil && config.ClientIP != nil {
+				f.affinitySeconds = ptr.Deref(config.ClientIP.TimeoutSeconds, corev1.DefaultClientIPServiceAffinitySeconds)
+				f.affinityKey = f.frontend
+			}
+			external = append(external, externalForwardings(service, port, f)...)
 			if ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal {
 				f.backends = local
 			}
@@ -96,7 +106,7 @@ func (c Cluster) forwardings(relay netip.AddrPort) []forwarding {
 }
 
 func clusterIPOf(service *corev1.Service) (netip.Addr, bool) {
-	if _, foreign := service.Labels[otherProxyLabel]; !foreign {
+	if _, thirdParty := service.Labels[otherProxyLabel]; !thirdParty {
 		for _, text := range service.Spec.ClusterIPs {
 			if address, ok := ipv4(text); ok {
 				return address, true
@@ -106,17 +116,17 @@ func clusterIPOf(service *corev1.Service) (netip.Addr, bool) {
 	return netip.Addr{}, false
 }
 
-func externalDoors(service *corev1.Service, port corev1.ServicePort, f forwarding) (doors []forwarding) {
-	f.external, f.keepsSource = true, service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+func externalForwardings(service *corev1.Service, port corev1.ServicePort, f forwarding) (all []forwarding) {
+	f.external, f.preserveSourceIP = true, service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	if port.NodePort != 0 {
 		onNode := f
-		onNode.door = door{protocol: f.protocol, port: uint16(port.NodePort)}
-		doors = append(doors, onNode)
+		onNode.frontend = frontend{protocol: f.protocol, port: uint16(port.NodePort)}
+		all = append(all, onNode)
 	}
 	at := func(text string) {
 		if address, ok := ipv4(text); ok {
 			f.address = address
-			doors = append(doors, f)
+			all = append(all, f)
 		}
 	}
 	for _, address := range service.Spec.ExternalIPs {
@@ -130,10 +140,11 @@ func externalDoors(service *corev1.Service, port corev1.ServicePort, f forwardin
 			at(ingress.IP)
 		}
 	}
-	return doors
+	return all
 }
 
-// prefixes returns the IPv4 ones, without those that another contains: nftables refuses a set with an overlap.
+// prefixes parses the IPv4 ranges, and drops those that another contains, because nftables refuses a set with an
+// overlap.
 func prefixes(texts []string) (all []netip.Prefix) {
 	for _, text := range texts {
 		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && prefix.Addr().Is4() {
@@ -150,10 +161,11 @@ func prefixes(texts []string) (all []netip.Prefix) {
 	return widest
 }
 
-// A pool has the endpoints that are ready, and those that are terminating and still answer.
-type pool struct{ ready, draining []netip.AddrPort }
+// An endpointSet has the endpoints that are ready, and those that are terminating but still serving. The latter are
+// used only if none is ready.
+type endpointSet struct{ ready, draining []netip.AddrPort }
 
-func (p *pool) add(backend netip.AddrPort, is discoveryv1.EndpointConditions) {
+func (p *endpointSet) add(backend netip.AddrPort, is discoveryv1.EndpointConditions) {
 	if ptr.Deref(is.Ready, true) {
 		p.ready = append(p.ready, backend)
 	} else if ptr.Deref(is.Serving, true) && ptr.Deref(is.Terminating, false) {
@@ -161,7 +173,7 @@ func (p *pool) add(backend netip.AddrPort, is discoveryv1.EndpointConditions) {
 	}
 }
 
-func (p *pool) best() []netip.AddrPort {
+func (p *endpointSet) best() []netip.AddrPort {
 	if len(p.ready) == 0 {
 		p.ready = p.draining
 	}
@@ -169,12 +181,16 @@ func (p *pool) best() []netip.AddrPort {
 	return slices.Compact(p.ready)
 }
 
-// backends returns those of a port, and those on this node. A simulated Pod's address may be a stranger's, so it is left out.
-func (c Cluster) backends(endpoints []*discoveryv1.EndpointSlice, of corev1.ServicePort, madeUp map[string]bool) (all, local []netip.AddrPort) {
-	var everywhere, here pool
+// backends returns all backends of a Service port, and those that are on this node. It leaves out Pods on simulated
+// nodes, whose made-up addresses may belong to somebody else.
+func (c Cluster) backends(
+	endpoints []*discoveryv1.EndpointSlice, of corev1.ServicePort, simulated map[string]bool,
+) (all, local []netip.AddrPort) {
+	var everywhere, here endpointSet
 	for _, slice := range endpoints {
 		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
-			return ptr.Deref(p.Name, "") == of.Name && ptr.Deref(p.Protocol, corev1.ProtocolTCP) == of.Protocol && p.Port != nil
+			return ptr.Deref(p.Name, "") == of.Name && ptr.Deref(p.Protocol, corev1.ProtocolTCP) == of.Protocol &&
+				p.Port != nil
 		})
 		if i < 0 {
 			continue
@@ -182,11 +198,12 @@ func (c Cluster) backends(endpoints []*discoveryv1.EndpointSlice, of corev1.Serv
 		for _, endpoint := range slice.Endpoints {
 			node := ptr.Deref(endpoint.NodeName, "")
 			address, ok := ipv4(cmp.Or(endpoint.Addresses...))
-			if !ok || madeUp[node] {
+			if !ok || simulated[node] {
 				continue
 			}
 			backend := netip.AddrPortFrom(address, uint16(*slice.Ports[i].Port))
-			if everywhere.add(backend, endpoint.Conditions); node == c.Node.Name {
+			everywhere.add(backend, endpoint.Conditions)
+			if node == c.Node.Name {
 				here.add(backend, endpoint.Conditions)
 			}
 		}
@@ -203,7 +220,12 @@ func (c Cluster) hostPorts() (all []forwarding) {
 		}
 		for _, port := range admit.HostPorts(pod) {
 			backend := []netip.AddrPort{netip.AddrPortFrom(podIP, uint16(port.ContainerPort))}
-			f := forwarding{door: door{protocol: protocolOf(port.Protocol), port: uint16(port.HostPort)}, backends: backend, local: backend, keepsSource: true}
+			f := forwarding{
+				frontend:         frontend{protocol: protocolOf(port.Protocol), port: uint16(port.HostPort)},
+				backends:         backend,
+				local:            backend,
+				preserveSourceIP: true,
+			}
 			if address, ok := ipv4(port.HostIP); ok && !address.IsUnspecified() {
 				f.address = address
 			}

@@ -1,4 +1,5 @@
-// Package nodedir decides where a node agent keeps its files, and whether a folder is an agent's to use or to empty.
+// Package nodedir defines the layout of the node agent's folder, and locks it. It refuses a folder that is not an
+// agent's.
 package nodedir
 
 import (
@@ -24,15 +25,17 @@ const Default = "/var/lib/setpoint/node"
 const (
 	recordFile = "node.json"
 	lockFile   = "lock"
-	// format is that of the record, the layout, and the labels and annotations in the runtime. Format 1 is format 2
-	// with no record of the cluster or of private images.
+	// format is the version of the record, of the layout, and of the labels and annotations in the runtime. Format 1
+	// differs from format 2 only in that it records neither the cluster nor the private images.
 	format, oldestFormat = 2, 1
 )
 
-// A Record tells where the agent has made things outside its folder, so that a reset needs no flags.
+// A Record is the content of node.json. It says where the agent has created things outside its folder, so that a reset
+// needs no flags.
 type Record struct {
 	Format int `json:"format"`
-	// Claims is the random name of that folder. It lasts as long as what is in there.
+	// Claims is a random ID of the claims folder, which changes when a reset deletes that. A PersistentVolume carries
+	// it, so that the loss of its data is noticed.
 	Claims          string `json:"claims,omitempty"`
 	Node            string `json:"node,omitempty"`
 	RuntimeEndpoint string `json:"runtimeEndpoint,omitempty"`
@@ -42,18 +45,18 @@ type Record struct {
 	Cluster *Cluster `json:"cluster,omitempty"`
 }
 
-// A Cluster is what a node knows its own by.
+// A Cluster holds the facts by which a node recognises its cluster.
 type Cluster struct {
 	// Authorities are the fingerprints of its certificate authorities.
 	Authorities []string `json:"authorities"`
-	// Service is the UID of default/kubernetes, and Node that of the node's object.
+	// Service is the UID of the Service default/kubernetes, and Node is that of the Node.
 	Service types.UID `json:"service,omitempty"`
 	Node    types.UID `json:"node,omitempty"`
 }
 
 // A Dir is a folder that this process has locked.
 type Dir struct {
-	// Path has no symbolic links, as the kernel names mounts.
+	// Path is absolute and has no symbolic links, so that it matches the kernel's list of mounts.
 	Path   string
 	Record Record
 	lock   *flock.Flock
@@ -65,13 +68,15 @@ func Exists(path string) bool {
 	return err == nil
 }
 
-// Open creates the folder if need be. It refuses one with other files, since the agent deletes what it does not know.
+// Open creates the folder if need be, and locks it. It refuses a folder with other files, because the agent deletes
+// what it does not know.
 func Open(path string) (_ *Dir, err error) {
 	d := &Dir{Record: Record{Format: format}}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot create the node's folder: %w", err)
 	}
-	if path, err = filepath.Abs(path); err == nil {
+	path, err = filepath.Abs(path)
+	if err == nil {
 		d.Path, err = filepath.EvalSymlinks(path)
 	}
 	if err != nil {
@@ -107,7 +112,8 @@ func (d *Dir) readRecord() error {
 	case err != nil:
 		return fmt.Errorf("cannot read %s: %w", d.file(recordFile), err)
 	case d.Record.Format < oldestFormat || d.Record.Format > format:
-		return fmt.Errorf("the folder %s has format %d, and this version of Setpoint knows format %d: use a newer one", d.Path, d.Record.Format, format)
+		return fmt.Errorf("the folder %s has format %d, and this version of Setpoint knows format %d: use a newer one",
+			d.Path, d.Record.Format, format)
 	}
 	return nil
 }
@@ -121,7 +127,7 @@ func (d *Dir) Save() error {
 	return atomicfile.Write(d.file(recordFile), append(text, '\n'))
 }
 
-// SaveCluster writes the record with the cluster, unless it has that already.
+// SaveCluster stores the cluster in the record, and writes that if it has changed.
 func (d *Dir) SaveCluster(cluster *Cluster) error {
 	old := d.Record
 	if reflect.DeepEqual(old.Cluster, cluster) {
@@ -138,10 +144,11 @@ func (d *Dir) SaveCluster(cluster *Cluster) error {
 // Close unlocks the folder.
 func (d *Dir) Close() error { return d.lock.Unlock() }
 
-// Abandon removes the record, and the folder if nothing else is left in it. It reports whether nothing was.
-func (d *Dir) Abandon() (removed bool) {
+// RemoveIfEmpty removes the folder if it holds nothing but the record and the lock, and reports whether it did.
+func (d *Dir) RemoveIfEmpty() (removed bool) {
 	entries, err := os.ReadDir(d.Path)
-	if err != nil || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != recordFile && e.Name() != lockFile }) {
+	if err != nil ||
+		slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != recordFile && e.Name() != lockFile }) {
 		return false
 	}
 	return errors.Join(os.RemoveAll(d.file(recordFile)), os.Remove(d.file(lockFile)), os.Remove(d.Path)) == nil
@@ -155,19 +162,19 @@ func (d *Dir) Credential() string { return d.file("node.pem") }
 // PrivateImages is the file that says which images were pulled with a Secret.
 func (d *Dir) PrivateImages() string { return d.file("images.json") }
 
-// Addresses is where the default network notes which it has given out.
+// Addresses is where the host-local CNI plugin records the Pod IPs in use.
 func (d *Dir) Addresses() string { return d.file("addresses") }
 
 // Claims holds a folder for each volume of the local provisioner.
 func (d *Dir) Claims() string { return d.file("claims") }
 
-// Seccomp holds the administrator's profiles.
+// Seccomp holds the seccomp profiles of type Localhost.
 func (d *Dir) Seccomp() string { return d.file("seccomp") }
 
 // Pods holds a folder for each Pod.
 func (d *Dir) Pods() string { return d.file("pods") }
 
-// PodUIDs returns those of the Pods that have a folder.
+// PodUIDs returns the UIDs of the Pods that have a folder.
 func (d *Dir) PodUIDs() (uids []types.UID) {
 	folders, _ := os.ReadDir(d.Pods()) // there is none before the first Pod
 	for _, folder := range folders {
@@ -176,7 +183,8 @@ func (d *Dir) PodUIDs() (uids []types.UID) {
 	return uids
 }
 
-// Child returns a path directly in a folder. A name from the API cannot lead elsewhere, whatever the server has let through.
+// Child returns the path of a direct child of a folder. It escapes a name that would lead elsewhere, so that the node
+// does not depend on the API server's validation.
 func Child(folder, name string) string {
 	if name != filepath.Base(name) || !filepath.IsLocal(name) || name == "." {
 		name = fmt.Sprintf("%%%x", name)
@@ -184,16 +192,16 @@ func Child(folder, name string) string {
 	return filepath.Join(folder, name)
 }
 
-// A Pod is the folder of one.
+// A Pod is the path of one Pod's folder.
 type Pod string
 
-// Pod returns it by the UID.
+// Pod returns the folder of the Pod with the UID.
 func (d *Dir) Pod(uid types.UID) Pod { return Pod(Child(d.Pods(), string(uid))) }
 
-// Volumes holds those that the node makes or fills.
+// Volumes holds the Pod's emptyDir and projected volumes.
 func (p Pod) Volumes() string { return filepath.Join(string(p), "volumes") }
 
-// SubPaths holds the mounts of parts of volumes.
+// SubPaths holds the bind mounts for subPaths.
 func (p Pod) SubPaths() string { return filepath.Join(string(p), "subpaths") }
 
 // Hosts is the Pod's /etc/hosts.
@@ -202,14 +210,16 @@ func (p Pod) Hosts() string { return filepath.Join(string(p), "hosts") }
 // Logs holds a folder for each container.
 func (p Pod) Logs() string { return filepath.Join(string(p), "logs") }
 
-// Log is the file that one run of a container writes to.
-func (p Pod) Log(container string, attempt int32) string { return p.ofRun(container, attempt) + ".log" }
-
-// Message is the file in which that run can say why it ended.
-func (p Pod) Message(container string, attempt int32) string {
-	return p.ofRun(container, attempt) + ".message"
+// Log is the log file of one instance of a container.
+func (p Pod) Log(container string, attempt int32) string {
+	return p.instancePath(container, attempt) + ".log"
 }
 
-func (p Pod) ofRun(container string, attempt int32) string {
+// Message is the termination message file of one instance of a container.
+func (p Pod) Message(container string, attempt int32) string {
+	return p.instancePath(container, attempt) + ".message"
+}
+
+func (p Pod) instancePath(container string, attempt int32) string {
 	return filepath.Join(Child(p.Logs(), container), strconv.Itoa(int(attempt)))
 }

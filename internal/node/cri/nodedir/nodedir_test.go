@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func TestNoNameLeadsElsewhere(t *testing.T) {
+func TestChildNeverLeavesItsFolder(t *testing.T) {
 	for _, name := range []string{"plain", "", ".", "..", "../x", "a/b", "/", "/etc"} {
 		if got := Child("/node/pods", name); filepath.Dir(got) != "/node/pods" {
 			t.Errorf("%q gives %s", name, got)
@@ -17,8 +17,14 @@ func TestNoNameLeadsElsewhere(t *testing.T) {
 
 func TestWhichFoldersOpen(t *testing.T) {
 	for content, want := range map[[2]string]string{
-		{"node.json", `{"format":1,"runtimeEndpoint":"unix:///run/containerd/containerd.sock","cgroupParent":"/setpoint","cniConfDir":"/etc/cni/net.d"}`}: "/etc/cni/net.d",
-		{"node.json", `{"format":2,"cniConfDir":"/cni","cluster":{"authorities":["sha256:00"],"service":"a","node":"b"}}`}:                                "/cni",
+		{
+			"node.json",
+			`{"format":1,"runtimeEndpoint":"unix:///run/containerd/containerd.sock",` +
+				`"cgroupParent":"/setpoint","cniConfDir":"/etc/cni/net.d"}`,
+		}: "/etc/cni/net.d",
+		{
+			"node.json", `{"format":2,"cniConfDir":"/cni","cluster":{"authorities":["sha256:00"],"service":"a","node":"b"}}`,
+		}: "/cni",
 		{"node.json", `{"format":3}`}: "use a newer one",
 		{"node.json", `{"form`}:       "cannot read",
 		{"pods", "somebody's"}:        "files that are not a node's",

@@ -31,7 +31,7 @@ func parse(t *testing.T, fields string) *corev1.Probe {
 	return p
 }
 
-func TestWhenAContainerIsFoundToBeWhat(t *testing.T) {
+func TestProbeTimingAndThresholds(t *testing.T) {
 	const never = time.Hour
 	for name, test := range map[string]struct {
 		spec corev1.Container
@@ -40,33 +40,44 @@ func TestWhenAContainerIsFoundToBeWhat(t *testing.T) {
 		err      error
 		want     string
 	}{
-		"ready as soon as it is up": {corev1.Container{ReadinessProbe: parse(t, "")}, 100 * time.Millisecond, never, nil, "125ms ready"},
-		"not before its delay":      {corev1.Container{ReadinessProbe: parse(t, "initialDelaySeconds: 4")}, 0, never, nil, "4s ready"},
-		"after enough successes":    {corev1.Container{ReadinessProbe: parse(t, "successThreshold: 3")}, 0, never, nil, "20s ready"},
-		"and unready again":         {corev1.Container{ReadinessProbe: parse(t, "")}, 0, 15 * time.Second, nil, "0s ready, 40s unready"},
-		"dead after its threshold":  {corev1.Container{LivenessProbe: parse(t, "")}, never, never, nil, "30s doomed"},
-		"not for the node's fault":  {corev1.Container{LivenessProbe: parse(t, "")}, never, never, probe.ErrUntried, ""},
-		"given all its time to start": {corev1.Container{StartupProbe: parse(t, "failureThreshold: 6"), LivenessProbe: parse(t, "failureThreshold: 1")},
-			never, never, nil, "1m0s doomed"},
-		"started, and only then ready": {corev1.Container{StartupProbe: parse(t, "initialDelaySeconds: 25"), ReadinessProbe: parse(t, "")}, 0, never, nil, "25s unready, 25s ready"},
+		"ready as soon as it is up": {
+			corev1.Container{ReadinessProbe: parse(t, "")}, 100 * time.Millisecond, never, nil, "125ms ready",
+		},
+		"not before its delay": {
+			corev1.Container{ReadinessProbe: parse(t, "initialDelaySeconds: 4")}, 0, never, nil, "4s ready",
+		},
+		"after enough successes": {
+			corev1.Container{ReadinessProbe: parse(t, "successThreshold: 3")}, 0, never, nil, "20s ready",
+		},
+		"and unready again":        {corev1.Container{ReadinessProbe: parse(t, "")}, 0, 15 * time.Second, nil, "0s ready, 40s unready"},
+		"dead after its threshold": {corev1.Container{LivenessProbe: parse(t, "")}, never, never, nil, "30s killed"},
+		"not for the node's fault": {corev1.Container{LivenessProbe: parse(t, "")}, never, never, probe.ErrNotRun, ""},
+		"given all its time to start": {corev1.Container{
+			StartupProbe: parse(t, "failureThreshold: 6"), LivenessProbe: parse(t, "failureThreshold: 1"),
+		},
+			never, never, nil, "1m0s killed"},
+		"started, and only then ready": {
+			corev1.Container{StartupProbe: parse(t, "initialDelaySeconds: 25"), ReadinessProbe: parse(t, "")}, 0,
+			never, nil, "25s unready, 25s ready",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				began, got := time.Now(), []string{}
 				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 				defer cancel()
-				(&probe.Watch{
-					Spec: &test.spec, StartedAt: began, Failed: func(string) {},
-					Try: func(context.Context, *corev1.Probe) error {
+				(&probe.Worker{
+					Spec: &test.spec, StartedAt: began, OnFailure: func(string) {},
+					Probe: func(context.Context, *corev1.Probe) error {
 						if age := time.Since(began); age < test.up || age >= test.down {
 							return errors.Join(errors.New("no"), test.err)
 						}
 						return nil
 					},
-					Changed: func(h lifecycle.Health) {
+					OnChange: func(h lifecycle.Health) {
 						state := map[bool]string{true: "ready", false: "unready"}[h.Ready]
-						if h.Doom != "" {
-							state = "doomed"
+						if h.KillReason != "" {
+							state = "killed"
 						}
 						got = append(got, fmt.Sprint(time.Since(began), " ", state))
 					},
@@ -102,7 +113,10 @@ func TestProbesOverTheNetwork(t *testing.T) {
 	defer rpc.Stop()
 
 	port := func(l net.Listener) int32 { return int32(l.Addr().(*net.TCPAddr).Port) }
-	target := probe.Target{PodIP: "127.0.0.1", Spec: &corev1.Container{Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: port(web.Listener)}}}}
+	target := probe.Target{
+		PodIP: "127.0.0.1",
+		Spec:  &corev1.Container{Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: port(web.Listener)}}},
+	}
 	for fields, want := range map[string]string{
 		`httpGet: {scheme: HTTPS, port: web, path: "/?a=b", httpHeaders: [{name: Host, value: shop}]}`: "<nil>",
 		"httpGet: {scheme: HTTPS, port: web}":                          "HTTP probe failed with statuscode: 418",
@@ -113,7 +127,7 @@ func TestProbesOverTheNetwork(t *testing.T) {
 		fmt.Sprintf("grpc: {port: %d}", port(listener)):                "<nil>",
 		fmt.Sprintf("grpc: {port: %d, service: sick}", port(listener)): `service unhealthy (responded with "NOT_SERVING")`,
 	} {
-		if got := fmt.Sprint(target.Try(t.Context(), parse(t, fields))); got != want {
+		if got := fmt.Sprint(target.Probe(t.Context(), parse(t, fields))); got != want {
 			t.Errorf("%s: got %s, want %s", fields, got, want)
 		}
 	}

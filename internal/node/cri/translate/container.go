@@ -12,54 +12,63 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// A Launch is what one run of a container is made from, beside its spec.
-type Launch struct {
+// ContainerOptions are what a container instance is made from, beside its spec.
+type ContainerOptions struct {
 	Attempt     int32
 	Image       *runtimeapi.Image
 	Environment Environment
-	// Mounts are those of its volumes.
+	// Mounts are the mounts of its volumes.
 	Mounts []*runtimeapi.Mount
 	// HostsFile and MessageFile are on the machine, and LogPath is relative to the sandbox's folder of logs.
 	HostsFile, MessageFile, LogPath string
-	// Target is the ID of the container whose processes an ephemeral one is to see.
+	// Target is the ID of the container whose PID namespace an ephemeral container joins.
 	Target string
 }
 
-// Container returns the configuration of one run.
-func (m Machine) Container(pod *corev1.Pod, c *corev1.Container, l Launch) (*runtimeapi.ContainerConfig, error) {
-	security, err := m.security(pod, c, l.Image)
+// Container returns the CRI configuration of one container instance.
+func (m Machine) Container(
+	pod *corev1.Pod, c *corev1.Container, options ContainerOptions,
+) (*runtimeapi.ContainerConfig, error) {
+	security, err := m.security(pod, c, options.Image)
 	if err != nil {
 		return nil, err
 	}
-	if l.Target != "" && security.NamespaceOptions.Pid == runtimeapi.NamespaceMode_CONTAINER {
-		security.NamespaceOptions.Pid, security.NamespaceOptions.TargetId = runtimeapi.NamespaceMode_TARGET, l.Target
+	if options.Target != "" && security.NamespaceOptions.Pid == runtimeapi.NamespaceMode_CONTAINER {
+		security.NamespaceOptions.Pid, security.NamespaceOptions.TargetId = runtimeapi.NamespaceMode_TARGET, options.Target
 	}
 	resources, err := json.Marshal(c.Resources)
 	config := &runtimeapi.ContainerConfig{
-		Metadata: &runtimeapi.ContainerMetadata{Name: c.Name, Attempt: uint32(l.Attempt)},
-		Image:    &runtimeapi.ImageSpec{Image: l.Image.Id, UserSpecifiedImage: c.Image},
-		Command:  l.Environment.expandAll(c.Command), Args: l.Environment.expandAll(c.Args), WorkingDir: c.WorkingDir,
-		Mounts: slices.Clone(l.Mounts), LogPath: l.LogPath, Stdin: c.Stdin, StdinOnce: c.StdinOnce, Tty: c.TTY,
+		Metadata:    &runtimeapi.ContainerMetadata{Name: c.Name, Attempt: uint32(options.Attempt)},
+		Image:       &runtimeapi.ImageSpec{Image: options.Image.Id, UserSpecifiedImage: c.Image},
+		Command:     options.Environment.expandAll(c.Command),
+		Args:        options.Environment.expandAll(c.Args),
+		WorkingDir:  c.WorkingDir,
+		Mounts:      slices.Clone(options.Mounts),
+		LogPath:     options.LogPath,
+		Stdin:       c.Stdin,
+		StdinOnce:   c.StdinOnce,
+		Tty:         c.TTY,
 		Labels:      m.labels(pod),
 		Annotations: map[string]string{ImageAnnotation: c.Image, ResourcesAnnotation: string(resources)},
 		Linux:       &runtimeapi.LinuxContainerConfig{Resources: m.Resources(pod, &c.Resources), SecurityContext: security},
 	}
 	config.Labels[ContainerLabel] = c.Name
-	for _, variable := range l.Environment {
+	for _, variable := range options.Environment {
 		config.Envs = append(config.Envs, &runtimeapi.KeyValue{Key: variable.Name, Value: []byte(variable.Value)})
 	}
 	for _, own := range []*runtimeapi.Mount{
-		{ContainerPath: "/etc/hosts", HostPath: l.HostsFile, SelinuxRelabel: true},
-		{ContainerPath: c.TerminationMessagePath, HostPath: l.MessageFile, SelinuxRelabel: true},
+		{ContainerPath: "/etc/hosts", HostPath: options.HostsFile, SelinuxRelabel: true},
+		{ContainerPath: c.TerminationMessagePath, HostPath: options.MessageFile, SelinuxRelabel: true},
 	} {
-		if own.ContainerPath != "" && !slices.ContainsFunc(l.Mounts, func(m *runtimeapi.Mount) bool { return m.ContainerPath == own.ContainerPath }) {
+		samePath := func(m *runtimeapi.Mount) bool { return m.ContainerPath == own.ContainerPath }
+		if own.ContainerPath != "" && !slices.ContainsFunc(options.Mounts, samePath) {
 			config.Mounts = append(config.Mounts, own)
 		}
 	}
 	return config, err
 }
 
-// SubPath returns the part of its volume that a mount is of, or "" for all of it.
+// SubPath returns a mount's subPath, or its expanded subPathExpr. It returns "" if the whole volume is mounted.
 func SubPath(mount *corev1.VolumeMount, environment Environment) (string, error) {
 	sub := mount.SubPath
 	if mount.SubPathExpr != "" {
@@ -75,7 +84,7 @@ func SubPath(mount *corev1.VolumeMount, environment Environment) (string, error)
 			return "", fmt.Errorf("the subPathExpr of the volume %q needs a value for %s", mount.Name, missing)
 		}
 	}
-	if sub != "" && !filepath.IsLocal(sub) { // without the path, which may come from a Secret
+	if sub != "" && !filepath.IsLocal(sub) { // the message omits the path, which may come from a Secret
 		return "", fmt.Errorf("the subPath of the volume %q leads out of it", mount.Name)
 	}
 	return sub, nil
@@ -86,44 +95,10 @@ func (m Machine) Mount(mount *corev1.VolumeMount, hostPath string, readOnly, rel
 	recursive := ptr.Deref(mount.RecursiveReadOnly, corev1.RecursiveReadOnlyDisabled) != corev1.RecursiveReadOnlyDisabled
 	return &runtimeapi.Mount{
 		ContainerPath: path.Join("/", mount.MountPath), HostPath: hostPath, SelinuxRelabel: relabel,
-		Readonly: readOnly || mount.ReadOnly, RecursiveReadOnly: recursive && m.Can.RecursiveReadOnly,
+		Readonly: readOnly || mount.ReadOnly, RecursiveReadOnly: recursive && m.Features.RecursiveReadOnly,
 		Propagation: map[corev1.MountPropagationMode]runtimeapi.MountPropagation{
 			corev1.MountPropagationHostToContainer: runtimeapi.MountPropagation_PROPAGATION_HOST_TO_CONTAINER,
 			corev1.MountPropagationBidirectional:   runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL,
 		}[ptr.Deref(mount.MountPropagation, "")],
-	}
-}
-
-const (
-	// cpuPeriod and leastQuota are in microseconds.
-	cpuPeriod, leastQuota   = 100_000, 1000
-	leastShares, mostShares = 2, 1 << 18
-)
-
-// Resources returns a container's limits and weights. A memory limit allows no swap.
-func (m Machine) Resources(pod *corev1.Pod, r *corev1.ResourceRequirements) *runtimeapi.LinuxContainerResources {
-	memory := r.Limits.Memory().Value()
-	resources := &runtimeapi.LinuxContainerResources{
-		CpuPeriod: cpuPeriod, CpuShares: min(max(r.Requests.Cpu().MilliValue()*1024/1000, leastShares), mostShares),
-		MemoryLimitInBytes: memory, MemorySwapLimitInBytes: memory, OomScoreAdj: m.oomScore(pod, r),
-	}
-	if m.Can.CgroupsV2 { // a container that has lost one process would go on as if whole
-		resources.Unified = map[string]string{"memory.oom.group": "1"}
-	}
-	if limit := r.Limits.Cpu().MilliValue(); limit > 0 {
-		resources.CpuQuota = max(limit*cpuPeriod/1000, leastQuota)
-	}
-	return resources
-}
-
-// oomScore has the kernel kill first those who were promised least.
-func (m Machine) oomScore(pod *corev1.Pod, r *corev1.ResourceRequirements) int64 {
-	switch pod.Status.QOSClass {
-	case corev1.PodQOSGuaranteed:
-		return -997
-	case corev1.PodQOSBurstable:
-		return min(max(1000-1000*r.Requests.Memory().Value()/max(m.Allocatable.Memory().Value(), 1), 3), 999)
-	default:
-		return 1000
 	}
 }

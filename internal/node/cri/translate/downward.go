@@ -16,7 +16,8 @@ import (
 // podField returns what the downward API says of a Pod.
 func (m Machine) podField(pod *corev1.Pod, podIP, fieldPath string) (string, error) {
 	path, key, one := strings.Cut(strings.TrimSuffix(fieldPath, "']"), "['")
-	if all, isMap := map[string]map[string]string{"metadata.labels": pod.Labels, "metadata.annotations": pod.Annotations}[path]; isMap {
+	mapFields := map[string]map[string]string{"metadata.labels": pod.Labels, "metadata.annotations": pod.Annotations}
+	if all, isMap := mapFields[path]; isMap {
 		if one {
 			return all[key], nil
 		}
@@ -27,9 +28,16 @@ func (m Machine) podField(pod *corev1.Pod, podIP, fieldPath string) (string, err
 		return strings.Join(lines, "\n"), nil
 	}
 	value, known := map[string]string{
-		"metadata.name": pod.Name, "metadata.namespace": pod.Namespace, "metadata.uid": string(pod.UID),
-		"spec.nodeName": pod.Spec.NodeName, "spec.host": pod.Spec.NodeName, "spec.serviceAccountName": pod.Spec.ServiceAccountName,
-		"status.hostIP": m.HostIP, "status.hostIPs": m.HostIP, "status.podIP": podIP, "status.podIPs": podIP,
+		"metadata.name":           pod.Name,
+		"metadata.namespace":      pod.Namespace,
+		"metadata.uid":            string(pod.UID),
+		"spec.nodeName":           pod.Spec.NodeName,
+		"spec.host":               pod.Spec.NodeName,
+		"spec.serviceAccountName": pod.Spec.ServiceAccountName,
+		"status.hostIP":           m.HostIP,
+		"status.hostIPs":          m.HostIP,
+		"status.podIP":            podIP,
+		"status.podIPs":           podIP,
 	}[fieldPath]
 	if !known {
 		return "", Unsupported{"the fieldPath " + fieldPath}
@@ -37,9 +45,10 @@ func (m Machine) podField(pod *corev1.Pod, podIP, fieldPath string) (string, err
 	return value, nil
 }
 
-// resourceField returns a request or a limit, rounded up. Without a limit, all of the node is the limit.
+// resourceField returns a request or a limit in units of the divisor, rounded up. A missing limit is the node's
+// allocatable amount.
 func (m Machine) resourceField(pod *corev1.Pod, container string, ref *corev1.ResourceFieldSelector) (string, error) {
-	c, found := podstatus.Named(pod, cmp.Or(ref.ContainerName, container))
+	c, found := podstatus.FindContainer(pod, cmp.Or(ref.ContainerName, container))
 	if !found {
 		return "", fmt.Errorf("resourceFieldRef names the container %q, which the Pod does not have", ref.ContainerName)
 	}
@@ -47,7 +56,8 @@ func (m Machine) resourceField(pod *corev1.Pod, container string, ref *corev1.Re
 	name := corev1.ResourceName(text)
 	amount := c.Spec.Resources.Requests[name]
 	if list == "limits" {
-		if amount = c.Spec.Resources.Limits[name]; amount.IsZero() {
+		amount = c.Spec.Resources.Limits[name]
+		if amount.IsZero() {
 			amount = m.Allocatable[name]
 		}
 	}

@@ -10,12 +10,11 @@ import (
 	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 )
 
-// An Environment has each name once, and only values.
+// An Environment is a list of resolved variables. Names are unique, and none has a valueFrom.
 type Environment []corev1.EnvVar
 
 func (e Environment) index(name string) int {
@@ -37,8 +36,11 @@ func (e *Environment) set(name, value string) {
 	}
 }
 
-// Environment returns a container's variables: those of Services, then of envFrom, then of env. The later win.
-func (m Machine) Environment(pod *corev1.Pod, c *corev1.Container, podIP string, services []*corev1.Service, sources Sources) (Environment, error) {
+// Environment returns a container's variables: those of Services, then of envFrom, then of env. A later one overrides
+// an earlier.
+func (m Machine) Environment(
+	pod *corev1.Pod, c *corev1.Container, podIP string, services []*corev1.Service, sources Sources,
+) (Environment, error) {
 	e := serviceLinks(pod, services)
 	for _, from := range c.EnvFrom {
 		var source reference
@@ -67,7 +69,7 @@ func (m Machine) Environment(pod *corev1.Pod, c *corev1.Container, podIP string,
 		}
 	}
 	for _, variable := range e {
-		// The runtime would refuse it too, with the value in its message.
+		// The runtime would refuse it too, but its error would show the value, which may be secret.
 		if strings.ContainsRune(variable.Value, 0) || !utf8.ValidString(variable.Value) {
 			return nil, fmt.Errorf("the value of the variable %s is not text", variable.Name)
 		}
@@ -75,7 +77,9 @@ func (m Machine) Environment(pod *corev1.Pod, c *corev1.Container, podIP string,
 	return e, nil
 }
 
-func (m Machine) valueFrom(from *corev1.EnvVarSource, pod *corev1.Pod, c *corev1.Container, podIP string, sources Sources) (value string, present bool, err error) {
+func (m Machine) valueFrom(
+	from *corev1.EnvVarSource, pod *corev1.Pod, c *corev1.Container, podIP string, sources Sources,
+) (value string, present bool, err error) {
 	var source reference
 	var key string
 	switch {
@@ -86,71 +90,34 @@ func (m Machine) valueFrom(from *corev1.EnvVarSource, pod *corev1.Pod, c *corev1
 		value, err = m.resourceField(pod, c.Name, from.ResourceFieldRef)
 		return value, true, err
 	case from.ConfigMapKeyRef != nil:
-		source, key = reference{name: from.ConfigMapKeyRef.Name, optional: from.ConfigMapKeyRef.Optional}, from.ConfigMapKeyRef.Key
+		source = reference{name: from.ConfigMapKeyRef.Name, optional: from.ConfigMapKeyRef.Optional}
+		key = from.ConfigMapKeyRef.Key
 	case from.SecretKeyRef != nil:
-		source, key = reference{secret: true, name: from.SecretKeyRef.Name, optional: from.SecretKeyRef.Optional}, from.SecretKeyRef.Key
+		source = reference{secret: true, name: from.SecretKeyRef.Name, optional: from.SecretKeyRef.Optional}
+		key = from.SecretKeyRef.Key
 	}
 	data, err := source.read(sources, false)
 	content, present := data[key]
 	if err == nil && !present {
-		err = source.lacks(key, pod)
+		err = source.missingKey(key, pod)
 	}
 	return string(content), present, err
-}
-
-// A reference is to a ConfigMap or a Secret.
-type reference struct {
-	secret   bool
-	name     string
-	optional *bool
-}
-
-// read returns nothing for an optional one that does not exist.
-func (r reference) read(sources Sources, withBinary bool) (data map[string][]byte, err error) {
-	if r.secret {
-		var secret *corev1.Secret
-		if secret, err = sources.Secret(r.name); err == nil {
-			return secret.Data, nil
-		}
-	} else {
-		var configMap *corev1.ConfigMap
-		if configMap, err = sources.ConfigMap(r.name); err == nil {
-			if data = map[string][]byte{}; withBinary {
-				maps.Copy(data, configMap.BinaryData)
-			}
-			for key, text := range configMap.Data {
-				data[key] = []byte(text)
-			}
-		}
-	}
-	if apierrors.IsNotFound(err) && ptr.Deref(r.optional, false) {
-		return nil, nil
-	}
-	return data, err
-}
-
-// lacks returns the error of a missing key, if that is one.
-func (r reference) lacks(key string, pod *corev1.Pod) error {
-	if ptr.Deref(r.optional, false) {
-		return nil
-	}
-	return fmt.Errorf("couldn't find key %s in %s %s/%s", key, map[bool]string{false: "ConfigMap", true: "Secret"}[r.secret], pod.Namespace, r.name)
 }
 
 // serviceLinks are the variables by which a Pod finds the API server, and the Services of its namespace.
 func serviceLinks(pod *corev1.Pod, services []*corev1.Service) (e Environment) {
 	linked := map[string]*corev1.Service{}
 	for _, service := range services {
-		neighbour := service.Namespace == pod.Namespace && ptr.Deref(pod.Spec.EnableServiceLinks, true)
+		sameNamespace := service.Namespace == pod.Namespace && ptr.Deref(pod.Spec.EnableServiceLinks, true)
 		api := service.Namespace == metav1.NamespaceDefault && service.Name == "kubernetes" && linked[service.Name] == nil
-		if (neighbour || api) && net.ParseIP(service.Spec.ClusterIP) != nil && len(service.Spec.Ports) > 0 {
+		if (sameNamespace || api) && net.ParseIP(service.Spec.ClusterIP) != nil && len(service.Spec.Ports) > 0 {
 			linked[service.Name] = service
 		}
 	}
-	shout := func(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
+	envName := func(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
 	for _, name := range slices.Sorted(maps.Keys(linked)) {
 		address := linked[name].Spec.ClusterIP
-		add := func(suffix, value string) { e = append(e, corev1.EnvVar{Name: shout(name) + suffix, Value: value}) }
+		add := func(suffix, value string) { e = append(e, corev1.EnvVar{Name: envName(name) + suffix, Value: value}) }
 		add("_SERVICE_HOST", address)
 		for i, port := range linked[name].Spec.Ports {
 			number, protocol := strconv.Itoa(int(port.Port)), strings.ToLower(string(port.Protocol))
@@ -160,7 +127,7 @@ func serviceLinks(pod *corev1.Pod, services []*corev1.Service) (e Environment) {
 				add("_PORT", url)
 			}
 			if port.Name != "" {
-				add("_SERVICE_PORT_"+shout(port.Name), number)
+				add("_SERVICE_PORT_"+envName(port.Name), number)
 			}
 			add(link, url)
 			add(link+"_PROTO", protocol)
@@ -178,7 +145,7 @@ func (e Environment) expandAll(words []string) (expanded []string) {
 	return expanded
 }
 
-// ProbeCommand expands the variables whose values stand in the spec, which is all that a probe's command can use.
+// ProbeCommand expands the variables in a probe's command. Only those with a literal value in the spec are available.
 func ProbeCommand(c *corev1.Container, command []string) []string {
 	var e Environment
 	for _, variable := range c.Env {

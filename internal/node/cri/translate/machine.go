@@ -1,5 +1,5 @@
-// Package translate turns a Pod's spec into what a container runtime and a file system take. It decides which fields
-// the node honours, and what each means. It is pure.
+// Package translate turns a Pod's spec into CRI configuration, environment variables and the content of volumes. It
+// also lists the fields that the node supports. It is pure.
 package translate
 
 import (
@@ -17,15 +17,16 @@ type Machine struct {
 	CgroupParent string
 	// SeccompDir holds the profiles of type Localhost.
 	SeccompDir string
-	// ClusterDNS answers for ClusterDomain, and Forwarder passes questions on to the machine's own servers.
+	// ClusterDNS is the DNS server for ClusterDomain. Forwarder is the agent's own DNS server, through which Pods reach
+	// a resolver on the machine's loopback address.
 	ClusterDNS, Forwarder netip.Addr
-	Can                   Abilities
+	Features              Features
 }
 
-// Abilities are what not every kernel or runtime has.
-type Abilities struct{ AppArmor, SELinux, StrictGroups, RecursiveReadOnly, CgroupsV2 bool }
+// Features lists the optional features that the kernel and the runtime have.
+type Features struct{ AppArmor, SELinux, StrictGroups, RecursiveReadOnly, CgroupsV2 bool }
 
-// ClusterDomain ends the names of Services.
+// ClusterDomain is the DNS suffix of Services.
 const ClusterDomain = "cluster.local"
 
 // The labels of sandboxes and containers. All but the first are those that crictl and monitoring tools expect.
@@ -44,10 +45,13 @@ const (
 )
 
 func (m Machine) labels(pod *corev1.Pod) map[string]string {
-	return map[string]string{OwnerLabel: m.Owner, UIDLabel: string(pod.UID), NameLabel: pod.Name, NamespaceLabel: pod.Namespace}
+	return map[string]string{
+		OwnerLabel: m.Owner, UIDLabel: string(pod.UID), NameLabel: pod.Name, NamespaceLabel: pod.Namespace,
+	}
 }
 
-// Sources are the objects that a Pod refers to. A getter's error is NotFound if the object does not exist.
+// Sources gives access to the objects that a Pod refers to. A method returns a NotFound error if the object does not
+// exist.
 type Sources interface {
 	ConfigMap(name string) (*corev1.ConfigMap, error)
 	Secret(name string) (*corev1.Secret, error)

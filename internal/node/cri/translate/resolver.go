@@ -9,13 +9,13 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// The most that a C library reads.
-const mostServers, mostSearches = 3, 32
+// A C library reads at most this many nameservers and search domains.
+const maxServers, maxSearches = 3, 32
 
 // A Resolver is the content of a resolv.conf.
 type Resolver struct{ Servers, Searches, Options []string }
 
-// ParseResolver passes over the lines that it does not know, as a C library does.
+// ParseResolver parses a resolv.conf. It skips the lines that it does not know, as a C library does.
 func ParseResolver(text []byte) (r Resolver) {
 	for line := range strings.Lines(string(text)) {
 		line, _, _ = strings.Cut(line, "#")
@@ -45,7 +45,7 @@ func (m Machine) resolverOf(pod *corev1.Pod, machine Resolver) *runtimeapi.DNSCo
 	default:
 		r = Resolver{slices.Clone(machine.Servers), slices.Clone(machine.Searches), slices.Clone(machine.Options)}
 		for i, server := range r.Servers {
-			// A Pod has a loopback of its own.
+			// A Pod cannot reach the machine's loopback address, so the agent forwards its queries.
 			if address, err := netip.ParseAddr(server); err == nil && address.IsLoopback() && !pod.Spec.HostNetwork {
 				r.Servers[i] = m.Forwarder.String()
 			}
@@ -54,18 +54,23 @@ func (m Machine) resolverOf(pod *corev1.Pod, machine Resolver) *runtimeapi.DNSCo
 	if own := pod.Spec.DNSConfig; own != nil {
 		r.Servers, r.Searches = append(r.Servers, own.Nameservers...), append(r.Searches, own.Searches...)
 		for _, option := range own.Options {
-			r.Options = slices.DeleteFunc(r.Options, func(old string) bool { return strings.Split(old, ":")[0] == option.Name })
-			if r.Options = append(r.Options, option.Name); option.Value != nil {
+			r.Options = slices.DeleteFunc(r.Options, func(old string) bool {
+				return strings.Split(old, ":")[0] == option.Name
+			})
+			r.Options = append(r.Options, option.Name)
+			if option.Value != nil {
 				r.Options[len(r.Options)-1] += ":" + *option.Value
 			}
 		}
 	}
-	return &runtimeapi.DNSConfig{Servers: firstDistinct(r.Servers, mostServers), Searches: firstDistinct(r.Searches, mostSearches), Options: r.Options}
+	return &runtimeapi.DNSConfig{
+		Servers: firstDistinct(r.Servers, maxServers), Searches: firstDistinct(r.Searches, maxSearches), Options: r.Options,
+	}
 }
 
-func firstDistinct(all []string, most int) (first []string) {
+func firstDistinct(all []string, limit int) (first []string) {
 	for _, item := range all {
-		if len(first) < most && !slices.Contains(first, item) {
+		if len(first) < limit && !slices.Contains(first, item) {
 			first = append(first, item)
 		}
 	}

@@ -17,40 +17,51 @@ import (
 )
 
 // Sandbox returns the configuration of a Pod's sandbox. The resolver is the machine's own.
-func (m Machine) Sandbox(pod *corev1.Pod, attempt int32, logDir string, resolver Resolver) (*runtimeapi.PodSandboxConfig, error) {
+func (m Machine) Sandbox(
+	pod *corev1.Pod, attempt int32, logDir string, resolver Resolver,
+) (*runtimeapi.PodSandboxConfig, error) {
 	hostname, err := kernelHostname(pod)
 	if err != nil {
 		return nil, err
 	}
 	security := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
 	config := &runtimeapi.PodSandboxConfig{
-		Metadata: &runtimeapi.PodSandboxMetadata{Name: pod.Name, Namespace: pod.Namespace, Uid: string(pod.UID), Attempt: uint32(attempt)},
+		Metadata: &runtimeapi.PodSandboxMetadata{
+			Name: pod.Name, Namespace: pod.Namespace, Uid: string(pod.UID), Attempt: uint32(attempt),
+		},
 		Hostname: hostname, LogDirectory: logDir, DnsConfig: m.resolverOf(pod, resolver),
 		Labels: map[string]string{}, Annotations: pod.Annotations,
 		Linux: &runtimeapi.LinuxPodSandboxConfig{
 			CgroupParent: m.CgroupParent, Sysctls: map[string]string{},
 			SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{
-				NamespaceOptions: namespaces(pod), SelinuxOptions: seLinux(security.SELinuxOptions),
-				RunAsUser: number(security.RunAsUser), SupplementalGroups: groups(&security), SupplementalGroupsPolicy: groupsPolicy(&security),
-				Seccomp: &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault},
-				// With ephemeral containers, since a runtime goes by what it is given with each container.
-				Privileged: slices.ContainsFunc(podstatus.Enlist(pod, &podstatus.Observation{}), func(c podstatus.Container) bool {
+				NamespaceOptions:         namespaces(pod),
+				SelinuxOptions:           seLinux(security.SELinuxOptions),
+				RunAsUser:                number(security.RunAsUser),
+				SupplementalGroups:       groups(&security),
+				SupplementalGroupsPolicy: groupsPolicy(&security),
+				Seccomp:                  &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault},
+				// Ephemeral containers count too, because the runtime checks each new container against the sandbox
+				// configuration that is passed with it.
+				Privileged: slices.ContainsFunc(podstatus.AllContainers(pod), func(c podstatus.Container) bool {
 					return c.Spec.SecurityContext != nil && ptr.Deref(c.Spec.SecurityContext.Privileged, false)
 				}),
 			},
 		},
 	}
-	if security.RunAsUser != nil { // a runtime refuses a group alone
+	if security.RunAsUser != nil { // a runtime refuses a group without a user
 		config.Linux.SecurityContext.RunAsGroup = number(security.RunAsGroup)
 	}
 	maps.Copy(config.Labels, pod.Labels)
-	maps.Copy(config.Labels, m.labels(pod)) // last, so that no Pod passes for another
+	maps.Copy(config.Labels, m.labels(pod)) // last, so that a Pod's labels cannot override the agent's
 	for _, sysctl := range security.Sysctls {
 		config.Linux.Sysctls[strings.ReplaceAll(sysctl.Name, "/", ".")] = sysctl.Value
 	}
 	for _, port := range admit.HostPorts(pod) {
 		config.PortMappings = append(config.PortMappings, &runtimeapi.PortMapping{
-			Protocol: runtimeapi.Protocol(runtimeapi.Protocol_value[string(port.Protocol)]), ContainerPort: port.ContainerPort, HostPort: port.HostPort, HostIp: port.HostIP,
+			Protocol:      runtimeapi.Protocol(runtimeapi.Protocol_value[string(port.Protocol)]),
+			ContainerPort: port.ContainerPort,
+			HostPort:      port.HostPort,
+			HostIp:        port.HostIP,
 		})
 	}
 	return config, nil
@@ -84,20 +95,21 @@ func hostnames(pod *corev1.Pod) (short, full string) {
 }
 
 func kernelHostname(pod *corev1.Pod) (string, error) {
-	const longest = 64
+	const maxLength = 64
 	switch short, full := hostnames(pod); {
 	case pod.Spec.HostNetwork:
 		return "", nil
 	case full == "" || !ptr.Deref(pod.Spec.SetHostnameAsFQDN, false):
 		return short, nil
-	case len(full) > longest:
-		return "", fmt.Errorf("spec.setHostnameAsFQDN: %s is longer than the %d characters that a host name can have", full, longest)
+	case len(full) > maxLength:
+		return "", fmt.Errorf("spec.setHostnameAsFQDN: %s is longer than the %d characters that a host name can have",
+			full, maxLength)
 	default:
 		return full, nil
 	}
 }
 
-// Hosts returns a Pod's /etc/hosts. On the host's network it begins with the machine's.
+// Hosts returns a Pod's /etc/hosts. With hostNetwork it begins with the content of the machine's file.
 func Hosts(pod *corev1.Pod, podIP string, machine []byte) []byte {
 	text := []byte("# Written by Setpoint's node agent.\n")
 	if pod.Spec.HostNetwork {

@@ -13,31 +13,43 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// The paths through which a container could learn of the machine, or change it.
+// These paths are masked or read-only, because through them a container could inspect or change the machine.
 var (
-	maskedPaths = strings.Fields(`/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug
+	maskedPaths = strings.Fields(`
+		/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug
 		/proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware`)
 	readOnlyPaths = strings.Fields("/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger")
 )
 
-// security lets a container's own settings override its Pod's, and those the image's.
-func (m Machine) security(pod *corev1.Pod, c *corev1.Container, image *runtimeapi.Image) (*runtimeapi.LinuxContainerSecurityContext, error) {
-	shared, own := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{}), ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
+// security returns a container's security context. The container's settings override the Pod's, which override the
+// image's.
+func (m Machine) security(
+	pod *corev1.Pod, c *corev1.Container, image *runtimeapi.Image,
+) (*runtimeapi.LinuxContainerSecurityContext, error) {
+	shared := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
+	own := ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
 	security := &runtimeapi.LinuxContainerSecurityContext{
-		NamespaceOptions: namespaces(pod), Privileged: ptr.Deref(own.Privileged, false), ReadonlyRootfs: ptr.Deref(own.ReadOnlyRootFilesystem, false),
-		NoNewPrivs: !ptr.Deref(own.AllowPrivilegeEscalation, true),
-		RunAsUser:  cmp.Or(number(cmp.Or(own.RunAsUser, shared.RunAsUser)), image.Uid), RunAsGroup: number(cmp.Or(own.RunAsGroup, shared.RunAsGroup)),
-		SupplementalGroups: groups(&shared), SupplementalGroupsPolicy: groupsPolicy(&shared),
-		SelinuxOptions: seLinux(cmp.Or(own.SELinuxOptions, shared.SELinuxOptions)), Apparmor: appArmor(cmp.Or(own.AppArmorProfile, shared.AppArmorProfile)),
+		NamespaceOptions:         namespaces(pod),
+		Privileged:               ptr.Deref(own.Privileged, false),
+		ReadonlyRootfs:           ptr.Deref(own.ReadOnlyRootFilesystem, false),
+		NoNewPrivs:               !ptr.Deref(own.AllowPrivilegeEscalation, true),
+		RunAsUser:                cmp.Or(number(cmp.Or(own.RunAsUser, shared.RunAsUser)), image.Uid),
+		RunAsGroup:               number(cmp.Or(own.RunAsGroup, shared.RunAsGroup)),
+		SupplementalGroups:       groups(&shared),
+		SupplementalGroupsPolicy: groupsPolicy(&shared),
+		SelinuxOptions:           seLinux(cmp.Or(own.SELinuxOptions, shared.SELinuxOptions)),
+		Apparmor:                 appArmor(cmp.Or(own.AppArmorProfile, shared.AppArmorProfile)),
 	}
 	if security.RunAsUser == nil {
-		if security.RunAsUsername = image.Username; image.Username == "" {
+		security.RunAsUsername = image.Username
+		if image.Username == "" {
 			security.RunAsUser = &runtimeapi.Int64Value{}
 		}
 	}
 	if ptr.Deref(cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot), false) {
 		if security.RunAsUser == nil {
-			return nil, fmt.Errorf("container has runAsNonRoot and image has non-numeric user (%s), cannot verify user is non-root", image.Username)
+			return nil, fmt.Errorf("container has runAsNonRoot and image has non-numeric user (%s), "+
+				"cannot verify user is non-root", image.Username)
 		} else if security.RunAsUser.Value == 0 {
 			return nil, errors.New("container has runAsNonRoot and image will run as root")
 		}
@@ -46,14 +58,17 @@ func (m Machine) security(pod *corev1.Pod, c *corev1.Container, image *runtimeap
 		security.MaskedPaths, security.ReadonlyPaths = maskedPaths, readOnlyPaths
 	}
 	if capabilities := own.Capabilities; capabilities != nil {
-		security.Capabilities = &runtimeapi.Capability{AddCapabilities: capabilityNames(capabilities.Add), DropCapabilities: capabilityNames(capabilities.Drop)}
+		security.Capabilities = &runtimeapi.Capability{
+			AddCapabilities: capabilityNames(capabilities.Add), DropCapabilities: capabilityNames(capabilities.Drop),
+		}
 	}
 	var err error
 	security.Seccomp, err = m.seccomp(cmp.Or(own.SeccompProfile, shared.SeccompProfile))
 	return security, err
 }
 
-// capabilityNames drops the prefix that a runtime adds: with it twice, dropping a capability would do nothing.
+// capabilityNames strips the prefix CAP_, which the runtime adds. With the prefix twice, dropping a capability would
+// silently do nothing.
 func capabilityNames(capabilities []corev1.Capability) (names []string) {
 	for _, capability := range capabilities {
 		names = append(names, strings.TrimPrefix(strings.ToUpper(string(capability)), "CAP_"))
@@ -89,10 +104,11 @@ func seLinux(options *corev1.SELinuxOptions) *runtimeapi.SELinuxOption {
 	return &runtimeapi.SELinuxOption{User: options.User, Role: options.Role, Type: options.Type, Level: options.Level}
 }
 
-// profile relies on the API and the CRI having the same names for the types.
+// profile converts a seccomp or AppArmor profile. It relies on the API and the CRI having the same names for the types.
 func profile(profileType, localhost string) *runtimeapi.SecurityProfile {
 	return &runtimeapi.SecurityProfile{
-		ProfileType: runtimeapi.SecurityProfile_ProfileType(runtimeapi.SecurityProfile_ProfileType_value[profileType]), LocalhostRef: localhost,
+		ProfileType:  runtimeapi.SecurityProfile_ProfileType(runtimeapi.SecurityProfile_ProfileType_value[profileType]),
+		LocalhostRef: localhost,
 	}
 }
 

@@ -16,37 +16,48 @@ import (
 )
 
 const (
-	containerFields = `name image command args workingDir ports envFrom env resources resizePolicy restartPolicy volumeMounts livenessProbe
-		readinessProbe startupProbe lifecycle terminationMessagePath terminationMessagePolicy imagePullPolicy securityContext stdin stdinOnce tty`
+	containerFields = `
+		name image command args workingDir ports envFrom env resources resizePolicy restartPolicy volumeMounts
+		livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath terminationMessagePolicy
+		imagePullPolicy securityContext stdin stdinOnce tty`
 	securityFields = "seLinuxOptions windowsOptions runAsUser runAsGroup runAsNonRoot seccompProfile appArmorProfile "
 )
 
-// honoured lists the fields that the node acts on, or that are the business of the scheduler or the server. Any other
-// is refused, so one that a later API adds cannot be overlooked. A type that is not listed is honoured as a whole.
-var honoured = map[reflect.Type]string{
-	reflect.TypeFor[corev1.PodSpec](): `volumes initContainers containers restartPolicy terminationGracePeriodSeconds activeDeadlineSeconds
-		dnsPolicy nodeSelector serviceAccountName serviceAccount automountServiceAccountToken nodeName hostNetwork hostPID hostIPC
-		shareProcessNamespace securityContext imagePullSecrets hostname subdomain affinity schedulerName tolerations hostAliases
-		priorityClassName priority dnsConfig readinessGates runtimeClassName enableServiceLinks preemptionPolicy overhead
-		topologySpreadConstraints setHostnameAsFQDN os hostUsers schedulingGates schedulingGroup`,
-	reflect.TypeFor[corev1.PodSecurityContext](): securityFields + "supplementalGroups supplementalGroupsPolicy fsGroup sysctls fsGroupChangePolicy seLinuxChangePolicy",
+// supportedFields lists, for each type, the fields that the node implements or that only concern the scheduler or the
+// API server. A Pod that sets any other field is refused, so a field that a later API adds cannot be silently ignored.
+// A type that is not listed is supported as a whole.
+var supportedFields = map[reflect.Type]string{
+	reflect.TypeFor[corev1.PodSpec](): `
+		volumes initContainers containers restartPolicy terminationGracePeriodSeconds activeDeadlineSeconds dnsPolicy
+		nodeSelector serviceAccountName serviceAccount automountServiceAccountToken nodeName hostNetwork hostPID
+		hostIPC shareProcessNamespace securityContext imagePullSecrets hostname subdomain affinity schedulerName
+		tolerations hostAliases priorityClassName priority dnsConfig readinessGates runtimeClassName
+		enableServiceLinks preemptionPolicy overhead topologySpreadConstraints setHostnameAsFQDN os hostUsers
+		schedulingGates schedulingGroup`,
+	reflect.TypeFor[corev1.PodSecurityContext](): securityFields +
+		"supplementalGroups supplementalGroupsPolicy fsGroup sysctls fsGroupChangePolicy seLinuxChangePolicy",
 
-	reflect.TypeFor[corev1.Container]():            containerFields,
-	reflect.TypeFor[corev1.SecurityContext]():      securityFields + "capabilities privileged readOnlyRootFilesystem allowPrivilegeEscalation procMount",
+	reflect.TypeFor[corev1.Container](): containerFields,
+	reflect.TypeFor[corev1.SecurityContext](): securityFields + `
+		capabilities privileged readOnlyRootFilesystem allowPrivilegeEscalation procMount`,
 	reflect.TypeFor[corev1.ResourceRequirements](): "limits requests",
-	reflect.TypeFor[corev1.VolumeMount]():          "name readOnly recursiveReadOnly mountPath subPath mountPropagation subPathExpr",
-	reflect.TypeFor[corev1.EnvVar]():               "name value valueFrom",
-	reflect.TypeFor[corev1.EnvVarSource]():         "fieldRef resourceFieldRef configMapKeyRef secretKeyRef",
-	reflect.TypeFor[corev1.EnvFromSource]():        "prefix configMapRef secretRef",
-	reflect.TypeFor[corev1.Lifecycle]():            "postStart preStop",
-	reflect.TypeFor[corev1.LifecycleHandler]():     "exec httpGet sleep",
-	reflect.TypeFor[corev1.Probe]():                "initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold terminationGracePeriodSeconds",
-	reflect.TypeFor[corev1.ProbeHandler]():         "exec httpGet tcpSocket grpc",
-	reflect.TypeFor[corev1.HTTPGetAction]():        "path port host scheme httpHeaders",
-	reflect.TypeFor[corev1.GRPCAction]():           "port service",
+	reflect.TypeFor[corev1.VolumeMount](): `
+		name readOnly recursiveReadOnly mountPath subPath mountPropagation subPathExpr`,
+	reflect.TypeFor[corev1.EnvVar]():           "name value valueFrom",
+	reflect.TypeFor[corev1.EnvVarSource]():     "fieldRef resourceFieldRef configMapKeyRef secretKeyRef",
+	reflect.TypeFor[corev1.EnvFromSource]():    "prefix configMapRef secretRef",
+	reflect.TypeFor[corev1.Lifecycle]():        "postStart preStop",
+	reflect.TypeFor[corev1.LifecycleHandler](): "exec httpGet sleep",
+	reflect.TypeFor[corev1.Probe](): `
+		initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold
+		terminationGracePeriodSeconds`,
+	reflect.TypeFor[corev1.ProbeHandler]():  "exec httpGet tcpSocket grpc",
+	reflect.TypeFor[corev1.HTTPGetAction](): "path port host scheme httpHeaders",
+	reflect.TypeFor[corev1.GRPCAction]():    "port service",
 
-	reflect.TypeFor[corev1.Volume]():                        "name",
-	reflect.TypeFor[corev1.VolumeSource]():                  "emptyDir hostPath configMap secret downwardAPI projected persistentVolumeClaim ephemeral",
+	reflect.TypeFor[corev1.Volume](): "name",
+	reflect.TypeFor[corev1.VolumeSource](): `
+		emptyDir hostPath configMap secret downwardAPI projected persistentVolumeClaim ephemeral`,
 	reflect.TypeFor[corev1.EmptyDirVolumeSource]():          "medium sizeLimit",
 	reflect.TypeFor[corev1.SecretVolumeSource]():            "secretName items defaultMode optional",
 	reflect.TypeFor[corev1.ConfigMapVolumeSource]():         "items defaultMode optional",
@@ -63,41 +74,42 @@ var honoured = map[reflect.Type]string{
 	reflect.TypeFor[corev1.PersistentVolumeSource](): "hostPath local csi",
 }
 
-// isSafeSysctl reports whether one cannot affect another Pod. It asks Pod Security's newest check, so that the node
-// never refuses what that lets through.
+// isSafeSysctl reports whether a sysctl cannot affect other Pods. It asks the newest check of Pod Security admission,
+// so that the node never refuses what that allows.
 func isSafeSysctl(name string) bool {
 	checks := policy.CheckSysctls().Versions
 	spec := &corev1.PodSpec{SecurityContext: &corev1.PodSecurityContext{Sysctls: []corev1.Sysctl{{Name: name}}}}
 	return checks[len(checks)-1].CheckPod(&metav1.ObjectMeta{}, spec).Allowed
 }
 
-// Unsupported names the fields of a spec that the node cannot honour.
+// Unsupported is an error that names the fields of a spec that the node does not support.
 type Unsupported []string
 
 func (u Unsupported) Error() string { return "this node does not support " + strings.Join(u, "; ") }
 
-// A survey collects them.
-type survey struct {
-	can   Abilities
-	found Unsupported
+// A supportChecker walks a spec, and collects the unsupported fields.
+type supportChecker struct {
+	features Features
+	found    Unsupported
 }
 
-func (s *survey) refuseIf(refused bool, at *field.Path, why string) {
+func (s *supportChecker) refuseIf(refused bool, at *field.Path, why string) {
 	if refused {
 		s.found = append(s.found, strings.TrimSuffix(at.String()+": "+why, ": "))
 	}
 }
 
-func (s *survey) result() error {
+func (s *supportChecker) result() error {
 	if len(s.found) == 0 {
 		return nil
 	}
 	return s.found
 }
 
-// Check returns Unsupported, or nil. It leaves out ephemeral containers, which must not hold up a Pod that runs.
+// Check returns an Unsupported error if the node cannot run the Pod as specified. It skips ephemeral containers, so
+// that an unsupported one does not disturb a running Pod.
 func (m Machine) Check(pod *corev1.Pod) error {
-	s, spec := survey{can: m.Can}, pod.Spec
+	s, spec := supportChecker{features: m.Features}, pod.Spec
 	spec.EphemeralContainers = nil
 	if r := spec.Resources; r != nil && len(r.Limits)+len(r.Requests)+len(r.Claims) == 0 {
 		spec.Resources = nil
@@ -106,14 +118,14 @@ func (m Machine) Check(pod *corev1.Pod) error {
 	return s.result()
 }
 
-// CheckEphemeral is Check for one of those.
+// CheckEphemeral is like Check, for one ephemeral container.
 func (m Machine) CheckEphemeral(c *corev1.Container) error {
-	s := survey{can: m.Can}
+	s := supportChecker{features: m.Features}
 	s.walk(field.NewPath("spec", "ephemeralContainers").Key(c.Name), reflect.ValueOf(c))
 	return s.result()
 }
 
-func (s *survey) walk(at *field.Path, value reflect.Value) {
+func (s *supportChecker) walk(at *field.Path, value reflect.Value) {
 	switch value.Kind() {
 	case reflect.Pointer:
 		if !value.IsNil() {
@@ -124,8 +136,8 @@ func (s *survey) walk(at *field.Path, value reflect.Value) {
 			s.walk(at.Index(i), value.Index(i))
 		}
 	case reflect.Struct:
-		s.judge(at, value)
-		names, listed := honoured[value.Type()]
+		s.checkValues(at, value)
+		names, listed := supportedFields[value.Type()]
 		if !listed {
 			return
 		}
@@ -143,41 +155,45 @@ func (s *survey) walk(at *field.Path, value reflect.Value) {
 	}
 }
 
-// judge refuses the values that an honoured field can have, and the node cannot.
-func (s *survey) judge(at *field.Path, value reflect.Value) {
+// checkValues refuses the unsupported values of supported fields.
+func (s *supportChecker) checkValues(at *field.Path, value reflect.Value) {
 	switch v := value.Interface().(type) {
 	case corev1.PodSpec:
 		s.refuseIf(!ptr.Deref(v.HostUsers, true), at.Child("hostUsers"), "it has no user namespaces")
 	case corev1.PodOS:
 		s.refuseIf(v.Name != corev1.Linux, at, "it runs Linux")
 	case corev1.PodSecurityContext:
-		s.refuseIf(ptr.Deref(v.SupplementalGroupsPolicy, "") == corev1.SupplementalGroupsPolicyStrict && !s.can.StrictGroups,
+		s.refuseIf(ptr.Deref(v.SupplementalGroupsPolicy, "") == corev1.SupplementalGroupsPolicyStrict &&
+			!s.features.StrictGroups,
 			at.Child("supplementalGroupsPolicy"), "its container runtime knows only Merge")
 	case corev1.Sysctl:
 		s.refuseIf(!isSafeSysctl(strings.ReplaceAll(v.Name, "/", ".")), at, v.Name+" is not one of the safe sysctls")
 	case corev1.AppArmorProfile:
-		s.refuseIf(v.Type != corev1.AppArmorProfileTypeUnconfined && !s.can.AppArmor, at, "AppArmor is off")
+		s.refuseIf(v.Type != corev1.AppArmorProfileTypeUnconfined && !s.features.AppArmor, at, "AppArmor is off")
 	case corev1.SELinuxOptions: // spc_t asks not to be confined
-		s.refuseIf(v != corev1.SELinuxOptions{} && v.Type != "spc_t" && !s.can.SELinux, at, "SELinux is off")
+		s.refuseIf(v != corev1.SELinuxOptions{} && v.Type != "spc_t" && !s.features.SELinux, at, "SELinux is off")
 	case corev1.Container:
-		sidecar := ptr.Deref(v.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways && strings.HasPrefix(at.String(), "spec.initContainers")
+		sidecar := ptr.Deref(v.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways &&
+			strings.HasPrefix(at.String(), "spec.initContainers")
 		s.refuseIf(v.RestartPolicy != nil && !sidecar, at.Child("restartPolicy"), "only a sidecar can have its own")
 	case corev1.ContainerPort:
 		address, err := netip.ParseAddr(v.HostIP)
-		s.refuseIf(v.HostPort != 0 && v.HostIP != "" && (err != nil || !address.Is4() || address.IsLoopback()), at.Child("hostIP"),
+		s.refuseIf(v.HostPort != 0 && v.HostIP != "" && (err != nil || !address.Is4() || address.IsLoopback()),
+			at.Child("hostIP"),
 			"a host port is opened on IPv4 addresses other than loopback")
 	case corev1.ResourceRequirements:
-		s.judgeResources(at.Child("limits"), v.Limits)
-		s.judgeResources(at.Child("requests"), v.Requests)
+		s.checkResources(at.Child("limits"), v.Limits)
+		s.checkResources(at.Child("requests"), v.Requests)
 	case corev1.VolumeMount:
-		s.refuseIf(ptr.Deref(v.RecursiveReadOnly, "") == corev1.RecursiveReadOnlyEnabled && !s.can.RecursiveReadOnly,
+		s.refuseIf(ptr.Deref(v.RecursiveReadOnly, "") == corev1.RecursiveReadOnlyEnabled && !s.features.RecursiveReadOnly,
 			at.Child("recursiveReadOnly"), "its container runtime cannot do that")
 	case corev1.EmptyDirVolumeSource:
-		s.refuseIf(v.Medium != corev1.StorageMediumDefault && v.Medium != corev1.StorageMediumMemory, at.Child("medium"), "it has no "+string(v.Medium))
+		s.refuseIf(v.Medium != corev1.StorageMediumDefault && v.Medium != corev1.StorageMediumMemory,
+			at.Child("medium"), "it has no "+string(v.Medium))
 	}
 }
 
-func (s *survey) judgeResources(at *field.Path, list corev1.ResourceList) {
+func (s *supportChecker) checkResources(at *field.Path, list corev1.ResourceList) {
 	known := []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}
 	for _, name := range slices.Sorted(maps.Keys(list)) {
 		amount := list[name]
@@ -185,9 +201,10 @@ func (s *survey) judgeResources(at *field.Path, list corev1.ResourceList) {
 	}
 }
 
-// CheckVolume returns Unsupported if the node cannot mount a PersistentVolume. It has one CSI driver, which is built in.
+// CheckVolume returns an Unsupported error if the node cannot mount a PersistentVolume. The only CSI driver that it
+// supports is the built-in one, which driver names.
 func CheckVolume(volume *corev1.PersistentVolume, driver string) error {
-	s, at := survey{}, field.NewPath(fmt.Sprintf("the PersistentVolume %s's spec", volume.Name))
+	s, at := supportChecker{}, field.NewPath(fmt.Sprintf("the PersistentVolume %s's spec", volume.Name))
 	s.walk(at, reflect.ValueOf(volume.Spec.PersistentVolumeSource))
 	if csi := volume.Spec.CSI; csi != nil {
 		s.refuseIf(csi.Driver != driver, at.Child("csi", "driver"), "it has no "+csi.Driver)

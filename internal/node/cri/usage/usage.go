@@ -1,4 +1,5 @@
-// Package usage measures the machine and its containers. It decides what each uses, from two samples.
+// Package usage measures the CPU, memory and disk usage of the machine and its containers, for the kubelet's stats
+// summary.
 package usage
 
 import (
@@ -19,7 +20,8 @@ import (
 // Interval is the time between two samples.
 const Interval = 10 * time.Second
 
-// A Meter keeps the latest summary. One goroutine samples, and any may read.
+// A Meter keeps the latest stats summary. Only one goroutine may call Sample. Any may call Summary, and must not change
+// the result.
 type Meter struct {
 	Runtime     cri.ContainerStatsManager
 	Node, Owner string
@@ -34,12 +36,14 @@ type reading struct {
 	nanoseconds uint64
 }
 
-// Summary is nil before the first sample. CPU is missing from what has been sampled only once.
+// Summary returns the latest summary, or nil before the first sample. The rate of CPU usage takes two samples, so a new
+// container has none.
 func (m *Meter) Summary() *statsv1.Summary { return m.summary.Load() }
 
-// Sample takes one.
+// Sample measures the usage, and replaces the summary.
 func (m *Meter) Sample(ctx context.Context) error {
-	containers, err := m.Runtime.ListContainerStats(ctx, &runtimeapi.ContainerStatsFilter{LabelSelector: map[string]string{translate.OwnerLabel: m.Owner}})
+	containers, err := m.Runtime.ListContainerStats(ctx,
+		&runtimeapi.ContainerStatsFilter{LabelSelector: map[string]string{translate.OwnerLabel: m.Owner}})
 	if err != nil {
 		return err
 	}
@@ -63,7 +67,9 @@ func (m *Meter) Sample(ctx context.Context) error {
 	}
 	summary := &statsv1.Summary{Node: statsv1.NodeStats{
 		NodeName: m.Node, CPU: cpu("", reading{now, uint64(busy)}),
-		Memory: &statsv1.MemoryStats{Time: metav1.NewTime(now), AvailableBytes: &available, WorkingSetBytes: new(total - available)},
+		Memory: &statsv1.MemoryStats{
+			Time: metav1.NewTime(now), AvailableBytes: &available, WorkingSetBytes: new(total - available),
+		},
 	}}
 	index := map[string]int{}
 	for _, c := range containers {
@@ -74,13 +80,22 @@ func (m *Meter) Sample(ctx context.Context) error {
 		uid := labels[translate.UIDLabel]
 		if _, listed := index[uid]; !listed {
 			index[uid] = len(summary.Pods)
-			summary.Pods = append(summary.Pods, statsv1.PodStats{PodRef: statsv1.PodReference{UID: uid, Name: labels[translate.NameLabel], Namespace: labels[translate.NamespaceLabel]}})
+			summary.Pods = append(summary.Pods, statsv1.PodStats{
+				PodRef: statsv1.PodReference{
+					UID: uid, Name: labels[translate.NameLabel], Namespace: labels[translate.NamespaceLabel],
+				},
+			})
 		}
 		pod := &summary.Pods[index[uid]]
 		pod.Containers = append(pod.Containers, statsv1.ContainerStats{
-			Name: labels[translate.ContainerLabel], CPU: cpu(c.Attributes.Id, reading{time.Unix(0, c.Cpu.Timestamp), c.Cpu.UsageCoreNanoSeconds.Value}),
-			Memory: &statsv1.MemoryStats{Time: metav1.NewTime(now), WorkingSetBytes: new(c.GetMemory().GetWorkingSetBytes().GetValue())},
-			Rootfs: &statsv1.FsStats{Time: metav1.NewTime(now), UsedBytes: new(c.GetWritableLayer().GetUsedBytes().GetValue())},
+			Name: labels[translate.ContainerLabel],
+			CPU:  cpu(c.Attributes.Id, reading{time.Unix(0, c.Cpu.Timestamp), c.Cpu.UsageCoreNanoSeconds.Value}),
+			Memory: &statsv1.MemoryStats{
+				Time: metav1.NewTime(now), WorkingSetBytes: new(c.GetMemory().GetWorkingSetBytes().GetValue()),
+			},
+			Rootfs: &statsv1.FsStats{
+				Time: metav1.NewTime(now), UsedBytes: new(c.GetWritableLayer().GetUsedBytes().GetValue()),
+			},
 		})
 	}
 	m.summary.Store(summary)
@@ -97,7 +112,7 @@ func busyTime() (time.Duration, error) {
 	return time.Duration((t.User + t.Nice + t.System + t.IRQ + t.SoftIRQ) * float64(time.Second)), err
 }
 
-// Memory returns the machine's, in bytes.
+// Memory returns the machine's total and available memory, in bytes.
 func Memory() (total, available uint64, err error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {

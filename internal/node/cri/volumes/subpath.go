@@ -16,9 +16,10 @@ import (
 // ErrEscapes is the error of a subPath that a symbolic link takes out of its volume.
 var ErrEscapes = errors.New("it leads out of the volume")
 
-// BindSubPath mounts a part of a volume at a path that no container can change, which is then safe to give to the
-// runtime. It creates the part, as folders, if that is missing. With twoWay, what is mounted in it reaches the volume.
-func BindSubPath(volume, subPath, at string, twoWay bool) error {
+// BindSubPath bind-mounts a subPath of a volume at a path that no container can change, which is then safe to give to
+// the runtime. A missing subPath is created as a folder. With bidirectional, mounts below it propagate back to the
+// volume.
+func BindSubPath(volume, subPath, at string, bidirectional bool) error {
 	part, err := OpenBeneath(volume, subPath)
 	if err != nil {
 		return err
@@ -36,17 +37,19 @@ func BindSubPath(volume, subPath, at string, twoWay bool) error {
 	if err != nil {
 		return err
 	}
-	// The descriptor names what was checked. The path may name something else by now.
-	err = unix.Mount(throughDescriptor(int(part.Fd())), at, "", unix.MS_BIND, "")
-	if err == nil && !twoWay {
+	// Mount through the descriptor, which is what was checked. A container may have replaced the path with a symbolic
+	// link by now.
+	err = unix.Mount(descriptorPath(int(part.Fd())), at, "", unix.MS_BIND, "")
+	if err == nil && !bidirectional {
 		err = unix.Mount("", at, "", unix.MS_SLAVE, "")
 	}
 	return os.NewSyscallError("mount", err)
 }
 
-func throughDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// OpenBeneath has the kernel resolve a path without leaving the volume. Missing folders get the volume's own mode.
+// OpenBeneath opens a subPath, and has the kernel ensure that resolving it never leaves the volume. It creates missing
+// folders with the volume's own mode.
 func OpenBeneath(volume, subPath string) (*os.File, error) {
 	root, err := os.OpenFile(volume, unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
@@ -58,8 +61,10 @@ func OpenBeneath(volume, subPath string) (*os.File, error) {
 		return nil, err
 	}
 	open := func(path string) (fd int, err error) {
-		for err = unix.EAGAIN; errors.Is(err, unix.EAGAIN); { // a rename somewhere made the kernel unsure
-			fd, err = unix.Openat2(int(root.Fd()), path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS})
+		for err = unix.EAGAIN; errors.Is(err, unix.EAGAIN); { // openat2 asks for a retry after a concurrent rename
+			fd, err = unix.Openat2(int(root.Fd()), path, &unix.OpenHow{
+				Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS,
+			})
 		}
 		return fd, err
 	}
@@ -68,8 +73,9 @@ func OpenBeneath(volume, subPath string) (*os.File, error) {
 		path = filepath.Join(path, name)
 		next, err := open(path)
 		if errors.Is(err, unix.ENOENT) && unix.Mkdirat(reached, name, 0o700) == nil {
-			if next, err = open(path); err == nil {
-				_ = unix.Chmod(throughDescriptor(next), top.Mode&0o7777) // else it is root's alone, which is safe
+			next, err = open(path)
+			if err == nil {
+				_ = unix.Chmod(descriptorPath(next), top.Mode&0o7777) // after a failure only root has access, which is safe
 			}
 		}
 		_ = unix.Close(reached)

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package volumes makes, fills and removes the folders that Pods mount. It decides nothing about their content, and
-// sees to it that no path leads out of its volume, even while a container changes what is in there.
+// Package volumes creates, writes and removes the folders that Pods mount. It ensures that no path leads out of its
+// volume, even while a container is changing the volume's content.
 package volumes
 
 import (
@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"syscall"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -20,16 +19,19 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// MakeShared makes a folder in which any user can write, unless it exists. The folders above it keep the machine's users out.
+// MakeShared creates a world-writable folder, unless it exists. The modes of its parents keep the machine's other users
+// out.
 func MakeShared(path string) error {
 	if _, err := os.Lstat(path); err == nil {
 		return nil
 	}
-	draft := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)) // so that a crash leaves none with the umask's mode
-	return errors.Join(os.MkdirAll(draft, 0o700), os.Chmod(draft, 0o777), os.Rename(draft, path))
+	// Rename it into place, so that a crash cannot leave the folder with the wrong mode.
+	temp := filepath.Join(filepath.Dir(path), "."+filepath.Base(path))
+	return errors.Join(os.MkdirAll(temp, 0o700), os.Chmod(temp, 0o777), os.Rename(temp, path))
 }
 
-// MakeInMemory mounts a file system in memory, unless one is there. A size of 0 is for a volume that only the node writes to.
+// MakeInMemory mounts a tmpfs at the path, unless something is mounted there. A size of 0 is for a volume that only the
+// agent writes to.
 func MakeInMemory(path string, size int64) error {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
@@ -42,7 +44,7 @@ func MakeInMemory(path string, size int64) error {
 		options += ",size=" + strconv.FormatInt(size, 10)
 	}
 	err := unix.Mount("tmpfs", path, "tmpfs", 0, options+",noswap")
-	if errors.Is(err, unix.EINVAL) { // before Linux 6.4
+	if errors.Is(err, unix.EINVAL) { // noswap needs Linux 6.4
 		fileSystem := "tmpfs"
 		// A ramfs never puts a Secret in swap, but it has no size and takes no SELinux label.
 		if _, noSELinux := os.Stat("/sys/fs/selinux/enforce"); size == 0 && noSELinux != nil {
@@ -53,7 +55,7 @@ func MakeInMemory(path string, size int64) error {
 	return os.NewSyscallError("mounting a file system in memory", err)
 }
 
-// CheckHostPath sees that a path is what the volume says, and creates it if the volume says so.
+// CheckHostPath checks that a hostPath has the type that the volume asks for, and creates it if the type says so.
 func CheckHostPath(source *corev1.HostPathVolumeSource) error {
 	wanted := ptr.Deref(source.Type, corev1.HostPathUnset)
 	info, err := os.Stat(source.Path)
@@ -66,63 +68,18 @@ func CheckHostPath(source *corev1.HostPathVolumeSource) error {
 		return err
 	}
 	types := map[corev1.HostPathType]fs.FileMode{
-		corev1.HostPathDirectoryOrCreate: fs.ModeDir, corev1.HostPathDirectory: fs.ModeDir, corev1.HostPathFileOrCreate: 0, corev1.HostPathFile: 0,
-		corev1.HostPathSocket: fs.ModeSocket, corev1.HostPathCharDev: fs.ModeDevice | fs.ModeCharDevice, corev1.HostPathBlockDev: fs.ModeDevice,
+		corev1.HostPathDirectoryOrCreate: fs.ModeDir,
+		corev1.HostPathDirectory:         fs.ModeDir,
+		corev1.HostPathFileOrCreate:      0,
+		corev1.HostPathFile:              0,
+		corev1.HostPathSocket:            fs.ModeSocket,
+		corev1.HostPathCharDev:           fs.ModeDevice | fs.ModeCharDevice,
+		corev1.HostPathBlockDev:          fs.ModeDevice,
 	}
 	if info.Mode().Type() != types[wanted] {
 		return fmt.Errorf("hostPath type check failed: %s is not of the type %s", source.Path, wanted)
 	}
 	return nil
-}
-
-// GiveToGroup lets a group write to all of a volume. With onlyOnMismatch it goes by the top folder.
-func GiveToGroup(path string, group int, onlyOnMismatch bool) error {
-	root, err := os.OpenRoot(path)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	if top, err := root.Stat("."); err != nil || onlyOnMismatch && int(top.Sys().(*syscall.Stat_t).Gid) == group && top.Mode() == withGroupAccess(top.Mode()) {
-		return err
-	}
-	return give(root, ".", group)
-}
-
-// give takes a folder last, since the top one vouches for the rest. It does without fs.WalkDir, which refuses names that are not UTF-8.
-func give(root *os.Root, name string, group int) error {
-	info, err := root.Lstat(name)
-	if err != nil || info.Mode().Type() == fs.ModeSymlink {
-		return unlessMissing(err)
-	}
-	if info.IsDir() {
-		folder, err := root.OpenFile(name, unix.O_DIRECTORY, 0)
-		if err != nil {
-			return unlessMissing(err)
-		}
-		children, err := folder.Readdirnames(0)
-		err = errors.Join(err, folder.Close())
-		for i := 0; i < len(children) && err == nil; i++ {
-			err = give(root, filepath.Join(name, children[i]), group)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return unlessMissing(errors.Join(root.Lchown(name, -1, group), root.Chmod(name, withGroupAccess(info.Mode()))))
-}
-
-func withGroupAccess(mode fs.FileMode) fs.FileMode {
-	if mode.IsDir() {
-		return mode | 0o770 | fs.ModeSetgid
-	}
-	return mode | 0o660
-}
-
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }
 
 // Remove deletes a path and all below it. It unmounts first, or it would delete the content of what is mounted there.
@@ -135,9 +92,13 @@ func Remove(path string) error {
 		if len(mounts) == 0 {
 			return os.RemoveAll(path)
 		}
-		// What is mounted below goes with it, and must not take along its twins elsewhere on the machine.
-		top := slices.MinFunc(mounts, func(a, b *mountinfo.Info) int { return len(a.Mountpoint) - len(b.Mountpoint) }).Mountpoint
-		if err = unix.Mount("", top, "", unix.MS_REC|unix.MS_PRIVATE, ""); err == nil {
+		// Make the tree private first, so that unmounting it does not propagate to peer mounts elsewhere on the
+		// machine.
+		top := slices.MinFunc(mounts, func(a, b *mountinfo.Info) int {
+			return len(a.Mountpoint) - len(b.Mountpoint)
+		}).Mountpoint
+		err = unix.Mount("", top, "", unix.MS_REC|unix.MS_PRIVATE, "")
+		if err == nil {
 			err = unix.Unmount(top, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 		}
 		if err != nil {
@@ -152,7 +113,8 @@ func DiskUsage(path string) (bytes int64) {
 	if unix.Stat(path, &top) != nil {
 		return 0
 	}
-	_ = filepath.WalkDir(path, func(name string, entry fs.DirEntry, _ error) error { // files come and go meanwhile
+	// Errors are ignored, because files come and go.
+	_ = filepath.WalkDir(path, func(name string, entry fs.DirEntry, _ error) error {
 		var stat unix.Stat_t
 		switch {
 		case unix.Lstat(name, &stat) != nil:

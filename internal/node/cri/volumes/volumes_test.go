@@ -18,7 +18,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func TestFillReplacesAllFilesAtOnce(t *testing.T) {
+func TestWriteAtomicallyReplacesAllFiles(t *testing.T) {
 	volume := t.TempDir()
 	file := func(text string) translate.File { return translate.File{Content: []byte(text), Mode: 0o440} }
 	version := func() os.FileInfo {
@@ -26,11 +26,11 @@ func TestFillReplacesAllFilesAtOnce(t *testing.T) {
 		must(t, err)
 		return info
 	}
-	must(t, Fill(volume, translate.Files{"old": file("1"), "dir/kept": file("1")}, []string{"mount/point", "old"}))
+	must(t, WriteAtomically(volume, translate.Files{"old": file("1"), "dir/kept": file("1")}, []string{"mount/point", "old"}))
 	next := translate.Files{"dir/kept": file("2")}
-	must(t, Fill(volume, next, nil))
+	must(t, WriteAtomically(volume, next, nil))
 	second := version()
-	must(t, Fill(volume, next, nil))
+	must(t, WriteAtomically(volume, next, nil))
 	if !os.SameFile(second, version()) {
 		t.Error("the same files were written again")
 	}
@@ -45,7 +45,9 @@ func TestNoSubPathLeavesItsVolume(t *testing.T) {
 	volume := filepath.Join(outside, "volume")
 	must(t, os.MkdirAll(filepath.Join(volume, "real"), 0o700))
 	must(t, os.Chmod(volume, 0o777))
-	for name, target := range map[string]string{"inside": "real", "absolute": outside, "up": "..", "real/around": "../../volume", "dangling": "../new"} {
+	for name, target := range map[string]string{
+		"inside": "real", "absolute": outside, "up": "..", "real/around": "../../volume", "dangling": "../new",
+	} {
 		must(t, os.Symlink(target, filepath.Join(volume, name)))
 	}
 	for _, subPath := range []string{"absolute", "absolute/new", "up/new", "inside/around", "dangling", "../new"} {
@@ -64,12 +66,13 @@ func TestNoSubPathLeavesItsVolume(t *testing.T) {
 	}
 }
 
-func TestAGroupGetsNothingThroughALink(t *testing.T) {
+func TestFSGroupDoesNotFollowLinks(t *testing.T) {
 	volume, private := t.TempDir(), filepath.Join(t.TempDir(), "private")
 	own := filepath.Join(volume, "not UTF-8: \xff", "own")
 	must(t, os.Mkdir(filepath.Dir(own), 0o700))
-	must(t, errors.Join(os.WriteFile(private, nil, 0o600), os.WriteFile(own, nil, 0o600), os.Symlink(private, filepath.Join(volume, "link"))))
-	must(t, GiveToGroup(volume, os.Getgid(), false))
+	must(t, errors.Join(os.WriteFile(private, nil, 0o600), os.WriteFile(own, nil, 0o600),
+		os.Symlink(private, filepath.Join(volume, "link"))))
+	must(t, ApplyFSGroup(volume, os.Getgid(), false))
 	for path, want := range map[string]os.FileMode{private: 0o600, own: 0o660} {
 		if info, err := os.Stat(path); err != nil || info.Mode() != want {
 			t.Errorf("%s: got %v and %v, want %v", path, info.Mode(), err, want)

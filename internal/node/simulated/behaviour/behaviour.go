@@ -1,5 +1,5 @@
-// Package behaviour decides what each container of a simulated Pod pretends to do. It reads that from
-// the Pod's annotations, and says which of them make no sense.
+// Package behaviour reads from a Pod's annotations how each of its simulated containers behaves, and reports the
+// annotations that are invalid.
 package behaviour
 
 import (
@@ -25,8 +25,8 @@ const (
 	// Forever is the RunFor of a container that does not exit by itself.
 	Forever time.Duration = math.MaxInt64
 
-	// taskTime is how long a container runs that is known to exit, but not when.
-	taskTime = time.Second
+	// defaultRunFor is how long a container runs that should exit, if no annotation says when.
+	defaultRunFor = time.Second
 )
 
 // A Container is how one container behaves.
@@ -35,7 +35,7 @@ type Container struct {
 	// RunFor is the time from each start to an exit with ExitCode.
 	RunFor   time.Duration
 	ExitCode int32
-	// Ready says whether it becomes ready once its probes have had their first try.
+	// Ready says whether it becomes ready after its probes' initial delay.
 	Ready     bool
 	PullFails bool
 	// CPU and Memory are what it uses while it runs.
@@ -59,7 +59,7 @@ func Of(pod *corev1.Pod, container string) Container {
 	if i := slices.IndexFunc(pod.Spec.InitContainers, named); i >= 0 && !podstatus.IsSidecar(&pod.Spec.InitContainers[i]) {
 		b.RunFor = 0
 	} else if regular && ofJob(pod) {
-		b.RunFor = taskTime
+		b.RunFor = defaultRunFor
 	}
 	if !Annotated(pod) {
 		return b
@@ -78,7 +78,8 @@ func Of(pod *corev1.Pod, container string) Container {
 // Default reports whether all of the Pod's containers start at once and then run without fault or end.
 func Default(pod *corev1.Pod) bool { return !Annotated(pod) && !ofJob(pod) }
 
-// ofJob also goes by the label, which stays when a Job's Pods are orphaned.
+// ofJob reports whether the Pod belongs to a Job. Without an owner it goes by the label, which stays when a Job's Pods
+// are orphaned.
 func ofJob(pod *corev1.Pod) bool {
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		return owner.Kind == "Job" && owner.APIVersion == "batch/v1"
@@ -106,7 +107,7 @@ func Problems(pod *corev1.Pod) (problems []string) {
 	return problems
 }
 
-// Ignored says why an annotation has no effect.
+// Ignored returns the message for an annotation that has no effect.
 func Ignored(key, why string) string {
 	return fmt.Sprintf("The annotation %s is ignored: %s", key, why)
 }
@@ -124,7 +125,7 @@ func problemWith(pod *corev1.Pod, key string) string {
 	case addressed && !hasContainer(pod, container):
 		return "the Pod has no container " + container
 	case !settings[i].apply(&Container{}, value):
-		return fmt.Sprintf("%.40q is not %s", value, settings[i].takes)
+		return fmt.Sprintf("%.40q is not %s", value, settings[i].expected)
 	}
 	return ""
 }

@@ -8,7 +8,9 @@ import (
 )
 
 func FuzzAnnotation(f *testing.F) {
-	for _, seed := range [][2]string{{"run-for.web", "30s"}, {"exit-code", "256"}, {"cpu", "250m"}, {"logs", "+5s one\ntwo"}, {"crash-loop.other", "true"}} {
+	for _, seed := range [][2]string{
+		{"run-for.web", "30s"}, {"exit-code", "256"}, {"cpu", "250m"}, {"logs", "+5s one\ntwo"}, {"crash-loop.other", "true"},
+	} {
 		f.Add(seed[0], seed[1])
 	}
 	f.Fuzz(func(t *testing.T, name, value string) {
@@ -19,7 +21,8 @@ func FuzzAnnotation(f *testing.F) {
 		if problems := Problems(pod); len(problems) > 0 && !reflect.DeepEqual(b, plain) {
 			t.Errorf("%s, and yet it gives %+v", problems, b)
 		}
-		if b.StartDelay < 0 || b.StopDelay < 0 || b.RunFor < 0 || b.ExitCode < 0 || b.ExitCode > 255 || b.CPU.Sign() < 0 || b.Memory.Sign() < 0 {
+		if b.StartDelay < 0 || b.StopDelay < 0 || b.RunFor < 0 || b.ExitCode < 0 || b.ExitCode > 255 ||
+			b.CPU.Sign() < 0 || b.Memory.Sign() < 0 {
 			t.Errorf("it gives %+v", b)
 		}
 		if lines := b.Lines(); len(lines) > len(b.Logs) {

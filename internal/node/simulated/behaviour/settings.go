@@ -12,9 +12,9 @@ import (
 // A setting is one annotation.
 type setting struct {
 	name string
-	// takes describes its values.
-	takes string
-	// apply reports whether the value is good. If not, it changes nothing.
+	// expected describes the valid values, for a message.
+	expected string
+	// apply sets the value, and reports whether it is valid. An invalid value changes nothing.
 	apply func(b *Container, value string) bool
 }
 
@@ -34,7 +34,7 @@ var settings = []setting{
 	{"exit-code", "a number from 0 to 255", func(b *Container, value string) bool {
 		code, err := strconv.ParseUint(value, 10, 8)
 		if err == nil {
-			b.ExitCode, b.RunFor = int32(code), min(b.RunFor, taskTime)
+			b.ExitCode, b.RunFor = int32(code), min(b.RunFor, defaultRunFor)
 		}
 		return err == nil
 	}},
@@ -46,7 +46,10 @@ var settings = []setting{
 		return setDuration(&b.RunFor, value)
 	}},
 	{"ready", aBoolean, func(b *Container, value string) bool { return setChoice(&b.Ready, value, "true", "false") }},
-	{"pull", `"fail" or "succeed"`, func(b *Container, value string) bool { return setChoice(&b.PullFails, value, "fail", "succeed") }},
+	{
+		"pull", `"fail" or "succeed"`,
+		func(b *Container, value string) bool { return setChoice(&b.PullFails, value, "fail", "succeed") },
+	},
 	{"start-delay", aDuration, func(b *Container, value string) bool { return setDuration(&b.StartDelay, value) }},
 	{"stop-delay", aDuration, func(b *Container, value string) bool { return setDuration(&b.StopDelay, value) }},
 	{"cpu", "a quantity such as 250m", func(b *Container, value string) bool { return setQuantity(&b.CPU, value) }},
@@ -63,27 +66,27 @@ func settingNames() string {
 }
 
 func setChoice(field *bool, value, yes, no string) bool {
-	good := value == yes || value == no
-	if good {
+	valid := value == yes || value == no
+	if valid {
 		*field = value == yes
 	}
-	return good
+	return valid
 }
 
 func setDuration(field *time.Duration, value string) bool {
 	d, err := time.ParseDuration(value)
-	good := err == nil && d >= 0
-	if good {
+	valid := err == nil && d >= 0
+	if valid {
 		*field = d
 	}
-	return good
+	return valid
 }
 
-// modestQuantity has no sign, and no exponent that would take minutes to expand.
-var modestQuantity = regexp.MustCompile(`^[0-9.]{1,20}([A-Za-z]{0,2}|[eE][0-9])$`)
+// safeQuantity matches a quantity without a sign, and without a large exponent, which would take minutes to expand.
+var safeQuantity = regexp.MustCompile(`^[0-9.]{1,20}([A-Za-z]{0,2}|[eE][0-9])$`)
 
 func setQuantity(field *resource.Quantity, value string) bool {
-	if !modestQuantity.MatchString(value) {
+	if !safeQuantity.MatchString(value) {
 		return false
 	}
 	quantity, err := resource.ParseQuantity(value)

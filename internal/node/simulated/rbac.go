@@ -1,0 +1,18 @@
+package simulated
+
+import (
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/setpoint/setpoint/control"
+)
+
+// Account is the name under which Register and its controllers act.
+const Account = component
+
+// Rules returns the RBAC rules that Register and its controllers need.
+func Rules() []rbacv1.PolicyRule {
+	registering := rbacv1.PolicyRule{
+		Verbs: []string{"create", "delete", "get", "update"}, APIGroups: []string{""}, Resources: []string{"nodes"},
+	}
+	return append(control.ClusterRole(Account, control.Options{}, runners()...).Rules, registering)
+}
