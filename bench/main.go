@@ -28,11 +28,13 @@ type part struct {
 }
 
 var parts = []part{
-	{"start", (*bench).start}, {"workload", (*bench).workload}, {"controllers", (*bench).controllers}, {"trace", (*bench).trace},
-	{"scale", (*bench).scale}, {"growth", (*bench).growth}, {"shapes", (*bench).shapes}, {"watchers", (*bench).watchers}, {"churn", (*bench).churn},
+	{"start", (*bench).start}, {"workload", (*bench).rollouts}, {"controllers", (*bench).controllers},
+	{"trace", (*bench).trace},
+	{"scale", (*bench).scale}, {"growth", (*bench).growth}, {"shapes", (*bench).shapes},
+	{"watchers", (*bench).watchers}, {"churn", (*bench).churn},
 }
 
-// A bench is one run.
+// A bench holds the settings and the results of one run.
 type bench struct {
 	setpoint, etcd string // the programs
 	alone          bool
@@ -49,7 +51,8 @@ func main() {
 	flag.StringVar(&b.setpoint, "setpoint", "", "Setpoint's `program` (default: built from this clone)")
 	flag.StringVar(&b.etcd, "etcd", "", "etcd's `program` (default: built from its Go module)")
 	flag.BoolVar(&b.alone, "alone", false, "leave upstream out")
-	flag.IntVar(&b.runs, "runs", 3, "how often to repeat start, workload and watchers, and trace 7 times as often; the table has the medians")
+	flag.IntVar(&b.runs, "runs", 3,
+		"how often to repeat start, workload and watchers, and trace 7 times as often; the table has the medians")
 	flag.DurationVar(&b.churnFor, "churn", 80*time.Minute, "how long the churn lasts")
 	flag.StringVar(&b.profiles, "profiles", "", "`folder` for profiles of Setpoint")
 	chart := flag.String("chart", "", "`file` for an SVG chart of the ratios")
@@ -60,7 +63,8 @@ func main() {
 	if err == nil && *chart != "" {
 		err = os.WriteFile(*chart, []byte(b.table.chart()), 0o644)
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
@@ -117,8 +121,8 @@ func (b *bench) build(ctx context.Context) error {
 	return build(&b.etcd, "etcd", "bench/etcd", "go.etcd.io/etcd/server/v3")
 }
 
-// rest waits for a while, unless the run is interrupted.
-func rest(ctx context.Context, d time.Duration) error {
+// sleep waits for d, unless the run is interrupted.
+func sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
 		return nil

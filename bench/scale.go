@@ -21,58 +21,59 @@ const (
 	upstreamNodes, upstreamPods = 200, 10_000
 )
 
-// fill creates so many Pods, in Deployments of 10.
-func fill(ctx context.Context, p *plane, pods int) (time.Duration, error) {
-	f := fleet{plane: p, namespace: "scale", deployments: pods / 10, replicas: 10}
-	if err := p.openNamespace(ctx, f.namespace); err != nil {
+// fill creates the given number of Pods, in Deployments of 10.
+func fill(ctx context.Context, p *controlPlane, pods int) (time.Duration, error) {
+	w := workload{controlPlane: p, namespace: "scale", deployments: pods / 10, replicas: 10}
+	if err := p.createNamespace(ctx, w.namespace); err != nil {
 		return 0, err
 	}
-	took, err := f.create(ctx)
+	took, err := w.create(ctx)
 	if err != nil {
 		return 0, err
 	}
-	return took, f.check(ctx, pods, 1)
+	return took, w.check(ctx, pods, 1)
 }
 
 func (b *bench) scale(ctx context.Context) error {
-	created := b.table.add("create 10,000 Pods on 200 nodes (upstream), 150,000 on 5,000 (Setpoint)", seconds, 1)
+	created := b.table.compare("create 10,000 Pods on 200 nodes (upstream), 150,000 on 5,000 (Setpoint)", seconds)
 	if !b.alone {
-		err := b.with(ctx, b.upstream("controllers", "scheduler"), func(ctx context.Context, p *plane) error {
-			if err := p.playNodes(ctx, upstreamNodes); err != nil {
+		err := b.with(ctx, b.upstream("controllers", "scheduler"), func(ctx context.Context, p *controlPlane) error {
+			if err := p.runKubelets(ctx, upstreamNodes); err != nil {
 				return err
 			}
 			took, err := fill(ctx, p, upstreamPods)
-			created.note(upstream, took.Seconds())
+			created.record(upstream, took.Seconds())
 			return err
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return b.with(ctx, b.up(fullNodes), func(ctx context.Context, p *plane) error {
+	return b.with(ctx, b.up(fullNodes), func(ctx context.Context, p *controlPlane) error {
 		finish := b.profile(ctx, p, "scale", 50*time.Second)
 		took, err := fill(ctx, p, fullPods)
-		if finish(); err != nil {
+		finish()
+		if err != nil {
 			return err
 		}
-		created.note(setpoint, took.Seconds())
-		b.table.limit("peak memory with 150,000 Pods", mebibytes, p.total(process.peak), 4096)
+		created.record(setpoint, took.Seconds())
+		b.table.addFigure("peak memory with 150,000 Pods", mebibytes, p.total(process.peak))
 		events, err := p.CoreV1().Events("").List(ctx, metav1.ListOptions{Limit: 1})
 		if err != nil {
 			return err
 		}
-		b.table.fact("Events stored for them", count, float64(1+*events.RemainingItemCount))
+		b.table.addFigure("Events stored for them", count, float64(1+*events.RemainingItemCount))
 		return b.restart(ctx, p)
 	})
 }
 
-// restart leaves a settled cluster alone for two heartbeats, and then restarts it and brings it new work at once.
-func (b *bench) restart(ctx context.Context, p *plane) error {
+// restart leaves a settled cluster alone for two heartbeats, restarts it, and gives it new work at once.
+func (b *bench) restart(ctx context.Context, p *controlPlane) error {
 	settledAt, err := p.revision(ctx)
 	if err != nil {
 		return err
 	}
-	if err := rest(ctx, 20*time.Second); err != nil {
+	if err := sleep(ctx, 20*time.Second); err != nil {
 		return err
 	}
 	p.stop()
@@ -81,39 +82,40 @@ func (b *bench) restart(ctx context.Context, p *plane) error {
 		return err
 	}
 	p.stop = next.stop
-	ready, fresh := time.Now(), fleet{plane: next, namespace: "fresh", deployments: 1, replicas: 1}
-	if err := next.openNamespace(ctx, fresh.namespace); err != nil {
+	ready, fresh := time.Now(), workload{controlPlane: next, namespace: "fresh", deployments: 1, replicas: 1}
+	if err := next.createNamespace(ctx, fresh.namespace); err != nil {
 		return err
 	}
 	if _, err := fresh.create(ctx); err != nil {
 		return err
 	}
 	served := time.Since(ready)
-	err = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, patience, true, func(ctx context.Context) (bool, error) {
+	err = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, timeout, true, func(ctx context.Context) (bool, error) {
 		waiting, err := next.metric(ctx, "workqueue_depth", func(string) bool { return true })
-		return waiting < 10, err // heartbeats never end
+		return waiting < 10, err // The nodes' heartbeats keep the queues from being empty.
 	})
 	if err != nil {
 		return err
 	}
-	b.table.fact("restart with 150,000 Pods: ready after", seconds, next.startedIn.Seconds())
-	b.table.fact("from then, a new Deployment is available after", seconds, served.Seconds())
-	b.table.fact("and the start-up backlog is done within", seconds, time.Since(ready).Seconds())
-	if err := rest(ctx, 20*time.Second); err != nil {
+	b.table.addFigure("restart with 150,000 Pods: ready after", seconds, next.startedIn.Seconds())
+	b.table.addFigure("from then, a new Deployment is available after", seconds, served.Seconds())
+	b.table.addFigure("and the start-up backlog is done within", seconds, time.Since(ready).Seconds())
+	if err := sleep(ctx, 20*time.Second); err != nil {
 		return err
 	}
 	changed, err := next.changedSince(ctx, settledAt, fresh.namespace)
-	b.table.limit("objects but Leases written since it settled", count, float64(changed), 0)
+	b.table.addFigure("objects other than Leases written since it settled", count, float64(changed))
 	return err
 }
 
-// changedSince counts the objects that have a later version, apart from heartbeats and one namespace.
-func (p *plane) changedSince(ctx context.Context, revision, except string) (changed int, err error) {
+// changedSince counts the objects that were written after a revision, other than Leases and those of one namespace.
+func (p *controlPlane) changedSince(ctx context.Context, revision, except string) (changed int, err error) {
 	lists, err := p.Discovery().ServerPreferredResources()
 	if err != nil {
 		return 0, err
 	}
-	resources, err := discovery.GroupVersionResources(discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "watch"}}, lists))
+	resources, err := discovery.GroupVersionResources(
+		discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "watch"}}, lists))
 	since, _ := strconv.ParseUint(revision, 10, 64)
 	for resource := range resources {
 		if err != nil || resource.Resource == "leases" || resource.Group == "events.k8s.io" {
@@ -126,8 +128,10 @@ func (p *plane) changedSince(ctx context.Context, revision, except string) (chan
 		err = pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
 			obj := item.(metav1.Object)
 			version, err := strconv.ParseUint(obj.GetResourceVersion(), 10, 64)
-			if version > since && obj.GetNamespace() != except && (resource.GroupResource() != corev1.Resource("namespaces") || obj.GetName() != except) {
-				if changed++; changed <= 10 {
+			if version > since && obj.GetNamespace() != except &&
+				(resource.GroupResource() != corev1.Resource("namespaces") || obj.GetName() != except) {
+				changed++
+				if changed <= 10 {
 					fmt.Printf("%s %s/%s was written\n", resource.Resource, obj.GetNamespace(), obj.GetName())
 				}
 			}

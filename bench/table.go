@@ -16,7 +16,7 @@ const (
 	setpoint
 )
 
-// A unit prints a figure.
+// A unit formats a figure.
 type unit func(float64) string
 
 func seconds(s float64) string {
@@ -33,28 +33,36 @@ func mebibytes(m float64) string { return fmt.Sprintf("%.0f MiB", m) }
 
 func count(n float64) string { return fmt.Sprintf("%.0f", n) }
 
-// A table has the comparisons with upstream, and below them what concerns Setpoint alone.
+// A table has the comparisons with upstream, and below them the figures of Setpoint alone.
 type table struct {
 	comparisons []*comparison
 	own         []string
 }
 
-// A comparison is of something of which less is better.
+// A comparison is a measurement of both control planes, for which less is better.
 type comparison struct {
 	name    string
 	unit    unit
-	goal    float64 // for upstream's figure over Setpoint's; 0 for none
+	charted bool // whether the chart shows it
 	samples [2][]float64
 }
 
-func (t *table) add(name string, u unit, goal float64) *comparison {
-	t.comparisons = append(t.comparisons, &comparison{name: name, unit: u, goal: goal})
+// compare adds a comparison that only the table shows.
+func (t *table) compare(name string, u unit) *comparison {
+	t.comparisons = append(t.comparisons, &comparison{name: name, unit: u})
 	return t.comparisons[len(t.comparisons)-1]
 }
 
-func (c *comparison) note(s side, value float64) { c.samples[s] = append(c.samples[s], value) }
+// compareAndChart adds a comparison that the chart shows too.
+func (t *table) compareAndChart(name string, u unit) *comparison {
+	c := t.compare(name, u)
+	c.charted = true
+	return c
+}
 
-// ratio is 0 if a side has not been measured.
+func (c *comparison) record(s side, value float64) { c.samples[s] = append(c.samples[s], value) }
+
+// ratio returns upstream's median divided by Setpoint's, or 0 if a side has not been measured.
 func (c *comparison) ratio() float64 {
 	if len(c.samples[upstream]) == 0 || len(c.samples[setpoint]) == 0 {
 		return 0
@@ -71,60 +79,56 @@ func (c *comparison) figure(s side) string {
 
 func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
 
-func (t *table) fact(name string, u unit, value float64) {
+// addFigure adds a figure of Setpoint alone.
+func (t *table) addFigure(name string, u unit, value float64) {
 	t.own = append(t.own, fmt.Sprintf("| %s | %s | |", name, u(value)))
 }
 
-func (t *table) limit(name string, u unit, value, limit float64) {
-	t.own = append(t.own, fmt.Sprintf("| %s | %s | %s%s |", name, u(value), u(limit), verdict(value <= limit)))
-}
-
-func verdict(met bool) string {
-	if met {
-		return ""
-	}
-	return ", **missed**"
+// addRelative adds a figure with its ratio to a baseline, which is the figure of an earlier row.
+func (t *table) addRelative(name string, u unit, value, baseline float64) {
+	t.own = append(t.own, fmt.Sprintf("| %s | %s | %.2f |", name, u(value), value/baseline))
 }
 
 func (t *table) markdown() string {
 	var out strings.Builder
 	if len(t.comparisons) > 0 {
-		out.WriteString("| Measure | Upstream | Setpoint | Ratio | Goal |\n| --- | --- | --- | --- | --- |\n")
+		out.WriteString("| Measure | Upstream | Setpoint | Ratio |\n| --- | --- | --- | --- |\n")
 	}
 	for _, c := range t.comparisons {
-		var ratio, goal string
+		var ratio string
 		if c.ratio() > 0 {
 			ratio = fmt.Sprintf("%.3g", c.ratio())
 		}
-		if c.ratio() > 0 && c.goal > 0 {
-			goal = fmt.Sprint(c.goal, verdict(c.ratio() >= c.goal))
-		}
-		fmt.Fprintf(&out, "| %s | %s | %s | %s | %s |\n", c.name, c.figure(upstream), c.figure(setpoint), ratio, goal)
+		fmt.Fprintf(&out, "| %s | %s | %s | %s |\n", c.name, c.figure(upstream), c.figure(setpoint), ratio)
 	}
 	if len(t.own) > 0 {
-		fmt.Fprintf(&out, "\n| Measure | Setpoint | Limit |\n| --- | --- | --- |\n%s\n", strings.Join(t.own, "\n"))
+		fmt.Fprintf(&out, "\n| Measure | Setpoint | Ratio to its baseline |\n| --- | --- | --- |\n%s\n",
+			strings.Join(t.own, "\n"))
 	}
 	return out.String()
 }
 
-// chart draws a bar for each ratio whose goal is more than to keep up.
+// chart draws a bar for the ratio of each charted comparison.
 func (t *table) chart() string {
 	const width, left, longest, top, step = 760, 240, 320, 44, 24
-	drawn := slices.DeleteFunc(slices.Clone(t.comparisons), func(c *comparison) bool { return c.ratio() == 0 || c.goal <= 1 })
+	drawn := slices.DeleteFunc(slices.Clone(t.comparisons), func(c *comparison) bool { return c.ratio() == 0 || !c.charted })
 	highest := 1.0
 	for _, c := range drawn {
 		highest = max(highest, c.ratio())
 	}
 	var out strings.Builder
-	fmt.Fprintf(&out, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2328">
+	fmt.Fprintf(&out,
+		`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2328">
 <rect width="100%%" height="100%%" rx="6" fill="#fff"/>
 <text x="16" y="26" font-weight="bold">How many times less time or memory Setpoint takes than upstream Kubernetes</text>
 `, width, top+step*len(drawn)+10)
 	for i, c := range drawn {
 		y, length := top+step*i, longest*c.ratio()/highest
-		fmt.Fprintf(&out, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="16" fill="#326ce5"/>`+
-			`<text x="%.0f" y="%d"><tspan font-weight="bold">%.1f×</tspan><tspan dx="8" fill="#59636e">%s → %s</tspan></text>`+"\n",
-			left-10, y+13, html.EscapeString(c.name), left, y, length, left+length+6, y+13, c.ratio(), c.figure(upstream), c.figure(setpoint))
+		fmt.Fprintf(&out,
+			`<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="16" fill="#326ce5"/>`+
+				`<text x="%.0f" y="%d"><tspan font-weight="bold">%.1f×</tspan><tspan dx="8" fill="#59636e">%s → %s</tspan></text>`+"\n",
+			left-10, y+13, html.EscapeString(c.name), left, y, length, left+length+6, y+13, c.ratio(),
+			c.figure(upstream), c.figure(setpoint))
 	}
 	return out.String() + "</svg>\n"
 }

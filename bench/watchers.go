@@ -16,15 +16,18 @@ import (
 
 const watcherCount, writesPerObject = 1000, 3
 
-// watchers times the same updates of 1,000 ConfigMaps: unwatched, with a watcher for each, and with 1,000 who all see all.
+// watchers times the same updates of 1,000 ConfigMaps three ways: unwatched, with one watcher for each, and with
+// 1,000 watchers that each see all of them.
 func (b *bench) watchers(ctx context.Context) error {
-	return b.with(ctx, b.up(0), func(ctx context.Context, p *plane) error {
-		if err := p.openNamespace(ctx, "watched"); err != nil {
+	return b.with(ctx, b.up(0), func(ctx context.Context, p *controlPlane) error {
+		if err := p.createNamespace(ctx, "watched"); err != nil {
 			return err
 		}
 		maps, objects := p.CoreV1().ConfigMaps("watched"), make([]*corev1.ConfigMap, watcherCount)
 		err := inParallel(ctx, len(objects), func(ctx context.Context, i int) (err error) {
-			objects[i], err = maps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: nameOf(i), Labels: map[string]string{"app": nameOf(i)}}}, metav1.CreateOptions{})
+			objects[i], err = maps.Create(ctx, &corev1.ConfigMap{
+				ObjectMeta: metav1.ObjectMeta{Name: nameOf(i), Labels: map[string]string{"app": nameOf(i)}},
+			}, metav1.CreateOptions{})
 			return err
 		})
 		write := func() error {
@@ -36,45 +39,46 @@ func (b *bench) watchers(ctx context.Context) error {
 				return err
 			})
 		}
-		audiences := []audience{
+		groups := []watcherGroup{
 			{0, 0, nil},
 			{watcherCount, writesPerObject, func(i int) string { return "app=" + nameOf(i) }},
 			{watcherCount, writesPerObject * len(objects), func(int) string { return "" }},
 		}
 		defer b.profile(ctx, p, "watchers", 10*time.Second)()
-		samples := make([][]float64, len(audiences))
-		for round := 0; round < b.runs*len(audiences) && err == nil; round++ {
+		samples := make([][]float64, len(groups))
+		for round := 0; round < b.runs*len(groups) && err == nil; round++ {
 			var took time.Duration
-			i := round % len(audiences)
-			took, err = audiences[i].attend(ctx, p, write)
+			i := round % len(groups)
+			took, err = groups[i].timeWrites(ctx, p, write)
 			samples[i] = append(samples[i], took.Seconds())
 		}
 		if err != nil {
 			return err
 		}
 		unwatched := median(samples[0])
-		b.table.fact("3,000 updates, unwatched", seconds, unwatched)
-		b.table.limit("with 1,000 watchers, each of its own label", seconds, median(samples[1]), 2*unwatched)
-		b.table.limit("with 1,000 watchers, each of all 3,000 updates", seconds, median(samples[2]), 2*unwatched)
+		b.table.addFigure("3,000 updates, unwatched", seconds, unwatched)
+		b.table.addRelative("with 1,000 watchers, each of its own label", seconds, median(samples[1]), unwatched)
+		b.table.addRelative("with 1,000 watchers, each of all 3,000 updates", seconds, median(samples[2]), unwatched)
 		return nil
 	})
 }
 
-// An audience is some watchers, each of whom must get so many events.
-type audience struct {
+// A watcherGroup is a number of watchers, each of which must receive the given number of events.
+type watcherGroup struct {
 	size, events int
 	selector     func(i int) string
 }
 
-// attend times the writes alone. The watchers count their events without decoding them, since they share the machine.
-func (a audience) attend(ctx context.Context, p *plane, write func() error) (time.Duration, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// timeWrites times only the writes. The watchers count their events without decoding them, because they share the
+// machine.
+func (a watcherGroup) timeWrites(ctx context.Context, p *controlPlane, write func() error) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	from, err := p.revision(ctx)
 	if err != nil {
 		return 0, err
 	}
-	watching, err := p.separately()
+	watching, err := p.newClient()
 	if err != nil {
 		return 0, err
 	}

@@ -4,196 +4,260 @@ package main
 
 import (
 	"context"
-	"log/slog"
-	"os"
-	"path/filepath"
-	"regexp"
+	"fmt"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/pager"
+	watchtools "k8s.io/client-go/tools/watch"
+
+	"github.com/setpoint/setpoint/internal/api/podstate"
 )
 
-const (
-	workloadNodes = 20
-	replacements  = 41
-	// idleAfter is how long a control plane is left alone before its memory counts as idle.
-	idleAfter = 5 * time.Second
-)
+// clients is how many requests the benchmark has in flight at once.
+const clients = 8
 
-func (b *bench) start(ctx context.Context) error {
-	row := b.table.add("process start to ready", seconds, 15)
-	for range b.runs {
-		for _, side := range b.sides(b.upstream(), b.up(3)) {
-			if err := b.with(ctx, side.start, func(_ context.Context, p *plane) error { row.note(side.side, p.startedIn.Seconds()); return nil }); err != nil {
-				return err
+func inParallel(ctx context.Context, n int, do func(ctx context.Context, i int) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(clients)
+	for i := 0; i < n && ctx.Err() == nil; i++ {
+		group.Go(func() error { return do(ctx, i) })
+	}
+	return group.Wait()
+}
+
+// A workload is a number of identical Deployments in a namespace of their own.
+type workload struct {
+	*controlPlane
+	namespace             string
+	deployments, replicas int
+	// adapt optionally changes each Deployment's Pods, and createExtras optionally creates the objects that go with
+	// it.
+	adapt        func(pods *corev1.PodSpec, own *metav1.LabelSelector)
+	createExtras func(context.Context, *appsv1.Deployment) error
+}
+
+func (w workload) pods() int { return w.deployments * w.replicas }
+
+func nameOf(i int) string { return fmt.Sprint("app-", i) }
+
+func imageOf(version int) string { return fmt.Sprint("example.com/app:", version) }
+
+func templateOf(name string) (corev1.PodTemplateSpec, *metav1.LabelSelector) {
+	labels := map[string]string{"app": name}
+	return corev1.PodTemplateSpec{
+		ObjectMeta: metav1.ObjectMeta{Labels: labels},
+		Spec: corev1.PodSpec{Containers: []corev1.Container{{
+			Name: "app", Image: imageOf(1), Ports: []corev1.ContainerPort{{ContainerPort: 8080}},
+			Resources: corev1.ResourceRequirements{
+				Requests: corev1.ResourceList{
+					corev1.ResourceCPU:    resource.MustParse("10m"),
+					corev1.ResourceMemory: resource.MustParse("16Mi"),
+				},
+			},
+		}}},
+	}, &metav1.LabelSelector{MatchLabels: labels}
+}
+
+// createNamespace creates a namespace, and returns once Pods can be created in it.
+func (p *controlPlane) createNamespace(ctx context.Context, name string) error {
+	if _, err := p.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}},
+		metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	return wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, timeout, true, func(ctx context.Context) (bool, error) {
+		_, err := p.CoreV1().ServiceAccounts(name).Get(ctx, "default", metav1.GetOptions{})
+		return err == nil, nil
+	})
+}
+
+// revision returns the latest resourceVersion of the whole store.
+func (p *controlPlane) revision(ctx context.Context) (string, error) {
+	list, err := p.CoreV1().PodTemplates(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{Limit: 1})
+	if err != nil {
+		return "", err
+	}
+	return list.ResourceVersion, nil
+}
+
+// A watchFunc is the Watch method of a client.
+type watchFunc func(context.Context, metav1.ListOptions) (watch.Interface, error)
+
+// timed measures the time from the start of act until done returns true for an event of the watch.
+func (p *controlPlane) timed(
+	ctx context.Context, open watchFunc, act func() error, done func(watch.Event) bool,
+) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	from, err := p.revision(ctx)
+	if err != nil {
+		return 0, err
+	}
+	events, err := watchtools.NewRetryWatcherWithContext(ctx, from,
+		&cache.ListWatch{WatchFuncWithContext: cache.WatchFuncWithContext(open)})
+	if err != nil {
+		return 0, err
+	}
+	if err := sleep(ctx, 50*time.Millisecond); err != nil { // Give the watch time to open.
+		return 0, err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	began := time.Now()
+	group.Go(act)
+	group.Go(func() error {
+		_, err := watchtools.UntilWithoutRetry(ctx, events, func(event watch.Event) (bool, error) {
+			if event.Type == watch.Error {
+				return false, fmt.Errorf("the watch has failed: %v", event.Object)
 			}
-		}
-	}
-	return nil
+			return done(event), nil
+		})
+		return err
+	})
+	err = group.Wait()
+	return time.Since(began), err
 }
 
-// A contender is one of the two control planes.
-type contender struct {
-	side
-	start starter
+// rollOut changes each Deployment, and measures the time until all have only available Pods of the version.
+func (w workload) rollOut(
+	ctx context.Context, version int, change func(ctx context.Context, i int) error,
+) (time.Duration, error) {
+	complete, replicas := sets.New[string](), int32(w.replicas)
+	return w.timed(ctx, w.AppsV1().Deployments(w.namespace).Watch, func() error {
+		return inParallel(ctx, w.deployments, change)
+	}, func(event watch.Event) bool {
+		d := event.Object.(*appsv1.Deployment)
+		s := d.Status
+		if d.Spec.Template.Spec.Containers[0].Image == imageOf(version) && s.ObservedGeneration == d.Generation &&
+			s.Replicas == replicas && s.UpdatedReplicas == replicas && s.AvailableReplicas == replicas {
+			complete.Insert(d.Name)
+		} else {
+			complete.Delete(d.Name)
+		}
+		return complete.Len() == w.deployments
+	})
 }
 
-func (b *bench) sides(theirs, ours starter) []contender {
-	if b.alone {
-		return []contender{{setpoint, ours}}
-	}
-	return []contender{{upstream, theirs}, {setpoint, ours}}
+func (w workload) create(ctx context.Context) (time.Duration, error) {
+	return w.rollOut(ctx, 1, func(ctx context.Context, i int) error {
+		d := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: w.namespace, Name: nameOf(i)}}
+		d.Spec.Template, d.Spec.Selector = templateOf(d.Name)
+		d.Spec.Replicas = new(int32(w.replicas))
+		if w.adapt != nil {
+			w.adapt(&d.Spec.Template.Spec, d.Spec.Selector)
+		}
+		_, err := w.AppsV1().Deployments(w.namespace).Create(ctx, d, metav1.CreateOptions{})
+		if err != nil || w.createExtras == nil {
+			return err
+		}
+		return w.createExtras(ctx, d)
+	})
 }
 
-// times are those of one workload, in seconds.
-type times struct{ create, roll, replace, collect float64 }
-
-// runWorkload creates 100 Deployments of 10 replicas, rolls them, replaces single Pods, and deletes all.
-func runWorkload(ctx context.Context, p *plane) (t times, err error) {
-	f := fleet{plane: p, namespace: "workload", deployments: 100, replicas: 10}
-	if err := p.openNamespace(ctx, f.namespace); err != nil {
-		return t, err
-	}
-	replace := func(ctx context.Context) (time.Duration, error) {
-		samples := make([]float64, replacements)
-		for i := range samples {
-			took, err := f.replace(ctx, i)
-			if samples[i] = float64(took); err != nil {
-				return 0, err
-			}
-		}
-		return time.Duration(median(samples)), nil
-	}
-	for _, phase := range []struct {
-		took          *float64
-		run           func(context.Context) (time.Duration, error)
-		pods, version int
-	}{
-		{&t.create, f.create, f.pods(), 1},
-		{&t.roll, func(ctx context.Context) (time.Duration, error) { return f.roll(ctx, 2) }, f.pods(), 2},
-		{&t.replace, replace, f.pods(), 2},
-		{&t.collect, f.collect, 0, 2},
-	} {
-		serverCPU, ownCPU := p.total(process.cpu), process(os.Getpid()).cpu()
-		took, err := phase.run(ctx)
-		revision, _ := p.revision(ctx)
-		slog.Info("A phase has ended", "took", took.Round(time.Millisecond), "cpu", seconds(p.total(process.cpu)-serverCPU),
-			"clientCPU", seconds(process(os.Getpid()).cpu()-ownCPU), "revision", revision)
-		if *phase.took = took.Seconds(); err != nil {
-			return t, err
-		}
-		if err := f.check(ctx, phase.pods, phase.version); err != nil {
-			return t, err
-		}
-	}
-	return t, nil
+func (w workload) setImage(ctx context.Context, i, version int) error {
+	patch := fmt.Appendf(nil, `{"spec":{"template":{"spec":{"containers":[{"name":"app","image":%q}]}}}}`, imageOf(version))
+	_, err := w.AppsV1().Deployments(w.namespace).Patch(ctx, nameOf(i), types.StrategicMergePatchType, patch,
+		metav1.PatchOptions{})
+	return err
 }
 
-func (b *bench) workload(ctx context.Context) error {
-	phases := func(nodes string, goal float64) (note func(side, times)) {
-		create, roll, collect := b.table.add("create, "+nodes, seconds, goal), b.table.add("roll, "+nodes, seconds, goal), b.table.add("collect, "+nodes, seconds, goal)
-		return func(s side, t times) { create.note(s, t.create); roll.note(s, t.roll); collect.note(s, t.collect) }
+func (w workload) roll(ctx context.Context, version int) (time.Duration, error) {
+	return w.rollOut(ctx, version, func(ctx context.Context, i int) error { return w.setImage(ctx, i, version) })
+}
+
+// replace deletes one of a Deployment's Pods, and measures the time until its replacement runs.
+func (w workload) replace(ctx context.Context, i int) (time.Duration, error) {
+	pods, selector := w.CoreV1().Pods(w.namespace), "app="+nameOf(i)
+	list, err := pods.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return 0, err
 	}
-	outside, simulated := phases("outside nodes", 8), phases("simulated nodes", 25)
-	replace, cpu := b.table.add("replace one Pod", seconds, 8), b.table.add("CPU for the whole run", seconds, 10)
-	idle, peak := b.table.add("memory, idle", mebibytes, 5), b.table.add("memory, peak", mebibytes, 5)
-	anonymous := b.table.add("memory, idle, without mapped files", mebibytes, 0)
-	for range b.runs {
-		for _, c := range b.sides(b.upstream("controllers", "scheduler"), b.up(0)) {
-			err := b.with(ctx, c.start, func(ctx context.Context, p *plane) error {
-				if err := p.playNodes(ctx, workloadNodes); err != nil {
-					return err
-				}
-				if err := rest(ctx, idleAfter); err != nil {
-					return err
-				}
-				idle.note(c.side, p.total(process.resident))
-				anonymous.note(c.side, p.total(process.anonymous))
-				if c.side == setpoint {
-					defer b.profile(ctx, p, "outside", 12*time.Second)()
-				}
-				t, err := runWorkload(ctx, p)
-				if outside(c.side, t); c.side == upstream { // which has no other nodes
-					simulated(upstream, t)
-				}
-				replace.note(c.side, t.replace)
-				cpu.note(c.side, p.total(process.cpu))
-				peak.note(c.side, p.total(process.peak))
-				return err
+	known := sets.New[types.UID]()
+	for _, pod := range list.Items {
+		known.Insert(pod.UID)
+	}
+	return w.timed(ctx, func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+		options.LabelSelector = selector
+		return pods.Watch(ctx, options)
+	}, func() error { return pods.Delete(ctx, list.Items[0].Name, metav1.DeleteOptions{}) }, func(event watch.Event) bool {
+		pod := event.Object.(*corev1.Pod)
+		return !known.Has(pod.UID) && pod.Status.Phase == corev1.PodRunning
+	})
+}
+
+// collect deletes all Deployments, and measures the time until no Pod is left.
+func (w workload) collect(ctx context.Context) (time.Duration, error) {
+	left := w.pods()
+	return w.timed(ctx,
+		w.metadata.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(w.namespace).Watch, func() error {
+			return inParallel(ctx, w.deployments, func(ctx context.Context, i int) error {
+				return w.AppsV1().Deployments(w.namespace).Delete(ctx, nameOf(i), metav1.DeleteOptions{})
 			})
-			if err != nil {
-				return err
+		}, func(event watch.Event) bool {
+			if event.Type == watch.Deleted {
+				left--
 			}
-		}
-		err := b.with(ctx, b.up(workloadNodes), func(ctx context.Context, p *plane) error {
-			defer b.profile(ctx, p, "simulated", 10*time.Second)()
-			t, err := runWorkload(ctx, p)
-			simulated(setpoint, t)
-			return err
+			return left == 0
 		})
+}
+
+// awaitQuiet returns once no more Events are written. They trail the work that they report.
+func (p *controlPlane) awaitQuiet(ctx context.Context) error {
+	const quiet = 400 * time.Millisecond
+	return wait.PollUntilContextTimeout(ctx, quiet/2, timeout, true, func(ctx context.Context) (bool, error) {
+		from, err := p.revision(ctx)
 		if err != nil {
-			return err
+			return false, err
 		}
-	}
-	return nil
+		events, err := p.CoreV1().Events("").Watch(ctx, metav1.ListOptions{ResourceVersion: from})
+		if err != nil {
+			return false, err
+		}
+		defer events.Stop()
+		select {
+		case <-events.ResultChan():
+			return false, nil
+		case <-time.After(quiet):
+			return true, nil
+		}
+	})
 }
 
-// standIn is upstream with `setpoint controllers` as its last process.
-func (b *bench) standIn(ctx context.Context, folder string) (*plane, error) {
-	p, err := b.upstream("scheduler")(ctx, folder)
-	if err != nil {
-		return nil, err
+// check waits until the cluster is quiet, and then checks that the wanted number of Pods exist, are ready and have
+// the version.
+func (w workload) check(ctx context.Context, want, version int) error {
+	if err := w.awaitQuiet(ctx); err != nil {
+		return err
 	}
-	in := func(name string) string { return filepath.Join(folder, name) }
-	controllers, stop, err := b.launch(folder, "controllers", "--kubeconfig", in("kubeconfig"), "--leader-elect=false", "--secure-port", "0",
-		"--kube-api-qps=100000", "--kube-api-burst=100000", "--service-account-private-key-file", in("sa.key"), "--root-ca-file", in("tls.crt"),
-		"--cluster-signing-cert-file", in("tls.crt"), "--cluster-signing-key-file", in("tls.key"))
-	if err != nil {
-		p.stop()
-		return nil, err
-	}
-	stopUpstream := p.stop
-	p.processes, p.stop = append(p.processes, controllers), func() { stop(); stopUpstream() }
-	return p, nil
-}
-
-var (
-	writeVerb     = regexp.MustCompile(`verb="(POST|PUT|PATCH|APPLY|DELETE|DELETECOLLECTION)"`)
-	schedulersOwn = regexp.MustCompile(`subresource="binding"|group="events.k8s.io"`)
-)
-
-// controllersWrites counts the requests to write, refused ones too, that are neither the benchmark's nor the scheduler's.
-func controllersWrites(ctx context.Context, p *plane) (float64, error) {
-	all, err := p.metric(ctx, "apiserver_request_total", func(line string) bool { return writeVerb.MatchString(line) && !schedulersOwn.MatchString(line) })
-	return all - float64(p.writes.Load()), err
-}
-
-func (b *bench) controllers(ctx context.Context) error {
-	cpu, peak := b.table.add("the controllers alone: CPU", seconds, 2), b.table.add("the controllers alone: peak memory", mebibytes, 2)
-	writes := b.table.add("the controllers alone: writes", count, 1)
-	if b.alone {
-		return nil
-	}
-	for _, c := range b.sides(b.upstream("scheduler", "controllers"), b.standIn) {
-		err := b.with(ctx, c.start, func(ctx context.Context, p *plane) error {
-			if err := p.playNodes(ctx, workloadNodes); err != nil {
-				return err
+	var found, good int
+	for range 20 { // the last old Pods may still be going
+		found, good = 0, 0
+		err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return w.CoreV1().Pods(w.namespace).List(ctx, options)
+		}).EachListItem(ctx, metav1.ListOptions{}, func(obj runtime.Object) error {
+			pod := obj.(*corev1.Pod)
+			found++
+			if podstate.Active(pod) && podstate.Ready(pod) && pod.Spec.Containers[0].Image == imageOf(version) {
+				good++
 			}
-			before, err := controllersWrites(ctx, p)
-			if err != nil {
-				return err
-			}
-			if _, err := runWorkload(ctx, p); err != nil {
-				return err
-			}
-			after, err := controllersWrites(ctx, p)
-			manager := p.processes[len(p.processes)-1]
-			cpu.note(c.side, manager.cpu())
-			peak.note(c.side, manager.peak())
-			writes.note(c.side, after-before)
-			return err
+			return nil
 		})
-		if err != nil {
+		if err != nil || found == want && good == want {
+			return err
+		}
+		if err := sleep(ctx, time.Second); err != nil {
 			return err
 		}
 	}
-	return nil
+	return fmt.Errorf("it has not converged: there are %d Pods, of which %d are ready at version %d, "+
+		"and there should be %d", found, good, version, want)
 }

@@ -1,4 +1,4 @@
-# The vocabulary of the scripts in checks/. Each runs in a shell and an empty folder of its own.
+# The helper functions of the scripts in checks/. Each script runs in a shell and an empty folder of its own.
 
 # patience bounds every wait, in seconds. Only a failing check uses it up.
 patience=120

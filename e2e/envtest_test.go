@@ -26,7 +26,9 @@ import (
 )
 
 // startEnvtest starts controller-runtime's own environment on Setpoint. What the API server printed can be read after stop.
-func startEnvtest(t *testing.T, controllers string, flags map[string]string) (env *envtest.Environment, stop func() (printed string)) {
+func startEnvtest(
+	t *testing.T, controllers string, flags map[string]string,
+) (env *envtest.Environment, stop func() (printed string)) {
 	dependOnBinary(t)
 	install := exec.Command(filepath.Join(binFolder, "setpoint"), "envtest")
 	install.Env = isolatedEnv(binFolder)
@@ -71,26 +73,33 @@ func TestEnvtestGetsTheServerThatItAsksFor(t *testing.T) {
 	}
 	service, err := admin.CoreV1().Services("default").Create(ctx, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: "web"},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeNodePort, ClusterIP: "10.0.0.254", Ports: []corev1.ServicePort{{Port: 80}}},
+		Spec: corev1.ServiceSpec{
+			Type:      corev1.ServiceTypeNodePort,
+			ClusterIP: "10.0.0.254",
+			Ports:     []corev1.ServicePort{{Port: 80}},
+		},
 	}, metav1.CreateOptions{})
 	if err != nil || service.Spec.Ports[0].NodePort/2 != 10000 {
 		t.Errorf("a Service in the given ranges is %v, %v", service, err)
 	}
 
 	accounts := admin.CoreV1().ServiceAccounts("default")
-	_, err = accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, metav1.CreateOptions{})
-	must(t, err) // which no controller has made
+	_, err = accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}},
+		metav1.CreateOptions{})
+	must(t, err) // No controller runs, so it did not exist yet.
 	token, err := accounts.CreateToken(ctx, "default", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
 	must(t, err)
 	review, err := admin.AuthenticationV1().TokenReviews().Create(ctx,
-		&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token.Status.Token}}, metav1.CreateOptions{})
+		&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token.Status.Token}},
+		metav1.CreateOptions{})
 	if err != nil || !review.Status.Authenticated || review.Status.Audiences[0] != env.Config.Host {
 		t.Errorf("the review of a token for %s is %v, %v", env.Config.Host, review, err)
 	}
 
 	ann, err := env.AddUser(envtest.User{Name: "ann"}, nil)
 	must(t, err)
-	if _, err := kubernetes.NewForConfigOrDie(ann.Config()).CoreV1().Pods("").List(ctx, metav1.ListOptions{}); !apierrors.IsForbidden(err) {
+	if _, err := kubernetes.NewForConfigOrDie(ann.Config()).CoreV1().Pods("").List(ctx,
+		metav1.ListOptions{}); !apierrors.IsForbidden(err) {
 		t.Errorf("a user with no role got %v", err)
 	}
 	kubectl, err := ann.Kubectl()
@@ -100,7 +109,8 @@ func TestEnvtestGetsTheServerThatItAsksFor(t *testing.T) {
 		t.Errorf("kubectl said %q, %v", said, err)
 	}
 
-	if printed := stop(); strings.Count(printed, "warning: ") != 2 || !strings.Contains(printed, `"--token-auth-file" has no effect`) ||
+	printed := stop()
+	if strings.Count(printed, "warning: ") != 2 || !strings.Contains(printed, `"--token-auth-file" has no effect`) ||
 		!strings.Contains(printed, "signed with a new key") || strings.Contains(printed, "a-secret") {
 		t.Errorf("the server printed:\n%s", printed)
 	}

@@ -27,7 +27,8 @@ func buildAndRun(m *testing.M) (err error) {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(binFolder) }()
-	if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", binFolder, "../cmd/setpoint").CombinedOutput(); err != nil {
+	output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", binFolder, "../cmd/setpoint").CombinedOutput()
+	if err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, output)
 	}
 	kubectl := filepath.Join(binFolder, "kubectl")
@@ -42,8 +43,8 @@ func buildAndRun(m *testing.M) (err error) {
 	return err
 }
 
-// dependOnBinary keeps "go test" from reusing a result after the binary's sources have changed. It
-// notices only what a test looks at while it runs.
+// dependOnBinary keeps "go test" from reusing a cached result after the binary's sources have changed. The cache only
+// knows of the files and variables that a test reads while it runs.
 func dependOnBinary(t *testing.T) {
 	t.Helper()
 	_ = os.Getenv("SETPOINT_E2E_KUBECTL")

@@ -59,7 +59,7 @@ func startProcess(dir string, env []string, args ...string) (*process, error) {
 		return nil, err
 	}
 	go func() {
-		_ = p.cmd.Wait() // exitCode tells
+		_ = p.cmd.Wait() // exitCode reports the result.
 		close(p.exited)
 	}()
 	return p, nil

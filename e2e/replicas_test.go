@@ -39,13 +39,14 @@ func (r *replica) leads(ctx context.Context) bool {
 	return strings.Contains(string(metrics), `leader_election_master_status{name="kube-controller-manager"} 1`)
 }
 
-// until repeats a question, each time for a limited while.
+// until polls a condition, with a time-out for each try, and fails the test if it never holds.
 func until(t *testing.T, what string, holds func(context.Context) bool) {
 	t.Helper()
 	for deadline := time.Now().Add(2 * patience); time.Now().Before(deadline); <-time.After(50 * time.Millisecond) {
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		done := holds(ctx)
-		if cancel(); done {
+		cancel()
+		if done {
 			return
 		}
 	}
@@ -61,7 +62,7 @@ func setpoint(t *testing.T, folder string, args ...string) {
 	}
 }
 
-// A cluster outgrows one machine, and then loses each of its parts in turn.
+// A cluster moves from one data folder to three replicas on etcd, and then loses each of its parts in turn.
 func TestThreeReplicasOutliveTheirParts(t *testing.T) {
 	dependOnBinary(t)
 	members := etcdtest.Start(t, 3)
@@ -77,7 +78,11 @@ func TestThreeReplicasOutliveTheirParts(t *testing.T) {
 
 	replicas := make([]*replica, 3)
 	for i := range replicas {
-		replicas[i] = &replica{folder: t.TempDir(), flags: append(members.Flags(), "--nodes=3", "--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s", "--leader-elect-retry-period=500ms")}
+		replicas[i] = &replica{
+			folder: t.TempDir(),
+			flags: append(members.Flags(), "--nodes=3", "--leader-elect-lease-duration=4s",
+				"--leader-elect-renew-deadline=3s", "--leader-elect-retry-period=500ms"),
+		}
 		replicas[i].start(t)
 	}
 	var servers []coreclient.ConfigMapInterface
@@ -87,12 +92,13 @@ func TestThreeReplicasOutliveTheirParts(t *testing.T) {
 	}
 	h := record(t, servers...)
 
-	// converges scales up through a replica, and finds all earlier Pods and just two more.
+	// converges scales up through a replica, and checks that all earlier Pods remain and exactly two are added.
 	converges := func(through *replica) {
 		want := len(pods) + 2
 		deployments := through.client.AppsV1().Deployments(metav1.NamespaceDefault)
 		until(t, "the Deployment was scaled", func(ctx context.Context) bool {
-			_, err := deployments.Patch(ctx, "web", types.MergePatchType, fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, want), metav1.PatchOptions{})
+			_, err := deployments.Patch(ctx, "web", types.MergePatchType,
+				fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, want), metav1.PatchOptions{})
 			return err == nil
 		})
 		until(t, "its Pods were available", func(ctx context.Context) bool {
@@ -182,7 +188,8 @@ func TestAReplicaLogsInAndLeavesAnotherClusterAlone(t *testing.T) {
 }
 
 func isAvailable(d *appsv1.Deployment, replicas int) bool {
-	return d.Status.ObservedGeneration == d.Generation && int(d.Status.AvailableReplicas) == replicas && int(d.Status.Replicas) == replicas
+	return d.Status.ObservedGeneration == d.Generation && int(d.Status.AvailableReplicas) == replicas &&
+		int(d.Status.Replicas) == replicas
 }
 
 func podsOf(t *testing.T, client kubernetes.Interface) (uids []types.UID) {

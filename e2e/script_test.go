@@ -188,7 +188,8 @@ func (s *script) refused(args []string) {
 	code, err := p.exitCode(patience)
 	s.Check(err)
 	message := p.stderr.String()
-	if code != 1 || p.stdout.String() != "" || strings.Count(message, "\n") != 1 || !s.pattern("^error: .*"+args[1]).MatchString(message) {
+	if code != 1 || p.stdout.String() != "" || strings.Count(message, "\n") != 1 ||
+		!s.pattern("^error: .*"+args[1]).MatchString(message) {
 		s.Check(p.errorf("exited with %d; want 1, and one line that matches %q", code, args[1]))
 	}
 	if after := s.describe(args[0]); after != before {
@@ -199,7 +200,8 @@ func (s *script) refused(args []string) {
 
 // anonymous PATH… prints the status that the local cluster gives a client without credentials.
 func (s *script) anonymous(paths []string) {
-	config, err := clientcmd.BuildConfigFromFlags("", cmp.Or(s.Getenv("KUBECONFIG"), filepath.Join(s.Getenv("DATA"), "kubeconfig")))
+	config, err := clientcmd.BuildConfigFromFlags("",
+		cmp.Or(s.Getenv("KUBECONFIG"), filepath.Join(s.Getenv("DATA"), "kubeconfig")))
 	s.Check(err)
 	client, err := rest.HTTPClientFor(rest.AnonymousClientConfig(config))
 	s.Check(err)

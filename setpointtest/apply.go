@@ -20,11 +20,11 @@ import (
 	"github.com/setpoint/setpoint/internal/testkit/manifest"
 )
 
-// Apply creates or updates the objects in files and folders, by server-side apply. A folder that has a
+// Apply creates or updates the objects in the given files and folders, by server-side apply. A folder that has a
 // kustomization is built, as by "kubectl apply -k". An unknown field fails the test.
 //
-// Definitions of custom resources go first, and can be used when Apply returns. A namespace that is
-// missing is created.
+// CustomResourceDefinitions are applied first, and their kinds are served when Apply returns. A missing namespace is
+// created. Apply does not wait for controllers to act: call [Cluster.Settle] for that.
 func (c *Cluster) Apply(paths ...string) {
 	c.t.Helper()
 	var all []*unstructured.Unstructured
@@ -36,7 +36,7 @@ func (c *Cluster) Apply(paths ...string) {
 	c.must(c.objects.applyAll(all))
 }
 
-// ApplyYAML is Apply for the text of a manifest.
+// ApplyYAML is like [Cluster.Apply], but takes the text of a manifest. A manifest without objects fails the test.
 func (c *Cluster) ApplyYAML(text string) {
 	c.t.Helper()
 	c.must(c.objects.applyAll(c.parse(text)))
@@ -52,7 +52,8 @@ func (c *Cluster) parse(text string) []*unstructured.Unstructured {
 	return all
 }
 
-// applyOrder puts what others need first, and webhooks, which could refuse the others, last.
+// applyOrder sorts the objects that others depend on first. Webhook configurations go last, because their webhooks
+// could refuse the other objects.
 func applyOrder(obj *unstructured.Unstructured) int {
 	switch obj.GetKind() {
 	case "Namespace", "CustomResourceDefinition":
@@ -77,7 +78,7 @@ func (o *objects) applyAll(all []*unstructured.Unstructured) error {
 
 func (o *objects) apply(obj *unstructured.Unstructured) error {
 	ctx := context.Background()
-	at, err := o.placeOf(obj.GroupVersionKind(), obj.GetNamespace(), obj.GetName())
+	at, err := o.refTo(obj.GroupVersionKind(), obj.GetNamespace(), obj.GetName())
 	if err != nil {
 		return err
 	}
@@ -116,20 +117,20 @@ func (o *objects) ensureNamespace(ctx context.Context, name string) error {
 	return err
 }
 
-// awaitServed polls, because discovery has no watch.
-func (o *objects) awaitServed(ctx context.Context, definition *unstructured.Unstructured) error {
+// awaitServed waits until discovery lists each served version of a CRD. It polls, because discovery has no watch.
+func (o *objects) awaitServed(ctx context.Context, crdManifest *unstructured.Unstructured) error {
 	var crd apiextensionsv1.CustomResourceDefinition
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(definition.Object, &crd); err != nil {
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(crdManifest.Object, &crd); err != nil {
 		return err
 	}
 	backoff := wait.Backoff{Duration: time.Millisecond, Factor: 2, Steps: 15}
 	for _, version := range crd.Spec.Versions {
 		kind := schema.GroupVersionKind{Group: crd.Spec.Group, Version: version.Name, Kind: crd.Spec.Names.Kind}
 		if version.Served && wait.ExponentialBackoffWithContext(ctx, backoff, func(context.Context) (bool, error) {
-			_, err := o.placeOf(kind, "", "")
+			_, err := o.refTo(kind, "", "")
 			return err == nil, nil
 		}) != nil {
-			return fmt.Errorf("%s is still not served: does another definition have one of its names?", kind)
+			return fmt.Errorf("%s is still not served: does another CRD have one of its names?", kind)
 		}
 	}
 	return nil

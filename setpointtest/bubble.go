@@ -12,11 +12,13 @@ import (
 	"github.com/setpoint/setpoint/internal/testkit/stall"
 )
 
-// The first cluster in a bubble would do this too, but other tests may be running by then.
+// The first cluster in a bubble would replace the error handler too, but other tests may be reading it by then.
 func init() { stall.SkipErrorBackoffInBubbles() }
 
-// inBubble runs body in virtual time, and watches it from outside. Nothing can end a stuck bubble, so
-// it runs on a goroutine of its own, which can be left behind.
+// inBubble runs body in a synctest bubble, and watches from outside whether virtual time stalls. Nothing can end a
+// stalled bubble, so it runs on a goroutine of its own, which can be abandoned.
+//
+// That goroutine writes returned, leftBehind and skipped before it closes done. They are read only after that.
 func (o Options) inBubble(parent *testing.T, t TB, body func(t *testing.T, start func(TB) *Cluster)) {
 	t.Helper()
 	if stall.Current() != "" {
@@ -40,7 +42,8 @@ func (o Options) inBubble(parent *testing.T, t TB, body func(t *testing.T, start
 		defer close(done)
 		defer func() {
 			if cause := recover(); cause != nil {
-				if leftBehind = strings.Contains(fmt.Sprint(cause), "blocked goroutines remain"); !leftBehind {
+				leftBehind = strings.Contains(fmt.Sprint(cause), "blocked goroutines remain")
+				if !leftBehind {
 					panic(cause)
 				}
 			}
@@ -65,13 +68,13 @@ func (o Options) inBubble(parent *testing.T, t TB, body func(t *testing.T, start
 	case leftBehind && !t.Failed():
 		t.Logf("The test left goroutines behind, which will never run again.")
 	case !returned || leftBehind:
-		parent.FailNow() // synctest has called it too, but on the other goroutine
+		parent.FailNow() // synctest has called FailNow too, but on the other goroutine.
 	case skipped:
 		parent.SkipNow()
 	}
 }
 
-// countSeconds shows the bubble's clock to the outside.
+// countSeconds counts virtual seconds, so that code outside the bubble can see whether its clock moves.
 func countSeconds(seconds *atomic.Uint64) (stop func()) {
 	stopped := make(chan struct{})
 	go func() {

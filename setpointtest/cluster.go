@@ -19,46 +19,53 @@ import (
 	"github.com/setpoint/setpoint/internal/testkit/settle"
 )
 
-// A Cluster is one test's cluster. Its methods fail the test on an error, so call them from the test's
-// own goroutine.
+// A Cluster is the cluster of one test. [Run], [RunSpec], [Start] and [Sweep] create it, and stop it when the test
+// ends. Its methods fail the test on an error, so they must be called from the test's own goroutine.
 type Cluster struct {
 	t       TB
 	clock   clock
 	cluster *cluster.Cluster
 	objects *objects
-	ledger  *settle.Ledger
+	ledger  *settle.Tracker
 	log     *slog.Logger
 	logTail *logTail
 
-	// faults stands between the operators and the server.
+	// faults intercepts the operators' requests on their way to the API server.
 	faults   faults.Chain
 	webhooks webhooks
 	sweep    sweepRun
 
 	listening bool
-	atFinish  []func() // run in reverse
+	atFinish  []func() // run in reverse order when the test ends
 }
 
-// A clock is how time passes for a test.
+// A clock holds the timing of a cluster, which differs between virtual and real time.
 type clock struct {
 	virtual bool
-	// quiet is how long nothing must change, and patience how long to wait for that or anything else.
-	quiet, patience time.Duration
-	// latency is how long a watch takes to tell an operator. Without it virtual time would stand still
-	// during a loop, and an operator that writes the time into its status would seem to settle.
+	// quiet is how long nothing must change for the cluster to count as settled. settleTimeout bounds the wait for
+	// that.
+	quiet, settleTimeout time.Duration
+	// latency is how long a watch event takes to reach an operator. Without it virtual time would stand still during
+	// a hot loop, and an operator that writes the current time into its status would seem to settle.
 	latency time.Duration
-	// startDelay is how long a container takes to start. Without it a Deployment would be ready before its
-	// operator first looks, and one that forgets to watch it would pass.
+	// startDelay is how long a container takes to start. Without it a Deployment would be ready before its operator
+	// first reads it, and an operator that forgets to watch it would pass the test.
 	startDelay time.Duration
 }
 
 var (
-	// Two hours outlast 20 retries at controller-runtime's pace.
-	virtualTime = clock{virtual: true, quiet: 10 * time.Second, patience: 2 * time.Hour, latency: time.Millisecond, startDelay: 2 * time.Second}
-	realTime    = clock{quiet: time.Second, patience: 30 * time.Second}
+	// Two hours are enough for 20 retries with controller-runtime's default back-off.
+	virtualTime = clock{
+		virtual:       true,
+		quiet:         10 * time.Second,
+		settleTimeout: 2 * time.Hour,
+		latency:       time.Millisecond,
+		startDelay:    2 * time.Second,
+	}
+	realTime = clock{quiet: time.Second, settleTimeout: 30 * time.Second}
 )
 
-// testUser makes the requests of a Cluster's own methods.
+// testUser is the user as whom a Cluster's own methods make their requests.
 const testUser = "setpointtest"
 
 func (o Options) start(t TB, clock clock) *Cluster {
@@ -90,10 +97,10 @@ func (o Options) start(t TB, clock clock) *Cluster {
 	return c
 }
 
-// finish explains a failure, and stops everything.
+// finish logs the state of the cluster if the test has failed, and stops the operators and the cluster.
 func (c *Cluster) finish(failed bool) {
-	troubles := append(c.ledger.TakeTroubles(), c.ledger.LastingErrors()...)
-	if failed || len(troubles) > 0 {
+	failures := append(c.ledger.TakeFailures(), c.ledger.LastingErrors()...)
+	if failed || len(failures) > 0 {
 		c.t.Logf("%s", c.report())
 	}
 	for _, end := range slices.Backward(c.atFinish) {
@@ -102,16 +109,19 @@ func (c *Cluster) finish(failed bool) {
 	if err := c.cluster.Close(); err != nil {
 		c.ledger.Trouble(err.Error(), false)
 	}
-	// Last, because under Ginkgo it does not return.
-	if troubles = append(troubles, c.ledger.TakeTroubles()...); len(troubles) > 0 && !failed {
-		c.t.Errorf("%s", lines(troubles))
+	// This comes last, because Errorf does not return under Ginkgo.
+	failures = append(failures, c.ledger.TakeFailures()...)
+	if len(failures) > 0 && !failed {
+		c.t.Errorf("%s", lines(failures))
 	}
 }
 
-// Config returns a new client configuration with an administrator's rights. Faults do not touch its requests.
+// Config returns a new client configuration with an administrator's rights. The caller may change it. Injected faults
+// do not affect its requests.
 func (c *Cluster) Config() *rest.Config { return c.cluster.Config() }
 
-// Kubeconfig returns the path of an administrator's kubeconfig file. It needs [Options.Listen].
+// Kubeconfig writes an administrator's kubeconfig into a temporary folder of the test, and returns the file's path.
+// It fails the test unless the cluster was started with [Options.Listen].
 func (c *Cluster) Kubeconfig() string {
 	c.t.Helper()
 	if !c.listening {

@@ -15,7 +15,7 @@ import (
 	"github.com/setpoint/setpoint/setpointtest"
 )
 
-// operatorClient returns a client whose requests are an operator's.
+// operatorClient returns a client whose requests count as an operator's, so that faults apply to them.
 func operatorClient(c *setpointtest.Cluster) kubernetes.Interface {
 	configs := make(chan *rest.Config, 1)
 	c.StartOperator("", func(ctx context.Context, config *rest.Config) error {
@@ -51,7 +51,7 @@ func TestRequestFaults(t *testing.T) {
 		if err := update(); !apierrors.IsConflict(err) {
 			t.Errorf("an update got %v", err)
 		}
-		c.Patch("secret/a", "metadata: {labels: {by: test}}") // which no fault touches
+		c.Patch("secret/a", "metadata: {labels: {by: test}}") // Faults do not apply to the test's own requests.
 		end()
 		must(t, update())
 	})
@@ -72,10 +72,12 @@ func TestALaggingWatchCatchesUp(t *testing.T) {
 			}
 		}
 		end := c.LagWatch("secrets")
-		if c.ApplyYAML(aSecret); shows() {
+		c.ApplyYAML(aSecret)
+		if shows() {
 			t.Error("the watch did not lag")
 		}
-		if end(); !shows() {
+		end()
+		if !shows() {
 			t.Error("the watch did not catch up")
 		}
 	})
@@ -97,19 +99,20 @@ func TestNodeAndImageFaults(t *testing.T) {
 				}
 				got = append(got, pod.Spec.NodeName+" "+state)
 			}
-			if slices.Sort(got); !slices.Equal(got, want) {
+			slices.Sort(got)
+			if !slices.Equal(got, want) {
 				t.Fatalf("the Pods are %q, want %q", got, want)
 			}
 		}
-		mend := c.FailPull("web:1")
+		endFault := c.FailPull("web:1")
 		c.ApplyYAML(deployment("", ""))
 		wantPods("node-1 ImagePullBackOff", "node-2 ImagePullBackOff")
-		mend()
+		endFault()
 		wantPods("node-1 running", "node-2 running")
 
-		mend = c.CrashImage("web:1")
+		endFault = c.CrashImage("web:1")
 		wantPods("node-1 CrashLoopBackOff", "node-2 CrashLoopBackOff")
-		mend()
+		endFault()
 		c.Advance(time.Minute)
 		wantPods("node-1 running", "node-2 running")
 

@@ -31,7 +31,9 @@ func TestUnderGinkgoEachSpecPassesOrFailsAlone(t *testing.T) {
 					Should(gomega.HaveKeyWithValue("status", gomega.HaveKey("readyReplicas")))
 			})
 		})
-		ginkgo.It("passes in real time", func() { setpointtest.Start(ginkgo.GinkgoT()).WantCondition("node/node-1", "Ready", "True") })
+		ginkgo.It("passes in real time", func() {
+			setpointtest.Start(ginkgo.GinkgoT()).WantCondition("node/node-1", "Ready", "True")
+		})
 		gomega.RegisterFailHandler(ginkgo.Fail)
 		suite, report := ginkgo.GinkgoConfiguration()
 		report.NoColor = true

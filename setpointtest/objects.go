@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// objects finds objects of any kind.
+// objects reads and writes objects of any kind, by the names that kubectl accepts.
 type objects struct {
 	client *dynamic.DynamicClient
 	kinds  meta.ResettableRESTMapper
@@ -37,49 +37,50 @@ func newObjects(config *rest.Config) (*objects, error) {
 	return &objects{client, kinds.(meta.ResettableRESTMapper)}, err
 }
 
-// A place is where an object is, or would be.
-type place struct {
+// An objectRef names an object, which need not exist, and holds the client for its resource.
+type objectRef struct {
 	dynamic.ResourceInterface
 	kind            schema.GroupVersionKind
 	namespace, name string
 }
 
-func (o *objects) placeOf(kind schema.GroupVersionKind, namespace, name string) (place, error) {
+func (o *objects) refTo(kind schema.GroupVersionKind, namespace, name string) (objectRef, error) {
 	mapping, err := o.kinds.RESTMapping(kind.GroupKind(), kind.Version)
-	if meta.IsNoMatchError(err) { // it may be newer than what is remembered
+	if meta.IsNoMatchError(err) { // The kind may be newer than the cached discovery.
 		o.kinds.Reset()
 		mapping, err = o.kinds.RESTMapping(kind.GroupKind(), kind.Version)
 	}
 	if err != nil {
-		return place{}, err
+		return objectRef{}, err
 	}
-	if namespace = cmp.Or(namespace, metav1.NamespaceDefault); mapping.Scope.Name() == meta.RESTScopeNameRoot {
+	namespace = cmp.Or(namespace, metav1.NamespaceDefault)
+	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
 		namespace = ""
 	}
-	return place{o.client.Resource(mapping.Resource).Namespace(namespace), kind, namespace, name}, nil
+	return objectRef{o.client.Resource(mapping.Resource).Namespace(namespace), kind, namespace, name}, nil
 }
 
-// named takes "KIND/NAME" or "NAMESPACE/KIND/NAME".
-func (o *objects) named(name string) (place, error) {
+// named resolves "KIND/NAME" or "NAMESPACE/KIND/NAME".
+func (o *objects) named(name string) (objectRef, error) {
 	parts := strings.Split(name, "/")
 	if len(parts) == 2 {
 		parts = append([]string{""}, parts...)
 	}
 	if len(parts) != 3 || parts[1] == "" || parts[2] == "" {
-		return place{}, fmt.Errorf("%q names no object: write KIND/NAME or NAMESPACE/KIND/NAME", name)
+		return objectRef{}, fmt.Errorf("%q names no object: write KIND/NAME or NAMESPACE/KIND/NAME", name)
 	}
 	resource, err := o.resourceNamed(parts[1])
 	if err != nil {
-		return place{}, err
+		return objectRef{}, err
 	}
 	kind, err := o.kinds.KindFor(resource)
 	if err != nil {
-		return place{}, err
+		return objectRef{}, err
 	}
-	return o.placeOf(kind, parts[0], parts[2])
+	return o.refTo(kind, parts[0], parts[2])
 }
 
-// resourceNamed takes a plural, a singular or a short name, with or without its group.
+// resourceNamed resolves a plural, a singular or a short name, with or without its API group.
 func (o *objects) resourceNamed(name string) (schema.GroupVersionResource, error) {
 	partial := schema.ParseGroupResource(strings.ToLower(name)).WithVersion("")
 	resource, err := o.kinds.ResourceFor(partial)
@@ -93,14 +94,15 @@ func (o *objects) resourceNamed(name string) (schema.GroupVersionResource, error
 	return resource, err
 }
 
-func (c *Cluster) named(name string) place {
+func (c *Cluster) named(name string) objectRef {
 	c.t.Helper()
 	found, err := c.objects.named(name)
 	c.must(err)
 	return found
 }
 
-// Get returns an object that must exist. For typed objects, make a client from [Cluster.Config].
+// Get returns the named object, and fails the test if it does not exist. To get typed objects, make a client from
+// [Cluster.Config].
 func (c *Cluster) Get(name string) *unstructured.Unstructured {
 	c.t.Helper()
 	at := c.named(name)
@@ -109,19 +111,24 @@ func (c *Cluster) Get(name string) *unstructured.Unstructured {
 	return obj
 }
 
-// Patch changes an object by a merge patch in YAML or JSON, such as "spec: {replicas: 3}".
+// Patch changes the named object by a JSON merge patch, written in YAML or JSON, such as "spec: {replicas: 3}". An
+// unknown field fails the test.
 func (c *Cluster) Patch(name, patch string) {
 	c.t.Helper()
 	at := c.named(name)
 	body, err := yaml.YAMLToJSON([]byte(patch))
 	c.must(err)
-	_, err = at.Patch(context.Background(), at.name, types.MergePatchType, body, metav1.PatchOptions{FieldValidation: metav1.FieldValidationStrict})
+	_, err = at.Patch(context.Background(), at.name, types.MergePatchType, body,
+		metav1.PatchOptions{FieldValidation: metav1.FieldValidationStrict})
 	c.must(err)
 }
 
-// Delete asks for an object to be deleted with its dependents, as kubectl does. It does not wait.
+// Delete requests the deletion of the named object with background propagation, as kubectl does. It does not wait for
+// the object or its dependents to go. It fails the test if the object does not exist.
 func (c *Cluster) Delete(name string) {
 	c.t.Helper()
 	at := c.named(name)
-	c.must(at.Delete(context.Background(), at.name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
+	c.must(at.Delete(context.Background(), at.name, metav1.DeleteOptions{
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	}))
 }

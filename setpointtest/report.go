@@ -19,15 +19,15 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/explain"
 )
 
-// mostLines is how many of a list a failure shows.
-const mostLines = 20
+// maxLines is how many items of a list a failure message shows.
+const maxLines = 20
 
-// reportPatience keeps a cluster that does not answer from holding up the report.
-const reportPatience = 30 * time.Second
+// reportTimeout keeps a cluster that does not answer from holding up the report.
+const reportTimeout = 30 * time.Second
 
-// why is what `setpoint why -A` would print.
+// why returns what `setpoint why -A` would print.
 func (c *Cluster) why() string {
-	ctx, cancel := context.WithTimeout(context.Background(), reportPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), reportTimeout)
 	defer cancel()
 	explainer, err := explain.New(c.cluster.InProcess(testUser, user.SystemPrivilegedGroup))
 	if err == nil {
@@ -39,7 +39,7 @@ func (c *Cluster) why() string {
 	return "What is unsettled is unknown: " + sanitize.Line(err.Error())
 }
 
-// report says how things stand, after a failure.
+// report describes the state of the cluster after a failure.
 func (c *Cluster) report() string {
 	var text strings.Builder
 	text.WriteString(c.why())
@@ -52,18 +52,21 @@ func (c *Cluster) report() string {
 	return text.String()
 }
 
-// eventsAbout returns the oldest first.
+// eventsAbout returns the Events about an object, the oldest first.
 func (c *Cluster) eventsAbout(namespace, name string, matches func(corev1.ObjectReference) bool) ([]corev1.Event, error) {
 	client, err := corev1client.NewForConfig(c.cluster.InProcess(testUser, user.SystemPrivilegedGroup))
 	if err != nil {
 		return nil, err
 	}
-	list, err := client.Events(namespace).List(context.Background(), metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("involvedObject.name", name).String()})
+	list, err := client.Events(namespace).List(context.Background(), metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector("involvedObject.name", name).String(),
+	})
 	if err != nil {
 		return nil, err
 	}
 	events := slices.DeleteFunc(list.Items, func(e corev1.Event) bool { return !matches(e.InvolvedObject) })
-	slices.SortFunc(events, func(a, b corev1.Event) int { // by their latest write, since many share a second
+	// Sort by resourceVersion, because many Events have the same timestamp.
+	slices.SortFunc(events, func(a, b corev1.Event) int {
 		return cmp.Or(len(a.ResourceVersion)-len(b.ResourceVersion), strings.Compare(a.ResourceVersion, b.ResourceVersion))
 	})
 	return events, nil
@@ -81,8 +84,8 @@ func lines(all []string) string {
 	switch {
 	case len(all) == 0:
 		return "  none"
-	case len(all) > mostLines:
-		all = append(all[:mostLines:mostLines], fmt.Sprintf("and %d more", len(all)-mostLines))
+	case len(all) > maxLines:
+		all = append(all[:maxLines:maxLines], fmt.Sprintf("and %d more", len(all)-maxLines))
 	}
 	all = strings.Split(strings.Join(all, "\n"), "\n")
 	for i, line := range all {
@@ -91,7 +94,7 @@ func lines(all []string) string {
 	return strings.Join(all, "\n")
 }
 
-// A logTail keeps the last records of a log. Each Write is one.
+// A logTail keeps the last records of a log. Each call of Write is one record. It is safe for concurrent use.
 type logTail struct {
 	mu      sync.Mutex
 	records []string
@@ -100,7 +103,7 @@ type logTail struct {
 func (l *logTail) Write(record []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.records = append(l.records[max(0, len(l.records)+1-mostLines):], strings.TrimSpace(string(record)))
+	l.records = append(l.records[max(0, len(l.records)+1-maxLines):], strings.TrimSpace(string(record)))
 	return len(record), nil
 }
 

@@ -1,12 +1,16 @@
-// Package setpointtest gives a test a whole Kubernetes cluster of its own: API server, controllers,
-// scheduler and simulated nodes, inside the test's process.
+// Package setpointtest gives a test a whole Kubernetes cluster of its own, inside the test's process: an API server,
+// the controllers, the scheduler and simulated nodes.
 //
-// [Run] runs it in virtual time, together with the operator under test. A day then takes seconds, and
-// "nothing more will happen" is a fact that [Cluster.Settle] can check. [Start] runs it in real time.
-// [Sweep] reruns a test with a fault at each of the operator's writes. Tests may run in parallel.
+// [Run] runs the cluster in virtual time, together with the operator under test. A day then takes seconds, and
+// [Cluster.Settle] can establish that nothing more will happen. [Start] runs the cluster in real time. [Sweep] reruns
+// a test with a fault at each of the operator's writes. Tests may run in parallel.
 //
-// Objects are named as kubectl names them: "deploy/web", or "NAMESPACE/deploy/web" outside the default
-// namespace. Package crtest starts a controller-runtime manager. docs/testing.md is the guide.
+// A typical test applies manifests with [Cluster.Apply], starts the operator with [Cluster.StartOperator] or, for a
+// controller-runtime manager, with package crtest, calls [Cluster.Settle], and then checks the result with the Want
+// methods. Those look at the present state, and do not poll.
+//
+// Methods take the names of objects as kubectl does: "deploy/web", or "NAMESPACE/deploy/web" outside the default
+// namespace. The guide is docs/testing.md.
 package setpointtest
 
 import (
@@ -14,21 +18,23 @@ import (
 	"time"
 )
 
-// Options describe a test's cluster. The zero value has all controllers and three nodes.
+// Options describe a test's cluster. The zero value gives a cluster with all controllers and three simulated nodes.
 type Options struct {
-	// Nodes is the number of simulated nodes, as in new(0). Nil means 3.
+	// Nodes is the number of simulated nodes. If it is nil there are three; write new(0) for none.
 	Nodes *int
-	// Controllers selects controllers, as in {"*", "-deployment"} or {"none"}. Nil means all.
+	// Controllers selects the built-in controllers, as in {"*", "-deployment"} or {"none"}. If it is nil, all run.
 	Controllers []string
-	// Listen serves HTTPS on a loopback port too, for [Cluster.Kubeconfig]. It needs real time.
+	// Listen makes the API server also serve HTTPS on a loopback port, which [Cluster.Kubeconfig] needs. It works
+	// only with [Options.Start], because a socket would stop virtual time.
 	Listen bool
-	// StuckAfter is for how much real time virtual time may stand still. The default is 10 s.
+	// StuckAfter is how much real time may pass while virtual time stands still, before the test fails. The default
+	// is 10 s.
 	StuckAfter time.Duration
-	// SweepRuns is how many faults a sweep tries at most. The default is 100.
+	// SweepRuns is the largest number of faults that [Options.Sweep] tries. The default is 100.
 	SweepRuns int
 }
 
-// TB is what a cluster needs of a test. A *testing.T has it, and so has Ginkgo's GinkgoT().
+// TB is the part of a test that a cluster uses. Both *testing.T and Ginkgo's GinkgoT() implement it.
 type TB interface {
 	Helper()
 	Logf(format string, args ...any)
@@ -39,17 +45,18 @@ type TB interface {
 	TempDir() string
 }
 
-// Run is [Options.Run] with the defaults.
+// Run calls [Options.Run] with the default options.
 func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 	t.Helper()
 	Options{}.Run(t, test)
 }
 
-// Run calls test with a new cluster, in virtual time.
+// Run calls test with a new cluster that runs in virtual time, and stops the cluster when the test ends. If the test
+// fails, Run logs what is unsettled in the cluster, and why.
 //
-// The test and all that it starts run in a [testing/synctest] bubble, whose clock starts in the year 2000
-// and moves only while everything waits. So they must open no socket, and the test cannot call t.Run or
-// t.Parallel: do that before Run. If the clock gets stuck, the test fails and names the culprit.
+// The test and all that it starts run in a [testing/synctest] bubble, whose clock starts in the year 2000 and moves
+// only while every goroutine is blocked. So they must not open a socket, and the test cannot call t.Run or
+// t.Parallel: call those before Run. If the clock stalls, the test fails and shows the goroutine that is the cause.
 func (o Options) Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 	t.Helper()
 	o.inBubble(t, t, func(t *testing.T, start func(TB) *Cluster) {
@@ -60,13 +67,14 @@ func (o Options) Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 	})
 }
 
-// RunSpec is [Options.RunSpec] with the defaults.
+// RunSpec calls [Options.RunSpec] with the default options.
 func RunSpec(suite *testing.T, spec TB, test func(c *Cluster)) {
 	spec.Helper()
 	Options{}.RunSpec(suite, spec, test)
 }
 
-// RunSpec is Run for a Ginkgo spec. Suite is the T that RunSpecs was given, and spec is GinkgoT().
+// RunSpec is like [Options.Run], but for a Ginkgo spec. Pass the T that RunSpecs was given as suite, and GinkgoT() as
+// spec.
 func (o Options) RunSpec(suite *testing.T, spec TB, test func(c *Cluster)) {
 	spec.Helper()
 	// Ginkgo fails a spec by a panic, which must reach it on the spec's own goroutine.
@@ -83,13 +91,14 @@ func (o Options) RunSpec(suite *testing.T, spec TB, test func(c *Cluster)) {
 	}
 }
 
-// Start is [Options.Start] with the defaults.
+// Start calls [Options.Start] with the default options.
 func Start(t TB) *Cluster {
 	t.Helper()
 	return Options{}.Start(t)
 }
 
-// Start returns a new cluster that runs in real time, until the test ends.
+// Start returns a new cluster that runs in real time, and stops it when the test ends. Use it for code that needs
+// sockets or other processes. Its time cannot be advanced, and [Cluster.Settle] is less exact than in virtual time.
 func (o Options) Start(t TB) *Cluster {
 	t.Helper()
 	c := o.start(t, realTime)

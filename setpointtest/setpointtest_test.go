@@ -25,17 +25,22 @@ import (
 	"github.com/setpoint/setpoint/setpointtest"
 )
 
-// deployment has two Pods. Annotations go into their template, and more into their container.
+// deployment returns a Deployment of two Pods. The annotations go into its template, and more goes into its
+// container.
 func deployment(annotations, more string) string {
-	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 2, selector: {matchLabels: {app: web}},
-		template: {metadata: {labels: {app: web}, annotations: {%s}}, spec: {terminationGracePeriodSeconds: 600, containers: [{name: web, image: "web:1", %s}]}}}}`,
+	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: web},
+		spec: {replicas: 2, selector: {matchLabels: {app: web}},
+		template: {metadata: {labels: {app: web}, annotations: {%s}},
+		spec: {terminationGracePeriodSeconds: 600, containers: [{name: web, image: "web:1", %s}]}}}}`,
 		strings.ReplaceAll(annotations, "$", "simulate.setpoint.dev/"), more)
 }
 
-func definition(kind string) string {
+func crdManifest(kind string) string {
 	return fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %s.example.com},
-		spec: {group: example.com, names: {kind: %s, plural: %[1]s}, scope: Namespaced, versions: [{name: v1, served: true, storage: true,
-		schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, strings.ToLower(kind)+"s", kind)
+		spec: {group: example.com, names: {kind: %s, plural: %[1]s}, scope: Namespaced,
+		versions: [{name: v1, served: true, storage: true,
+		schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`,
+		strings.ToLower(kind)+"s", kind)
 }
 
 const aSecret = `{apiVersion: v1, kind: Secret, metadata: {name: a}}`
@@ -47,8 +52,10 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// startLoop starts an operator that takes a step at once, and again after each pause.
-func startLoop(c *setpointtest.Cluster, pause time.Duration, step func(context.Context, kubernetes.Interface)) *setpointtest.Operator {
+// startLoop starts an operator that calls step at once, and again after each pause.
+func startLoop(
+	c *setpointtest.Cluster, pause time.Duration, step func(context.Context, kubernetes.Interface),
+) *setpointtest.Operator {
 	return c.StartOperator("", func(ctx context.Context, config *rest.Config) error {
 		for client := kubernetes.NewForConfigOrDie(config); ; {
 			step(ctx, client)
@@ -89,14 +96,16 @@ func TestSettleWaitsForPodsOnlyWhileTheyAreOnTheirWay(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			setpointtest.Run(t, func(t *testing.T, c *setpointtest.Cluster) {
-				c.ApplyYAML(deployment(test.annotations+map[bool]string{true: ","}[test.annotations != ""]+"$stop-delay: 2m", test.more))
+				c.ApplyYAML(deployment(test.annotations+map[bool]string{true: ","}[test.annotations != ""]+
+					"$stop-delay: 2m", test.more))
 				if took := timed(c.Settle); took != test.takes {
 					t.Errorf("Settle took %v, want %v", took, test.takes)
 				}
 				c.WantField("deploy/web", ".status.readyReplicas", test.ready)
 				c.Delete("deployments.apps/web")
 				c.Settle()
-				if pods, err := kubernetes.NewForConfigOrDie(c.Config()).CoreV1().Pods("").List(t.Context(), metav1.ListOptions{}); err != nil || len(pods.Items) > 0 {
+				pods, err := kubernetes.NewForConfigOrDie(c.Config()).CoreV1().Pods("").List(t.Context(), metav1.ListOptions{})
+				if err != nil || len(pods.Items) > 0 {
 					t.Errorf("%d Pods are left (%v)", len(pods.Items), err)
 				}
 			})
@@ -121,8 +130,10 @@ func TestApplyTakesFilesAsPeopleSaveThem(t *testing.T) {
 	t.Parallel()
 	folder := t.TempDir()
 	for name, text := range map[string]string{
-		"a.yaml":       "\ufeff# a comment\r\n---\r\napiVersion: v1\r\nkind: Pod\r\nmetadata: {namespace: new, name: a}\r\nspec: {serviceAccountName: late, containers: [{name: c, image: i}]}\r\n---\r\n",
-		"deep/b.json":  `{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": "new", "name": "late"}}]}`,
+		"a.yaml": "\ufeff# a comment\r\n---\r\napiVersion: v1\r\nkind: Pod\r\nmetadata: {namespace: new, name: " +
+			"a}\r\nspec: {serviceAccountName: late, containers: [{name: c, image: i}]}\r\n---\r\n",
+		"deep/b.json": `{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "ServiceAccount",
+			"metadata": {"namespace": "new", "name": "late"}}]}`,
 		"README.md":    "not: [a manifest",
 		"deep/no.yaml": "",
 	} {
@@ -143,11 +154,14 @@ func TestListenGivesAKubeconfig(t *testing.T) {
 	c := setpointtest.Options{Listen: true, Nodes: new(1)}.Start(t)
 	config, err := clientcmd.BuildConfigFromFlags("", c.Kubeconfig())
 	must(t, err)
-	if nodes, err := kubernetes.NewForConfigOrDie(config).CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}); err != nil || len(nodes.Items) != 1 {
+	nodes, err := kubernetes.NewForConfigOrDie(config).CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
+	if err != nil || len(nodes.Items) != 1 {
 		t.Errorf("the nodes are %v, %v", nodes, err)
 	}
-	c.ApplyYAML(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: a}, webhooks: [{name: a.example.com,
-		admissionReviewVersions: [v1], sideEffects: None, clientConfig: {service: {namespace: default, name: missing, path: /a}},
+	c.ApplyYAML(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration,
+		metadata: {name: a}, webhooks: [{name: a.example.com,
+		admissionReviewVersions: [v1], sideEffects: None,
+		clientConfig: {service: {namespace: default, name: missing, path: /a}},
 		rules: [{apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE]}]}]}`)
 	c.WantRefused(aSecret, "nothing serves the path /a, and missing.default.svc:443 has no endpoint")
 }
@@ -182,8 +196,10 @@ func TestFailuresNameTheirCause(t *testing.T) {
 			c.Settle()
 			c.WantCondition("deploy/web", "Available", "True")
 		}, patterns{
-			`setpointtest_test.go:\d+: deploy/web: want the condition Available=True, and it has:[^$]*Available=False MinimumReplicasUnavailable`,
-			`default/deployment/web is stuck`, `└─ default/pod/web-\S+ and 1 more: ImagePullBackOff, cannot pull the image web:1`,
+			`setpointtest_test.go:\d+: deploy/web: want the condition Available=True, and it has:` +
+				`[^$]*Available=False MinimumReplicasUnavailable`,
+			`default/deployment/web is stuck`,
+			`└─ default/pod/web-\S+ and 1 more: ImagePullBackOff, cannot pull the image web:1`,
 		}},
 		"a slow loop": {func(_ *testing.T, c *setpointtest.Cluster) {
 			c.ApplyYAML(aSecret)
@@ -192,7 +208,8 @@ func TestFailuresNameTheirCause(t *testing.T) {
 		}, patterns{`hot loop.* operator changed default/secrets/a: data.stamp from \(secret\) to \(secret\)`}},
 		"endless creates": {func(_ *testing.T, c *setpointtest.Cluster) {
 			startLoop(c, time.Millisecond, func(ctx context.Context, client kubernetes.Interface) {
-				_, _ = client.CoreV1().ConfigMaps("default").Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "a-"}}, metav1.CreateOptions{})
+				_, _ = client.CoreV1().ConfigMaps("default").Create(ctx,
+					&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "a-"}}, metav1.CreateOptions{})
 			})
 			c.Advance(time.Hour)
 		}, patterns{`hot loop: 2000 configmaps were created`}},
@@ -200,20 +217,30 @@ func TestFailuresNameTheirCause(t *testing.T) {
 			c.ApplyYAML(aSecret)
 			c.WantNoWrites(startLoop(c, time.Hour, stampSecret).Restart)
 		}, patterns{`want no writes, and there were these:\s+operator changed default/secrets/a: data.stamp`}},
-		"a fault that meets nothing": {func(_ *testing.T, c *setpointtest.Cluster) {
+		"a fault that matches nothing": {func(_ *testing.T, c *setpointtest.Cluster) {
 			c.Fail(setpointtest.Requests{Resource: "deployment"})
-		}, patterns{`a fault has met no request.*deployment`}},
+		}, patterns{`a fault has matched no request.*deployment`}},
 		"an event": {func(_ *testing.T, c *setpointtest.Cluster) {
 			c.ApplyYAML(deployment("", ""))
 			c.Settle()
 			c.WantEvent("deploy/web", "Rotated")
 		}, patterns{`want an event with the reason Rotated, and it has:\s+Normal ScalingReplicaSet`}},
-		"a field":         {func(_ *testing.T, c *setpointtest.Cluster) { c.WantField("ns/default", ".status.phase", "Gone") }, patterns{`is "Active", want "Gone"`}},
-		"not gone":        {func(_ *testing.T, c *setpointtest.Cluster) { c.WantGone("ns/default") }, patterns{`still exists`}},
-		"not refused":     {func(_ *testing.T, c *setpointtest.Cluster) { c.WantRefused(aSecret, "no") }, patterns{`was accepted`}},
-		"no such kind":    {func(_ *testing.T, c *setpointtest.Cluster) { c.WantGone("sercet/a") }, patterns{`no kind "sercet"`}},
-		"no such account": {func(_ *testing.T, c *setpointtest.Cluster) { c.StartOperator("system/app", nil) }, patterns{`cannot run as "system/app"`}},
-		"no such folder":  {func(_ *testing.T, c *setpointtest.Cluster) { c.Apply("confg") }, patterns{`confg`}},
+		"a field": {
+			func(_ *testing.T, c *setpointtest.Cluster) { c.WantField("ns/default", ".status.phase", "Gone") },
+			patterns{`is "Active", want "Gone"`},
+		},
+		"not gone": {func(_ *testing.T, c *setpointtest.Cluster) { c.WantGone("ns/default") }, patterns{`still exists`}},
+		"not refused": {
+			func(_ *testing.T, c *setpointtest.Cluster) { c.WantRefused(aSecret, "no") }, patterns{`was accepted`},
+		},
+		"no such kind": {
+			func(_ *testing.T, c *setpointtest.Cluster) { c.WantGone("sercet/a") }, patterns{`no kind "sercet"`},
+		},
+		"no such account": {
+			func(_ *testing.T, c *setpointtest.Cluster) { c.StartOperator("system/app", nil) },
+			patterns{`cannot run as "system/app"`},
+		},
+		"no such folder": {func(_ *testing.T, c *setpointtest.Cluster) { c.Apply("confg") }, patterns{`confg`}},
 		"a socket": {func(t *testing.T, c *setpointtest.Cluster) {
 			listener, err := net.Listen("tcp", "127.0.0.1:0")
 			must(t, err)
@@ -229,16 +256,20 @@ func TestFailuresNameTheirCause(t *testing.T) {
 			c.Settle()
 		}, patterns{`runs without ever waiting:\s+\S+TestFailuresNameTheirCause`}},
 		"a custom kind named like the heartbeats": {func(_ *testing.T, c *setpointtest.Cluster) {
-			c.ApplyYAML(definition("Lease"))
+			c.ApplyYAML(crdManifest("Lease"))
 			c.WantNoWrites(func() { c.ApplyYAML(`{apiVersion: example.com/v1, kind: Lease, metadata: {name: a}}`) })
 		}, patterns{`created default/leases.example.com/a`}},
-		"a mutex": {func(_ *testing.T, c *setpointtest.Cluster) {
-			shared, holding := &cache{}, make(chan struct{}, 2)
-			go shared.refresh(holding)
-			<-holding
-			go shared.refresh(holding)
-			c.Settle()
-		}, patterns{`waits for a mutex.*\s+\S+\(\*cache\).refresh \(\S+setpointtest_test.go[^$]*This one may hold it:\s+\S+\(\*cache\).refresh`}},
+		"a mutex": {
+			func(_ *testing.T, c *setpointtest.Cluster) {
+				shared, holding := &cache{}, make(chan struct{}, 2)
+				go shared.refresh(holding)
+				<-holding
+				go shared.refresh(holding)
+				c.Settle()
+			}, patterns{
+				`waits for a mutex.*\s+\S+\(\*cache\).refresh \(\S+setpointtest_test.go[^$]*This one may hold it:\s+\S+\(\*cache\).refresh`,
+			},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

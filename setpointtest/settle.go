@@ -6,21 +6,21 @@ import (
 	"time"
 )
 
-// Settle returns once the cluster and its operators have done all that they will do soon:
+// Settle returns once the cluster and its operators have nothing more to do soon, which means all of these:
 //
-//   - ten seconds have passed with no stored change, other than of events and Leases;
-//   - no reconcile is running, and none last ended in an error;
-//   - no Pod is starting or stopping. One that crashes, or waits for a node or a Secret, is not.
+//   - Ten seconds have passed without a stored change, other than of Events and Leases.
+//   - No reconcile is running, and no object's latest reconcile ended in an error.
+//   - No Pod is starting or stopping. A Pod that crashes, or waits for a node or a Secret, counts as neither.
 //
-// Longer timers are the future, which [Cluster.Advance] gets to. Settle fails the test on a hot loop, on
-// a right that an operator lacks, and if two hours are not enough.
+// Settle does not wait for longer timers: use [Cluster.Advance] to reach those. It fails the test if an operator is
+// in a hot loop or lacks an RBAC rule, or if the cluster has not settled after two hours.
 //
-// In virtual time all this is a fact. In real time Settle waits for one quiet second, and for 30 s at most:
-// work that a busy machine delays for longer, or that is due a little later, is missed.
+// In virtual time the result is exact. In real time Settle waits for one second without a change, and for 30 s at
+// most, so it misses work that a busy machine delays for longer, or that is due a little later.
 func (c *Cluster) Settle() {
 	c.t.Helper()
-	defer c.ledger.Settling()()
-	for deadline := time.Now().Add(c.clock.patience); ; {
+	defer c.ledger.BeginSettle()()
+	for deadline := time.Now().Add(c.clock.settleTimeout); ; {
 		c.pass(time.Until(c.ledger.QuietAt()))
 		quiet, unfinished := !time.Now().Before(c.ledger.QuietAt()), c.ledger.Unfinished()
 		switch {
@@ -28,17 +28,18 @@ func (c *Cluster) Settle() {
 			return
 		case time.Now().After(deadline):
 			if !quiet {
-				unfinished = append(unfinished, c.ledger.Restless())
+				unfinished = append(unfinished, c.ledger.DescribeBusiest())
 			}
-			c.t.Fatalf("the cluster has not settled in %v:\n%s", c.clock.patience, lines(unfinished))
+			c.t.Fatalf("the cluster has not settled in %v:\n%s", c.clock.settleTimeout, lines(unfinished))
 		case quiet:
 			c.pass(c.clock.quiet / 10)
 		}
 	}
 }
 
-// Advance lets exactly d of virtual time pass, and returns once all that is due by then is done. What that
-// sets off may take longer, so Settle usually follows. Like Settle, it fails on a hot loop or a missing right.
+// Advance lets exactly d of virtual time pass, and returns once all that is due by then is done. The consequences may
+// take longer, so a call of [Cluster.Settle] usually follows. Like Settle, Advance fails the test on a hot loop or a
+// missing RBAC rule. It also fails the test if the cluster runs in real time.
 func (c *Cluster) Advance(d time.Duration) {
 	c.t.Helper()
 	if !c.clock.virtual {
@@ -47,25 +48,27 @@ func (c *Cluster) Advance(d time.Duration) {
 	c.pass(d)
 }
 
-// pass waits, unless trouble makes that pointless.
+// pass waits for d, and then fails the test if the tracker has recorded a failure. An urgent one ends the wait early.
 func (c *Cluster) pass(d time.Duration) {
 	c.t.Helper()
 	for timer, over := time.After(d), false; !over; {
 		select {
 		case <-timer:
-			if over = true; c.clock.virtual {
+			over = true
+			if c.clock.virtual {
 				synctest.Wait()
 			}
-		case <-c.ledger.Alarm():
+		case <-c.ledger.Interrupt():
 		}
-		if troubles := c.ledger.TakeTroubles(); len(troubles) > 0 {
-			c.t.Fatalf("%s", lines(troubles))
+		if failures := c.ledger.TakeFailures(); len(failures) > 0 {
+			c.t.Fatalf("%s", lines(failures))
 		}
 	}
 }
 
-// AllowErrors lets the cluster settle despite the errors that match a regular expression. It is tried on
-// the line that Settle would print, which names the key, or the right that is missing.
+// AllowErrors lets the cluster settle despite the errors that match a regular expression, for the rest of the test.
+// The expression is matched against the line that [Cluster.Settle] would print, which names the reconciled object and
+// its error, or the missing RBAC rule.
 func (c *Cluster) AllowErrors(pattern string) {
 	c.t.Helper()
 	compiled, err := regexp.Compile(pattern)

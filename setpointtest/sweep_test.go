@@ -13,10 +13,11 @@ import (
 func sweepEnds(t *testing.T, undisturbed, disturbed string) {
 	runs := 0
 	setpointtest.Options{Nodes: new(0), SweepRuns: 1}.Sweep(t, func(_ *testing.T, c *setpointtest.Cluster) {
-		c.ApplyYAML(definition("Lamp") + "\n---\n" + aSecret)
+		c.ApplyYAML(crdManifest("Lamp") + "\n---\n" + aSecret)
 		startLoop(c, time.Hour, stampSecret)
 		end := undisturbed
-		if runs++; runs > 2 {
+		runs++
+		if runs > 2 {
 			end = disturbed
 			c.Advance(time.Minute)
 			c.Patch("secret/a", "stringData: {stamp: later}")
@@ -25,7 +26,7 @@ func sweepEnds(t *testing.T, undisturbed, disturbed string) {
 	})
 }
 
-func TestASweepPassesOverChance(t *testing.T) {
+func TestASweepIgnoresRandomDifferences(t *testing.T) {
 	t.Parallel()
 	sweepEnds(t, `metadata: {name: a, finalizers: [a.io/a, b.io/b]}`, `metadata: {name: a, finalizers: [b.io/b, a.io/a]}`)
 }
@@ -33,6 +34,7 @@ func TestASweepPassesOverChance(t *testing.T) {
 func TestASweepNoticesAStatusThatIsBehind(t *testing.T) {
 	t.Parallel()
 	expectfail.Test(t, func(t *testing.T) {
-		sweepEnds(t, `metadata: {name: a}, status: {observedGeneration: 1}`, `metadata: {name: a}, status: {observedGeneration: 0}`)
+		sweepEnds(t, `metadata: {name: a}, status: {observedGeneration: 1}`,
+			`metadata: {name: a}, status: {observedGeneration: 0}`)
 	}, `status.observedGeneration is behind, want current`)
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/setpoint/setpoint/internal/api/conditions"
 )
 
-// WantCondition fails the test unless an object has a condition with the status now. One that is about an
-// earlier generation of the object does not count.
+// WantCondition fails the test unless the named object has a condition of the given type and status now. A condition
+// whose observedGeneration is older than the object's generation does not count.
 func (c *Cluster) WantCondition(name, conditionType, status string) {
 	c.t.Helper()
 	obj := c.Get(name)
@@ -31,8 +31,8 @@ func (c *Cluster) WantCondition(name, conditionType, status string) {
 	c.t.Fatalf("%s: want the condition %s=%s, and it has:\n%s", name, conditionType, status, lines(found))
 }
 
-// WantField fails the test unless a field has the value now. The path is kubectl's JSONPath without its
-// braces, as in ".status.readyReplicas". A field that is not set has the value "".
+// WantField fails the test unless a field of the named object has the given value now. The path is kubectl's JSONPath
+// without the braces, as in ".status.readyReplicas". A field that is not set has the value "".
 func (c *Cluster) WantField(name, path, value string) {
 	c.t.Helper()
 	if !strings.HasPrefix(path, ".") {
@@ -47,19 +47,22 @@ func (c *Cluster) WantField(name, path, value string) {
 	}
 }
 
-// WantEvent fails the test unless there is an event with the reason about an object. As in any cluster,
-// an event is kept for an hour. In the disturbed runs of a sweep it checks nothing: a crash may lose events.
+// WantEvent fails the test unless there is an Event with the given reason about the named object. As in any cluster,
+// an Event is kept for an hour. In the runs of a sweep that have a fault it checks nothing, because a crash may lose
+// Events.
 func (c *Cluster) WantEvent(name, reason string) {
 	c.t.Helper()
 	at := c.named(name)
-	events, err := c.eventsAbout(at.namespace, at.name, func(about corev1.ObjectReference) bool { return about.Kind == at.kind.Kind })
+	events, err := c.eventsAbout(at.namespace, at.name, func(about corev1.ObjectReference) bool {
+		return about.Kind == at.kind.Kind
+	})
 	c.must(err)
 	if c.sweep.fault == nil && !slices.ContainsFunc(events, func(e corev1.Event) bool { return e.Reason == reason }) {
 		c.t.Fatalf("%s: want an event with the reason %s, and it has:\n%s", name, reason, lines(describeEvents(events)))
 	}
 }
 
-// WantGone fails the test if an object exists now.
+// WantGone fails the test if the named object exists now.
 func (c *Cluster) WantGone(name string) {
 	c.t.Helper()
 	at := c.named(name)
@@ -70,7 +73,7 @@ func (c *Cluster) WantGone(name string) {
 	}
 }
 
-// WantRefused applies a manifest, and fails the test unless that ends in an error that contains the text.
+// WantRefused applies a manifest, and fails the test unless that ends in an error whose message contains text.
 func (c *Cluster) WantRefused(manifest, text string) {
 	c.t.Helper()
 	if err := c.objects.applyAll(c.parse(manifest)); err == nil {
@@ -80,8 +83,8 @@ func (c *Cluster) WantRefused(manifest, text string) {
 	}
 }
 
-// WantNoWrites settles, calls action, settles again, and fails the test if anything was changed since the
-// action began. Events, Leases and writes that change nothing do not count.
+// WantNoWrites lets the cluster settle, calls action, and lets it settle again. It fails the test if any object has
+// changed since action began. Events, Leases and writes that change nothing do not count.
 func (c *Cluster) WantNoWrites(action func()) {
 	c.t.Helper()
 	c.Settle()

@@ -12,9 +12,10 @@ import (
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
-// ServeWebhooks answers the cluster's calls to admission and conversion webhooks, until the context ends.
+// ServeWebhooks makes mux answer the API server's calls to admission and conversion webhooks, until ctx ends. It
+// returns at once, and may be called from an operator's goroutine.
 //
-// A call goes to the handler for its path, whatever Service or host the configuration names. So the
+// A call goes to the handler for its path, whichever Service or host the webhook's configuration names. So the
 // configuration needs no caBundle, and no socket is opened.
 func (c *Cluster) ServeWebhooks(ctx context.Context, mux *http.ServeMux) {
 	c.webhooks.mu.Lock()
@@ -25,6 +26,8 @@ func (c *Cluster) ServeWebhooks(ctx context.Context, mux *http.ServeMux) {
 	}
 }
 
+// webhooks routes the API server's webhook calls to handlers in this process. mu guards servers, and is not held
+// while a handler runs.
 type webhooks struct {
 	mayDial bool
 
@@ -66,13 +69,15 @@ func (w *webhooks) wrap(network http.RoundTripper) http.RoundTripper {
 		case mux == nil:
 			return nil, fmt.Errorf("no running operator serves the path %s", req.URL.Path)
 		}
-		// The handler must see none of the server's own context, and the call must not outlast its time-out.
+		// The handler must not see the values in the API server's context, and the call must not outlast its
+		// time-out.
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
 		recorder, answered := httptest.NewRecorder(), make(chan bool, 1)
 		go func() {
 			returned := false
-			defer func() { answered <- returned }() // also if the operator crashes in the handler
+			// This also runs if an injected crash ends the goroutine inside the handler.
+			defer func() { answered <- returned }()
 			mux.ServeHTTP(recorder, req.Clone(ctx))
 			returned = true
 		}()

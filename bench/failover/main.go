@@ -38,14 +38,16 @@ var (
 	runs       = flag.Int("runs", 5, "how often to take each measure")
 )
 
-// warmUp lets a standby start. A random part of a retry period is added, so that signals fall anywhere between two renewals.
+// warmUp is the time that a standby gets to start. A random part of a retry period is added, so that signals fall
+// anywhere between two renewals of the Lease.
 const warmUp, retryPeriod = 4 * time.Second, 2 * time.Second
 
 func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := compare(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "failover:", err)
 		os.Exit(1)
 	}
@@ -66,14 +68,18 @@ func compare(ctx context.Context) error {
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "PROGRAM\tSIGNAL\tRUNS\tMEDIAN\tRANGE")
-	for _, program := range [][]string{{filepath.Join(*upstream, "kube-controller-manager"), "--flex-volume-plugin-dir", os.TempDir()}, {*setpoint, "controllers"}} {
+	for _, program := range [][]string{
+		{filepath.Join(*upstream, "kube-controller-manager"), "--flex-volume-plugin-dir", os.TempDir()},
+		{*setpoint, "controllers"},
+	} {
 		for _, end := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 			times, err := pair{client, append(program, "--kubeconfig", *kubeconfig, "--secure-port", "0")}.measure(ctx, end)
 			if err != nil {
 				return err
 			}
 			slices.Sort(times)
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%d\t%v\t%v to %v\n", filepath.Base(program[0]), end, len(times), times[len(times)/2], times[0], times[len(times)-1])
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%d\t%v\t%v to %v\n", filepath.Base(program[0]), end, len(times),
+				times[len(times)/2], times[0], times[len(times)-1])
 		}
 	}
 	return table.Flush()
@@ -86,7 +92,8 @@ type pair struct {
 }
 
 func (p pair) measure(ctx context.Context, end syscall.Signal) (times []time.Duration, err error) {
-	err = p.client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(ctx, "kube-controller-manager", metav1.DeleteOptions{})
+	err = p.client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(ctx, "kube-controller-manager",
+		metav1.DeleteOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, err
 	}
@@ -120,7 +127,7 @@ func (p pair) measure(ctx context.Context, end syscall.Signal) (times []time.Dur
 		if err := leader.Process.Signal(end); err != nil {
 			return nil, err
 		}
-		_ = leader.Wait() // so that the work cannot be the old leader's
+		_ = leader.Wait() // After this, only the new leader can do the work.
 		if err := p.awaitWork(ctx); err != nil {
 			return nil, err
 		}
@@ -136,14 +143,16 @@ func (p pair) awaitWork(ctx context.Context) error {
 	_, err := p.client.AppsV1().Deployments(metav1.NamespaceDefault).Create(ctx, &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
+			ObjectMeta: metav1.ObjectMeta{Labels: labels},
+			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
 		}},
 	}, metav1.CreateOptions{})
 	if err != nil {
 		return err
 	}
 	return wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-		pods, err := p.client.CoreV1().Pods(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{LabelSelector: "app=" + name, ResourceVersion: "0"})
+		pods, err := p.client.CoreV1().Pods(metav1.NamespaceDefault).List(ctx,
+			metav1.ListOptions{LabelSelector: "app=" + name, ResourceVersion: "0"})
 		return err == nil && len(pods.Items) > 0, err
 	})
 }

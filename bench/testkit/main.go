@@ -49,12 +49,13 @@ func compare(t *testing.T, measures []measure) {
 		if yardstick == 0 {
 			yardstick = median
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%d\t%v\t%v to %v\t%.2f times as long\n", m.name, m.runs, median, times[0], times[len(times)-1], yardstick.Seconds()/median.Seconds())
+		_, _ = fmt.Fprintf(table, "%s\t%d\t%v\t%v to %v\t%.2f times as long\n", m.name, m.runs, median, times[0],
+			times[len(times)-1], yardstick.Seconds()/median.Seconds())
 	}
 	must(t, table.Flush())
 }
 
-// A measure's function returns how long the part that counts has taken.
+// A measure is one thing to time. Its function returns how long the relevant part took.
 type measure struct {
 	name string
 	runs int

@@ -22,11 +22,13 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// use is how a cluster shows that it is ready, so that no work put off until the first request goes uncounted.
+// use makes one write to prove that a cluster is ready, so that work that is put off until the first request counts
+// too.
 func use(t *testing.T, config *rest.Config) {
 	client, err := kubernetes.NewForConfig(config)
 	must(t, err)
-	_, err = client.CoreV1().ConfigMaps("default").Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
+	_, err = client.CoreV1().ConfigMaps("default").Create(t.Context(),
+		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
 	must(t, err)
 }
 
@@ -49,7 +51,7 @@ func startCluster(t *testing.T) time.Duration {
 	return time.Since(began)
 }
 
-// passDay counts the cluster's start and end too.
+// passDay times a virtual day, including the cluster's start and stop.
 func passDay(t *testing.T) time.Duration {
 	began := time.Now()
 	setpointtest.Run(t, func(_ *testing.T, c *setpointtest.Cluster) {

@@ -18,7 +18,7 @@ func envtestCommand() *cobra.Command {
 		Short: "Print a folder to use as KUBEBUILDER_ASSETS",
 		Long: `Print a folder in which Setpoint stands in for the programs that controller-runtime's envtest starts.
 
-No controller runs there, unless $` + envtest.ControllersVariable + ` names some. * means all, with simulated nodes.`,
+No controller runs there, unless $` + envtest.ControllersVariable + ` names some. The value * means all, with simulated nodes.`,
 		Example: `  # Run an envtest suite as it is
   KUBEBUILDER_ASSETS=$(setpoint envtest) go test ./...
 
@@ -37,7 +37,7 @@ No controller runs there, unless $` + envtest.ControllersVariable + ` names some
 }
 
 func installAssets() (folder string, err error) {
-	// The API server would refuse it too, but envtest hides what that prints.
+	// The API server would refuse a bad value too, but envtest hides what that prints.
 	if _, err := envtest.Controllers(os.Getenv(envtest.ControllersVariable)); err != nil {
 		return "", err
 	}
@@ -52,13 +52,16 @@ func installAssets() (folder string, err error) {
 	return envtest.Install(binary, filepath.Join(cache, "setpoint", "envtest"))
 }
 
-// standIn returns the program that this binary is when it goes by one of envtest's names, or else nil.
-func standIn(path string) func(args []string) error {
+// envtestProgram returns the main function for a binary that runs under the name of one of envtest's programs, or
+// nil.
+func envtestProgram(path string) func(args []string) error {
 	switch envtest.ProgramAt(path) {
 	case envtest.APIServer:
 		return whileParentLives(runAPIServer)
 	case envtest.Etcd:
-		return whileParentLives(func(ctx context.Context, args []string) error { return envtest.RunEtcd(ctx, args, standardOutput()) })
+		return whileParentLives(func(ctx context.Context, args []string) error {
+			return envtest.RunEtcd(ctx, args, standardOutput())
+		})
 	case envtest.Kubectl:
 		return func(args []string) error { runKubectl(args); return nil }
 	}

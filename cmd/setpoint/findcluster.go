@@ -12,7 +12,8 @@ import (
 	"github.com/setpoint/setpoint/internal/storage/datadir"
 )
 
-// findCluster never falls back on ~/.kube/config, which may name a cluster that nobody meant.
+// findCluster returns the cluster for a command that acts on one. It never falls back on ~/.kube/config, which may
+// name a cluster that the user did not mean.
 func findCluster(kubeconfig, master string) (*rest.Config, error) {
 	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}
 	switch {
@@ -44,8 +45,8 @@ func findCluster(kubeconfig, master string) (*rest.Config, error) {
 	return config, err
 }
 
-// checkUnambiguous is for a command that takes a cluster over, and was given no --kubeconfig. The environment
-// may be left over from other work, so it counts only if it leaves no choice.
+// checkUnambiguous is for a command that takes over a cluster and was given no --kubeconfig. The environment may be
+// left over from other work, so it is trusted only if no other cluster could be meant.
 func checkUnambiguous(found *rest.Config) error {
 	const advice = "name the one that is meant with --kubeconfig"
 	if os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != "" {
@@ -66,7 +67,8 @@ func checkUnambiguous(found *rest.Config) error {
 	}
 	local, err := findCluster(datadir.Kubeconfig.In(datadir.Default()), "")
 	if err == nil && local.Host != found.Host {
-		err = fmt.Errorf("the environment names the cluster at %s, and a local one runs at %s: %s", found.Host, local.Host, advice)
+		err = fmt.Errorf("the environment names the cluster at %s, and a local one runs at %s: %s", found.Host,
+			local.Host, advice)
 	}
 	return err
 }

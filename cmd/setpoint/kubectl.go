@@ -12,7 +12,7 @@ const kubectlLookupHelp = `This is kubectl, linked into Setpoint. It finds its c
 then the cluster running in the default data folder. Only commands that read go on to ~/.kube/config.
 `
 
-// kubectlCommand stands for kubectl in help and completion. kubectl itself has to be a root command.
+// kubectlCommand represents kubectl in help and completion. kubectl itself must run as a root command.
 func kubectlCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:                "kubectl",
@@ -29,7 +29,7 @@ func kubectlCommand() *cobra.Command {
 
 func runKubectl(args []string) { kubectl.Main(args, invocation()+" up") }
 
-// kubectlCompletionRequest turns a shell's question about "setpoint kubectl …" into one about "kubectl …".
+// kubectlCompletionRequest turns a shell's completion request for "setpoint kubectl …" into one for "kubectl …".
 func kubectlCompletionRequest(args []string) ([]string, bool) {
 	if len(args) < 3 || args[1] != "kubectl" || !kubectl.IsCompletionRequest(args) {
 		return nil, false

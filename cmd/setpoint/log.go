@@ -16,7 +16,7 @@ import (
 
 var logLevels = []string{"debug", "info", "warn", "error"}
 
-// logFlags say what goes to stderr, and in what form.
+// logFlags say what is logged on stderr, and in what format.
 type logFlags struct{ level, format string }
 
 func (f *logFlags) declare(flags *pflag.FlagSet, level string) {
@@ -24,11 +24,11 @@ func (f *logFlags) declare(flags *pflag.FlagSet, level string) {
 	flags.StringVar(&f.format, "logging-format", "text", "`format` of the log: text or json")
 }
 
-// open returns a log on stderr, and sends the libraries' klog there too.
+// open returns a logger that writes to stderr, and sends the libraries' klog output there too.
 //
-// Above level info it leaves two things out: the libraries, which report every client that hangs up
-// as an error, unless they tell of a panic; and everything until started is called, because a failed
-// start ends in its own message.
+// At the levels warn and error it leaves out two things. One is the libraries' output other than panics, because they
+// log an error for every client that disconnects. The other is everything until started is called, because a failed
+// start ends with an error message of its own.
 func (f logFlags) open() (log *slog.Logger, started func(), err error) {
 	var wanted slog.Level
 	// slog also knows levels below debug, at which client-go would log the bodies of requests, Secrets included.

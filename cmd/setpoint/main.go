@@ -16,28 +16,31 @@ import (
 	"github.com/setpoint/setpoint/internal/app/kubectl"
 	_ "github.com/setpoint/setpoint/internal/app/kubectl/untranslated"
 	"github.com/setpoint/setpoint/internal/base/sanitize"
-	"github.com/setpoint/setpoint/internal/base/version"
 )
 
 func main() {
-	program := standIn(os.Args[0])
+	program := envtestProgram(os.Args[0])
 	if strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe") == whyPlugin {
 		program = runWhyPlugin
 	} else if program == nil {
 		program = run
 	}
-	// Under the name of one of upstream's programs it is that program, so that a static Pod keeps its command.
-	args := slices.Concat(map[string][]string{"kube-controller-manager": {"controllers"}, "kube-scheduler": {"scheduler"}}[filepath.Base(os.Args[0])], os.Args[1:])
+	// Under the name of one of upstream's programs, the binary acts as that program, so that a static Pod can keep
+	// its command.
+	subcommands := map[string][]string{"kube-controller-manager": {"controllers"}, "kube-scheduler": {"scheduler"}}
+	args := slices.Concat(subcommands[filepath.Base(os.Args[0])], os.Args[1:])
 	if err := program(args); err != nil {
 		exit := exitError{code: 1, cause: err}
-		if errors.As(err, &exit); exit.cause != nil {
-			fmt.Fprintln(os.Stderr, "error:", sanitize.Line(strings.Join(strings.FieldsFunc(exit.cause.Error(), isLineBreak), " ")))
+		errors.As(err, &exit)
+		if exit.cause != nil {
+			fmt.Fprintln(os.Stderr, "error:",
+				sanitize.Line(strings.Join(strings.FieldsFunc(exit.cause.Error(), isLineBreak), " ")))
 		}
 		os.Exit(exit.code)
 	}
 }
 
-// An exitError ends the program with a code of its own. Without a cause nothing is printed.
+// An exitError ends the program with a specific exit code. If it has no cause, nothing is printed.
 type exitError struct {
 	code  int
 	cause error
@@ -63,13 +66,15 @@ func run(args []string) error {
   setpoint kubectl get pods`,
 	}
 	root.AddCommand(upCommand(), kubectlCommand(), whyCommand("setpoint", invocation()+" up"), traceCommand(), uiCommand())
-	root.AddCommand(controllersCommand(), schedulerCommand(), nodeCommand(), tokenCommand(), backupCommand(), restoreCommand(), envtestCommand(), versionCommand())
+	root.AddCommand(controllersCommand(), schedulerCommand(), nodeCommand(), tokenCommand(), backupCommand(),
+		restoreCommand(), envtestCommand(), versionCommand())
 	root.InitDefaultCompletionCmd()
 	completion, _, err := root.Find([]string{"completion"})
 	if err != nil {
 		return err
 	}
-	// Cobra checks arguments only for a command that runs: an unknown shell would get help as its script.
+	// Cobra checks arguments only for a runnable command. Without this, an unknown shell would get the help text as
+	// its script.
 	completion.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	return execute(root, args)
 }
@@ -89,22 +94,9 @@ func execute(root *cobra.Command, args []string) error {
 	root.SetArgs(args)
 	kubectl.GuardCompletions(root, args)
 	cmd, err := root.ExecuteC()
-	if err != nil && cmd.Name() == "why" && !errors.As(err, &exitError{}) { // for which 1 is an answer
+	// The exit code 1 of why means "unsettled", so its errors need another code.
+	if err != nil && cmd.Name() == "why" && !errors.As(err, &exitError{}) {
 		return exitError{exitNoAnswer, err}
 	}
 	return err
-}
-
-func versionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "version",
-		Short:             "Print the versions of Setpoint and of the Kubernetes API it serves",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			api := version.Kubernetes()
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Setpoint %s\nKubernetes %s\n%s %s\n", version.Setpoint(), api.GitVersion, api.GoVersion, api.Platform)
-			return err
-		},
-	}
 }

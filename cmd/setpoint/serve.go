@@ -28,8 +28,9 @@ func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging l
 		return err
 	}
 	var agent *cri.Agent
-	if node != nil { // first, so that a machine that is not fit is left as it was
-		started() // it has warnings
+	// The node is prepared first, so that nothing is changed on a machine that cannot be one.
+	if node != nil {
+		started() // Preparing the node may log warnings.
 		if agent, err = node.prepare(ctx, log); err != nil {
 			return err
 		}
@@ -40,13 +41,14 @@ func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging l
 	gctuning.SpareProcessor()
 	running, err := cluster.Start(ctx, opts)
 	if err != nil {
-		if ctx.Err() != nil { // stopped while starting, which is no failure
+		if ctx.Err() != nil { // A signal during the start is not a failure.
 			return nil
 		}
 		return err
 	}
 	started()
-	defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop() // the start has left much behind
+	// The start leaves much garbage, which an idle process would not return to the system for a long time.
+	defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop()
 	if agent == nil {
 		ready(running)
 		<-ctx.Done()

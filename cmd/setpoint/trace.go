@@ -19,7 +19,7 @@ import (
 )
 
 type traceFlags struct {
-	cluster *kubectl.Reading
+	cluster *kubectl.ReadOnlyFlags
 	output  outputFlag
 	follow  bool
 	tail    int
@@ -30,9 +30,9 @@ func traceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "trace KIND/NAME",
 		Short: "Show who changed an object, and what each change led to",
-		Long: `Show the recent changes of an object and of all that it owns: who made each, what woke them, and why.
+		Long: `Show the recent changes of an object and of all that it owns: who made each, what triggered it, and why.
 
-The record is kept by Setpoint's API server, in memory. Reading it takes the right to list traces.trace.setpoint.dev.`,
+The record is kept by Setpoint's API server, in memory. Reading it needs the right to list traces.trace.setpoint.dev.`,
 		Example: `  # How did this Deployment get here?
   setpoint trace deployment/web
 
@@ -46,11 +46,11 @@ The record is kept by Setpoint's API server, in memory. Reading it takes the rig
 		},
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, strings.Join(args, "/")) },
 	}
-	flags, connection := newFlagSet("Flags"), newFlagSet("As in kubectl")
-	flags.BoolVarP(&f.follow, "follow", "f", false, "go on with changes as they come; in JSON, one to a line")
+	flags, connection := newFlagSet("Flags"), newFlagSet("Connection flags, as in kubectl")
+	flags.BoolVarP(&f.follow, "follow", "f", false, "keep printing changes as they happen; in JSON, one per line")
 	flags.IntVar(&f.tail, "tail", 200, fmt.Sprintf("`number` of past changes to show, %d at most", trace.MostChanges))
 	f.output.declare(flags)
-	f.cluster = kubectl.NewReading(connection, invocation()+" up")
+	f.cluster = kubectl.NewReadOnlyFlags(connection, invocation()+" up")
 	cmd.ValidArgsFunction = f.cluster.CompleteObject
 	addFlagSets(cmd, flags, connection)
 	return cmd
@@ -79,7 +79,7 @@ func (f *traceFlags) run(cmd *cobra.Command, object string) error {
 		return err
 	}
 	if len(past.Changes)+past.Omitted+past.Hidden == 0 {
-		if err := f.explainSilence(ctx, cmd, client, ref, past); err != nil {
+		if err := f.explainEmptyTrace(ctx, cmd, client, ref, past); err != nil {
 			return err
 		}
 	}
@@ -96,8 +96,11 @@ func (f *traceFlags) run(cmd *cobra.Command, object string) error {
 	return traceview.Follow(ctx, client, ref, past, show)
 }
 
-// explainSilence fails for an object that neither exists nor has a past, unless it is being waited for.
-func (f *traceFlags) explainSilence(ctx context.Context, cmd *cobra.Command, client *reader.Client, ref control.Ref, past trace.Trace) error {
+// explainEmptyTrace says why there are no changes to show. It fails if the object does not exist either, unless
+// --follow waits for it.
+func (f *traceFlags) explainEmptyTrace(
+	ctx context.Context, cmd *cobra.Command, client *reader.Client, ref control.Ref, past trace.Trace,
+) error {
 	_, err := client.Get(ctx, reader.Collection{Resource: ref.Resource, Namespace: ref.Namespace, MetadataOnly: true}, ref.Name)
 	if apierrors.IsNotFound(err) && !f.follow {
 		return fmt.Errorf("%w, and the record has no change of it", err)
@@ -108,7 +111,7 @@ func (f *traceFlags) explainSilence(ctx context.Context, cmd *cobra.Command, cli
 }
 
 func (f *traceFlags) printer(cmd *cobra.Command, namespace string) func(trace.Trace) error {
-	teller := &traceview.Teller{Namespace: namespace}
+	formatter := &traceview.Teller{Namespace: namespace}
 	return func(t trace.Trace) error {
 		if t.Omitted > 0 {
 			cmd.PrintErrf("%d earlier changes are left out: see --tail.\n", t.Omitted)
@@ -117,7 +120,7 @@ func (f *traceFlags) printer(cmd *cobra.Command, namespace string) func(trace.Tr
 			cmd.PrintErrf("%d changes are of objects that you are not allowed to get.\n", t.Hidden)
 		}
 		if !f.output.json {
-			_, err := fmt.Fprint(cmd.OutOrStdout(), teller.Text(t.Changes))
+			_, err := fmt.Fprint(cmd.OutOrStdout(), formatter.Text(t.Changes))
 			return err
 		}
 		for _, change := range t.Changes {

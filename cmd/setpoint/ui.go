@@ -10,7 +10,7 @@ import (
 )
 
 type uiFlags struct {
-	cluster *kubectl.Reading
+	cluster *kubectl.ReadOnlyFlags
 	port    uint16
 }
 
@@ -19,10 +19,10 @@ func uiCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ui",
 		Short: "Watch a cluster in a browser",
-		Long: `Serve a page that shows workloads and nodes as they change, with why and trace for each object.
+		Long: `Serve a web UI that shows workloads and nodes as they change, with why and trace for each object.
 
 It only reads, with your credentials, and works on any Kubernetes cluster. It listens on loopback, and answers only
-to the token in the address that it prints.`,
+requests that carry the token in the address that it prints.`,
 		Example: `  # All namespaces
   setpoint ui
 
@@ -31,9 +31,9 @@ to the token in the address that it prints.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
-	flags, connection := newFlagSet("Flags"), newFlagSet("As in kubectl")
+	flags, connection := newFlagSet("Flags"), newFlagSet("Connection flags, as in kubectl")
 	flags.Uint16Var(&f.port, "port", 0, "`port` on 127.0.0.1 (default: a free one)")
-	f.cluster = kubectl.NewReading(connection, invocation()+" up")
+	f.cluster = kubectl.NewReadOnlyFlags(connection, invocation()+" up")
 	addFlagSets(cmd, flags, connection)
 	return cmd
 }
@@ -55,8 +55,10 @@ func (f *uiFlags) run(cmd *cobra.Command) error {
 	}
 	listener, err := ui.Listen(f.port)
 	if err != nil {
-		return fmt.Errorf("cannot serve the page: %w", err)
+		return fmt.Errorf("cannot serve the web UI: %w", err)
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "The page is at %s\nKeep that address to yourself: it shows all that you may see. Ctrl-C stops it.\n", site.URL(listener))
+	fmt.Fprintf(cmd.OutOrStdout(),
+		"The web UI is at %s\nKeep that address to yourself: it shows all that you may see. Ctrl-C stops it.\n",
+		site.URL(listener))
 	return site.Serve(ctx, listener)
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -40,7 +39,7 @@ type upFlags struct {
 
 func upCommand() *cobra.Command {
 	f := upFlags{tuning: builtin.DefaultTuning()}
-	ofNode := f.node.declare("With --runtime cri")
+	nodeFlagSet := f.node.declare("With --runtime cri")
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run a cluster: API server, store, controllers, scheduler and nodes",
@@ -68,10 +67,10 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 			if err := checkEtcdFlags(cmd.Flags()); err != nil {
 				return err
 			}
-			if err := f.recallNodeFlags(cmd.Flags()); err != nil {
+			if err := f.restoreNodeFlags(cmd.Flags()); err != nil {
 				return err
 			}
-			if err := f.checkRuntime(ofNode); err != nil {
+			if err := f.checkRuntime(nodeFlagSet); err != nil {
 				return err
 			}
 			opts, err := f.options()
@@ -81,7 +80,7 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 			opts.NodesByDefault = !cmd.Flags().Changed("nodes")
 			var node *nodeFlags
 			if f.runtime == "cri" {
-				node, opts.LocalNode = &f.node, &cluster.LocalNode{Flags: nodeFlagsToRemember(ofNode)}
+				node, opts.LocalNode = &f.node, &cluster.LocalNode{Flags: nodeFlagsToSave(nodeFlagSet)}
 			}
 			return up(cmd.Context(), opts, node, f.log, cmd.OutOrStdout())
 		},
@@ -89,17 +88,25 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 	flags := newFlagSet("Flags")
 	flags.StringVar(&f.dataDir, "data-dir", datadir.Default(), "`folder` for the data, the keys and the kubeconfig")
 	flags.BoolVar(&f.inMemory, "in-memory", false, "keep objects and keys in memory only")
-	flags.StringVar(&f.listen, "listen", "", "`host:port` of the API server; port 0 picks one (default 127.0.0.1, on the last run's port if free)")
-	flags.StringSliceVar(&f.serverNames, "tls-san", nil, "further `names` and addresses for the server's certificate, such as a load balancer's")
-	flags.IntVar(&f.nodes, "nodes", 3, "number of simulated nodes; an existing cluster keeps its own, and one on etcd or with real nodes has none")
-	flags.BoolVar(&f.replaceKeys, "replace-missing-keys", false, "make new keys for those that the data folder lacks, which ends the credentials that depend on them")
+	flags.StringVar(&f.listen, "listen", "",
+		"`host:port` of the API server; port 0 picks one (default 127.0.0.1, on the last run's port if free)")
+	flags.StringSliceVar(&f.serverNames, "tls-san", nil,
+		"further `names` and addresses for the server's certificate, such as a load balancer's")
+	flags.IntVar(&f.nodes, "nodes", 3,
+		"number of simulated nodes; an existing cluster keeps its own, and one on etcd or with real nodes has none")
+	flags.BoolVar(&f.replaceKeys, "replace-missing-keys", false,
+		"make new keys for those that the data folder lacks, which invalidates the credentials that depend on them")
 	flags.StringVar(&f.controllers, "controllers", "*", controllersUsage())
-	flags.StringSliceVar(&f.admission.Enable, "enable-admission-plugins", nil, "`list` of admission plugins to run beside the default ones")
-	flags.StringSliceVar(&f.admission.Disable, "disable-admission-plugins", nil, "`list` of default admission plugins to leave out")
-	flags.StringVar(&f.runtime, "runtime", "simulated", "`name` of what runs Pods: simulated, or cri for this machine's container runtime; the data folder remembers it")
-	flags.BoolVar(&f.trace, "trace", true, "record who changes what, for 'setpoint trace' and for alarms about writers that fight or loop")
+	flags.StringSliceVar(&f.admission.Enable, "enable-admission-plugins", nil,
+		"`list` of admission plugins to run beside the default ones")
+	flags.StringSliceVar(&f.admission.Disable, "disable-admission-plugins", nil,
+		"`list` of default admission plugins to leave out")
+	flags.StringVar(&f.runtime, "runtime", "simulated",
+		"`name` of what runs Pods: simulated, or cri for this machine's container runtime; the data folder remembers it")
+	flags.BoolVar(&f.trace, "trace", true,
+		"record who changes what, for 'setpoint trace' and for Events about writers that fight over a field or loop")
 	f.log.declare(flags, "warn")
-	addFlagSets(cmd, flags, ofNode, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
+	addFlagSets(cmd, flags, nodeFlagSet, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
 
 	complete := func(flag string, words ...string) {
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
@@ -111,11 +118,11 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 	return cmd
 }
 
-func (f *upFlags) checkRuntime(ofNode *pflag.FlagSet) (err error) {
+func (f *upFlags) checkRuntime(nodeFlagSet *pflag.FlagSet) (err error) {
 	switch f.runtime {
 	case "cri":
 	case "simulated":
-		ofNode.VisitAll(func(flag *pflag.Flag) {
+		nodeFlagSet.VisitAll(func(flag *pflag.Flag) {
 			if flag.Changed {
 				err = fmt.Errorf("--%s is for a node that runs containers: add --runtime cri", flag.Name)
 			}
@@ -157,55 +164,6 @@ func up(ctx context.Context, opts cluster.Options, node *nodeFlags, logging logF
 	ctx, stop := untilSignalled(ctx)
 	defer stop()
 	return serve(ctx, opts, node, logging, func(running *cluster.Cluster) {
-		_, _ = io.WriteString(out, welcome(opts, node, running)) // the cluster is of use without it
+		_, _ = io.WriteString(out, welcome(opts, node, running)) // The cluster works even if this cannot be printed.
 	})
-}
-
-func describeNodes(counts cluster.NodeCounts, node *nodeFlags) string {
-	var nodes string
-	switch {
-	case node != nil:
-		nodes = node.config.Name + ": this machine, which runs containers"
-	case counts.Real > 0:
-		nodes = fmt.Sprintf("%d real, whose agents run in other processes", counts.Real)
-	case counts.Simulated > 0:
-		return fmt.Sprintf("%d, simulated: Pods go through their states, and run nothing", counts.Simulated)
-	default:
-		return "none: Pods stay Pending until a node joins, or --nodes adds simulated ones"
-	}
-	if counts.Simulated > 0 {
-		nodes += fmt.Sprintf(", and %d simulated", counts.Simulated)
-	}
-	return nodes
-}
-
-// welcome says where the cluster is and what to try, in commands that work as printed.
-func welcome(opts cluster.Options, node *nodeFlags, running *cluster.Cluster) string {
-	kubeconfig := datadir.Kubeconfig.In(opts.DataDir)
-	kubectl := sudoInvocation() + " kubectl"
-	if opts.DataDir != datadir.Default() || os.Getenv("KUBECONFIG") != "" {
-		kubectl += " --kubeconfig " + quote(kubeconfig)
-	}
-	data := opts.DataDir
-	if opts.InMemory {
-		data = "in memory, gone when the cluster stops"
-	}
-	if len(opts.Etcd.Servers) > 0 {
-		data = "etcd at " + strings.Join(opts.Etcd.Servers, ",")
-	}
-	farewell := "Ctrl-C stops the cluster."
-	if node != nil {
-		farewell = "Ctrl-C stops the cluster and leaves its containers running. " + node.howToReset()
-	}
-	return fmt.Sprintf(`Setpoint is ready at %s
-  Nodes       %s
-  Data        %s
-  Kubeconfig  %s
-
-Try this in another terminal:
-  %[5]s create deployment hello --image=nginx:1.25-alpine --replicas=2
-  %[5]s get pods -o wide
-
-%[6]s
-`, running.Config().Host, describeNodes(running.Nodes(), node), data, kubeconfig, kubectl, farewell)
 }

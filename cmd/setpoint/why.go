@@ -15,24 +15,25 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/explain"
 )
 
-// whyPlugin is the name under which kubectl finds the command as its own.
+// whyPlugin is the file name under which kubectl finds this command as a plugin.
 const whyPlugin = "kubectl-why"
 
-// The exit codes of why, beside 0.
+// These are the exit codes of why, other than 0.
 const (
 	exitUnsettled = 1
 	exitNoAnswer  = 2
 )
 
 type whyFlags struct {
-	cluster       *kubectl.Reading
+	cluster       *kubectl.ReadOnlyFlags
 	output        outputFlag
 	allNamespaces bool
 	wait          bool
 	timeout       time.Duration
 }
 
-// whyCommand takes the words that come before "why", and how to start a cluster, which a plugin does not say.
+// whyCommand returns the why command. program is the word that comes before "why" in examples. startCommand is what
+// the user types to start a cluster, and is empty for the kubectl plugin.
 func whyCommand(program, startCommand string) *cobra.Command {
 	var f whyFlags
 	cmd := &cobra.Command{
@@ -52,12 +53,12 @@ It only reads, and works on any Kubernetes cluster. It exits with 0 if all is se
 		Args: cobra.MaximumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, strings.Join(args, "/")) },
 	}
-	flags, connection := newFlagSet("Flags"), newFlagSet("As in kubectl")
+	flags, connection := newFlagSet("Flags"), newFlagSet("Connection flags, as in kubectl")
 	flags.BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "list what is unsettled in the whole cluster")
 	flags.BoolVar(&f.wait, "wait", false, "show progress on stderr until it has settled or failed, and then explain")
 	flags.DurationVar(&f.timeout, "timeout", 10*time.Minute, "how long to --wait; 0 means for ever")
 	f.output.declare(flags)
-	f.cluster = kubectl.NewReading(connection, startCommand)
+	f.cluster = kubectl.NewReadOnlyFlags(connection, startCommand)
 	cmd.ValidArgsFunction = f.cluster.CompleteObject
 	addFlagSets(cmd, flags, connection)
 	return cmd
@@ -119,12 +120,12 @@ func (f *whyFlags) question(ctx context.Context, notes io.Writer, object string)
 
 func (f *whyFlags) await(ctx context.Context, progress io.Writer, ask explain.Question) (*explain.Report, error) {
 	began := time.Now()
-	tell := func(line string) {
+	printProgress := func(line string) {
 		fmt.Fprintf(progress, "%4.0fs  %s\n", time.Since(began).Seconds(), sanitize.Line(line))
 	}
-	report, err := explain.Wait(ctx, f.timeout, ask, tell)
+	report, err := explain.Wait(ctx, f.timeout, ask, printProgress)
 	if err == nil && !report.IsFinal() {
-		tell("giving up")
+		printProgress("giving up")
 	}
 	return report, err
 }

@@ -54,7 +54,7 @@ func (a answer) agrees(b answer) bool {
 	return a.Status == b.Status && slices.Equal(a.Fields, b.Fields) && reflect.DeepEqual(a.Object, b.Object)
 }
 
-// verdict gives no credit for a refusal to a server that fails or does not serve the kind.
+// verdict classifies an answer. A server error, or a kind that is not served, counts as failed and not as refused.
 func (a answer) verdict() string {
 	switch a.Status {
 	case http.StatusOK, http.StatusCreated:

@@ -97,7 +97,8 @@ func explain(b base, q question, r result, withBody bool) {
 		maps.Copy(either, got)
 		for _, path := range slices.Sorted(maps.Keys(either)) {
 			if want[path] != got[path] {
-				fmt.Printf("    %s: expected %s, actual %s\n", path, brief(cmp.Or(want[path], "nothing")), brief(cmp.Or(got[path], "nothing")))
+				fmt.Printf("    %s: expected %s, actual %s\n", path, brief(cmp.Or(want[path], "nothing")),
+					brief(cmp.Or(got[path], "nothing")))
 			}
 		}
 	}

@@ -7,7 +7,7 @@
 // or spoilt, a real create, dry-run updates of one field, a Table) and saves the reference's answers.
 // Check asks another server the same. "Verdict" is accept or refuse. "All" is the HTTP status, the set
 // of field paths in the causes and the whole normalised object; the wording of messages never counts.
-// The last line is the score for "all". Exit status: 1 if it is under -min (default 100), 2 on trouble.
+// The last line is the score for "all". Exit status: 1 if it is under -min (default 100), 2 on an error.
 // -v shows each disagreement, -kind runs one kind and shows them, -body adds the JSON that was sent.
 //
 // Use a disposable cluster with no controllers, scheduler or nodes (they would edit the objects), an

@@ -26,7 +26,7 @@ func record(srv *server, dir, out string) error {
 	}
 	total := 0
 	for i, b := range bases {
-		if bases[i].Cases, err = settle(srv, b); err != nil {
+		if bases[i].Cases, err = stableCases(srv, b); err != nil {
 			return err
 		}
 		total += len(bases[i].Cases)
@@ -38,8 +38,9 @@ func record(srv *server, dir, out string) error {
 	return nil
 }
 
-// settle derives b's cases and returns, with their answers, those that the reference is sure of.
-func settle(srv *server, b base) ([]question, error) {
+// stableCases derives the cases of b, and returns those that the reference answers the same way in every round, with
+// their answers.
+func stableCases(srv *server, b base) ([]question, error) {
 	b.Cases = []question{{Verb: realCreate}}
 	results, err := srv.ask(b)
 	if err != nil {
@@ -57,7 +58,7 @@ func settle(srv *server, b base) ([]question, error) {
 		var kept []question
 		for i, q := range b.Cases {
 			switch got := results[i].got; {
-			case got.verdict() == "failed": // nobody should be faithful to an internal error
+			case got.verdict() == "failed": // An internal error is not behaviour to match.
 				log.Printf("left out (status %d): %s %s: %s, %s", got.Status, b.kind(), b.name(), q.Verb, q.Edit)
 			case round > 0 && !got.agrees(q.Want):
 				log.Printf("left out (unstable): %s %s: %s, %s", b.kind(), b.name(), q.Verb, q.Edit)
@@ -113,7 +114,7 @@ func locate(srv *server, b *base) error {
 			continue
 		}
 		if get(resource, "namespaced") == true {
-			b.Namespace = cmp.Or(text(b.Manifest, "metadata", "namespace"), ours)
+			b.Namespace = cmp.Or(text(b.Manifest, "metadata", "namespace"), namePrefix)
 			root += "/namespaces/" + b.Namespace
 		}
 		b.Collection = root + "/" + text(resource, "name")

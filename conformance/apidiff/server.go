@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	ours    = "apidiff" // starts every namespace and cluster-scoped name that may be written
-	workers = 16
+	namePrefix = "apidiff" // the prefix of every namespace and cluster-scoped name that may be written
+	workers    = 16
 )
 
-// A server is asked over plain HTTP and JSON: no rate limit, no retry, no client-side opinion.
+// A server is a plain HTTP and JSON client for an API server, without rate limits, retries or client-side validation.
 type server struct {
 	client *http.Client
 	host   string
@@ -76,7 +76,7 @@ type result struct {
 	got  answer
 }
 
-// ask puts all of a base's questions, and removes the object again. Results are in the order of b.Cases.
+// ask sends all of a base's requests, and then deletes the object. The results are in the order of b.Cases.
 func (s *server) ask(b base) ([]result, error) {
 	if err := s.prepare(b); err != nil {
 		return nil, err
@@ -130,10 +130,11 @@ func (q question) request(b base, stored object) request {
 
 // prepare creates the namespace and service accounts that b needs. A server that refuses still gets a score.
 func (s *server) prepare(b base) error {
-	if !strings.HasPrefix(cmp.Or(b.Namespace, b.name()), ours) {
-		return fmt.Errorf("%s: %s %s: its namespace, or else its name, must start with %q", b.File, b.kind(), b.name(), ours)
+	if !strings.HasPrefix(cmp.Or(b.Namespace, b.name()), namePrefix) {
+		return fmt.Errorf("%s: %s %s: its namespace, or else its name, must start with %q", b.File, b.kind(),
+			b.name(), namePrefix)
 	}
-	namespace := cmp.Or(b.Namespace, ours)
+	namespace := cmp.Or(b.Namespace, namePrefix)
 	accounts := "/api/v1/namespaces/" + namespace + "/serviceaccounts"
 	for _, need := range []struct{ collection, kind, name string }{
 		{"/api/v1/namespaces", "Namespace", namespace},
@@ -167,7 +168,11 @@ func (s *server) remove(b base) {
 		if b.kind() == "Namespace" && list(obj, "spec", "finalizers") != nil {
 			path, holder = path+"/finalize", "spec"
 		}
-		s.do(request{method: http.MethodPut, path: path, body: edit{Op: "drop", Path: []string{holder, "finalizers"}}.apply(obj)})
+		s.do(request{
+			method: http.MethodPut,
+			path:   path,
+			body:   edit{Op: "drop", Path: []string{holder, "finalizers"}}.apply(obj),
+		})
 	}
 	log.Printf("warning: cannot delete %s; its creates will disagree until it is gone", b.path())
 }

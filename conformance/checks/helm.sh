@@ -1,4 +1,4 @@
-# Takes the chart that "helm create" writes through a release's life.
+# Installs, upgrades, rolls back and uninstalls the chart that "helm create" writes.
 
 wait=(--wait --timeout "${patience}s")
 pods() { kubectl -n demo get pods -o jsonpath='{range .items[*]}{.spec.containers[0].image} {.status.phase};{end}'; }

@@ -1,5 +1,5 @@
-# Plays conformance/scenarios in real time: on Setpoint, on upstream's API server with Setpoint's controllers
-# and scheduler, and on upstream alone.
+# Runs conformance/scenarios in real time: on Setpoint, on upstream's API server with Setpoint's controllers and
+# scheduler, and on upstream alone.
 
 go -C "$here" test -c -o "$PWD/scenarios" ./scenarios
 

@@ -15,9 +15,10 @@ state() {
   kubectl get pods,replicasets,controllerrevisions,deployments,jobs,endpointslices,persistentvolumeclaims --all-namespaces -o jsonpath='{range .items[*]}{.kind} {.metadata.name} {.metadata.uid} {.metadata.deletionTimestamp}{.revision}{.metadata.annotations.deployment\.kubernetes\.io/revision}{"\n"}{end}'
 }
 
-# settle waits for every rollout. A change of minReadySeconds has the leader look at each workload first.
+# await_rollouts waits for every rollout. It first changes minReadySeconds, so that the leader must reconcile each
+# workload.
 rounds=0
-settle() {
+await_rollouts() {
   rounds=$((1 - rounds))
   local workload
   for workload in deployment/web deployment/scaled statefulset/db daemonset/agent; do
@@ -30,13 +31,13 @@ settle() {
 }
 
 unchanged_since() {
-  settle
+  await_rollouts
   state | diff "$1" - || fail "the hand-over has restarted a Pod, or made a revision"
 }
 
 roll() {
   kubectl set image deployment/web statefulset/db daemonset/agent "app=app:$1" >/dev/null
-  settle
+  await_rollouts
 }
 
 # dry_run prints what a dry run does until it has looked at everything.
@@ -63,7 +64,7 @@ is_idle() {
 
 start_upstream upstream
 kubectl apply -f "$here/checks/takeover.yaml" >/dev/null
-settle
+await_rollouts
 roll 2
 kubectl wait --for condition=Complete job/once --timeout "${patience}s"
 kubectl wait --for condition=ScalingActive hpa/scaled --timeout "${patience}s"
@@ -83,7 +84,7 @@ echo "Setpoint has taken over $(grep -c '^Pod' by-upstream) Pods, and restarted 
 
 roll 3
 kubectl rollout undo deployment/web statefulset/db daemonset/agent --to-revision 1 >/dev/null # to one of upstream's
-settle
+await_rollouts
 expect '^3 3 3$' echo "$(state | grep -c '^ReplicaSet web-') $(state | grep -c '^ControllerRevision db-') $(state | grep -c '^ControllerRevision agent-')"
 roll 4
 state >by-setpoint
@@ -96,7 +97,7 @@ wait "$setpoint"
 unchanged_since by-setpoint
 echo "upstream has taken them back, and restarted none"
 
-# With nobody at work there is something to print, and it stays undone.
+# With no controller running, a dry run has something to print, and must not carry it out.
 kill "$upstream"
 wait "$upstream" || true
 kubectl scale deployment/web --replicas 4 >/dev/null

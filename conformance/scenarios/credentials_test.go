@@ -27,12 +27,15 @@ func TestDefaultAccountAndRootCAComeBack(t *testing.T) {
 
 		const name = "kube-root-ca.crt"
 		first := clustertest.Await(c, name, func(m *corev1.ConfigMap) bool {
-			return strings.HasPrefix(m.Data["ca.crt"], "-----BEGIN CERTIFICATE-----") && m.Annotations["kubernetes.io/description"] != ""
+			return strings.HasPrefix(m.Data["ca.crt"], "-----BEGIN CERTIFICATE-----") &&
+				m.Annotations["kubernetes.io/description"] != ""
 		})
 		c.Delete(first)
 		clustertest.Await(c, name, func(m *corev1.ConfigMap) bool { return m.UID != first.UID })
 		clustertest.Edit(c, name, func(m *corev1.ConfigMap) { m.Data = map[string]string{"ca.crt": "", "more": "x"} })
-		clustertest.Await(c, name, func(m *corev1.ConfigMap) bool { return len(m.Data) == 1 && m.Data["ca.crt"] == first.Data["ca.crt"] })
+		clustertest.Await(c, name, func(m *corev1.ConfigMap) bool {
+			return len(m.Data) == 1 && m.Data["ca.crt"] == first.Data["ca.crt"]
+		})
 	})
 }
 
@@ -59,13 +62,16 @@ func TestAggregatedRoleFollowsItsParts(t *testing.T) {
 	scenario(t, func(_ *testing.T, c *clustertest.API) {
 		awaitResources := func(want ...string) {
 			clustertest.Await(c, c.Namespace, func(role *rbacv1.ClusterRole) bool {
-				return slices.EqualFunc(role.Rules, want, func(rule rbacv1.PolicyRule, resource string) bool { return rule.Resources[0] == resource })
+				return slices.EqualFunc(role.Rules, want, func(rule rbacv1.PolicyRule, resource string) bool {
+					return rule.Resources[0] == resource
+				})
 			})
 		}
 		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NAMESPACE},
 			aggregationRule: {clusterRoleSelectors: [{matchLabels: {part-of: $NAMESPACE}}]}}`)
 		for _, resource := range []string{"pears", "apples"} {
-			c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NAMESPACE-` + resource + `, labels: {part-of: $NAMESPACE}},
+			c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NAMESPACE-` +
+				resource + `, labels: {part-of: $NAMESPACE}},
 				rules: [{apiGroups: [example.com], resources: [` + resource + `], verbs: [get]}]}`)
 		}
 		awaitResources("apples", "pears")
@@ -83,11 +89,14 @@ func answered(r signingRequest) bool {
 func TestApprovedRequestsAreSignedOrRefused(t *testing.T) {
 	const (
 		client  = `signerName: kubernetes.io/kube-apiserver-client, `
-		kubelet = `signerName: kubernetes.io/kube-apiserver-client-kubelet, usages: [digital signature, client auth], expirationSeconds: 86400`
-		serving = `signerName: kubernetes.io/kubelet-serving, usages: [digital signature, key encipherment, server auth], expirationSeconds: 86400`
-		day     = 24 * time.Hour
+		kubelet = `signerName: kubernetes.io/kube-apiserver-client-kubelet, usages: [digital signature, client auth],
+				expirationSeconds: 86400`
+		serving = `signerName: kubernetes.io/kubelet-serving, usages: [digital signature, key encipherment, server auth],
+				expirationSeconds: 86400`
+		day = 24 * time.Hour
 	)
-	person, node := pkix.Name{CommonName: "ada", Organization: []string{"dev"}}, pkix.Name{CommonName: "system:node:a", Organization: []string{"system:nodes"}}
+	person, node := pkix.Name{CommonName: "ada", Organization: []string{"dev"}},
+		pkix.Name{CommonName: "system:node:a", Organization: []string{"system:nodes"}}
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		for name, test := range map[string]struct {
 			spec     string
@@ -96,23 +105,39 @@ func TestApprovedRequestsAreSignedOrRefused(t *testing.T) {
 			lifetime time.Duration
 			refusal  string
 		}{
-			"client":       {spec: client + `usages: [client auth], expirationSeconds: 86400`, subject: person, lifetime: day},
-			"short":        {spec: client + `usages: [client auth], expirationSeconds: 600`, subject: person, lifetime: 15 * time.Minute},
-			"kubelet":      {spec: kubelet, subject: node, lifetime: day},
-			"serving":      {spec: serving, subject: node, hosts: []string{"a.example.com"}, lifetime: day},
-			"not-a-client": {spec: client + `usages: [client auth, server auth]`, subject: person, refusal: "invalid usage for client certificate: server auth"},
-			"not-a-node":   {spec: kubelet, subject: person, refusal: "subject organization is not system:nodes"},
-			"with-host":    {spec: kubelet, subject: node, hosts: []string{"a.example.com"}, refusal: "DNS subjectAltNames are not allowed"},
+			"client": {spec: client + `usages: [client auth],
+				expirationSeconds: 86400`, subject: person, lifetime: day},
+			"short": {
+				spec:     client + `usages: [client auth], expirationSeconds: 600`,
+				subject:  person,
+				lifetime: 15 * time.Minute,
+			},
+			"kubelet": {spec: kubelet, subject: node, lifetime: day},
+			"serving": {spec: serving, subject: node, hosts: []string{"a.example.com"}, lifetime: day},
+			"not-a-client": {
+				spec:    client + `usages: [client auth, server auth]`,
+				subject: person,
+				refusal: "invalid usage for client certificate: server auth",
+			},
+			"not-a-node": {spec: kubelet, subject: person, refusal: "subject organization is not system:nodes"},
+			"with-host": {
+				spec:    kubelet,
+				subject: node,
+				hosts:   []string{"a.example.com"},
+				refusal: "DNS subjectAltNames are not allowed",
+			},
 			"without-host": {spec: serving, subject: node, refusal: "DNS or IP subjectAltName is required"},
 		} {
 			name = c.Namespace + "-" + name
-			manifest, key := c.SigningRequest(name, test.spec, x509.CertificateRequest{Subject: test.subject, DNSNames: test.hosts})
+			manifest, key := c.SigningRequest(name, test.spec,
+				x509.CertificateRequest{Subject: test.subject, DNSNames: test.hosts})
 			c.Create(manifest)
 			c.Approve(name)
 			status := clustertest.Await(c, name, answered).Status
 			if test.refusal != "" {
 				failed := status.Conditions[len(status.Conditions)-1]
-				expect(t, name, string(failed.Type)+" "+failed.Reason+": "+failed.Message, "Failed SignerValidationFailure: "+test.refusal)
+				expect(t, name, string(failed.Type)+" "+failed.Reason+": "+failed.Message,
+					"Failed SignerValidationFailure: "+test.refusal)
 				continue
 			}
 			pair, err := tls.X509KeyPair(status.Certificate, key)
@@ -128,21 +153,26 @@ func TestApprovedRequestsAreSignedOrRefused(t *testing.T) {
 func TestKubeletMayRenewOnlyItsOwnCertificate(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		self := "system:node:" + c.Namespace
-		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: $NAMESPACE}, subjects: [{kind: User, name: "` + self + `"}],
-			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient"}}`)
+		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: $NAMESPACE},
+			subjects: [{kind: User, name: "` + self + `"}],
+			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole,
+			name: "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient"}}`)
 		request := func(suffix, user string) *unstructured.Unstructured {
-			manifest, _ := c.SigningRequest(c.Namespace+suffix, `signerName: kubernetes.io/kube-apiserver-client-kubelet, usages: [digital signature, client auth]`,
+			manifest, _ := c.SigningRequest(c.Namespace+suffix,
+				`signerName: kubernetes.io/kube-apiserver-client-kubelet, usages: [digital signature, client auth]`,
 				x509.CertificateRequest{Subject: pkix.Name{CommonName: user, Organization: []string{"system:nodes"}}})
 			return c.Impersonate(self, "system:authenticated", c.Namespace).Create(manifest)
 		}
-		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: $NAMESPACE-asks}, subjects: [{kind: Group, name: $NAMESPACE}],
+		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding,
+			metadata: {name: $NAMESPACE-asks}, subjects: [{kind: Group, name: $NAMESPACE}],
 			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node-bootstrapper"}}`)
 		clustertest.Holds(c, "", time.Second, func([]*corev1.Pod) bool { return true }) // upstream's authorizer follows a watch
 		other, own := request("-other", "system:node:other"), request("-own", self)
 		defer c.Delete(other)
 		defer c.Delete(own)
 		approval := clustertest.Await(c, own.GetName(), answered).Status.Conditions[0]
-		expect(t, "approval", approval.Reason+": "+approval.Message, "AutoApproved: Auto approving self kubelet client certificate after SubjectAccessReview.")
+		expect(t, "approval", approval.Reason+": "+approval.Message,
+			"AutoApproved: Auto approving self kubelet client certificate after SubjectAccessReview.")
 		expect(t, "conditions of the other", len(clustertest.Get[signingRequest](c, other.GetName()).Status.Conditions), 0)
 	})
 }

@@ -95,8 +95,11 @@ func TestCronJobCatchesUpOnceAfterASuspension(t *testing.T) {
 func TestCronJobTrimsItsHistory(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		first := startCronJob(c, `successfulJobsHistoryLimit: 1`, "2s")
-		expect(t, "event", c.AwaitEvent("tick", "SawCompletedJob").Message, "Saw completed job: "+first.Name+", condition: Complete")
-		second := clustertest.AwaitCount(c, cronJobs, 1, jobstate.Finished, func(job *batchv1.Job) bool { return job.UID != first.UID })[0]
+		expect(t, "event", c.AwaitEvent("tick", "SawCompletedJob").Message,
+			"Saw completed job: "+first.Name+", condition: Complete")
+		second := clustertest.AwaitCount(c, cronJobs, 1, jobstate.Finished, func(job *batchv1.Job) bool {
+			return job.UID != first.UID
+		})[0]
 		clustertest.Await(c, "tick", func(cj *batchv1.CronJob) bool {
 			return len(cj.Status.Active) == 0 && cj.Status.LastSuccessfulTime.Equal(second.Status.CompletionTime)
 		})
@@ -112,8 +115,10 @@ func TestCronJobKeepsAManualJobOnlyAsHistory(t *testing.T) {
 			}
 			return nil
 		})
-		c.Create(strings.Replace(workJob(`completions: 1`), "{name: work}", `{name: work, annotations: {cronjob.kubernetes.io/instantiate: manual},
-			ownerReferences: [{apiVersion: batch/v1, kind: CronJob, name: tick, controller: true, uid: `+string(cj.GetUID())+`}]}`, 1))
+		c.Create(strings.Replace(workJob(`completions: 1`), "{name: work}",
+			`{name: work, annotations: {cronjob.kubernetes.io/instantiate: manual},
+			ownerReferences: [{apiVersion: batch/v1, kind: CronJob, name: tick,
+			controller: true, uid: `+string(cj.GetUID())+`}]}`, 1))
 		clustertest.Await(c, "tick", func(cj *batchv1.CronJob) bool { return cj.Status.LastSuccessfulTime != nil })
 		clustertest.AwaitGone[*batchv1.Job](c, "work")
 	})

@@ -20,15 +20,18 @@ func startAgents(c *clustertest.API, nodes, spec string) *appsv1.DaemonSet {
 		ownNode(c, string(letter))
 	}
 	c.Create(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: agent}, spec: {selector: {matchLabels: {app: agent}},
-		template: {metadata: {labels: {app: agent}}, spec: {` + onOwnNodes + `, containers: [{name: agent, image: v1}]}}, ` + spec + `}}`)
+		template: {metadata: {labels: {app: agent}}, spec: {` + onOwnNodes +
+		`, containers: [{name: agent, image: v1}]}}, ` + spec + `}}`)
 	return clustertest.Await(c, "agent", daemonSetRolledOut(len(nodes)))
 }
 
 func daemonSetRolledOut(nodes int) func(*appsv1.DaemonSet) bool {
 	return func(ds *appsv1.DaemonSet) bool {
 		want, status := int32(nodes), ds.Status
-		return status.ObservedGeneration == ds.Generation && status.NumberUnavailable == 0 && status.DesiredNumberScheduled == want &&
-			status.CurrentNumberScheduled == want && status.UpdatedNumberScheduled == want && status.NumberReady == want && status.NumberAvailable == want
+		return status.ObservedGeneration == ds.Generation && status.NumberUnavailable == 0 &&
+			status.DesiredNumberScheduled == want &&
+			status.CurrentNumberScheduled == want && status.UpdatedNumberScheduled == want &&
+			status.NumberReady == want && status.NumberAvailable == want
 	}
 }
 
@@ -70,7 +73,8 @@ func TestDaemonSetRunsOnePodOnEachNode(t *testing.T) {
 			tolerated = append(tolerated, strings.TrimPrefix(toleration.Key, "node.kubernetes.io/"))
 			expect(t, "time limit for "+toleration.Key, toleration.TolerationSeconds, nil)
 		}
-		expect(t, "tolerations", strings.Join(tolerated, " "), "not-ready unreachable disk-pressure memory-pressure pid-pressure unschedulable")
+		expect(t, "tolerations", strings.Join(tolerated, " "),
+			"not-ready unreachable disk-pressure memory-pressure pid-pressure unschedulable")
 		event := c.AwaitEvent("agent", "SuccessfulCreate")
 		expect(t, "event", event.Source.Component+": "+event.Message, "daemonset-controller: Created pod: "+pod.Name)
 
@@ -110,13 +114,19 @@ func TestDaemonSetFollowsNodeLabels(t *testing.T) {
 func TestDaemonSetHeedsTaints(t *testing.T) {
 	scenario(t, func(_ *testing.T, c *clustertest.API) {
 		startAgents(c, "abc", ``)
-		for suffix, effect := range map[string]corev1.TaintEffect{"a": corev1.TaintEffectPreferNoSchedule, "b": corev1.TaintEffectNoSchedule, "c": corev1.TaintEffectNoExecute} {
+		for suffix, effect := range map[string]corev1.TaintEffect{
+			"a": corev1.TaintEffectPreferNoSchedule,
+			"b": corev1.TaintEffectNoSchedule,
+			"c": corev1.TaintEffectNoExecute,
+		} {
 			editOwnNode(c, suffix, func(node *corev1.Node) {
 				node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: "repair", Effect: effect})
 			})
 		}
 		awaitAgents(c, "a=v1 b=v1")
-		clustertest.Await(c, "agent", func(ds *appsv1.DaemonSet) bool { return daemonSetRolledOut(1)(ds) && ds.Status.NumberMisscheduled == 1 })
+		clustertest.Await(c, "agent", func(ds *appsv1.DaemonSet) bool {
+			return daemonSetRolledOut(1)(ds) && ds.Status.NumberMisscheduled == 1
+		})
 		updateAgents(c, "v2")
 		awaitAgents(c, "a=v2")
 	})
@@ -148,14 +158,15 @@ func TestDaemonSetStopsAtATemplateThatBreaksItsNode(t *testing.T) {
 func TestDaemonSetReplacesFinishedPods(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		startAgents(c, "a", ``)
-		for phase, told := range map[corev1.PodPhase]string{
+		for phase, message := range map[corev1.PodPhase]string{
 			corev1.PodFailed:    "Found failed daemon pod %s/%s on node %s, will try to kill it",
 			corev1.PodSucceeded: "Found succeeded daemon pod %s/%s on node %s, will try to delete it",
 		} {
 			pod := clustertest.AwaitCount(c, "app=agent", 1, isReady)[0]
 			clustertest.EditStatus(c, pod.Name, func(pod *corev1.Pod) { pod.Status.Phase = phase })
 			clustertest.AwaitGone[*corev1.Pod](c, pod.Name)
-			expect(t, "event", c.AwaitEvent("agent", string(phase)+"DaemonPod").Message, fmt.Sprintf(told, pod.Namespace, pod.Name, pod.Spec.NodeName))
+			expect(t, "event", c.AwaitEvent("agent", string(phase)+"DaemonPod").Message,
+				fmt.Sprintf(message, pod.Namespace, pod.Name, pod.Spec.NodeName))
 		}
 		clustertest.AwaitCount(c, "app=agent", 1, isReady)
 	})
@@ -166,7 +177,8 @@ func TestDaemonSetAdoptsAndRemovesADuplicate(t *testing.T) {
 		ds := startAgents(c, "a", `updateStrategy: {type: OnDelete}`)
 		first := awaitAgents(c, "a=v1")[0]
 		clustertest.Holds(c, "app=agent", 1100*time.Millisecond, agentsAre("a=v1")) // so that the next is younger
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: extra, labels: {app: agent}}, spec: {nodeName: $NAMESPACE-a, containers: [{name: agent, image: v0}]}}`)
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: extra, labels: {app: agent}},
+			spec: {nodeName: $NAMESPACE-a, containers: [{name: agent, image: v0}]}}`)
 		clustertest.AwaitGone[*corev1.Pod](c, "extra")
 		expect(t, "survivor", awaitAgents(c, "a=v1")[0].UID, first.UID)
 
@@ -186,7 +198,9 @@ func TestDaemonSetRollsWithinItsLimits(t *testing.T) {
 			scenario(t, func(_ *testing.T, c *clustertest.API) {
 				startAgents(c, "abc", `revisionHistoryLimit: 1, updateStrategy: {rollingUpdate: {`+limit.strategy+`}}`)
 				clustertest.Always(c, "app=agent", func(pods []*corev1.Pod) error {
-					staying := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+					staying := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+						return pod.DeletionTimestamp != nil
+					})
 					ready := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !isReady(pod) })
 					if len(staying) > limit.total || len(ready) < limit.ready {
 						return fmt.Errorf("there are %d Pods, of which %d are ready", len(staying), len(ready))
@@ -211,10 +225,13 @@ func TestDaemonSetRollsBackWithoutNeedlessRestarts(t *testing.T) {
 		clustertest.Await(c, "agent", func(ds *appsv1.DaemonSet) bool {
 			return ds.Generation == ds.Status.ObservedGeneration && ds.Status.UpdatedNumberScheduled == 1
 		})
-		clustertest.Holds(c, "app=agent,pod-template-generation=1", 2*time.Second, func(pods []*corev1.Pod) bool { return len(pods) == 2 })
+		clustertest.Holds(c, "app=agent,pod-template-generation=1", 2*time.Second, func(pods []*corev1.Pod) bool {
+			return len(pods) == 2
+		})
 		updateAgents(c, "v1")
 		clustertest.Await(c, "agent", daemonSetRolledOut(3))
-		expect(t, "Pods of the first generation", len(clustertest.List[*corev1.Pod](c, "app=agent,pod-template-generation=1")), 2)
+		expect(t, "Pods of the first generation",
+			len(clustertest.List[*corev1.Pod](c, "app=agent,pod-template-generation=1")), 2)
 		awaitRevisions(c, "app=agent", "2=broken 3=v1")
 	})
 }

@@ -19,7 +19,8 @@ const revisionAnnotation = "deployment.kubernetes.io/revision"
 
 // webDeployment returns a Deployment "web", with more of its spec in flow style.
 func webDeployment(spec string) string {
-	return `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {` + spec + `, selector: {matchLabels: {app: web}},
+	return `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {` + spec +
+		`, selector: {matchLabels: {app: web}},
 		template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: "web:1"}]}}}}`
 }
 
@@ -31,7 +32,9 @@ func deploymentRolledOut(d *appsv1.Deployment) bool {
 
 func deploymentSays(condition appsv1.DeploymentConditionType, reason string) func(*appsv1.Deployment) bool {
 	return func(d *appsv1.Deployment) bool {
-		return slices.ContainsFunc(d.Status.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Type == condition && c.Reason == reason })
+		return slices.ContainsFunc(d.Status.Conditions, func(c appsv1.DeploymentCondition) bool {
+			return c.Type == condition && c.Reason == reason
+		})
 	}
 }
 

@@ -20,7 +20,8 @@ const slicesOfWeb = "kubernetes.io/service-name=web"
 
 // selectingService makes a Service "web", with more of its spec in flow style.
 func selectingService(c *clustertest.API, spec string) {
-	c.Create(`{apiVersion: v1, kind: Service, metadata: {name: web, labels: {team: blue}}, spec: {selector: {app: web}, ` + spec + `}}`)
+	c.Create(`{apiVersion: v1, kind: Service, metadata: {name: web, labels: {team: blue}},
+		spec: {selector: {app: web}, ` + spec + `}}`)
 }
 
 // backend makes a Pod of that Service.
@@ -99,7 +100,8 @@ func TestServiceWithoutPodsHasEmptyEndpointsUntilItGoes(t *testing.T) {
 			"endpointslice.kubernetes.io/managed-by=endpointslice-controller.k8s.io,kubernetes.io/service-name=web,team=blue")
 		expect(t, "its name and type", slice.GenerateName+string(slice.AddressType), "web-IPv4")
 		expect(t, "its owner", metav1.GetControllerOf(slice).Kind, "Service")
-		expect(t, "the Endpoints' labels", labels.Set(awaitSubsets(c).Labels).String(), "endpoints.kubernetes.io/managed-by=endpoint-controller,team=blue")
+		expect(t, "the Endpoints' labels", labels.Set(awaitSubsets(c).Labels).String(),
+			"endpoints.kubernetes.io/managed-by=endpoint-controller,team=blue")
 
 		svc := clustertest.Edit(c, "web", func(svc *corev1.Service) { svc.Labels = map[string]string{"team": "red"} })
 		clustertest.AwaitCount[*discoveryv1.EndpointSlice](c, "team=red", 1)
@@ -123,7 +125,9 @@ func TestServiceFollowsItsPodsConditions(t *testing.T) {
 		for _, endpoint := range slice.Endpoints {
 			pod := clustertest.Get[*corev1.Pod](c, endpoint.TargetRef.Name)
 			expect(t, "address and node", endpoint.Addresses[0]+" "+*endpoint.NodeName, pod.Status.PodIP+" "+pod.Spec.NodeName)
-			expect(t, "target", *endpoint.TargetRef, corev1.ObjectReference{Kind: "Pod", Namespace: c.Namespace, Name: pod.Name, UID: pod.UID})
+			expect(t, "target", *endpoint.TargetRef, corev1.ObjectReference{
+				Kind: "Pod", Namespace: c.Namespace, Name: pod.Name, UID: pod.UID,
+			})
 		}
 		awaitSubsets(c, "http:8080 -> leaving ready unready!")
 
@@ -150,9 +154,11 @@ func TestServiceResolvesNamedPortsOnEachPod(t *testing.T) {
 		selectingService(c, `ports: [{name: http, port: 80, targetPort: http}, {name: admin, port: 81, targetPort: admin}]`)
 		backend(c, "both", "{name: http, containerPort: 8080}, {name: admin, containerPort: 9000}", "")
 		backend(c, "one", "{name: http, containerPort: 8080}", "")
-		backend(c, "sidecar", "", "initContainers: [{name: proxy, image: i, restartPolicy: Always, ports: [{name: http, containerPort: 15000}]}]")
+		backend(c, "sidecar", "",
+			"initContainers: [{name: proxy, image: i, restartPolicy: Always, ports: [{name: http, containerPort: 15000}]}]")
 		backend(c, "udp", "{name: http, containerPort: 8080, protocol: UDP}", "")
-		awaitSlices(c, endpointState, "-> udp=RS", "admin:9000 http:8080 -> both=RS", "http:15000 -> sidecar=RS", "http:8080 -> one=RS")
+		awaitSlices(c, endpointState, "-> udp=RS", "admin:9000 http:8080 -> both=RS", "http:15000 -> sidecar=RS",
+			"http:8080 -> one=RS")
 		awaitSubsets(c, "admin:9000 -> both", "http:15000 -> sidecar", "http:8080 -> both one")
 	})
 }
@@ -162,7 +168,9 @@ func TestServiceThatIsHeadlessPublishesHostnames(t *testing.T) {
 		selectingService(c, `clusterIP: None`)
 		backend(c, "named", "", "hostname: first, subdomain: web")
 		backend(c, "other", "", "hostname: second, subdomain: other")
-		awaitSlices(c, func(e discoveryv1.Endpoint) string { return endpointState(e) + ptr.Deref(e.Hostname, "") }, "-> named=RSfirst other=RS")
+		awaitSlices(c, func(e discoveryv1.Endpoint) string {
+			return endpointState(e) + ptr.Deref(e.Hostname, "")
+		}, "-> named=RSfirst other=RS")
 		addresses := awaitSubsets(c, "-> named other").Subsets[0].Addresses
 		expect(t, "hostnames", addresses[0].Hostname+addresses[1].Hostname, "first")
 		clustertest.AwaitCount[*discoveryv1.EndpointSlice](c, corev1.IsHeadlessService, 1)
@@ -179,7 +187,8 @@ func TestServiceHintsAtZonesAndNodes(t *testing.T) {
 		backend(c, "zoned", "", "nodeName: "+zoned)
 		place := func(e discoveryv1.Endpoint) string {
 			hints := ptr.Deref(e.Hints, discoveryv1.EndpointHints{})
-			return strings.ReplaceAll(fmt.Sprint(e.TargetRef.Name, "@", ptr.Deref(e.Zone, ""), hints.ForZones, "", hints.ForNodes), c.Namespace+"-", "")
+			return strings.ReplaceAll(fmt.Sprint(e.TargetRef.Name, "@", ptr.Deref(e.Zone, ""), hints.ForZones, "",
+				hints.ForNodes), c.Namespace+"-", "")
 		}
 		distribute := func(how *string) {
 			clustertest.Edit(c, "web", func(svc *corev1.Service) { svc.Spec.TrafficDistribution = how })
@@ -196,7 +205,8 @@ func TestServiceHintsAtZonesAndNodes(t *testing.T) {
 func TestServiceWithoutASelectorHasItsEndpointsMirrored(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		svc := c.Create(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{name: http, port: 80}]}}`)
-		c.Create(`{apiVersion: v1, kind: Endpoints, metadata: {name: web, labels: {team: blue}, annotations: {note: kept}}, subsets: [{ports: [{name: http, port: 80}],
+		c.Create(`{apiVersion: v1, kind: Endpoints,
+			metadata: {name: web, labels: {team: blue}, annotations: {note: kept}}, subsets: [{ports: [{name: http, port: 80}],
 			addresses: [{ip: 10.1.2.3}, {ip: "2001:db8::1"}], notReadyAddresses: [{ip: 10.1.2.4}]}]}`)
 		slice := awaitSlices(c, endpointState, "http:80 -> 10.1.2.3=R 10.1.2.4=", "http:80 -> 2001:db8::1=R")[0]
 		expect(t, "labels", labels.Set(slice.Labels).String(),
@@ -232,10 +242,13 @@ func TestServiceThatLosesItsSelectorKeepsOnlyItsEndpoints(t *testing.T) {
 
 func TestServiceLeavesOthersSlicesAlone(t *testing.T) {
 	scenario(t, func(_ *testing.T, c *clustertest.API) {
-		c.Create(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, endpoints: [{addresses: [10.1.2.3]}],
+		c.Create(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4,
+			endpoints: [{addresses: [10.1.2.3]}],
 			metadata: {name: mine, labels: {kubernetes.io/service-name: web, endpointslice.kubernetes.io/managed-by: me}}}`)
 		selectingService(c, `ports: [{port: 80}]`)
 		awaitSlices(c, endpointState, "->", "-> 10.1.2.3=")
-		clustertest.Holds(c, slicesOfWeb, 3*time.Second, func(found []*discoveryv1.EndpointSlice) bool { return len(found) == 2 })
+		clustertest.Holds(c, slicesOfWeb, 3*time.Second, func(found []*discoveryv1.EndpointSlice) bool {
+			return len(found) == 2
+		})
 	})
 }

@@ -54,7 +54,9 @@ func ownNode(c *clustertest.API, suffix string, labels ...string) string {
 	c.Create(`{apiVersion: v1, kind: Node, metadata: {name: ` + name + `, labels: {` + strings.Join(labels, ", ") + `}},
 		spec: {taints: [{key: scenario, value: $NAMESPACE, effect: NoSchedule}]},
 		status: {capacity: &room {cpu: 4, memory: 8Gi, pods: 110}, allocatable: *room}}`)
-	clustertest.Await(c, name, func(node *corev1.Node) bool { return len(node.Spec.Taints) == 1 && len(node.Status.Conditions) > 0 })
+	clustertest.Await(c, name, func(node *corev1.Node) bool {
+		return len(node.Spec.Taints) == 1 && len(node.Status.Conditions) > 0
+	})
 	return name
 }
 

@@ -36,7 +36,8 @@ func workJob(spec string, behaviours ...string) string {
 // exitJobPod ends a running Pod with a code.
 func exitJobPod(c *clustertest.API, pod *corev1.Pod, code int) {
 	clustertest.Edit(c, pod.Name, func(pod *corev1.Pod) {
-		pod.Annotations["simulate.setpoint.dev/run-for"], pod.Annotations["simulate.setpoint.dev/exit-code"] = "0s", fmt.Sprint(code)
+		pod.Annotations["simulate.setpoint.dev/run-for"], pod.Annotations["simulate.setpoint.dev/exit-code"] = "0s",
+			fmt.Sprint(code)
 	})
 }
 
@@ -63,7 +64,8 @@ func awaitJobEnd(t *testing.T, c *clustertest.API, end batchv1.JobConditionType,
 	}[end]
 	for i, kind := range []batchv1.JobConditionType{interim, end} {
 		got := status.Conditions[len(status.Conditions)-2+i]
-		expect(t, "condition", fmt.Sprintf("%s %s: %s", got.Type, got.Reason, got.Message), fmt.Sprintf("%s %s: %s", kind, reason, message))
+		expect(t, "condition", fmt.Sprintf("%s %s: %s", got.Type, got.Reason, got.Message),
+			fmt.Sprintf("%s %s: %s", kind, reason, message))
 	}
 	expect(t, "active, ready and terminating", [3]int32{status.Active, *status.Ready, *status.Terminating}, [3]int32{})
 	expect(t, "has a completion time", status.CompletionTime != nil, end == batchv1.JobComplete)
@@ -112,7 +114,9 @@ func TestJobEndsAWorkQueueWithItsLastWorker(t *testing.T) {
 		workers := awaitJobPods(c, 3)
 		clustertest.Await(c, "work", func(job *batchv1.Job) bool { return job.Status.Active == 3 && *job.Status.Ready == 3 })
 		exitJobPod(c, workers[0], 0)
-		clustertest.Await(c, "work", func(job *batchv1.Job) bool { return job.Status.Succeeded == 1 && len(job.Status.Conditions) == 0 })
+		clustertest.Await(c, "work", func(job *batchv1.Job) bool {
+			return job.Status.Succeeded == 1 && len(job.Status.Conditions) == 0
+		})
 		exitJobPod(c, workers[1], 1)
 		exitJobPod(c, workers[2], 0)
 		expectJobCounts(t, awaitJobCompletions(t, c), 2, 1)
@@ -128,8 +132,10 @@ func TestJobTellsEachPodItsIndex(t *testing.T) {
 			index, variable := fmt.Sprint(i), pod.Spec.Containers[0].Env[0]
 			expect(t, "name", pod.GenerateName, "work-"+index+"-")
 			expect(t, "host name", pod.Spec.Hostname, "work-"+index)
-			expect(t, "annotation and label", [2]string{pod.Annotations[jobIndexLabel], pod.Labels[jobIndexLabel]}, [2]string{index, index})
-			expect(t, "variable", variable.Name+"="+variable.ValueFrom.FieldRef.FieldPath, "JOB_COMPLETION_INDEX=metadata.labels['"+jobIndexLabel+"']")
+			expect(t, "annotation and label", [2]string{pod.Annotations[jobIndexLabel], pod.Labels[jobIndexLabel]},
+				[2]string{index, index})
+			expect(t, "variable", variable.Name+"="+variable.ValueFrom.FieldRef.FieldPath,
+				"JOB_COMPLETION_INDEX=metadata.labels['"+jobIndexLabel+"']")
 		}
 	})
 }
@@ -156,7 +162,8 @@ func TestJobBacksOffAndGivesUp(t *testing.T) {
 		c.Create(workJob(`backoffLimit: 1`, `exit-code: "1"`))
 		expectJobCounts(t, awaitJobBackoffLimit(t, c), 0, 2)
 		pods := clustertest.AwaitCount[*corev1.Pod](c, jobPods, 2)
-		expect(t, "the retry waited", pods[0].CreationTimestamp.Sub(pods[1].CreationTimestamp.Time).Abs() >= 10*time.Second, true)
+		expect(t, "the retry waited",
+			pods[0].CreationTimestamp.Sub(pods[1].CreationTimestamp.Time).Abs() >= 10*time.Second, true)
 		expect(t, "event", c.AwaitEvent("work", "BackoffLimitExceeded").Type, corev1.EventTypeWarning)
 	})
 }
@@ -198,9 +205,12 @@ func TestJobRetriesEachIndexOnItsOwn(t *testing.T) {
 
 func TestJobStopsAtTooManyFailedIndexes(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
-		c.Create(workJob(`completionMode: Indexed, completions: 3, parallelism: 2, backoffLimitPerIndex: 0, maxFailedIndexes: 0`, "run-for: forever"))
+		c.Create(workJob(
+			`completionMode: Indexed, completions: 3, parallelism: 2, backoffLimitPerIndex: 0, maxFailedIndexes: 0`,
+			"run-for: forever"))
 		exitJobPod(c, awaitJobPods(c, 2)[0], 1)
-		status := awaitJobEnd(t, c, batchv1.JobFailed, "MaxFailedIndexesExceeded", "Job has exceeded the specified maximal number of failed indexes")
+		status := awaitJobEnd(t, c, batchv1.JobFailed, "MaxFailedIndexesExceeded",
+			"Job has exceeded the specified maximal number of failed indexes")
 		expect(t, "failed indexes", *status.FailedIndexes, "0")
 		expectJobCounts(t, status, 0, 2)
 	})
@@ -214,20 +224,24 @@ func TestJobFailsOnAnExitCode(t *testing.T) {
 		culprit := awaitJobPods(c, 2)[0]
 		exitJobPod(c, culprit, 42)
 		expectJobCounts(t, awaitJobEnd(t, c, batchv1.JobFailed, "PodFailurePolicy",
-			"Container main for pod "+c.Namespace+"/"+culprit.Name+" failed with exit code 42 matching FailJob rule at index 1"), 0, 2)
+			"Container main for pod "+c.Namespace+"/"+culprit.Name+
+				" failed with exit code 42 matching FailJob rule at index 1"), 0, 2)
 	})
 }
 
 func evictJobPod(t *testing.T, c *clustertest.API) *corev1.Pod {
 	pod := awaitJobPods(c, 1)[0]
-	must(t, c.Client.CoreV1().Pods(c.Namespace).EvictV1(t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}}))
+	must(t, c.Client.CoreV1().Pods(c.Namespace).EvictV1(t.Context(),
+		&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}}))
 	clustertest.AwaitGone[*corev1.Pod](c, pod.Name)
 	return pod
 }
 
 func TestJobIgnoresADisruption(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
-		c.Create(workJob(`backoffLimit: 0, podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]}`, "run-for: forever"))
+		c.Create(workJob(
+			`backoffLimit: 0, podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]}`,
+			"run-for: forever"))
 		evictJobPod(t, c)
 		exitJobPod(c, awaitJobPods(c, 1)[0], 0)
 		expectJobCounts(t, awaitJobCompletions(t, c), 1, 0)
@@ -236,7 +250,8 @@ func TestJobIgnoresADisruption(t *testing.T) {
 
 func TestJobFailsOnAPodCondition(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
-		c.Create(workJob(`podFailurePolicy: {rules: [{action: FailJob, onPodConditions: [{type: DisruptionTarget}]}]}`, "run-for: forever"))
+		c.Create(workJob(`podFailurePolicy: {rules: [{action: FailJob, onPodConditions: [{type: DisruptionTarget}]}]}`,
+			"run-for: forever"))
 		culprit := evictJobPod(t, c)
 		awaitJobEnd(t, c, batchv1.JobFailed, "PodFailurePolicy",
 			"Pod "+c.Namespace+"/"+culprit.Name+" has condition DisruptionTarget matching FailJob rule at index 0")
@@ -250,7 +265,9 @@ func TestJobSucceedsByPolicyOnceTheRestHaveStopped(t *testing.T) {
 				c.Create(workJob(`completionMode: Indexed, completions: 3, parallelism: 3,
 					successPolicy: {rules: [{succeededCount: 3}, {`+rule+`}]}`, "run-for: forever", "stop-delay: 8s"))
 				exitJobPod(c, awaitJobPods(c, 3)[1], 0)
-				clustertest.Await(c, "work", func(job *batchv1.Job) bool { return len(job.Status.Conditions) == 1 && *job.Status.Terminating == 2 })
+				clustertest.Await(c, "work", func(job *batchv1.Job) bool {
+					return len(job.Status.Conditions) == 1 && *job.Status.Terminating == 2
+				})
 				expectJobCounts(t, awaitJobEnd(t, c, batchv1.JobComplete, "SuccessPolicy", "Matched rules at index 1"), 1, 0)
 			})
 		})
@@ -264,8 +281,12 @@ func TestJobReplacesATerminatingPodAsItsPolicySays(t *testing.T) {
 				c.Create(workJob(`podReplacementPolicy: `+policy, "run-for: forever", "stop-delay: 20s"))
 				first := awaitJobPods(c, 1)[0]
 				c.Delete(first)
-				clustertest.Await(c, "work", func(job *batchv1.Job) bool { return job.Status.Active == 0 && *job.Status.Terminating == 1 })
-				job := clustertest.Await(c, "work", func(job *batchv1.Job) bool { return job.Status.Active == 1 && job.Status.Failed == 1 })
+				clustertest.Await(c, "work", func(job *batchv1.Job) bool {
+					return job.Status.Active == 0 && *job.Status.Terminating == 1
+				})
+				job := clustertest.Await(c, "work", func(job *batchv1.Job) bool {
+					return job.Status.Active == 1 && job.Status.Failed == 1
+				})
 				expect(t, "the two overlap", *job.Status.Terminating == 1, overlap)
 			})
 		})
@@ -275,7 +296,8 @@ func TestJobReplacesATerminatingPodAsItsPolicySays(t *testing.T) {
 func TestJobFailsAtItsDeadline(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		c.Create(workJob(`completions: 2, parallelism: 2, activeDeadlineSeconds: 8`, "run-for: forever"))
-		expectJobCounts(t, awaitJobEnd(t, c, batchv1.JobFailed, "DeadlineExceeded", "Job was active longer than specified deadline"), 0, 2)
+		expectJobCounts(t, awaitJobEnd(t, c, batchv1.JobFailed, "DeadlineExceeded",
+			"Job was active longer than specified deadline"), 0, 2)
 		clustertest.AwaitCount[*corev1.Pod](c, jobPods, 0)
 	})
 }
@@ -354,7 +376,8 @@ func TestJobTrackingIsLeftToAnotherKindOfController(t *testing.T) {
 	scenario(t, func(_ *testing.T, c *clustertest.API) {
 		owner := c.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: owner}}`)
 		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: counted, finalizers: [` + batchv1.JobTrackingFinalizer + `],
-			ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: owner, uid: ` + string(owner.GetUID()) + `, controller: true}]},
+			ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: owner, uid: ` + string(
+			owner.GetUID()) + `, controller: true}]},
 			spec: {containers: [{name: work, image: work}]}}`)
 		clustertest.Holds(c, "", 3*time.Second, func(pods []*corev1.Pod) bool { return len(pods[0].Finalizers) == 1 })
 		clustertest.Edit(c, "counted", func(pod *corev1.Pod) { pod.OwnerReferences = nil })

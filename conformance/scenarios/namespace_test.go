@@ -10,7 +10,7 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-func TestNamespaceTakesItsContents(t *testing.T) {
+func TestNamespaceDeletionRemovesItsContents(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		c.Create(webDeployment(`replicas: 2`))
 		c.Create(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
@@ -30,7 +30,8 @@ func TestNamespaceNamesTheFinalizerThatHoldsIt(t *testing.T) {
 		clustertest.Await(c, c.Namespace, func(ns *corev1.Namespace) bool {
 			return slices.ContainsFunc(ns.Status.Conditions, func(condition corev1.NamespaceCondition) bool {
 				return condition.Type == corev1.NamespaceFinalizersRemaining && condition.Status == corev1.ConditionTrue &&
-					condition.Message == "Some content in the namespace has finalizers remaining: example.com/hold in 1 resource instances"
+					condition.Message == "Some content in the namespace has finalizers remaining: "+
+						"example.com/hold in 1 resource instances"
 			})
 		})
 		_, err := c.TryCreate(`{apiVersion: v1, kind: ConfigMap, metadata: {name: late}}`)

@@ -23,11 +23,14 @@ func podOnNode(c *clustertest.API, name, node, spec string) {
 	clustertest.Await(c, name, isReady)
 }
 
-// lastState holds a Pod by a finalizer. The function waits for its end, lets it go, and returns how it ended.
+// lastState holds a Pod by a finalizer. The returned function waits for the Pod to end, removes the finalizer, and
+// returns the Pod's last state.
 func lastState(c *clustertest.API, name string) func() *corev1.Pod {
 	clustertest.Edit(c, name, func(pod *corev1.Pod) { pod.Finalizers = []string{"example.com/hold"} })
 	return func() *corev1.Pod {
-		pod := clustertest.Await(c, name, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil && podstate.Finished(pod) })
+		pod := clustertest.Await(c, name, func(pod *corev1.Pod) bool {
+			return pod.DeletionTimestamp != nil && podstate.Finished(pod)
+		})
 		clustertest.Edit(c, name, func(pod *corev1.Pod) { pod.Finalizers = nil })
 		clustertest.AwaitGone[*corev1.Pod](c, name)
 		return pod
@@ -100,7 +103,9 @@ func TestNodeTaintsFollowItsState(t *testing.T) {
 func TestNodeGetsBetaLabelsAndARangeOfItsOwn(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		var ranges []netip.Prefix
-		for _, name := range []string{ownNode(c, "a", "kubernetes.io/os: linux", "beta.kubernetes.io/os: plan9"), ownNode(c, "b")} {
+		for _, name := range []string{
+			ownNode(c, "a", "kubernetes.io/os: linux", "beta.kubernetes.io/os: plan9"), ownNode(c, "b"),
+		} {
 			node := clustertest.Await(c, name, func(node *corev1.Node) bool {
 				return node.Spec.PodCIDR != "" && node.Labels["beta.kubernetes.io/os"] == "linux" &&
 					node.Labels["beta.kubernetes.io/arch"] == node.Labels[corev1.LabelArchStable]
@@ -116,18 +121,22 @@ func TestNodeThatFallsSilentLosesItsPods(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		node := ownNode(c, "a", inOwnZone)
 		c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: web}, spec: {selector: {matchLabels: {app: web}},
-			template: {metadata: {labels: {app: web}}, spec: {containers: [{name: c, image: i}], nodeSelector: {scenario: $NAMESPACE},
-				tolerations: [{key: scenario, value: $NAMESPACE}, {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 2}]}}}}`)
+			template: {metadata: {labels: {app: web}},
+			spec: {containers: [{name: c, image: i}], nodeSelector: {scenario: $NAMESPACE},
+				tolerations: [{key: scenario, value: $NAMESPACE}, {key: node.kubernetes.io/unreachable,
+			operator: Exists, effect: NoExecute, tolerationSeconds: 2}]}}}}`)
 		pod := clustertest.AwaitCount(c, "app=web", 1, isReady)[0].Name
 		silenceNode(c, node, true)
 		ownNode(c, "b", inOwnZone)
 
-		for _, condition := range awaitNodeTaints(c, node, "unreachable:NoExecute", "unreachable:NoSchedule").Status.Conditions {
+		for _, condition := range awaitNodeTaints(c, node, "unreachable:NoExecute",
+			"unreachable:NoSchedule").Status.Conditions {
 			expect(t, string(condition.Type), fmt.Sprint(condition.Status, " ", condition.Reason, ": ", condition.Message),
 				"Unknown NodeStatusUnknown: Kubelet stopped posting node status.")
 		}
 		event := c.AwaitEvent(node, "NodeNotReady")
-		expect(t, "the node's event", event.Source.Component+": "+event.Message, "node-controller: Node "+node+" status is now: NodeNotReady")
+		expect(t, "the node's event", event.Source.Component+": "+event.Message,
+			"node-controller: Node "+node+" status is now: NodeNotReady")
 		expect(t, "the Pod's event", c.AwaitEvent(pod, "NodeNotReady").Message, "Node is not ready")
 		clustertest.Await(c, pod, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil && !podstate.Ready(pod) })
 		clustertest.Await(c, "web", func(rs *appsv1.ReplicaSet) bool { return rs.Status.ReadyReplicas == 1 })
@@ -141,7 +150,8 @@ func TestTaintEvictsByToleration(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		node := ownNode(c, "a")
 		podOnNode(c, "intolerant", node, "")
-		podOnNode(c, "brief", node, "tolerations: [{key: example.com/evict, operator: Exists, effect: NoExecute, tolerationSeconds: 10}]")
+		podOnNode(c, "brief", node,
+			"tolerations: [{key: example.com/evict, operator: Exists, effect: NoExecute, tolerationSeconds: 10}]")
 		podOnNode(c, "tolerant", node, "tolerations: [{key: example.com/evict, operator: Exists}]")
 		ending := lastState(c, "intolerant")
 		tainted := time.Now()
@@ -149,7 +159,8 @@ func TestTaintEvictsByToleration(t *testing.T) {
 
 		expect(t, "condition", disruptionOf(ending()), "DeletionByTaintManager: Taint manager: deleting due to NoExecute taint")
 		event := c.AwaitEvent("intolerant", "TaintManagerEviction")
-		expect(t, "event", event.Source.Component+": "+event.Message, "taint-eviction-controller: Marking for deletion Pod "+c.Namespace+"/intolerant")
+		expect(t, "event", event.Source.Component+": "+event.Message,
+			"taint-eviction-controller: Marking for deletion Pod "+c.Namespace+"/intolerant")
 		clustertest.AwaitGone[*corev1.Pod](c, "brief")
 		expect(t, "the toleration was used up", time.Since(tainted) >= 10*time.Second, true)
 		expect(t, "the tolerant Pod runs", isReady(clustertest.Get[*corev1.Pod](c, "tolerant")), true)
@@ -160,18 +171,23 @@ func TestTaintThatGoesCancelsTheEviction(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		node := ownNode(c, "a")
 		podOnNode(c, "intolerant", node, "")
-		podOnNode(c, "spared", node, "tolerations: [{key: example.com/evict, operator: Exists, effect: NoExecute, tolerationSeconds: 20}]")
+		podOnNode(c, "spared", node,
+			"tolerations: [{key: example.com/evict, operator: Exists, effect: NoExecute, tolerationSeconds: 20}]")
 		addNodeTaint(c, node, "example.com/evict")
 		clustertest.AwaitGone[*corev1.Pod](c, "intolerant")
 		clustertest.Edit(c, node, func(node *corev1.Node) { node.Spec.Taints = node.Spec.Taints[:1] })
-		expect(t, "event", c.AwaitEvent("spared", "TaintManagerEviction").Message, "Cancelling deletion of Pod "+c.Namespace+"/spared")
-		clustertest.Holds(c, "role=spared", 22*time.Second, func(pods []*corev1.Pod) bool { return len(pods) == 1 && isReady(pods[0]) })
+		expect(t, "event", c.AwaitEvent("spared", "TaintManagerEviction").Message,
+			"Cancelling deletion of Pod "+c.Namespace+"/spared")
+		clustertest.Holds(c, "role=spared", 22*time.Second, func(pods []*corev1.Pod) bool {
+			return len(pods) == 1 && isReady(pods[0])
+		})
 	})
 }
 
 func TestPodOfAMissingNodeIsCollected(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: orphan}, spec: {nodeName: $NAMESPACE-missing, containers: [{name: c, image: i}]}}`)
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: orphan},
+			spec: {nodeName: $NAMESPACE-missing, containers: [{name: c, image: i}]}}`)
 		pod := lastState(c, "orphan")()
 		expect(t, "phase", pod.Status.Phase, corev1.PodFailed)
 		expect(t, "condition", disruptionOf(pod), "DeletionByPodGC: PodGC: node no longer exists")
@@ -180,7 +196,8 @@ func TestPodOfAMissingNodeIsCollected(t *testing.T) {
 
 func TestPodDeletedBeforeItHadANodeFails(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
-		unscheduled := c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: unscheduled}, spec: {schedulerName: nobody, containers: [{name: c, image: i}]}}`)
+		unscheduled := c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: unscheduled},
+			spec: {schedulerName: nobody, containers: [{name: c, image: i}]}}`)
 		ending := lastState(c, "unscheduled")
 		c.Delete(unscheduled)
 		pod := ending()

@@ -21,7 +21,8 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-// awaitBudget waits for a status such as "3 healthy of 4, 2 needed, 1 to spare: SufficientPods".
+// awaitBudget waits until a PodDisruptionBudget has a status such as "3 healthy of 4, 2 needed, 1 to spare:
+// SufficientPods".
 func awaitBudget(c *clustertest.API, name, want string) {
 	clustertest.Await(c, name, func(b *policyv1.PodDisruptionBudget) bool {
 		s := b.Status
@@ -31,7 +32,8 @@ func awaitBudget(c *clustertest.API, name, want string) {
 }
 
 func budgetFor(app, limit string) string {
-	return `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: ` + app + `}, spec: {` + limit + `, selector: {matchLabels: {app: ` + app + `}}}}`
+	return `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: ` + app + `}, spec: {` + limit +
+		`, selector: {matchLabels: {app: ` + app + `}}}}`
 }
 
 func askEviction(t *testing.T, c *clustertest.API, pod string) error {
@@ -48,7 +50,9 @@ func TestBudgetBlocksEvictionsUntilItIsRelaxed(t *testing.T) {
 		awaitBudget(c, "web", "3 healthy of 3, 3 needed, 0 to spare: InsufficientPods")
 		pod := clustertest.List[*corev1.Pod](c, "app=web")[0].Name
 		expect(t, "the eviction is refused", apierrors.IsTooManyRequests(askEviction(t, c, pod)), true)
-		clustertest.Edit(c, "web", func(b *policyv1.PodDisruptionBudget) { b.Spec.MinAvailable = new(intstr.FromString("50%")) })
+		clustertest.Edit(c, "web", func(b *policyv1.PodDisruptionBudget) {
+			b.Spec.MinAvailable = new(intstr.FromString("50%"))
+		})
 		awaitBudget(c, "web", "3 healthy of 3, 2 needed, 1 to spare: SufficientPods")
 		must(t, askEviction(t, c, pod))
 		clustertest.AwaitGone[*corev1.Pod](c, pod)
@@ -60,7 +64,8 @@ func TestBudgetBlocksEvictionsUntilItIsRelaxed(t *testing.T) {
 
 func TestBudgetThatHoldsLetsTheUnreadyPodGo(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: well, labels: {app: web}}, spec: {containers: [{name: c, image: i}]}}`)
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: well, labels: {app: web}},
+			spec: {containers: [{name: c, image: i}]}}`)
 		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: ill, labels: {app: web}},
 			spec: {containers: [{name: c, image: i}], schedulingGates: [{name: example.com/wait}]}}`)
 		// It has no node, whose status writes could conflict with the eviction.
@@ -92,22 +97,25 @@ func TestBudgetAsksACustomOwnerForItsScale(t *testing.T) {
 		c.Create(budgetFor("farm", `maxUnavailable: 1`))
 		nudgeUntil(t, c, "farm", relabel, func(b *policyv1.PodDisruptionBudget) bool { return b.Status.ExpectedPods > 0 })
 		awaitBudget(c, "farm", "1 healthy of 3, 2 needed, 0 to spare: InsufficientPods")
-		must(t, c.Client.AutoscalingV1().RESTClient().Patch(types.MergePatchType).AbsPath(scale).Body([]byte(`{"spec":{"replicas":1}}`)).Do(t.Context()).Error())
+		must(t, c.Client.AutoscalingV1().RESTClient().Patch(types.MergePatchType).AbsPath(scale).
+			Body([]byte(`{"spec":{"replicas":1}}`)).Do(t.Context()).Error())
 		nudgeUntil(t, c, "farm", relabel, func(b *policyv1.PodDisruptionBudget) bool { return b.Status.ExpectedPods == 1 })
 		awaitBudget(c, "farm", "1 healthy of 1, 0 needed, 1 to spare: SufficientPods")
 	})
 }
 
-func TestBudgetTellsOfPodsThatItCannotCount(t *testing.T) {
+func TestBudgetReportsPodsThatItCannotCount(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: alone, labels: {app: bare}}, spec: {containers: [{name: c, image: i}]}}`)
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: alone, labels: {app: bare}},
+			spec: {containers: [{name: c, image: i}]}}`)
 		c.Create(budgetFor("bare", `maxUnavailable: 1`))
 		c.AwaitEvent("bare", "UnmanagedPods")
 		awaitBudget(c, "bare", "1 healthy of 0, 0 needed, 0 to spare: InsufficientPods")
 
 		owner := c.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: owner}}`)
 		c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: kept, labels: {app: odd},
-			ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: owner, uid: %s, controller: true}]}, spec: {containers: [{name: c, image: i}]}}`, owner.GetUID()))
+			ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: owner, uid: %s, controller: true}]},
+			spec: {containers: [{name: c, image: i}]}}`, owner.GetUID()))
 		c.Create(budgetFor("odd", `maxUnavailable: 1`))
 		expect(t, "event", c.AwaitEvent("odd", "CalculateExpectedPodCountFailed").Message,
 			"Failed to calculate the number of expected pods: configmaps does not implement the scale subresource")
@@ -116,10 +124,12 @@ func TestBudgetTellsOfPodsThatItCannotCount(t *testing.T) {
 
 func TestStaleDisruptionTargetIsWithdrawn(t *testing.T) {
 	scenario(t, func(_ *testing.T, c *clustertest.API) {
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: spared}, spec: {containers: [{name: c, image: i}], schedulingGates: [{name: example.com/wait}]}}`)
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: spared},
+			spec: {containers: [{name: c, image: i}], schedulingGates: [{name: example.com/wait}]}}`)
 		clustertest.EditStatus(c, "spared", func(pod *corev1.Pod) {
 			pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{
-				Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(time.Now().Add(-115 * time.Second)),
+				Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue,
+				LastTransitionTime: metav1.NewTime(time.Now().Add(-115 * time.Second)),
 			})
 		})
 		clustertest.Await(c, "spared", func(pod *corev1.Pod) bool {
@@ -143,9 +153,12 @@ func awaitUsage(c *clustertest.API, name, want string) {
 
 func TestQuotaCountsObjectsOfEveryKind(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
-		c.Create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {configmaps: 2, count/events: 1, count/nodes: 1,
-			count/replicasets.apps: 1, replicationcontrollers: 1, resourcequotas: 1, secrets: 1, services: 1, services.nodeports: 1}}}`)
-		const idle = "configmaps=1 count/replicasets.apps=0 replicationcontrollers=0 resourcequotas=1 secrets=0 services=0 services.nodeports=0"
+		c.Create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: q},
+			spec: {hard: {configmaps: 2, count/events: 1, count/nodes: 1,
+			count/replicasets.apps: 1, replicationcontrollers: 1, resourcequotas: 1, secrets: 1,
+			services: 1, services.nodeports: 1}}}`)
+		const idle = "configmaps=1 count/replicasets.apps=0 replicationcontrollers=0 resourcequotas=1 secrets=0 " +
+			"services=0 services.nodeports=0"
 		awaitUsage(c, "q", idle)
 		const template = `template: {metadata: {labels: {app: a}}, spec: {containers: [{name: c, image: i}]}}`
 		var made []*unstructured.Unstructured
@@ -154,11 +167,14 @@ func TestQuotaCountsObjectsOfEveryKind(t *testing.T) {
 			`{apiVersion: v1, kind: Secret, metadata: {name: a}}`,
 			`{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {type: NodePort, ports: [{port: 80}]}}`,
 			`{apiVersion: v1, kind: ReplicationController, metadata: {name: a}, spec: {replicas: 0, ` + template + `}}`,
-			`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: a}, spec: {replicas: 0, selector: {matchLabels: {app: a}}, ` + template + `}}`,
+			`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: a},
+				spec: {replicas: 0, selector: {matchLabels: {app: a}}, ` + template + `}}`,
 		} {
 			made = append(made, c.Create(manifest))
 		}
-		awaitUsage(c, "q", "configmaps=2 count/replicasets.apps=1 replicationcontrollers=1 resourcequotas=1 secrets=1 services=1 services.nodeports=1")
+		awaitUsage(c, "q",
+			"configmaps=2 count/replicasets.apps=1 replicationcontrollers=1 resourcequotas=1 secrets=1 services=1 "+
+				"services.nodeports=1")
 		_, err := c.TryCreate(`{apiVersion: v1, kind: Secret, metadata: {name: b}}`)
 		expect(t, "one more is refused", apierrors.IsForbidden(err), true)
 		for _, obj := range made {
@@ -183,7 +199,8 @@ func TestQuotaCountsCustomResources(t *testing.T) {
 func TestQuotaCountsPodsByScopeAndClaimsByClass(t *testing.T) {
 	scenario(t, func(_ *testing.T, c *clustertest.API) {
 		for name, spec := range map[string]string{
-			"all":         `hard: {pods: 9, requests.example.com/gpu: 9, requests.storage: 9Gi, gold.storageclass.storage.k8s.io/persistentvolumeclaims: 9}`,
+			"all": `hard: {pods: 9, requests.example.com/gpu: 9, requests.storage: 9Gi,
+				gold.storageclass.storage.k8s.io/persistentvolumeclaims: 9}`,
 			"best-effort": `hard: {pods: 9}, scopes: [BestEffort]`,
 			"terminating": `hard: {pods: 9, requests.cpu: 9, limits.memory: 9Gi}, scopes: [Terminating]`,
 		} {
@@ -191,11 +208,13 @@ func TestQuotaCountsPodsByScopeAndClaimsByClass(t *testing.T) {
 		}
 		clustertest.AwaitCount(c, "", 3, func(q *corev1.ResourceQuota) bool { return len(q.Status.Used) == len(q.Spec.Hard) })
 		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: modest}, spec: {containers: [{name: c, image: i}]}}`)
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: greedy}, spec: {activeDeadlineSeconds: 3600, schedulingGates: [{name: example.com/wait}],
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: greedy},
+			spec: {activeDeadlineSeconds: 3600, schedulingGates: [{name: example.com/wait}],
 			containers: [{name: c, image: i, resources: {limits: {cpu: 500m, memory: 1Gi, example.com/gpu: 2}}}]}}`)
 		c.Create(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
 			spec: {storageClassName: gold, accessModes: [ReadWriteOnce], resources: {requests: {storage: 2Gi}}}}`)
-		awaitUsage(c, "all", "gold.storageclass.storage.k8s.io/persistentvolumeclaims=1 pods=2 requests.example.com/gpu=2 requests.storage=2Gi")
+		awaitUsage(c, "all",
+			"gold.storageclass.storage.k8s.io/persistentvolumeclaims=1 pods=2 requests.example.com/gpu=2 requests.storage=2Gi")
 		awaitUsage(c, "best-effort", "pods=1")
 		awaitUsage(c, "terminating", "limits.memory=1Gi pods=1 requests.cpu=500m")
 		clustertest.EditStatus(c, "greedy", func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed })

@@ -31,18 +31,24 @@ func replicatorScenario(t *testing.T, play func(t *testing.T, c *clustertest.API
 	t.Parallel()
 	t.Run("ReplicaSet", func(t *testing.T) {
 		scenario(t, func(t *testing.T, c *clustertest.API) {
-			play(t, c, replicator{c, "ReplicaSet", "apps/v1", "{matchLabels: {app: web}}", "replicaset-controller", c.Client.AppsV1().RESTClient()})
+			play(t, c, replicator{
+				c, "ReplicaSet", "apps/v1", "{matchLabels: {app: web}}", "replicaset-controller",
+				c.Client.AppsV1().RESTClient(),
+			})
 		})
 	})
 	t.Run("ReplicationController", func(t *testing.T) {
 		scenario(t, func(t *testing.T, c *clustertest.API) {
-			play(t, c, replicator{c, "ReplicationController", "v1", "{app: web}", "replication-controller", c.Client.CoreV1().RESTClient()})
+			play(t, c, replicator{
+				c, "ReplicationController", "v1", "{app: web}", "replication-controller", c.Client.CoreV1().RESTClient(),
+			})
 		})
 	})
 }
 
 func (r replicator) create(spec string) metav1.Object {
-	return r.c.Create(`{apiVersion: ` + r.version + `, kind: ` + r.kind + `, metadata: {name: web}, spec: {` + spec + `, selector: ` + r.selector + `,
+	return r.c.Create(`{apiVersion: ` + r.version + `, kind: ` + r.kind + `, metadata: {name: web}, spec: {` + spec +
+		`, selector: ` + r.selector + `,
 		template: {metadata: {labels: {app: web, tier: front}}, spec: {containers: [{name: web, image: web}]}}}}`)
 }
 
@@ -59,7 +65,9 @@ func (r replicator) scale(t *testing.T, replicas int) {
 func (r replicator) await(want replicatorStatus) {
 	if r.kind == "ReplicaSet" {
 		clustertest.Await(r.c, "web", func(rs *appsv1.ReplicaSet) bool {
-			got := replicatorStatus{rs.Status.Replicas, rs.Status.FullyLabeledReplicas, rs.Status.ReadyReplicas, rs.Status.AvailableReplicas, ""}
+			got := replicatorStatus{
+				rs.Status.Replicas, rs.Status.FullyLabeledReplicas, rs.Status.ReadyReplicas, rs.Status.AvailableReplicas, "",
+			}
 			for _, condition := range rs.Status.Conditions {
 				got.failure += fmt.Sprintf("%s=%s %s", condition.Type, condition.Status, condition.Reason)
 			}
@@ -68,7 +76,9 @@ func (r replicator) await(want replicatorStatus) {
 		return
 	}
 	clustertest.Await(r.c, "web", func(rc *corev1.ReplicationController) bool {
-		got := replicatorStatus{rc.Status.Replicas, rc.Status.FullyLabeledReplicas, rc.Status.ReadyReplicas, rc.Status.AvailableReplicas, ""}
+		got := replicatorStatus{
+			rc.Status.Replicas, rc.Status.FullyLabeledReplicas, rc.Status.ReadyReplicas, rc.Status.AvailableReplicas, "",
+		}
 		for _, condition := range rc.Status.Conditions {
 			got.failure += fmt.Sprintf("%s=%s %s", condition.Type, condition.Status, condition.Reason)
 		}
@@ -94,7 +104,8 @@ func TestReplicasScaleAndAreReplaced(t *testing.T) {
 
 func TestReplicasAreAdoptedAndReleased(t *testing.T) {
 	replicatorScenario(t, func(t *testing.T, c *clustertest.API, r replicator) {
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: stray, labels: {app: web}}, spec: {containers: [{name: web, image: web}]}}`)
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: stray, labels: {app: web}},
+			spec: {containers: [{name: web, image: web}]}}`)
 		clustertest.Await(c, "stray", isReady)
 		owner := r.create(`replicas: 1`)
 		r.await(replicatorStatus{replicas: 1, ready: 1, available: 1})
@@ -105,7 +116,7 @@ func TestReplicasAreAdoptedAndReleased(t *testing.T) {
 	})
 }
 
-func TestReplicasTellOfAQuota(t *testing.T) {
+func TestReplicasReportAQuotaRefusal(t *testing.T) {
 	replicatorScenario(t, func(t *testing.T, c *clustertest.API, r replicator) {
 		c.Create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: small}, spec: {hard: {pods: 2}}}`)
 		clustertest.Await(c, "small", func(quota *corev1.ResourceQuota) bool { return len(quota.Status.Used) > 0 })

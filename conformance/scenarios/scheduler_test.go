@@ -22,7 +22,8 @@ import (
 func createPodAsking(c *clustertest.API, name, requests string, spec ...string) {
 	app, _, _ := strings.Cut(name, "-")
 	c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: %s}},
-		spec: {containers: [{name: main, image: pause, resources: {requests: {%s}, limits: {%[3]s}}}], %s}}`, name, app, requests, strings.Join(spec, ", ")))
+		spec: {containers: [{name: main, image: pause,
+		resources: {requests: {%s}, limits: {%[3]s}}}], %s}}`, name, app, requests, strings.Join(spec, ", ")))
 }
 
 func createPodWith(c *clustertest.API, name string, spec ...string) {
@@ -37,22 +38,25 @@ func awaitNode(c *clustertest.API, pod string) string {
 func awaitUnschedulable(c *clustertest.API, pod, reason string) *corev1.Pod {
 	return clustertest.Await(c, pod, func(pod *corev1.Pod) bool {
 		return slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
-			return condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable && strings.Contains(condition.Message, reason)
+			return condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable &&
+				strings.Contains(condition.Message, reason)
 		})
 	})
 }
 
-// priority makes a class, and returns the field by which a Pod asks for it.
+// priority creates a PriorityClass, and returns the field by which a Pod asks for it.
 func priority(t *testing.T, c *clustertest.API, value int, policy corev1.PreemptionPolicy) string {
 	class := c.Create(fmt.Sprintf(
-		`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NAMESPACE-%d}, value: %[1]d, preemptionPolicy: %s}`, value, policy)).GetName()
+		`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NAMESPACE-%d}, value: %[1]d,
+			preemptionPolicy: %s}`, value, policy)).GetName()
 	// Upstream's admission learns of the class a moment later, and nothing announces when.
 	probe := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "probe"},
 		Spec:       corev1.PodSpec{PriorityClassName: class, Containers: []corev1.Container{{Name: "main", Image: "pause"}}},
 	}
 	must(t, retry.OnError(wait.Backoff{Steps: 100, Duration: 100 * time.Millisecond}, apierrors.IsForbidden, func() error {
-		_, err := c.Client.CoreV1().Pods(c.Namespace).Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err := c.Client.CoreV1().Pods(c.Namespace).Create(t.Context(), probe,
+			metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		return err
 	}))
 	return "priorityClassName: " + class
@@ -92,7 +96,9 @@ func TestSchedulerRespectsRequests(t *testing.T) {
 
 		createPodAsking(c, "gpu", "example.com/gpu: 1", onOwnNodes)
 		awaitUnschedulable(c, "gpu", "1 Insufficient example.com/gpu")
-		clustertest.EditStatus(c, node, func(node *corev1.Node) { node.Status.Allocatable["example.com/gpu"] = resource.MustParse("1") })
+		clustertest.EditStatus(c, node, func(node *corev1.Node) {
+			node.Status.Allocatable["example.com/gpu"] = resource.MustParse("1")
+		})
 		expect(t, "node", awaitNode(c, "gpu"), node)
 	})
 }
@@ -123,7 +129,8 @@ func TestSchedulerRespectsHostPorts(t *testing.T) {
 		ownNode(c, "a")
 		listen := func(name, address, protocol string) {
 			c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {%s,
-				containers: [{name: main, image: pause, ports: [{containerPort: 80, hostPort: 54321, hostIP: %s, protocol: %s}]}]}}`, name, onOwnNodes, address, protocol))
+				containers: [{name: main, image: pause, ports: [{containerPort: 80, hostPort: 54321, hostIP: %s,
+				protocol: %s}]}]}}`, name, onOwnNodes, address, protocol))
 		}
 		listen("first", "127.0.0.1", "TCP")
 		listen("address", "127.0.0.2", "TCP")
@@ -164,9 +171,12 @@ func TestSchedulerWeighsPreferences(t *testing.T) {
 			return awaitNode(c, name)
 		}
 		expect(t, "no preference", place("plain", ""), idle)
-		expect(t, "node affinity", place("fast", wouldLike("nodeAffinity", "preference: {matchExpressions: [{key: disk, operator: Exists}]}")), busy)
-		expect(t, "Pod affinity", place("near", wouldLike("podAffinity", "podAffinityTerm: "+podTerm("db", "kubernetes.io/hostname"))), busy)
-		expect(t, "Pod anti-affinity", place("far", wouldLike("podAntiAffinity", "podAffinityTerm: "+podTerm("noisy", "kubernetes.io/hostname"))), busy)
+		expect(t, "node affinity", place("fast",
+			wouldLike("nodeAffinity", "preference: {matchExpressions: [{key: disk, operator: Exists}]}")), busy)
+		expect(t, "Pod affinity",
+			place("near", wouldLike("podAffinity", "podAffinityTerm: "+podTerm("db", "kubernetes.io/hostname"))), busy)
+		expect(t, "Pod anti-affinity", place("far",
+			wouldLike("podAntiAffinity", "podAffinityTerm: "+podTerm("noisy", "kubernetes.io/hostname"))), busy)
 		expect(t, "another Pod's affinity", place("db-2", ""), busy)
 		expect(t, "spread", place("plain-2", `topologySpreadConstraints: [{maxSkew: 1, topologyKey: kubernetes.io/hostname,
 			whenUnsatisfiable: ScheduleAnyway, labelSelector: {matchLabels: {app: plain}}}]`), busy)
@@ -177,15 +187,18 @@ func TestSchedulerSpreads(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		a, b, lone := ownNode(c, "a", "side: east"), ownNode(c, "b", "side: east"), ownNode(c, "c", "side: west")
 		spread := func(app string, replicas int, constraint string) string {
-			c.Create(fmt.Sprintf(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: %[1]s}, spec: {replicas: %d, selector: {matchLabels: {app: %[1]s}},
-				template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: main, image: pause}], %[3]s, %s}}}}`, app, replicas, onOwnNodes, constraint))
+			c.Create(fmt.Sprintf(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: %[1]s},
+				spec: {replicas: %d, selector: {matchLabels: {app: %[1]s}},
+				template: {metadata: {labels: {app: %[1]s}},
+				spec: {containers: [{name: main, image: pause}], %[3]s, %s}}}}`, app, replicas, onOwnNodes, constraint))
 			perNode := map[string]int{}
 			for _, pod := range clustertest.AwaitCount(c, "app="+app, replicas, isReady) {
 				perNode[pod.Spec.NodeName]++
 			}
 			return fmt.Sprint(perNode[a], perNode[b], perNode[lone])
 		}
-		const bySide = `topologySpreadConstraints: [{maxSkew: 1, topologyKey: side, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: sided}}, %s}]`
+		const bySide = `topologySpreadConstraints: [{maxSkew: 1, topologyKey: side, whenUnsatisfiable: DoNotSchedule,
+			labelSelector: {matchLabels: {app: sided}}, %s}]`
 		expect(t, "by side", spread("sided", 4, fmt.Sprintf(bySide, "")), "1 1 2")
 		expect(t, "by default", spread("plain", 3, ""), "1 1 1")
 		createPodWith(c, "more", onOwnNodes, fmt.Sprintf(bySide, "minDomains: 3"))
@@ -196,23 +209,29 @@ func TestSchedulerSpreads(t *testing.T) {
 func TestPreemptionTakesTheLowestPod(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		a, b := ownNode(c, "a"), ownNode(c, "b")
-		low, medium, high := priority(t, c, 1, corev1.PreemptLowerPriority), priority(t, c, 2, corev1.PreemptLowerPriority), priority(t, c, 3, corev1.PreemptLowerPriority)
+		low, medium, high := priority(t, c, 1, corev1.PreemptLowerPriority),
+			priority(t, c, 2, corev1.PreemptLowerPriority), priority(t, c, 3, corev1.PreemptLowerPriority)
 		createPodAsking(c, "medium-1", "cpu: 4", medium, "nodeName: "+a)
 		createPodAsking(c, "medium-2", "cpu: 2", medium, "nodeName: "+b)
 		createPodAsking(c, "low", "cpu: 2", low, "nodeName: "+b)
 		clustertest.AwaitCount(c, "", 3, isReady)
-		clustertest.Edit(c, "low", func(pod *corev1.Pod) { pod.Annotations = map[string]string{"simulate.setpoint.dev/stop-delay": "1h"} })
+		clustertest.Edit(c, "low", func(pod *corev1.Pod) {
+			pod.Annotations = map[string]string{"simulate.setpoint.dev/stop-delay": "1h"}
+		})
 		createPodAsking(c, "patient", "cpu: 4", priority(t, c, 4, corev1.PreemptNever), onOwnNodes)
 		awaitUnschedulable(c, "patient", "preemption: not eligible due to preemptionPolicy=Never.")
 
 		createPodAsking(c, "high", "cpu: 2", high, onOwnNodes)
 		victim := clustertest.Await(c, "low", func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
-		expect(t, "the victim is told why", slices.ContainsFunc(victim.Status.Conditions, func(condition corev1.PodCondition) bool {
-			return condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue && condition.Reason == corev1.PodReasonPreemptionByScheduler &&
-				condition.Message == "default-scheduler: preempting to accommodate a higher priority pod"
-		}), true)
+		expect(t, "the victim is told why",
+			slices.ContainsFunc(victim.Status.Conditions, func(condition corev1.PodCondition) bool {
+				return condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue &&
+					condition.Reason == corev1.PodReasonPreemptionByScheduler &&
+					condition.Message == "default-scheduler: preempting to accommodate a higher priority pod"
+			}), true)
 		preemptor := clustertest.Await(c, "high", func(pod *corev1.Pod) bool { return pod.Status.NominatedNodeName == b })
-		expect(t, "event", c.AwaitEvent("low", "Preempted").Message, fmt.Sprintf("Preempted by pod %s on node %s", preemptor.UID, b))
+		expect(t, "event", c.AwaitEvent("low", "Preempted").Message,
+			fmt.Sprintf("Preempted by pod %s on node %s", preemptor.UID, b))
 		c.Delete(victim, *metav1.NewDeleteOptions(0))
 		expect(t, "node", awaitNode(c, "high"), b)
 		expect(t, "Pods", podNames(c), "high medium-1 medium-2 patient")
@@ -224,8 +243,11 @@ func TestPreemptionSparesABudgetIfItCan(t *testing.T) {
 		a, b := ownNode(c, "a"), ownNode(c, "b")
 		createPodAsking(c, "guarded", "cpu: 4", "nodeName: "+a)
 		createPodAsking(c, "exposed", "cpu: 4", "nodeName: "+b, priority(t, c, 1, corev1.PreemptLowerPriority))
-		c.Create(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: guarded}, spec: {minAvailable: 1, selector: {matchLabels: {app: guarded}}}}`)
-		clustertest.Await(c, "guarded", func(budget *policyv1.PodDisruptionBudget) bool { return budget.Status.CurrentHealthy == 1 })
+		c.Create(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: guarded},
+			spec: {minAvailable: 1, selector: {matchLabels: {app: guarded}}}}`)
+		clustertest.Await(c, "guarded", func(budget *policyv1.PodDisruptionBudget) bool {
+			return budget.Status.CurrentHealthy == 1
+		})
 		high := priority(t, c, 2, corev1.PreemptLowerPriority)
 		createPodAsking(c, "first", "cpu: 4", high, onOwnNodes)
 		expect(t, "the first Pod's node", awaitNode(c, "first"), b)
@@ -237,7 +259,8 @@ func TestPreemptionSparesABudgetIfItCan(t *testing.T) {
 func TestNominationKeepsRoomUntilThePreemptorIsDeleted(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		node := ownNode(c, "a")
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: slow, annotations: {simulate.setpoint.dev/stop-delay: 1h}}, spec: {nodeName: ` + node + `,
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: slow,
+			annotations: {simulate.setpoint.dev/stop-delay: 1h}}, spec: {nodeName: ` + node + `,
 			terminationGracePeriodSeconds: 3600, containers: [{name: main, image: pause, resources: {requests: {cpu: 2}}}]}}`)
 		slow := clustertest.Await(c, "slow", isReady)
 		defer c.Delete(slow, *metav1.NewDeleteOptions(0))

@@ -19,7 +19,8 @@ import (
 
 // dbStatefulSet returns a StatefulSet "db", with more of its spec in flow style.
 func dbStatefulSet(spec string) string {
-	return `{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {` + spec + `, serviceName: peers, selector: {matchLabels: {app: db}},
+	return `{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {` + spec +
+		`, serviceName: peers, selector: {matchLabels: {app: db}},
 		template: {metadata: {labels: {app: db}}, spec: {containers: [{name: db, image: "v1"}]}}}}`
 }
 
@@ -30,7 +31,8 @@ const unboundClaims = `podManagementPolicy: Parallel, volumeClaimTemplates: [{me
 func statefulSetRolledOut(set *appsv1.StatefulSet) bool {
 	want, status := *set.Spec.Replicas, set.Status
 	return status.ObservedGeneration == set.Generation && status.CurrentRevision == status.UpdateRevision &&
-		status.Replicas == want && status.UpdatedReplicas == want && status.CurrentReplicas == want && status.AvailableReplicas == want
+		status.Replicas == want && status.UpdatedReplicas == want && status.CurrentReplicas == want &&
+		status.AvailableReplicas == want
 }
 
 // useImage sets a template's image. One named "broken" never gets ready.
@@ -56,7 +58,8 @@ func dbPodsAre(want string) func([]*corev1.Pod) bool {
 	return func(pods []*corev1.Pod) bool {
 		var got []string
 		for _, pod := range pods {
-			got = append(got, strings.TrimPrefix(pod.Name, "db-")+"="+pod.Spec.Containers[0].Image+map[bool]string{false: "?"}[isReady(pod)])
+			got = append(got, strings.TrimPrefix(pod.Name, "db-")+"="+pod.Spec.Containers[0].Image+
+				map[bool]string{false: "?"}[isReady(pod)])
 		}
 		return strings.Join(got, " ") == want
 	}
@@ -104,18 +107,25 @@ func TestStatefulSetGivesEachPodAnIdentity(t *testing.T) {
 		pod := awaitDB(c, "5=v1 6=v1")[1]
 		expect(t, "address", pod.Spec.Hostname+"."+pod.Spec.Subdomain, "db-6.peers")
 		expect(t, "labels", fmt.Sprint(pod.Labels), fmt.Sprint(map[string]string{
-			"app": "db", "apps.kubernetes.io/pod-index": "6", "statefulset.kubernetes.io/pod-name": "db-6", "controller-revision-hash": set.Status.UpdateRevision,
+			"app": "db", "apps.kubernetes.io/pod-index": "6", "statefulset.kubernetes.io/pod-name": "db-6",
+			"controller-revision-hash": set.Status.UpdateRevision,
 		}))
 		revision := clustertest.Get[*appsv1.ControllerRevision](c, set.Status.UpdateRevision)
 		expect(t, "revision", revision.Name, "db-"+revision.Labels["controller.kubernetes.io/hash"])
-		expect(t, "data", string(revision.Data.Raw), `{"spec":{"template":{"$patch":"replace","metadata":{"labels":{"app":"db"}},"spec":{"containers":[`+
-			`{"image":"v1","imagePullPolicy":"Always","name":"db","resources":{},"terminationMessagePath":"/dev/termination-log","terminationMessagePolicy":"File"}],`+
-			`"dnsPolicy":"ClusterFirst","restartPolicy":"Always","schedulerName":"default-scheduler","securityContext":{},"terminationGracePeriodSeconds":30}}}}`)
+		expect(t, "data", string(revision.Data.Raw),
+			`{"spec":{"template":{"$patch":"replace","metadata":{"labels":{"app":"db"}},"spec":{"containers":[`+
+				`{"image":"v1","imagePullPolicy":"Always","name":"db","resources":{},`+
+				`"terminationMessagePath":"/dev/termination-log","terminationMessagePolicy":"File"}],`+
+				`"dnsPolicy":"ClusterFirst","restartPolicy":"Always","schedulerName":"default-scheduler",`+
+				`"securityContext":{},"terminationGracePeriodSeconds":30}}}}`)
 
 		clustertest.Edit(c, "db-6", func(pod *corev1.Pod) { delete(pod.Labels, appsv1.StatefulSetPodNameLabel) })
-		clustertest.Await(c, "db-6", func(now *corev1.Pod) bool { return now.UID == pod.UID && maps.Equal(now.Labels, pod.Labels) })
+		clustertest.Await(c, "db-6", func(now *corev1.Pod) bool {
+			return now.UID == pod.UID && maps.Equal(now.Labels, pod.Labels)
+		})
 		event := c.AwaitEvent("db", "SuccessfulUpdate")
-		expect(t, "event", event.Source.Component+": "+event.Message, "statefulset-controller: update Pod db-6 in StatefulSet db successful")
+		expect(t, "event", event.Source.Component+": "+event.Message,
+			"statefulset-controller: update Pod db-6 in StatefulSet db successful")
 
 		clustertest.Edit(c, "db", func(set *appsv1.StatefulSet) { set.Spec.Ordinals.Start = 6 })
 		expect(t, "the Pod in both ranges", awaitDB(c, "6=v1 7=v1")[0].UID, pod.UID)
@@ -126,7 +136,8 @@ func TestStatefulSetScalesInOrderAndHaltsForAnUnreadyPod(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		clustertest.Always(c, "app=db", func(pods []*corev1.Pod) error {
 			for i, pod := range pods {
-				if pod.Name != fmt.Sprint("db-", i) || i < len(pods)-1 && (pod.DeletionTimestamp != nil || pod.Status.Phase != corev1.PodRunning) {
+				if pod.Name != fmt.Sprint("db-", i) ||
+					i < len(pods)-1 && (pod.DeletionTimestamp != nil || pod.Status.Phase != corev1.PodRunning) {
 					return fmt.Errorf("%s is out of turn", pod.Name)
 				}
 			}
@@ -139,7 +150,9 @@ func TestStatefulSetScalesInOrderAndHaltsForAnUnreadyPod(t *testing.T) {
 		}{{3, "0=v1?", "0=v1 1=v1 2=v1"}, {1, "0=v1? 1=v1 2=v1", "0=v1"}} {
 			clustertest.Await(c, "db", statefulSetRolledOut)
 			simulateReady(c, "db-0", false)
-			clustertest.Await(c, "db", func(set *appsv1.StatefulSet) bool { return set.Status.ReadyReplicas < set.Status.Replicas })
+			clustertest.Await(c, "db", func(set *appsv1.StatefulSet) bool {
+				return set.Status.ReadyReplicas < set.Status.Replicas
+			})
 			scaleDB(t, c, size.replicas)
 			dbStays(c, size.halted)
 			simulateReady(c, "db-0", true)
@@ -167,7 +180,8 @@ func TestStatefulSetRollsDownwardsAndBack(t *testing.T) {
 			inOrder := slices.IsSortedFunc(pods, func(a, b *corev1.Pod) int {
 				return strings.Compare(a.Spec.Containers[0].Image, b.Spec.Containers[0].Image)
 			})
-			if ready := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !isReady(pod) }); len(ready) < 2 || !inOrder {
+			ready := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !isReady(pod) })
+			if len(ready) < 2 || !inOrder {
 				return fmt.Errorf("%d Pods are ready, and in order: %v", len(ready), inOrder)
 			}
 			return nil
@@ -184,7 +198,8 @@ func TestStatefulSetRollsDownwardsAndBack(t *testing.T) {
 
 func TestStatefulSetUpdatesInPhases(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
-		c.Create(dbStatefulSet(`replicas: 3, ordinals: {start: 1}, revisionHistoryLimit: 0, updateStrategy: {rollingUpdate: {partition: 2}}`))
+		c.Create(dbStatefulSet(
+			`replicas: 3, ordinals: {start: 1}, revisionHistoryLimit: 0, updateStrategy: {rollingUpdate: {partition: 2}}`))
 		clustertest.Await(c, "db", statefulSetRolledOut)
 		updateDB(c, "v2")
 		dbStays(c, "1=v1 2=v1 3=v2")
@@ -255,11 +270,13 @@ func TestStatefulSetAdoptsAndReleases(t *testing.T) {
 		earlier, pod := clustertest.Await(c, "db", statefulSetRolledOut), awaitDB(c, "0=v1")[0]
 		c.Delete(earlier, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)})
 		clustertest.AwaitGone[*appsv1.StatefulSet](c, "db")
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: db-backup, labels: {app: db}}, spec: {containers: [{name: db, image: v1}]}}`)
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: db-backup, labels: {app: db}},
+			spec: {containers: [{name: db, image: v1}]}}`)
 
 		set := c.Create(dbStatefulSet(`replicas: 1`))
 		adopted := func(now *corev1.Pod) bool { return now.UID == pod.UID && metav1.IsControlledBy(now, set) }
-		expect(t, "revision", clustertest.Await(c, "db", statefulSetRolledOut).Status.UpdateRevision, earlier.Status.UpdateRevision)
+		expect(t, "revision", clustertest.Await(c, "db", statefulSetRolledOut).Status.UpdateRevision,
+			earlier.Status.UpdateRevision)
 		clustertest.Await(c, "db-0", adopted)
 		expect(t, "a Pod without an ordinal is left alone", orphan(clustertest.Get[*corev1.Pod](c, "db-backup")), true)
 
@@ -282,11 +299,15 @@ func TestStatefulSetFollowsItsRetentionPolicy(t *testing.T) {
 					for _, claim := range clustertest.AwaitCount[*corev1.PersistentVolumeClaim](c, "app=db,kind=data", count) {
 						uids = append(uids, claim.UID)
 					}
-					clustertest.Holds(c, "app=db", time.Second, func(claims []*corev1.PersistentVolumeClaim) bool { return len(claims) == count })
+					clustertest.Holds(c, "app=db", time.Second, func(claims []*corev1.PersistentVolumeClaim) bool {
+						return len(claims) == count
+					})
 					return uids
 				}
-				set := c.Create(dbStatefulSet(fmt.Sprintf(`replicas: 2, persistentVolumeClaimRetentionPolicy: {whenScaled: %s, whenDeleted: %s}, %s`,
-					test.whenScaled, test.whenDeleted, unboundClaims)))
+				set := c.Create(
+					dbStatefulSet(fmt.Sprintf(
+						`replicas: 2, persistentVolumeClaimRetentionPolicy: {whenScaled: %s, whenDeleted: %s}, %s`,
+						test.whenScaled, test.whenDeleted, unboundClaims)))
 				volume := awaitDB(c, "0=v1? 1=v1?")[1].Spec.Volumes[0]
 				expect(t, "volume", volume.Name+" "+volume.PersistentVolumeClaim.ClaimName, "data data-db-1")
 				first := claimsStay(2)[0]

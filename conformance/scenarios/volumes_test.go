@@ -11,7 +11,8 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-// Volumes and classes have no namespace, so their names begin with the scenario's. Its class is named like it.
+// PersistentVolumes and StorageClasses are cluster-scoped, so their names begin with the scenario's namespace. The
+// scenario's StorageClass has the name of that namespace.
 
 const (
 	readWriteOnce = "accessModes: [ReadWriteOnce]"
@@ -20,12 +21,14 @@ const (
 )
 
 func createVolume(c *clustertest.API, suffix, size, spec string) string {
-	return c.Create(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: $NAMESPACE-%s, labels: {disk: %[1]s}},
+	return c.Create(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume,
+		metadata: {name: $NAMESPACE-%s, labels: {disk: %[1]s}},
 		spec: {capacity: {storage: %s}, nfs: {server: nfs.invalid, path: /}, %s}}`, suffix, size, spec)).GetName()
 }
 
 func createClaim(c *clustertest.API, name, size, spec string) {
-	c.Create(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %s}, spec: {resources: {requests: {storage: %s}}, %s}}`, name, size, spec))
+	c.Create(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %s},
+		spec: {resources: {requests: {storage: %s}}, %s}}`, name, size, spec))
 }
 
 func createClass(c *clustertest.API, fields string) {
@@ -45,7 +48,8 @@ func mounts(claim string) string {
 }
 
 func onlyAt(node string) string {
-	return "nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [" + node + "]}]}]}}"
+	return "nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, " +
+		"operator: In, values: [" + node + "]}]}]}}"
 }
 
 func TestClaimGetsTheSmallestVolumeThatSuits(t *testing.T) {
@@ -64,7 +68,8 @@ func TestClaimGetsTheSmallestVolumeThatSuits(t *testing.T) {
 		claim := awaitClaim(c, "data", corev1.ClaimBound)
 		expect(t, "volume", claim.Spec.VolumeName, c.Namespace+"-right")
 		expect(t, "capacity", claim.Status.Capacity.Storage().String(), "3Gi")
-		expect(t, "annotations", fmt.Sprint(claim.Annotations), "map[pv.kubernetes.io/bind-completed:yes pv.kubernetes.io/bound-by-controller:yes]")
+		expect(t, "annotations", fmt.Sprint(claim.Annotations),
+			"map[pv.kubernetes.io/bind-completed:yes pv.kubernetes.io/bound-by-controller:yes]")
 		volume := awaitVolume(c, claim.Spec.VolumeName, corev1.VolumeBound)
 		expect(t, "claimRef", volume.Spec.ClaimRef.UID, claim.UID)
 		expect(t, "the volume's annotations", fmt.Sprint(volume.Annotations), "map[pv.kubernetes.io/bound-by-controller:yes]")
@@ -82,13 +87,16 @@ func TestPreboundClaimsAndVolumes(t *testing.T) {
 		awaitVolume(c, reserved, corev1.VolumeAvailable)
 
 		createClaim(c, "greedy", "2Gi", ownVolume+", volumeName: "+named)
-		expect(t, "event", c.AwaitEvent("greedy", "VolumeMismatch").Message, fmt.Sprintf("Cannot bind to requested volume %q: requested PV is too small", named))
+		expect(t, "event", c.AwaitEvent("greedy", "VolumeMismatch").Message,
+			fmt.Sprintf("Cannot bind to requested volume %q: requested PV is too small", named))
 		createClaim(c, "heir", "1Gi", ownVolume)
 		expect(t, "the heir's volume", awaitClaim(c, "heir", corev1.ClaimBound).Spec.VolumeName, reserved)
 		createClaim(c, "first", "1Gi", ownVolume+", volumeName: "+named)
-		expect(t, "annotations", fmt.Sprint(awaitClaim(c, "first", corev1.ClaimBound).Annotations), "map[pv.kubernetes.io/bind-completed:yes]")
+		expect(t, "annotations", fmt.Sprint(awaitClaim(c, "first", corev1.ClaimBound).Annotations),
+			"map[pv.kubernetes.io/bind-completed:yes]")
 		createClaim(c, "second", "1Gi", ownVolume+", volumeName: "+named)
-		expect(t, "event", c.AwaitEvent("second", "FailedBinding").Message, fmt.Sprintf("volume %q already bound to a different claim.", named))
+		expect(t, "event", c.AwaitEvent("second", "FailedBinding").Message,
+			fmt.Sprintf("volume %q already bound to a different claim.", named))
 	})
 }
 
@@ -101,7 +109,8 @@ func TestReleasedVolumeServesAgainOnceItsClaimRefIsCleared(t *testing.T) {
 		awaitVolume(c, volume, corev1.VolumeReleased)
 
 		createClaim(c, "data", "1Gi", ownVolume)
-		expect(t, "event", c.AwaitEvent("data", "ProvisioningFailed").Message, fmt.Sprintf("storageclass.storage.k8s.io %q not found", c.Namespace))
+		expect(t, "event", c.AwaitEvent("data", "ProvisioningFailed").Message,
+			fmt.Sprintf("storageclass.storage.k8s.io %q not found", c.Namespace))
 		clustertest.Edit(c, volume, func(volume *corev1.PersistentVolume) {
 			volume.Spec.ClaimRef, volume.Spec.PersistentVolumeReclaimPolicy = nil, corev1.PersistentVolumeReclaimDelete
 		})
@@ -122,7 +131,8 @@ func TestStorageInUseIsProtected(t *testing.T) {
 		c.Delete(volume)
 		c.Delete(claim)
 		clustertest.Holds(c, "", 3*time.Second, func(claims []*corev1.PersistentVolumeClaim) bool { return len(claims) == 1 })
-		expect(t, "the volume's phase", clustertest.Get[*corev1.PersistentVolume](c, volume.Name).Status.Phase, corev1.VolumeBound)
+		expect(t, "the volume's phase", clustertest.Get[*corev1.PersistentVolume](c, volume.Name).Status.Phase,
+			corev1.VolumeBound)
 		createPodWith(c, "latecomer", mounts("data"))
 		awaitUnschedulable(c, "latecomer", `persistentvolumeclaim "data" is being deleted`)
 
@@ -140,7 +150,8 @@ func TestClaimIsLostWithItsVolume(t *testing.T) {
 		c.Delete(volume)
 		clustertest.Edit(c, volume.Name, func(volume *corev1.PersistentVolume) { volume.Finalizers = nil })
 		awaitClaim(c, "data", corev1.ClaimLost)
-		expect(t, "event", c.AwaitEvent("data", "ClaimLost").Message, "Bound claim has lost its PersistentVolume. Data on the volume is lost!")
+		expect(t, "event", c.AwaitEvent("data", "ClaimLost").Message,
+			"Bound claim has lost its PersistentVolume. Data on the volume is lost!")
 	})
 }
 
@@ -150,12 +161,15 @@ func TestPodFollowsItsVolume(t *testing.T) {
 		home := ownNode(c, "b")
 		createPodWith(c, "user", onOwnNodes, mounts("data"))
 		awaitUnschedulable(c, "user", `persistentvolumeclaim "data" not found`)
-		awaitVolume(c, createVolume(c, "local", "1Gi", inOwnClass+", accessModes: [ReadWriteOncePod], "+onlyAt(home)), corev1.VolumeAvailable)
+		awaitVolume(c, createVolume(c, "local", "1Gi", inOwnClass+", accessModes: [ReadWriteOncePod], "+onlyAt(home)),
+			corev1.VolumeAvailable)
 		createClaim(c, "data", "1Gi", inOwnClass+", accessModes: [ReadWriteOncePod]")
 		expect(t, "node", awaitNode(c, "user"), home)
 
 		createPodWith(c, "next", onOwnNodes, mounts("data"))
-		awaitUnschedulable(c, "next", "2 node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod")
+		awaitUnschedulable(c, "next",
+			"2 node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use "+
+				"by another pod")
 		c.Delete(clustertest.Get[*corev1.Pod](c, "user"))
 		expect(t, "the next Pod's node", awaitNode(c, "next"), home)
 	})
@@ -197,7 +211,9 @@ func TestProvisionerIsToldTheNodeOfAnEphemeralVolume(t *testing.T) {
 		expect(t, "the Pod owns the claim", metav1.IsControlledBy(claim, pod), true)
 		expect(t, "node without a volume", pod.Spec.NodeName, "")
 
-		volume := createVolume(c, "made", "1Gi", fmt.Sprintf("%s, %s, claimRef: {namespace: $NAMESPACE, name: %s, uid: %q}", ownVolume, onlyAt(allowed), claim.Name, claim.UID))
+		volume := createVolume(c, "made", "1Gi",
+			fmt.Sprintf("%s, %s, claimRef: {namespace: $NAMESPACE, name: %s, uid: %q}", ownVolume, onlyAt(allowed),
+				claim.Name, claim.UID))
 		expect(t, "node", awaitNode(c, "user"), allowed)
 		c.Delete(pod)
 		awaitVolume(c, volume, corev1.VolumeReleased)
@@ -207,7 +223,9 @@ func TestProvisionerIsToldTheNodeOfAnEphemeralVolume(t *testing.T) {
 func TestEphemeralVolumeLeavesAnothersClaimAlone(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		createClaim(c, "user-scratch", "1Gi", ownVolume)
-		createPodWith(c, "user", `volumes: [{name: scratch, ephemeral: {volumeClaimTemplate: {spec: {resources: {requests: {storage: 1Gi}}, `+ownVolume+`}}}}]`)
+		createPodWith(c, "user",
+			`volumes: [{name: scratch, ephemeral: {volumeClaimTemplate: {spec: {resources: {requests: {storage: 1Gi}}, `+
+				ownVolume+`}}}}]`)
 		complaint := fmt.Sprintf("PVC %s/user-scratch was not created for pod %[1]s/user (pod is not owner)", c.Namespace)
 		expect(t, "event", c.AwaitEvent("user", "FailedBinding").Message, "ephemeral volume scratch: "+complaint)
 		awaitUnschedulable(c, "user", complaint)

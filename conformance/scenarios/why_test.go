@@ -13,8 +13,8 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-// awaitExplanation waits until `setpoint why` names a cause, or for "" none, and says the words. It asks as a user
-// who may only read.
+// awaitExplanation waits until `setpoint why` names the cause, or none for "", and its text contains the given words.
+// It runs as a user who may only read.
 func awaitExplanation(t *testing.T, c *clustertest.API, name string, cause explain.Cause, words string) {
 	t.Helper()
 	config := c.RESTConfig()
@@ -39,16 +39,19 @@ func awaitExplanation(t *testing.T, c *clustertest.API, name string, cause expla
 		}
 		last = report.Text()
 		isNamed := slices.ContainsFunc(report.Findings[0].Culprits(), func(f *explain.Finding) bool { return f.Cause == cause })
-		return (isNamed || cause == "" && report.State == explain.Settled) && len(report.Unseen) == 0 && strings.Contains(last, words)
+		return (isNamed || cause == "" && report.State == explain.Settled) && len(report.Unseen) == 0 &&
+			strings.Contains(last, words)
 	})
 }
 
 func whyScenario(t *testing.T, play func(t *testing.T, c *clustertest.API)) {
 	t.Helper()
 	scenario(t, func(t *testing.T, c *clustertest.API) {
-		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NAMESPACE}, rules: [{apiGroups: ["*"], resources: ["*"], verbs: [get, list]}]}`)
+		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NAMESPACE},
+			rules: [{apiGroups: ["*"], resources: ["*"], verbs: [get, list]}]}`)
 		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: $NAMESPACE},
-			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: $NAMESPACE}, subjects: [{kind: User, name: $NAMESPACE}]}`)
+			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: $NAMESPACE},
+			subjects: [{kind: User, name: $NAMESPACE}]}`)
 		play(t, c)
 	})
 }
@@ -62,7 +65,9 @@ func TestWhyFollowsARolloutThroughAPause(t *testing.T) {
 	whyScenario(t, func(t *testing.T, c *clustertest.API) {
 		c.Create(webDeployment("replicas: 2"))
 		awaitExplanation(t, c, "deploy/web", "", "is settled")
-		clustertest.Edit(c, "web", func(d *appsv1.Deployment) { d.Spec.Paused, d.Spec.Template.Spec.Containers[0].Image = true, "web:2" })
+		clustertest.Edit(c, "web", func(d *appsv1.Deployment) {
+			d.Spec.Paused, d.Spec.Template.Spec.Containers[0].Image = true, "web:2"
+		})
 		awaitExplanation(t, c, "deploy/web", explain.Paused, "0 of 2 Pods up to date")
 		clustertest.Edit(c, "web", func(d *appsv1.Deployment) { d.Spec.Paused = false })
 		awaitExplanation(t, c, "deploy/web", "", "is settled")
@@ -86,7 +91,8 @@ func TestWhyQuotesAdmission(t *testing.T) {
 		c.Create(webWith("", ""))
 		awaitExplanation(t, c, "deploy/web", explain.Quota, "resourcequota/none: it has no room")
 		c.Create(`{apiVersion: batch/v1, kind: Job, metadata: {name: work},
-			spec: {template: {spec: {serviceAccountName: robot, restartPolicy: Never, containers: [{name: work, image: work}]}}}}`)
+			spec: {template: {spec: {serviceAccountName: robot, restartPolicy: Never,
+			containers: [{name: work, image: work}]}}}}`)
 		awaitExplanation(t, c, "job/work", explain.MissingServiceAccount, "serviceaccount/robot: it does not exist")
 	})
 }
@@ -104,7 +110,8 @@ func TestWhyFindsTheBudgetThatBlocksADrain(t *testing.T) {
 	whyScenario(t, func(t *testing.T, c *clustertest.API) {
 		node := ownNode(c, "a")
 		c.Create(webWith(onOwnNodes, ""))
-		c.Create(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}, spec: {maxUnavailable: 0, selector: {matchLabels: {app: web}}}}`)
+		c.Create(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web},
+			spec: {maxUnavailable: 0, selector: {matchLabels: {app: web}}}}`)
 		clustertest.Await(c, "web", deploymentRolledOut)
 		clustertest.Edit(c, node, func(n *corev1.Node) { n.Spec.Unschedulable = true })
 		awaitExplanation(t, c, "node/"+node, explain.DisruptionBudget, "a drain cannot evict 1 Pod")

@@ -24,9 +24,12 @@ func serveMetrics(ctx context.Context, config *rest.Config) (stop func(), err er
 	for path, manifest := range map[string]string{
 		"/api/v1/namespaces/kube-system/services/simulated-metrics": `{apiVersion: v1, kind: Service,
 			metadata: {name: simulated-metrics}, spec: {type: ExternalName, externalName: localhost}}`,
-		"/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.metrics.k8s.io": fmt.Sprintf(`{apiVersion: apiregistration.k8s.io/v1, kind: APIService,
-			metadata: {name: v1beta1.metrics.k8s.io}, spec: {group: metrics.k8s.io, version: v1beta1, groupPriorityMinimum: 100, versionPriority: 100,
-			insecureSkipTLSVerify: true, service: {namespace: kube-system, name: simulated-metrics, port: %d}}}`, server.Listener.Addr().(*net.TCPAddr).Port),
+		"/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.metrics.k8s.io": fmt.Sprintf(
+			`{apiVersion: apiregistration.k8s.io/v1, kind: APIService,
+			metadata: {name: v1beta1.metrics.k8s.io},
+		spec: {group: metrics.k8s.io, version: v1beta1, groupPriorityMinimum: 100, versionPriority: 100,
+			insecureSkipTLSVerify: true, service: {namespace: kube-system, name: simulated-metrics, port: %d}}}`,
+			server.Listener.Addr().(*net.TCPAddr).Port),
 	} {
 		apply := client.RESTClient().Patch(types.ApplyYAMLPatchType).AbsPath(path).Body([]byte(manifest)).
 			VersionedParams(&metav1.PatchOptions{FieldManager: "simulate"}, metav1.ParameterCodec)

@@ -1,7 +1,7 @@
-// Package browser_test drives the page of `setpoint ui` in headless Chromium. It is a module of its own, so that
+// Package browser_test drives the web UI of `setpoint ui` in headless Chromium. It is a module of its own, so that
 // Setpoint's importers do not depend on a browser's protocol.
 //
-// It needs chromium on the PATH. With SCREENSHOTS it leaves pictures in that folder.
+// It needs chromium on the PATH. If SCREENSHOTS names a folder, it saves screenshots there.
 package browser_test
 
 import (
@@ -32,28 +32,33 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(folder)
 	setpoint = filepath.Join(folder, "setpoint")
-	if output, err := exec.Command("go", "-C", "../..", "build", "-ldflags=-s -w", "-o", setpoint, "./cmd/setpoint").CombinedOutput(); err != nil {
+	output, err := exec.Command("go", "-C", "../..", "build", "-ldflags=-s -w", "-o", setpoint, "./cmd/setpoint").
+		CombinedOutput()
+	if err != nil {
 		panic(fmt.Sprintf("go build: %v\n%s", err, output))
 	}
 	m.Run()
 }
 
-// A session is a cluster, its page, and a browser that shows it.
+// A session is a cluster, its web UI, and a browser that shows it.
 type session struct {
 	t    *testing.T
 	home string
 	tab  context.Context
 }
 
-// open fails the test if the page logs anything, as it would for an exception or for what its policy blocks.
+// open starts a session. The test fails if the browser's console logs anything, as it does for an exception or for a
+// violation of the content security policy.
 func open(t *testing.T, nodes int) *session {
 	s := &session{t: t, home: t.TempDir()}
 	s.start("Setpoint is ready", "up", "--in-memory", "--nodes", fmt.Sprint(nodes))
 	address := s.start(`http://\S+`, "ui")
 
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.DisableGPU,
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox",
+			os.Geteuid() == 0))
 	browser, closeBrowser := chromedp.NewExecAllocator(context.Background(), options...)
 	tab, closeTab := chromedp.NewContext(browser)
 	var listening sync.WaitGroup
@@ -64,7 +69,7 @@ func open(t *testing.T, nodes int) *session {
 			if err != nil {
 				return
 			}
-			t.Errorf("the page has logged: %s", message.Text)
+			t.Errorf("the browser has logged: %s", message.Text)
 		}
 	})
 	s.tab = tab
@@ -86,9 +91,10 @@ func (s *session) start(pattern string, args ...string) (match string) {
 	stdout, err := cmd.StdoutPipe()
 	s.must(err)
 	s.must(cmd.Start())
-	s.t.Cleanup(func() { cancel(); _ = cmd.Wait() }) // which tells of the kill
+	s.t.Cleanup(func() { cancel(); _ = cmd.Wait() }) // Wait's error only reports the kill.
 	for lines := bufio.NewScanner(stdout); lines.Scan(); {
-		if match = regexp.MustCompile(pattern).FindString(lines.Text()); match != "" {
+		match = regexp.MustCompile(pattern).FindString(lines.Text())
+		if match != "" {
 			return match
 		}
 	}
@@ -124,19 +130,23 @@ func (s *session) press(keys ...string) {
 	s.do(chromedp.KeyEvent(strings.Join(keys, "")))
 }
 
-// await waits until an expression is true in the page.
+// await waits until an expression is true in the browser.
 func (s *session) await(expression string) {
 	s.t.Helper()
-	_, err := chromedp.Run(s.tab, chromedp.Poll[chromedp.Void](expression, chromedp.WithPollingInterval(20*time.Millisecond), chromedp.WithPollingTimeout(patience)))
+	_, err := chromedp.Run(s.tab, chromedp.Poll[chromedp.Void](expression,
+		chromedp.WithPollingInterval(20*time.Millisecond), chromedp.WithPollingTimeout(patience)))
 	if err != nil {
 		text, _ := chromedp.Run(s.tab, chromedp.Evaluate[string]("document.body.innerText"))
-		s.t.Fatalf("waiting for %s: %v. The page says:\n%s", expression, err, text)
+		s.t.Fatalf("waiting for %s: %v. The web UI says:\n%s", expression, err, text)
 	}
 }
 
-// matching is an expression for the first visible element that has a pattern in its text, with all white space as single spaces.
+// matching returns a JavaScript expression for the first visible element whose text matches a pattern. Each run of
+// white space counts as one space.
 func matching(selector, pattern string) string {
-	return fmt.Sprintf(`[...document.querySelectorAll(%q)].find((e) => e.checkVisibility() && new RegExp(%q).test(e.innerText.replace(/\s+/g, " ")))`, selector, pattern)
+	return fmt.Sprintf(
+		`[...document.querySelectorAll(%q)].find((e) => e.checkVisibility() &&
+			new RegExp(%q).test(e.innerText.replace(/\s+/g, " ")))`, selector, pattern)
 }
 
 func (s *session) see(selector, pattern string) {
@@ -149,18 +159,21 @@ func (s *session) seeNo(selector, pattern string) {
 	s.await("!" + matching(selector, pattern))
 }
 
-// click uses the mouse, once nothing moves.
+// click clicks on an element with the mouse, once all animations have ended.
 func (s *session) click(selector, pattern string) {
 	s.t.Helper()
 	s.see(selector, pattern)
 	s.await("document.getAnimations().length === 0")
-	box, err := chromedp.Run(s.tab, chromedp.Evaluate[map[string]float64](matching(selector, pattern)+".getBoundingClientRect().toJSON()"))
+	box, err := chromedp.Run(s.tab,
+		chromedp.Evaluate[map[string]float64](matching(selector, pattern)+".getBoundingClientRect().toJSON()"))
 	s.must(err)
 	s.do(chromedp.MouseClickXY(box["x"]+box["width"]/2, box["y"]+box["height"]/2))
 }
 
 func (s *session) prefer(scheme string) {
-	_, err := chromedp.Call(s.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
+	_, err := chromedp.Call(s.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+	})
 	s.must(err)
 }
 

@@ -31,7 +31,7 @@ func reconcileSecret(c *setpointtest.Cluster, f func(context.Context) (reconcile
 	c.ApplyYAML(`{apiVersion: v1, kind: Secret, metadata: {name: a}}`)
 }
 
-// These pin the messages by which controller-runtime tells of its reconciles.
+// These tests pin the log messages from which crtest learns of controller-runtime's reconciles.
 func TestSettleWaitsForReconciles(t *testing.T) {
 	t.Parallel()
 	for name, last := range map[string]reconcile.Result{"success": {}, "a later requeue": {RequeueAfter: 24 * time.Hour}} {
@@ -39,7 +39,8 @@ func TestSettleWaitsForReconciles(t *testing.T) {
 			bare.Run(t, func(t *testing.T, c *setpointtest.Cluster) {
 				var calls atomic.Int32
 				reconcileSecret(c, func(ctx context.Context) (reconcile.Result, error) {
-					log.FromContext(ctx).WithValues("name", "another").Info("Reconciling") // as operators do
+					log.FromContext(ctx).WithValues("name", "another").
+						Info("Reconciling") // Operators often log this message too.
 					if calls.Add(1) <= 20 {
 						return reconcile.Result{}, errors.New("not yet")
 					}
@@ -47,7 +48,8 @@ func TestSettleWaitsForReconciles(t *testing.T) {
 					calls.Add(100)
 					return last, nil
 				})
-				if c.Settle(); calls.Load() != 121 {
+				c.Settle()
+				if calls.Load() != 121 {
 					t.Errorf("Settle returned at %d", calls.Load())
 				}
 			})
@@ -66,7 +68,8 @@ func TestSettleWaitsForAShortRequeueAfterALongReconcile(t *testing.T) {
 			<-time.After(time.Minute)
 			return reconcile.Result{RequeueAfter: 5 * time.Second}, nil
 		})
-		if c.Settle(); calls.Load() != 2 {
+		c.Settle()
+		if calls.Load() != 2 {
 			t.Errorf("Settle returned after %d reconciles", calls.Load())
 		}
 	})
@@ -76,7 +79,9 @@ func TestATestThatEndsOnALastingErrorFails(t *testing.T) {
 	t.Parallel()
 	expectfail.Test(t, func(t *testing.T) {
 		bare.Run(t, func(_ *testing.T, c *setpointtest.Cluster) {
-			reconcileSecret(c, func(context.Context) (reconcile.Result, error) { return reconcile.Result{}, errors.New("no licence") })
+			reconcileSecret(c, func(context.Context) (reconcile.Result, error) {
+				return reconcile.Result{}, errors.New("no licence")
+			})
 			c.Advance(time.Minute)
 		})
 	}, `secret default/a keeps failing: no licence`)
@@ -89,10 +94,11 @@ func TestAManagerStopsWhileItsCachesSync(t *testing.T) {
 			_, err := mgr.GetCache().GetInformer(context.Background(), &corev1.Secret{})
 			return err
 		}})
-		c.LagWatch("secrets") // so that the next one never syncs
+		c.LagWatch("secrets") // The next manager's cache then never syncs.
 		began := time.Now()
 		op.Restart()
-		if op.Stop(); time.Since(began) > 10*time.Second {
+		op.Stop()
+		if time.Since(began) > 10*time.Second {
 			t.Errorf("stopping took %v", time.Since(began))
 		}
 	})
@@ -101,10 +107,13 @@ func TestAManagerStopsWhileItsCachesSync(t *testing.T) {
 func TestAllowedErrorsSettle(t *testing.T) {
 	t.Parallel()
 	bare.Run(t, func(t *testing.T, c *setpointtest.Cluster) {
-		reconcileSecret(c, func(context.Context) (reconcile.Result, error) { return reconcile.Result{}, errors.New("no licence") })
+		reconcileSecret(c, func(context.Context) (reconcile.Result, error) {
+			return reconcile.Result{}, errors.New("no licence")
+		})
 		c.AllowErrors("secret default/a .*licence")
 		began := time.Now()
-		if c.Settle(); time.Since(began) != 10*time.Second {
+		c.Settle()
+		if time.Since(began) != 10*time.Second {
 			t.Errorf("Settle took %v", time.Since(began))
 		}
 	})
@@ -124,24 +133,31 @@ func TestWhatCannotSettleIsNamed(t *testing.T) {
 				return reconcile.Result{RequeueAfter: time.Nanosecond}, nil
 			})
 		}, `hot loop: secret default/a was reconciled 5000 times`},
-		"a missing definition": {func(c *setpointtest.Cluster) {
+		"a missing CRD": {func(c *setpointtest.Cluster) {
 			crtest.Start(c, crtest.Options{Setup: widgets{}.setup})
 		}, `operator has stopped by itself.*failed to wait for widget caches to sync`},
 		"two controllers of one name": {func(c *setpointtest.Cluster) {
 			c.Apply("testdata/config")
-			crtest.Start(c, crtest.Options{Setup: func(mgr manager.Manager) error { return errors.Join(widgets{}.setup(mgr), widgets{}.setup(mgr)) }})
+			crtest.Start(c, crtest.Options{
+				Setup: func(mgr manager.Manager) error { return errors.Join(widgets{}.setup(mgr), widgets{}.setup(mgr)) },
+			})
 		}, `two controllers have this name`},
 		"one of two keys, in a log of the operator's own": {func(c *setpointtest.Cluster) {
-			crtest.Start(c, crtest.Options{Manager: manager.Options{LeaderElection: true}, Setup: func(mgr manager.Manager) error {
-				return builder.ControllerManagedBy(mgr).For(&corev1.Namespace{}).
-					WithLogConstructor(func(req *reconcile.Request) logr.Logger { return mgr.GetLogger().WithValues("request", req) }).
-					Complete(reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
-						if req.Name == "default" {
-							return reconcile.Result{}, reconcile.TerminalError(errors.New("never"))
-						}
-						return reconcile.Result{RequeueAfter: time.Minute}, nil
-					}))
-			}})
+			crtest.Start(c, crtest.Options{
+				Manager: manager.Options{LeaderElection: true},
+				Setup: func(mgr manager.Manager) error {
+					return builder.ControllerManagedBy(mgr).For(&corev1.Namespace{}).
+						WithLogConstructor(func(req *reconcile.Request) logr.Logger {
+							return mgr.GetLogger().WithValues("request", req)
+						}).
+						Complete(reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
+							if req.Name == "default" {
+								return reconcile.Result{}, reconcile.TerminalError(errors.New("never"))
+							}
+							return reconcile.Result{RequeueAfter: time.Minute}, nil
+						}))
+				},
+			})
 		}, `request=/default keeps failing`},
 		"a failed setup": {func(c *setpointtest.Cluster) {
 			crtest.Start(c, crtest.Options{Setup: func(manager.Manager) error { return errors.New("no flag") }})

@@ -30,10 +30,10 @@ const (
 	lacksRule     bug = "lacks an RBAC rule"
 )
 
-// A cloud makes disks. It makes only one for each token, but any number without.
+// A cloud creates disks. A create is idempotent only if it has a token.
 type cloud struct {
 	mu    sync.Mutex
-	disks map[string]string // the token of each
+	disks map[string]string // the token of each disk, by ID
 }
 
 func (c *cloud) create(token string) (id string) {

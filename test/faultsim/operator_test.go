@@ -27,33 +27,36 @@ import (
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
-// These storms run an operator that is written as docs/writing-controllers.md says, with the public API alone.
-// It keeps, for each Disk, a ConfigMap by Ensure and a volume in a cloud by an Outside and a finalizer.
+// This simulation runs an operator that is written as docs/writing-controllers.md says, with only the public API. For
+// each Disk it keeps a ConfigMap, with Ensure, and a volume in a cloud, with an Outside and a finalizer.
 
-func TestOperatorStorms(t *testing.T) {
+func TestOperatorUnderFaults(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			if broken, history := operatorStorm(t, seed, intact); len(broken) > 0 {
-				t.Errorf("%s\nRun it again with: go test ./test/faultsim -run TestOperatorStorms -seed %d -seeds 1 -count 20\n%s",
+			if broken, history := simulateOperator(t, seed, intact); len(broken) > 0 {
+				t.Errorf("%s\nRun it again with: go test ./test/faultsim -run TestOperatorUnderFaults -seed %d "+
+					"-seeds 1 -count 20\n%s",
 					strings.Join(broken, "\n"), seed, history)
 			}
 		})
 	}
 }
 
-func TestTheOperatorChecksBite(t *testing.T) {
-	for without, want := range map[sabotage]string{noPrecondition: "the user's own ConfigMap", noErrors: "has outlived its Disk"} {
+func TestTheOperatorChecksDetectSabotage(t *testing.T) {
+	for without, want := range map[sabotage]string{
+		noPrecondition: "the user's own ConfigMap", noErrors: "has outlived its Disk",
+	} {
 		t.Run(string(without), func(t *testing.T) {
 			t.Parallel()
-			const patience = 400
-			for seed := range patience {
-				if broken, _ := operatorStorm(t, seed, without); len(broken) > 0 && strings.Contains(broken[0], want) {
+			const maxSeeds = 400
+			for seed := range maxSeeds {
+				if broken, _ := simulateOperator(t, seed, without); len(broken) > 0 && strings.Contains(broken[0], want) {
 					t.Logf("seed %d: %s", seed, broken[0])
 					return
 				}
 			}
-			t.Errorf("%d storms found nothing", patience)
+			t.Errorf("%d runs found no violation", maxSeeds)
 		})
 	}
 }
@@ -84,7 +87,8 @@ var (
 const (
 	diskFinalizer  = "example.com/volume"
 	diskDefinition = `{"metadata": {"name": "disks.example.com"}, "spec": {"group": "example.com", "scope": "Namespaced",
-		"names": {"kind": "Disk", "plural": "disks"}, "versions": [{"name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
+		"names": {"kind": "Disk", "plural": "disks"}, "versions": [{"name": "v1", "served": true, "storage": true,
+		"subresources": {"status": {}},
 		"schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]}}`
 )
 
@@ -94,7 +98,7 @@ type volumeID struct {
 	uid  types.UID
 }
 
-// dataFor has a key that comes and goes.
+// dataFor returns a ConfigMap's data. One key exists only for even sizes, so that removing a key is tested too.
 func dataFor(size int) map[string]string {
 	data := map[string]string{"size": fmt.Sprint(size)}
 	if size%2 == 0 {
@@ -103,10 +107,12 @@ func dataFor(size int) map[string]string {
 	return data
 }
 
-func diskController(sky cloudClient) control.Runner {
-	volumes := control.Outside[volumeID, int]{Name: "volumes", Look: sky.size, Recheck: 20 * time.Second}
+func diskController(cloud cloudClient) control.Runner {
+	volumes := control.Outside[volumeID, int]{Name: "volumes", Look: cloud.size, Recheck: 20 * time.Second}
 	resize := func(id volumeID, size int) control.Write {
-		return volumes.Change(fmt.Sprint("resize to ", size), func(ctx context.Context) error { return sky.resize(ctx, id, size) })
+		return volumes.Change(fmt.Sprint("resize to ", size), func(ctx context.Context) error {
+			return cloud.resize(ctx, id, size)
+		})
 	}
 	plan := func(v control.View, d *Disk) (p control.Plan[*Disk]) {
 		id, held := volumeID{d.Name, d.UID}, slices.Contains(d.Finalizers, diskFinalizer)
@@ -133,7 +139,8 @@ func diskController(sky cloudClient) control.Runner {
 			ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, OwnerReferences: disks.ControlledBy(d)},
 			Data:       dataFor(d.Spec.Size),
 		})...)
-		if len(v.Failures()) > 0 { // a question that only the plan after a failure asks
+		// Only a reconcile after a failure makes this lookup, which tests a lookup that is new at that point.
+		if len(v.Failures()) > 0 {
 			if _, lookErr := volumes.See(v, volumeID{name: "the cloud's health"}); lookErr != nil {
 				err = lookErr
 			}
@@ -154,35 +161,35 @@ func diskController(sky cloudClient) control.Runner {
 
 var errCloud = errors.New("the cloud has failed")
 
-// A cloudClient is one replica's way to the cloud. It suffers what requests do.
+// A cloudClient is one replica's client for the cloud. Its calls get the same faults as API requests.
 type cloudClient struct {
-	*fleet
-	from    *replica
-	tenants *tenants
+	*supervisor
+	from      *replica
+	diskUsers *diskUsers
 }
 
 func (c cloudClient) call(ctx context.Context, isChange bool, do func()) error {
 	switch {
-	case ctx.Err() != nil || c.from.dead.Load() || c.strikes(c.dropped):
+	case ctx.Err() != nil || c.from.dead.Load() || c.happens(c.dropped):
 		return errCloud
-	case isChange && c.strikes(c.unanswered):
+	case isChange && c.happens(c.unanswered):
 		do()
 		return errCloud
-	case isChange && c.strikes(3*c.late): // a change is rarer than a request
+	case isChange && c.happens(3*c.late): // Changes are rarer than requests, so the rate is higher.
 		delay := c.within(longestDelay)
-		c.aloft.Go(func() { pass(delay); do() })
+		c.inFlight.Go(func() { sleep(delay); do() })
 		if c.without == noErrors {
 			return nil
 		}
 		return errCloud
 	}
 	do()
-	if isChange && c.strikes(5*c.crashes) {
+	if isChange && c.happens(5*c.crashes) {
 		c.world.note("the leader crashes")
 		c.from.kill()
 		return errCloud
 	}
-	if c.strikes(c.slow) { // the answer is old by the time that it arrives
+	if c.happens(c.slow) { // The response is stale when it arrives.
 		select {
 		case <-time.After(c.within(2 * longestDelay)):
 		case <-ctx.Done():
@@ -194,40 +201,40 @@ func (c cloudClient) call(ctx context.Context, isChange bool, do func()) error {
 
 // size is 0 for a volume that does not exist.
 func (c cloudClient) size(ctx context.Context, id volumeID) (size int, err error) {
-	err = c.call(ctx, false, func() { size = c.tenants.sizeOf(id) })
+	err = c.call(ctx, false, func() { size = c.diskUsers.sizeOf(id) })
 	return size, err
 }
 
 func (c cloudClient) resize(ctx context.Context, id volumeID, size int) error {
 	if c.forbidden.Load() {
-		c.world.report("in a settled world, the operator wants to resize %s", id.name)
+		c.world.report("in a settled cluster, the operator wants to resize %s", id.name)
 	}
-	return c.call(ctx, true, func() { c.tenants.resize(id, size) })
+	return c.call(ctx, true, func() { c.diskUsers.resize(id, size) })
 }
 
 // startOperator runs one replica.
-func (f *fleet) startOperator(config *rest.Config, opts control.Options, world *tenants, r *replica) (stop func()) {
+func (s *supervisor) startOperator(config *rest.Config, opts control.Options, world *diskUsers, r *replica) (stop func()) {
 	chain := &faults.Chain{}
-	chain.Add(func(request faults.Request) (*http.Response, error) { return f.send(r, request) })
+	chain.Add(func(request faults.Request) (*http.Response, error) { return s.send(r, request) })
 	config = rest.CopyConfig(config)
 	config.Transport = chain.Before(config.Transport, "disk")
 	if opts.Lease.Name == "" {
-		f.leader.Store(r)
+		s.leader.Store(r)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer r.terminate()
-		if err := control.Run(ctx, config, opts, diskController(cloudClient{f, r, world})); err != nil {
-			f.world.note("a replica does not start: " + err.Error())
+		if err := control.Run(ctx, config, opts, diskController(cloudClient{s, r, world})); err != nil {
+			s.world.note("a replica does not start: " + err.Error())
 		}
 	})
 	return func() { cancel(); running.Wait() }
 }
 
-func operatorStorm(t *testing.T, seed int, without sabotage) (broken []string, history string) {
+func simulateOperator(t *testing.T, seed int, without sabotage) (broken []string, history string) {
 	defer func() {
-		if cause := recover(); cause != nil { // the bubble tells of a leaked goroutine so
+		if cause := recover(); cause != nil { // synctest reports a leaked goroutine by a panic.
 			broken = append(broken, fmt.Sprint(cause))
 		}
 	}()
@@ -241,21 +248,21 @@ func operatorStorm(t *testing.T, seed int, without sabotage) (broken []string, h
 		w := newWorld()
 		u := newUser(t, c.Config(), w, rand.New(rand.NewPCG(uint64(seed), 1)))
 		u.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", diskDefinition)
-		pass(3 * time.Second)
-		world := newTenants(u)
+		sleep(3 * time.Second)
+		world := newDiskUsers(u)
 		defer world.follow(c.Config())()
 
-		f := &fleet{world: w, weather: newWeather(seed, without)}
+		s := &supervisor{world: w, network: newNetwork(seed, without)}
 		opts, replicas := control.Options{Log: quiet, Lease: builtin.ManagerLease}, 2
 		if seed%3 == 2 {
 			opts.Lease, replicas = types.NamespacedName{}, 1
 		}
-		defer f.supervise(replicas, func(r *replica) func() { return f.startOperator(c.Config(), opts, world, r) })()
-		pass(time.Second)
-		calm := f.rage()
-		world.meddle()
-		calm()
-		converges(w, f, world.unsettled)
+		defer s.supervise(replicas, func(r *replica) func() { return s.startOperator(c.Config(), opts, world, r) })()
+		sleep(time.Second)
+		stopFaults := s.startFaults()
+		world.act()
+		stopFaults()
+		converges(w, s, world.unsettled)
 		broken, history = w.verdict()
 	})
 	return broken, history

@@ -19,17 +19,18 @@ import (
 // A workload is what the user has asked for. Its Pods have its name as the label app.
 type workload struct {
 	resource, name string
-	// replicas are a Job's completions.
+	// For a Job, replicas is its completions.
 	replicas           int
 	surge, unavailable int
 	version            int
-	// broken Pods never become ready. Hungry ones fit two to a node.
-	broken, hungry bool
+	// The Pods of a broken workload never become ready. Of a large one, only two fit on a node.
+	broken, large bool
 	// extra is more of the spec.
 	extra string
 
 	deleted bool
-	// ceiling and floor bound its running and its ready Pods, for every spec that a controller may still go by.
+	// ceiling is the most Pods that may run, and floor the fewest that must be ready. They cover every earlier spec
+	// that a lagging controller may still act on.
 	ceiling, floor int
 }
 
@@ -43,23 +44,28 @@ func (w *workload) path() string {
 
 func (w *workload) template() string {
 	memory, restart := "1Mi", "Always"
-	if w.hungry {
+	if w.large {
 		memory = "50Gi"
 	}
-	annotations := fmt.Sprintf(`"simulate.setpoint.dev/start-delay": "%ds", "simulate.setpoint.dev/ready": "%t"`, w.version%3, !w.broken)
+	annotations := fmt.Sprintf(`"simulate.setpoint.dev/start-delay": "%ds", "simulate.setpoint.dev/ready": "%t"`,
+		w.version%3, !w.broken)
 	if w.resource == "jobs" {
 		restart, annotations = "Never", `"simulate.setpoint.dev/run-for": "4s"`
 	}
-	return fmt.Sprintf(`{"metadata": {"labels": {"app": %q}, "annotations": {%s}}, "spec": {"restartPolicy": %q, "automountServiceAccountToken": false,
-		"tolerations": [{"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5}],
-		"containers": [{"name": "c", "image": "app:%d", "resources": {"requests": {"memory": %q}}}]}}`, w.name, annotations, restart, w.version, memory)
+	return fmt.Sprintf(`{"metadata": {"labels": {"app": %q}, "annotations": {%s}},
+		"spec": {"restartPolicy": %q, "automountServiceAccountToken": false,
+		"tolerations": [{"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute",
+		"tolerationSeconds": 5}],
+		"containers": [{"name": "c", "image": "app:%d", "resources": {"requests": {"memory": %q}}}]}}`, w.name,
+		annotations, restart, w.version, memory)
 }
 
 func (w *workload) manifest() string {
 	selected := fmt.Sprintf(`"selector": {"matchLabels": {"app": %q}}`, w.name)
 	replicated := fmt.Sprintf(`%s, "replicas": %d`, selected, w.replicas)
 	spec := map[string]string{
-		"deployments":  fmt.Sprintf(`%s, "strategy": {"rollingUpdate": {"maxSurge": %d, "maxUnavailable": %d}}`, replicated, w.surge, w.unavailable),
+		"deployments": fmt.Sprintf(`%s, "strategy": {"rollingUpdate": {"maxSurge": %d, "maxUnavailable": %d}}`,
+			replicated, w.surge, w.unavailable),
 		"replicasets":  replicated,
 		"statefulsets": replicated,
 		"daemonsets":   selected,
@@ -80,7 +86,13 @@ type user struct {
 }
 
 func newUser(t *testing.T, config *rest.Config, w *world, random *rand.Rand) *user {
-	return &user{t: t, client: kubernetes.NewForConfigOrDie(config).Discovery().RESTClient(), world: w, random: random, victim: fmt.Sprint("node-", 1+random.IntN(nodes))}
+	return &user{
+		t:      t,
+		client: kubernetes.NewForConfigOrDie(config).Discovery().RESTClient(),
+		world:  w,
+		random: random,
+		victim: fmt.Sprint("node-", 1+random.IntN(nodes)),
+	}
 }
 
 func pick[T any](u *user, choices ...T) T { return choices[u.random.IntN(len(choices))] }
@@ -104,23 +116,24 @@ func (u *user) patch(path, name, patch string) {
 func (u *user) begin() {
 	u.create("/api/v1/namespaces/default/serviceaccounts", `{"metadata": {"name": "default"}}`)
 	u.add()
-	if u.random.IntN(3) > 0 { // or else the storm meets it half made
-		pass(5 * time.Second)
+	if u.random.IntN(3) > 0 { // Otherwise the faults begin while it is being created.
+		sleep(5 * time.Second)
 	}
 }
 
 func (u *user) add() {
 	w := &workload{
-		resource: pick(u, "deployments", "deployments", "deployments", "replicasets", "replicasets", "jobs", "jobs", "statefulsets", "daemonsets"),
-		name:     string(rune('a' + len(u.workloads))), replicas: 2 + u.random.IntN(3), unavailable: 1,
+		resource: pick(u, "deployments", "deployments", "deployments", "replicasets", "replicasets", "jobs", "jobs",
+			"statefulsets", "daemonsets"),
+		name: string(rune('a' + len(u.workloads))), replicas: 2 + u.random.IntN(3), unavailable: 1,
 	}
 	switch w.resource {
 	case "deployments":
 		w.surge = u.random.IntN(3)
 		w.unavailable = max(u.random.IntN(2), 1-w.surge)
 	case "replicasets":
-		w.hungry, w.unavailable = len(u.workloads) == 0, 0
-		if w.hungry {
+		w.large, w.unavailable = len(u.workloads) == 0, 0
+		if w.large {
 			w.replicas += 3
 		}
 	case "statefulsets":
@@ -139,28 +152,29 @@ func (u *user) add() {
 	u.create(w.path(), w.manifest())
 }
 
-func (u *user) meddle() {
+func (u *user) act() {
 	for range 3 + u.random.IntN(4) {
 		w := pick(u, u.workloads...)
-		switch whim := u.random.IntN(20); {
-		case w.deleted || whim < 2:
+		switch action := u.random.IntN(20); {
+		case w.deleted || action < 2:
 			u.add()
-		case whim < 9:
+		case action < 9:
 			u.roll(w, w.resource == "deployments" && u.random.IntN(4) == 0)
-		case whim < 12:
+		case action < 12:
 			u.scale(w)
-		case whim < 15:
+		case action < 15:
 			u.deletePod(w)
-		case whim < 18:
-			u.delete(w, pick(u, metav1.DeletePropagationBackground, metav1.DeletePropagationForeground, metav1.DeletePropagationOrphan))
+		case action < 18:
+			u.delete(w, pick(u, metav1.DeletePropagationBackground, metav1.DeletePropagationForeground,
+				metav1.DeletePropagationOrphan))
 		default:
 			u.breakNode()
 		}
-		pass(time.Duration(u.random.IntN(16_000)) * time.Millisecond)
+		sleep(time.Duration(u.random.IntN(16_000)) * time.Millisecond)
 	}
 }
 
-// roll does something else to a workload that has no rollouts.
+// roll starts a rollout. For a kind that has no rollouts it makes another change.
 func (u *user) roll(w *workload, broken bool) {
 	switch w.resource {
 	case "replicasets":
@@ -191,9 +205,10 @@ func (u *user) deletePod(w *workload) {
 	}
 }
 
-// delete makes an orphaning workload again if it goes soon enough, to adopt what it has left.
+// delete deletes a workload. After an orphaning deletion it tries to create the workload again, which must adopt the
+// Pods.
 func (u *user) delete(w *workload, policy metav1.DeletionPropagation) {
-	// Whoever adopts sees the orphans late, and starts Pods of its own meanwhile, as on upstream.
+	// A controller that adopts may see the orphans late, and create Pods of its own meanwhile, as upstream's does.
 	w.deleted, w.floor = true, 0
 	if policy == metav1.DeletePropagationOrphan && w.resource == "deployments" {
 		w.ceiling = math.MaxInt / 2
@@ -203,7 +218,7 @@ func (u *user) delete(w *workload, policy metav1.DeletionPropagation) {
 	if policy != metav1.DeletePropagationOrphan || w.resource == "jobs" {
 		return
 	}
-	pass(time.Duration(u.random.IntN(8_000)) * time.Millisecond)
+	sleep(time.Duration(u.random.IntN(8_000)) * time.Millisecond)
 	if u.create(w.path(), w.manifest()) {
 		w.deleted = false
 		u.world.expect(*w, "creates again")
@@ -223,10 +238,10 @@ func (u *user) silence(silent bool) {
 	u.patch("/api/v1/nodes", u.victim, fmt.Sprintf(`{"metadata": {"annotations": {%q: "%t"}}}`, simulated.Silent, silent))
 }
 
-// finish takes back what could never converge.
+// finish undoes the changes with which the cluster could never converge.
 func (u *user) finish() {
 	if u.world.isSilent(u.victim) {
-		pass(time.Duration(u.random.IntN(60)) * time.Second)
+		sleep(time.Duration(u.random.IntN(60)) * time.Second)
 		u.world.note("the node is heard again")
 		u.silence(false)
 	}

@@ -22,7 +22,7 @@ import (
 // ControllersVariable is the environment variable that switches controllers on.
 const ControllersVariable = "SETPOINT_CONTROLLERS"
 
-// simulatedNodes is how many nodes come with "*".
+// simulatedNodes is how many nodes the cluster gets when all controllers are selected with "*".
 const simulatedNodes = 3
 
 // Controllers returns the options that a value of ControllersVariable stands for.
@@ -50,8 +50,9 @@ type apiServerFlags struct {
 	allowPrivileged            bool
 }
 
-// APIServerOptions reads kube-apiserver's command line, and a value of ControllersVariable. What has
-// no counterpart in Setpoint gets a warning. The result is nil if only help or the version was asked for.
+// APIServerOptions turns kube-apiserver's command line, and a value of ControllersVariable, into a cluster's options.
+// It warns of each flag that has no counterpart in Setpoint. The result is nil if only help or the version was asked
+// for.
 func APIServerOptions(args []string, controllers string, out Output) (*cluster.Options, error) {
 	opts, controllersErr := Controllers(controllers)
 	served := version.Kubernetes()
@@ -61,12 +62,13 @@ func APIServerOptions(args []string, controllers string, out Output) (*cluster.O
 	if run, err := f.parse(args); !run {
 		return nil, err
 	}
-	// As upstream, which has neither unless it is asked.
+	// As upstream, enable the Node authorizer and the NodeRestriction plugin only if the flags ask for them.
 	opts.OnlyRBAC = !slices.Contains(f.authorizationModes, "Node")
 	if !slices.Contains(opts.Admission.Enable, "NodeRestriction") {
 		opts.Admission.Disable = append(opts.Admission.Disable, "NodeRestriction")
 	}
-	if modes := slices.DeleteFunc(f.authorizationModes, func(mode string) bool { return mode == "RBAC" || mode == "Node" }); len(modes) > 0 {
+	modes := slices.DeleteFunc(f.authorizationModes, func(mode string) bool { return mode == "RBAC" || mode == "Node" })
+	if len(modes) > 0 {
 		f.warn("the authorization modes %q have no effect in Setpoint, which uses RBAC", modes)
 	}
 	if !f.allowPrivileged {
@@ -76,7 +78,8 @@ func APIServerOptions(args []string, controllers string, out Output) (*cluster.O
 		opts.Credentials.Issuer = f.issuers[0]
 	}
 	opts.Listen = net.JoinHostPort(f.bindAddress, strconv.Itoa(f.securePort))
-	return &opts, cmp.Or(controllersErr, f.readServing(&opts), f.readClientCAs(&opts), f.readSigningKey(&opts), f.readClusterIPs(&opts))
+	return &opts, cmp.Or(controllersErr, f.readServing(&opts), f.readClientCAs(&opts), f.readSigningKey(&opts),
+		f.readClusterIPs(&opts))
 }
 
 func (f *apiServerFlags) declare(opts *cluster.Options) {
@@ -90,8 +93,10 @@ func (f *apiServerFlags) declare(opts *cluster.Options) {
 	f.StringArrayVar(&f.issuers, "service-account-issuer", nil, "`URL` that names the issuer of tokens")
 	f.StringVar(&f.clusterIPRanges, "service-cluster-ip-range", "", "IPv4 `range` of cluster IPs")
 	f.Var(&opts.Ranges.NodePorts, "service-node-port-range", "`range` of node ports")
-	f.StringSliceVar(&opts.Admission.Enable, "enable-admission-plugins", nil, "`list` of admission plugins to run beside the default ones")
-	f.StringSliceVar(&opts.Admission.Disable, "disable-admission-plugins", nil, "`list` of default admission plugins to leave out")
+	f.StringSliceVar(&opts.Admission.Enable, "enable-admission-plugins", nil,
+		"`list` of admission plugins to run beside the default ones")
+	f.StringSliceVar(&opts.Admission.Disable, "disable-admission-plugins", nil,
+		"`list` of default admission plugins to leave out")
 	f.StringSliceVar(&f.authorizationModes, "authorization-mode", nil, "`list`; only RBAC and Node have an effect")
 	f.BoolVar(&f.allowPrivileged, "allow-privileged", true, "privileged containers are always allowed")
 	f.String("etcd-servers", "", "`URLs`; ignored, because objects are kept in memory")
@@ -103,7 +108,8 @@ func (f *apiServerFlags) readServing(opts *cluster.Options) error {
 		return nil
 	}
 	certificate, err := tls.LoadX509KeyPair(
-		cmp.Or(f.certFile, filepath.Join(f.certDir, "apiserver.crt")), cmp.Or(f.keyFile, filepath.Join(f.certDir, "apiserver.key")))
+		cmp.Or(f.certFile, filepath.Join(f.certDir, "apiserver.crt")), cmp.Or(f.keyFile,
+			filepath.Join(f.certDir, "apiserver.key")))
 	if err != nil {
 		return fmt.Errorf("cannot use the serving certificate: %w", err)
 	}
@@ -129,7 +135,8 @@ func (f *apiServerFlags) readSigningKey(opts *cluster.Options) error {
 	if err != nil {
 		return fmt.Errorf("--service-account-signing-key-file: %w", err)
 	}
-	// Older versions of envtest make an RSA key, and no test of theirs needs that very one.
+	// Older versions of envtest generate an RSA key, which Setpoint cannot sign with. A new key works for their tests
+	// too.
 	if opts.Credentials.SigningKey, err = pki.LoadSigningKey(text); err != nil {
 		f.warn("tokens are signed with a new key, and not with %q: %v", f.signingKeyFile, err)
 	}

@@ -18,7 +18,7 @@ import (
 	"time"
 )
 
-// A Program is one that envtest looks for.
+// A Program is the name of a binary that envtest looks for.
 type Program string
 
 // The programs.
@@ -28,7 +28,7 @@ const (
 	Kubectl   Program = "kubectl"
 )
 
-// ProgramAt tells which program a file is by its name.
+// ProgramAt returns the program that a path names.
 func ProgramAt(path string) Program {
 	return Program(strings.TrimSuffix(filepath.Base(path), ".exe"))
 }
@@ -40,13 +40,13 @@ func (p Program) in(folder string) string {
 	return filepath.Join(folder, string(p))
 }
 
-// unusedFor is when the folder of another build is removed.
+// unusedFor is how long the folder of another build must have been unused before it is removed.
 const unusedFor = 14 * 24 * time.Hour
 
-// Install returns a folder under cache in which the binary goes by the name of each program.
+// Install returns a folder under cache that holds the binary under the name of each program.
 //
-// It holds a copy, because "go run" deletes its binary. Each build has a folder of its own, so that
-// "go test" reuses no result from another, and a running suite is not disturbed.
+// The folder holds a copy, because "go run" deletes its binary. Each build has a folder of its own, so that "go test"
+// reuses no cached result from another build, and a running suite is not disturbed.
 func Install(binary, cache string) (folder string, err error) {
 	build, err := fingerprint(binary)
 	if err != nil {
@@ -58,7 +58,7 @@ func Install(binary, cache string) (folder string, err error) {
 	}
 	source := binary
 	for _, program := range []Program{APIServer, Etcd, Kubectl} {
-		if err := place(source, program.in(folder), source != binary); err != nil {
+		if err := installFile(source, program.in(folder), source != binary); err != nil {
 			return "", fmt.Errorf("cannot write %s: %w", program.in(folder), err)
 		}
 		source = APIServer.in(folder)
@@ -87,8 +87,8 @@ func readInto(w io.Writer, path string) error {
 	return err
 }
 
-// place makes target appear whole or not at all, so that several processes can do it at once.
-func place(source, target string, mayLink bool) error {
+// installFile links or copies source to target atomically, so that several processes can do it at once.
+func installFile(source, target string, mayLink bool) error {
 	if _, err := os.Stat(target); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -106,7 +106,7 @@ func place(source, target string, mayLink bool) error {
 	return os.Rename(partial.Name(), target)
 }
 
-// removeUnused only saves space, so it may fail.
+// removeUnused removes the folders of old builds. That only saves space, so errors are ignored.
 func removeUnused(cache string) {
 	entries, _ := os.ReadDir(cache)
 	for _, entry := range entries {

@@ -34,7 +34,9 @@ func RunEtcd(ctx context.Context, args []string, out Output) error {
 		return err
 	}
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, `{"health":"true"}`) })
+	routes.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"health":"true"}`)
+	})
 	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "this is Setpoint standing in for etcd, and it holds no data", http.StatusNotImplemented)
 	})

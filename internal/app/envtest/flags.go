@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// A commandLine is the flags of a program, and where it tells of them.
+// A commandLine is the flags of a program, and the streams for its help and warnings.
 type commandLine struct {
 	*pflag.FlagSet
 	out Output
-	// versions are what --version prints, by its value.
+	// versions maps each value of --version to the text that it prints.
 	versions map[string]string
 	version  *string
 }
@@ -25,14 +25,16 @@ func newCommandLine(program Program, out Output, versions map[string]string) com
 	flags := pflag.NewFlagSet(string(program), pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.Usage = func() {
-		_, _ = fmt.Fprintf(out.Stderr, "This is Setpoint, standing in for %s under envtest. It knows these flags:\n%s", program, flags.FlagUsages())
+		_, _ = fmt.Fprintf(out.Stderr, "This is Setpoint, standing in for %s under envtest. It knows these flags:\n%s",
+			program, flags.FlagUsages())
 	}
 	version := flags.String("version", "false", "print the version and exit")
 	flags.Lookup("version").NoOptDefVal = "true"
 	return commandLine{flags, out, versions, version}
 }
 
-// parse reports whether the program is to run. Envtest first asks for help, to see which flags there are.
+// parse parses the arguments, and reports whether the program is to run. Envtest first runs it with --help, to see
+// which flags it has.
 func (c commandLine) parse(args []string) (run bool, err error) {
 	if err = c.Parse(args); errors.Is(err, pflag.ErrHelp) {
 		return false, nil
@@ -55,7 +57,7 @@ func commaList(value string) []string {
 	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
-// warnOfUnknown names flags without their values, which may be secret.
+// warnOfUnknown warns of each unknown flag. It leaves out the values, which may be secret.
 func (c commandLine) warnOfUnknown(args []string) {
 	for _, arg := range args {
 		flag, _, _ := strings.Cut(arg, "=")

@@ -9,10 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// AfterParent calls f when the process that started this one has ended. Envtest puts its programs in
-// groups of their own, so nothing else would end them after a test that panics or is killed.
+// AfterParent calls f when the process that started this one has ended. Envtest starts its programs in process groups
+// of their own, so nothing else would end them after a test panics or is killed.
 //
-// Linux can send a signal instead, but does so when the parent's thread ends, which in Go is at any time.
+// It polls. Linux could send a signal instead, but does so when the parent's thread ends, which in Go can be at any
+// time.
 func AfterParent(f func()) {
 	parent := os.Getppid()
 	if adoptedBy(parent) {
@@ -27,8 +28,8 @@ func AfterParent(f func()) {
 	}()
 }
 
-// adoptedBy notices a parent that ended before this program could look: a child has its parent's
-// session, unless it leads one.
+// adoptedBy reports whether the original parent ended before this process could check. A child is in its parent's
+// session unless it leads one, so a parent in another session has adopted it.
 func adoptedBy(parent int) bool {
 	own, _ := unix.Getsid(0)
 	parents, err := unix.Getsid(parent)

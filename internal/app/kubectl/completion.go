@@ -13,7 +13,8 @@ func IsCompletionRequest(args []string) bool {
 	return len(args) > 0 && (args[0] == cobra.ShellCompRequestCmd || args[0] == cobra.ShellCompNoDescRequestCmd)
 }
 
-// GuardCompletions keeps names from a cluster or a kubeconfig from steering the terminal of a shell that lists them.
+// GuardCompletions sanitizes the output of a completion request, because a name from a cluster or a kubeconfig could
+// hold terminal control sequences.
 func GuardCompletions(root *cobra.Command, args []string) {
 	if IsCompletionRequest(args) {
 		root.SetOut(sanitize.Completions(os.Stdout))

@@ -19,7 +19,7 @@ import (
 // Main takes over the process as kubectl, and exits it if the command fails. startCommand is what
 // the user should type to get a cluster.
 func Main(args []string, startCommand string) {
-	// kubectl reads os.Args itself, and the server names field managers after the first.
+	// kubectl reads os.Args itself, and the server derives the field manager's name from the first element.
 	os.Args = append([]string{"kubectl"}, args...)
 	_, _ = logs.GlogSetter(kubectlcmd.GetLogVerbosity(os.Args)) // flag parsing reports a bad level
 

@@ -28,8 +28,8 @@ var readOnly = []string{
 	"logs", "rollout history", "rollout status", "top node", "top pod", "version", "wait",
 }
 
-// A lookup steers kubectl through $KUBECONFIG, which its config commands and plugins obey too, and
-// which --kubeconfig overrides.
+// A lookup decides which cluster kubectl uses. It works by setting $KUBECONFIG, because kubectl's config commands and
+// plugins obey that too, and --kubeconfig overrides it.
 type lookup struct {
 	flags        *genericclioptions.ConfigFlags
 	startCommand string
@@ -37,7 +37,7 @@ type lookup struct {
 	nothingFound bool
 }
 
-// startLookup does what is possible before the flags are parsed.
+// startLookup does the part of the lookup that is possible before the flags are parsed.
 func startLookup(flags *genericclioptions.ConfigFlags, startCommand string) (*lookup, error) {
 	l := &lookup{flags: flags, startCommand: startCommand}
 	flags.WrapConfigFn = l.guard
@@ -53,9 +53,10 @@ func startLookup(flags *genericclioptions.ConfigFlags, startCommand string) (*lo
 
 func useKubeconfig(path string) error { return os.Setenv(clientcmd.RecommendedConfigPathEnvVar, path) }
 
-// finish lets a command that only reads go on to ~/.kube/config.
+// finish completes the lookup once the command is known. If no cluster was found, a read-only command falls back on
+// ~/.kube/config.
 func (l *lookup) finish(cmd *cobra.Command) error {
-	// The config commands have a --kubeconfig of their own, so l.flags would not tell.
+	// The config commands have a --kubeconfig flag of their own, which l.flags does not see.
 	if !l.nothingFound || flagValue(cmd, "kubeconfig") != "" || flagValue(cmd, "client") == "true" {
 		return nil
 	}
@@ -64,7 +65,7 @@ func (l *lookup) finish(cmd *cobra.Command) error {
 	switch {
 	case reads:
 		return readFromHome(cmd.ErrOrStderr())
-	case strings.HasPrefix(name, "config "): // it would edit the null device
+	case strings.HasPrefix(name, "config "): // The command would edit the null device.
 		return l.noCluster()
 	}
 	return nil
@@ -85,14 +86,14 @@ func flagValue(cmd *cobra.Command, name string) string {
 	return ""
 }
 
-// guard stops the guesses that client-go makes when no server is named: the Pod's own cluster, and
-// localhost:8080. It waits for a request, because commands such as "create --dry-run=client" build a
-// client that they never use. It then exits, because discovery would retry and log a returned error.
+// guard prevents the guesses that client-go makes when no server is named: the Pod's own cluster, and localhost:8080.
+// It fails only at the first request, because commands such as "create --dry-run=client" build a client that they
+// never use. It then exits the process, because discovery would retry and log a returned error.
 func (l *lookup) guard(config *rest.Config) *rest.Config {
 	if l.namedServer() != "" {
 		return config
 	}
-	refuse := refusal(sync.OnceValue(func() error {
+	refuse := refusingTransport(sync.OnceValue(func() error {
 		err := l.noCluster()
 		cmdutil.CheckErr(err)
 		return err
@@ -100,10 +101,10 @@ func (l *lookup) guard(config *rest.Config) *rest.Config {
 	return &rest.Config{Host: "no-cluster.invalid", WrapTransport: func(http.RoundTripper) http.RoundTripper { return refuse }}
 }
 
-// A refusal is a transport that sends nothing.
-type refusal func() error
+// A refusingTransport sends nothing, and returns the function's error.
+type refusingTransport func() error
 
-func (r refusal) RoundTrip(*http.Request) (*http.Response, error) { return nil, r() }
+func (r refusingTransport) RoundTrip(*http.Request) (*http.Response, error) { return nil, r() }
 
 // namedServer returns the server that the flags and the kubeconfig select, if they select one.
 func (l *lookup) namedServer() string {
@@ -129,7 +130,8 @@ func (l *lookup) noCluster() error {
 	case *l.flags.KubeConfig != "":
 		return fmt.Errorf("the kubeconfig %s selects no cluster: choose one with --context", *l.flags.KubeConfig)
 	case files != os.DevNull:
-		return fmt.Errorf("$KUBECONFIG (%s) selects no cluster: start one with `%s`, or name another with --kubeconfig", files, l.startCommand)
+		return fmt.Errorf("$KUBECONFIG (%s) selects no cluster: start one with `%s`, or name another with --kubeconfig",
+			files, l.startCommand)
 	}
 	return fmt.Errorf("no local cluster is running: start one with `%s`, or name another with --kubeconfig", l.startCommand)
 }

@@ -56,7 +56,8 @@ func serverVersion(l *lookup) (*apiversion.Info, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.namedServer() == "" { // a request would exit before the client's version is printed
+	// A request would exit the process before the client's version is printed.
+	if l.namedServer() == "" {
 		return nil, l.noCluster()
 	}
 	discovery.Invalidate()
@@ -65,7 +66,8 @@ func serverVersion(l *lookup) (*apiversion.Info, error) {
 		return nil, err
 	}
 	for _, text := range []*string{
-		&info.Major, &info.Minor, &info.EmulationMajor, &info.EmulationMinor, &info.MinCompatibilityMajor, &info.MinCompatibilityMinor,
+		&info.Major, &info.Minor, &info.EmulationMajor, &info.EmulationMinor, &info.MinCompatibilityMajor,
+		&info.MinCompatibilityMinor,
 		&info.GitVersion, &info.GitCommit, &info.GitTreeState, &info.BuildDate, &info.GoVersion, &info.Compiler, &info.Platform,
 	} {
 		*text = sanitize.Line(*text)
@@ -80,7 +82,8 @@ func formatVersions(versions versioncmd.Version, format string) ([]byte, error) 
 	case "yaml":
 		return yaml.Marshal(versions)
 	case "":
-		text := fmt.Appendf(nil, "Client Version: %s\nKustomize Version: %s", versions.ClientVersion.GitVersion, versions.KustomizeVersion)
+		text := fmt.Appendf(nil, "Client Version: %s\nKustomize Version: %s", versions.ClientVersion.GitVersion,
+			versions.KustomizeVersion)
 		if versions.ServerVersion != nil {
 			text = fmt.Appendf(text, "\nServer Version: %s", versions.ServerVersion.GitVersion)
 		}

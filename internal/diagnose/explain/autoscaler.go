@@ -7,7 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// autoscaler goes by the conditions. Its controller's plan would need the right to read the metrics.
+// autoscaler examines a HorizontalPodAutoscaler by its conditions. Running its controller's plan would need the right
+// to read the metrics.
 func (q *inquiry) autoscaler(f *Finding, hpa *autoscalingv2.HorizontalPodAutoscaler) {
 	if len(hpa.Status.Conditions) == 0 {
 		f.say("its controller has not looked at it")
@@ -23,42 +24,49 @@ func (q *inquiry) autoscaler(f *Finding, hpa *autoscalingv2.HorizontalPodAutosca
 		case c.Reason == "ScalingDisabled":
 			f.say("it rests while its target has no replicas")
 		case c.Type == autoscalingv2.AbleToScale:
-			f.say("it cannot scale %s %s: %s", hpa.Spec.ScaleTargetRef.Kind, hpa.Spec.ScaleTargetRef.Name, gist(c.Message))
+			f.say("it cannot scale %s %s: %s", hpa.Spec.ScaleTargetRef.Kind, hpa.Spec.ScaleTargetRef.Name,
+				trimHPAPrefix(c.Message))
 			f.blame(MissingTarget, since, "Correct the scaleTargetRef, or create what it names.")
 			return
 		case c.Reason == "AmbiguousSelector":
-			f.say("its target's selector overlaps with that of another autoscaler: %s", gist(c.Message))
-			f.blame(OverlappingSelectors, since, "Keep one autoscaler for these Pods, or give each target a label of its own to select by.")
+			f.say("its target's selector overlaps with that of another autoscaler: %s", trimHPAPrefix(c.Message))
+			f.blame(OverlappingSelectors, since,
+				"Keep one autoscaler for these Pods, or give each target a label of its own to select by.")
 		case strings.Contains(c.Message, "missing request"):
-			f.say("it cannot work out a utilization: %s", gist(c.Message))
-			f.blame(NoRequests, since, "Give every container of the target a request for that resource, or aim at an averageValue.")
+			f.say("it cannot work out a utilization: %s", trimHPAPrefix(c.Message))
+			f.blame(NoRequests, since,
+				"Give every container of the target a request for that resource, or aim at an averageValue.")
 		default:
-			f.say("it gets no metrics: %s", gist(c.Message))
-			q.suspect(f, NoMetrics, since, leisurely, "Check that metrics-server, or the adapter for these metrics, is installed and answers.")
+			f.say("it gets no metrics: %s", trimHPAPrefix(c.Message))
+			q.suspect(f, NoMetrics, since, leisurely,
+				"Check that metrics-server, or the adapter for these metrics, is installed and answers.")
 			q.metricsSource(f, hpa, c.Message)
 		}
 	}
 }
 
-// gist leaves out the words with which the autoscaler's conditions all begin.
-func gist(message string) string {
+// trimHPAPrefix removes the preamble, such as "the HPA was unable to …: ", from the message of a condition.
+func trimHPAPrefix(message string) string {
 	if start, rest, found := strings.Cut(message, ": "); found && strings.HasPrefix(start, "the HPA") {
 		return rest
 	}
 	return message
 }
 
-// metricsSource follows the server of the metrics, or else the Pods that they would be of.
+// metricsSource follows the metrics API if that is unavailable, and otherwise the target whose Pods should have
+// metrics.
 func (q *inquiry) metricsSource(f *Finding, hpa *autoscalingv2.HorizontalPodAutoscaler, message string) {
 	served := q.discover()
 	for version := range served.Failed {
 		if strings.Contains(message, version.Group) {
-			f.waitFor(q.deadAPI(version, served.Failed[version]))
+			f.waitFor(q.unavailableAPI(version, served.Failed[version]))
 		}
 	}
 	target := hpa.Spec.ScaleTargetRef
-	if resource, found := served.Kind(target.APIVersion, target.Kind); found && len(f.WaitingFor) == 0 && !strings.Contains(message, "unable to fetch") {
-		if f.waitFor(q.followName(resource, hpa.Namespace, target.Name)); len(f.WaitingFor) > 0 && f.Cause != "" {
+	resource, found := served.Kind(target.APIVersion, target.Kind)
+	if found && len(f.WaitingFor) == 0 && !strings.Contains(message, "unable to fetch") {
+		f.waitFor(q.followName(resource, hpa.Namespace, target.Name))
+		if len(f.WaitingFor) > 0 && f.Cause != "" {
 			f.Advice = "Metrics come once the target's Pods are ready."
 		}
 	}

@@ -13,7 +13,8 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/tainteviction"
 )
 
-// A failure is a workload's ReplicaFailure condition. A back-off is in its controller's memory, so only this tells of one.
+// A failure is a workload's ReplicaFailure condition. A controller keeps its back-off in memory, so this condition is
+// the only sign of one.
 type failure struct {
 	reason, message string
 	since           time.Time
@@ -26,16 +27,16 @@ func (r failure) refusal() refusal {
 	return refusal{}
 }
 
-const endBackOff = " The next try is within 5 minutes, or at once after a change of the spec."
+const retryAdvice = " The next try is within 5 minutes, or at once after a change of the spec."
 
 var backOffAdvice = map[string]string{
 	podcontrol.PodsFailing:   "Remove what makes the Pods fail.",
-	podcontrol.PodsDeleted:   "Find what deletes the Pods: their events tell, and so does setpoint trace." + endBackOff,
+	podcontrol.PodsDeleted:   "Find what deletes the Pods: their events tell, and so does setpoint trace." + retryAdvice,
 	podcontrol.PodsPending:   "Check the number of Pods that it asks for, or add nodes.",
-	podcontrol.CreateBackOff: "Find what deletes them: setpoint trace tells." + endBackOff,
+	podcontrol.CreateBackOff: "Find what deletes them: setpoint trace tells." + retryAdvice,
 }
 
-// backsOff reports whether the controller has slowed its creates, and follows what has made it.
+// backsOff reports whether the controller has slowed its creates. If so, it sets the cause and follows the reason.
 func (q *inquiry) backsOff(f *Finding, c consultation, r failure, template *corev1.PodSpec) bool {
 	advice, known := backOffAdvice[r.reason]
 	if !known || r.message == "" {
@@ -46,7 +47,8 @@ func (q *inquiry) backsOff(f *Finding, c consultation, r failure, template *core
 		message = "new " + rest
 	}
 	f.Summary += "; " + message
-	if f.State == Settled && r.reason != podcontrol.CreateBackOff { // all Pods are up, and have yet to show that they last
+	// All Pods are up, but have not yet run for long enough to end the back-off.
+	if f.State == Settled && r.reason != podcontrol.CreateBackOff {
 		f.worsen(Progressing)
 		return true
 	}
@@ -60,7 +62,8 @@ func (q *inquiry) backsOff(f *Finding, c consultation, r failure, template *core
 	return true
 }
 
-// namedNode looks at the node that a template names. Its Pods pass by the scheduler, which would have kept them away.
+// namedNode checks the node that a template sets in nodeName. Such Pods bypass the scheduler, which would have kept
+// them off a missing or tainted node.
 func (q *inquiry) namedNode(f *Finding, template *corev1.PodSpec, since time.Time) {
 	node, known := get(q, kinds.Nodes, "", template.NodeName)
 	if known == absent {

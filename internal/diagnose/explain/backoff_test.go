@@ -27,14 +27,15 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-// These tests are of the controllers and of why together: a loop must slow down, and both must say so.
+// These tests cover the controllers and `setpoint why` together: a loop of creates must slow down, and both the
+// workload's condition and the report must say so.
 
 var exhaustive = flag.Bool("exhaustive", false, "test the back-off with more Pods, and every workload kind with thousands")
 
 // A workloadKind is one way to ask for Pods. Each lives in the namespace of its name, and is called app.
 type workloadKind struct {
 	name, apiVersion, kind string
-	// spec has COUNT for the number of Pods, and TEMPLATE for theirs.
+	// In spec, COUNT stands for the number of Pods, and TEMPLATE for their template.
 	spec string
 }
 
@@ -54,8 +55,14 @@ var workloadKinds = []workloadKind{
 	{"job", "batch/v1", "Job", retrying},
 	{"indexed", "batch/v1", "Job", indexed + retrying},
 	{"per-index", "batch/v1", "Job", indexed + "backoffLimitPerIndex: 1000, " + retrying},
-	{"ignoring", "batch/v1", "Job", "podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]}, " + retrying},
-	{"cronjob", "batch/v1", "CronJob", `schedule: "* * * * *", concurrencyPolicy: Forbid, jobTemplate: {spec: {` + retrying + "}}"},
+	{
+		"ignoring", "batch/v1", "Job",
+		"podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]}, " + retrying,
+	},
+	{
+		"cronjob", "batch/v1", "CronJob",
+		`schedule: "* * * * *", concurrencyPolicy: Forbid, jobTemplate: {spec: {` + retrying + "}}",
+	},
 }
 
 func (k workloadKind) create(c *cluster, count int, p template) {
@@ -68,18 +75,20 @@ func (k workloadKind) create(c *cluster, count int, p template) {
 	spec := strings.NewReplacer("COUNT", fmt.Sprint(count), "TEMPLATE", "{"+p.of("app")+"}").Replace(k.spec)
 	c.Create(`{apiVersion: v1, kind: Namespace, metadata: {name: ` + k.name + `}}`)
 	c.Settle()
-	c.Create(fmt.Sprintf(`{apiVersion: %s, kind: %s, metadata: {name: app, namespace: %s}, spec: {%s}}`, k.apiVersion, k.kind, k.name, spec))
+	c.Create(fmt.Sprintf(`{apiVersion: %s, kind: %s, metadata: {name: app, namespace: %s}, spec: {%s}}`, k.apiVersion,
+		k.kind, k.name, spec))
 }
 
 func (k workloadKind) ref() string { return k.name + "/" + k.kind + "/app" }
 
-// failure returns the reason of the ReplicaFailure condition. A CronJob has no conditions, so its Job tells.
+// failure returns the reason of the ReplicaFailure condition. A CronJob has no conditions, so its Job's is used.
 func (k workloadKind) failure(c *cluster) string {
 	resource := c.ref(k.ref()).Resource
 	if k.kind == "CronJob" {
 		resource = kinds.Jobs.Resource
 	}
-	objects := must(must(dynamic.NewForConfig(c.Config())).Resource(resource.GroupVersionResource).Namespace(k.name).List(c.t.Context(), metav1.ListOptions{}))
+	objects := must(must(dynamic.NewForConfig(c.Config())).Resource(resource.GroupVersionResource).Namespace(k.name).
+		List(c.t.Context(), metav1.ListOptions{}))
 	conditions, _, _ := unstructured.NestedSlice(objects.Items[0].Object, "status", "conditions")
 	for _, condition := range conditions {
 		if fields := condition.(map[string]any); fields["type"] == "ReplicaFailure" {
@@ -118,7 +127,8 @@ func (c *cluster) countCreates(resource string) func(namespace string) int {
 	}
 }
 
-// remover deletes each new object at once, and takes its finalizers off first if it is thorough.
+// remover returns a controller that deletes each new object at once. If thorough is set, it removes the finalizers
+// first.
 func remover[T control.Object](kind control.Kind[T], thorough bool) []control.Runner {
 	return []control.Runner{control.Controller[T]{
 		Identity: control.Identity{Name: "remover"},
@@ -153,7 +163,8 @@ func taintNode1(c *cluster) {
 }
 
 // A DaemonSet keeps away from a taint that it does not tolerate at all.
-const evictedFromNode1 = "nodeName: node-1, tolerations: [{key: retired, operator: Exists, effect: NoExecute, tolerationSeconds: 0}]"
+const evictedFromNode1 = "nodeName: node-1, tolerations: [{key: retired, operator: Exists, effect: NoExecute, " +
+	"tolerationSeconds: 0}]"
 
 func TestEveryWorkloadSlowsDownAndSaysSo(t *testing.T) {
 	t.Parallel()
@@ -161,7 +172,8 @@ func TestEveryWorkloadSlowsDownAndSaysSo(t *testing.T) {
 	if *exhaustive {
 		replicas = 3
 	}
-	lost := []string{"PodsDeleted", "PodsFailing"} // a Pod may be seen to fail before it goes, and to a Job both are one
+	// A Pod may be seen to fail before it is gone, and a Job does not tell the two apart.
+	lost := []string{"PodsDeleted", "PodsFailing"}
 	for name, way := range map[string]struct {
 		spec    string
 		extra   []control.Runner
@@ -171,23 +183,46 @@ func TestEveryWorkloadSlowsDownAndSaysSo(t *testing.T) {
 		cause   explain.Cause
 		text    string
 	}{
-		"refused": {spec: "serviceAccountName: robot", reasons: []string{"FailedCreate"}, cause: explain.MissingServiceAccount, text: "robot: it does not exist"},
+		"refused": {
+			spec:    "serviceAccountName: robot",
+			reasons: []string{"FailedCreate"},
+			cause:   explain.MissingServiceAccount,
+			text:    "robot: it does not exist",
+		},
 		"refused in other words each time": {prepare: func(c *cluster) {
 			c.Intercept(func(r faults.Request) (*http.Response, error) {
 				if r.Is("create", "pods") {
-					return faults.Refuse(apierrors.NewForbidden(corev1.Resource("pods"), "", errors.New("see request "+string(uuid.NewUUID()))))
+					return faults.Refuse(apierrors.NewForbidden(corev1.Resource("pods"), "",
+						errors.New("see request "+string(uuid.NewUUID()))))
 				}
 				return r.Send()
 			})
 		}, reasons: []string{"FailedCreate"}, cause: explain.Refused, text: "see request"},
-		"failed": {spec: "schedulerName: none", extra: []control.Runner{rejecter}, reasons: []string{"PodsFailing"}, cause: explain.BackOff,
-			text: "keep failing…replaced more slowly…OutOfcpu"},
+		"failed": {
+			spec:    "schedulerName: none",
+			extra:   []control.Runner{rejecter},
+			reasons: []string{"PodsFailing"},
+			cause:   explain.BackOff,
+			text:    "keep failing…replaced more slowly…OutOfcpu",
+		},
 		"evicted": {spec: evictedFromNode1, prepare: taintNode1, reasons: lost, cause: explain.BackOff,
 			text: "replaced more slowly…names the node node-1, whose taint retired:NoExecute evicts each Pod"},
 		"on a missing node": {spec: "nodeName: node-9", except: "daemonset", reasons: lost, cause: explain.MissingNode,
 			text: "replaced more slowly…node/node-9: it does not exist"},
-		"deleted":                      {spec: "schedulerName: none", extra: remover(kinds.Pods, false), reasons: lost, cause: explain.BackOff, text: "replaced more slowly"},
-		"deleted with their finalizer": {spec: "schedulerName: none", extra: remover(kinds.Pods, true), reasons: lost, cause: explain.BackOff, text: "replaced more slowly"},
+		"deleted": {
+			spec:    "schedulerName: none",
+			extra:   remover(kinds.Pods, false),
+			reasons: lost,
+			cause:   explain.BackOff,
+			text:    "replaced more slowly",
+		},
+		"deleted with their finalizer": {
+			spec:    "schedulerName: none",
+			extra:   remover(kinds.Pods, true),
+			reasons: lost,
+			cause:   explain.BackOff,
+			text:    "replaced more slowly",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runWith(t, clustertest.Options{Nodes: replicas, Extra: way.extra}, func(t *testing.T, c *cluster) {
@@ -195,7 +230,9 @@ func TestEveryWorkloadSlowsDownAndSaysSo(t *testing.T) {
 					way.prepare(c)
 				}
 				creates := c.countCreates("pods")
-				tried := slices.DeleteFunc(slices.Clone(workloadKinds), func(k workloadKind) bool { return k.name == way.except })
+				tried := slices.DeleteFunc(slices.Clone(workloadKinds), func(k workloadKind) bool {
+					return k.name == way.except
+				})
 				for _, k := range tried {
 					k.create(c, replicas, template{spec: way.spec})
 				}
@@ -224,7 +261,8 @@ func TestEveryWorkloadSlowsDownAndSaysSo(t *testing.T) {
 func TestAWorkloadOfPodsThatNeverFitSlowsDownAndSaysSo(t *testing.T) {
 	t.Parallel()
 	for _, k := range workloadKinds {
-		bounded := k.name == "ordered" || k.name == "daemonset" // by one Pod, and by the nodes
+		// These are limited to one Pod at a time, and to the number of nodes.
+		bounded := k.name == "ordered" || k.name == "daemonset"
 		if !*exhaustive && !bounded && !slices.Contains([]string{"deployment", "parallel", "indexed"}, k.name) {
 			continue
 		}
@@ -252,7 +290,8 @@ func TestAWorkloadOfPodsThatNeverFitSlowsDownAndSaysSo(t *testing.T) {
 				case k.failure(c) != "PodsPending":
 					t.Errorf("the condition has the reason %q", k.failure(c))
 				default:
-					c.wantCause(k.ref(), explain.BackOff, "2000 or more Pods wait for a node, so new ones are created at 20 a second…it asks for 64 CPUs")
+					c.wantCause(k.ref(), explain.BackOff,
+						"2000 or more Pods wait for a node, so new ones are created at 20 a second…it asks for 64 CPUs")
 				}
 			})
 		})
@@ -280,7 +319,8 @@ func TestPodsThatFitAreNotSlowed(t *testing.T) {
 	runWith(t, clustertest.Options{Nodes: 20}, func(t *testing.T, c *cluster) {
 		c.Create(workload("ReplicaSet", "web", "replicas: 2100", template{simulate: "start-delay: 1h"}))
 		c.Advance(time.Millisecond)
-		if status := clustertest.Get[*appsv1.ReplicaSet](c, "web").Status; status.Replicas != 2100 || len(status.Conditions) > 0 {
+		status := clustertest.Get[*appsv1.ReplicaSet](c, "web").Status
+		if status.Replicas != 2100 || len(status.Conditions) > 0 {
 			t.Errorf("the status is %+v", status)
 		}
 	})
@@ -294,13 +334,13 @@ func (c *cluster) activePods(namespace string) []corev1.Pod {
 func TestAPersonsDeletesAreReplacedAtOnce(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		for _, k := range workloadKinds {
-			if k.apiVersion == "batch/v1" { // to a Job, a deleted Pod has failed
+			if k.apiVersion == "batch/v1" { // A Job counts a deleted Pod as failed.
 				continue
 			}
 			k.create(c, 3, template{})
 			c.Settle()
 			for round := range 20 {
-				if round == 8 { // from here on, each Pod has lasted
+				if round == 8 { // From here on, each Pod has run long enough to reset the back-off.
 					c.Advance(time.Minute)
 				}
 				pods := c.activePods(k.name)
@@ -313,7 +353,8 @@ func TestAPersonsDeletesAreReplacedAtOnce(t *testing.T) {
 				}
 				c.Advance(10 * time.Millisecond)
 				if got := len(c.activePods(k.name)); got != 3 || k.failure(c) != "" {
-					t.Fatalf("%s: after round %d there are %d Pods, and the condition has the reason %q", k.name, round, got, k.failure(c))
+					t.Fatalf("%s: after round %d there are %d Pods, and the condition has the reason %q", k.name, round,
+						got, k.failure(c))
 				}
 				if round == 14 {
 					c.Advance(time.Minute)
@@ -328,13 +369,14 @@ func TestOneBadPodDoesNotHoldUpTheOthers(t *testing.T) {
 		k := workloadKinds[1]
 		k.create(c, 2, template{})
 		c.Advance(time.Minute)
-		veteran := c.activePods(k.name)[0]
+		oldest := c.activePods(k.name)[0]
 		for range 12 {
 			pods := clustertest.AwaitCount[*corev1.Pod](c, "app=app", 2)
-			c.Delete(pods[slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.UID != veteran.UID })], *metav1.NewDeleteOptions(0))
+			c.Delete(pods[slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.UID != oldest.UID })],
+				*metav1.NewDeleteOptions(0))
 			c.Settle()
 		}
-		c.Delete(&veteran)
+		c.Delete(&oldest)
 		c.Settle()
 		if pods := c.activePods(k.name); len(pods) != 1 || k.failure(c) != "PodsDeleted" {
 			t.Fatalf("there are %d Pods, and the condition has the reason %q", len(pods), k.failure(c))
@@ -391,18 +433,46 @@ func TestEveryOtherLoopThatCreatesSlowsDown(t *testing.T) {
 		create  []string
 		ask     string // optional
 	}{
-		"a Deployment's ReplicaSet": {kinds.ReplicaSets.Resource, remover(kinds.ReplicaSets, true), []string{web(template{})}, "deploy/web"},
-		"a StatefulSet's revision":  {kinds.ControllerRevisions.Resource, remover(kinds.ControllerRevisions, true), []string{workload("StatefulSet", "db", "", template{})}, "sts/db"},
-		"a DaemonSet's revision":    {kinds.ControllerRevisions.Resource, remover(kinds.ControllerRevisions, true), []string{workload("DaemonSet", "agent", "", template{})}, "ds/agent"},
-		"a StatefulSet's claim":     {kinds.PersistentVolumeClaims.Resource, remover(kinds.PersistentVolumeClaims, true), []string{strings.Replace(statefulSet, "containers:", "schedulerName: none, containers:", 1)}, "sts/db"},
-		"an ephemeral claim": {kinds.PersistentVolumeClaims.Resource, remover(kinds.PersistentVolumeClaims, true),
-			[]string{pod("web", template{spec: "schedulerName: none, volumes: [{name: v, ephemeral: {volumeClaimTemplate: {" + claimSpec + "}}}]"})}, ""},
-		"an EndpointSlice": {kinds.EndpointSlices.Resource, remover(kinds.EndpointSlices, true), []string{service("selector: {app: web}, ports: [{port: 80}]")}, ""},
-		"Endpoints":        {kinds.Endpoints.Resource, remover(kinds.Endpoints, true), []string{service("selector: {app: web}, ports: [{port: 80}]")}, ""},
+		"a Deployment's ReplicaSet": {
+			kinds.ReplicaSets.Resource, remover(kinds.ReplicaSets, true), []string{web(template{})}, "deploy/web",
+		},
+		"a StatefulSet's revision": {
+			kinds.ControllerRevisions.Resource, remover(kinds.ControllerRevisions, true),
+			[]string{workload("StatefulSet", "db", "", template{})}, "sts/db",
+		},
+		"a DaemonSet's revision": {
+			kinds.ControllerRevisions.Resource, remover(kinds.ControllerRevisions, true),
+			[]string{workload("DaemonSet", "agent", "", template{})}, "ds/agent",
+		},
+		"a StatefulSet's claim": {
+			kinds.PersistentVolumeClaims.Resource, remover(kinds.PersistentVolumeClaims, true),
+			[]string{strings.Replace(statefulSet, "containers:", "schedulerName: none, containers:", 1)}, "sts/db",
+		},
+		"an ephemeral claim": {
+			kinds.PersistentVolumeClaims.Resource, remover(kinds.PersistentVolumeClaims, true),
+			[]string{
+				pod("web", template{
+					spec: "schedulerName: none, volumes: [{name: v, ephemeral: {volumeClaimTemplate: {" + claimSpec + "}}}]",
+				}),
+			}, "",
+		},
+		"an EndpointSlice": {
+			kinds.EndpointSlices.Resource, remover(kinds.EndpointSlices, true),
+			[]string{service("selector: {app: web}, ports: [{port: 80}]")}, "",
+		},
+		"Endpoints": {
+			kinds.Endpoints.Resource, remover(kinds.Endpoints, true),
+			[]string{service("selector: {app: web}, ports: [{port: 80}]")}, "",
+		},
 		"a ServiceAccount": {kinds.ServiceAccounts.Resource, remover(kinds.ServiceAccounts, true), nil, ""},
 		"the root CA":      {kinds.ConfigMaps.Resource, remover(kinds.ConfigMaps, true), nil, ""},
-		"a CronJob's Job": {kinds.Jobs.Resource, remover(kinds.Jobs, true), []string{`{apiVersion: batch/v1, kind: CronJob, metadata: {name: tick},
-			spec: {schedule: "*/2 * * * *", jobTemplate: {spec: {template: {` + template{spec: "restartPolicy: Never"}.of("tick") + `}}}}}`}, ""},
+		"a CronJob's Job": {
+			kinds.Jobs.Resource, remover(kinds.Jobs, true), []string{
+				`{apiVersion: batch/v1, kind: CronJob, metadata: {name: tick},
+			spec: {schedule: "*/2 * * * *", jobTemplate: {spec: {template: {` +
+					template{spec: "restartPolicy: Never"}.of("tick") + `}}}}}`,
+			}, "",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runWith(t, clustertest.Options{Nodes: 1, Extra: loop.remover}, func(t *testing.T, c *cluster) {
@@ -417,7 +487,8 @@ func TestEveryOtherLoopThatCreatesSlowsDown(t *testing.T) {
 					t.Errorf("there were %d creates in 10 minutes, and then %d", early, late)
 				}
 				if loop.ask != "" {
-					c.wantCause(loop.ask, explain.BackOff, "are deleted soon after their creation, so they are replaced more slowly")
+					c.wantCause(loop.ask, explain.BackOff,
+						"are deleted soon after their creation, so they are replaced more slowly")
 				}
 			})
 		})

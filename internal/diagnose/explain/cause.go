@@ -1,6 +1,6 @@
 package explain
 
-// A Cause is a sort of trouble. Programs may rely on its value.
+// A Cause classifies why an object is stuck or has failed. Its values appear in JSON, and programs may rely on them.
 type Cause string
 
 // The causes. docs/explain.md says how each is found.
@@ -52,17 +52,17 @@ const (
 var headings = map[Cause]string{
 	BackOff:               "A controller has slowed its creates",
 	BrokenRevision:        "A Pod of a broken revision holds a StatefulSet",
-	Condition:             "A condition tells of trouble",
+	Condition:             "A condition reports a problem",
 	ContainerError:        "A container cannot be started",
 	CrashLoop:             "A container keeps crashing",
 	DeadlineExceeded:      "A deadline has passed",
-	DisruptionBudget:      "A disruption budget blocks a drain",
+	DisruptionBudget:      "A PodDisruptionBudget blocks a drain",
 	FieldFight:            "Two writers fight over a field",
 	Finalizer:             "A finalizer holds a deletion",
 	IdleController:        "A controller does not act",
 	ImagePull:             "An image cannot be pulled",
 	JobFailed:             "A Job has failed",
-	MissingClaim:          "A claim is missing",
+	MissingClaim:          "A PersistentVolumeClaim is missing",
 	MissingConfigMap:      "A ConfigMap is missing, or lacks a key",
 	MissingNamespace:      "A system namespace is missing",
 	MissingNode:           "A node is missing",
@@ -87,7 +87,7 @@ var headings = map[Cause]string{
 	SilentNode:            "A node is silent",
 	StillInUse:            "A deleted object is still in use",
 	UnavailableAPI:        "An aggregated API does not answer",
-	UnboundClaim:          "A claim gets no volume",
+	UnboundClaim:          "A PersistentVolumeClaim gets no volume",
 	UnknownPort:           "A Service names a port that its Pods lack",
 	UnseenGeneration:      "A controller has not seen the latest generation",
 	Webhook:               "A webhook refuses",

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -24,16 +23,17 @@ func isSidecar(pod *corev1.Pod, name string) bool {
 	return ptr.Deref(specOf(pod, name).RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
 }
 
-// containerTrouble reports whether the kubelet has said why a container does not run.
-func (q *inquiry) containerTrouble(f *Finding, pod *corev1.Pod) bool {
+// containerProblem reports whether the kubelet has said why a container does not run. If so, it sets the cause.
+func (q *inquiry) containerProblem(f *Finding, pod *corev1.Pod) bool {
 	for _, c := range containerStatuses(pod) {
 		waiting := ptr.Deref(c.State.Waiting, corev1.ContainerStateWaiting{})
 		switch waiting.Reason {
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError":
-			q.unpulled(f, pod, c)
+			q.imagePullFailure(f, pod, c)
 		case "CrashLoopBackOff":
 			q.crashing(f, pod, c)
-		case "CreateContainerConfigError", "CreateContainerError", "RunContainerError", "PreStartHookError", "PostStartHookError":
+		case "CreateContainerConfigError", "CreateContainerError", "RunContainerError", "PreStartHookError",
+			"PostStartHookError":
 			f.say("its container %s cannot be started: %s", c.Name, waiting.Message)
 			if !q.missingByMessage(f, pod, waiting.Message, unreadySince(pod)) {
 				f.blame(ContainerError, unreadySince(pod), "Correct that in the container's spec.")
@@ -49,18 +49,23 @@ func (q *inquiry) containerTrouble(f *Finding, pod *corev1.Pod) bool {
 	return false
 }
 
-// isBetweenCrashes is for the moments of a crash loop in which a kubelet does not call it that.
+// isBetweenCrashes reports whether a container has just crashed again, and its kubelet has not yet set
+// CrashLoopBackOff.
 func isBetweenCrashes(c corev1.ContainerStatus) bool {
 	end := c.State.Terminated
 	return end != nil && end.ExitCode != 0 && c.RestartCount > 0
 }
 
-func (q *inquiry) unpulled(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) {
+func (q *inquiry) imagePullFailure(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) {
 	image, detail := specOf(pod, c.Name).Image, c.State.Waiting.Message
-	if _, cause, told := strings.Cut(detail, "ErrImagePull: "); told {
+	if _, cause, text := strings.Cut(detail, "ErrImagePull: "); text {
 		detail = cause
-	} else if strings.HasPrefix(detail, "Back-off") { // an older kubelet has the cause only in an event
-		if failure := q.latestEvent(pod, corev1.EventTypeWarning, func(e *corev1.Event) bool { return strings.HasPrefix(e.Message, "Failed to pull") }); failure != nil {
+	} else if strings.HasPrefix(detail, "Back-off") {
+		// An older kubelet gives the cause only in an Event.
+		failure := q.latestEvent(pod, corev1.EventTypeWarning, func(e *corev1.Event) bool {
+			return strings.HasPrefix(e.Message, "Failed to pull")
+		})
+		if failure != nil {
 			_, detail, _ = strings.Cut(failure.Message, `": `)
 		}
 	}
@@ -77,15 +82,15 @@ func (q *inquiry) unpulled(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus
 	f.blame(ImagePull, unreadySince(pod), advice)
 }
 
-func howItEnded(end *corev1.ContainerStateTerminated) string {
-	told := fmt.Sprintf("exited with code %d", end.ExitCode)
+func describeExit(end *corev1.ContainerStateTerminated) string {
+	text := fmt.Sprintf("exited with code %d", end.ExitCode)
 	if end.Reason == "OOMKilled" {
-		told = "ran out of memory"
+		text = "ran out of memory"
 	}
 	if end.Message != "" {
-		told += ": " + end.Message
+		text += ": " + end.Message
 	}
-	return told
+	return text
 }
 
 func adviceOnExit(f *Finding, container string, end *corev1.ContainerStateTerminated, flags string) string {
@@ -102,20 +107,26 @@ func (q *inquiry) crashing(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus
 	end := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated, &corev1.ContainerStateTerminated{ExitCode: -1})
 	spec := specOf(pod, c.Name)
 	if spec.LivenessProbe != nil || spec.StartupProbe != nil {
-		if failure := q.probeFailure(pod, c.Name, "Liveness", "Startup"); failure != nil && !lastSeen(failure).Before(end.StartedAt.Time) {
-			f.say("its container %s has been restarted %s by a probe: %s", c.Name, count(c.RestartCount, "time"), failure.Message)
-			f.blame(Probe, unreadySince(pod), "Check the probe's port and path. If the container is just slow to start, give it a startupProbe with more time.")
+		if failure := q.probeFailure(pod, c.Name, "Liveness", "Startup"); failure != nil &&
+			!lastSeen(failure).Before(end.StartedAt.Time) {
+			f.say("its container %s has been restarted %s by a probe: %s", c.Name, count(c.RestartCount, "time"),
+				failure.Message)
+			f.blame(Probe, unreadySince(pod),
+				"Check the probe's port and path. If the container is just slow to start, "+
+					"give it a startupProbe with more time.")
 			return
 		}
 	}
 	if hasPostStart(spec) {
-		if failure := q.latestEvent(pod, corev1.EventTypeWarning, ofContainer(c.Name, "FailedPostStartHook")); failure != nil && !lastSeen(failure).Before(end.StartedAt.Time) {
-			f.say("its container %s has been restarted %s by its hook: %s", c.Name, count(c.RestartCount, "time"), failure.Message)
+		if failure := q.latestEvent(pod, corev1.EventTypeWarning, ofContainer(c.Name,
+			"FailedPostStartHook")); failure != nil && !lastSeen(failure).Before(end.StartedAt.Time) {
+			f.say("its container %s has been restarted %s by its hook: %s", c.Name, count(c.RestartCount, "time"),
+				failure.Message)
 			f.blame(CrashLoop, unreadySince(pod), "Correct the container's postStart hook.")
 			return
 		}
 	}
-	f.say("CrashLoopBackOff after %s: its container %s %s", count(c.RestartCount, "restart"), c.Name, howItEnded(end))
+	f.say("CrashLoopBackOff after %s: its container %s %s", count(c.RestartCount, "restart"), c.Name, describeExit(end))
 	f.blame(CrashLoop, unreadySince(pod), adviceOnExit(f, c.Name, end, " --previous"))
 }
 
@@ -127,7 +138,8 @@ func ofContainer(container, reason string) func(*corev1.Event) bool {
 	}
 }
 
-// inPostStart reports whether a container was started and is not said to run, which leaves only its hook.
+// inPostStart reports whether a container has been started and is still waiting, which means that its postStart hook
+// has not returned.
 func (q *inquiry) inPostStart(f *Finding, pod *corev1.Pod) bool {
 	for _, c := range containerStatuses(pod) {
 		if c.State.Waiting == nil || !hasPostStart(specOf(pod, c.Name)) {
@@ -135,58 +147,10 @@ func (q *inquiry) inPostStart(f *Finding, pod *corev1.Pod) bool {
 		}
 		if started := q.latestEvent(pod, corev1.EventTypeNormal, ofContainer(c.Name, "Started")); started != nil {
 			f.say("Pending until the postStart hook of its container %s returns", c.Name)
-			q.suspect(f, ContainerError, lastSeen(started), leisurely, "Have the hook end: nothing else in the Pod starts before it does.")
+			q.suspect(f, ContainerError, lastSeen(started), leisurely,
+				"Have the hook end: nothing else in the Pod starts before it does.")
 			return true
 		}
 	}
 	return false
-}
-
-func (q *inquiry) probeFailure(pod *corev1.Pod, container string, probes ...string) *corev1.Event {
-	return q.latestEvent(pod, corev1.EventTypeWarning, func(e *corev1.Event) bool {
-		probe, _, _ := strings.Cut(e.Message, " ")
-		return ofContainer(container, "Unhealthy")(e) && slices.Contains(probes, probe)
-	})
-}
-
-// failingProbe reports whether a running container has had the time that its probes allow, and is not ready.
-func (q *inquiry) failingProbe(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) bool {
-	spec, started := specOf(pod, c.Name), c.State.Running.StartedAt.Time
-	name, probe := "Readiness", spec.ReadinessProbe
-	if spec.StartupProbe != nil && !ptr.Deref(c.Started, false) {
-		name, probe = "Startup", spec.StartupProbe
-	}
-	allowed := prompt
-	if probe != nil {
-		allowed = time.Duration(probe.InitialDelaySeconds)*time.Second + time.Duration(probe.PeriodSeconds)*time.Duration(probe.FailureThreshold)*time.Second
-	}
-	if f.say("Running, and its container %s is not ready yet", c.Name); q.now.Sub(started) < allowed {
-		if last := c.LastTerminationState.Terminated; c.RestartCount > 1 && last != nil && last.ExitCode != 0 && started.Sub(last.StartedAt.Time) < 10*time.Minute {
-			q.crashing(f, pod, c)
-			return true
-		}
-		return false
-	}
-	f.say("Running, but its container %s fails its %s probe%s", c.Name, strings.ToLower(name), targetOf(probe))
-	if failure := q.probeFailure(pod, c.Name, name); failure != nil {
-		_, answer, _ := strings.Cut(failure.Message, ": ")
-		f.Summary += ": " + answer
-	}
-	f.blame(Probe, unreadySince(pod), fmt.Sprintf("Check that the container answers where the probe asks, and read its log: kubectl logs %s -c %s", commandLineFor(f), c.Name))
-	return true
-}
-
-// targetOf leaves out a command, which may hold a password.
-func targetOf(probe *corev1.Probe) string {
-	switch {
-	case probe == nil:
-		return ""
-	case probe.HTTPGet != nil:
-		return fmt.Sprintf(" (GET %s on port %s)", probe.HTTPGet.Path, probe.HTTPGet.Port.String())
-	case probe.TCPSocket != nil:
-		return fmt.Sprintf(" (TCP port %s)", probe.TCPSocket.Port.String())
-	case probe.GRPC != nil:
-		return fmt.Sprintf(" (gRPC port %d)", probe.GRPC.Port)
-	}
-	return ""
 }

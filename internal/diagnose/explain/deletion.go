@@ -26,39 +26,44 @@ const (
 	volumeProtection = "kubernetes.io/pv-protection"
 )
 
-// deletedAt is when the deletion was asked for. The timestamp is the end of the grace period.
+// deletedAt returns when the deletion was requested. The deletionTimestamp itself is the end of the grace period.
 func deletedAt(obj control.Object) time.Time {
 	return obj.GetDeletionTimestamp().Add(-time.Duration(ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0)) * time.Second)
 }
 
+// deletion examines an object that has a deletionTimestamp.
 func (q *inquiry) deletion(f *Finding, resource control.Resource, obj control.Object) {
 	f.worsen(Progressing)
 	f.Summary, f.isLeaving = "it is being deleted", true
 	pod, isPod := obj.(*corev1.Pod)
 	ns, isNamespace := obj.(*corev1.Namespace)
 	switch finalizers := obj.GetFinalizers(); {
-	case isPod && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 && pod.Spec.NodeName != "" && (!podstate.Finished(pod) || len(finalizers) == 0):
-		if !q.nodeTrouble(f, pod) {
+	case isPod && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 && pod.Spec.NodeName != "" &&
+		(!podstate.Finished(pod) || len(finalizers) == 0):
+		if !q.nodeProblem(f, pod) {
 			f.say("it is stopping, and was given %ds for that", *pod.DeletionGracePeriodSeconds)
-			q.suspect(f, IdleController, pod.DeletionTimestamp.Time, leisurely, "Its kubelet should have ended it by now: read the kubelet's log on "+pod.Spec.NodeName+".")
+			q.suspect(f, IdleController, pod.DeletionTimestamp.Time, leisurely,
+				"Its kubelet should have ended it by now: read the kubelet's log on "+pod.Spec.NodeName+".")
 		}
 	case isNamespace && slices.Contains(ns.Spec.Finalizers, corev1.FinalizerKubernetes):
-		q.contents(f, ns)
+		q.namespaceContents(f, ns)
 	case isNamespace && len(ns.Spec.Finalizers) > 0:
 		q.heldBy(f, obj, string(ns.Spec.Finalizers[0]))
-	case slices.Contains(finalizers, claimProtection) && q.awaitsOthers(f, consultation{controller: protection.Claims, resource: resource, subject: obj}):
-		q.users(f, obj)
+	case slices.Contains(finalizers, claimProtection) &&
+		q.awaitsOthers(f, consultation{controller: protection.Claims, resource: resource, subject: obj}):
+		q.claimUsers(f, obj)
 	case slices.Contains(finalizers, volumeProtection) && isBound(obj):
 		claim := obj.(*corev1.PersistentVolume).Spec.ClaimRef
 		f.say("it is deleted, but still bound to the claim %s/%s", claim.Namespace, claim.Name)
 		f.blame(StillInUse, deletedAt(obj), "Delete the claim, if its data is no longer needed.")
-	case slices.ContainsFunc(finalizers, isCollectors) && q.awaitsOthers(f, consultation{controller: garbagecollector.Controller, resource: resource, subject: obj}):
+	case slices.ContainsFunc(finalizers, isGCFinalizer) &&
+		q.awaitsOthers(f, consultation{controller: garbagecollector.Controller, resource: resource, subject: obj}):
 	case len(finalizers) > 0:
 		q.heldBy(f, obj, finalizers...)
 	}
 }
 
-func isCollectors(finalizer string) bool {
+func isGCFinalizer(finalizer string) bool {
 	return finalizer == metav1.FinalizerDeleteDependents || finalizer == metav1.FinalizerOrphanDependents
 }
 
@@ -67,7 +72,8 @@ func isBound(obj control.Object) bool {
 	return isVolume && volume.Status.Phase == corev1.VolumeBound && volume.Spec.ClaimRef != nil
 }
 
-// awaitsOthers reports whether the controller of a finalizer has a reason to keep it.
+// awaitsOthers reports whether the controller of a finalizer keeps it because it waits for other objects, and follows
+// those.
 func (q *inquiry) awaitsOthers(f *Finding, c consultation) bool {
 	opinion, _ := q.consult(c)
 	if len(opinion.Waiting) > 0 {
@@ -77,9 +83,13 @@ func (q *inquiry) awaitsOthers(f *Finding, c consultation) bool {
 	return len(opinion.Waiting) > 0
 }
 
-// users is for a claim whose Pods are not on their way out.
-func (q *inquiry) users(f *Finding, claim control.Object) {
-	opinion, _ := q.consult(consultation{controller: protection.Claims, resource: kinds.PersistentVolumeClaims.Resource, subject: claim})
+// claimUsers sets the cause if a deleted PersistentVolumeClaim is used by a Pod that is not being deleted.
+func (q *inquiry) claimUsers(f *Finding, claim control.Object) {
+	opinion, _ := q.consult(consultation{
+		controller: protection.Claims,
+		resource:   kinds.PersistentVolumeClaims.Resource,
+		subject:    claim,
+	})
 	for _, user := range opinion.Waiting {
 		if pod, known := get(q, kinds.Pods, user.Namespace, user.Name); known == present && pod.DeletionTimestamp == nil {
 			f.say("it is deleted, but the finalizer %s holds it while the Pod %s uses it", claimProtection, pod.Name)
@@ -90,16 +100,17 @@ func (q *inquiry) users(f *Finding, claim control.Object) {
 }
 
 func (q *inquiry) heldBy(f *Finding, obj control.Object, finalizers ...string) {
-	var told []string
+	var text []string
 	for _, finalizer := range finalizers {
 		if manager := managerOf(obj, finalizer); manager != "" {
 			finalizer += fmt.Sprintf(" (set by %s)", manager)
 		}
-		told = append(told, finalizer)
+		text = append(text, finalizer)
 	}
-	f.say("it was deleted %s ago, and is held by the finalizer %s", q.ago(deletedAt(obj)), strings.Join(told, ", "))
+	f.say("it was deleted %s ago, and is held by the finalizer %s", q.ago(deletedAt(obj)), strings.Join(text, ", "))
 	q.suspect(f, Finalizer, deletedAt(obj), prompt,
-		"Check the controller that the finalizer belongs to. If that is gone for good, take the finalizer out with kubectl edit: what it was to clean up is then left behind.")
+		"Check the controller that the finalizer belongs to. If that is gone for good, "+
+			"take the finalizer out with kubectl edit: what it was to clean up is then left behind.")
 }
 
 // managerOf returns the field manager that has set a finalizer, or "".
@@ -110,17 +121,21 @@ func managerOf(obj control.Object, finalizer string) string {
 				Finalizers map[string]json.RawMessage `json:"f:finalizers"`
 			} `json:"f:metadata"`
 		}
-		if entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil && owned.Metadata.Finalizers[`v:"`+finalizer+`"`] != nil {
+		if entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil &&
+			owned.Metadata.Finalizers[`v:"`+finalizer+`"`] != nil {
 			return entry.Manager
 		}
 	}
 	return ""
 }
 
-// contents is for a namespace that is being emptied.
-func (q *inquiry) contents(f *Finding, ns *corev1.Namespace) {
-	opinion, informed := q.consult(consultation{controller: namespace.Controller, resource: kinds.Namespaces.Resource, subject: ns})
-	if f.say("it is being deleted; %s", opinion.Why); !informed {
+// namespaceContents examines a terminating namespace, and follows the objects that are left in it.
+func (q *inquiry) namespaceContents(f *Finding, ns *corev1.Namespace) {
+	opinion, informed := q.consult(consultation{
+		controller: namespace.Controller, resource: kinds.Namespaces.Resource, subject: ns,
+	})
+	f.say("it is being deleted; %s", opinion.Why)
+	if !informed {
 		f.say("it is being deleted")
 		for _, c := range ns.Status.Conditions {
 			if c.Status == corev1.ConditionTrue {
@@ -131,8 +146,10 @@ func (q *inquiry) contents(f *Finding, ns *corev1.Namespace) {
 	}
 	q.followAll(f, opinion.Waiting)
 	failed := q.discover().Failed
-	for _, version := range slices.SortedFunc(maps.Keys(failed), func(a, b schema.GroupVersion) int { return strings.Compare(a.String(), b.String()) }) {
-		f.waitFor(q.deadAPI(version, failed[version]))
+	for _, version := range slices.SortedFunc(maps.Keys(failed), func(a, b schema.GroupVersion) int {
+		return strings.Compare(a.String(), b.String())
+	}) {
+		f.waitFor(q.unavailableAPI(version, failed[version]))
 	}
 	if len(opinion.Steps) > 0 && len(f.WaitingFor) == 0 {
 		f.Summary += "; its controller has yet to act"

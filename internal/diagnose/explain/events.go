@@ -14,21 +14,28 @@ import (
 
 var events = control.Namespaced[*corev1.Event](corev1.SchemeGroupVersion, "events")
 
-// latestEvent returns the newest event about an object that is wanted, or nil.
+// latestEvent returns the newest Event about an object for which wanted is true, or nil. The first few calls ask for
+// that object's Events only. Later ones share one list for the namespace.
 func (q *inquiry) latestEvent(about control.Object, eventType string, wanted func(*corev1.Event) bool) *corev1.Event {
 	selected := fields.OneTermEqualSelector("type", eventType)
-	if q.eventQueries++; q.eventQueries <= fewRequests {
+	q.eventQueries++
+	if q.eventQueries <= maxSingleGets {
 		selected = fields.AndSelectors(selected, fields.OneTermEqualSelector("involvedObject.uid", string(about.GetUID())))
 	}
 	return q.latestAmong(about, about.GetNamespace(), selected, wanted)
 }
 
-func (q *inquiry) latestAmong(about control.Object, namespace string, selected fields.Selector, wanted func(*corev1.Event) bool) (latest *corev1.Event) {
-	found := q.shelfFor(query{Collection: reader.Collection{Resource: events.Resource, Namespace: namespace}, fields: selected.String()})
+func (q *inquiry) latestAmong(
+	about control.Object, namespace string, selected fields.Selector, wanted func(*corev1.Event) bool,
+) (latest *corev1.Event) {
+	found := q.listFor(query{
+		Collection: reader.Collection{Resource: events.Resource, Namespace: namespace},
+		fields:     selected.String(),
+	})
 	if found.err != nil {
-		q.miss(describe("list", found.Collection), found.err)
+		q.noteFailedRead(describe("list", found.Collection), found.err)
 	}
-	for _, obj := range found.under(filing{about: about.GetUID()}) {
+	for _, obj := range found.byIndex(indexKey{about: about.GetUID()}) {
 		if e := obj.(*corev1.Event); wanted(e) && (latest == nil || !lastSeen(e).Before(lastSeen(latest))) {
 			latest = e
 		}
@@ -37,7 +44,9 @@ func (q *inquiry) latestAmong(about control.Object, namespace string, selected f
 }
 
 func (q *inquiry) latestWarning(about control.Object, reasons ...string) *corev1.Event {
-	return q.latestEvent(about, corev1.EventTypeWarning, func(e *corev1.Event) bool { return slices.Contains(reasons, e.Reason) })
+	return q.latestEvent(about, corev1.EventTypeWarning, func(e *corev1.Event) bool {
+		return slices.Contains(reasons, e.Reason)
+	})
 }
 
 func lastSeen(e *corev1.Event) time.Time {
@@ -50,16 +59,18 @@ func lastSeen(e *corev1.Event) time.Time {
 
 var alarms = fields.OneTermEqualSelector("reportingComponent", trace.Component)
 
-// fetchAlarms spares a survey one request for each namespace.
-func (q *inquiry) fetchAlarms(namespace string) {
-	q.shelfFor(query{Collection: reader.Collection{Resource: events.Resource, Namespace: namespace}, fields: alarms.String()})
+// prefetchAlarms lists the Events about field fights and write loops once, which spares a survey one request for each
+// namespace.
+func (q *inquiry) prefetchAlarms(namespace string) {
+	q.listFor(query{Collection: reader.Collection{Resource: events.Resource, Namespace: namespace}, fields: alarms.String()})
 }
 
-// writers tells of a fight or a loop that Setpoint's API server has lately seen on the object.
+// writers adds a field fight or a write loop that Setpoint's API server has recently reported for the object.
 func (q *inquiry) writers(f *Finding, obj control.Object) {
 	namespace := obj.GetNamespace()
 	if namespace == "" {
-		if f.Kind == "Node" && q.awaited.Has(obj.GetUID()) { // beside the point, and one more right to ask for
+		// For a Node that is only waited for, this is not relevant, and would need one more permission.
+		if f.Kind == "Node" && q.awaited.Has(obj.GetUID()) {
 			return
 		}
 		namespace = corev1.NamespaceDefault
@@ -77,8 +88,10 @@ func (q *inquiry) writers(f *Finding, obj control.Object) {
 		f.Summary += "; " + alarm.Message
 	}
 	if alarm.Reason == trace.Fight {
-		f.blame(FieldFight, alarm.FirstTimestamp.Time, "Leave the field to one of the two: take it out of the other's manifest or code.")
+		f.blame(FieldFight, alarm.FirstTimestamp.Time,
+			"Leave the field to one of the two: take it out of the other's manifest or code.")
 	} else {
-		f.blame(WriteLoop, alarm.FirstTimestamp.Time, "Have that writer compare before it writes, and keep clocks and counters out of what it writes.")
+		f.blame(WriteLoop, alarm.FirstTimestamp.Time,
+			"Have that writer compare before it writes, and keep clocks and counters out of what it writes.")
 	}
 }

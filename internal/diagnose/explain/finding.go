@@ -6,16 +6,17 @@ import (
 	"time"
 )
 
-// A State is how an object stands.
+// A State says whether an object has reached what its spec asks for.
 type State string
 
 // The states, from best to worst.
 const (
 	Settled State = "Settled"
-	// Progressing has nothing in its way that is known.
+	// Progressing means that the object has not settled, and nothing is known to block it.
 	Progressing State = "Progressing"
-	Stuck       State = "Stuck"
-	// Failed has ended badly, or has run out of time.
+	// Stuck means that something is known to block the object, or what it waits for.
+	Stuck State = "Stuck"
+	// Failed means that the object has ended in failure, or has exceeded its deadline.
 	Failed State = "Failed"
 )
 
@@ -24,12 +25,13 @@ func (s State) isWorseThan(other State) bool {
 	return slices.Index(order, s) > slices.Index(order, other)
 }
 
-// A Report is an answer. Its JSON is described in docs/explain.md, and may only grow.
+// A Report is the result of explaining an object or a namespace. Its JSON is described in docs/explain.md: fields may
+// be added, but not changed or removed.
 type Report struct {
-	// State is the worst of the findings'.
+	// State is the worst state among the findings.
 	State    State      `json:"state"`
 	Findings []*Finding `json:"findings"`
-	// Unseen is what could not be read, and why.
+	// Unseen lists what could not be read, and why.
 	Unseen []string `json:"unseen,omitempty"`
 
 	namespace string
@@ -37,7 +39,7 @@ type Report struct {
 	isSurvey  bool
 }
 
-// A Finding is how one object stands.
+// A Finding is the state of one object, with the findings of the objects that it waits for.
 type Finding struct {
 	Kind      string `json:"kind"`
 	Group     string `json:"group,omitempty"`
@@ -47,19 +49,19 @@ type Finding struct {
 	State   State     `json:"state"`
 	Summary string    `json:"summary"`
 	Since   time.Time `json:"since,omitzero"`
-	// Cause is set if the trouble lies here, and not only in what the object waits for.
+	// Cause is set if the problem lies in this object, and not only in what it waits for.
 	Cause  Cause    `json:"cause,omitempty"`
 	Advice string   `json:"advice,omitempty"`
 	Notes  []string `json:"notes,omitempty"`
 
-	// WaitingFor has one of each sort, and nothing that is settled.
+	// WaitingFor holds the unsettled objects that this one waits for. Of several similar Pods it holds only one.
 	WaitingFor []*Finding `json:"waitingFor,omitempty"`
-	// Alike counts the siblings that this one stands for.
+	// Alike is the number of similar siblings that this finding also stands for.
 	Alike int `json:"alike,omitempty"`
 
 	version   string
 	isLeaving bool
-	// isUntold is set if nothing that could be read says how it stands.
+	// isUntold is set if the object's state is unknown, because nothing that shows it could be read.
 	isUntold bool
 }
 
@@ -75,27 +77,31 @@ func (f *Finding) worsen(to State) {
 	}
 }
 
-// blame marks the object as stuck by a cause of its own.
+// blame marks the object as stuck, with a cause of its own.
 func (f *Finding) blame(cause Cause, since time.Time, advice string) {
 	f.worsen(Stuck)
 	f.Cause, f.Since, f.Advice = cause, since, advice
 }
 
-// waitFor adds what is unsettled, worst first, and takes on its state.
+// waitFor adds the unsettled findings to WaitingFor, which it keeps sorted worst first. The object is then at least
+// Progressing, and Stuck if one of them is stuck or has failed.
 func (f *Finding) waitFor(others ...*Finding) {
 	for _, other := range others {
 		if other == nil || other.State == Settled {
 			continue
 		}
 		if i := slices.IndexFunc(f.WaitingFor, other.resembles); i < 0 {
-			f.WaitingFor = append(f.WaitingFor, new(*other)) // a copy, since Alike is the parent's count
+			// This is a copy, because findings are shared and Alike is counted for each parent.
+			f.WaitingFor = append(f.WaitingFor, new(*other))
 		} else if f.WaitingFor[i].Name != other.Name {
 			f.WaitingFor[i].Alike++
 		}
-		if f.worsen(Progressing); other.State != Progressing {
+		f.worsen(Progressing)
+		if other.State != Progressing {
 			f.worsen(Stuck)
 		}
-		if other.State != Progressing && !other.Since.IsZero() && (f.Since.IsZero() || f.Cause == "" && other.Since.Before(f.Since)) {
+		if other.State != Progressing && !other.Since.IsZero() &&
+			(f.Since.IsZero() || f.Cause == "" && other.Since.Before(f.Since)) {
 			f.Since = other.Since
 		}
 	}
@@ -112,7 +118,8 @@ func worstFirst(a, b State) int {
 	return 0
 }
 
-// resembles reports whether two siblings tell the same story. Only Pods are so many, and so alike, that one stands for all.
+// resembles reports whether one of two siblings can stand for the other. Apart from an object and itself, that holds
+// only for Pods with the same state and causes.
 func (f *Finding) resembles(other *Finding) bool {
 	if f.Kind != other.Kind || f.Group != other.Group || f.Namespace != other.Namespace {
 		return false
@@ -138,8 +145,11 @@ func (f *Finding) causes() (causes []Cause) {
 	return causes
 }
 
-// IsFinal reports whether waiting is of no use.
+// IsFinal reports whether waiting cannot change the result: all is settled, something has failed, or the only
+// problems are overlapping selectors.
 func (r *Report) IsFinal() bool {
 	return r.State == Settled || slices.ContainsFunc(r.Findings, func(f *Finding) bool { return f.State == Failed }) ||
-		!slices.ContainsFunc(r.Findings, func(f *Finding) bool { return f.Cause != OverlappingSelectors || len(f.WaitingFor) > 0 })
+		!slices.ContainsFunc(r.Findings, func(f *Finding) bool {
+			return f.Cause != OverlappingSelectors || len(f.WaitingFor) > 0
+		})
 }

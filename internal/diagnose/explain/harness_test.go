@@ -32,16 +32,19 @@ func runWith(t *testing.T, opts clustertest.Options, test func(t *testing.T, c *
 	t.Parallel()
 	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, running *clustertest.Cluster) {
 		c := &cluster{Cluster: running, t: t}
-		c.explainer = c.explainerWith(c.grant("reader", "ClusterRole", `{verbs: [get, list], apiGroups: ["*"], resources: ["*"]}`))
+		c.explainer = c.explainerWith(c.grant("reader", "ClusterRole",
+			`{verbs: [get, list], apiGroups: ["*"], resources: ["*"]}`))
 		test(t, c)
 	})
 }
 
 // grant gives a new user one rule, in a Role or a ClusterRole.
 func (c *cluster) grant(user, kind, rule string) *rest.Config {
-	c.Create(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: %s, metadata: {name: %s}, rules: [%s]}`, kind, user, rule))
+	c.Create(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: %s, metadata: {name: %s}, rules: [%s]}`,
+		kind, user, rule))
 	c.Create(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: %sBinding, metadata: {name: %s},
-		roleRef: {apiGroup: rbac.authorization.k8s.io, kind: %[1]s, name: %[2]s}, subjects: [{kind: User, name: %[2]s}]}`, kind, user))
+		roleRef: {apiGroup: rbac.authorization.k8s.io, kind: %[1]s, name: %[2]s},
+		subjects: [{kind: User, name: %[2]s}]}`, kind, user))
 	c.Settle()
 	return c.InProcess(user, "system:authenticated")
 }
@@ -77,7 +80,7 @@ func wantText(t *testing.T, got, pattern string) {
 	}
 }
 
-// A template is the parts of a Pod, in flow style.
+// A template holds fragments of a Pod in YAML's flow style.
 type template struct{ simulate, spec, container string }
 
 func (p template) of(app string) string {
@@ -87,14 +90,16 @@ func (p template) of(app string) string {
 			annotations = append(annotations, "simulate.setpoint.dev/"+each)
 		}
 	}
-	return fmt.Sprintf(`metadata: {name: %s, labels: {app: %[1]s}, annotations: {%s}}, spec: {containers: [{name: app, image: "app:1", %s}], %s}`,
+	return fmt.Sprintf(
+		`metadata: {name: %s, labels: {app: %[1]s}, annotations: {%s}}, spec: {containers: [{name: app, image: "app:1", %s}], %s}`,
 		app, strings.Join(annotations, ", "), p.container, p.spec)
 }
 
 func pod(name string, p template) string { return `{apiVersion: v1, kind: Pod, ` + p.of(name) + `}` }
 
 func workload(kind, name, spec string, p template) string {
-	return fmt.Sprintf(`{apiVersion: apps/v1, kind: %s, metadata: {name: %s}, spec: {selector: {matchLabels: {app: %[2]s}}, template: {%s}, %s}}`, kind, name, p.of(name), spec)
+	return fmt.Sprintf(`{apiVersion: apps/v1, kind: %s, metadata: {name: %s},
+		spec: {selector: {matchLabels: {app: %[2]s}}, template: {%s}, %s}}`, kind, name, p.of(name), spec)
 }
 
 func web(p template) string { return workload("Deployment", "web", "replicas: 3", p) }
@@ -112,7 +117,8 @@ const autoscaler = `{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, 
 	spec: {minReplicas: 3, maxReplicas: 5, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}`
 
 func budget(name string, minAvailable int) string {
-	return fmt.Sprintf(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %s}, spec: {minAvailable: %d, selector: {matchLabels: {app: web}}}}`, name, minAvailable)
+	return fmt.Sprintf(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %s},
+		spec: {minAvailable: %d, selector: {matchLabels: {app: web}}}}`, name, minAvailable)
 }
 
 func (c *cluster) editWeb(edit func(*appsv1.DeploymentSpec)) {
@@ -124,13 +130,16 @@ func (c *cluster) cordon(name string) {
 }
 
 func (c *cluster) silence(name string) {
-	clustertest.Edit(c, name, func(node *corev1.Node) { node.Annotations = map[string]string{"simulate.setpoint.dev/silent": "true"} })
+	clustertest.Edit(c, name, func(node *corev1.Node) {
+		node.Annotations = map[string]string{"simulate.setpoint.dev/silent": "true"}
+	})
 }
 
 func (c *cluster) defineWidgets() {
 	c.Create(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.example.com},
 		spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets},
-			versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)
+			versions: [{name: v1, served: true, storage: true,
+		schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)
 	c.AwaitServed("example.com/v1")
 }
 

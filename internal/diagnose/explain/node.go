@@ -25,12 +25,14 @@ func nodeReadiness(node *corev1.Node) corev1.NodeCondition {
 	return corev1.NodeCondition{LastTransitionTime: node.CreationTimestamp}
 }
 
-const reviveNode = "Check the machine, its network and its kubelet. If it is gone for good, delete the Node: its Pods then go too."
+const silentNodeAdvice = "Check the machine, its network and its kubelet. If it is gone for good, delete the Node: " +
+	"its Pods then go too."
 
 func (q *inquiry) node(f *Finding, node *corev1.Node) {
 	switch ready := nodeReadiness(node); ready.Status {
 	case corev1.ConditionTrue:
-		if f.say("it is ready"); node.Spec.Unschedulable {
+		f.say("it is ready")
+		if node.Spec.Unschedulable {
 			f.say("it is ready, and cordoned")
 		}
 	case corev1.ConditionFalse:
@@ -41,13 +43,13 @@ func (q *inquiry) node(f *Finding, node *corev1.Node) {
 		q.silent(f, node, ready.LastTransitionTime.Time)
 	default:
 		f.say("it is silent: no kubelet has reported for it")
-		q.suspect(f, SilentNode, node.CreationTimestamp.Time, leisurely, reviveNode)
+		q.suspect(f, SilentNode, node.CreationTimestamp.Time, leisurely, silentNodeAdvice)
 	}
 }
 
-// silent also names what may keep a healthy node from reporting.
+// silent marks a node whose kubelet has stopped reporting, and looks for what could keep a healthy kubelet from it.
 func (q *inquiry) silent(f *Finding, node *corev1.Node, since time.Time) {
-	f.blame(SilentNode, since, reviveNode)
+	f.blame(SilentNode, since, silentNodeAdvice)
 	f.waitFor(q.leaseNamespace())
 	if q.isSimulated(node.Name) {
 		q.lacksRights(f, nodesComponent, since)
@@ -59,8 +61,8 @@ func (q *inquiry) isSimulated(name string) bool {
 	return known == present && node.Labels[registration.SimulatedLabel] == "true"
 }
 
-// isListedWithout reports whether all nodes have been listed anyway, and one is not among them. A Pod stays ready for a
-// while after its node is deleted, which is too rare to ask about for each.
+// isListedWithout reports whether all nodes have already been listed, and the named one is not among them. A Pod
+// stays ready for a while after its node is deleted, but that is too rare to justify a request for each Pod.
 func (q *inquiry) isListedWithout(name string) bool {
 	if !q.hasListed(kinds.Nodes.Resource) {
 		return false
@@ -69,10 +71,10 @@ func (q *inquiry) isListedWithout(name string) bool {
 	return known == absent
 }
 
-// residents adds what a node's trouble or drain means for its Pods.
+// residents adds what a node's failure or drain means for the Pods on it.
 func (q *inquiry) residents(f *Finding, node *corev1.Node) {
 	if f.State == Settled {
-		q.lapsedLease(f, node)
+		q.expiredLease(f, node)
 	}
 	if f.State == Settled && !node.Spec.Unschedulable {
 		return
@@ -88,17 +90,19 @@ func (q *inquiry) residents(f *Finding, node *corev1.Node) {
 		}
 	}
 	if len(deadlines) > 0 {
-		f.Summary += fmt.Sprintf("; %s will be evicted, the first in %s", count(len(deadlines), "Pod"), span(slices.MinFunc(deadlines, time.Time.Compare).Sub(q.now)))
+		f.Summary += fmt.Sprintf("; %s will be evicted, the first in %s", count(len(deadlines), "Pod"),
+			span(slices.MinFunc(deadlines, time.Time.Compare).Sub(q.now)))
 	}
 }
 
-// lapsedLease finds a silence that the node's status does not show yet.
-func (q *inquiry) lapsedLease(f *Finding, node *corev1.Node) {
+// expiredLease detects a node that has stopped renewing its Lease, and whose status does not show that yet.
+func (q *inquiry) expiredLease(f *Finding, node *corev1.Node) {
 	lease, known := get(q, kinds.Leases, corev1.NamespaceNodeLease, node.Name)
 	if known != present || lease.Spec.RenewTime == nil {
 		return
 	}
-	if renewed := lease.Spec.RenewTime.Time; q.now.Sub(renewed) > time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 40))*time.Second {
+	renewed := lease.Spec.RenewTime.Time
+	if q.now.Sub(renewed) > time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 40))*time.Second {
 		f.say("it is silent: its Lease has lapsed, though its status still says ready")
 		q.silent(f, node, renewed)
 	}
@@ -107,7 +111,7 @@ func (q *inquiry) lapsedLease(f *Finding, node *corev1.Node) {
 func (q *inquiry) podsOn(node *corev1.Node) []*corev1.Pod {
 	all := query{Collection: reader.Collection{Resource: kinds.Pods.Resource}}
 	if held := q.held(all); held != nil && held.err == nil {
-		pods, _ := typed[*corev1.Pod](held.under(filing{node: node.Name}), true)
+		pods, _ := typed[*corev1.Pod](held.byIndex(indexKey{node: node.Name}), true)
 		return pods
 	}
 	all.fields = fields.OneTermEqualSelector("spec.nodeName", node.Name).String()

@@ -17,16 +17,16 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-// rivals are the other workloads whose Pods a selector matches.
-type rivals struct {
-	// mutual ones select the subject's Pods in turn. The others are, for example, a canary.
+// overlaps lists the other workloads whose Pods a workload's selector matches.
+type overlaps struct {
+	// The mutual ones also select this workload's Pods. The oneWay ones do not, as is usual for a canary.
 	mutual, oneWay []string
 	since          time.Time
 }
 
-func (q *inquiry) rivalsOf(c consultation) (r rivals) {
+func (q *inquiry) rivalsOf(c consultation) (r overlaps) {
 	if owner := metav1.GetControllerOfNoCopy(c.subject); owner != nil && owner.Kind == "Deployment" {
-		return r // which answers for it
+		return r // The Deployment reports the overlap.
 	}
 	pods, _ := list(q, kinds.Pods, c.subject.GetNamespace(), c.children)
 	_, ownLabels := selectionOf(c.subject)
@@ -48,7 +48,8 @@ func (q *inquiry) rivalsOf(c consultation) (r rivals) {
 }
 
 var workloads = []control.Resource{
-	kinds.DaemonSets.Resource, kinds.Deployments.Resource, kinds.ReplicaSets.Resource, kinds.ReplicationControllers.Resource, kinds.StatefulSets.Resource,
+	kinds.DaemonSets.Resource, kinds.Deployments.Resource, kinds.ReplicaSets.Resource,
+	kinds.ReplicationControllers.Resource, kinds.StatefulSets.Resource,
 }
 
 // workloadOf returns the topmost workload that controls an object, or nil.
@@ -62,7 +63,8 @@ func (q *inquiry) workloadOf(obj control.Object) (kind string, top control.Objec
 			break
 		}
 		var known presence
-		if obj, known = q.lookUp(reader.Collection{Resource: workloads[i], Namespace: obj.GetNamespace()}, owner.Name); known != present {
+		obj, known = q.lookUp(reader.Collection{Resource: workloads[i], Namespace: obj.GetNamespace()}, owner.Name)
+		if known != present {
 			return "", nil
 		}
 		kind, top = owner.Kind, obj
@@ -87,19 +89,20 @@ func selectionOf(obj control.Object) (labels.Selector, labels.Set) {
 	return labels.Nothing(), nil
 }
 
-func (r rivals) tell(f *Finding) {
+func (r overlaps) tell(f *Finding) {
 	if len(r.oneWay) > 0 {
 		f.note("its selector overlaps: it also matches the Pods of %s", strings.Join(r.oneWay, ", "))
 	}
 	if len(r.mutual) == 0 {
 		return
 	}
-	told := "its selector overlaps with that of " + strings.Join(r.mutual, ", ") + ": each matches the other's Pods"
+	text := "its selector overlaps with that of " + strings.Join(r.mutual, ", ") + ": each matches the other's Pods"
 	if f.State != Settled {
-		f.note("%s", told)
+		f.note("%s", text)
 		return
 	}
-	f.Summary = told
+	f.Summary = text
 	f.blame(OverlappingSelectors, r.since,
-		"Give each a label of its own to select by, or autoscalers, budgets and kubectl will mix their Pods up. A selector cannot be changed, so create one of them anew.")
+		"Give each a label of its own to select by, or autoscalers, budgets and kubectl will mix their Pods up. "+
+			"A selector cannot be changed, so create one of them anew.")
 }

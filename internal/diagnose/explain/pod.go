@@ -23,8 +23,8 @@ func (q *inquiry) pod(f *Finding, pod *corev1.Pod) {
 		q.unscheduled(f, pod)
 	case podstate.Ready(pod) && !q.isListedWithout(pod.Spec.NodeName):
 		f.say("Running and ready, on %s", pod.Spec.NodeName)
-	case q.containerTrouble(f, pod):
-	case q.nodeTrouble(f, pod):
+	case q.containerProblem(f, pod):
+	case q.nodeProblem(f, pod):
 	case pod.Status.Phase == corev1.PodPending:
 		q.starting(f, pod)
 	default:
@@ -54,7 +54,7 @@ func failedPod(f *Finding, pod *corev1.Pod) {
 	f.blame(PodFailed, unreadySince(pod), "A Pod that has failed is not started again.")
 	for _, c := range containerStatuses(pod) {
 		if end := c.State.Terminated; end != nil && end.ExitCode != 0 && pod.Status.Reason == "" {
-			f.say("Failed: its container %s %s", c.Name, howItEnded(end))
+			f.say("Failed: its container %s %s", c.Name, describeExit(end))
 			f.Advice = adviceOnExit(f, c.Name, end, "")
 			break
 		}
@@ -62,8 +62,8 @@ func failedPod(f *Finding, pod *corev1.Pod) {
 	f.State = Failed
 }
 
-// nodeTrouble reports whether it is the Pod's node that holds it up.
-func (q *inquiry) nodeTrouble(f *Finding, pod *corev1.Pod) bool {
+// nodeProblem reports whether the Pod is held up by its node, which is missing or not ready.
+func (q *inquiry) nodeProblem(f *Finding, pod *corev1.Pod) bool {
 	node, known := get(q, kinds.Nodes, "", pod.Spec.NodeName)
 	switch {
 	case known == absent:
@@ -93,7 +93,7 @@ func (q *inquiry) nodeTrouble(f *Finding, pod *corev1.Pod) bool {
 	return true
 }
 
-// starting is for a Pod that has a node, and containers that have yet to run.
+// starting examines a Pod that has a node, and whose containers do not run yet.
 func (q *inquiry) starting(f *Finding, pod *corev1.Pod) {
 	f.worsen(Progressing)
 	f.say("Pending on %s", pod.Spec.NodeName)
@@ -114,7 +114,8 @@ func (q *inquiry) starting(f *Finding, pod *corev1.Pod) {
 		if !q.isSimulated(pod.Spec.NodeName) || !q.lacksRights(f, nodesComponent, boundAt) {
 			q.suspect(f, IdleController, boundAt, leisurely, "Check that a kubelet runs on that node, and read its log.")
 		}
-	} else if warning := q.latestWarning(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "NetworkNotReady"); warning != nil {
+	} else if warning := q.latestWarning(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox",
+		"NetworkNotReady"); warning != nil {
 		f.say("Pending on %s: %s", pod.Spec.NodeName, warning.Message)
 		if !q.missingByMessage(f, pod, warning.Message, boundAt) {
 			q.suspect(f, ContainerError, boundAt, leisurely, "Correct that, or read the log of that node's agent or kubelet.")
@@ -124,7 +125,7 @@ func (q *inquiry) starting(f *Finding, pod *corev1.Pod) {
 	}
 }
 
-// unready is for a Pod that runs.
+// unready examines a Pod that is running and not ready.
 func (q *inquiry) unready(f *Finding, pod *corev1.Pod) {
 	f.worsen(Progressing)
 	f.say("Running, and not ready yet")
@@ -139,7 +140,8 @@ func (q *inquiry) unready(f *Finding, pod *corev1.Pod) {
 	for _, gate := range pod.Spec.ReadinessGates {
 		if conditionOf(pod, gate.ConditionType).Status != corev1.ConditionTrue {
 			f.say("Running, but its readiness gate %s is not true", gate.ConditionType)
-			q.suspect(f, ReadinessGate, unreadySince(pod), leisurely, fmt.Sprintf("Check the controller that is to set the condition %s.", gate.ConditionType))
+			q.suspect(f, ReadinessGate, unreadySince(pod), leisurely,
+				fmt.Sprintf("Check the controller that is to set the condition %s.", gate.ConditionType))
 			return
 		}
 	}

@@ -9,13 +9,14 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-// The cluster moves between the reads of one inquiry, and no server offers a snapshot across kinds. So what is
-// concluded from two reads is checked by a third: the object that was read first is read again.
+// The cluster changes between the reads for one report, and no API server offers a snapshot across kinds. So a
+// conclusion that is drawn from two reads is checked by reading the first object again.
 
-// reactsWithin is how long a running controller gets to act on what it may only just have seen.
-const reactsWithin = 250 * time.Millisecond
+// reactionTime is how long a running controller is given to act on a change that it may only just have seen.
+const reactionTime = 250 * time.Millisecond
 
-// reread returns an object as it is after all lists so far. It notes no error: the caller then goes by the first read.
+// reread returns an object in a version that is no older than any list so far. It does not record an error in the
+// report, because the caller then falls back on the first read.
 func (s *sight) reread(in reader.Collection, name string) (control.Object, error) {
 	if s.later == nil {
 		s.later = newSight(s.ctx, &Explainer{Client: s.client})
@@ -23,13 +24,14 @@ func (s *sight) reread(in reader.Collection, name string) (control.Object, error
 	return s.later.object(in, name)
 }
 
-// lookUpReferenced is lookUp for an object that another one names. A list that lacks it may be older than that other one.
+// lookUpReferenced is like lookUp, for an object that another one refers to. A cached list that lacks the object may
+// be older than the reference, so it asks the server before it reports the object as absent.
 func (s *sight) lookUpReferenced(in reader.Collection, name string) (control.Object, presence) {
 	if !in.Namespaced {
 		in.Namespace = ""
 	}
 	obj, known := s.lookUp(in, name)
-	if _, askedByName := s.singles[in][name]; known == absent && !askedByName {
+	if _, askedByName := s.gets[in][name]; known == absent && !askedByName {
 		if created, err := s.reread(in, name); err == nil {
 			return created, present
 		}
@@ -37,7 +39,8 @@ func (s *sight) lookUpReferenced(in reader.Collection, name string) (control.Obj
 	return obj, known
 }
 
-// specChanged reports whether a plan may have compared a spec with children that were made for a later one.
+// specChanged reports whether the object's spec has changed since it was read. The plan may then have compared the
+// old spec with children that were made for the new one.
 func (q *inquiry) specChanged(c consultation) bool {
 	was := c.subject
 	is, err := q.reread(reader.Collection{Resource: c.resource, Namespace: was.GetNamespace()}, was.GetName())
@@ -47,13 +50,14 @@ func (q *inquiry) specChanged(c consultation) bool {
 	return is.GetUID() != was.GetUID() || is.GetGeneration() != was.GetGeneration() || is.GetDeletionTimestamp() != nil
 }
 
-// isWrittenMeanwhile reports whether an object's controller turns out to be at work. A step that has been due for an
-// instant, such as the replacement of a Pod, looks just like one that has been due since the object was last written.
+// isWrittenMeanwhile waits briefly, once for each report, and reports whether the object has been written since it
+// was read. If so, its controller is at work. Without this check, a write that has only just become due, such as the
+// replacement of a Pod, would seem to have been due since the object was last written.
 func (q *inquiry) isWrittenMeanwhile(c consultation) bool {
 	if !q.paused {
 		q.paused, q.later = true, nil
 		select {
-		case <-time.After(reactsWithin):
+		case <-time.After(reactionTime):
 		case <-q.ctx.Done():
 		}
 	}

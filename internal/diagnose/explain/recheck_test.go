@@ -17,14 +17,16 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-// explainerThatMoves calls move between the request with a number and the one before it. It sends one at a time.
-func (c *cluster) explainerThatMoves(before int, move func()) (e *explain.Explainer, moved func() bool) {
+// explainerWithChange returns an explainer that sends one request at a time, and calls move just before the request
+// with the given number.
+func (c *cluster) explainerWithChange(before int, move func()) (e *explain.Explainer, moved func() bool) {
 	turn, sent, config := make(chan struct{}, 1), 0, c.InProcess("reader", "system:authenticated")
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return faults.RoundTripper(func(req *http.Request) (*http.Response, error) {
 			turn <- struct{}{}
 			defer func() { <-turn }()
-			if sent++; sent == before {
+			sent++
+			if sent == before {
 				move()
 			}
 			return next.RoundTrip(req)
@@ -33,7 +35,8 @@ func (c *cluster) explainerThatMoves(before int, move func()) (e *explain.Explai
 	return c.explainerWith(config), func() bool { return sent >= before }
 }
 
-// wantNothingFalse is for a cluster in which all is well.
+// wantNothingFalse fails the test if the report on a healthy cluster names a problem, or contains one of the
+// falsehoods.
 func wantNothingFalse(t *testing.T, report *explain.Report, falsehoods ...string) {
 	t.Helper()
 	text := report.Text()
@@ -44,16 +47,17 @@ func wantNothingFalse(t *testing.T, report *explain.Report, falsehoods ...string
 	}
 }
 
-const withClaims = "volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]"
+const withClaims = "volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: " +
+	"{requests: {storage: 1Gi}}}}]"
 
-// Each change is made between each two reads of why.
-func TestNothingFalseIsSaidThoughTheClusterMoves(t *testing.T) {
+// Each change is made between every two consecutive reads of one report.
+func TestNothingFalseIsReportedWhileTheClusterChanges(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		c.Create(workload("StatefulSet", "db", "replicas: 1, "+withClaims, template{}))
 		c.Create(web(template{}))
 		scaleSet := func() { clustertest.Edit(c, "db", func(set *appsv1.StatefulSet) { *set.Spec.Replicas++ }) }
 		scaleWeb := func() { c.editWeb(func(d *appsv1.DeploymentSpec) { *d.Replicas++ }) }
-		// held makes a change that the controllers see only in the middle of why.
+		// held makes a change while the controllers are stopped, so that they act on it in the middle of the report.
 		held := func(change func()) func() { return func() { c.StopControllers(); change() } }
 		for _, move := range []struct {
 			ask            string
@@ -69,9 +73,10 @@ func TestNothingFalseIsSaidThoughTheClusterMoves(t *testing.T) {
 				c.Advance(2 * time.Minute)
 				move.before()
 				during := func() { move.during(); c.Settle() }
-				e, hasMoved := c.explainerThatMoves(read, during)
+				e, hasMoved := c.explainerWithChange(read, during)
 				report := must(e.Object(t.Context(), c.ref(move.ask)))
-				if moved = hasMoved(); moved {
+				moved = hasMoved()
+				if moved {
 					wantNothingFalse(t, report, move.falsehoods...)
 				} else {
 					during()
@@ -119,7 +124,7 @@ func TestAControllerThatIsAboutToActIsNotIdle(t *testing.T) {
 	})
 }
 
-func TestARefusalThatIsOverIsNotTold(t *testing.T) {
+func TestAnOutdatedRefusalIsNotReported(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		c.Create(workload("StatefulSet", "db", "replicas: 2", template{spec: "serviceAccountName: robot"}))
 		c.Advance(5 * time.Second)

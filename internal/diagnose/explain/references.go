@@ -26,11 +26,12 @@ var causeOfMissing = map[control.Resource]Cause{
 func missing(resource control.Resource, namespace, name string, since time.Time) *Finding {
 	f := findingFor(resource, namespace, name)
 	f.say("it does not exist")
-	f.blame(causeOfMissing[resource], since, fmt.Sprintf("Create the %s in the namespace %s, or correct its name in the Pod's spec.", resource.Kind, namespace))
+	f.blame(causeOfMissing[resource], since,
+		fmt.Sprintf("Create the %s in the namespace %s, or correct its name in the Pod's spec.", resource.Kind, namespace))
 	return f
 }
 
-// These are a kubelet's words. They are all there is to go by without the right to read Secrets.
+// These match the kubelet's messages, which are the only evidence for a user who may not read Secrets.
 var (
 	objectNotFound = regexp.MustCompile(`(configmap|secret) "([^"]+)" not found`)
 	keyNotFound    = regexp.MustCompile(`couldn't find key (\S+) in (ConfigMap|Secret) [^/]+/(\S+)`)
@@ -44,7 +45,8 @@ func configOrSecret(word string) control.Resource {
 	return kinds.ConfigMaps.Resource
 }
 
-// missingByMessage reports whether a kubelet's message is of a missing ConfigMap, Secret or key.
+// missingByMessage reports whether a kubelet's message is about a missing ConfigMap, Secret or key, and adds the
+// finding.
 func (q *inquiry) missingByMessage(f *Finding, pod *corev1.Pod, message string, since time.Time) bool {
 	const addKey = "Add the key, or correct its name in the Pod's spec."
 	if object := objectNotFound.FindStringSubmatch(message); object != nil {
@@ -68,13 +70,15 @@ func (q *inquiry) missingByMessage(f *Finding, pod *corev1.Pod, message string, 
 	return true
 }
 
-// missingVolumes reports whether something that the Pod mounts does not exist. Events of that expire, so it looks.
+// missingVolumes reports whether a ConfigMap or a Secret that the Pod mounts does not exist. It looks the objects up,
+// because the Events that say so expire.
 func (q *inquiry) missingVolumes(f *Finding, pod *corev1.Pod, since time.Time) bool {
 	need := func(resource control.Resource, volume, name string, optional *bool) {
 		if ptr.Deref(optional, false) || name == rootCA {
 			return
 		}
-		if _, known := q.lookUpReferenced(reader.Collection{Resource: resource, Namespace: pod.Namespace}, name); known == absent {
+		_, known := q.lookUpReferenced(reader.Collection{Resource: resource, Namespace: pod.Namespace}, name)
+		if known == absent {
 			f.say("Pending on %s: its volume %s cannot be mounted", pod.Spec.NodeName, volume)
 			f.waitFor(missing(resource, pod.Namespace, name, since))
 		}
@@ -98,7 +102,8 @@ func (q *inquiry) missingVolumes(f *Finding, pod *corev1.Pod, since time.Time) b
 	return len(f.WaitingFor) > 0
 }
 
-// isMountedBy is false of a volume that a kubelet leaves alone.
+// isMountedBy returns a filter for the volumes that a container of the Pod mounts. A kubelet does not set up the
+// others.
 func isMountedBy(pod *corev1.Pod) func(corev1.Volume) bool {
 	return func(v corev1.Volume) bool {
 		return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
@@ -107,10 +112,11 @@ func isMountedBy(pod *corev1.Pod) func(corev1.Volume) bool {
 	}
 }
 
-// rootCA is mounted by nearly every Pod, and simulated nodes do without it. A kubelet that misses it says so.
+// rootCA is not looked up: nearly every Pod mounts it, simulated nodes do not need it, and a kubelet that misses it
+// emits an Event.
 const rootCA = "kube-root-ca.crt"
 
-// awaitsClaims reports whether a Pod without a node waits for one of its claims.
+// awaitsClaims reports whether an unscheduled Pod waits for one of its PersistentVolumeClaims.
 func (q *inquiry) awaitsClaims(f *Finding, pod *corev1.Pod) bool {
 	for i, v := range pod.Spec.Volumes {
 		var name string

@@ -12,10 +12,12 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// longestBackOff is how long ago a controller may last have tried what is still refused.
+// longestBackOff bounds the time between a controller's retries. An Event about a refusal that is older is out of
+// date.
 const longestBackOff = 20 * time.Minute
 
-// A refusal is what admission has said to a controller. Finding out afresh would take the right to write.
+// A refusal is the error with which admission last refused a controller's write. It comes from a condition or an
+// Event, because repeating the write as a dry run would need the right to write.
 type refusal struct {
 	message string
 	since   time.Time
@@ -23,7 +25,7 @@ type refusal struct {
 
 var refusalReasons = []string{"FailedCreate", "FailedDelete", "FailedUpdate", "ReplicaSetCreateError", "ReplicaSetUpdateError"}
 
-// These are the words of upstream's admission plugins, and of Setpoint's.
+// These match the messages of upstream's admission plugins, and of Setpoint's.
 var (
 	quotaRefusal    = regexp.MustCompile(`(?:exceeded|failed) quota: ([^,: ]+)[,:] (.*)`)
 	webhookDenial   = regexp.MustCompile(`(?s)admission webhook "([^"]+)" denied the request:? ?(.*)`)
@@ -32,7 +34,7 @@ var (
 	refusalPreamble = regexp.MustCompile(`^(?s).*? is (forbidden|invalid): `)
 )
 
-// refused reports whether the controller's writes for an object are known to be refused, and tells by whom.
+// refused reports whether the controller's writes for an object are known to be refused, and adds what refuses them.
 func (q *inquiry) refused(f *Finding, c consultation, r refusal) bool {
 	if r.message == "" {
 		warning := q.latestWarning(c.subject, refusalReasons...)
@@ -46,9 +48,11 @@ func (q *inquiry) refused(f *Finding, c consultation, r refusal) bool {
 	} else if account := accountRefusal.FindStringSubmatch(r.message); account != nil {
 		f.waitFor(missing(kinds.ServiceAccounts.Resource, f.Namespace, account[1], r.since))
 	} else if denial := webhookDenial.FindStringSubmatch(r.message); denial != nil {
-		q.webhook(f, denial[1], "refuses: "+denial[2], r.since, "Change the template as the webhook asks, or have the webhook leave these objects out.")
+		q.webhook(f, denial[1], "refuses: "+denial[2], r.since,
+			"Change the template as the webhook asks, or have the webhook leave these objects out.")
 	} else if failure := webhookFailure.FindStringSubmatch(r.message); failure != nil {
-		q.webhook(f, failure[1], "cannot be called: "+failure[2], r.since, "Bring the webhook's server back, or delete its configuration if it is left over.")
+		q.webhook(f, failure[1], "cannot be called: "+failure[2], r.since,
+			"Bring the webhook's server back, or delete its configuration if it is left over.")
 	} else {
 		f.Summary += "; its controller is refused: " + refusalPreamble.ReplaceAllString(r.message, "")
 		f.blame(Refused, r.since, "Change the template as the refusal asks, or the rule that refuses it.")
@@ -56,7 +60,7 @@ func (q *inquiry) refused(f *Finding, c consultation, r refusal) bool {
 	return true
 }
 
-// hasCreatedSince reports whether a refusal is of the past.
+// hasCreatedSince reports whether the controller has created a child after a refusal, which is then out of date.
 func (q *inquiry) hasCreatedSince(c consultation, refused time.Time) bool {
 	children := kinds.Pods.Resource
 	switch c.resource {
@@ -83,11 +87,14 @@ func quotaFinding(namespace, name, complaint string, since time.Time) *Finding {
 }
 
 var (
-	validatingWebhooks = control.ClusterScoped[*admissionv1.ValidatingWebhookConfiguration](admissionv1.SchemeGroupVersion, "validatingwebhookconfigurations")
-	mutatingWebhooks   = control.ClusterScoped[*admissionv1.MutatingWebhookConfiguration](admissionv1.SchemeGroupVersion, "mutatingwebhookconfigurations")
+	validatingWebhooks = control.ClusterScoped[*admissionv1.ValidatingWebhookConfiguration](
+		admissionv1.SchemeGroupVersion, "validatingwebhookconfigurations")
+	mutatingWebhooks = control.ClusterScoped[*admissionv1.MutatingWebhookConfiguration](
+		admissionv1.SchemeGroupVersion, "mutatingwebhookconfigurations")
 )
 
-// webhook blames the configuration that has the webhook, or the refused object if that cannot be found.
+// webhook sets the cause on the configuration that has the webhook, or on the refused object if that configuration
+// cannot be found.
 func (q *inquiry) webhook(f *Finding, name, complaint string, since time.Time, advice string) {
 	configuration, service := q.findWebhook(name)
 	if configuration == nil {

@@ -15,29 +15,39 @@ import (
 )
 
 func (q *inquiry) service(f *Finding, svc *corev1.Service) {
-	if f.say("it selects no Pods itself"); len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName {
+	f.say("it selects no Pods itself")
+	if len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName {
 		q.backends(f, svc)
 	}
 	if f.State == Settled && svc.Spec.Type == corev1.ServiceTypeLoadBalancer && len(svc.Status.LoadBalancer.Ingress) == 0 {
 		f.say("it has no load balancer yet")
-		q.suspect(f, NoLoadBalancer, lastWritten(svc, false), leisurely, "Check that the cluster has a controller for load balancers, or use the type NodePort.")
+		q.suspect(f, NoLoadBalancer, lastWritten(svc, false), leisurely,
+			"Check that the cluster has a controller for load balancers, or use the type NodePort.")
 	}
 }
 
 func (q *inquiry) backends(f *Finding, svc *corev1.Service) {
-	opinion, informed := q.consult(consultation{controller: sliceController, resource: kinds.Services.Resource, subject: svc, only: []control.Resource{kinds.Pods.Resource}})
-	if f.Summary = opinion.Why; !informed {
+	opinion, informed := q.consult(consultation{
+		controller: sliceController,
+		resource:   kinds.Services.Resource,
+		subject:    svc,
+		only:       []control.Resource{kinds.Pods.Resource},
+	})
+	f.Summary = opinion.Why
+	if !informed {
 		f.say("it selects %s", labels.Set(svc.Spec.Selector))
 		f.isUntold = true
 		return
 	}
 	pods, _ := list(q, kinds.Pods, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector))
-	if pods = slices.DeleteFunc(pods, podstate.Finished); len(pods) == 0 {
+	pods = slices.DeleteFunc(pods, podstate.Finished)
+	if len(pods) == 0 {
 		if q.awaitsWorkload(f, svc) {
 			return
 		}
 		f.say("its selector matches nothing: %s%s", opinion.Why, q.nearMiss(svc))
-		f.blame(NoMatchingPods, svc.CreationTimestamp.Time, "Correct the selector or the Pods' labels, or start the Pods that it is for.")
+		f.blame(NoMatchingPods, svc.CreationTimestamp.Time,
+			"Correct the selector or the Pods' labels, or start the Pods that it is for.")
 		return
 	}
 	q.followAll(f, opinion.Waiting)
@@ -49,9 +59,12 @@ func (q *inquiry) backends(f *Finding, svc *corev1.Service) {
 	}
 }
 
-// awaitsWorkload reports whether the selector of a Service without Pods is right, and a workload accounts for the lack.
+// awaitsWorkload reports whether a Service without Pods selects the template of a workload, and follows that
+// workload.
 func (q *inquiry) awaitsWorkload(f *Finding, svc *corev1.Service) bool {
-	for _, resource := range []control.Resource{kinds.Deployments.Resource, kinds.StatefulSets.Resource, kinds.DaemonSets.Resource} {
+	for _, resource := range []control.Resource{
+		kinds.Deployments.Resource, kinds.StatefulSets.Resource, kinds.DaemonSets.Resource,
+	} {
 		candidates, _ := q.objects(query{Collection: reader.Collection{Resource: resource, Namespace: svc.Namespace}})
 		for _, candidate := range candidates {
 			if _, podLabels := selectionOf(candidate); labels.SelectorFromValidatedSet(svc.Spec.Selector).Matches(podLabels) {
@@ -72,7 +85,7 @@ func hasPort(name string) func(*corev1.Pod) bool {
 	}
 }
 
-// nearMiss names the Pod whose labels are most like the selector, if any are at all.
+// nearMiss describes the Pod whose labels are closest to the Service's selector, or returns "" if none is close.
 func (q *inquiry) nearMiss(svc *corev1.Service) string {
 	likeness := func(pod *corev1.Pod) (score int) {
 		for key, wanted := range svc.Spec.Selector {
@@ -82,7 +95,8 @@ func (q *inquiry) nearMiss(svc *corev1.Service) string {
 	}
 	pods, _ := list(q, kinds.Pods, svc.Namespace, nil)
 	const leastLikeness = 2
-	if pods = filter(pods, func(pod *corev1.Pod) bool { return podstate.Active(pod) && likeness(pod) >= leastLikeness }); len(pods) == 0 {
+	pods = filter(pods, func(pod *corev1.Pod) bool { return podstate.Active(pod) && likeness(pod) >= leastLikeness })
+	if len(pods) == 0 {
 		return ""
 	}
 	nearest, has := slices.MaxFunc(pods, func(a, b *corev1.Pod) int { return likeness(a) - likeness(b) }), labels.Set{}

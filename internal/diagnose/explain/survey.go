@@ -19,15 +19,26 @@ func isListable(served metav1.APIResource) bool {
 	return sets.New(served.Verbs...).HasAll("list", "watch")
 }
 
-// chatter is never unsettled, and plentiful.
-var chatter = []string{"events", "events.events.k8s.io", "leases.coordination.k8s.io", "endpoints", "endpointslices.discovery.k8s.io", "ipaddresses.networking.k8s.io"}
+// unsurveyed lists the resources that are numerous and never unsettled.
+var unsurveyed = []string{
+	"events", "events.events.k8s.io", "leases.coordination.k8s.io", "endpoints", "endpointslices.discovery.k8s.io",
+	"ipaddresses.networking.k8s.io",
+}
 
-// surveyed returns what to list. Of a built-in kind that has no status to speak of, metadata tells all: whether a finalizer holds it.
+// surveyed returns the collections that a survey lists. For a built-in kind without a meaningful status it asks only
+// for metadata, which shows whether a finalizer holds an object.
 func (q *inquiry) surveyed(namespace string) (all []reader.Collection) {
-	whole := append([]control.Resource{kinds.ControllerRevisions.Resource, kinds.Namespaces.Resource, kinds.Nodes.Resource, kinds.PersistentVolumes.Resource}, ownable...)
+	whole := append([]control.Resource{
+		kinds.ControllerRevisions.Resource, kinds.Namespaces.Resource, kinds.Nodes.Resource, kinds.PersistentVolumes.Resource,
+	}, ownable...)
 	for resource, served := range q.discover().All {
-		if resource = inKnownVersion(resource); isListable(served) && !slices.Contains(chatter, resource.String()) && (resource.Namespaced || namespace == "") {
-			all = append(all, reader.Collection{Resource: resource, Namespace: namespace, MetadataOnly: reader.IsBuiltIn(resource) && !slices.Contains(whole, resource)})
+		resource = inKnownVersion(resource)
+		if isListable(served) && !slices.Contains(unsurveyed, resource.String()) && (resource.Namespaced || namespace == "") {
+			all = append(all, reader.Collection{
+				Resource:     resource,
+				Namespace:    namespace,
+				MetadataOnly: reader.IsBuiltIn(resource) && !slices.Contains(whole, resource),
+			})
 		}
 	}
 	return all
@@ -35,7 +46,8 @@ func (q *inquiry) surveyed(namespace string) (all []reader.Collection) {
 
 var errNoNamespace = errors.New("there is no namespace")
 
-// survey returns the unsettled objects that nothing unsettled owns.
+// survey examines all objects in a namespace, or in the cluster for "". It returns the unsettled ones, except for
+// those that already appear in their owner's finding.
 func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 	if namespace != "" {
 		ns, err := q.object(reader.Collection{Resource: kinds.Namespaces.Resource}, namespace)
@@ -47,9 +59,9 @@ func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 		}
 	}
 	collections := q.surveyed(namespace)
-	q.now = q.client.Now() // discovery has told the server's time
+	q.now = q.client.Now() // The discovery response has given the server's time.
 	q.prefetch(collections)
-	q.fetchAlarms(namespace)
+	q.prefetchAlarms(namespace)
 	type item struct {
 		control.Object
 		resource control.Resource
@@ -58,15 +70,17 @@ func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 	existing := sets.New[types.UID]()
 	for _, in := range collections {
 		objects, seen := q.objects(query{Collection: in})
-		if !seen && in.Resource == kinds.Pods.Resource && q.broken == nil { // without which most trouble would pass for none
-			return nil, fmt.Errorf("cannot %s: %w", describe("list", in), q.shelfFor(query{Collection: in}).err)
+		// Without the Pods, most problems would go unnoticed and the report would wrongly say that all is settled.
+		if !seen && in.Resource == kinds.Pods.Resource && q.broken == nil {
+			return nil, fmt.Errorf("cannot %s: %w", describe("list", in), q.listFor(query{Collection: in}).err)
 		}
 		for _, obj := range objects {
 			items = append(items, item{obj, in.Resource})
 			existing.Insert(obj.GetUID())
 		}
 	}
-	depth := func(i item) int { // owners first, since they speak for their children
+	// Owners are examined first, because their findings include their children.
+	depth := func(i item) int {
 		if owner := metav1.GetControllerOfNoCopy(i); owner == nil || !existing.Has(owner.UID) {
 			return 0
 		} else if i.resource != kinds.Pods.Resource {
@@ -77,7 +91,8 @@ func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 	slices.SortStableFunc(items, func(a, b item) int { return depth(a) - depth(b) })
 	for _, i := range items {
 		isChild := depth(i) > 0
-		if f := q.examineAsked(i.resource, i.Object); f.State != Settled && (!isChild || f.State != Failed && !q.awaited.Has(i.GetUID())) {
+		f := q.examineAsked(i.resource, i.Object)
+		if f.State != Settled && (!isChild || f.State != Failed && !q.awaited.Has(i.GetUID())) {
 			findings = append(findings, f)
 		}
 	}

@@ -10,76 +10,80 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-// Text is cut to what a person can take in. The JSON has the rest.
+// These limits keep the text short enough to read. The JSON is not cut.
 const (
-	longestSummary = 600
-	mostBranches   = 10
-	treesPerCause  = 3
-	namesPerCause  = 20
+	maxSummaryLength = 600
+	maxBranches      = 10
+	treesPerCause    = 3
+	namesPerCause    = 20
 )
 
-var verdicts = map[State]string{Settled: "is settled", Progressing: "is on its way", Stuck: "is stuck", Failed: "has failed"}
+var stateText = map[State]string{Settled: "is settled", Progressing: "is on its way", Stuck: "is stuck", Failed: "has failed"}
 
-// A page is text for a terminal, in which nothing that an object says can start a line.
-type page struct {
+// A textWriter renders a report for a terminal. It sanitizes each line, so that text from an object cannot start a
+// new one.
+type textWriter struct {
 	*Report
 	strings.Builder
 }
 
-func (p *page) line(format string, args ...any) {
-	p.WriteString(sanitize.Line(fmt.Sprintf(format, args...)) + "\n")
+func (w *textWriter) line(format string, args ...any) {
+	w.WriteString(sanitize.Line(fmt.Sprintf(format, args...)) + "\n")
 }
 
-func (p *page) name(f *Finding) string { return reader.Spell(f.Kind, f.Namespace, f.Name, p.namespace) }
+func (w *textWriter) name(f *Finding) string {
+	return reader.Spell(f.Kind, f.Namespace, f.Name, w.namespace)
+}
 
-// Text is the report for a person.
+// Text returns the report as text for a terminal.
 func (r *Report) Text() string {
-	p := &page{Report: r}
+	w := &textWriter{Report: r}
 	if r.isSurvey {
-		p.groups()
+		w.groups()
 	} else {
-		p.tree(r.Findings[0], "")
-		p.advice("", r.Findings...)
+		w.tree(r.Findings[0], "")
+		w.advice("", r.Findings...)
 	}
 	if len(r.Unseen) > 0 {
-		p.line("This may be incomplete:")
+		w.line("This may be incomplete:")
 	}
 	for _, unseen := range r.Unseen {
-		p.line("  %s", unseen)
+		w.line("  %s", unseen)
 	}
-	return p.String()
+	return w.String()
 }
 
-// Progress is the report in one line, which does not change just because time passes.
+// Progress summarizes the report in one line, which does not change just because time passes.
 func (r *Report) Progress() string {
-	p := &page{Report: r}
+	w := &textWriter{Report: r}
 	if r.isSurvey {
-		return p.tally()
+		return w.headline()
 	}
 	f := r.Findings[0]
-	told := fmt.Sprintf("%s %s: %s", p.name(f), verdicts[f.State], f.Summary)
+	text := fmt.Sprintf("%s %s: %s", w.name(f), stateText[f.State], f.Summary)
 	if culprits := f.Culprits(); len(culprits) > 0 && culprits[0] != f {
-		told += fmt.Sprintf(" (%s at %s)", culprits[0].Cause, p.name(culprits[0]))
+		text += fmt.Sprintf(" (%s at %s)", culprits[0].Cause, w.name(culprits[0]))
 	}
-	return sanitize.Line(sanitize.Cut(told, longestSummary))
+	return sanitize.Line(sanitize.Cut(text, maxSummaryLength))
 }
 
-func (p *page) tree(f *Finding, indent string) {
+func (w *textWriter) tree(f *Finding, indent string) {
 	var lasted string
 	if !f.Since.IsZero() && f.State == Stuck {
-		lasted = " (for " + span(p.now.Sub(f.Since)) + ")"
+		lasted = " (for " + span(w.now.Sub(f.Since)) + ")"
 	}
-	p.line("%s%s %s: %s%s", indent, p.name(f), verdicts[f.State], sanitize.Cut(f.Summary, longestSummary), lasted)
-	p.branches(f, indent)
+	w.line("%s%s %s: %s%s", indent, w.name(f), stateText[f.State], sanitize.Cut(f.Summary, maxSummaryLength), lasted)
+	w.branches(f, indent)
 }
 
-func (p *page) branches(f *Finding, indent string) {
+func (w *textWriter) branches(f *Finding, indent string) {
 	for _, note := range f.Notes {
-		p.line("%s%s(%s)", indent, map[bool]string{true: "│  ", false: "   "}[len(f.WaitingFor) > 0], sanitize.Cut(note, longestSummary))
+		w.line("%s%s(%s)", indent, map[bool]string{true: "│  ", false: "   "}[len(f.WaitingFor) > 0],
+			sanitize.Cut(note, maxSummaryLength))
 	}
 	for i, awaited := range f.WaitingFor {
-		if i == mostBranches {
-			p.line("%s└─ and %d more", indent, len(f.WaitingFor)-i)
+		if i == maxBranches {
+			w.line("%s└─ and %d more", indent, len(f.WaitingFor)-i)
 			break
 		}
 		fork, stem, alike := "├─ ", "│  ", ""
@@ -89,34 +93,34 @@ func (p *page) branches(f *Finding, indent string) {
 		if awaited.Alike > 0 {
 			alike = fmt.Sprintf(" and %d more", awaited.Alike)
 		}
-		p.line("%s%s%s%s: %s", indent, fork, p.name(awaited), alike, sanitize.Cut(awaited.Summary, longestSummary))
-		p.branches(awaited, indent+stem)
+		w.line("%s%s%s%s: %s", indent, fork, w.name(awaited), alike, sanitize.Cut(awaited.Summary, maxSummaryLength))
+		w.branches(awaited, indent+stem)
 	}
 }
 
-func (p *page) advice(indent string, findings ...*Finding) {
+func (w *textWriter) advice(indent string, findings ...*Finding) {
 	var given []string
 	for _, f := range findings {
 		for _, culprit := range f.Culprits() {
-			if culprit.Advice != "" && !slices.Contains(given, culprit.Advice) && len(given) < mostBranches {
+			if culprit.Advice != "" && !slices.Contains(given, culprit.Advice) && len(given) < maxBranches {
 				given = append(given, culprit.Advice)
-				p.line("%s%s", indent, culprit.Advice)
+				w.line("%s%s", indent, culprit.Advice)
 			}
 		}
 	}
 }
 
-func (p *page) tally() string {
+func (w *textWriter) headline() string {
 	where := "in the cluster"
-	if p.namespace != "" {
-		where = "in the namespace " + p.namespace
+	if w.namespace != "" {
+		where = "in the namespace " + w.namespace
 	}
 	switch {
-	case len(p.Findings) == 1:
+	case len(w.Findings) == 1:
 		return sanitize.Line("1 object is unsettled " + where + ".")
-	case len(p.Findings) > 1:
-		return sanitize.Line(fmt.Sprintf("%d objects are unsettled %s.", len(p.Findings), where))
-	case len(p.Unseen) > 0:
+	case len(w.Findings) > 1:
+		return sanitize.Line(fmt.Sprintf("%d objects are unsettled %s.", len(w.Findings), where))
+	case len(w.Unseen) > 0:
 		return sanitize.Line("All that can be seen " + where + " is settled.")
 	}
 	return sanitize.Line("Everything " + where + " is settled.")
@@ -124,13 +128,13 @@ func (p *page) tally() string {
 
 // A Group is the findings that have the same root cause.
 type Group struct {
-	// Cause is empty for those that are just on their way.
+	// Cause is empty for the findings that are merely progressing.
 	Cause    Cause      `json:"cause,omitempty"`
 	Heading  string     `json:"heading"`
 	Findings []*Finding `json:"findings"`
 }
 
-// Groups sorts the findings by their deepest cause, the commonest first.
+// Groups groups the findings by their deepest cause, with the largest group first and those without a cause last.
 func (r *Report) Groups() (groups []*Group) {
 	for _, f := range r.Findings {
 		cause := cmp.Or(f.causes()...)
@@ -145,28 +149,28 @@ func (r *Report) Groups() (groups []*Group) {
 	return groups
 }
 
-func (p *page) groups() {
-	p.line("%s", p.tally())
-	for _, g := range p.Groups() {
-		p.WriteString("\n")
-		p.line("%s (%d)", g.Heading, len(g.Findings))
+func (w *textWriter) groups() {
+	w.line("%s", w.headline())
+	for _, g := range w.Groups() {
+		w.WriteString("\n")
+		w.line("%s (%d)", g.Heading, len(g.Findings))
 		shown := g.Findings[:min(len(g.Findings), treesPerCause)]
 		for _, f := range shown {
-			p.tree(f, "  ")
+			w.tree(f, "  ")
 		}
 		var names []string
 		for _, f := range g.Findings[len(shown):min(len(g.Findings), namesPerCause)] {
-			names = append(names, p.name(f))
+			names = append(names, w.name(f))
 		}
 		if rest := len(g.Findings) - namesPerCause; rest > 0 {
 			names = append(names, fmt.Sprintf("and %d more", rest))
 		}
 		if len(names) > 0 {
-			p.line("  Also: %s", strings.Join(names, ", "))
+			w.line("  Also: %s", strings.Join(names, ", "))
 		}
-		p.advice("  ", shown...)
+		w.advice("  ", shown...)
 	}
-	if len(p.Findings) > 0 && len(p.Unseen) > 0 {
-		p.WriteString("\n")
+	if len(w.Findings) > 0 && len(w.Unseen) > 0 {
+		w.WriteString("\n")
 	}
 }

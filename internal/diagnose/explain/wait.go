@@ -17,19 +17,21 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-// Wait asks ever less often, since a question costs the server a few lists.
+// Wait polls at growing intervals, because each report costs the server a few lists.
 const (
 	firstPause   = 100 * time.Millisecond
 	longestPause = 2 * time.Second
 )
 
-// A Question can be put again and again.
+// A Question produces a fresh report each time that it is called.
 type Question func(context.Context) (*Report, error)
 
-// Wait asks until the report is final, the time is up (never for 0) or the context ends, and returns the last answer.
-// It tells progress of each change. Only the first question ends it by failing.
+// Wait calls ask until the report is final, the timeout is over or the context ends, and returns the last report. A
+// timeout of 0 means none. It calls progress whenever the report's summary changes. An error from the first call ends
+// the wait. A later one is retried, and returned only if the wait ends before a call succeeds.
 func Wait(ctx context.Context, timeout time.Duration, ask Question, progress func(line string)) (*Report, error) {
-	report, err := ask(ctx) // however short the time, there must be something to tell
+	// The timeout does not apply to the first call, so that there is always a report to return.
+	report, err := ask(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -38,11 +40,11 @@ func Wait(ctx context.Context, timeout time.Duration, ask Question, progress fun
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	var told string
+	var text string
 	for pause, line := firstPause, report.Progress(); !report.IsFinal(); pause = min(pause*3/2, longestPause) {
-		if line != told {
+		if line != text {
 			progress(line)
-			told = line
+			text = line
 		}
 		select {
 		case <-time.After(pause):
@@ -62,8 +64,9 @@ func Wait(ctx context.Context, timeout time.Duration, ask Question, progress fun
 	return report, nil
 }
 
-// Following returns the question for Wait about one object. An object that has been seen, and is then gone, is settled if
-// it was being deleted and has failed if not. A Job, which may go as soon as it ends, is judged by that end.
+// Following returns the Question that explains one object. If the object disappears, it counts as settled if it was
+// seen being deleted, and as failed otherwise. A Job may be deleted as soon as it ends, so it is judged by how it
+// ended.
 func (e *Explainer) Following(ref control.Ref) Question {
 	var last *Finding
 	return func(ctx context.Context) (*Report, error) {
@@ -77,7 +80,9 @@ func (e *Explainer) Following(ref control.Ref) Question {
 		gone, q := findingFor(ref.Resource, ref.Namespace, ref.Name), e.newInquiry(ctx)
 		if job := e.endedJob(ctx, ref, last.version); job != nil {
 			q.job(gone, job)
-		} else if gone.say("it is gone"); !last.isLeaving {
+		} else if last.isLeaving {
+			gone.say("it is gone")
+		} else {
 			gone.say("it was deleted before it was seen to settle")
 			gone.State = Failed
 		}
@@ -85,7 +90,8 @@ func (e *Explainer) Following(ref control.Ref) Question {
 	}
 }
 
-// endedJob returns a deleted Job as it was at its end, if it had one and the server can still tell.
+// endedJob returns the final state of a deleted Job from the server's watch history. It returns nil if the Job never
+// finished, or if the history is gone.
 func (e *Explainer) endedJob(ctx context.Context, ref control.Ref, seenVersion string) *batchv1.Job {
 	if ref.Resource != kinds.Jobs.Resource {
 		return nil
@@ -93,7 +99,10 @@ func (e *Explainer) endedJob(ctx context.Context, ref control.Ref, seenVersion s
 	ctx, cancel := context.WithTimeout(ctx, prompt)
 	defer cancel()
 	changes, err := e.Watch(ctx, reader.Collection{Resource: ref.Resource, Namespace: ref.Namespace},
-		metav1.ListOptions{ResourceVersion: seenVersion, FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, ref.Name).String()})
+		metav1.ListOptions{
+			ResourceVersion: seenVersion,
+			FieldSelector:   fields.OneTermEqualSelector(metav1.ObjectNameField, ref.Name).String(),
+		})
 	if err != nil {
 		return nil
 	}
@@ -108,7 +117,8 @@ func (e *Explainer) endedJob(ctx context.Context, ref control.Ref, seenVersion s
 	return nil
 }
 
-// FollowingNamespace returns the question for Wait about a namespace, or for "" all. One that has gone meanwhile is settled.
+// FollowingNamespace returns the Question that explains a namespace, or all namespaces for "". A namespace that
+// disappears counts as settled.
 func (e *Explainer) FollowingNamespace(name string) Question {
 	var seen bool
 	return func(ctx context.Context) (*Report, error) {

@@ -6,10 +6,11 @@ import (
 	"time"
 )
 
-// leastSkew is more than the Date header's whole seconds and a slow answer can account for.
-const leastSkew = 3 * time.Second
+// minSkew is the smallest difference between the clocks that is believed. The Date header's whole seconds and a slow
+// response can account for less.
+const minSkew = 3 * time.Second
 
-// A clockReader learns from each answer how far the server's clock is from this machine's.
+// A clockReader is a transport that learns from each response how far the server's clock is ahead of this machine's.
 type clockReader struct {
 	next http.RoundTripper
 	skew *atomic.Int64
@@ -26,9 +27,9 @@ func (r clockReader) RoundTrip(req *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// Now is the time by the server's clock, which is the one that objects are stamped with.
+// Now returns the time by the server's clock, which is the clock that the timestamps in objects come from.
 func (c *Client) Now() time.Time {
-	if skew := time.Duration(c.skew.Load()); skew.Abs() >= leastSkew {
+	if skew := time.Duration(c.skew.Load()); skew.Abs() >= minSkew {
 		return time.Now().Add(skew)
 	}
 	return time.Now()

@@ -1,5 +1,5 @@
-// Package reader reads objects of any kind for the commands that only look. It decides in what form
-// they arrive, and what a name such as "deploy/web" means.
+// Package reader is the read-only client of `setpoint why`, `trace` and `ui`. It reads objects of any kind, and
+// resolves names such as "deploy/web".
 package reader
 
 import (
@@ -27,7 +27,7 @@ import (
 
 const pageSize = 2000
 
-// A Client only reads.
+// A Client reads from one cluster. It is safe for concurrent use.
 type Client struct {
 	typed     *rest.RESTClient
 	custom    dynamic.Interface
@@ -36,7 +36,7 @@ type Client struct {
 	skew      atomic.Int64 // how far the server's clock is ahead, as a Duration
 }
 
-// New connects on first use.
+// New returns a client for the cluster. It makes no request.
 func New(config *rest.Config) (*Client, error) {
 	config = rest.CopyConfig(config)
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
@@ -61,27 +61,30 @@ func New(config *rest.Config) (*Client, error) {
 	return c, err
 }
 
-// Path begins a GET of something that is no object.
+// Path returns a GET request for a non-resource path, such as /metrics.
 func (c *Client) Path(segments ...string) *rest.Request {
 	return c.discovery.RESTClient().Get().AbsPath(segments...)
 }
 
-// A Collection is some objects of one resource. Those of a built-in kind arrive in their Go type, and others unstructured.
+// A Collection is the objects of one resource, in one namespace or in all. Objects of a built-in kind are returned in
+// their Go type, and others as unstructured.
 type Collection struct {
 	control.Resource
-	// Namespace is empty for all.
+	// Namespace is empty for all namespaces.
 	Namespace    string
 	MetadataOnly bool
 }
 
-// IsTrimmed reports whether only metadata arrives. Nothing here needs the data of a Secret or a ConfigMap.
+// IsTrimmed reports whether only the objects' metadata is fetched. That always holds for Secrets and ConfigMaps,
+// whose data no caller needs.
 func (in Collection) IsTrimmed() bool {
 	return in.MetadataOnly || in.Resource == kinds.Secrets.Resource || in.Resource == kinds.ConfigMaps.Resource
 }
 
 // IsBuiltIn reports whether Kubernetes itself has a Go type for the resource.
 func IsBuiltIn(r control.Resource) bool {
-	goType := scheme.Scheme.AllKnownTypes()[r.GroupVersionKind()] // to which programs add their own
+	// Programs add their own types to this scheme, so the type's package is checked too.
+	goType := scheme.Scheme.AllKnownTypes()[r.GroupVersionKind()]
 	return goType != nil && strings.HasPrefix(goType.PkgPath(), "k8s.io/api/")
 }
 
@@ -97,7 +100,8 @@ func (c *Client) request(in Collection, options metav1.ListOptions) *rest.Reques
 
 // Get returns one object.
 func (c *Client) Get(ctx context.Context, in Collection, name string) (control.Object, error) {
-	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 { // a spec can refer to anything
+	// The name may come from a spec, which can hold any text.
+	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, apierrors.NewNotFound(in.GroupResource(), name)
 	}
 	var obj runtime.Object
@@ -134,7 +138,7 @@ func (c *Client) Page(ctx context.Context, in Collection, options metav1.ListOpt
 	return c.custom.Resource(in.GroupVersionResource).Namespace(in.Namespace).List(ctx, options)
 }
 
-// List returns all pages.
+// List returns the objects of all pages of a list.
 func (c *Client) List(ctx context.Context, in Collection, options metav1.ListOptions) (objects []control.Object, err error) {
 	for options.Limit = pageSize; ; {
 		page, err := c.Page(ctx, in, options)
@@ -149,13 +153,14 @@ func (c *Client) List(ctx context.Context, in Collection, options metav1.ListOpt
 		if err != nil {
 			return nil, err
 		}
-		if options.Continue = page.(metav1.ListInterface).GetContinue(); options.Continue == "" {
+		options.Continue = page.(metav1.ListInterface).GetContinue()
+		if options.Continue == "" {
 			return objects, nil
 		}
 	}
 }
 
-// Watch follows a built-in kind.
+// Watch opens a watch. The collection must be of a built-in kind.
 func (c *Client) Watch(ctx context.Context, in Collection, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
 	return c.request(in, options).Watch(ctx)

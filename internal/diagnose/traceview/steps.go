@@ -12,77 +12,80 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-// A Step is one pass of a controller, or one write from outside.
+// A Step is the writes of one reconcile, or one write by a client that is not one of Setpoint's controllers.
 type Step struct {
 	Number int       `json:"number"`
 	Time   time.Time `json:"time"`
 	// Actor is a controller, or a user with a field manager.
 	Actor     string `json:"actor"`
 	IsOutside bool   `json:"isOutside"`
-	// Occasion is such as "woken by 2 and 3", and Causes has those numbers.
+	// Occasion says what triggered the step, as in "woken by 2 and 3". Causes holds the numbers of those steps.
 	Occasion string  `json:"occasion,omitempty"`
 	Causes   []int   `json:"causes,omitempty"`
 	Why      string  `json:"why,omitempty"`
 	Writes   []Write `json:"writes"`
 }
 
-// A Write is such as "updated the status of pod/web".
+// A Write is one change of a step. Text describes it, as in "updated the status of pod/web".
 type Write struct {
-	Told   string        `json:"told"`
+	Text   string        `json:"text"`
 	Fields []trace.Field `json:"fields,omitempty"`
 	// MoreFields counts those that are left out.
 	MoreFields int `json:"moreFields,omitempty"`
 }
 
-// toldFields is how many fields of a write are worth a person's time.
-const toldFields = 3
+// maxFields is how many changed fields of a write are shown.
+const maxFields = 3
 
-// remembered bounds the memory of a Teller that follows for long.
-const remembered = 50_000
+// maxRevisions bounds the memory of a Teller that follows a trace for a long time.
+const maxRevisions = 50_000
 
-// A Teller numbers the steps of one trace, which may come in parts.
+// A Teller turns the changes of one trace into numbered steps. The changes may come in several batches. It is not
+// safe for concurrent use.
 type Teller struct {
-	// Namespace goes without saying.
+	// Namespace is left out of the names of the objects that are in it.
 	Namespace string
 
-	last       int
-	byRevision map[uint64]int
-	byPass     map[uint64]int
-	previous   time.Time // of the last step that was printed
+	last        int
+	byRevision  map[uint64]int
+	byReconcile map[uint64]int
+	previous    time.Time // of the last step that was printed
 }
 
-// Steps gathers changes by their pass. The rest of a pass from an earlier part has the same number again.
-func (t *Teller) Steps(changes []trace.Change) (steps []*Step) {
-	if t.byRevision == nil || len(t.byRevision) > remembered {
-		t.byRevision, t.byPass = map[uint64]int{}, map[uint64]int{}
+// Steps groups changes by the reconcile that made them. A reconcile that began in an earlier batch keeps its number.
+func (fm *Teller) Steps(changes []trace.Change) (steps []*Step) {
+	if fm.byRevision == nil || len(fm.byRevision) > maxRevisions {
+		fm.byRevision, fm.byReconcile = map[uint64]int{}, map[uint64]int{}
 	}
 	open := map[int]*Step{}
 	for _, c := range changes {
-		number := t.numberOf(c)
-		if t.byRevision[c.Revision] = number; open[number] == nil {
-			open[number] = t.newStep(number, c)
+		number := fm.numberOf(c)
+		fm.byRevision[c.Revision] = number
+		if open[number] == nil {
+			open[number] = fm.newStep(number, c)
 			steps = append(steps, open[number])
 		}
-		open[number].Writes = append(open[number].Writes, t.write(c))
+		open[number].Writes = append(open[number].Writes, fm.write(c))
 	}
 	return steps
 }
 
-func (t *Teller) numberOf(c trace.Change) int {
-	if c.Pass != nil && t.byPass[c.Pass.ID] > 0 {
-		return t.byPass[c.Pass.ID]
+func (fm *Teller) numberOf(c trace.Change) int {
+	if c.Pass != nil && fm.byReconcile[c.Pass.ID] > 0 {
+		return fm.byReconcile[c.Pass.ID]
 	}
-	if t.last++; c.Pass != nil {
-		t.byPass[c.Pass.ID] = t.last
+	fm.last++
+	if c.Pass != nil {
+		fm.byReconcile[c.Pass.ID] = fm.last
 	}
-	return t.last
+	return fm.last
 }
 
-func (t *Teller) spell(ref trace.Ref) string {
-	return reader.Spell(ref.Kind, ref.Namespace, ref.Name, t.Namespace)
+func (fm *Teller) spell(ref trace.Ref) string {
+	return reader.Spell(ref.Kind, ref.Namespace, ref.Name, fm.Namespace)
 }
 
-func (t *Teller) newStep(number int, c trace.Change) *Step {
+func (fm *Teller) newStep(number int, c trace.Change) *Step {
 	s := &Step{Number: number, Time: c.Time}
 	if c.Pass == nil {
 		s.Actor, s.IsOutside = fmt.Sprintf("%s, with %s", c.User, cmp.Or(c.Manager, "no field manager")), true
@@ -92,11 +95,12 @@ func (t *Teller) newStep(number int, c trace.Change) *Step {
 	if c.Pass.Subject.Kind == "Node" {
 		s.Actor += " for " + c.Pass.Subject.Name
 	}
-	if !strings.HasPrefix(c.User, "system:") { // anybody can claim to be a controller
+	// Any client can claim to be a controller, so an ordinary user's name is shown too.
+	if !strings.HasPrefix(c.User, "system:") {
 		s.Actor += " (as " + c.User + ")"
 	}
 	for _, revision := range c.Pass.Causes {
-		if cause := t.byRevision[revision]; cause > 0 && cause != number {
+		if cause := fm.byRevision[revision]; cause > 0 && cause != number {
 			s.Causes = append(s.Causes, cause)
 		}
 	}
@@ -123,22 +127,24 @@ func occasion(trigger trace.Trigger, causes []int) string {
 	}
 }
 
-func (t *Teller) write(c trace.Change) Write {
-	w := Write{Told: c.Verb + " " + t.spell(c.Object), Fields: c.Fields[:min(len(c.Fields), toldFields)]}
-	if dull := slices.IndexFunc(w.Fields, trace.Field.IsBookkeeping); dull > 0 {
-		w.Fields = w.Fields[:dull]
+func (fm *Teller) write(c trace.Change) Write {
+	w := Write{Text: c.Verb + " " + fm.spell(c.Object), Fields: c.Fields[:min(len(c.Fields), maxFields)]}
+	if bookkeeping := slices.IndexFunc(w.Fields, trace.Field.IsBookkeeping); bookkeeping > 0 {
+		w.Fields = w.Fields[:bookkeeping]
 	}
 	switch {
 	case c.Verb != trace.Updated:
-	case slices.ContainsFunc(c.Fields, func(f trace.Field) bool { return f.Path == "metadata.deletionTimestamp" && f.From == "" }):
-		return Write{Told: "began to delete " + t.spell(c.Object)}
+	case slices.ContainsFunc(c.Fields, func(f trace.Field) bool {
+		return f.Path == "metadata.deletionTimestamp" && f.From == ""
+	}):
+		return Write{Text: "began to delete " + fm.spell(c.Object)}
 	case c.Subresource == "binding":
-		w.Told, w.Fields = "bound "+t.spell(c.Object), w.Fields[:min(len(w.Fields), 1)]
+		w.Text, w.Fields = "bound "+fm.spell(c.Object), w.Fields[:min(len(w.Fields), 1)]
 		return w
 	case c.Subresource == "scale":
-		w.Told = "scaled " + t.spell(c.Object)
+		w.Text = "scaled " + fm.spell(c.Object)
 	case c.Subresource != "":
-		w.Told = fmt.Sprintf("updated the %s of %s", c.Subresource, t.spell(c.Object))
+		w.Text = fmt.Sprintf("updated the %s of %s", c.Subresource, fm.spell(c.Object))
 	}
 	w.MoreFields = len(c.Fields) + c.MoreFields - len(w.Fields)
 	return w

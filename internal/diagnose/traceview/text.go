@@ -10,21 +10,22 @@ import (
 	"github.com/setpoint/setpoint/internal/base/sanitize"
 )
 
-// toldWrites is how many writes of a step are printed.
-const toldWrites = 8
+// maxWrites is how many writes of a step are printed.
+const maxWrites = 8
 
-// Text returns changes for a terminal. A write from outside begins a paragraph.
-func (t *Teller) Text(changes []trace.Change) string {
+// Text formats changes for a terminal. A write by an outside client begins a new paragraph.
+func (fm *Teller) Text(changes []trace.Change) string {
 	var text strings.Builder
 	line := func(format string, args ...any) { text.WriteString(sanitize.Line(fmt.Sprintf(format, args...)) + "\n") }
-	for _, s := range t.Steps(changes) {
+	for _, s := range fm.Steps(changes) {
 		at := s.Time.Local()
-		if at.YearDay() != t.previous.YearDay() && (!t.previous.IsZero() || at.Format(time.DateOnly) != time.Now().Format(time.DateOnly)) {
+		if at.YearDay() != fm.previous.YearDay() &&
+			(!fm.previous.IsZero() || at.Format(time.DateOnly) != time.Now().Format(time.DateOnly)) {
 			line("%s", at.Format(time.DateOnly))
-		} else if s.IsOutside && !t.previous.IsZero() {
+		} else if s.IsOutside && !fm.previous.IsZero() {
 			line("")
 		}
-		t.previous = at
+		fm.previous = at
 		heading := s.Actor
 		if s.Occasion != "" {
 			heading += ", " + s.Occasion
@@ -35,7 +36,7 @@ func (t *Teller) Text(changes []trace.Change) string {
 		line("%s %3d  %s", at.Format("15:04:05.000"), s.Number, heading)
 		const indent = "                    "
 		for i, w := range s.Writes {
-			if i == toldWrites {
+			if i == maxWrites {
 				line("%sand %d more", indent, len(s.Writes)-i)
 				break
 			}
@@ -58,7 +59,7 @@ func (w Write) String() string {
 		fields = append(fields, fmt.Sprintf("and %d more", w.MoreFields))
 	}
 	if len(fields) == 0 {
-		return w.Told
+		return w.Text
 	}
-	return w.Told + ": " + strings.Join(fields, ", ")
+	return w.Text + ": " + strings.Join(fields, ", ")
 }

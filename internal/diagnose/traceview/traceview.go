@@ -1,4 +1,5 @@
-// Package traceview fetches an object's trace, and tells it as numbered steps in which each names those that led to it.
+// Package traceview fetches the causal history of an object from Setpoint's API server, and formats it as numbered
+// steps. Each step names the steps that led to it.
 package traceview
 
 import (
@@ -17,10 +18,11 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-// ErrNoRecord is the answer of any other server.
+// ErrNoRecord is returned for an API server that keeps no trace.
 var ErrNoRecord = errors.New("this cluster keeps no trace: that takes Setpoint's API server, without --trace=false")
 
-// Fetch returns the latest changes, of those after an earlier answer's Next.
+// Fetch returns the latest changes of an object and of what it owns, up to limit. To get only the changes since an
+// earlier result, pass that result's Next as after.
 func Fetch(ctx context.Context, client *reader.Client, of control.Ref, after uint64, limit int) (t trace.Trace, err error) {
 	if len(rest.IsValidPathSegmentName(of.Namespace)) > 0 {
 		return t, fmt.Errorf("%q is no name of a namespace", of.Namespace)
@@ -38,10 +40,10 @@ func Fetch(ctx context.Context, client *reader.Client, of control.Ref, after uin
 	return t, err
 }
 
-// followEvery is how often Follow asks. A question costs the server one look through its record.
+// followEvery is how often Follow polls. Each poll costs the server one scan of its record.
 const followEvery = 200 * time.Millisecond
 
-// Follow shows all that comes after an answer, until the context ends.
+// Follow calls show with the changes that come after last, until the context ends.
 func Follow(ctx context.Context, client *reader.Client, of control.Ref, last trace.Trace, show func(trace.Trace) error) error {
 	for ticks := time.Tick(followEvery); ; {
 		select {

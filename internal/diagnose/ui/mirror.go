@@ -12,49 +12,59 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-// mirrored are the kinds that have rows. Any other owner gets one from its children's references.
+// mirrored lists the kinds that have rows. The browser makes a row for any other owner from its children's owner
+// references.
 var mirrored = []control.Resource{
 	kinds.CronJobs.Resource, kinds.DaemonSets.Resource, kinds.Deployments.Resource, kinds.Jobs.Resource, kinds.Nodes.Resource,
 	kinds.Pods.Resource, kinds.ReplicaSets.Resource, kinds.ReplicationControllers.Resource, kinds.StatefulSets.Resource,
 }
 
-// mostDepartures is how far a page may fall behind, before it gets everything anew.
-const mostDepartures = 20_000
+// maxDeletions is how many deletions are remembered. A browser that has missed more gets all rows again.
+const maxDeletions = 20_000
 
-// A mirror has the objects that the page shows, and numbers each change of a row.
+// A mirror caches the objects that the web UI shows, so that a browser can poll for the rows that have changed.
+//
+// One reflector for each kind writes to it, and HTTP handlers read it. mu guards the fields below it, and no other
+// lock is taken under it. version grows by one for each changed or deleted row, and deletions is sorted by version.
+// The objects are shared with the explainer, and must not be changed.
 type mirror struct {
 	namespace string // empty for all
 
-	mu         sync.Mutex
-	version    uint64
-	objects    map[control.Resource]map[types.UID]reflection // without a kind until it has been listed
-	troubles   map[control.Resource]string
-	departures []departure
-	forgotten  uint64 // the latest departure that is not kept
+	mu        sync.Mutex
+	version   uint64
+	objects   map[control.Resource]map[types.UID]entry // A kind has no entry until it has been listed.
+	problems  map[control.Resource]string
+	deletions []deletion
+	forgotten uint64 // the version of the latest deletion that was dropped
 }
 
-type reflection struct {
+type entry struct {
 	object  control.Object
 	row     row
 	version uint64
 }
 
-type departure struct {
+type deletion struct {
 	uid     types.UID
 	version uint64
 }
 
 func newMirror(namespace string) *mirror {
-	return &mirror{namespace: namespace, version: 1, objects: map[control.Resource]map[types.UID]reflection{}, troubles: map[control.Resource]string{}}
+	return &mirror{
+		namespace: namespace,
+		version:   1,
+		objects:   map[control.Resource]map[types.UID]entry{},
+		problems:  map[control.Resource]string{},
+	}
 }
 
 func (m *mirror) put(resource control.Resource, obj control.Object) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.objects[resource][obj.GetUID()] = m.reflect(resource, obj)
+	m.objects[resource][obj.GetUID()] = m.entryFor(resource, obj)
 }
 
-func (m *mirror) reflect(resource control.Resource, obj control.Object) reflection {
+func (m *mirror) entryFor(resource control.Resource, obj control.Object) entry {
 	r := m.objects[resource][obj.GetUID()]
 	if now := rowOf(resource, obj); now != r.row {
 		m.version++
@@ -68,59 +78,66 @@ func (m *mirror) remove(resource control.Resource, uid types.UID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.objects[resource], uid)
-	m.depart(uid)
+	m.recordDeletion(uid)
 }
 
-func (m *mirror) depart(uid types.UID) {
+func (m *mirror) recordDeletion(uid types.UID) {
 	m.version++
-	if m.departures = append(m.departures, departure{uid, m.version}); len(m.departures) > mostDepartures {
-		m.forgotten, m.departures = m.departures[0].version, m.departures[1:]
+	m.deletions = append(m.deletions, deletion{uid, m.version})
+	if len(m.deletions) > maxDeletions {
+		m.forgotten, m.deletions = m.deletions[0].version, m.deletions[1:]
 	}
 }
 
 func (m *mirror) replace(resource control.Resource, objects []control.Object) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	listed := map[types.UID]reflection{}
+	listed := map[types.UID]entry{}
 	for _, obj := range objects {
-		listed[obj.GetUID()] = m.reflect(resource, obj)
+		listed[obj.GetUID()] = m.entryFor(resource, obj)
 	}
 	for uid := range m.objects[resource] {
 		if _, stays := listed[uid]; !stays {
-			m.depart(uid)
+			m.recordDeletion(uid)
 		}
 	}
 	m.objects[resource] = listed
 }
 
-// noteTrouble takes "" once a kind can be followed again.
-func (m *mirror) noteTrouble(resource control.Resource, trouble string) {
+// setProblem records why a kind cannot be watched. An empty text means that it can be watched again.
+func (m *mirror) setProblem(resource control.Resource, problem string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.troubles[resource] = trouble; trouble == "" {
-		delete(m.troubles, resource)
+	m.problems[resource] = problem
+	if problem == "" {
+		delete(m.problems, resource)
 	}
 }
 
-// An update brings a page from one version to the current one.
+// An update brings a browser from the version that it has to the current one.
 type update struct {
 	Server    string `json:"server"`
 	Namespace string `json:"namespace"`
 	Version   uint64 `json:"version"`
-	// Whole says that Rows has all there are.
+	// Whole is set if Rows holds all rows, and so replaces those that the browser has.
 	Whole    bool        `json:"whole"`
 	Rows     []row       `json:"rows,omitempty"`
 	Gone     []types.UID `json:"gone,omitempty"`
 	Loading  bool        `json:"loading"`
-	Troubles []string    `json:"troubles,omitempty"`
+	Problems []string    `json:"problems,omitempty"`
 }
 
 func (m *mirror) since(after uint64) update {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	u := update{Namespace: m.namespace, Version: m.version, Whole: after == 0 || after < m.forgotten, Troubles: slices.Compact(slices.Sorted(maps.Values(m.troubles)))}
+	u := update{
+		Namespace: m.namespace,
+		Version:   m.version,
+		Whole:     after == 0 || after < m.forgotten,
+		Problems:  slices.Compact(slices.Sorted(maps.Values(m.problems))),
+	}
 	for _, resource := range mirrored {
-		u.Loading = u.Loading || m.objects[resource] == nil && m.troubles[resource] == ""
+		u.Loading = u.Loading || m.objects[resource] == nil && m.problems[resource] == ""
 	}
 	if after == m.version {
 		return u
@@ -132,7 +149,7 @@ func (m *mirror) since(after uint64) update {
 			}
 		}
 	}
-	for _, d := range m.departures {
+	for _, d := range m.deletions {
 		if !u.Whole && d.version > after {
 			u.Gone = append(u.Gone, d.uid)
 		}
@@ -140,12 +157,13 @@ func (m *mirror) since(after uint64) update {
 	return u
 }
 
-// cached spares the explainer its largest lists.
+// cached gives the explainer the mirrored objects of a collection, which spares it its largest lists. It reports
+// false if the mirror does not cover the collection, or may be out of date.
 func (m *mirror) cached(in reader.Collection) (objects []control.Object, has bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	all, listed := m.objects[in.Resource]
-	if !listed || m.troubles[in.Resource] != "" || in.Namespaced && m.namespace != "" && m.namespace != in.Namespace {
+	if !listed || m.problems[in.Resource] != "" || in.Namespaced && m.namespace != "" && m.namespace != in.Namespace {
 		return nil, false
 	}
 	for _, r := range all {

@@ -25,7 +25,8 @@ func joined(names ...string) string {
 		}
 		all.Write(content)
 	}
-	return strings.ReplaceAll(all.String(), "\r\n", "\n") // a browser takes its digests after doing the same
+	// A browser normalizes line ends in the same way before it checks the digests.
+	return strings.ReplaceAll(all.String(), "\r\n", "\n")
 }
 
 func digest(source string) string {
@@ -33,15 +34,17 @@ func digest(source string) string {
 	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 }
 
-// page is one document. Its policy lets the browser run nothing else, fetch from nowhere else, and make no markup from a string.
+// page serves the web UI as one HTML document. Its content security policy lets the browser run no other script,
+// fetch from no other origin, and make no markup from a string.
 func page() http.HandlerFunc {
 	style, script := joined("style.css"), joined(scripts...)
 	document := strings.NewReplacer("/* style */", style, "/* script */", script).Replace(joined("index.html"))
 	policy := fmt.Sprintf("default-src 'none'; style-src %s; script-src %s; connect-src 'self'; img-src data:; "+
-		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'", digest(style), digest(script))
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+		digest(style), digest(script))
 	return func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		w.Header().Set("Content-Security-Policy", policy)
-		_, _ = io.WriteString(w, document) // the browser may have gone
+		_, _ = io.WriteString(w, document) // The browser may have disconnected.
 	}
 }

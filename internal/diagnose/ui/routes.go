@@ -15,25 +15,26 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/traceview"
 )
 
-// routes are the page's own, and no API.
+// routes returns the handlers of the web UI. They serve only its own script, and are not a stable API.
 func (s *Site) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /{$}", page())
-	mux.Handle("GET /rows", answering(s.rows))
-	mux.Handle("GET /unsettled", answering(s.unsettled))
-	mux.Handle("GET /why", answering(s.why))
-	mux.Handle("GET /trace", answering(s.trace))
-	mux.Handle("GET /controllers", answering(s.controllers))
+	mux.Handle("GET /rows", jsonHandler(s.rows))
+	mux.Handle("GET /unsettled", jsonHandler(s.unsettled))
+	mux.Handle("GET /why", jsonHandler(s.why))
+	mux.Handle("GET /trace", jsonHandler(s.trace))
+	mux.Handle("GET /controllers", jsonHandler(s.controllers))
 	return mux
 }
 
-// An answer has a problem where the cluster would not tell. That is for the page to show, and no failure of the request.
+// An answer holds either a value, or the error that the cluster gave. The web UI shows that error, so the HTTP
+// request still succeeds.
 type answer[T any] struct {
 	Value   T      `json:"value"`
 	Problem string `json:"problem,omitempty"`
 }
 
-func answering[T any](ask func(context.Context, url.Values) (T, error)) http.HandlerFunc {
+func jsonHandler[T any](ask func(context.Context, url.Values) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
 		value, err := ask(req.Context(), req.URL.Query())
 		reply := answer[T]{Value: value}
@@ -41,7 +42,7 @@ func answering[T any](ask func(context.Context, url.Values) (T, error)) http.Han
 			reply = answer[T]{Problem: err.Error()}
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(reply) // the browser may have gone
+		_ = json.NewEncoder(w).Encode(reply) // The browser may have disconnected.
 	}
 }
 
@@ -88,14 +89,14 @@ func (s *Site) trace(ctx context.Context, params url.Values) (timeline, error) {
 		return timeline{}, err
 	}
 	t, err := traceview.Fetch(ctx, s.explainer.Client, ref, 0, timelineChanges)
-	teller := traceview.Teller{Namespace: ref.Namespace}
-	return timeline{teller.Steps(t.Changes), t.Omitted, t.Hidden}, err
+	formatter := traceview.Teller{Namespace: ref.Namespace}
+	return timeline{formatter.Steps(t.Changes), t.Omitted, t.Hidden}, err
 }
 
 func (s *Site) resolve(ctx context.Context, params url.Values) (control.Ref, error) {
 	resource, err := s.resourceOf(ctx, schema.GroupKind{Group: params.Get("group"), Kind: params.Get("kind")})
 	ref := control.Ref{Resource: resource, Name: params.Get("name")}
-	if resource.Namespaced { // an owner reference does not say whether it is
+	if resource.Namespaced { // An owner reference does not say whether its kind is namespaced.
 		ref.Namespace = params.Get("namespace")
 	}
 	return ref, err

@@ -26,7 +26,8 @@ type identity struct {
 	trace.Ref
 }
 
-// A row is what can be told of an object by itself. Whether a workload is stuck takes the explainer.
+// A row is what the web UI shows of an object, judged by that object alone. Only the explainer can tell whether a
+// workload is stuck.
 type row struct {
 	identity
 	Owner   identity      `json:"owner,omitzero"`
@@ -37,7 +38,7 @@ type row struct {
 	Node    string        `json:"node,omitempty"`
 }
 
-// A count is such as 2 of 3 "available".
+// A count is an actual and a desired number, as in 2 of 3 "available".
 type count struct {
 	Actual  int32  `json:"actual"`
 	Desired int32  `json:"desired"`
@@ -46,12 +47,21 @@ type count struct {
 
 func rowOf(resource control.Resource, obj control.Object) row {
 	r := row{
-		identity: identity{obj.GetUID(), trace.Ref{Group: resource.Group, Kind: resource.Kind, Namespace: obj.GetNamespace(), Name: obj.GetName()}},
-		Created:  obj.GetCreationTimestamp().Unix(), State: explain.Settled,
+		identity: identity{
+			obj.GetUID(), trace.Ref{
+				Group:     resource.Group,
+				Kind:      resource.Kind,
+				Namespace: obj.GetNamespace(),
+				Name:      obj.GetName(),
+			},
+		},
+		Created: obj.GetCreationTimestamp().Unix(), State: explain.Settled,
 	}
 	if owner := metav1.GetControllerOfNoCopy(obj); owner != nil {
 		group := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group
-		r.Owner = identity{owner.UID, trace.Ref{Group: group, Kind: owner.Kind, Namespace: obj.GetNamespace(), Name: owner.Name}}
+		r.Owner = identity{
+			owner.UID, trace.Ref{Group: group, Kind: owner.Kind, Namespace: obj.GetNamespace(), Name: owner.Name},
+		}
 	}
 	switch o := obj.(type) {
 	case *appsv1.DaemonSet:
@@ -66,9 +76,11 @@ func rowOf(resource control.Resource, obj control.Object) row {
 	case *appsv1.StatefulSet:
 		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, o.Status.UpdatedReplicas, o.Spec.Template)
 	case *corev1.ReplicationController:
-		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, *o.Spec.Replicas, ptr.Deref(o.Spec.Template, corev1.PodTemplateSpec{}))
+		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, *o.Spec.Replicas,
+			ptr.Deref(o.Spec.Template, corev1.PodTemplateSpec{}))
 	case *batchv1.CronJob:
-		if r.Status = o.Spec.Schedule; ptr.Deref(o.Spec.Suspend, false) {
+		r.Status = o.Spec.Schedule
+		if ptr.Deref(o.Spec.Suspend, false) {
 			r.Status += ", suspended"
 		}
 	case *batchv1.Job:
@@ -111,7 +123,8 @@ func (r *row) job(j *batchv1.Job) {
 }
 
 func (r *row) node(node *corev1.Node) {
-	r.Count = count{Desired: int32(node.Status.Allocatable.Pods().Value()), Of: "Pods"} // which the page counts
+	// The browser counts the node's Pods itself.
+	r.Count = count{Desired: int32(node.Status.Allocatable.Pods().Value()), Of: "Pods"}
 	r.State, r.Status = explain.Stuck, "NotReady"
 	if slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
@@ -131,7 +144,8 @@ func (r *row) pod(pod *corev1.Pod) {
 	if podstate.Finished(pod) || podstate.Ready(pod) {
 		return
 	}
-	if r.State = explain.Progressing; pod.Status.Phase == corev1.PodRunning {
+	r.State = explain.Progressing
+	if pod.Status.Phase == corev1.PodRunning {
 		r.Status = "Running, not ready"
 	}
 	for _, c := range pod.Status.Conditions {
@@ -140,7 +154,8 @@ func (r *row) pod(pod *corev1.Pod) {
 		}
 	}
 	for _, c := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
-		if waiting := c.State.Waiting; waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason) {
+		waiting := c.State.Waiting
+		if waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason) {
 			r.State, r.Status = explain.Stuck, waiting.Reason
 		}
 	}

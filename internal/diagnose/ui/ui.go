@@ -1,5 +1,5 @@
-// Package ui serves the page of `setpoint ui`. It decides who may see it, and what a row says of an object.
-// It only reads, with its caller's credentials.
+// Package ui serves the web UI of `setpoint ui`. It only reads from the cluster, with the credentials of the user who
+// started it, and answers only requests that carry its token.
 package ui
 
 import (
@@ -19,16 +19,16 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/explain"
 )
 
-// Options say what the page shows.
+// Options say what the web UI shows.
 type Options struct {
 	Cluster *rest.Config
-	// Namespace is empty for all.
+	// Namespace is empty for all namespaces.
 	Namespace string
-	// Fallback is shown in the place of all namespaces to somebody who may not list their Pods.
+	// Fallback is the namespace that is shown if the user may not list the Pods of all namespaces.
 	Fallback string
 }
 
-// A Site is the page, and the answers to its questions.
+// A Site is the web UI for one cluster.
 type Site struct {
 	server    string
 	token     string
@@ -36,7 +36,7 @@ type Site struct {
 	mirror    *mirror
 }
 
-// New fails if the cluster does not answer.
+// New returns a site with a new random token. It fails if the cluster does not answer.
 func New(ctx context.Context, opts Options) (*Site, error) {
 	explainer, err := explain.New(opts.Cluster)
 	if err != nil {
@@ -51,23 +51,28 @@ func New(ctx context.Context, opts Options) (*Site, error) {
 	return s, nil
 }
 
-// Listen takes a port on loopback, or for 0 any. There is no way to listen elsewhere: the page has no TLS.
+// Listen listens on a loopback port, or on a free one for 0. It offers no other address, because the web UI has no
+// TLS.
 func Listen(port uint16) (net.Listener, error) {
 	return net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port))
 }
 
-// URL opens the page. Whoever has it sees what the caller may see.
+// URL returns the address of the web UI, with its token. Whoever has it can see all that the user may see.
 func (s *Site) URL(on net.Listener) string {
 	return fmt.Sprintf("http://%s/?token=%s", on.Addr(), s.token)
 }
 
-// Serve follows the cluster and answers until the context ends.
+// Serve watches the cluster and answers requests until the context ends.
 func (s *Site) Serve(ctx context.Context, on net.Listener) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	server := &http.Server{Handler: s.guard(s.routes()), ReadHeaderTimeout: 10 * time.Second, BaseContext: func(net.Listener) context.Context { return ctx }}
+	server := &http.Server{
+		Handler:           s.guard(s.routes()),
+		ReadHeaderTimeout: 10 * time.Second,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+	}
 	running.Go(func() { s.mirror.follow(ctx, s.explainer.Client) })
 	running.Go(func() { <-ctx.Done(); _ = server.Close() })
 	if err := server.Serve(on); !errors.Is(err, http.ErrServerClosed) {
@@ -76,10 +81,12 @@ func (s *Site) Serve(ctx context.Context, on net.Listener) error {
 	return nil
 }
 
-// ownNames cannot be made to mean another site. The port is free, so that a tunnel may have another.
-var ownNames = []string{"127.0.0.1", "localhost", "::1"}
+// loopbackHosts are the accepted values of the Host header, which guards against DNS rebinding. The port is not
+// checked, so that a tunnel may use another one.
+var loopbackHosts = []string{"127.0.0.1", "localhost", "::1"}
 
-// guard wants the token in each request. A cookie would also go to every other port of the machine.
+// guard checks the host and the token of each request. The token is in the URL, because a browser would also send a
+// cookie to every other port of the machine.
 func (s *Site) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		for name, value := range map[string]string{
@@ -93,10 +100,11 @@ func (s *Site) guard(next http.Handler) http.Handler {
 			host = req.Host
 		}
 		switch {
-		case !slices.Contains(ownNames, host):
-			http.Error(w, "This page answers only as 127.0.0.1 or localhost.", http.StatusForbidden)
+		case !slices.Contains(loopbackHosts, host):
+			http.Error(w, "The web UI answers only as 127.0.0.1 or localhost.", http.StatusForbidden)
 		case subtle.ConstantTimeCompare([]byte(req.URL.Query().Get("token")), []byte(s.token)) == 0:
-			http.Error(w, "Open the address that setpoint ui has printed. Its token is new at each start.", http.StatusUnauthorized)
+			http.Error(w, "Open the address that setpoint ui has printed. Its token is new at each start.",
+				http.StatusUnauthorized)
 		default:
 			next.ServeHTTP(w, req)
 		}

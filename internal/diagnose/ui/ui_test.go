@@ -20,7 +20,7 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-// A visitor asks a running site. What a browser makes of the answers is tested in e2e/browser.
+// A visitor sends requests to a running site. What a browser makes of the responses is tested in e2e/browser.
 type visitor struct {
 	t      *testing.T
 	token  string
@@ -72,9 +72,10 @@ func run(t *testing.T, test func(*testing.T, *clustertest.Cluster)) {
 }
 
 const web = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {app: web}},
-	template: {metadata: {labels: {app: web}, annotations: {simulate.setpoint.dev/pull: fail}}, spec: {containers: [{name: web, image: "example.com/web:1"}]}}}}`
+	template: {metadata: {labels: {app: web}, annotations: {simulate.setpoint.dev/pull: fail}},
+	spec: {containers: [{name: web, image: "example.com/web:1"}]}}}}`
 
-func TestOnlyWhoHasTheTokenAndTheRightHostMayRead(t *testing.T) {
+func TestRequestsNeedTheTokenAndALoopbackHost(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		v := visit(t, c.Config())
 		for _, route := range []string{"/", "/rows", "/unsettled", "/why", "/trace", "/controllers"} {
@@ -96,7 +97,7 @@ func TestOnlyWhoHasTheTokenAndTheRightHostMayRead(t *testing.T) {
 	})
 }
 
-func told(rows []row) string {
+func describeRows(rows []row) string {
 	var lines []string
 	for _, r := range rows {
 		lines = append(lines, fmt.Sprintf("%s of %q: %s, %s, %v", r.Kind, r.Owner.Kind, r.State, r.Status, r.Count))
@@ -105,18 +106,18 @@ func told(rows []row) string {
 	return strings.Join(lines, "\n")
 }
 
-func TestAPageGetsOnlyWhatHasChanged(t *testing.T) {
+func TestABrowserGetsOnlyWhatHasChanged(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		v := visit(t, c.Config())
 		c.Settle()
 		first := ask[update](v, "/rows?after=0").Value
-		if got := told(first.Rows); !first.Whole || first.Loading || got != `Node of "": Settled, Ready, {0 110 Pods}` {
+		if got := describeRows(first.Rows); !first.Whole || first.Loading || got != `Node of "": Settled, Ready, {0 110 Pods}` {
 			t.Errorf("at first: %+v", first)
 		}
 		c.Create(web)
 		c.Advance(time.Minute)
 		second := ask[update](v, fmt.Sprint("/rows?after=", first.Version)).Value
-		if got, want := told(second.Rows), `Deployment of "": Progressing, web:1, {0 1 available}
+		if got, want := describeRows(second.Rows), `Deployment of "": Progressing, web:1, {0 1 available}
 Pod of "ReplicaSet": Stuck, ImagePullBackOff, {0 0 }
 ReplicaSet of "Deployment": Progressing, revision 1: web:1, {0 1 available}`; second.Whole || got != want {
 			t.Errorf("then:\n%s", got)
@@ -132,25 +133,28 @@ ReplicaSet of "Deployment": Progressing, revision 1: web:1, {0 1 available}`; se
 	})
 }
 
-func TestAPageThatIsFarBehindGetsEverything(t *testing.T) {
+func TestABrowserThatIsFarBehindGetsEverything(t *testing.T) {
 	m := newMirror("")
-	for range mostDepartures + 2 {
+	for range maxDeletions + 2 {
 		m.remove(mirrored[0], "a")
 	}
-	if !m.since(2).Whole || m.since(3).Whole || len(m.departures) != mostDepartures {
-		t.Errorf("it keeps %d departures, and has forgotten %d", len(m.departures), m.forgotten)
+	if !m.since(2).Whole || m.since(3).Whole || len(m.deletions) != maxDeletions {
+		t.Errorf("it keeps %d deletions, and has forgotten %d", len(m.deletions), m.forgotten)
 	}
 }
 
-func TestAMemberOfOneNamespaceSeesThatAndIsToldOfTheRest(t *testing.T) {
+func TestAUserOfOneNamespaceSeesItAndWhatIsForbidden(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		c.Create(web)
 		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: bob},
-			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}, subjects: [{kind: User, name: bob}]}`)
+			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view},
+			subjects: [{kind: User, name: bob}]}`)
 		c.Settle()
 		v := visit(t, c.InProcess("bob", "system:authenticated"))
 		c.Settle()
-		if u := ask[update](v, "/rows?after=0").Value; u.Namespace != "default" || len(u.Rows) != 3 || u.Loading || !slices.Equal(u.Troubles, []string{"You are not allowed to watch nodes."}) {
+		u := ask[update](v, "/rows?after=0").Value
+		if u.Namespace != "default" || len(u.Rows) != 3 || u.Loading ||
+			!slices.Equal(u.Problems, []string{"You are not allowed to watch nodes."}) {
 			t.Errorf("got %+v", u)
 		}
 		const ofWeb = "?group=apps&kind=Deployment&namespace=default&name=web"
@@ -158,8 +162,10 @@ func TestAMemberOfOneNamespaceSeesThatAndIsToldOfTheRest(t *testing.T) {
 			t.Errorf("got %+v", why)
 		}
 		for route, want := range map[string]string{
-			"/trace" + ofWeb: "forbidden", "/controllers?": "cannot read the server's /metrics", "/why?kind=Secret&namespace=default&name=a": "forbidden",
-			"/why?kind=Pod&namespace=kube-system&name=a": "forbidden", "/why?kind=Gadget&name=a": "no kind named", "/trace?kind=Pod&namespace=..&name=a": "no name of a namespace",
+			"/trace" + ofWeb: "forbidden", "/controllers?": "cannot read the server's /metrics",
+			"/why?kind=Secret&namespace=default&name=a":  "forbidden",
+			"/why?kind=Pod&namespace=kube-system&name=a": "forbidden", "/why?kind=Gadget&name=a": "no kind named",
+			"/trace?kind=Pod&namespace=..&name=a": "no name of a namespace",
 		} {
 			if got := ask[json.RawMessage](v, route).Problem; !strings.Contains(got, want) {
 				t.Errorf("%s: got %q, want %q in it", route, got, want)

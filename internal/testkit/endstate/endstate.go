@@ -1,5 +1,5 @@
-// Package endstate decides whether two runs of a test have ended alike, although each has its own times,
-// UIDs, addresses and generated names.
+// Package endstate compares the final states of two runs of a test. It masks what differs in every run: times, UIDs,
+// addresses and generated names.
 package endstate
 
 import (
@@ -18,21 +18,21 @@ import (
 	"github.com/setpoint/setpoint/internal/testkit/settle"
 )
 
-// A State is how a run has ended.
+// A State is the objects, and the resources outside the cluster, that a run has ended with.
 type State struct {
-	things []thing
-	// generated maps each name that the server made up to what stands for it.
+	items []item
+	// generated maps each name that the server generated to its placeholder, such as "web-*".
 	generated map[string]string
 }
 
-// A thing is an object, or something outside the cluster.
-type thing struct {
+// An item is an object, or a resource outside the cluster.
+type item struct {
 	kind, name string
 	fields     fieldpaths.Fields
 	secret     bool
 }
 
-// assigned are fields that the cluster chooses, or that count how it got there.
+// assigned lists the fields whose values the cluster chooses, or that count the steps that led to the state.
 var assigned = []string{
 	"metadata.annotations.deployment.kubernetes.io/revision", "metadata.annotations.deprecated.daemonset.template.generation",
 	"spec.nodeName", "spec.clusterIP", "spec.clusterIPs", "spec.healthCheckNodePort", "spec.volumeName",
@@ -40,8 +40,8 @@ var assigned = []string{
 
 var assignedAnywhere = regexp.MustCompile(`\.(nodePort|resourceVersion)$|kube-api-access-`)
 
-// Of takes the objects that have one of the wanted writers. What built-in controllers derive from those
-// follows from them, and may take another way there.
+// Of returns the state of the objects that a wanted writer has written, without the ignored fields. It leaves out
+// what only the built-in controllers wrote, which follows from those objects and may differ in its details.
 func Of(entries []settle.Entry, wanted func(writer string) bool, ignored []string) State {
 	state := State{generated: map[string]string{}}
 	for _, entry := range entries {
@@ -58,31 +58,34 @@ func Of(entries []settle.Entry, wanted func(writer string) bool, ignored []strin
 		}
 		maps.DeleteFunc(fields, func(path, _ string) bool { return assignedAnywhere.MatchString(path) })
 		generation := fmt.Sprint(entry.Object.(metav1.Object).GetGeneration())
-		for path, seen := range fields { // how many generations it took is no part of the end
+		// The number of generations may differ between runs. Only whether the status is up to date is compared.
+		for path, seen := range fields {
 			if strings.HasSuffix(path, ".observedGeneration") {
 				fields[path] = map[bool]string{true: "current", false: "behind"}[seen == generation]
 			}
 		}
-		state.things = append(state.things, thing{path.Join(entry.Namespace, entry.Resource.String()), entry.Name, fields, entry.IsSecret()})
+		state.items = append(state.items, item{
+			path.Join(entry.Namespace, entry.Resource.String()), entry.Name, fields, entry.IsSecret(),
+		})
 	}
 	return state
 }
 
-// AddOutside adds things that have only names.
+// AddOutside adds resources outside the cluster, of which only the names are compared.
 func (s *State) AddOutside(kind string, names []string) {
 	for _, name := range names {
-		s.things = append(s.things, thing{kind: "outside the cluster: " + kind, name: name})
+		s.items = append(s.items, item{kind: "outside the cluster: " + kind, name: name})
 	}
 }
 
-// An Expectation is a state, and what in it is chance.
+// An Expectation is a state, together with the names and fields in it that differ from run to run.
 type Expectation struct {
 	state        State
 	randomNames  map[string]bool     // by kind
-	randomFields map[string][]string // by thing
+	randomFields map[string][]string // by item
 }
 
-// Expect learns what is chance from two runs that were not disturbed.
+// Expect returns the expectation that two undisturbed runs give. Whatever differs between them counts as random.
 func Expect(a, b State) Expectation {
 	e := Expectation{a, map[string]bool{}, map[string][]string{}}
 	first, second := e.normalise(a), e.normalise(b)
@@ -94,7 +97,8 @@ func Expect(a, b State) Expectation {
 	first, second = e.normalise(a), e.normalise(b)
 	for name, alike := range first {
 		for i := range min(len(alike), len(second[name])) {
-			e.randomFields[name] = append(e.randomFields[name], fieldpaths.Differing(alike[i].fields, second[name][i].fields)...)
+			e.randomFields[name] = append(e.randomFields[name],
+				fieldpaths.Differing(alike[i].fields, second[name][i].fields)...)
 		}
 	}
 	return e
@@ -111,14 +115,15 @@ func (e Expectation) Differences(state State) (lines []string) {
 		for i, wanted := range want[name] {
 			found := got[name][i].fields
 			for _, path := range fieldpaths.Differing(wanted.fields, found) {
-				lines = append(lines, fmt.Sprintf("%s: %s is %s, want %s", name, path, found.Show(path, wanted.secret), wanted.fields.Show(path, wanted.secret)))
+				lines = append(lines, fmt.Sprintf("%s: %s is %s, want %s", name, path, found.Show(path, wanted.secret),
+					wanted.fields.Show(path, wanted.secret)))
 			}
 		}
 	}
 	return lines
 }
 
-func namesIn(a, b map[string][]thing) []string {
+func namesIn(a, b map[string][]item) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b)))))
 }
 
@@ -128,24 +133,24 @@ var (
 	word      = regexp.MustCompile(`[\w.-]*\w`)
 )
 
-// normalise masks what is chance, and groups the things that then have the same name.
-func (e Expectation) normalise(s State) map[string][]thing {
-	standIns := maps.Clone(s.generated)
-	for _, t := range s.things {
+// normalise masks what is random, and groups the items that then have the same name.
+func (e Expectation) normalise(s State) map[string][]item {
+	placeholders := maps.Clone(s.generated)
+	for _, t := range s.items {
 		if e.randomNames[t.kind] {
-			standIns[t.name] = cmp.Or(standIns[t.name], "*")
+			placeholders[t.name] = cmp.Or(placeholders[t.name], "*")
 		}
 	}
 	mask := func(text string) string {
-		if standIn, whole := standIns[text]; whole {
-			return standIn
+		if placeholder, whole := placeholders[text]; whole {
+			return placeholder
 		}
 		text = timestamp.ReplaceAllString(text, "(time)")
-		text = word.ReplaceAllStringFunc(text, func(w string) string { return cmp.Or(standIns[w], w) })
+		text = word.ReplaceAllStringFunc(text, func(w string) string { return cmp.Or(placeholders[w], w) })
 		return uid.ReplaceAllString(text, "(uid)")
 	}
-	grouped := map[string][]thing{}
-	for _, t := range s.things {
+	grouped := map[string][]item{}
+	for _, t := range s.items {
 		name, masked := t.kind+"/"+mask(t.name), fieldpaths.Fields{}
 		for path, value := range t.fields {
 			masked[mask(path)] = mask(value)
@@ -155,7 +160,7 @@ func (e Expectation) normalise(s State) map[string][]thing {
 		grouped[name] = append(grouped[name], t)
 	}
 	for _, alike := range grouped {
-		slices.SortFunc(alike, func(a, b thing) int { return strings.Compare(fmt.Sprint(a.fields), fmt.Sprint(b.fields)) })
+		slices.SortFunc(alike, func(a, b item) int { return strings.Compare(fmt.Sprint(a.fields), fmt.Sprint(b.fields)) })
 	}
 	return grouped
 }

@@ -1,5 +1,4 @@
-// Package faults stands between a client and the API server, so that tests can refuse, lose and delay
-// what passes.
+// Package faults intercepts a client's requests to the API server, so that tests can refuse, lose and delay them.
 package faults
 
 import (
@@ -19,13 +18,13 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
 
-// A Request is one that a controller is about to make.
+// A Request is a request that a controller is about to make.
 type Request struct {
 	// RequestInfo has the verb, resource, subresource, namespace and name. A create has no name.
 	*request.RequestInfo
-	// Controller is the name of the one that asks, and "" for a shared cache.
+	// Controller is the name of the controller that makes the request, or "" for a shared cache.
 	Controller string
-	// Send passes it on to the server. It may also be called later, or never.
+	// Send passes the request on towards the server. An interceptor may also call it later, or never.
 	Send func() (*http.Response, error)
 
 	Raw *http.Request
@@ -39,36 +38,38 @@ func (r Request) Is(verb, resource string) bool {
 	return r.Verb == verb && r.FullResource() == resource
 }
 
-// Writes reports whether the request asks for a change. Events and heartbeats do not count.
+// Writes reports whether the request asks for a change. Writes of Events and Leases do not count.
 func (r Request) Writes() bool {
-	return r.Raw.Method != http.MethodGet && !IsChatter(r.APIGroup, r.Resource)
+	return r.Raw.Method != http.MethodGet && !IsEventOrLease(r.APIGroup, r.Resource)
 }
 
-// IsChatter reports whether a resource holds events or heartbeats, which never end.
-func IsChatter(group, resource string) bool {
-	return resource == "events" && (group == "" || group == "events.k8s.io") || resource == "leases" && group == "coordination.k8s.io"
+// IsEventOrLease reports whether a resource holds Events or Leases, which are written even in a settled cluster.
+func IsEventOrLease(group, resource string) bool {
+	return resource == "events" && (group == "" || group == "events.k8s.io") ||
+		resource == "leases" && group == "coordination.k8s.io"
 }
 
-// DeniedByRBAC tells such a refusal from those of admission, which have the same status. It leaves the response unread.
+// DeniedByRBAC reports whether RBAC refused the request, rather than admission, which answers with the same status.
+// The response's body can still be read afterwards.
 func (r Request) DeniedByRBAC(response *http.Response) bool {
 	return response.StatusCode == http.StatusForbidden && bytes.Contains(Peek(response), []byte(" cannot "+r.Verb+" resource "))
 }
 
-// Peek returns the body of a response that is no stream, and leaves it unread.
+// Peek returns the body of a response, which can still be read afterwards. The response must not be a stream.
 func Peek(response *http.Response) []byte {
-	body, _ := io.ReadAll(response.Body) // it is in memory
+	body, _ := io.ReadAll(response.Body) // The body is in memory, so this cannot fail.
 	_ = response.Body.Close()
 	response.Body = io.NopCloser(bytes.NewReader(body))
 	return body
 }
 
-// An Interceptor answers a request in the server's place. Several may run at once.
+// An Interceptor answers a request, either by calling its Send or in the server's place. It is called concurrently.
 type Interceptor func(Request) (*http.Response, error)
 
-// ErrLost is what a client sees of an answer that never came.
+// ErrLost is the error that a client gets when a request or its response is lost.
 var ErrLost = errors.New("the answer was lost")
 
-// Refuse returns the server's answer for an error.
+// Refuse returns the response that the API server would give for an error.
 func Refuse(err *apierrors.StatusError) (*http.Response, error) {
 	status := err.Status()
 	status.APIVersion, status.Kind = "v1", "Status"
@@ -80,9 +81,13 @@ func Refuse(err *apierrors.StatusError) (*http.Response, error) {
 	}, marshalErr
 }
 
-// A Chain is the interceptors and lags that are in force. The zero value lets everything pass.
+// A Chain holds the interceptors and the watch delays that are in force. The zero value lets everything pass.
+//
+// It is safe for concurrent use. mu guards interceptors, which is replaced and never changed in place, so a request
+// runs through the interceptors that were in force at its start, with no lock held.
 type Chain struct {
-	// Latency optionally says how long the events of a new watch are on their way.
+	// Latency optionally returns how long each event of a new watch is delayed. It must be set before the first
+	// request.
 	Latency func(resource string) time.Duration
 
 	holds sync.Map // by resource, a channel that is closed when its watches may go on
@@ -110,17 +115,20 @@ func (c *Chain) IsEmpty() bool {
 	return len(c.interceptors) == 0
 }
 
-// Hold keeps back all that the watches of a resource would show, until release is called.
+// Hold keeps back all events of the watches of a resource, until release is called.
 func (c *Chain) Hold(resource string) (release func()) {
 	released := make(chan struct{})
 	c.holds.Store(resource, released)
 	return sync.OnceFunc(func() { close(released) })
 }
 
-// Before returns a controller's way to the server.
+// Before returns a transport that passes a controller's requests through the chain, and then to the server.
 func (c *Chain) Before(server http.RoundTripper, controller string) http.RoundTripper {
 	return RoundTripper(func(req *http.Request) (*http.Response, error) {
-		resolver := request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+		resolver := request.RequestInfoFactory{
+			APIPrefixes:          sets.NewString("api", "apis"),
+			GrouplessAPIPrefixes: sets.NewString("api"),
+		}
 		info, err := resolver.NewRequestInfo(req)
 		if err != nil {
 			return nil, err
@@ -139,7 +147,8 @@ func (c *Chain) Before(server http.RoundTripper, controller string) http.RoundTr
 
 func (c *Chain) send(server http.RoundTripper, req *http.Request, info *request.RequestInfo) (*http.Response, error) {
 	if info.Verb != "watch" {
-		if req.Method != http.MethodGet { // once on its way, a write lands even if its sender has given up
+		// As on a real network, a write that has been sent is carried out even if its sender gives up.
+		if req.Method != http.MethodGet {
 			req = req.WithContext(context.WithoutCancel(req.Context()))
 		}
 		return server.RoundTrip(req)

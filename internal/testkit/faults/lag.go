@@ -7,6 +7,7 @@ import (
 	"time"
 )
 
+// A heldBody is the body of a watch, whose reads block while its resource is held.
 type heldBody struct {
 	io.ReadCloser
 	cancelled <-chan struct{}
@@ -26,7 +27,7 @@ func (b heldBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// A delayedBody shows each part of a stream a fixed time after it was sent, so delays do not add up.
+// A delayedBody delivers each part of a stream a fixed time after it was sent, so that delays do not add up.
 type delayedBody struct {
 	parts  <-chan part
 	next   part
@@ -40,7 +41,7 @@ type part struct {
 	due  time.Time
 }
 
-// inFlight is how many parts a delay holds before it slows the sender.
+// inFlight is how many parts a delayedBody buffers before it slows the sender.
 const inFlight = 1024
 
 func delay(ctx context.Context, body io.ReadCloser, by time.Duration) io.ReadCloser {

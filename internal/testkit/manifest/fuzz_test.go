@@ -3,7 +3,8 @@ package manifest
 import "testing"
 
 func FuzzParse(f *testing.F) {
-	f.Add([]byte("apiVersion: v1\nkind: Pod\n---\n# nothing\n---\n{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Pod}]}"))
+	f.Add([]byte("apiVersion: v1\nkind: Pod\n---\n# nothing\n---\n{apiVersion: v1, kind: List, items: [{apiVersion: " +
+		"v1, kind: Pod}]}"))
 	f.Add([]byte("\xff\xfe{\x00}\x00"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		objects, err := Parse(text)

@@ -46,7 +46,8 @@ func Read(root string) (objects []*unstructured.Unstructured, err error) {
 		if err == nil {
 			found, err = Parse(text)
 		}
-		if objects = append(objects, found...); err != nil {
+		objects = append(objects, found...)
+		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 		if entry.IsDir() {
@@ -67,7 +68,7 @@ func isKustomization(folder string) bool {
 	})
 }
 
-// kustomizing guards the schema, which kustomize keeps in package variables.
+// kustomizing serializes builds, because kustomize keeps its schema in package variables.
 var kustomizing sync.Mutex
 
 func kustomize(folder string) ([]byte, error) {
@@ -105,7 +106,7 @@ var errNoObject = errors.New("it is not an object with an apiVersion and a kind"
 
 func unpack(document []byte) ([]*unstructured.Unstructured, error) {
 	obj := &unstructured.Unstructured{}
-	if obj.UnmarshalJSON(document) != nil { // the library's error would quote a Secret
+	if obj.UnmarshalJSON(document) != nil { // The library's error could quote a Secret's data.
 		return nil, errNoObject
 	}
 	return flatten(obj)
@@ -122,12 +123,14 @@ func flatten(obj *unstructured.Unstructured) (objects []*unstructured.Unstructur
 	err = obj.EachListItem(func(listed runtime.Object) error {
 		number++
 		item := listed.(*unstructured.Unstructured)
-		if kind, typed := strings.CutSuffix(obj.GetKind(), "List"); typed && item.GetKind()+item.GetAPIVersion() == "" { // as in a server's PodList
+		// The items of a typed list, such as a PodList from a server, have no kind of their own.
+		if kind, typed := strings.CutSuffix(obj.GetKind(), "List"); typed && item.GetKind()+item.GetAPIVersion() == "" {
 			item.SetAPIVersion(obj.GetAPIVersion())
 			item.SetKind(kind)
 		}
 		found, err := flatten(item)
-		if objects = append(objects, found...); err != nil {
+		objects = append(objects, found...)
+		if err != nil {
 			return fmt.Errorf("item %d: %w", number, err)
 		}
 		return nil

@@ -1,7 +1,6 @@
 package settle
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -11,85 +10,36 @@ import (
 	"github.com/setpoint/setpoint/internal/node/simulated"
 )
 
-// Passes is the reconciles of one run of an operator. It is a passes.Observer.
-type Passes struct {
-	ledger *Ledger
-	open   map[string]openKey
-}
-
-// An openKey is running, or has last ended in an error, or both.
-type openKey struct {
-	since   time.Time
-	running bool
-	err     error
-}
-
-// NewPasses begins a run of the operator that writes as the user.
-func (l *Ledger) NewPasses(user string) *Passes {
-	p := &Passes{l, map[string]openKey{}}
-	l.locked(func() {
-		l.operators.Insert(user)
-		l.lives.Insert(p)
-		l.lastActive = time.Now()
+// BeginSettle restarts the quiet period and the hot-loop counters. Until end is called, slow loops count as hot too.
+func (t *Tracker) BeginSettle() (end func()) {
+	t.locked(func() {
+		t.settling, t.lastActive = true, time.Now()
+		clear(t.counters)
 	})
-	return p
+	return func() { t.locked(func() { t.settling = false }) }
 }
 
-// Began implements passes.Observer.
-func (p *Passes) Began(key string) {
-	p.ledger.locked(func() {
-		p.open[key] = openKey{cmp.Or(p.open[key].since, time.Now()), true, p.open[key].err}
-		p.ledger.countPass(key)
-	})
-}
-
-// Ended implements passes.Observer.
-func (p *Passes) Ended(key string, err error) {
-	p.ledger.locked(func() {
-		since := cmp.Or(p.open[key].since, time.Now())
-		if p.open[key] = (openKey{since: since, err: err}); err != nil {
-			return
-		}
-		delete(p.open, key)
-		if time.Since(since) >= p.ledger.quiet { // it has used up the quiet time, and may ask to come back soon
-			p.ledger.lastActive = time.Now()
-		}
-	})
-}
-
-// Forget ends the run.
-func (p *Passes) Forget() { p.ledger.locked(func() { p.ledger.lives.Delete(p) }) }
-
-// Settling starts a wait for quiet, which lasts until end is called.
-func (l *Ledger) Settling() (end func()) {
-	l.locked(func() {
-		l.settling, l.lastActive = true, time.Now()
-		clear(l.tallies)
-	})
-	return func() { l.locked(func() { l.settling = false }) }
-}
-
-// QuietAt returns when the cluster will have been quiet, if nothing changes before.
-func (l *Ledger) QuietAt() (at time.Time) {
-	l.locked(func() { at = l.lastActive.Add(l.quiet) })
+// QuietAt returns when the quiet period will be over, if nothing changes before then.
+func (t *Tracker) QuietAt() (at time.Time) {
+	t.locked(func() { at = t.lastActive.Add(t.quietPeriod) })
 	return at
 }
 
 // Unfinished lists the reconciles that are running or failing, and the Pods that are starting or stopping.
-func (l *Ledger) Unfinished() (lines []string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	lines = l.failingFor(0)
-	for life := range l.lives {
-		for key, state := range life.open {
+func (t *Tracker) Unfinished() (lines []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	lines = t.failingFor(0)
+	for instance := range t.instances {
+		for key, state := range instance.keys {
 			if state.running {
 				lines = append(lines, key+" is still running")
 			}
 		}
 	}
-	for key, entry := range l.entries {
+	for key, entry := range t.entries {
 		if pod, isPod := entry.Object.(*corev1.Pod); isPod {
-			node, bound := l.entries[Key{Resource: corev1.Resource("nodes"), Name: pod.Spec.NodeName}].Object.(*corev1.Node)
+			node, bound := t.entries[Key{Resource: corev1.Resource("nodes"), Name: pod.Spec.NodeName}].Object.(*corev1.Node)
 			if bound && simulated.InTransit(pod, node) {
 				lines = append(lines, fmt.Sprint(key, " is still starting or stopping"))
 			}
@@ -99,16 +49,17 @@ func (l *Ledger) Unfinished() (lines []string) {
 	return lines
 }
 
-// LastingErrors lists the reconciles that have been failing for longer than the quiet time.
-func (l *Ledger) LastingErrors() (lines []string) {
-	l.locked(func() { lines = l.failingFor(l.quiet) })
+// LastingErrors lists the reconciles that have been failing for at least the quiet period.
+func (t *Tracker) LastingErrors() (lines []string) {
+	t.locked(func() { lines = t.failingFor(t.quietPeriod) })
 	return lines
 }
 
-func (l *Ledger) failingFor(least time.Duration) (lines []string) {
-	for life := range l.lives {
-		for key, state := range life.open {
-			if line := fmt.Sprintf("%s keeps failing: %v", key, state.err); state.err != nil && time.Since(state.since) >= least && !l.allows(line) {
+func (t *Tracker) failingFor(least time.Duration) (lines []string) {
+	for instance := range t.instances {
+		for key, state := range instance.keys {
+			line := fmt.Sprintf("%s keeps failing: %v", key, state.err)
+			if state.err != nil && time.Since(state.since) >= least && !t.allows(line) {
 				lines = append(lines, line)
 			}
 		}
@@ -117,11 +68,11 @@ func (l *Ledger) failingFor(least time.Duration) (lines []string) {
 	return lines
 }
 
-// Restless says who keeps the cluster from being quiet.
-func (l *Ledger) Restless() (line string) {
-	l.locked(func() {
-		if most := l.busiest(); most.count > 0 {
-			line = fmt.Sprintf("there were never %v without a change. Most often, as here, %s", l.quiet, most.latest)
+// DescribeBusiest names the writer and the change that most often kept the cluster from being quiet.
+func (t *Tracker) DescribeBusiest() (line string) {
+	t.locked(func() {
+		if most := t.busiest(); most.count > 0 {
+			line = fmt.Sprintf("there were never %v without a change. Most often, as here, %s", t.quietPeriod, most.latest)
 		}
 	})
 	return line

@@ -10,11 +10,11 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
 
-// SkipErrorBackoffInBubbles keeps utilruntime.HandleError from sleeping for decades in a bubble. One of the library's
-// handlers limits the rate of errors by the time of the last one, which may be the real time or another bubble's.
-// That handler still runs outside bubbles, and all the others run everywhere.
+// SkipErrorBackoffInBubbles keeps utilruntime.HandleError from sleeping for decades in a synctest bubble. One of its
+// handlers limits the rate of errors by the time of the last one, which may come from the real clock or from another
+// bubble's. That handler still runs outside bubbles, and all the others run everywhere.
 //
-// The library reads its handlers without a lock, so the sooner this is called, the better.
+// The library reads its list of handlers without a lock, so call this before other goroutines may report an error.
 func SkipErrorBackoffInBubbles() { skipErrorBackoff() }
 
 var skipErrorBackoff = sync.OnceFunc(func() {

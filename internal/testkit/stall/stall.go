@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// A Bubble is the runtime's number for one.
+// A Bubble is the runtime's ID of a synctest bubble.
 type Bubble string
 
 var header = regexp.MustCompile(`^goroutine \d+ .*?\[([^,\]]+).*, synctest bubble (\d+)`)
@@ -27,11 +27,13 @@ func Current() Bubble {
 	return ""
 }
 
-// Watch returns "" when done is closed, or an explanation once the bubble has stood still for so long.
-// It must run outside the bubble. While progress changes, it spares the process the pause of a dump.
-func Watch(b Bubble, patience time.Duration, progress func() uint64, done <-chan struct{}) string {
-	const looks, busyLooks = 4, 6 * 4 // hard work on a busy machine gets longer
-	tick := time.NewTicker(patience / looks)
+// Watch returns "" when done is closed, or an explanation once the bubble has stood still for the timeout. It must be
+// called from outside the bubble. A stack dump pauses the process, so none is taken while the value of progress
+// changes.
+func Watch(b Bubble, timeout time.Duration, progress func() uint64, done <-chan struct{}) string {
+	// A bubble that is computing gets six times as long, because the machine may just be busy.
+	const checks, busyChecks = 4, 6 * 4
+	tick := time.NewTicker(timeout / checks)
 	defer tick.Stop()
 	var last []goroutine
 	for seen, still, same := progress(), 0, 0; ; {
@@ -45,11 +47,13 @@ func Watch(b Bubble, patience time.Duration, progress func() uint64, done <-chan
 			continue
 		}
 		all := b.goroutines()
-		if same++; !slices.Equal(all, last) || slices.ContainsFunc(all, goroutine.isBusy) {
+		same++
+		if !slices.Equal(all, last) || slices.ContainsFunc(all, goroutine.isBusy) {
 			last, same = all, 1
 		}
-		if still++; (same >= looks || still >= busyLooks && seen > 0) && slices.ContainsFunc(all, goroutine.stopsTheClock) {
-			return explain(all, time.Duration(still)*patience/looks)
+		still++
+		if (same >= checks || still >= busyChecks && seen > 0) && slices.ContainsFunc(all, goroutine.stopsTheClock) {
+			return explain(all, time.Duration(still)*timeout/checks)
 		}
 	}
 }
@@ -80,10 +84,10 @@ func (g goroutine) stopsTheClock() bool { return !strings.Contains(g.state, "(du
 
 func (g goroutine) awaitsMutex() bool { return strings.Contains(g.state, "Mutex") }
 
-// A frame is a call, or the go statement.
-type frame struct{ function, place string }
+// A frame is a function call in a stack, or the go statement that started the goroutine.
+type frame struct{ function, position string }
 
-func (f frame) String() string { return f.function + " (" + f.place + ")" }
+func (f frame) String() string { return f.function + " (" + f.position + ")" }
 
 func (f frame) packagePath() string {
 	name := strings.LastIndex(f.function, "/") + 1
@@ -93,11 +97,13 @@ func (f frame) packagePath() string {
 
 var call = regexp.MustCompile(`(?m)^(?:created by )?(\S+?)(?:\([^()]*\)| in goroutine \d+)\n\t(.+:\d+)`)
 
-// frames lists the calls from the innermost on, without the plumbing by which anything waits.
+// frames lists the calls from the innermost on, without those inside the runtime and the packages that implement
+// waiting.
 func (g goroutine) frames() (frames []frame) {
 	for _, match := range call.FindAllStringSubmatch(g.stack, -1) {
 		f := frame{match[1], match[2]}
-		if path := f.packagePath(); !slices.Contains([]string{"runtime", "sync", "time", "syscall"}, path) && !strings.HasPrefix(path, "internal/") {
+		path := f.packagePath()
+		if !slices.Contains([]string{"runtime", "sync", "time", "syscall"}, path) && !strings.HasPrefix(path, "internal/") {
 			frames = append(frames, f)
 		}
 	}
@@ -109,7 +115,8 @@ func (g goroutine) cause() string {
 	case g.isBusy():
 		return "runs without ever waiting"
 	case g.awaitsMutex():
-		return "waits for a mutex, which another holds while it waits for time to pass. Release it first, or use a channel as the lock"
+		return "waits for a mutex, which another holds while it waits for time to pass. Release it first, " +
+			"or use a channel as the lock"
 	case g.state == "IO wait":
 		return "waits on a real socket or pipe. Switch off that server or client, give it a net.Pipe, or test in real time"
 	case strings.HasPrefix(g.state, "chan ") || g.state == "select":
@@ -118,13 +125,13 @@ func (g goroutine) cause() string {
 	return fmt.Sprintf("is blocked in the state %q. Test in real time, or raise StuckAfter", g.state)
 }
 
-func explain(all []goroutine, patience time.Duration) string {
+func explain(all []goroutine, timeout time.Duration) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "virtual time has stood still for %v of real time.", patience)
-	var told []string
-	tell := func(what string, frames []frame) {
-		if paragraph := fmt.Sprintf("\n%s:\n%s", what, list(frames)); !slices.Contains(told, paragraph) {
-			told = append(told, paragraph)
+	fmt.Fprintf(&text, "virtual time has stood still for %v of real time.", timeout)
+	var printed []string
+	add := func(what string, frames []frame) {
+		if paragraph := fmt.Sprintf("\n%s:\n%s", what, list(frames)); !slices.Contains(printed, paragraph) {
+			printed = append(printed, paragraph)
 			text.WriteString(paragraph)
 		}
 	}
@@ -133,13 +140,16 @@ func explain(all []goroutine, patience time.Duration) string {
 			continue
 		}
 		frames := culprit.frames()
-		tell("A goroutine "+culprit.cause(), frames)
+		add("A goroutine "+culprit.cause(), frames)
 		if !culprit.awaitsMutex() || len(frames) == 0 {
 			continue
 		}
-		for _, other := range all { // a dump does not say who has a mutex, but its package's code does the locking
-			if theirs := other.frames(); !other.stopsTheClock() && slices.ContainsFunc(theirs, func(f frame) bool { return f.packagePath() == frames[0].packagePath() }) {
-				tell("This one may hold it", theirs)
+		// A dump does not say who holds a mutex, but the holder is likely to be in the package that locks it.
+		for _, other := range all {
+			theirs := other.frames()
+			if !other.stopsTheClock() &&
+				slices.ContainsFunc(theirs, func(f frame) bool { return f.packagePath() == frames[0].packagePath() }) {
+				add("This one may hold it", theirs)
 			}
 		}
 	}
@@ -147,10 +157,10 @@ func explain(all []goroutine, patience time.Duration) string {
 }
 
 func list(frames []frame) string {
-	const most = 8
+	const maxFrames = 8
 	var lines []string
 	for i, f := range frames {
-		if i < most-1 || i == len(frames)-1 {
+		if i < maxFrames-1 || i == len(frames)-1 {
 			lines = append(lines, "    "+f.String())
 		}
 	}

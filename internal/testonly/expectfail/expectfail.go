@@ -12,10 +12,10 @@ import (
 
 const variable = "SETPOINT_FAILING_TEST"
 
-// Test runs test in a process of its own, since nothing else can catch a failure. That must fail with no
-// panic, and print a match for each pattern. It returns what was printed.
+// Test runs test in a child process, because nothing else can catch a test's failure. The child must fail without a
+// panic, and print a match for each pattern. Test returns what it printed.
 //
-// The other process runs the calling test again, up to this call.
+// The child runs the calling test again, up to this call.
 func Test(t *testing.T, test func(t *testing.T), patterns ...string) (printed string) {
 	t.Helper()
 	if os.Getenv(variable) != "" {
@@ -25,14 +25,15 @@ func Test(t *testing.T, test func(t *testing.T), patterns ...string) (printed st
 	return Replay(t, "^"+strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^")+"$", patterns...)
 }
 
-// Replay is Test with the other process's own value of -run.
+// Replay is like Test, but takes the value of the child's -run flag.
 func Replay(t *testing.T, run string, patterns ...string) (printed string) {
 	t.Helper()
 	cmd := exec.Command(os.Args[0], "-test.run", run, "-test.timeout", "5m")
 	cmd.Env = append(os.Environ(), variable+"=1")
 	output, err := cmd.CombinedOutput()
 	printed = string(output)
-	if exit, ran := errors.AsType[*exec.ExitError](err); !ran || exit.ExitCode() != 1 || strings.Contains(printed, "DATA RACE") {
+	exit, ran := errors.AsType[*exec.ExitError](err)
+	if !ran || exit.ExitCode() != 1 || strings.Contains(printed, "DATA RACE") {
 		t.Fatalf("the test ended with %v, want an ordinary failure:\n%s", err, printed)
 	}
 	for _, pattern := range patterns {

@@ -1,7 +1,8 @@
-// Package untranslated keeps kubectl from unpacking its translations when another command is run. That
-// happens as its packages are initialised, and would be a tenth of the time that a cluster takes to start.
+// Package untranslated keeps kubectl from unpacking its translations when another command is run. kubectl does that
+// while its packages are initialized, which would be a tenth of the time that a cluster takes to start.
 //
-// Packages are initialised in the order of their paths, as far as imports allow, so this one comes in time.
+// Go initializes packages in the order of their import paths, as far as their imports allow, so this one runs before
+// kubectl's.
 package untranslated
 
 import (
@@ -13,6 +14,6 @@ import (
 
 func init() {
 	if !slices.Contains(os.Args[1:], "kubectl") {
-		_ = i18n.SetLoadTranslationsFunc(func() error { return nil }) // it fails only if they are loaded already
+		_ = i18n.SetLoadTranslationsFunc(func() error { return nil }) // This fails only if they are already loaded.
 	}
 }

@@ -1,8 +1,9 @@
-// What all parts of the page use.
+// Helpers that all parts of the web UI use.
 
 const byId = (id) => document.getElementById(id);
 
-// el makes an element. A string among its children is only ever text, and cannot turn the direction of writing.
+// el makes an element. A string among its children is inserted as text, without characters that change the writing
+// direction.
 function el(tag, attributes, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
@@ -28,7 +29,7 @@ function show(element, data, draw) {
 
 const token = new URLSearchParams(location.search).get("token");
 
-// ask returns {value} or {problem}.
+// ask requests a route of the server, and returns {value} or {problem}.
 async function ask(route, params = {}) {
   try {
     const response = await fetch(`${route}?${new URLSearchParams({ ...params, token })}`);
@@ -38,7 +39,8 @@ async function ask(route, params = {}) {
   }
 }
 
-// repeat runs work until its signal says otherwise. Work that is slow gets longer rests, which spares a large cluster.
+// repeat calls work until the signal aborts. The slower the work, the longer the pauses, which spares a large
+// cluster.
 async function repeat(restAtLeast, work, signal) {
   while (!signal?.aborted) {
     const began = performance.now();

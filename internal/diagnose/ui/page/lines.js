@@ -1,8 +1,9 @@
-// What each view lists: branches made from the rows and from the survey of what is unsettled.
+// Builds the tree that each view lists, from the rows and from the report of what is unsettled.
 //
-// A branch is {key, ref, kind, name, state, status, since, count, pods, aside, children, open}.
+// A node of that tree is a branch: {key, ref, kind, name, state, status, since, count, pods, aside, children, open}.
 
-// In a cluster of more Pods than this they are folded away at first, as are those of a large owner.
+// Pods start collapsed in a cluster of more than fewPods, and so do the children of an owner of more than
+// fewSiblings.
 const fewPods = 200;
 const fewSiblings = 12;
 
@@ -11,8 +12,10 @@ const orderOf = (row) => `${row.namespace ?? ""} ${row.name} ${row.kind}`.replac
 const inOrder = (a, b) => (a.order < b.order ? -1 : a.order > b.order ? 1 : 0);
 
 function tally(workloads) {
-  const unsettled = ["Failed", "Stuck", "Progressing"].map((state) => [workloads.filter((each) => each.state === state).length, verdicts[state]]);
-  return [counted(workloads.length, "workload"), ...unsettled.filter(([n]) => n > 0).map(([n, verdict]) => `${number(n)} ${verdict}`)].join(", ");
+  const unsettled = ["Failed", "Stuck", "Progressing"]
+    .map((state) => [workloads.filter((each) => each.state === state).length, verdicts[state]]);
+  const parts = unsettled.filter(([n]) => n > 0).map(([n, verdict]) => `${number(n)} ${verdict}`);
+  return [counted(workloads.length, "workload"), ...parts].join(", ");
 }
 
 class Cluster {
@@ -20,7 +23,7 @@ class Cluster {
   groups = [];
   #findings = new Map();
 
-  // take reports whether anything has changed.
+  // take applies an update of the rows, and reports whether anything has changed.
   take({ whole, rows = [], gone = [] }) {
     if (whole) this.rows.clear();
     for (const uid of gone) this.rows.delete(uid);
@@ -45,7 +48,8 @@ class Cluster {
   #branch(row) {
     const key = row.key ?? keyOf(row);
     const found = this.#findings.get(key);
-    const isHeld = found && found.state !== "Progressing"; // only the survey can tell, but a row is fresher
+    // Only the report knows whether an object is stuck. In all else the row is more recent.
+    const isHeld = found && found.state !== "Progressing";
     return {
       key, ref: refOf(row), kind: row.kind, name: row.name, order: row.order ?? orderOf(row),
       state: isHeld ? worst(row.state ?? "Unknown", found.state) : row.state ?? found?.state ?? "Unknown",
@@ -65,7 +69,7 @@ class Cluster {
         roots.push(branch);
         continue;
       }
-      if (!branches.has(owner.uid)) { // a custom resource, mostly
+      if (!branches.has(owner.uid)) { // The owner has no row, usually because it is a custom resource.
         branches.set(owner.uid, this.#branch(owner));
         roots.push(branches.get(owner.uid));
       }
@@ -116,7 +120,8 @@ class Cluster {
     const branchOf = (above) => (finding) => {
       const key = `${above} ${keyOf(finding)}`;
       return {
-        key, ref: refOf(finding), kind: finding.kind, state: finding.state, status: finding.summary, since: Date.parse(finding.since), open: false,
+        key, ref: refOf(finding), kind: finding.kind, state: finding.state, status: finding.summary,
+        since: Date.parse(finding.since), open: false,
         name: (finding.namespace ? `${finding.namespace}/` : "") + finding.name + (finding.alike ? ` and ${finding.alike} more` : ""),
         children: (finding.waitingFor ?? []).map(branchOf(key)),
       };
@@ -128,7 +133,7 @@ class Cluster {
   }
 }
 
-// narrowed keeps the branches that have all the words, with their owners and their children.
+// narrowed keeps the branches that match all the words, with their owners and their children.
 function narrowed(branches, words) {
   return branches.flatMap((branch) => {
     const text = `${branch.kind} ${branch.name} ${branch.status} ${branch.aside ?? ""} ${verdicts[branch.state]}`.toLowerCase();

@@ -1,4 +1,4 @@
-// Ties the parts together. The view and the selection are kept in the address, so that they last over a reload.
+// Starts the web UI. The view and the selection are kept in the URL's fragment, so that they survive a reload.
 
 const views = {
   workloads: { heading: "Actual / desired", nothing: "No workloads yet." },
@@ -28,11 +28,12 @@ function draw() {
   byId("nothing").textContent = isLoading ? "Loading…" : all.length > 0 ? "Nothing matches the filter." : gaps ? "" : views[view].nothing;
 }
 
-function drawTroubles() {
+function drawProblems() {
   const unseen = survey?.value?.unseen ?? [];
-  const gaps = survey?.problem ?? (unseen.length > 0 && `This may be incomplete: ${unseen.slice(0, 2).join("; ")}` + (unseen.length > 2 ? `; and ${unseen.length - 2} more` : ""));
-  const troubles = [...(rowsUpdate.troubles ?? []), view === "unsettled" && gaps].filter(Boolean);
-  show(byId("troubles"), [...new Set(troubles)], (all) => all.map((trouble) => el("p", {}, trouble)));
+  const more = unseen.length > 2 ? `; and ${unseen.length - 2} more` : "";
+  const gaps = survey?.problem ?? (unseen.length > 0 && `This may be incomplete: ${unseen.slice(0, 2).join("; ")}${more}`);
+  const problems = [...(rowsUpdate.problems ?? []), view === "unsettled" && gaps].filter(Boolean);
+  show(byId("problems"), [...new Set(problems)], (all) => all.map((problem) => el("p", {}, problem)));
 }
 
 function remember() {
@@ -58,7 +59,7 @@ function turnTo(name) {
   byId("count-heading").textContent = views[view].heading;
   tree.begin();
   draw();
-  drawTroubles();
+  drawProblems();
   remember();
   if (panel.ref) tree.reveal(panel.ref);
   if (view === "controllers") controllers.refresh().then(draw);
@@ -68,13 +69,15 @@ function turnTo(name) {
 async function refreshRows() {
   const { value, problem } = await ask("/rows", { after: rowsUpdate.version });
   const wasLoading = rowsUpdate.loading;
-  rowsUpdate = value ?? { ...rowsUpdate, troubles: [problem] };
-  drawTroubles();
-  if (!value || !(cluster.take(value) || wasLoading)) return tree.draw(); // for the ages
+  rowsUpdate = value ?? { ...rowsUpdate, problems: [problem] };
+  drawProblems();
+  // Even if nothing has changed, the tree is drawn again to update the ages.
+  if (!value || !(cluster.take(value) || wasLoading)) return tree.draw();
   draw();
   if (wasLoading && panel.ref) tree.reveal(panel.ref);
   const where = value.namespace ? `namespace ${value.namespace}` : "all namespaces";
-  byId("scope").textContent = [value.server, where, counted(cluster.ofKind("Pod").length, "Pod"), counted(cluster.ofKind("Node").length, "node")].join(" · ");
+  const counts = [counted(cluster.ofKind("Pod").length, "Pod"), counted(cluster.ofKind("Node").length, "node")];
+  byId("scope").textContent = [value.server, where, ...counts].join(" · ");
 }
 
 async function refreshSurvey() {
@@ -86,7 +89,7 @@ async function refreshSurvey() {
   badge.textContent = number(findings.length);
   badge.dataset.state = findings.map((finding) => finding.state).reduce(worst, "Settled");
   draw();
-  drawTroubles();
+  drawProblems();
 }
 
 for (const button of document.querySelectorAll("nav button")) button.addEventListener("click", () => turnTo(button.dataset.view));

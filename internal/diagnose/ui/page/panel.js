@@ -1,4 +1,4 @@
-// Why the selected object stands as it does, and its trace.
+// The side panel, which explains the selected object and shows its trace.
 
 const spell = ({ kind, name }) => `${kind.toLowerCase()}/${name}`;
 const faint = (text) => el("p", { class: "faint" }, text);
@@ -26,10 +26,12 @@ function drawWhy({ value: report, problem, lasted }, onPick) {
 }
 
 const mostWrites = 8;
-const clock = new Intl.DateTimeFormat("en", { hour: "2-digit", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3, hourCycle: "h23" });
+const clock = new Intl.DateTimeFormat("en", {
+  hour: "2-digit", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3, hourCycle: "h23",
+});
 
-function drawWrite({ told, fields = [], moreFields }) {
-  return el("div", {}, told,
+function drawWrite({ text, fields = [], moreFields }) {
+  return el("div", {}, text,
     fields.map(({ path, from, to }) => el("div", { class: "field" }, `${path} `, from ? `${from} → ` : "= ", el("b", {}, to ?? "unset"))),
     moreFields && el("div", { class: "field" }, `and ${moreFields} more`));
 }
@@ -43,7 +45,8 @@ function drawStep(step) {
       step.why && el("div", { class: "faint" }, step.why),
       step.writes.slice(0, mostWrites).map(drawWrite),
       step.writes.length > mostWrites && el("div", { class: "faint" }, `and ${step.writes.length - mostWrites} more`)));
-  const light = (on) => () => step.causes?.forEach((cause) => byId("trace").querySelector(`[data-number="${cause}"]`)?.classList.toggle("lit", on));
+  const light = (on) => () => step.causes?.forEach((cause) =>
+    byId("trace").querySelector(`[data-number="${cause}"]`)?.classList.toggle("lit", on));
   element.addEventListener("mouseenter", light(true));
   element.addEventListener("mouseleave", light(false));
   return element;
@@ -67,7 +70,7 @@ class Panel {
     this.#onPick = onPick;
   }
 
-  // follow takes undefined for nothing.
+  // follow shows an object and keeps it up to date. It clears the panel if ref is undefined.
   follow(ref) {
     if (ref && this.ref && keyOf(ref) === keyOf(this.ref)) return;
     this.ref = ref;
@@ -76,9 +79,12 @@ class Panel {
     byId("details").hidden = !ref;
     if (!ref) return;
     const { signal } = (this.#following = new AbortController());
-    show(byId("subject"), ref, () => [el("span", { class: "faint" }, `${ref.kind} `, ref.namespace && `${ref.namespace}/`), plain(ref.name)]);
+    show(byId("subject"), ref, () => [
+      el("span", { class: "faint" }, `${ref.kind} `, ref.namespace && `${ref.namespace}/`), plain(ref.name),
+    ]);
     for (const id of ["why", "trace"]) show(byId(id), null, () => faint("…"));
-    const keyRepeat = 80; // lines that a held key passes over are not asked about
+    // The delay avoids requests for the lines that a held arrow key passes over.
+    const keyRepeat = 80;
     setTimeout(() => {
       repeat(1000, () => this.#refreshWhy(ref, signal), signal);
       repeat(1000, () => this.#refreshTrace(ref, signal), signal);

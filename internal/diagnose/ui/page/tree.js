@@ -1,4 +1,5 @@
-// The list of branches. Only the lines in sight are in the document, so its size does not depend on the cluster's.
+// Draws the tree of branches. Only the visible lines are in the document, so its size does not depend on the
+// cluster's.
 
 const lineHeight = 28;
 const spareLines = 8;
@@ -13,7 +14,8 @@ function cells({ pods = [], count }) {
   }
   const shares = [...Map.groupBy(states, (state) => state)].map(([state, all]) => [state, all.length]);
   const rest = count.isRoom ? (count.desired ?? 0) - pods.length : lacking;
-  return [...shares, ["Unknown", rest]].filter(([, n]) => n > 0).map(([state, n]) => el("i", { "data-state": state, "--share": n, "--width": "3px" }));
+  return [...shares, ["Unknown", rest]].filter(([, n]) => n > 0)
+    .map(([state, n]) => el("i", { "data-state": state, "--share": n, "--width": "3px" }));
 }
 
 function countCell(branch) {
@@ -56,13 +58,13 @@ class Tree {
     this.draw();
   }
 
-  // begin is for another view or another filter.
+  // begin resets the folds and the scroll position, for a new view or filter.
   begin() {
     this.#folds.clear();
     this.#element.scrollTop = 0;
   }
 
-  // reveal picks the branch of an object, if this view has one.
+  // reveal selects the branch of an object and scrolls to it, if this view has one.
   reveal(ref) {
     const wanted = keyOf(ref);
     const leadsThere = (branch) => {

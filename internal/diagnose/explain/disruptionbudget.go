@@ -16,21 +16,24 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// needsBudget reports whether a drain would evict the Pod, and the server would then ask its budget.
+// needsBudget reports whether a drain would evict the Pod, and the API server would check its PodDisruptionBudget.
 func needsBudget(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	return podstate.Active(pod) && pod.Status.Phase != corev1.PodPending && (owner == nil || owner.Kind != "DaemonSet" && owner.Kind != "Node")
+	return podstate.Active(pod) && pod.Status.Phase != corev1.PodPending &&
+		(owner == nil || owner.Kind != "DaemonSet" && owner.Kind != "Node")
 }
 
 func forbidsEviction(budget *policyv1.PodDisruptionBudget, pod *corev1.Pod) bool {
 	status := budget.Status
-	if !podstate.Ready(pod) && (ptr.Deref(budget.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow || status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy) {
+	if !podstate.Ready(pod) &&
+		(ptr.Deref(budget.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow ||
+			status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy) {
 		return false
 	}
 	return status.DisruptionsAllowed == 0
 }
 
-// drain finds the budgets that keep Pods on a cordoned node.
+// drain finds the PodDisruptionBudgets that keep Pods on a cordoned node.
 func (q *inquiry) drain(f *Finding, pods []*corev1.Pod) {
 	held := 0
 	for _, pod := range filter(pods, needsBudget) {
@@ -46,7 +49,8 @@ func (q *inquiry) drain(f *Finding, pods []*corev1.Pod) {
 			}
 			covered := findingFor(kinds.Pods.Resource, pod.Namespace, pod.Name)
 			covered.say("the selectors of the budgets %s overlap on it, so it cannot be evicted", strings.Join(names, ", "))
-			covered.blame(OverlappingSelectors, budgets[0].CreationTimestamp.Time, "Narrow the selectors until one budget at most covers each Pod.")
+			covered.blame(OverlappingSelectors, budgets[0].CreationTimestamp.Time,
+				"Narrow the selectors until one budget at most covers each Pod.")
 			f.waitFor(covered)
 		case len(budgets) == 1 && forbidsEviction(budgets[0], pod):
 			f.waitFor(q.follow(kinds.PodDisruptionBudgets.Resource, budgets[0]))
@@ -60,13 +64,14 @@ func (q *inquiry) drain(f *Finding, pods []*corev1.Pod) {
 	}
 }
 
-// budget is settled while it waits for no Pod, and keeps none on a cordoned node.
+// budget examines a PodDisruptionBudget. It is settled unless it waits for a Pod, or keeps one on a cordoned node.
 func (q *inquiry) budget(f *Finding, budget *policyv1.PodDisruptionBudget) {
 	status := budget.Status
 	if q.unseenGeneration(f, budget, status.ObservedGeneration, nil) {
 		return
 	}
-	f.say("%d of %d Pods are healthy and %d must be, so it allows %s", status.CurrentHealthy, status.ExpectedPods, status.DesiredHealthy, count(status.DisruptionsAllowed, "eviction"))
+	f.say("%d of %d Pods are healthy and %d must be, so it allows %s", status.CurrentHealthy, status.ExpectedPods,
+		status.DesiredHealthy, count(status.DisruptionsAllowed, "eviction"))
 	if status.DisruptionsAllowed > 0 {
 		return
 	}
@@ -97,7 +102,8 @@ func (q *inquiry) budget(f *Finding, budget *policyv1.PodDisruptionBudget) {
 	f.Summary += ", which blocks the drain of " + pods[blocked].Spec.NodeName
 	switch f.State {
 	case Settled:
-		f.blame(DisruptionBudget, since, "Even with all its Pods healthy the budget allows no eviction: loosen it, or add a replica.")
+		f.blame(DisruptionBudget, since,
+			"Even with all its Pods healthy the budget allows no eviction: loosen it, or add a replica.")
 	case Stuck:
 		f.blame(DisruptionBudget, since, "The drain goes on once the budget's other Pods are ready.")
 	}

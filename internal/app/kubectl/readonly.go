@@ -13,23 +13,24 @@ import (
 	"k8s.io/kubectl/pkg/util/completion"
 )
 
-// A Reading is how one of Setpoint's commands that only read finds its cluster: as `setpoint kubectl get` does.
-type Reading struct {
+// A ReadOnlyFlags finds the cluster for one of Setpoint's read-only commands, in the same way as `setpoint kubectl get`.
+type ReadOnlyFlags struct {
 	flags        *genericclioptions.ConfigFlags
 	startCommand string
 }
 
-// NewReading declares kubectl's flags. Without a startCommand the program is a plugin, and looks only where its kubectl would.
-func NewReading(into *pflag.FlagSet, startCommand string) *Reading {
-	r := &Reading{genericclioptions.NewConfigFlags(true), startCommand}
+// NewReadOnlyFlags declares kubectl's connection flags. If startCommand is empty, the program is a kubectl plugin, and
+// looks only where kubectl itself would.
+func NewReadOnlyFlags(into *pflag.FlagSet, startCommand string) *ReadOnlyFlags {
+	r := &ReadOnlyFlags{genericclioptions.NewConfigFlags(true), startCommand}
 	r.flags.CacheDir = nil
 	r.flags.AddFlags(into)
 	return r
 }
 
 // Find returns the cluster, and the namespace that the flags or the kubeconfig name.
-func (r *Reading) Find(notes io.Writer) (config *rest.Config, namespace string, err error) {
-	if err := r.steer(notes); err != nil {
+func (r *ReadOnlyFlags) Find(notes io.Writer) (config *rest.Config, namespace string, err error) {
+	if err := r.selectKubeconfig(notes); err != nil {
 		return nil, "", err
 	}
 	r.flags.WrapConfigFn = nil
@@ -40,7 +41,7 @@ func (r *Reading) Find(notes io.Writer) (config *rest.Config, namespace string, 
 	return config, namespace, err
 }
 
-func (r *Reading) steer(notes io.Writer) (err error) {
+func (r *ReadOnlyFlags) selectKubeconfig(notes io.Writer) (err error) {
 	l := &lookup{flags: r.flags}
 	if r.startCommand != "" {
 		if l, err = startLookup(r.flags, r.startCommand); err != nil {
@@ -66,9 +67,9 @@ func (r *Reading) steer(notes io.Writer) (err error) {
 	return errors.New("the kubeconfig selects no cluster: name one with --kubeconfig or --context")
 }
 
-// CompleteObject completes KIND/NAME.
-func (r *Reading) CompleteObject(cmd *cobra.Command, args []string, begun string) ([]string, cobra.ShellCompDirective) {
-	if r.steer(io.Discard) != nil {
+// CompleteObject is the shell completion for a KIND/NAME argument.
+func (r *ReadOnlyFlags) CompleteObject(cmd *cobra.Command, args []string, begun string) ([]string, cobra.ShellCompDirective) {
+	if r.selectKubeconfig(io.Discard) != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	return completion.ResourceTypeAndNameCompletionFunc(cmdutil.NewFactory(r.flags))(cmd, args, begun)

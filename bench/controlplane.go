@@ -23,7 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
-	clientrest "k8s.io/client-go/rest"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/setpoint/setpoint/internal/testkit/faults"
@@ -31,16 +31,16 @@ import (
 
 const (
 	referenceCluster = "conformance/reference-cluster"
-	// patience bounds every wait for a control plane.
-	patience = 15 * time.Minute
+	// timeout bounds every wait for a control plane.
+	timeout = 15 * time.Minute
 )
 
-// A plane is a running control plane, and the client that drives it.
-type plane struct {
+// A controlPlane is a running control plane, and the client that drives it.
+type controlPlane struct {
 	*kubernetes.Clientset
 	metadata metadata.Interface
-	config   *clientrest.Config
-	writes   atomic.Int64 // that this client has asked for
+	config   *rest.Config
+	writes   atomic.Int64 // how many writes this client has requested
 
 	folder    string
 	processes []process
@@ -48,11 +48,11 @@ type plane struct {
 	stop      func()
 }
 
-func (p *plane) connect(kubeconfig string) (err error) {
+func (p *controlPlane) connect(kubeconfig string) (err error) {
 	if p.config, err = clientcmd.BuildConfigFromFlags("", kubeconfig); err != nil {
 		return err
 	}
-	p.config.QPS, p.config.ContentType, p.config.WarningHandler = -1, runtime.ContentTypeProtobuf, clientrest.NoWarnings{}
+	p.config.QPS, p.config.ContentType, p.config.WarningHandler = -1, runtime.ContentTypeProtobuf, rest.NoWarnings{}
 	p.config.DisableCompression = true
 	p.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return faults.RoundTripper(func(req *http.Request) (*http.Response, error) {
@@ -70,10 +70,10 @@ func (p *plane) connect(kubeconfig string) (err error) {
 }
 
 // A starter starts a control plane in a folder.
-type starter func(ctx context.Context, folder string) (*plane, error)
+type starter func(ctx context.Context, folder string) (*controlPlane, error)
 
-// with runs a measure on a new control plane.
-func (b *bench) with(ctx context.Context, start starter, measure func(context.Context, *plane) error) error {
+// with starts a new control plane, runs a measurement on it, and stops it.
+func (b *bench) with(ctx context.Context, start starter, measure func(context.Context, *controlPlane) error) error {
 	folder, err := os.MkdirTemp(b.folder, "")
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func (b *bench) with(ctx context.Context, start starter, measure func(context.Co
 	if err != nil {
 		return err
 	}
-	defer func() { p.stop() }() // a measure may restart it
+	defer func() { p.stop() }() // A measurement may restart it, which replaces stop.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	return measure(ctx, p)
@@ -93,16 +93,16 @@ var readyAfter = regexp.MustCompile(`ready after (\d+) ms`)
 
 // upstream starts etcd, the API server and the given parts, with their rate limits lifted.
 func (b *bench) upstream(parts ...string) starter {
-	return func(ctx context.Context, folder string) (*plane, error) {
-		p := &plane{folder: folder, stop: func() { _ = exec.Command(referenceCluster, "down", folder).Run() }}
+	return func(ctx context.Context, folder string) (*controlPlane, error) {
+		p := &controlPlane{folder: folder, stop: func() { _ = exec.Command(referenceCluster, "down", folder).Run() }}
 		up := exec.CommandContext(ctx, referenceCluster, append([]string{"up", folder}, parts...)...)
 		up.Env = append(os.Environ(), "TUNED=1", "ETCD="+b.etcd)
-		said, err := up.CombinedOutput()
-		if ready := readyAfter.FindSubmatch(said); ready != nil && err == nil {
+		output, err := up.CombinedOutput()
+		if ready := readyAfter.FindSubmatch(output); ready != nil && err == nil {
 			p.startedIn, _ = time.ParseDuration(string(ready[1]) + "ms")
 			err = p.connect(filepath.Join(folder, "kubeconfig"))
 		} else {
-			err = fmt.Errorf("upstream did not start: %s", said)
+			err = fmt.Errorf("upstream did not start: %s", output)
 		}
 		for _, name := range append([]string{"etcd", "apiserver"}, parts...) {
 			pid, readErr := os.ReadFile(filepath.Join(folder, name+".pid"))
@@ -136,17 +136,19 @@ func (b *bench) launch(folder string, args ...string) (_ process, stop func(), e
 
 // up starts Setpoint as its users do: on disk, with all controllers and checks.
 func (b *bench) up(simulatedNodes int, flags ...string) starter {
-	return func(ctx context.Context, folder string) (*plane, error) {
+	return func(ctx context.Context, folder string) (*controlPlane, error) {
 		kubeconfig, began := filepath.Join(folder, "data", "kubeconfig"), time.Now()
-		up, stop, err := b.launch(folder, append([]string{"up", "--data-dir", filepath.Dir(kubeconfig), "--nodes", strconv.Itoa(simulatedNodes)}, flags...)...)
+		up, stop, err := b.launch(folder, append([]string{
+			"up", "--data-dir", filepath.Dir(kubeconfig), "--nodes", strconv.Itoa(simulatedNodes),
+		}, flags...)...)
 		if err != nil {
 			return nil, err
 		}
-		p := &plane{folder: folder, processes: []process{up}, stop: stop}
-		err = wait.PollUntilContextTimeout(ctx, 2*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+		p := &controlPlane{folder: folder, processes: []process{up}, stop: stop}
+		err = wait.PollUntilContextTimeout(ctx, 2*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
 			if up.hasEnded() {
-				said, _ := os.ReadFile(filepath.Join(folder, "up.log"))
-				return false, fmt.Errorf("setpoint did not start: %s", said)
+				output, _ := os.ReadFile(filepath.Join(folder, "up.log"))
+				return false, fmt.Errorf("setpoint did not start: %s", output)
 			}
 			_, err := os.Stat(kubeconfig)
 			return err == nil, nil
@@ -157,62 +159,20 @@ func (b *bench) up(simulatedNodes int, flags ...string) starter {
 		if err == nil {
 			err = p.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 		}
-		if p.startedIn = time.Since(began); err != nil {
+		p.startedIn = time.Since(began)
+		if err != nil {
 			stop()
 		}
 		return p, err
 	}
 }
 
-// A process is known by its id. What it has used comes from /proc, and is 0 once it is gone.
-type process int
-
-func (p process) stat() []string {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p))
-	return strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
-}
-
-func (p process) hasEnded() bool {
-	stat := p.stat()
-	return len(stat) == 0 || stat[0] == "Z"
-}
-
-// cpu is in seconds.
-func (p process) cpu() (seconds float64) {
-	const user, system, ticksPerSecond = 11, 12, 100
-	if stat := p.stat(); len(stat) > system {
-		for _, field := range stat[user : system+1] {
-			ticks, _ := strconv.ParseFloat(field, 64)
-			seconds += ticks / ticksPerSecond
-		}
-	}
-	return seconds
-}
-
-// memory is a line of the process's status, in MiB.
-func (p process) memory(line string) float64 {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p))
-	_, value, _ := strings.Cut(string(text), line+":")
-	var kib float64
-	_, _ = fmt.Sscan(value, &kib)
-	return kib / 1024
-}
-
-func (p process) resident() float64 { return p.memory("VmRSS") }
-
 func (p process) anonymous() float64 { return p.memory("RssAnon") }
 
 func (p process) peak() float64 { return p.memory("VmHWM") }
 
-func (p *plane) total(of func(process) float64) (sum float64) {
-	for _, member := range p.processes {
-		sum += of(member)
-	}
-	return sum
-}
-
-// metric sums the samples of a metric whose lines are wanted.
-func (p *plane) metric(ctx context.Context, name string, wanted func(line string) bool) (sum float64, err error) {
+// metric sums those samples of a metric for whose lines wanted is true.
+func (p *controlPlane) metric(ctx context.Context, name string, wanted func(line string) bool) (sum float64, err error) {
 	text, err := p.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
 	for line := range strings.Lines(string(text)) {
 		if strings.HasPrefix(line, name+"{") && wanted(line) {
@@ -223,8 +183,9 @@ func (p *plane) metric(ctx context.Context, name string, wanted func(line string
 	return sum, err
 }
 
-// profile records Setpoint's use of the processor, if profiles are wanted, and afterwards its heap.
-func (b *bench) profile(ctx context.Context, p *plane, name string, length time.Duration) (finish func()) {
+// profile records a CPU profile of Setpoint if -profiles is set. finish waits for that, and then records a heap
+// profile.
+func (b *bench) profile(ctx context.Context, p *controlPlane, name string, length time.Duration) (finish func()) {
 	if b.profiles == "" {
 		return func() {}
 	}
@@ -246,9 +207,9 @@ func (b *bench) profile(ctx context.Context, p *plane, name string, length time.
 	return func() { <-recorded; fetch("heap", 0) }
 }
 
-// separately returns a client with connections of its own.
-func (p *plane) separately() (*kubernetes.Clientset, error) {
-	config := clientrest.CopyConfig(p.config)
-	config.Dial = (&net.Dialer{}).DialContext // which keeps client-go from sharing a transport
+// newClient returns a client with connections of its own.
+func (p *controlPlane) newClient() (*kubernetes.Clientset, error) {
+	config := rest.CopyConfig(p.config)
+	config.Dial = (&net.Dialer{}).DialContext // A custom dialer keeps client-go from sharing a transport.
 	return kubernetes.NewForConfig(config)
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-// scopeFor returns the namespace to show, or "" for all.
+// scopeFor returns the namespace to show, or "" for all. A user who may not list all Pods gets the fallback.
 func scopeFor(ctx context.Context, client *reader.Client, opts Options) (string, error) {
 	pods := reader.Collection{Resource: kinds.Pods.Resource, Namespace: opts.Namespace, MetadataOnly: true}
 	_, err := client.Page(ctx, pods, metav1.ListOptions{Limit: 1})
@@ -27,7 +27,7 @@ func scopeFor(ctx context.Context, client *reader.Client, opts Options) (string,
 	case opts.Namespace == "":
 		return opts.Fallback, nil
 	}
-	return opts.Namespace, nil // the page says what it may not see
+	return opts.Namespace, nil // The web UI shows which reads are forbidden.
 }
 
 // follow keeps the mirror current until the context ends.
@@ -40,20 +40,21 @@ func (m *mirror) follow(ctx context.Context, client *reader.Client) {
 		}
 		source := &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-				return client.Page(ctx, in, options) // the watch before or after it has the same trouble
+				// An error is not recorded here, because the watch before or after this list gets the same one.
+				return client.Page(ctx, in, options)
 			},
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 				changes, err := client.Watch(ctx, in, options)
-				m.noteTrouble(resource, troubleWith(resource, err))
+				m.setProblem(resource, describeWatchError(resource, err))
 				return changes, err
 			},
 		}
-		following.Go(func() { cache.NewReflector(source, nil, intake{m, resource}, 0).RunWithContext(ctx) })
+		following.Go(func() { cache.NewReflector(source, nil, reflectorStore{m, resource}, 0).RunWithContext(ctx) })
 	}
 	following.Wait()
 }
 
-func troubleWith(resource control.Resource, err error) string {
+func describeWatchError(resource control.Resource, err error) string {
 	var unreached *url.Error
 	switch {
 	case err == nil:
@@ -66,25 +67,25 @@ func troubleWith(resource control.Resource, err error) string {
 	return "This may be out of date: " + err.Error()
 }
 
-// An intake is where a reflector puts one kind.
-type intake struct {
+// A reflectorStore passes what a reflector sees of one resource to the mirror.
+type reflectorStore struct {
 	mirror   *mirror
 	resource control.Resource
 }
 
-func (i intake) Add(obj any) error { return i.Update(obj) }
+func (i reflectorStore) Add(obj any) error { return i.Update(obj) }
 
-func (i intake) Update(obj any) error {
+func (i reflectorStore) Update(obj any) error {
 	i.mirror.put(i.resource, obj.(control.Object))
 	return nil
 }
 
-func (i intake) Delete(obj any) error {
+func (i reflectorStore) Delete(obj any) error {
 	i.mirror.remove(i.resource, obj.(control.Object).GetUID())
 	return nil
 }
 
-func (i intake) Replace(items []any, _ string) error {
+func (i reflectorStore) Replace(items []any, _ string) error {
 	objects := make([]control.Object, len(items))
 	for n, item := range items {
 		objects[n] = item.(control.Object)
@@ -93,4 +94,4 @@ func (i intake) Replace(items []any, _ string) error {
 	return nil
 }
 
-func (intake) Resync() error { return nil }
+func (reflectorStore) Resync() error { return nil }

@@ -24,27 +24,34 @@ const (
 	ownLabel = "own"
 )
 
-// tenants are the users of the operator, and the truth about their Disks. The world's lock guards the maps.
-type tenants struct {
+// diskUsers plays the users of the operator, and holds the true state of their Disks and volumes. The world's lock
+// guards the maps.
+type diskUsers struct {
 	*user
 	disks, configMaps map[string]*unstructured.Unstructured
 	volumes           map[volumeID]int
 	had               map[volumeID]sets.Set[int] // each size that a volume has had
 }
 
-func newTenants(u *user) *tenants {
-	return &tenants{
+func newDiskUsers(u *user) *diskUsers {
+	return &diskUsers{
 		user: u, disks: map[string]*unstructured.Unstructured{}, configMaps: map[string]*unstructured.Unstructured{},
 		volumes: map[volumeID]int{}, had: map[volumeID]sets.Set[int]{},
 	}
 }
 
-// follow checks every change. No time passes before an undisturbed watch shows one.
-func (w *tenants) follow(config *rest.Config) (stop func()) {
+// A changeCheck checks one change. old is nil for a new object, and cur is nil for a deleted one.
+type changeCheck func(old, cur *unstructured.Unstructured)
+
+// follow checks every change. Its watches get no faults, so no virtual time passes before they show one.
+func (w *diskUsers) follow(config *rest.Config) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var following sync.WaitGroup
-	follow := func(objects dynamic.NamespaceableResourceInterface, known map[string]*unstructured.Unstructured, check func(old, cur *unstructured.Unstructured)) {
-		changes, err := objects.Namespace("default").Watch(ctx, metav1.ListOptions{TimeoutSeconds: new(int64(3 * recovery.Seconds()))})
+	follow := func(
+		objects dynamic.NamespaceableResourceInterface, known map[string]*unstructured.Unstructured, check changeCheck,
+	) {
+		changes, err := objects.Namespace("default").Watch(ctx,
+			metav1.ListOptions{TimeoutSeconds: new(int64(3 * recovery.Seconds()))})
 		if err != nil {
 			w.t.Fatal(err)
 		}
@@ -62,14 +69,17 @@ func (w *tenants) follow(config *rest.Config) (stop func()) {
 	return func() { cancel(); following.Wait() }
 }
 
-func (w *tenants) see(known map[string]*unstructured.Unstructured, obj *unstructured.Unstructured, removed bool, check func(old, cur *unstructured.Unstructured)) {
+func (w *diskUsers) see(
+	known map[string]*unstructured.Unstructured, obj *unstructured.Unstructured, removed bool, check changeCheck,
+) {
 	w.world.mu.Lock()
 	defer w.world.mu.Unlock()
 	name := obj.GetName()
 	text := fmt.Sprint(obj.GetKind(), " ", obj.Object["spec"], obj.Object["data"], obj.Object["status"], " ", obj.GetUID()[:4])
 	w.world.changed, w.world.history = time.Now(), append(w.world.history, entry{time.Since(w.world.began), text, obj, removed})
 	old := known[name]
-	if known[name] = obj; removed {
+	known[name] = obj
+	if removed {
 		delete(known, name)
 	}
 	check(old, known[name])
@@ -77,14 +87,14 @@ func (w *tenants) see(known map[string]*unstructured.Unstructured, obj *unstruct
 
 func idOf(disk metav1.Object) volumeID { return volumeID{disk.GetName(), disk.GetUID()} }
 
-func (w *tenants) typed(obj *unstructured.Unstructured) (d Disk) {
+func (w *diskUsers) typed(obj *unstructured.Unstructured) (d Disk) {
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, &d); err != nil {
 		w.t.Error(err)
 	}
 	return d
 }
 
-func (w *tenants) checkDisk(old, cur *unstructured.Unstructured) {
+func (w *diskUsers) checkDisk(old, cur *unstructured.Unstructured) {
 	if cur == nil {
 		if w.volumes[idOf(old)] > 0 {
 			w.world.breach("the volume %s has outlived its Disk", old.GetName())
@@ -121,7 +131,7 @@ func dataOf(configMap *unstructured.Unstructured) map[string]string {
 	return data
 }
 
-func (w *tenants) checkConfigMap(old, cur *unstructured.Unstructured) {
+func (w *diskUsers) checkConfigMap(old, cur *unstructured.Unstructured) {
 	if old == nil || cur == nil {
 		return
 	}
@@ -136,14 +146,14 @@ func (w *tenants) checkConfigMap(old, cur *unstructured.Unstructured) {
 	}
 }
 
-func (w *tenants) sizeOf(id volumeID) int {
+func (w *diskUsers) sizeOf(id volumeID) int {
 	w.world.mu.Lock()
 	defer w.world.mu.Unlock()
 	return w.volumes[id]
 }
 
-// resize asks the server about the Disk, since the watch may not have had its turn in this instant.
-func (w *tenants) resize(id volumeID, size int) {
+// resize changes a volume. It gets the Disk from the server, because the watch may not have run yet in this instant.
+func (w *diskUsers) resize(id volumeID, size int) {
 	disk := &unstructured.Unstructured{}
 	body, err := w.client.Get().AbsPath(disksPath, id.name).DoRaw(context.Background())
 	exists := err == nil && disk.UnmarshalJSON(body) == nil && disk.GetUID() == id.uid
@@ -162,29 +172,31 @@ func (w *tenants) resize(id volumeID, size int) {
 	}
 }
 
-// meddle has few names and short pauses, so that much happens while an earlier step is still on its way.
-func (w *tenants) meddle() {
+// act makes random changes. It uses few names and short pauses, so that many changes overlap with earlier writes.
+func (w *diskUsers) act() {
 	for range 25 + w.random.IntN(15) {
 		name, size := pick(w.user, "a", "b"), 1+w.random.IntN(4)
 		do := func(what string) { w.world.note(fmt.Sprintf("the user %s %s (%d)", what, name, size)) }
-		switch whim := w.random.IntN(20); {
-		case whim < 6:
+		switch action := w.random.IntN(20); {
+		case action < 6:
 			do("creates")
-			w.create(disksPath, fmt.Sprintf(`{"apiVersion": "example.com/v1", "kind": "Disk", "metadata": {"name": %q}, "spec": {"size": %d}}`, name, size))
-		case whim < 9:
+			w.create(disksPath,
+				fmt.Sprintf(`{"apiVersion": "example.com/v1", "kind": "Disk", "metadata": {"name": %q},
+					"spec": {"size": %d}}`, name, size))
+		case action < 9:
 			do("resizes")
 			w.patch(disksPath, name, fmt.Sprintf(`{"spec": {"size": %d}}`, size))
-		case whim < 13:
+		case action < 13:
 			policy := pick(w.user, "Background", "Background", "Foreground", "Orphan")
 			do("deletes, with the policy " + policy + ",")
 			w.do(w.client.Delete().AbsPath(disksPath, name).Param("propagationPolicy", policy))
-		case whim < 14:
+		case action < 14:
 			do("audits")
 			w.patch(disksPath+"/"+name, "status", `{"status": {"audited": true}}`)
-		case whim < 15:
+		case action < 15:
 			do("edits the ConfigMap")
 			w.patch(configMapsPath, name, `{"data": {"note": "mine"}}`)
-		case whim < 16:
+		case action < 16:
 			do("loses the volume")
 			w.world.mu.Lock()
 			maps.DeleteFunc(w.volumes, func(id volumeID, _ int) bool { return id.name == name })
@@ -192,21 +204,23 @@ func (w *tenants) meddle() {
 		default:
 			do("deletes the ConfigMap")
 			w.do(w.client.Delete().AbsPath(configMapsPath, name))
-			if pass(time.Duration(w.random.IntN(500)) * time.Millisecond); whim < 18 {
+			sleep(time.Duration(w.random.IntN(500)) * time.Millisecond)
+			if action < 18 {
 				do("makes a ConfigMap of their own for")
 				w.create(configMapsPath, fmt.Sprintf(`{"metadata": {"name": %q, "labels": {%q: "true"}}}`, name, ownLabel))
 			}
 		}
-		pass(time.Duration(w.random.IntN(8_000)>>w.random.IntN(4)) * time.Millisecond)
+		sleep(time.Duration(w.random.IntN(8_000)>>w.random.IntN(4)) * time.Millisecond)
 	}
 }
 
-// unsettled says what is not yet as the users want it, or returns "".
-func (w *tenants) unsettled() string {
+// unsettled describes something that is not yet as the users asked, or returns "".
+func (w *diskUsers) unsettled() string {
 	w.world.mu.Lock()
 	defer w.world.mu.Unlock()
 	for name, configMap := range w.configMaps {
-		if owner := metav1.GetControllerOfNoCopy(configMap); owner != nil && (w.disks[name] == nil || w.disks[name].GetUID() != owner.UID) {
+		owner := metav1.GetControllerOfNoCopy(configMap)
+		if owner != nil && (w.disks[name] == nil || w.disks[name].GetUID() != owner.UID) {
 			return "the ConfigMap " + name + " has outlived its owner"
 		}
 	}
@@ -223,7 +237,8 @@ func (w *tenants) unsettled() string {
 		data, owned := dataOf(configMap), metav1.IsControlledBy(configMap, &d)
 		delete(data, "note")
 		if owned && !maps.Equal(data, dataFor(d.Spec.Size)) || isReady(d) != owned {
-			return fmt.Sprintf("%s has the size %d, the conditions %v, and a ConfigMap with %v (its own: %t)", name, d.Spec.Size, d.Status.Conditions, data, owned)
+			return fmt.Sprintf("%s has the size %d, the conditions %v, and a ConfigMap with %v (its own: %t)", name,
+				d.Spec.Size, d.Status.Conditions, data, owned)
 		}
 	}
 	return ""

@@ -12,7 +12,7 @@ import (
 // goRunFolder matches where "go run" keeps a program: its work folder, or an entry of the build cache.
 var goRunFolder = regexp.MustCompile(`/go-build\d+/b\d+/exe$|/[0-9a-f]{64}-d$`)
 
-// invocation is what the user types to run this program again.
+// invocation returns what the user must type to run this program again.
 func invocation() string {
 	program := os.Args[0]
 	if filepath.Base(program) == program { // found in PATH
@@ -24,7 +24,8 @@ func invocation() string {
 		}
 		return "go run " + build.Path
 	}
-	if absolute, err := filepath.Abs(program); err == nil { // the other terminal may be in another folder
+	// The user may type the command in another folder.
+	if absolute, err := filepath.Abs(program); err == nil {
 		program = absolute
 	}
 	return quote(program)
@@ -32,7 +33,7 @@ func invocation() string {
 
 var plainWord = regexp.MustCompile(`^[\w@+=:,./-]+$`)
 
-// quote makes text one word for the platform's shell.
+// quote quotes text as one word for the platform's shell.
 func quote(text string) string {
 	switch {
 	case plainWord.MatchString(filepath.ToSlash(text)):

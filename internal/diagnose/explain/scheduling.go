@@ -18,8 +18,9 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
+// unscheduled examines a Pod that has no node.
 func (q *inquiry) unscheduled(f *Finding, pod *corev1.Pod) {
-	verdict := conditionOf(pod, corev1.PodScheduled)
+	scheduled := conditionOf(pod, corev1.PodScheduled)
 	switch {
 	case len(pod.Spec.SchedulingGates) > 0:
 		var gates []string
@@ -27,40 +28,45 @@ func (q *inquiry) unscheduled(f *Finding, pod *corev1.Pod) {
 			gates = append(gates, gate.Name)
 		}
 		f.say("Pending, held by the scheduling gate %s", strings.Join(gates, ", "))
-		f.blame(SchedulingGate, pod.CreationTimestamp.Time, "Check the controller that is to lift the gate, or remove it from the Pod's spec.schedulingGates.")
+		f.blame(SchedulingGate, pod.CreationTimestamp.Time,
+			"Check the controller that is to lift the gate, or remove it from the Pod's spec.schedulingGates.")
 	case q.awaitsClaims(f, pod):
 		f.say("Pending until it has its volumes")
-	case verdict.Status != corev1.ConditionFalse || verdict.Reason == corev1.PodReasonSchedulingGated:
+	case scheduled.Status != corev1.ConditionFalse || scheduled.Reason == corev1.PodReasonSchedulingGated:
 		f.say("Pending, and the scheduler %s has not looked at it", pod.Spec.SchedulerName)
-		if since := lastWritten(pod, false); pod.Spec.SchedulerName != schedulerComponent || !q.lacksRights(f, schedulerComponent, since) {
-			q.suspect(f, IdleController, since, prompt, "Check that a scheduler of that name is running, or correct the Pod's spec.schedulerName.")
+		since := lastWritten(pod, false)
+		if pod.Spec.SchedulerName != schedulerComponent || !q.lacksRights(f, schedulerComponent, since) {
+			q.suspect(f, IdleController, since, prompt,
+				"Check that a scheduler of that name is running, or correct the Pod's spec.schedulerName.")
 		}
-	case strings.HasPrefix(verdict.Message, "no nodes available"):
+	case strings.HasPrefix(scheduled.Message, "no nodes available"):
 		f.say("Pending, and the cluster has no nodes")
-		f.blame(MissingNode, verdict.LastTransitionTime.Time, addNodes)
+		f.blame(MissingNode, scheduled.LastTransitionTime.Time, addNodes)
 	case pod.Status.NominatedNodeName != "":
 		f.worsen(Progressing)
 		f.say("Pending, while Pods of lower priority make room on %s", pod.Status.NominatedNodeName)
 	default:
-		told, advice := q.misfit(pod, verdict.Message)
-		f.say("Pending, %s", told)
-		f.blame(NoNodeFits, verdict.LastTransitionTime.Time, advice)
+		text, advice := q.explainUnschedulable(pod, scheduled.Message)
+		f.say("Pending, %s", text)
+		f.blame(NoNodeFits, scheduled.LastTransitionTime.Time, advice)
 	}
 }
 
 var (
-	// tally is how upstream's scheduler and Setpoint's begin their verdict. What follows it is about preemption and devices.
-	tally        = regexp.MustCompile(`^(\d+/\d+) nodes are available: (.*?)\.(?: (?:preemption:|no new claims).*)?$`)
+	// fitMessage matches the PodScheduled message of upstream's scheduler and of Setpoint's. It drops the end, which
+	// is about preemption and devices.
+	fitMessage   = regexp.MustCompile(`^(\d+/\d+) nodes are available: (.*?)\.(?: (?:preemption:|no new claims).*)?$`)
 	insufficient = regexp.MustCompile(`Insufficient ([\w./-]*\w)`)
 )
 
-// misfit quotes the scheduler's verdict, and adds by how much the Pod misses.
-func (q *inquiry) misfit(pod *corev1.Pod, verdict string) (told, advice string) {
-	parts := tally.FindStringSubmatch(verdict)
+// explainUnschedulable quotes the scheduler's message, and adds by how much the Pod's requests exceed what the nodes
+// have.
+func (q *inquiry) explainUnschedulable(pod *corev1.Pod, scheduled string) (text, advice string) {
+	parts := fitMessage.FindStringSubmatch(scheduled)
 	if parts == nil {
-		return verdict, "Add a node that suits the Pod."
+		return scheduled, "Add a node that suits the Pod."
 	}
-	told, reasons := parts[1]+" nodes fit: ", parts[2]
+	text, reasons := parts[1]+" nodes fit: ", parts[2]
 	var shortfalls []string
 	var tooLarge bool
 	for _, lack := range insufficient.FindAllStringSubmatch(reasons, -1) {
@@ -68,43 +74,49 @@ func (q *inquiry) misfit(pod *corev1.Pod, verdict string) (told, advice string) 
 		shortfalls, tooLarge = append(shortfalls, shortfall), tooLarge || beyondAny
 	}
 	if len(shortfalls) > 0 {
-		told += strings.Join(shortfalls, "; ")
-		if strings.Count(reasons, ", ") >= len(shortfalls) { // other nodes have other reasons
-			told += " (" + reasons + ")"
+		text += strings.Join(shortfalls, "; ")
+		if strings.Count(reasons, ", ") >= len(shortfalls) { // Other nodes were rejected for other reasons.
+			text += " (" + reasons + ")"
 		}
 		if tooLarge {
-			return told, "Lower the request, or add a larger node."
+			return text, "Lower the request, or add a larger node."
 		}
-		return told, "Lower the request, free some room, or add a node."
+		return text, "Lower the request, free some room, or add a node."
 	}
-	switch told += reasons; {
+	text += reasons
+	switch {
 	case strings.Contains(reasons, "Pod's node affinity/selector") && len(pod.Spec.NodeSelector) > 0:
-		return fmt.Sprintf("%s; it asks for %s", told, labels.Set(pod.Spec.NodeSelector)), "Label a node so, or change the Pod's nodeSelector."
+		return fmt.Sprintf("%s; it asks for %s", text, labels.Set(pod.Spec.NodeSelector)),
+			"Label a node so, or change the Pod's nodeSelector."
 	case strings.Contains(reasons, "PersistentVolume's node affinity"):
-		return told, "Its volume is tied to certain nodes. Have one of those take Pods again, or delete the claim, and its data with it."
+		return text, "Its volume is tied to certain nodes. Have one of those take Pods again, or delete the claim, " +
+			"and its data with it."
 	case strings.Contains(reasons, "taint"):
-		return told, "Give the Pod a toleration, remove the taint, or add a node."
+		return text, "Give the Pod a toleration, remove the taint, or add a node."
 	case strings.Contains(reasons, "unschedulable"):
-		return told, "Uncordon a node, or add one."
+		return text, "Uncordon a node, or add one."
 	}
-	return told, "Loosen what the Pod asks of its node, or add a node that suits it."
+	return text, "Loosen what the Pod asks of its node, or add a node that suits it."
 }
 
 // shortfall compares a request with the best of the nodes that would otherwise take the Pod.
-func (q *inquiry) shortfall(pod *corev1.Pod, name corev1.ResourceName) (told string, beyondAnyNode bool) {
+func (q *inquiry) shortfall(pod *corev1.Pod, name corev1.ResourceName) (text string, beyondAnyNode bool) {
 	request := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})[name]
-	told = "it asks for " + amount(name, request)
+	text = "it asks for " + amount(name, request)
 	nodes, _ := list(q, kinds.Nodes, "", nil)
-	if nodes = filter(nodes, admits(pod)); len(nodes) == 0 {
-		return told, false
+	nodes = filter(nodes, admits(pod))
+	if len(nodes) == 0 {
+		return text, false
 	}
-	largest := slices.MaxFunc(nodes, func(a, b *corev1.Node) int { return new(a.Status.Allocatable[name]).Cmp(b.Status.Allocatable[name]) }).Status.Allocatable[name]
+	largest := slices.MaxFunc(nodes, func(a, b *corev1.Node) int {
+		return new(a.Status.Allocatable[name]).Cmp(b.Status.Allocatable[name])
+	}).Status.Allocatable[name]
 	if request.Cmp(largest) > 0 {
-		return told + ", the largest has " + largest.String(), true
+		return text + ", the largest has " + largest.String(), true
 	}
 	taken, seen := q.requestsByNode()
 	if !seen {
-		return told + ", which no node has free", false
+		return text + ", which no node has free", false
 	}
 	free := func(node *corev1.Node) *resource.Quantity {
 		rest := node.Status.Allocatable[name].DeepCopy()
@@ -112,7 +124,7 @@ func (q *inquiry) shortfall(pod *corev1.Pod, name corev1.ResourceName) (told str
 		return &rest
 	}
 	emptiest := slices.MaxFunc(nodes, func(a, b *corev1.Node) int { return free(a).Cmp(*free(b)) })
-	return fmt.Sprintf("%s, the most that is free is %s, on %s", told, free(emptiest), emptiest.Name), false
+	return fmt.Sprintf("%s, the most that is free is %s, on %s", text, free(emptiest), emptiest.Name), false
 }
 
 func admits(pod *corev1.Pod) func(*corev1.Node) bool {
@@ -139,7 +151,8 @@ func (q *inquiry) requestsByNode() (map[string]corev1.ResourceList, bool) {
 			if q.taken[node] == nil {
 				q.taken[node] = corev1.ResourceList{}
 			}
-			for name, request := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}) {
+			for name, request := range resourcehelper.PodRequests(pod,
+				resourcehelper.PodResourcesOptions{UseStatusResources: true}) {
 				sum := q.taken[node][name]
 				sum.Add(request)
 				q.taken[node][name] = sum

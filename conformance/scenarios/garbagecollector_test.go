@@ -32,7 +32,8 @@ func blocks(owner *unstructured.Unstructured) string {
 }
 
 func dependentConfigMap(name, owners string) string {
-	return `{apiVersion: v1, kind: ConfigMap, metadata: {name: ` + name + `, labels: {app: owned}, ownerReferences: [` + owners + `]}}`
+	return `{apiVersion: v1, kind: ConfigMap, metadata: {name: ` + name + `, labels: {app: owned}, ownerReferences: [` +
+		owners + `]}}`
 }
 
 func hasNoOwner[T metav1.Object](obj T) bool {
@@ -104,12 +105,14 @@ func TestCollectorSparesADependentWithAnotherOwner(t *testing.T) {
 		c.Create(dependentConfigMap("single", blocks(leaving)))
 		c.Delete(leaving, cascade(metav1.DeletePropagationForeground))
 		clustertest.AwaitGone[*corev1.ConfigMap](c, "leaving")
-		left := clustertest.AwaitCount(c, "app=owned", 1, func(m *corev1.ConfigMap) bool { return len(m.OwnerReferences) == 1 })[0]
+		left := clustertest.AwaitCount(c, "app=owned", 1, func(m *corev1.ConfigMap) bool {
+			return len(m.OwnerReferences) == 1
+		})[0]
 		expect(t, "the dependent that is left", left.Name+" of "+left.OwnerReferences[0].Name, "shared of staying")
 	})
 }
 
-func TestCollectorIsNotBlockedByACircle(t *testing.T) {
+func TestCollectorIsNotBlockedByAnOwnerCycle(t *testing.T) {
 	scenario(t, func(_ *testing.T, c *clustertest.API) {
 		first := c.Create(dependentConfigMap("first", ""))
 		second := c.Create(dependentConfigMap("second", blocks(first)))
@@ -133,11 +136,18 @@ func TestCollectorDeletesWhatAVanishedOwnerLeft(t *testing.T) {
 }
 
 // awaitCustom watches an object of a kind that has no Go type.
-func awaitCustom(t *testing.T, objects dynamic.ResourceInterface, since *unstructured.Unstructured, done func(watch.Event) bool) {
+func awaitCustom(
+	t *testing.T, objects dynamic.ResourceInterface, since *unstructured.Unstructured, done func(watch.Event) bool,
+) {
 	t.Helper()
-	changes, err := objects.Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + since.GetName(), ResourceVersion: since.GetResourceVersion()})
+	changes, err := objects.Watch(t.Context(), metav1.ListOptions{
+		FieldSelector:   "metadata.name=" + since.GetName(),
+		ResourceVersion: since.GetResourceVersion(),
+	})
 	must(t, err)
-	_, err = watchtools.UntilWithoutRetry(t.Context(), changes, func(change watch.Event) (bool, error) { return done(change), nil })
+	_, err = watchtools.UntilWithoutRetry(t.Context(), changes, func(change watch.Event) (bool, error) {
+		return done(change), nil
+	})
 	must(t, err)
 }
 
@@ -145,12 +155,14 @@ func TestCollectorFollowsCustomResources(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		client, err := dynamic.NewForConfig(c.RESTConfig())
 		must(t, err)
-		definition := c.Create(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: links.$NAMESPACE.example.com},
+		crd := c.Create(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+			metadata: {name: links.$NAMESPACE.example.com},
 			spec: {group: $NAMESPACE.example.com, scope: Namespaced, names: {kind: Link, plural: links},
 				versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`)
-		definitions := client.Resource(definition.GroupVersionKind().GroupVersion().WithResource("customresourcedefinitions"))
-		awaitCustom(t, definitions, definition, func(change watch.Event) bool {
-			conditions, _, _ := unstructured.NestedSlice(change.Object.(*unstructured.Unstructured).Object, "status", "conditions")
+		crds := client.Resource(crd.GroupVersionKind().GroupVersion().WithResource("customresourcedefinitions"))
+		awaitCustom(t, crds, crd, func(change watch.Event) bool {
+			conditions, _, _ := unstructured.NestedSlice(change.Object.(*unstructured.Unstructured).Object, "status",
+				"conditions")
 			return slices.ContainsFunc(conditions, func(condition any) bool {
 				fields := condition.(map[string]any)
 				return fields["type"] == "Established" && fields["status"] == "True"
@@ -175,7 +187,8 @@ func TestCollectorFollowsCustomResources(t *testing.T) {
 
 		parent := link("parent")
 		c.Create(dependentConfigMap("orphan", blocks(parent)))
-		c.Create(dependentConfigMap("marker", blocks(root))) // once this goes, the collector has seen the other
+		c.Create(dependentConfigMap("marker",
+			blocks(root))) // Once this is deleted, the garbage collector has seen the other object.
 		clustertest.AwaitGone[*corev1.ConfigMap](c, "marker")
 		must(t, links.Delete(t.Context(), "parent", cascade(metav1.DeletePropagationOrphan)))
 		awaitCustom(t, links, parent, func(change watch.Event) bool { return change.Type == watch.Deleted })

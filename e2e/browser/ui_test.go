@@ -77,7 +77,8 @@ func TestARolloutIsFollowedAndExplained(t *testing.T) {
 
 func TestItFollowsTheSystemsColoursUntilToldOtherwise(t *testing.T) {
 	s := open(t, 0)
-	const isDark = `getComputedStyle(document.body).backgroundColor.match(/\d+/)[0] < 50 && getComputedStyle(document.body).color.match(/\d+/)[0] > 200`
+	const isDark = `getComputedStyle(document.body).backgroundColor.match(/\d+/)[0] < 50 &&
+		getComputedStyle(document.body).color.match(/\d+/)[0] > 200`
 	s.prefer("dark")
 	s.await(isDark)
 	s.prefer("light")
@@ -89,16 +90,20 @@ func TestItFollowsTheSystemsColoursUntilToldOtherwise(t *testing.T) {
 func TestWhatObjectsSayStaysText(t *testing.T) {
 	s := open(t, 1)
 	const markup = `<img src=x onerror=alert(1)>`
-	s.kubectl(strings.ReplaceAll(`{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "annotations": {"simulate.setpoint.dev/pull": "fail"},
-		"ownerReferences": [{"apiVersion": "example.com/v1", "kind": "Widget", "name": "MARKUP\u202e", "uid": "1", "controller": true}]},
-		"spec": {"containers": [{"name": "a", "image": "MARKUP"}]}}`, "MARKUP", markup), "create", "-f", "-", "--field-manager", markup)
+	s.kubectl(strings.ReplaceAll(`{"apiVersion": "v1", "kind": "Pod",
+		"metadata": {"name": "a", "annotations": {"simulate.setpoint.dev/pull": "fail"},
+		"ownerReferences": [{"apiVersion": "example.com/v1", "kind": "Widget", "name": "MARKUP\u202e", "uid": "1",
+		"controller": true}]},
+		"spec": {"containers": [{"name": "a", "image": "MARKUP"}]}}`, "MARKUP", markup), "create", "-f", "-",
+		"--field-manager", markup)
 	s.kubectl("", "annotate", "pod/a", "note="+markup)
 	const text = `<img src=x onerror=alert\(1\)>`
 	s.see(line, "^Widget "+text+"\ufffd")
 	s.click(line, "^Pod a ")
 	s.see("#why", "cannot pull the image "+text)
 	s.see("#trace", "with "+text+`.*annotations.note = ".*img src=x`)
-	s.await(`!document.querySelector("img") && performance.getEntriesByType("resource").every((r) => r.name.startsWith(location.origin + "/"))`)
+	s.await(`!document.querySelector("img") &&
+		performance.getEntriesByType("resource").every((r) => r.name.startsWith(location.origin + "/"))`)
 }
 
 func TestTenThousandPodsByKeyboard(t *testing.T) {
@@ -117,13 +122,15 @@ func TestTenThousandPodsByKeyboard(t *testing.T) {
 	s.screenshot("many")
 	s.press(kb.End, kb.ArrowRight, kb.End)
 	s.see(picked+`[aria-posinset="1000"]`, "^Pod app-9-")
-	s.await(`document.getElementById("tree").getAttribute("aria-activedescendant") === document.querySelector("` + picked + `").id`)
+	s.await(`document.getElementById("tree").getAttribute("aria-activedescendant") === document.querySelector("` +
+		picked + `").id`)
 	s.press(kb.ArrowLeft)
 	s.see(picked, "^ReplicaSet app-9-")
 
-	s.press("/", "pod running", kb.Enter, kb.End) // which opens them all
+	s.press("/", "pod running", kb.Enter, kb.End) // A filter expands all branches.
 	s.see(picked, "^Pod app-9-")
-	s.await(`document.getElementById("tree").scrollHeight > 10000 * 20 && document.querySelectorAll("` + line + `").length < 60`)
+	s.await(`document.getElementById("tree").scrollHeight > 10000 * 20 && document.querySelectorAll("` + line +
+		`").length < 60`)
 	s.press("/", "no such thing")
 	s.see("#nothing", "Nothing matches")
 	s.press(kb.Escape, kb.Escape, "2", kb.End)

@@ -1,9 +1,7 @@
 package faultsim_test
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -12,30 +10,30 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/setpoint/setpoint/internal/api/jobstate"
 	"github.com/setpoint/setpoint/internal/api/podstate"
 )
 
-// rules is what the checks remember.
+// rules holds the state that the checks of the invariants need.
 type rules struct {
 	owners  map[types.UID]*account
 	served  map[string]*service // by app
 	named   map[string]bool     // every Pod's name so far
-	tainted map[string]bool     // the nodes that have been, at some time
+	tainted map[string]bool     // the nodes that have ever been tainted
 }
 
-// An account sets the Pods that an owner has made against those that it has needed.
+// An account compares the Pods that an owner has created with those that it has needed.
 type account struct {
 	needed, made      int
 	succeeded, failed int
 	disturbed         bool
-	largest           int // of a ReplicaSet's sizes
+	largest           int // the most replicas that a ReplicaSet has asked for
 }
 
-// A service is the readiness of one workload.
+// A service tracks how many of a workload's Pods must stay ready.
 type service struct {
-	reached bool // its floor
-	// lost Pods were not the controllers' doing, and a controller that lags may not know of them.
+	reached bool // The workload has reached its floor of ready Pods.
+	// lost counts the ready Pods that went through no fault of the controllers. A controller that lags may not know
+	// of them.
 	lost int
 }
 
@@ -53,7 +51,8 @@ func (w *world) accountOf(child metav1.Object) *account {
 	return &account{}
 }
 
-// check applies the rules that always hold to one change. Old is nil for a new object, and cur for one that is gone.
+// check tests the safety invariants on one change. old is nil for a new object, and cur is nil for a deleted one. The
+// caller holds mu.
 func (w *world) check(old, cur metav1.Object) {
 	if was, is := as[*corev1.Pod](old), as[*corev1.Pod](cur); was != nil || is != nil {
 		w.checkPod(was, is)
@@ -68,8 +67,10 @@ func (w *world) check(old, cur metav1.Object) {
 			entryOf(w.served, set.Labels["app"]).lost += max(0, before-int(*set.Spec.Replicas))
 		}
 	}
-	// A Deployment goes by what its ReplicaSets report, so it cannot keep Pods that it has never heard were ready.
-	if d := as[*appsv1.Deployment](cur); d != nil && min(int(d.Status.AvailableReplicas), w.meantToStay(d.Name)) >= w.workloads[d.Name].floor {
+	// A Deployment acts on what its ReplicaSets report, so it cannot be expected to keep Pods that it never saw
+	// ready.
+	d := as[*appsv1.Deployment](cur)
+	if d != nil && min(int(d.Status.AvailableReplicas), w.meantToStay(d.Name)) >= w.workloads[d.Name].floor {
 		entryOf(w.served, d.Name).reached = true
 	}
 	if node := as[*corev1.Node](cur); node != nil && len(node.Spec.Taints) > 0 {
@@ -80,7 +81,8 @@ func (w *world) check(old, cur metav1.Object) {
 	}
 }
 
-// meantToStay counts the reported Pods of a Deployment, less those that it gave up before it heard of them.
+// meantToStay counts the available Pods that a Deployment's ReplicaSets report, less those that it has already scaled
+// down.
 func (w *world) meantToStay(app string) (count int) {
 	for _, obj := range w.objects["replicasets"] {
 		if set := obj.(*appsv1.ReplicaSet); set.Labels["app"] == app {
@@ -90,12 +92,14 @@ func (w *world) meantToStay(app string) (count int) {
 	return count
 }
 
-// isScaledInProportion picks out a Deployment that is scaled in mid-rollout. Its ReplicaSets then share the change,
-// whichever of them serves.
+// isScaledInProportion reports whether the change comes from scaling a Deployment during a rollout. Its ReplicaSets
+// then share the change in proportion, regardless of which one has the ready Pods.
 func (w *world) isScaledInProportion(old, cur *appsv1.ReplicaSet) bool {
 	const sizedFor = "deployment.kubernetes.io/desired-replicas"
 	for _, obj := range w.objects["replicasets"] {
-		if other := obj.(*appsv1.ReplicaSet); other.UID != cur.UID && other.Labels["app"] == cur.Labels["app"] && max(*other.Spec.Replicas, other.Status.Replicas) > 0 {
+		other := obj.(*appsv1.ReplicaSet)
+		if other.UID != cur.UID && other.Labels["app"] == cur.Labels["app"] &&
+			max(*other.Spec.Replicas, other.Status.Replicas) > 0 {
 			return old.Annotations[sizedFor] != cur.Annotations[sizedFor]
 		}
 	}
@@ -132,11 +136,12 @@ func (w *world) checkPod(old, cur *corev1.Pod) {
 	}
 }
 
-// checkNewPod holds that no Pod is made twice for one need, and that a rollout stays within its surge.
+// checkNewPod checks that no Pod is created twice for one need, and that a rollout stays within its surge.
 func (w *world) checkNewPod(pod *corev1.Pod) {
 	app, owner, a := pod.Labels["app"], w.ownerOf(pod), w.accountOf(pod)
 	wanted := w.workloads[app]
-	// No client can take a request back. If a create arrives after its repetition has been deleted, it is stored.
+	// A client cannot take a request back. A delayed create that arrives after the Pod of its retry was deleted is
+	// stored.
 	if w.named[pod.Name] && wanted.resource != "statefulsets" {
 		w.log("a delayed create has outlived the Pod that it made")
 		w.doomed[string(pod.UID)], a.made, a.disturbed = true, a.made+1, true
@@ -144,7 +149,8 @@ func (w *world) checkNewPod(pod *corev1.Pod) {
 		return
 	}
 	w.named[pod.Name] = true
-	if a.made++; owner == nil {
+	a.made++
+	if owner == nil {
 		return
 	}
 	siblings := w.pods(func(other *corev1.Pod) bool {
@@ -153,14 +159,17 @@ func (w *world) checkNewPod(pod *corev1.Pod) {
 	switch owner.(type) {
 	case *appsv1.ReplicaSet:
 		if a.made > a.needed || len(siblings) > a.largest {
-			w.breach("%s has made %d Pods and has %d, though it has needed only %d, and %d at a time", owner.GetName(), a.made, len(siblings), a.needed, a.largest)
+			w.breach("%s has made %d Pods and has %d, though it has needed only %d, and %d at a time", owner.GetName(),
+				a.made, len(siblings), a.needed, a.largest)
 		}
 	case *batchv1.Job:
 		if a.made > wanted.replicas+a.needed {
 			w.breach("the Job %s has made %d Pods for %d completions and %d losses", app, a.made, wanted.replicas, a.needed)
 		}
 	case *appsv1.DaemonSet:
-		if slices.ContainsFunc(siblings, func(other *corev1.Pod) bool { return other != pod && meantFor(other) == meantFor(pod) }) {
+		if slices.ContainsFunc(siblings, func(other *corev1.Pod) bool {
+			return other != pod && meantFor(other) == meantFor(pod)
+		}) {
 			w.breach("the DaemonSet %s has two Pods for %s", app, meantFor(pod))
 		}
 	}
@@ -191,14 +200,18 @@ func (w *world) checkAvailability(pod *corev1.Pod, stopped bool) {
 	case w.isDoomed(pod):
 		s.lost++
 	case s.reached && ready+s.lost < floor:
-		w.breach("%s was taken away, which leaves %s %d ready Pods of the %d that it must keep (%d were lost)", pod.Name, app, ready, floor, s.lost)
+		w.breach("%s was taken away, which leaves %s %d ready Pods of the %d that it must keep (%d were lost)",
+			pod.Name, app, ready, floor, s.lost)
 	}
 }
 
-// nodesFor counts those that a DaemonSet is meant for. It starts no Pod on a node that is out of reach, and may hear late that it is back.
+// nodesFor counts the nodes on which a DaemonSet must have a Pod. It starts none on an unreachable node, and may
+// learn late that the node is back.
 func (w *world) nodesFor(app string) (count int) {
 	for name := range w.objects["nodes"] {
-		daemons := w.pods(func(pod *corev1.Pod) bool { return pod.Labels["app"] == app && isActive(pod) && meantFor(pod) == name })
+		daemons := w.pods(func(pod *corev1.Pod) bool {
+			return pod.Labels["app"] == app && isActive(pod) && meantFor(pod) == name
+		})
 		if len(daemons) > 0 || !w.tainted[name] {
 			count++
 		}
@@ -237,87 +250,6 @@ func (w *world) isProtected(resource, name string) bool {
 		return false
 	}
 	owner := w.ownerOf(obj)
-	return len(obj.GetOwnerReferences()) == 0 || owner != nil && !slices.Contains(owner.GetFinalizers(), metav1.FinalizerDeleteDependents)
-}
-
-// unsettled says what is not yet as the user wants it, or returns "".
-func (w *world) unsettled() string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for resource, objects := range w.objects {
-		for name, obj := range objects {
-			switch {
-			case obj.GetDeletionTimestamp() != nil:
-				return fmt.Sprintf("%s/%s is still being deleted", resource, name)
-			case len(obj.GetOwnerReferences()) > 0 && w.ownerOf(obj) == nil:
-				return fmt.Sprintf("%s/%s has outlived its owner", resource, name)
-			case resource == "nodes" && len(obj.(*corev1.Node).Spec.Taints) > 0:
-				return name + " is still tainted"
-			}
-		}
-	}
-	for name, wanted := range w.workloads {
-		obj := w.objects[wanted.resource][name]
-		if (obj == nil) != wanted.deleted {
-			return fmt.Sprintf("%s is there or gone against the user's wish", name)
-		}
-		if obj != nil {
-			if why := w.unfinished(obj, wanted); why != "" {
-				return wanted.resource + "/" + name + " " + why
-			}
-		}
-	}
-	return ""
-}
-
-func (w *world) unfinished(obj metav1.Object, wanted workload) string {
-	pods := w.pods(func(pod *corev1.Pod) bool { return pod.Labels["app"] == wanted.name && isActive(pod) })
-	want, fit := wanted.replicas, 2*len(w.objects["nodes"])
-	var reported int32
-	var observed int64
-	switch obj := obj.(type) {
-	case *batchv1.Job:
-		return w.unfinishedJob(obj, wanted, len(pods))
-	case *appsv1.Deployment:
-		reported, observed = obj.Status.AvailableReplicas, obj.Status.ObservedGeneration
-	case *appsv1.ReplicaSet:
-		reported, observed = obj.Status.AvailableReplicas, obj.Status.ObservedGeneration
-	case *appsv1.StatefulSet:
-		reported, observed = obj.Status.AvailableReplicas, obj.Status.ObservedGeneration
-	case *appsv1.DaemonSet:
-		reported, observed, want = obj.Status.NumberAvailable, obj.Status.ObservedGeneration, len(w.objects["nodes"])
-	}
-	if !wanted.hungry || fit > want {
-		fit = want
-	}
-	ready := 0
-	for _, pod := range pods {
-		if isServing(pod) && w.objects["nodes"][pod.Spec.NodeName] != nil && pod.Spec.Containers[0].Image == fmt.Sprint("app:", wanted.version) {
-			ready++
-		}
-	}
-	if len(pods) != want || ready != fit || int(reported) != fit || observed != obj.GetGeneration() {
-		return fmt.Sprintf("has %d of %d Pods, of which %d of %d are ready and up to date, and reports %d at generation %d of %d", len(pods), want, ready, fit, reported, observed, obj.GetGeneration())
-	}
-	return ""
-}
-
-func (w *world) unfinishedJob(job *batchv1.Job, wanted workload, active int) string {
-	a, succeeded, failed := w.owners[job.UID], int(job.Status.Succeeded), int(job.Status.Failed)
-	finished := jobstate.Condition(job, batchv1.JobComplete) != nil
-	counted := succeeded >= wanted.replicas
-	switch {
-	case !a.disturbed:
-		counted = succeeded == wanted.replicas && a.made == succeeded && a.succeeded == succeeded
-	// Under the other policy a Pod counts as failed once it is deleted, however it then ends.
-	case strings.Contains(wanted.extra, "podReplacementPolicy"):
-		counted = a.succeeded == wanted.replicas && succeeded == a.succeeded && failed == a.failed
-	}
-	if !finished || !counted || active > 0 {
-		return fmt.Sprintf("counts %d successes and %d failures (finished: %t), and its Pods are %+v with %d active", succeeded, failed, finished, *a, active)
-	}
-	if held := w.pods(func(pod *corev1.Pod) bool { return pod.Labels["app"] == job.Name && len(pod.Finalizers) > 0 }); len(held) > 0 {
-		return "still holds " + held[0].Name
-	}
-	return ""
+	return len(obj.GetOwnerReferences()) == 0 ||
+		owner != nil && !slices.Contains(owner.GetFinalizers(), metav1.FinalizerDeleteDependents)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/volumebinder"
 )
 
+// claim examines a PersistentVolumeClaim.
 func (q *inquiry) claim(f *Finding, claim *corev1.PersistentVolumeClaim) {
 	switch claim.Status.Phase {
 	case corev1.ClaimBound:
@@ -24,8 +25,13 @@ func (q *inquiry) claim(f *Finding, claim *corev1.PersistentVolumeClaim) {
 		f.say("it gets its volume once a Pod that uses it has a node")
 		return
 	}
-	opinion, informed := q.consult(consultation{controller: volumebinder.Claims, resource: kinds.PersistentVolumeClaims.Resource, subject: claim})
-	if f.say("Pending: %s", opinion.Why); !informed {
+	opinion, informed := q.consult(consultation{
+		controller: volumebinder.Claims,
+		resource:   kinds.PersistentVolumeClaims.Resource,
+		subject:    claim,
+	})
+	f.say("Pending: %s", opinion.Why)
+	if !informed {
 		f.say("Pending")
 	}
 	patience := prompt
@@ -34,7 +40,8 @@ func (q *inquiry) claim(f *Finding, claim *corev1.PersistentVolumeClaim) {
 	} else if metav1.HasAnnotation(claim.ObjectMeta, volumehelper.AnnStorageProvisioner) {
 		patience = leisurely
 	}
-	q.suspect(f, UnboundClaim, lastWritten(claim, false), patience, "Give the claim a StorageClass whose provisioner is running, or create a volume that suits it.")
+	q.suspect(f, UnboundClaim, lastWritten(claim, false), patience,
+		"Give the claim a StorageClass whose provisioner is running, or create a volume that suits it.")
 }
 
 func (q *inquiry) awaitsConsumer(claim *corev1.PersistentVolumeClaim) bool {

@@ -14,14 +14,15 @@ import (
 	"github.com/setpoint/setpoint/control"
 )
 
-// Served is what discovery has told, with each resource in its preferred version.
+// Served is the result of discovery, with each resource in its preferred version.
 type Served struct {
 	Lists []*metav1.APIResourceList
 	// Failed has the error of each group version that does not answer.
 	Failed map[schema.GroupVersion]error
 }
 
-// Discover fails only if it learns nothing.
+// Discover lists the resources that the cluster serves. Groups that do not answer are put in Failed, and are not an
+// error.
 func (c *Client) Discover(ctx context.Context) (Served, error) {
 	lists, err := c.discovery.ServerPreferredResourcesWithContext(ctx)
 	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
@@ -36,7 +37,11 @@ func (s Served) All(yield func(control.Resource, metav1.APIResource) bool) {
 	for _, list := range s.Lists {
 		version, err := schema.ParseGroupVersion(list.GroupVersion)
 		for _, r := range list.APIResources {
-			if err == nil && !yield(control.Resource{GroupVersionResource: version.WithResource(r.Name), Kind: r.Kind, Namespaced: r.Namespaced}, r) {
+			if err == nil && !yield(control.Resource{
+				GroupVersionResource: version.WithResource(r.Name),
+				Kind:                 r.Kind,
+				Namespaced:           r.Namespaced,
+			}, r) {
 				return
 			}
 		}
@@ -54,11 +59,12 @@ func (s Served) Kind(apiVersion, kind string) (_ control.Resource, found bool) {
 	return control.Resource{}, false
 }
 
-// Resource finds one by any name that kubectl would take, such as "deploy" or "deployments.v1.apps".
+// Resource finds a resource by any name that kubectl accepts, such as "deploy" or "deployments.v1.apps".
 func (s Served) Resource(spelled string) (control.Resource, error) {
 	name, qualifier, _ := strings.Cut(strings.ToLower(spelled), ".")
 	for resource, r := range s.All {
-		known := name == r.Name || name == strings.ToLower(r.Kind) || name != "" && name == r.SingularName || slices.Contains(r.ShortNames, name)
+		known := name == r.Name || name == strings.ToLower(r.Kind) || name != "" && name == r.SingularName ||
+			slices.Contains(r.ShortNames, name)
 		if known && slices.Contains([]string{"", resource.Group, resource.Version + "." + resource.Group}, qualifier) {
 			return resource, nil
 		}
@@ -66,7 +72,7 @@ func (s Served) Resource(spelled string) (control.Resource, error) {
 	return control.Resource{}, fmt.Errorf("the cluster serves no kind named %q", spelled)
 }
 
-// Resolve reads KIND/NAME, in the given namespace, or NAMESPACE/KIND/NAME.
+// Resolve parses NAMESPACE/KIND/NAME, or KIND/NAME for an object in the given namespace.
 func (s Served) Resolve(spelled, namespace string) (control.Ref, error) {
 	parts := strings.Split(spelled, "/")
 	if slices.Contains(parts, "") || len(parts) < 2 || len(parts) > 3 {
@@ -82,7 +88,7 @@ func (s Served) Resolve(spelled, namespace string) (control.Ref, error) {
 	return control.Ref{Resource: resource, Namespace: namespace, Name: parts[1]}, err
 }
 
-// Spell names an object as Resolve reads it, for someone who is in the given namespace.
+// Spell formats an object's name as Resolve parses it. It leaves out the namespace if that equals from.
 func Spell(kind, namespace, name, from string) string {
 	if namespace == from {
 		namespace = ""

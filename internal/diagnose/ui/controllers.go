@@ -14,18 +14,18 @@ import (
 	"github.com/prometheus/common/model"
 )
 
-// The metrics that tell how a controller is doing.
+// These metrics show how much work each controller does.
 const (
-	passesMetric = "setpoint_reconcile_total"
-	depthMetric  = "workqueue_depth"
+	reconcilesMetric = "setpoint_reconcile_total"
+	depthMetric      = "workqueue_depth"
 )
 
-// A load is a controller's work. The counts are since its start.
+// A load is the work of one controller. The counts are totals since it started.
 type load struct {
-	Name   string  `json:"name"`
-	Depth  float64 `json:"depth"`
-	Passes float64 `json:"passes"`
-	Errors float64 `json:"errors"`
+	Name       string  `json:"name"`
+	Depth      float64 `json:"depth"`
+	Reconciles float64 `json:"reconciles"`
+	Errors     float64 `json:"errors"`
 }
 
 func (s *Site) controllers(ctx context.Context, _ url.Values) ([]load, error) {
@@ -33,9 +33,9 @@ func (s *Site) controllers(ctx context.Context, _ url.Values) ([]load, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the server's /metrics: %w", err)
 	}
-	var wanted bytes.Buffer // out of megabytes
+	var wanted bytes.Buffer // The whole text can be megabytes, so only these lines are parsed.
 	for line := range bytes.Lines(text) {
-		if bytes.HasPrefix(line, []byte(passesMetric+"{")) || bytes.HasPrefix(line, []byte(depthMetric+"{")) {
+		if bytes.HasPrefix(line, []byte(reconcilesMetric+"{")) || bytes.HasPrefix(line, []byte(depthMetric+"{")) {
 			wanted.Write(line)
 		}
 	}
@@ -45,16 +45,17 @@ func (s *Site) controllers(ctx context.Context, _ url.Values) ([]load, error) {
 		return nil, fmt.Errorf("cannot make sense of the server's /metrics: %w", err)
 	}
 	loads := map[string]load{}
-	for _, sample := range families[passesMetric].GetMetric() {
+	for _, sample := range families[reconcilesMetric].GetMetric() {
 		l := loads[labelOf(sample, "controller")]
-		l.Name, l.Passes = labelOf(sample, "controller"), l.Passes+sample.GetUntyped().GetValue()
+		l.Name, l.Reconciles = labelOf(sample, "controller"), l.Reconciles+sample.GetUntyped().GetValue()
 		if labelOf(sample, "result") == "error" {
 			l.Errors += sample.GetUntyped().GetValue()
 		}
 		loads[l.Name] = l
 	}
 	if len(loads) == 0 {
-		return nil, errors.New("this server runs no controllers of Setpoint's: those in another process serve their own metrics")
+		return nil, errors.New(
+			"this server runs no controllers of Setpoint's: those in another process serve their own metrics")
 	}
 	for _, sample := range families[depthMetric].GetMetric() {
 		if l, isController := loads[labelOf(sample, "name")]; isController {

@@ -26,7 +26,8 @@ import (
 
 var writes = flag.Int("writes", 300, "how many writes a recorded history of one server has")
 
-// Concurrent clients use a few ConfigMaps as registers. No value is written twice, so a value stands for a version.
+// A call is one operation of the concurrent clients, which use a few ConfigMaps as registers. No value is written
+// twice, so a value identifies a version.
 
 type call struct {
 	verb, key string
@@ -42,7 +43,7 @@ type answer struct {
 // unknown is the outcome of a write that may take effect at any later time, or never.
 const unknown metav1.StatusReason = "?"
 
-// apply is the specification. The state of a register that does not exist is "".
+// apply is the sequential specification of a register. The state of a register that does not exist is "".
 func (c call) apply(state string) (next string, a answer) {
 	switch {
 	case c.verb == "create" && state != "":
@@ -89,12 +90,13 @@ func TestTheModelRefusesAStaleRead(t *testing.T) {
 	}
 }
 
-// A history records what clients and watchers have seen of one cluster, through any of its servers.
+// A history records what clients and watchers have seen of one cluster, through any of its servers. mu guards the
+// fields below it.
 type history struct {
 	t       *testing.T
 	servers []coreclient.ConfigMapInterface
 	began   time.Time
-	// progress gets a value, if anybody waits for one, with each write that is acknowledged.
+	// progress receives a value for each acknowledged write, if a receiver is waiting.
 	progress          chan struct{}
 	stopping          chan struct{}
 	working, watching sync.WaitGroup
@@ -139,7 +141,7 @@ func record(t *testing.T, servers ...coreclient.ConfigMapInterface) *history {
 	return h
 }
 
-// await returns after so many more acknowledged writes.
+// await returns after the given number of further acknowledged writes.
 func (h *history) await(writes int) {
 	h.t.Helper()
 	for range writes {
@@ -159,14 +161,17 @@ func (h *history) work(client int, random *rand.Rand) {
 			return
 		default:
 		}
-		// A new set of keys now and then keeps the writes of unknown outcome from piling up on one.
-		c := call{key: fmt.Sprint("k", int(time.Since(h.began).Seconds())*keys+random.IntN(keys)), value: fmt.Sprint(client, "-", i)}
+		// The keys change each second, so that writes with an unknown outcome do not pile up on one.
+		c := call{
+			key:   fmt.Sprint("k", int(time.Since(h.began).Seconds())*keys+random.IntN(keys)),
+			value: fmt.Sprint(client, "-", i),
+		}
 		server := h.servers[random.IntN(len(h.servers))]
 		c.verb = []string{"get", "get", "list", "create", "update", "update", "patch", "delete"}[random.IntN(8)]
 		if c.verb == "update" && read[c.key] == nil {
 			c.verb = "get"
 		}
-		// A read first, so that few writes are sent to a server that is down, where each would count as unknown.
+		// Read first, so that few writes are sent to a server that is down, where each would have an unknown outcome.
 		if _, err := h.do(server, call{verb: "get", key: c.key}, nil); !isDefinite(err) {
 			continue
 		}
@@ -183,7 +188,10 @@ func isDefinite(err error) bool {
 func (h *history) do(server coreclient.ConfigMapInterface, c call, read *corev1.ConfigMap) (seen *corev1.ConfigMap, err error) {
 	ctx, cancel := context.WithTimeout(h.t.Context(), time.Second)
 	defer cancel()
-	register := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: c.key, Labels: map[string]string{registers: ""}}, Data: map[string]string{"value": c.value}}
+	register := &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: c.key, Labels: map[string]string{registers: ""}},
+		Data:       map[string]string{"value": c.value},
+	}
 	kind, called := watch.Modified, time.Since(h.began)
 	switch c.verb {
 	case "get":
@@ -191,7 +199,8 @@ func (h *history) do(server coreclient.ConfigMapInterface, c call, read *corev1.
 	case "list":
 		c.verb = "get"
 		var list *corev1.ConfigMapList
-		if list, err = server.List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + c.key}); err == nil && len(list.Items) == 0 {
+		list, err = server.List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + c.key})
+		if err == nil && len(list.Items) == 0 {
 			err = apierrors.NewNotFound(corev1.Resource("configmaps"), c.key)
 		} else if err == nil {
 			seen = &list.Items[0]
@@ -203,11 +212,17 @@ func (h *history) do(server coreclient.ConfigMapInterface, c call, read *corev1.
 		register.ResourceVersion, c.over = read.ResourceVersion, read.Data["value"]
 		seen, err = server.Update(ctx, register, metav1.UpdateOptions{})
 	case "patch":
-		seen, err = server.Patch(ctx, c.key, types.MergePatchType, fmt.Appendf(nil, `{"data": {"value": %q}}`, c.value), metav1.PatchOptions{})
+		seen, err = server.Patch(ctx, c.key, types.MergePatchType, fmt.Appendf(nil, `{"data": {"value": %q}}`, c.value),
+			metav1.PatchOptions{})
 	case "delete":
 		err = server.Delete(ctx, c.key, metav1.DeleteOptions{})
 	}
-	op := porcupine.Operation{Input: c, Output: answer{outcome: apierrors.ReasonForError(err)}, Call: int64(called), Return: int64(time.Since(h.began))}
+	op := porcupine.Operation{
+		Input:  c,
+		Output: answer{outcome: apierrors.ReasonForError(err)},
+		Call:   int64(called),
+		Return: int64(time.Since(h.began)),
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
@@ -229,11 +244,14 @@ func (h *history) do(server coreclient.ConfigMapInterface, c call, read *corev1.
 	return seen, err
 }
 
-// watch breaks off again and again, and resumes on any server. One that has restarted lacks the history, and says so.
+// watch records events. It repeatedly ends its watch and resumes it on a random server. A server that has restarted
+// lacks the history and refuses, so another is tried.
 func (h *history) watch(watcher int, from string, random *rand.Rand) {
 	for h.t.Context().Err() == nil {
 		ctx, cancel := context.WithTimeout(h.t.Context(), time.Duration(random.Int64N(int64(500*time.Millisecond))))
-		changes, err := h.servers[random.IntN(len(h.servers))].Watch(ctx, metav1.ListOptions{LabelSelector: registers, ResourceVersion: from, AllowWatchBookmarks: true})
+		changes, err := h.servers[random.IntN(len(h.servers))].Watch(ctx, metav1.ListOptions{
+			LabelSelector: registers, ResourceVersion: from, AllowWatchBookmarks: true,
+		})
 		for err == nil {
 			change, open := <-changes.ResultChan()
 			register, isObject := change.Object.(*corev1.ConfigMap)
@@ -241,7 +259,8 @@ func (h *history) watch(watcher int, from string, random *rand.Rand) {
 				changes.Stop()
 				break
 			}
-			if from = register.ResourceVersion; register.Name == lastKey {
+			from = register.ResourceVersion
+			if register.Name == lastKey {
 				cancel()
 				return
 			}
@@ -255,12 +274,15 @@ func (h *history) watch(watcher int, from string, random *rand.Rand) {
 	}
 }
 
-// check ends the clients. All servers must be up.
+// check stops the clients, and checks that their history is linearizable and that the watchers saw all of it in
+// order. All servers must be up.
 func (h *history) check() {
 	t := h.t
 	close(h.stopping)
 	h.working.Wait()
-	_, err := h.servers[0].Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: lastKey, Labels: map[string]string{registers: ""}}}, metav1.CreateOptions{})
+	_, err := h.servers[0].Create(t.Context(), &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: lastKey, Labels: map[string]string{registers: ""}},
+	}, metav1.CreateOptions{})
 	must(t, err)
 	watched := make(chan struct{})
 	go func() { h.watching.Wait(); close(watched) }()

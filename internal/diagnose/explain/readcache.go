@@ -17,29 +17,31 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-// fewRequests is how many objects of a collection are asked for one by one, before one list is cheaper.
-const fewRequests = 8
+// maxSingleGets is how many objects of a collection are fetched one by one, before one list becomes cheaper.
+const maxSingleGets = 8
 
-// A sight is all that one inquiry has read. It asks for nothing that an earlier answer holds, and gives the first
-// answer about an object each time.
+// A sight caches all that is read for one report. It requests nothing that an earlier response holds, and always
+// returns the version of an object that it saw first, so that the report is consistent.
+//
+// It has no lock, and belongs to one goroutine. Only fetch, which does not touch the cache, runs concurrently.
 type sight struct {
 	ctx    context.Context
 	client *reader.Client
 	cached func(reader.Collection) ([]control.Object, bool) // optional
 
-	shelves    map[control.Resource][]*shelf
-	singles    map[reader.Collection]map[string]single
+	lists      map[control.Resource][]*cachedList
+	gets       map[reader.Collection]map[string]getResult
 	served     func() (reader.Served, error)
 	isSetpoint func() bool
-	// later has what was read again since the last list. It is nil until then.
+	// later caches the objects that were read again since the last list. It is nil until one is.
 	later *sight
 
 	unseen  sets.Set[string]
-	blinded int   // counts the reads that have failed
-	broken  error // the first failure that says that the server is out of reach
+	blinded int   // the number of reads that have failed
+	broken  error // the first error that shows that the server cannot be reached
 }
 
-type single struct {
+type getResult struct {
 	object control.Object
 	err    error
 }
@@ -47,7 +49,7 @@ type single struct {
 func newSight(ctx context.Context, e *Explainer) *sight {
 	return &sight{
 		ctx: ctx, client: e.Client, cached: e.Cached, unseen: sets.New[string](),
-		shelves: map[control.Resource][]*shelf{}, singles: map[reader.Collection]map[string]single{},
+		lists: map[control.Resource][]*cachedList{}, gets: map[reader.Collection]map[string]getResult{},
 		served:     sync.OnceValues(func() (reader.Served, error) { return e.Discover(ctx) }),
 		isSetpoint: sync.OnceValue(func() bool { return e.IsSetpoint(ctx) }),
 	}
@@ -56,13 +58,13 @@ func newSight(ctx context.Context, e *Explainer) *sight {
 func (s *sight) discover() reader.Served {
 	served, err := s.served()
 	if err != nil {
-		s.miss("discover the cluster's kinds", err)
+		s.noteFailedRead("discover the cluster's kinds", err)
 	}
 	return served
 }
 
-// miss notes a read that has failed.
-func (s *sight) miss(what string, err error) {
+// noteFailedRead records a failed read, either as a gap in the report or as an error that ends it.
+func (s *sight) noteFailedRead(what string, err error) {
 	s.blinded++
 	switch status := apierrors.APIStatus(nil); {
 	case apierrors.IsForbidden(err):
@@ -84,96 +86,99 @@ func describe(verb string, in reader.Collection) string {
 	return verb + " " + in.String()
 }
 
-// held returns a shelf that has all that a query would fetch, or nil.
-func (s *sight) held(q query) *shelf {
-	for _, candidate := range s.shelves[q.Resource] {
+// held returns a cached list that has all that the query would fetch, or nil.
+func (s *sight) held(q query) *cachedList {
+	for _, candidate := range s.lists[q.Resource] {
 		if candidate.covers(q) {
 			return candidate
 		}
 	}
 	if s.cached != nil && q.fields == "" {
 		if objects, has := s.cached(q.Collection); has {
-			return s.shelve(&shelf{query: query{Collection: q.Collection}, objects: objects})
+			return s.store(&cachedList{query: query{Collection: q.Collection}, objects: objects})
 		}
 	}
 	return nil
 }
 
-func (s *sight) shelve(filled *shelf) *shelf {
-	s.shelves[filled.Resource] = append(s.shelves[filled.Resource], filled)
-	if filled.Resource != events.Resource {
+func (s *sight) store(fetched *cachedList) *cachedList {
+	s.lists[fetched.Resource] = append(s.lists[fetched.Resource], fetched)
+	if fetched.Resource != events.Resource {
 		s.later = nil
 	}
-	return filled
+	return fetched
 }
 
-// fetch may be called concurrently.
-func (s *sight) fetch(q query) *shelf {
-	filled, options := &shelf{query: q}, metav1.ListOptions{FieldSelector: q.fields}
+// fetch sends the list request for a query. It may be called concurrently.
+func (s *sight) fetch(q query) *cachedList {
+	fetched, options := &cachedList{query: q}, metav1.ListOptions{FieldSelector: q.fields}
 	if q.selector != nil {
 		options.LabelSelector = q.selector.String()
 	}
-	if filled.objects, filled.err = s.client.List(s.ctx, q.Collection, options); apierrors.IsNotFound(filled.err) {
-		filled.err = nil // the kind is not served
+	fetched.objects, fetched.err = s.client.List(s.ctx, q.Collection, options)
+	if apierrors.IsNotFound(fetched.err) {
+		fetched.err = nil // the kind is not served
 	}
-	return filled
+	return fetched
 }
 
-func (s *sight) shelfFor(q query) *shelf {
+func (s *sight) listFor(q query) *cachedList {
 	if found := s.held(q); found != nil {
 		return found
 	}
-	return s.shelve(s.fetch(q))
+	return s.store(s.fetch(q))
 }
 
-// prefetch lists whole collections side by side.
+// prefetch lists whole collections in parallel, and caches them.
 func (s *sight) prefetch(collections []reader.Collection) {
 	const atOnce = 8
-	filled, turns := make([]*shelf, len(collections)), make(chan struct{}, atOnce)
+	fetched, turns := make([]*cachedList, len(collections)), make(chan struct{}, atOnce)
 	var fetching sync.WaitGroup
 	for i, in := range collections {
 		if s.held(query{Collection: in}) == nil {
 			turns <- struct{}{}
-			fetching.Go(func() { filled[i] = s.fetch(query{Collection: in}); <-turns })
+			fetching.Go(func() { fetched[i] = s.fetch(query{Collection: in}); <-turns })
 		}
 	}
 	fetching.Wait()
-	for _, each := range filled {
+	for _, each := range fetched {
 		if each != nil {
-			s.shelve(each)
+			s.store(each)
 		}
 	}
 }
 
-// objects returns what a query selects, in a slice of the caller's own. If that cannot be read, the report will say so.
+// objects returns the objects that a query selects, in a new slice. If they cannot be read, seen is false and the
+// report will say so.
 func (s *sight) objects(q query) (objects []control.Object, seen bool) {
 	if q.selector != nil {
 		if _, selectsAny := q.selector.Requirements(); !selectsAny {
 			return nil, true
 		}
 	}
-	found := s.shelfFor(q)
+	found := s.listFor(q)
 	if found.err != nil {
-		s.miss(describe("list", found.Collection), found.err)
+		s.noteFailedRead(describe("list", found.Collection), found.err)
 		return nil, false
 	}
 	return found.take(q), true
 }
 
-// object returns the server's error, and does not note it.
+// object gets one object, from the cache if possible. It returns the server's error, and does not record it in the
+// report.
 func (s *sight) object(in reader.Collection, name string) (control.Object, error) {
-	if known, asked := s.singles[in][name]; asked {
+	if known, asked := s.gets[in][name]; asked {
 		return known.object, known.err
 	}
 	whole := s.held(query{Collection: in})
-	if whole == nil && len(s.singles[in]) >= fewRequests && !in.IsTrimmed() {
-		whole = s.shelfFor(query{Collection: in})
+	if whole == nil && len(s.gets[in]) >= maxSingleGets && !in.IsTrimmed() {
+		whole = s.listFor(query{Collection: in})
 	}
-	// An object that an earlier list would hold, and lacks, is newer than that list.
-	isNewer := func(obj control.Object, earlier []*shelf) bool {
-		return slices.ContainsFunc(earlier, func(list *shelf) bool { return list.wouldHold(in, obj) })
+	// An object that an earlier list should hold, and does not, was created after that list. It counts as absent.
+	isNewer := func(obj control.Object, earlier []*cachedList) bool {
+		return slices.ContainsFunc(earlier, func(list *cachedList) bool { return list.wouldHold(in, obj) })
 	}
-	lists, notFound := s.shelves[in.Resource], apierrors.NewNotFound(in.GroupResource(), name)
+	lists, notFound := s.lists[in.Resource], apierrors.NewNotFound(in.GroupResource(), name)
 	for i, candidate := range lists {
 		if obj := candidate.find(in, name); obj != nil && isNewer(obj, lists[:i]) {
 			return nil, notFound
@@ -188,14 +193,14 @@ func (s *sight) object(in reader.Collection, name string) (control.Object, error
 	if err == nil && isNewer(obj, lists) {
 		return nil, notFound
 	}
-	if s.singles[in] == nil {
-		s.singles[in] = map[string]single{}
+	if s.gets[in] == nil {
+		s.gets[in] = map[string]getResult{}
 	}
-	s.singles[in][name] = single{obj, err}
+	s.gets[in][name] = getResult{obj, err}
 	return obj, err
 }
 
-// A presence is what is known of an object.
+// A presence says whether an object exists, as far as that could be read.
 type presence int
 
 const (
@@ -214,7 +219,7 @@ func (s *sight) lookUp(in reader.Collection, name string) (control.Object, prese
 	case apierrors.IsNotFound(err):
 		return nil, absent
 	default:
-		s.miss(describe("get", in), err)
+		s.noteFailedRead(describe("get", in), err)
 		return nil, unknown
 	}
 }
@@ -226,7 +231,10 @@ func get[T control.Object](q *inquiry, kind control.Kind[T], namespace, name str
 }
 
 func list[T control.Object](q *inquiry, kind control.Kind[T], namespace string, selector labels.Selector) ([]T, bool) {
-	return typed[T](q.objects(query{Collection: reader.Collection{Resource: kind.Resource, Namespace: namespace}, selector: selector}))
+	return typed[T](q.objects(query{
+		Collection: reader.Collection{Resource: kind.Resource, Namespace: namespace},
+		selector:   selector,
+	}))
 }
 
 func typed[T control.Object](objects []control.Object, seen bool) ([]T, bool) {
