@@ -85,7 +85,7 @@ func TestKillLosesNoAcknowledgedWrite(t *testing.T) {
 		names = append(names, entry.Name())
 	}
 	want := []string{
-		"ca.pem", "front-proxy-ca.pem", "kubeconfig", "lock", "port", "service-account.key", "store.db",
+		"ca.pem", "front-proxy-ca.pem", "kubeconfig", "lock", "port", "service-account.key", "settings", "store.db",
 		"store.db-journal-a", "store.db-journal-b",
 	}
 	if !slices.Equal(names, want) {

@@ -16,6 +16,9 @@ func (f *upFlags) restoreNodeFlags(all *pflag.FlagSet) error {
 	if f.inMemory || len(f.etcd.Servers) > 0 || all.Changed("runtime") && f.runtime != "cri" {
 		return nil
 	}
+	if !datadir.Exists(f.dataDir) { // If the path is not usable, starting the cluster gives the better error.
+		return nil
+	}
 	settings, err := datadir.ReadSettings(f.dataDir)
 	if settings == nil {
 		return err
