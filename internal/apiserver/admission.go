@@ -5,6 +5,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/setpoint/setpoint/internal/apiserver/admission"
+	"github.com/setpoint/setpoint/internal/apiserver/limits"
 )
 
 // AdmissionConfig switches admission plugins by upstream's names.
@@ -22,6 +23,6 @@ func (s *Server) setUpAdmission() error {
 	if err != nil {
 		return err
 	}
-	s.admission, s.storage.permitCreate = upstream.NewChainHandler(chain, nestingLimit{}), chain.PermitCreate
+	s.admission, s.storage.permitCreate = upstream.NewChainHandler(chain, limits.Admission(s.storage)), chain.PermitCreate
 	return nil
 }

@@ -13,15 +13,16 @@ import (
 )
 
 const (
-	mostUnusedConnections = 2000
-	// connectionGrace spares a connection that is still shaking hands, or is between two requests.
+	maxIdleConnections = 2000
+	// connectionGrace spares a connection that is still in its TLS handshake, or is between two requests.
 	connectionGrace = 2 * time.Second
 	// acceptsPerSweep spreads the cost of looking at all connections.
 	acceptsPerSweep = 100
 )
 
-// A connectionSet keeps unused connections from taking all file descriptors and memory, by closing those that have been
-// unused for longest. A connection is in use only while it carries an authorized request, and users have a limit on those.
+// A connectionSet keeps idle connections from taking all file descriptors and memory, by closing those that have been
+// idle for longest. A connection is in use only while it carries an authorized request, and users have a limit on
+// those. Its mu guards open and accepted; requests update only a connection's atomic fields.
 type connectionSet struct {
 	mu       sync.Mutex
 	open     map[net.Conn]*connection
@@ -64,7 +65,7 @@ func (s *connectionSet) add(ctx context.Context, conn net.Conn) context.Context 
 	defer s.mu.Unlock()
 	s.open[conn] = c
 	s.accepted++
-	if s.accepted%acceptsPerSweep == 0 && len(s.open) > mostUnusedConnections {
+	if s.accepted%acceptsPerSweep == 0 && len(s.open) > maxIdleConnections {
 		s.sweep()
 	}
 	return context.WithValue(ctx, connectionKey{}, c)
@@ -80,18 +81,18 @@ func (s *connectionSet) changed(conn net.Conn, state http.ConnState) {
 }
 
 func (s *connectionSet) sweep() {
-	type unusedConnection struct {
+	type idleConnection struct {
 		socket net.Conn
 		since  int64
 	}
-	var unused []unusedConnection
+	var unused []idleConnection
 	for _, c := range s.open {
 		if c.requests.Load() == 0 {
-			unused = append(unused, unusedConnection{c.socket, c.lastUsed.Load()})
+			unused = append(unused, idleConnection{c.socket, c.lastUsed.Load()})
 		}
 	}
-	slices.SortFunc(unused, func(a, b unusedConnection) int { return cmp.Compare(a.since, b.since) })
-	for _, c := range unused[:max(0, len(unused)-mostUnusedConnections)] {
+	slices.SortFunc(unused, func(a, b idleConnection) int { return cmp.Compare(a.since, b.since) })
+	for _, c := range unused[:max(0, len(unused)-maxIdleConnections)] {
 		if time.Since(time.Unix(0, c.since)) >= connectionGrace {
 			_ = c.socket.Close()
 		}

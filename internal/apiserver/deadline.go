@@ -10,9 +10,9 @@ import (
 // bufferedResponse is how much the HTTP server takes from a handler without waiting for the client.
 const bufferedResponse = 2 << 10
 
-// cutOffLateResponses breaks off a write that is blocked when the request's time is up. The library's timeout filter,
+// withResponseDeadline breaks off a write that is blocked when the request's time is up. The library's timeout filter,
 // which comes next, would wait for that write, and the handler would keep its seat.
-func cutOffLateResponses(next http.Handler) http.Handler {
+func withResponseDeadline(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if _, limited := req.Context().Deadline(); limited && connectionOf(req) != nil {
 			timed := &deadlineWriter{ResponseWriter: w, req: req}

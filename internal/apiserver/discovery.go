@@ -59,7 +59,7 @@ func (s *Server) withAggregated(plain http.Handler, groups func() []metav1.APIGr
 			plain.ServeHTTP(w, req)
 			return
 		}
-		list, err := s.detail(groups())
+		list, err := s.aggregatedDiscovery(groups())
 		hash := sha256.New()
 		if err == nil {
 			err = json.NewEncoder(hash).Encode(list)
@@ -72,8 +72,8 @@ func (s *Server) withAggregated(plain http.Handler, groups func() []metav1.APIGr
 	})
 }
 
-// detail adds the resources. A version whose resources are unknown is marked stale.
-func (s *Server) detail(groups []metav1.APIGroup) (*discoveryv2.APIGroupDiscoveryList, error) {
+// aggregatedDiscovery adds the resources. A version whose resources are unknown is marked stale.
+func (s *Server) aggregatedDiscovery(groups []metav1.APIGroup) (*discoveryv2.APIGroupDiscoveryList, error) {
 	known, err := s.extended.Resources()
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/setpoint/setpoint/internal/apiserver/extension"
+	"github.com/setpoint/setpoint/internal/apiserver/limits"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/base/pki"
 )
@@ -28,7 +29,7 @@ func (s *Server) setUpExtensions() error {
 		Services: serviceResolver{s.storage, s.config.Nodes}, WebhookServices: s.webhookServices(), WebhookClients: s.webhookClients, Dial: s.config.Dial,
 		FrontProxy: s.config.Identity.FrontProxy, ClientCAPEM: pki.EncodeCertificates(s.config.Identity.ClientCAs...),
 		ConfigMaps:     s.routes["v1/configmaps"].(*registry.Storage[*corev1.ConfigMap]),
-		RequestTimeout: requestTimeout, MinWatchTimeout: minWatchTimeout, MaxRequestBytes: maxRequestBytes, Log: s.config.Log,
+		RequestTimeout: requestTimeout, MinWatchTimeout: minWatchTimeout, MaxRequestBytes: limits.MaxRequestBytes, Log: s.config.Log,
 	}
 	if s.config.StandIns != nil {
 		config.StandIns = s.config.StandIns(s.storage)
@@ -48,7 +49,7 @@ func (s *Server) setUpExtensions() error {
 		s.groups = append(s.groups, served)
 	}
 	s.extensions = extensions{extended, s.newEquivalentResources()}
-	s.env.Follow, s.env.Log = s.followChanges, s.config.Log
+	s.env.Subscribe, s.env.Log = s.subscribeToChanges, s.config.Log
 	s.env.OnStart(extended.Start)
 	// Last, so that the built-in objects are as far as they can be before anything reacts to them.
 	s.env.OnStart(func(context.Context) error {
@@ -59,15 +60,15 @@ func (s *Server) setUpExtensions() error {
 	return nil
 }
 
-func (s *Server) followChanges(resource schema.GroupResource, changed func(metav1.Object)) (stop func()) {
-	return s.Stored(resource).Subscribe(changeFollower(changed))
+func (s *Server) subscribeToChanges(resource schema.GroupResource, changed func(metav1.Object)) (stop func()) {
+	return s.Stored(resource).Subscribe(changeSubscriber(changed))
 }
 
-// A changeFollower is an inprocess.Subscriber that cares only which objects change.
-type changeFollower func(metav1.Object)
+// A changeSubscriber is an inprocess.Subscriber that only reports which objects change.
+type changeSubscriber func(metav1.Object)
 
-func (changeFollower) Reset([]runtime.Object, uint64) {}
+func (changeSubscriber) Reset([]runtime.Object, uint64) {}
 
-func (f changeFollower) Put(obj runtime.Object, _ uint64) { f(obj.(metav1.Object)) }
+func (f changeSubscriber) Put(obj runtime.Object, _ uint64) { f(obj.(metav1.Object)) }
 
-func (f changeFollower) Remove(obj runtime.Object, _ uint64) { f(obj.(metav1.Object)) }
+func (f changeSubscriber) Remove(obj runtime.Object, _ uint64) { f(obj.(metav1.Object)) }

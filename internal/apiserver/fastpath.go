@@ -20,27 +20,29 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	"github.com/setpoint/setpoint/internal/api/inprocess"
-	"github.com/setpoint/setpoint/internal/api/trace"
 	"github.com/setpoint/setpoint/internal/apiserver/fieldowners"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
+	"github.com/setpoint/setpoint/internal/apiserver/tracerecorder"
 )
 
-// A FastPath makes one user's writes without a request. They pass the same authorization, defaults, field
-// management, admission and validation, and have the handler's results.
+// A FastPath makes one user's writes without an HTTP request, and without encoding them. They pass the same
+// authorization, defaults, field management, admission and validation, and have the same results as with the library's
+// handler.
 type FastPath struct {
 	server  *Server
 	user    user.Info
 	manager string
 }
 
-// FastPath returns the one for a user and a field manager.
+// FastPath returns the fast path for a user and a field manager.
 func (s *Server) FastPath(as user.Info, manager string) FastPath {
 	groups := append(slices.Clip(as.GetGroups()), user.AllAuthenticated)
 	return FastPath{s, &user.DefaultInfo{Name: as.GetName(), UID: as.GetUID(), Groups: groups, Extra: as.GetExtra()}, manager}
 }
 
-// Write returns the store's own object, or nil where the handler answers with a Status. It takes only the
-// plain writes of the kinds that are registry.Direct. If it has not taken one, nothing has been stored.
+// Write returns the store's own object, which must not be changed, or nil where the handler would answer with a
+// Status. It takes only plain writes of the kinds that set registry.Kind.FastPath. If taken is false, nothing has been
+// stored, and the caller must make an ordinary request.
 func (c FastPath) Write(ctx context.Context, w inprocess.TypedWrite) (stored runtime.Object, taken bool, err error) {
 	route := c.server.fastRoutes[fastRouteKey{w.Resource, w.Subresource}]
 	if route == nil || w.Name == "" {
@@ -55,7 +57,7 @@ func (c FastPath) Write(ctx context.Context, w inprocess.TypedWrite) (stored run
 		IsResourceRequest: true, Verb: w.Verb, Namespace: w.Namespace, Name: w.Name,
 		APIGroup: w.Resource.Group, APIVersion: w.Resource.Version, Resource: w.Resource.Resource, Subresource: w.Subresource,
 	}
-	if !c.allows(ctx, info) { // the handler has the words for it
+	if !c.allows(ctx, info) { // fall back to the library's handler, which gives the proper error
 		return nil, false, nil
 	}
 	defer func() {
@@ -65,10 +67,10 @@ func (c FastPath) Write(ctx context.Context, w inprocess.TypedWrite) (stored run
 		}
 	}()
 	ctx = request.WithRequestInfo(request.WithUser(request.WithNamespace(ctx, w.Namespace), c.user), info)
-	write := &shortWrite{FastPath: c, fastRoute: route, TypedWrite: w}
-	write.ctx = trace.WithManager(ctx, &write.manager)
-	stored, err = write.make()
-	if errors.Is(err, registry.ErrNotDirect) {
+	write := &fastWrite{FastPath: c, fastRoute: route, TypedWrite: w}
+	write.ctx = tracerecorder.WithManager(ctx, &write.manager)
+	stored, err = write.run()
+	if errors.Is(err, registry.ErrNoFastPath) {
 		return nil, false, nil
 	}
 	return stored, true, err
@@ -91,9 +93,9 @@ type fastRouteKey struct {
 	subresource string
 }
 
-// A fastRoute is a route that the fast path serves: directly, or else by its creater.
+// A fastRoute is a route that the fast path serves. It writes to storage or, for a Pod's binding, calls creater.
 type fastRoute struct {
-	direct     registry.Direct
+	storage    registry.FastPath
 	creater    rest.NamedCreater
 	kind       schema.GroupVersionKind
 	namespaced bool
@@ -124,8 +126,8 @@ func (s *Server) setUpFastPath() error {
 	for _, g := range s.groups {
 		for resource := range g.routes {
 			for _, subresource := range []string{"", "status"} {
-				if direct, ok := registry.DirectTo(g.routes, resource, subresource); ok {
-					add(fastRouteKey{g.version.WithResource(resource), subresource}, &fastRoute{direct: direct, namespaced: g.routes[resource].(rest.Scoper).NamespaceScoped()})
+				if storage, ok := registry.FastPathFor(g.routes, resource, subresource); ok {
+					add(fastRouteKey{g.version.WithResource(resource), subresource}, &fastRoute{storage: storage, namespaced: g.routes[resource].(rest.Scoper).NamespaceScoped()})
 				}
 			}
 		}

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/metrics"
@@ -18,20 +17,21 @@ import (
 
 	"github.com/setpoint/setpoint/internal/api/inprocess"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
+	"github.com/setpoint/setpoint/internal/apiserver/limits"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
-// offerFastPath gives the fast path what nodes and controllers elsewhere send most: creates, updates, and the
-// deletion of a Pod, in protobuf and without options. These have passed all filters.
-// Whatever is unusual or malformed goes on to the library's handler.
-func (s *Server) offerFastPath(next http.Handler) http.Handler {
-	decoder := &checkedDecoder{protobuf.NewSerializer(s.scheme, s.scheme), s.quantities, runtime.ContentTypeProtobuf}
+// withFastPath sends the commonest writes of nodes and of controllers in other processes down the fast path: creates,
+// updates, and the deletion of a Pod, in protobuf and without options. It is the last filter, so they have passed all
+// others. Whatever is unusual or malformed goes on to the library's handler.
+func (s *Server) withFastPath(next http.Handler) http.Handler {
+	decoder := limits.ProtobufDecoder(s.scheme, s.quantities)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		info, _ := request.RequestInfoFrom(req.Context())
 		resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
 		route := s.fastRoutes[fastRouteKey{resource, info.Subresource}]
-		manager, plain := plainManager(req)
-		if route == nil || !plain || !isFrequent(info) || route.namespaced != (info.Namespace != "") {
+		manager, plain := plainProtobufManager(req)
+		if route == nil || !plain || !isFastPathVerb(info) || route.namespaced != (info.Namespace != "") {
 			next.ServeHTTP(w, req)
 			return
 		}
@@ -43,10 +43,10 @@ func (s *Server) offerFastPath(next http.Handler) http.Handler {
 		}
 		write := inprocess.TypedWrite{Verb: info.Verb, Resource: resource, Subresource: info.Subresource, Namespace: info.Namespace, Name: info.Name}
 		if route.decode(decoder, body, &write) {
-			asker, _ := request.UserFrom(req.Context())
-			stored, err := (&shortWrite{FastPath{s, asker, manager}, route, write, request.WithNamespace(req.Context(), info.Namespace)}).make()
-			if !errors.Is(err, registry.ErrNotDirect) {
-				s.answer(w, req, info, began, stored, err)
+			requester, _ := request.UserFrom(req.Context())
+			stored, err := (&fastWrite{FastPath{s, requester, manager}, route, write, request.WithNamespace(req.Context(), info.Namespace)}).run()
+			if !errors.Is(err, registry.ErrNoFastPath) {
+				s.writeFastPathResult(w, req, info, began, stored, err)
 				return
 			}
 		}
@@ -54,7 +54,7 @@ func (s *Server) offerFastPath(next http.Handler) http.Handler {
 	})
 }
 
-func isFrequent(info *request.RequestInfo) bool {
+func isFastPathVerb(info *request.RequestInfo) bool {
 	switch {
 	case info.Resource == "endpoints": // the library warns that they are deprecated
 		return false
@@ -66,8 +66,8 @@ func isFrequent(info *request.RequestInfo) bool {
 	return info.Name != "" && (info.Verb == "update" || info.Verb == "delete" && info.Resource == "pods")
 }
 
-// plainManager returns the field manager of a request that asks for nothing but protobuf.
-func plainManager(req *http.Request) (manager string, plain bool) {
+// plainProtobufManager returns the field manager of a request that asks for nothing but protobuf.
+func plainProtobufManager(req *http.Request) (manager string, plain bool) {
 	accept := req.Header.Get("Accept")
 	manager, _, _ = strings.Cut(req.UserAgent(), "/")
 	return manager, req.URL.RawQuery == "" && req.Header.Get("Content-Type") == runtime.ContentTypeProtobuf &&
@@ -97,7 +97,7 @@ func (r *fastRoute) decode(decoder runtime.Decoder, body []byte, w *inprocess.Ty
 	return w.Name != "" && sent.GetName() == w.Name && sent.GetNamespace() == w.Namespace && len(sent.GetOwnerReferences()) <= 1 // repeated owners get a warning
 }
 
-func (s *Server) answer(w http.ResponseWriter, req *http.Request, info *request.RequestInfo, began time.Time, stored runtime.Object, err error) {
+func (s *Server) writeFastPathResult(w http.ResponseWriter, req *http.Request, info *request.RequestInfo, began time.Time, stored runtime.Object, err error) {
 	version, counted := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}, &metrics.ResponseWriterDelegator{ResponseWriter: w}
 	if err != nil {
 		responsewriters.ErrorNegotiated(err, s.codecs, version, counted, req)

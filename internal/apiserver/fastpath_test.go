@@ -36,8 +36,8 @@ const (
 	template = `selector: {matchLabels: {a: a}}, template: {metadata: {labels: {a: a}}, spec: {` + podSpec + `}}`
 )
 
-// directKinds has a valid object of each kind that the fast path takes.
-var directKinds = []string{
+// fastPathKinds has a valid object of each kind that the fast path takes.
+var fastPathKinds = []string{
 	`apiVersion: v1, kind: Pod, spec: {` + podSpec + `}`,
 	`apiVersion: v1, kind: Event, reason: Tested`,
 	`apiVersion: v1, kind: Node`,
@@ -81,13 +81,13 @@ func (tw twin) get(t *testing.T) control.Object {
 func (tw twin) write(t *testing.T, component, manager string, w inprocess.TypedWrite, patch string) (taken bool, err error) {
 	w.Resource, w.Namespace, w.Name = tw.resource, tw.sample.GetNamespace(), tw.name
 	if tw.way == "short" {
-		var lent runtime.Object
+		var before runtime.Object
 		if w.Body != nil {
-			lent = w.Body.DeepCopyObject()
+			before = w.Body.DeepCopyObject()
 		}
 		_, taken, err = tw.c.Control().FastPath(component, manager)(t.Context(), w)
-		if !reflect.DeepEqual(lent, w.Body) {
-			t.Fatalf("the body has been changed:\n%s", diff.Diff(lent, w.Body))
+		if !reflect.DeepEqual(before, w.Body) {
+			t.Fatalf("the body has been changed:\n%s", diff.Diff(before, w.Body))
 		}
 		if taken {
 			return true, err
@@ -206,7 +206,7 @@ func TestTheFastPathGivesTheHandlersResults(t *testing.T) {
 		c.Create(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingAdmissionPolicyBinding, metadata: {name: p}, spec: {policyName: p}}`)
 
 		random := rand.New(rand.NewPCG(1, 2))
-		for _, text := range directKinds {
+		for _, text := range fastPathKinds {
 			decoded, kind, err := scheme.Codecs.UniversalDeserializer().Decode([]byte("---\n{"+text+"}"), nil, nil)
 			must(t, err)
 			sample := decoded.(control.Object)

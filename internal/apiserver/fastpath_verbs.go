@@ -17,15 +17,15 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
-// A shortWrite does for one write what the library's handler of its verb would.
-type shortWrite struct {
+// A fastWrite does for one write what the library's handler of its verb would.
+type fastWrite struct {
 	FastPath
 	*fastRoute
 	inprocess.TypedWrite
 	ctx context.Context
 }
 
-func (w *shortWrite) make() (runtime.Object, error) {
+func (w *fastWrite) run() (runtime.Object, error) {
 	switch {
 	case w.Verb == "create" && (w.creater != nil || w.Subresource == ""):
 		return w.create()
@@ -41,23 +41,23 @@ func (w *shortWrite) make() (runtime.Object, error) {
 	case w.Verb == "delete" && w.Subresource == "":
 		return w.delete()
 	}
-	return nil, registry.ErrNotDirect
+	return nil, registry.ErrNoFastPath
 }
 
 func optionsKind(kind string) metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: "meta.k8s.io/v1", Kind: kind}
 }
 
-func (w *shortWrite) attributes(operation admission.Operation, options, obj, old runtime.Object) admission.Attributes {
+func (w *fastWrite) attributes(operation admission.Operation, options, obj, old runtime.Object) admission.Attributes {
 	return admission.NewAttributesRecord(obj, old, w.kind, w.Namespace, w.Name, w.Resource, w.Subresource, operation, options, false, w.user)
 }
 
-func (w *shortWrite) validate(attributes admission.Attributes) error {
+func (w *fastWrite) validate(attributes admission.Attributes) error {
 	return w.server.admission.(admission.ValidationInterface).Validate(w.ctx, attributes, w.types)
 }
 
 // asDecoded makes a private object what the handler would have decoded.
-func (w *shortWrite) asDecoded(obj registry.Object) registry.Object {
+func (w *fastWrite) asDecoded(obj registry.Object) registry.Object {
 	owners := obj.GetManagedFields()
 	obj.SetManagedFields(nil)
 	objectwalk.Share(obj, nil, nil)
@@ -69,7 +69,7 @@ func (w *shortWrite) asDecoded(obj registry.Object) registry.Object {
 }
 
 // trackAndMutate records who owns the fields, and then runs the mutating phase of admission.
-func (w *shortWrite) trackAndMutate(obj, old registry.Object, attributes admission.Attributes) error {
+func (w *fastWrite) trackAndMutate(obj, old registry.Object, attributes admission.Attributes) error {
 	tracker, err := w.tracker()
 	if err != nil {
 		return err
@@ -97,11 +97,11 @@ func dropRepeatedOwners(obj metav1.Object) {
 	}
 }
 
-func (w *shortWrite) create() (runtime.Object, error) {
+func (w *fastWrite) create() (runtime.Object, error) {
 	obj := w.asDecoded(registry.Clone(w.Body.(registry.Object)))
 	if w.creater == nil {
-		if obj.GetResourceVersion() != "" || w.direct.Current(w.ctx, w.Name) != nil { // the handler has the words for these
-			return nil, registry.ErrNotDirect
+		if obj.GetResourceVersion() != "" || w.storage.Current(w.ctx, w.Name) != nil { // the library's handler gives the proper errors
+			return nil, registry.ErrNoFastPath
 		}
 		rest.WipeObjectMetaSystemFields(obj)
 	}
@@ -114,22 +114,22 @@ func (w *shortWrite) create() (runtime.Object, error) {
 		_, err := w.creater.Create(w.ctx, w.Name, obj, func(context.Context, runtime.Object) error { return w.validate(attributes) }, options)
 		return nil, err
 	}
-	return w.direct.Create(w.ctx, obj, func() error {
+	return w.storage.Create(w.ctx, obj, func() error {
 		err := w.validate(attributes)
 		w.server.scheme.Default(obj) // as reading it from storage would, for what admission has added
 		return err
 	})
 }
 
-func (w *shortWrite) update() (runtime.Object, error) {
+func (w *fastWrite) update() (runtime.Object, error) {
 	sent := w.Body.(registry.Object)
 	// Without these it may be meant as a create, or be refused for its version.
-	current := w.direct.Current(w.ctx, w.Name)
+	current := w.storage.Current(w.ctx, w.Name)
 	if version, err := strconv.ParseUint(sent.GetResourceVersion(), 10, 64); err != nil || version == 0 || current == nil || current.GetUID() != sent.GetUID() {
-		return nil, registry.ErrNotDirect
+		return nil, registry.ErrNoFastPath
 	}
 	if current.GetResourceVersion() != sent.GetResourceVersion() {
-		return nil, w.direct.Conflict(w.Name)
+		return nil, w.storage.Conflict(w.Name)
 	}
 	return w.updateTo(func(old registry.Object) registry.Object {
 		if w.Subresource == "status" {
@@ -143,7 +143,7 @@ func (w *shortWrite) update() (runtime.Object, error) {
 
 // withStatusOf copies only the status, if nothing else differs from the stored object. No plugin changes
 // anything in place on its way to a status, and webhooks and policies get a copy.
-func (w *shortWrite) withStatusOf(sent, old registry.Object) (obj registry.Object, same bool) {
+func (w *fastWrite) withStatusOf(sent, old registry.Object) (obj registry.Object, same bool) {
 	statusOf := func(obj registry.Object) reflect.Value {
 		fields := reflect.ValueOf(obj).Elem()
 		return fields.Field(fields.NumField() - 1)
@@ -162,20 +162,20 @@ func (w *shortWrite) withStatusOf(sent, old registry.Object) (obj registry.Objec
 	return obj, true
 }
 
-func (w *shortWrite) updateTo(next func(old registry.Object) registry.Object) (runtime.Object, error) {
+func (w *fastWrite) updateTo(next func(old registry.Object) registry.Object) (runtime.Object, error) {
 	options := &metav1.UpdateOptions{TypeMeta: optionsKind("UpdateOptions")}
 	var attributes admission.Attributes
-	return w.direct.Update(w.ctx, w.Name, func(old registry.Object) (registry.Object, error) {
+	return w.storage.Update(w.ctx, w.Name, func(old registry.Object) (registry.Object, error) {
 		obj := next(old)
 		attributes = w.attributes(admission.Update, options, obj, old)
 		return obj, w.trackAndMutate(obj, old, attributes)
 	}, func() error { return w.validate(attributes) })
 }
 
-func (w *shortWrite) delete() (runtime.Object, error) {
+func (w *fastWrite) delete() (runtime.Object, error) {
 	options := w.Deletion.DeepCopy()
 	options.TypeMeta = optionsKind("DeleteOptions")
-	return w.direct.Delete(w.ctx, w.Name, options, func(old registry.Object) error {
+	return w.storage.Delete(w.ctx, w.Name, options, func(old registry.Object) error {
 		attributes := w.attributes(admission.Delete, options, nil, old)
 		if err := w.server.admission.(admission.MutationInterface).Admit(w.ctx, attributes, w.types); err != nil {
 			return err

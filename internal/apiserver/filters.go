@@ -11,49 +11,50 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/filters/impersonation"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	serverfilters "k8s.io/apiserver/pkg/server/filters"
+
+	"github.com/setpoint/setpoint/internal/apiserver/overload"
 )
 
 const (
 	requestTimeout = time.Minute
 	// minWatchTimeout is the least that a watch lasts when it sets no limit itself. The most is twice that.
 	minWatchTimeout = 30 * time.Minute
-	maxRequestBytes = 3 << 20
 )
 
 // withFilters wraps the router in what every request passes, in-process ones too.
 func (s *Server) withFilters(router http.Handler) http.Handler {
 	resolver := lenientResolver{&request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}}
 	outermostFirst := []func(http.Handler) http.Handler{
-		s.refuseCostlySelectors,
+		s.withSelectorLimits,
 		filters.WithAuditInit,
 		func(h http.Handler) http.Handler { return serverfilters.WithPanicRecovery(h, resolver) },
 		filters.WithRequestReceivedTimestamp,
 		func(h http.Handler) http.Handler { return filters.WithRequestInfo(h, resolver) },
 		s.requests.track,
-		cutOffStalledStreams,
-		gatherEvents,
+		withStreamWriteTimeout,
+		withWatchBuffer,
 		filters.WithCacheControl,
 		func(h http.Handler) http.Handler {
 			return filters.WithRequestDeadline(h, nil, nil, isLongRunning, s.codecs, requestTimeout)
 		},
-		cutOffLateResponses,
+		withResponseDeadline,
 		func(h http.Handler) http.Handler {
 			return serverfilters.WithTimeoutForNonLongRunningRequests(h, isLongRunning)
 		},
 		filters.WithWarningRecorder,
-		s.catchUp,
+		s.withCatchUp,
 		func(h http.Handler) http.Handler {
 			return filters.WithAuthentication(h, s.authenticator, filters.Unauthorized(s.codecs), nil, nil)
 		},
-		noteImpersonator,
+		overload.WithImpersonator,
 		func(h http.Handler) http.Handler { return impersonation.WithImpersonation(h, s.authorizer, s.codecs) },
 		func(h http.Handler) http.Handler { return filters.WithAuthorization(h, s.authorizer, s.codecs) },
-		s.shedOverload,
-		s.refuseBombs,
-		s.blameMalformedRequests,
-		s.blameMalformedPatches,
-		s.noteOrigin,
-		s.offerFastPath,
+		s.withOverloadLimits,
+		s.withBodyLimits,
+		s.withBadRequestForMalformedWrites,
+		s.withBadRequestForPatchPanics,
+		s.withTraceOrigin,
+		s.withFastPath,
 	}
 	handler := router
 	for _, wrap := range slices.Backward(outermostFirst) {
@@ -62,16 +63,16 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 	return handler
 }
 
-// catchUp has a replica see what the others have written before it looks at a request, even at its token.
-// A probe, and a read that accepts any age, are answered even while etcd is away.
-func (s *Server) catchUp(next http.Handler) http.Handler {
+// withCatchUp makes a replica see what the others have written before it looks at a request, even at its token. Health
+// checks, and reads with resourceVersion=0, are answered even while etcd is unreachable.
+func (s *Server) withCatchUp(next http.Handler) http.Handler {
 	if !s.config.Store.IsShared() {
 		return next
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		info, _ := request.RequestInfoFrom(req.Context())
 		anyAge := info.IsResourceRequest && info.Subresource == "" && req.URL.Query().Get("resourceVersion") == "0"
-		if req.Method != http.MethodGet || !anyAge && !isAboutServer(req.URL.Path) {
+		if req.Method != http.MethodGet || !anyAge && !isHealthOrMetricsPath(req.URL.Path) {
 			if err := s.config.Store.CatchUp(req.Context()); err != nil {
 				s.writeError(w, req, err)
 				return
@@ -81,7 +82,7 @@ func (s *Server) catchUp(next http.Handler) http.Handler {
 	})
 }
 
-func isAboutServer(path string) bool {
+func isHealthOrMetricsPath(path string) bool {
 	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
 	return slices.Contains([]string{"healthz", "livez", "readyz", "metrics", "version"}, first)
 }

@@ -5,13 +5,16 @@ import (
 	"net/http"
 	"net/url"
 
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/transport"
 )
 
-// Hooks let a test in on the server's work. Each is optional.
+// Hooks let a test observe and intercept the server's work. Each is optional.
 type Hooks struct {
-	// Observe hears of every stored change. It must be quick.
+	// Observe is called for every write that has changed the store, before its request is answered. It must be quick,
+	// and safe for concurrent use.
 	Observe func(Write)
 	// WrapWebhooks comes between the server and the webhooks that it calls, also those whose Service is missing.
 	WrapWebhooks transport.WrapperFunc
@@ -52,4 +55,15 @@ func (t resolvedOnly) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, fmt.Errorf("nothing serves the path %s, and %s has no endpoint that can be reached", req.URL.Path, req.Host)
 	}
 	return t.network.RoundTrip(req)
+}
+
+// A Write is one that has changed the store. Two writes of one object can be reported out of order.
+type Write struct {
+	Resource    schema.GroupResource
+	Subresource string
+	// User is the name of whoever asked for it.
+	User string
+	// Object is the result, or the last state of one that is Removed. It must not be kept or changed.
+	Object  runtime.Object
+	Removed bool
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/server/mux"
 
+	"github.com/setpoint/setpoint/internal/api/defaultroles"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/bootstrap"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/clientcert"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/nodes"
@@ -38,7 +39,7 @@ type IdentityConfig struct {
 	// FrontProxy is for aggregated servers. It always gives the same answer.
 	FrontProxy func() (pki.FrontProxy, error)
 	// Components each get a ClusterRole and a binding.
-	Components []rbac.Component
+	Components []defaultroles.Component
 	// OnlyRBAC leaves out the Node authorizer.
 	OnlyRBAC bool
 }
@@ -58,7 +59,7 @@ func (s *Server) setUpIdentity() error {
 	bearers := tokenunion.New(tokens, bootstrap.Authenticator(s.env.Cache, tokens.Audience()))
 	s.identity = identity{s.newAuthenticator(bearers), s.newAuthorizer(policy), tokens}
 	s.env.Authorizer, s.env.Policy, s.env.Tokens, s.env.Bearers = s.authorizer, policy, tokens, bearers
-	s.env.BuiltInPolicy = rbac.NewBuiltIn(s.config.Identity.Components)
+	s.env.DefaultRoles = defaultroles.New(s.config.Identity.Components)
 	s.env.OnStart(func(context.Context) error {
 		for _, resource := range []string{"roles", "clusterroles", "rolebindings", "clusterrolebindings"} {
 			stop := s.Stored(rbacv1.Resource(resource)).Subscribe(policy)
@@ -78,16 +79,16 @@ func (s *Server) newAuthorizer(policy *rbac.Policy) authorizer.AuthorizerFunc {
 	}
 	asNode := nodes.Authorizer(s.env.Cache)
 	return func(ctx context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
-		decision, objection, _ := asNode(ctx, a)
+		decision, nodeReason, _ := asNode(ctx, a)
 		if decision == authorizer.DecisionAllow {
 			return decision, "", nil
 		}
 		decision, reason, err := policy.Authorize(ctx, a)
-		return decision, cmp.Or(reason, objection), err
+		return decision, cmp.Or(reason, nodeReason), err
 	}
 }
 
-// publicPaths need no credentials. Elsewhere, no binding can let a stranger in.
+// publicPaths need no credentials. Elsewhere, not even a binding lets an anonymous caller in.
 var publicPaths = []string{"/healthz", "/livez", "/readyz", "/version", "/version/"}
 
 func (s *Server) newAuthenticator(tokens authenticator.Token) authenticator.Request {
@@ -97,13 +98,13 @@ func (s *Server) newAuthenticator(tokens authenticator.Token) authenticator.Requ
 		bearertoken.New(tokens),
 		websocket.NewProtocolAuthenticator(tokens),
 	))
-	stranger := anonymous.NewAuthenticator(nil)
+	anonymousAuth := anonymous.NewAuthenticator(nil)
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		response, ok, err := known.AuthenticateRequest(req)
 		if ok || err != nil || !slices.Contains(publicPaths, req.URL.Path) {
 			return response, ok, err
 		}
-		return stranger.AuthenticateRequest(req)
+		return anonymousAuth.AuthenticateRequest(req)
 	})
 }
 

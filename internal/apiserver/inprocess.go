@@ -40,7 +40,7 @@ type inProcessTransport struct {
 func (t *inProcessTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	// The caller may itself be serving a request, whose context values must not leak into this one.
 	// Its giving up ends a read or a stream. A write is soon done, and is finished so that its outcome is repeatable.
-	ctx, cancel := context.WithCancel(context.WithValue(t.server.requests.patient, inProcessUser{}, t.user))
+	ctx, cancel := context.WithCancel(context.WithValue(t.server.requests.graceful, inProcessUser{}, t.user))
 	served := req.Clone(ctx)
 	served.RequestURI, served.RemoteAddr = req.URL.RequestURI(), "127.0.0.1:0"
 	if served.Body == nil {

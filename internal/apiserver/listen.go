@@ -24,11 +24,11 @@ func (s *Server) ServeTLS(listener net.Listener, certificate tls.Certificate, lo
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, WriteByteTimeout: stallTimeout},
 		ReadHeaderTimeout: 30 * time.Second,
 		// These free a handler that is blocked on its client, which its context cannot. The second leaves time for a 504.
-		// See also cutOffLateResponses and cutOffStalledStreams.
+		// See also withResponseDeadline and withStreamWriteTimeout.
 		ReadTimeout:  requestTimeout,
 		WriteTimeout: requestTimeout + 2*time.Second,
 		IdleTimeout:  90 * time.Second,
-		BaseContext:  func(net.Listener) context.Context { return s.requests.patient },
+		BaseContext:  func(net.Listener) context.Context { return s.requests.graceful },
 		ConnContext:  connections.add,
 		ConnState:    connections.changed,
 		ErrorLog:     slog.NewLogLogger(log.Handler(), slog.LevelDebug), // failed handshakes, mostly

@@ -2,28 +2,20 @@ package apiserver
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/http"
-	"net/url"
-	"slices"
-	"strconv"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/rest"
-	"k8s.io/utils/ptr"
 
-	"github.com/setpoint/setpoint/internal/apiserver/registry"
+	"github.com/setpoint/setpoint/internal/apiserver/limits"
 )
 
 // webhookClients configures the clients with which the server calls webhooks. They carry no credentials.
 func (s *Server) webhookClients(webhook.AuthenticationInfoResolver) webhook.AuthenticationInfoResolver {
 	anonymous := func() (*rest.Config, error) {
 		config := &rest.Config{Dial: s.dialUntilClosed, Timeout: requestTimeout, WrapTransport: s.wrapWebhooks()}
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return checkedWebhook{next, s.quantities} })
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return limits.WrapWebhook(next, s.quantities) })
 		return config, nil
 	}
 	return &webhook.AuthenticationInfoResolverDelegator{
@@ -44,7 +36,7 @@ func (s *Server) dialUntilClosed(ctx context.Context, network, address string) (
 		return nil, err
 	}
 	// Not before the last request has ended: a webhook that fails open would be skipped.
-	return outboundConn{conn, context.AfterFunc(s.requests.patient, func() { _ = conn.Close() })}, nil
+	return outboundConn{conn, context.AfterFunc(s.requests.graceful, func() { _ = conn.Close() })}, nil
 }
 
 type outboundConn struct {
@@ -55,79 +47,4 @@ type outboundConn struct {
 func (c outboundConn) Close() error {
 	c.forget()
 	return c.Conn.Close()
-}
-
-// A serviceResolver finds the webhook or aggregated server behind a Service. It goes to an endpoint
-// directly, because nothing routes cluster IPs on the server's machine.
-type serviceResolver struct {
-	cache registry.Cache
-	nodes registry.Nodes
-}
-
-func (r serviceResolver) ResolveEndpoint(namespace, name string, port int32) (*url.URL, error) {
-	service, found := registry.Get[*corev1.Service](r.cache, namespace, name)
-	if !found {
-		return nil, apierrors.NewNotFound(corev1.Resource("services"), name)
-	}
-	if service.Spec.Type == corev1.ServiceTypeExternalName {
-		return httpsURL(service.Spec.ExternalName, port), nil
-	}
-	served := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == port })
-	if served < 0 {
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("no service port %d found for service %q", port, name))
-	}
-	ready := r.readyEndpoints(service, service.Spec.Ports[served].Name)
-	if len(ready) == 0 {
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("no endpoints available for service %q", name))
-	}
-	if ready = slices.DeleteFunc(ready, r.isSimulated); len(ready) == 0 {
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf(
-			"no endpoints available for service %q: its Pods are on simulated nodes, which run no containers", name))
-	}
-	return httpsURL(ready[0].address, ready[0].port), nil
-}
-
-type serviceEndpoint struct {
-	address string
-	port    int32
-	node    string
-}
-
-// isSimulated reports whether the address is made up. On the server's network it is nobody's, or a stranger's.
-func (r serviceResolver) isSimulated(endpoint serviceEndpoint) bool {
-	node, found := registry.Get[*corev1.Node](r.cache, "", endpoint.node)
-	return found && r.nodes.Simulates(node)
-}
-
-// readyEndpoints lists those of the Service's slices, and then those of its Endpoints.
-func (r serviceResolver) readyEndpoints(service *corev1.Service, portName string) (ready []serviceEndpoint) {
-	for _, slice := range registry.List[*discoveryv1.EndpointSlice](r.cache, service.Namespace) {
-		port := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return ptr.Deref(p.Name, "") == portName && p.Port != nil })
-		if slice.Labels[discoveryv1.LabelServiceName] != service.Name || port < 0 {
-			continue
-		}
-		for _, e := range slice.Endpoints {
-			if ptr.Deref(e.Conditions.Ready, true) {
-				ready = append(ready, serviceEndpoint{e.Addresses[0], *slice.Ports[port].Port, ptr.Deref(e.NodeName, "")})
-			}
-		}
-	}
-	endpoints, found := registry.Get[*corev1.Endpoints](r.cache, service.Namespace, service.Name)
-	if !found {
-		return ready
-	}
-	for _, subset := range endpoints.Subsets {
-		port := slices.IndexFunc(subset.Ports, func(p corev1.EndpointPort) bool { return p.Name == portName })
-		if port < 0 {
-			continue
-		}
-		for _, a := range subset.Addresses {
-			ready = append(ready, serviceEndpoint{a.IP, subset.Ports[port].Port, ptr.Deref(a.NodeName, "")})
-		}
-	}
-	return ready
-}
-
-func httpsURL(host string, port int32) *url.URL {
-	return &url.URL{Scheme: "https", Host: net.JoinHostPort(host, strconv.Itoa(int(port)))}
 }

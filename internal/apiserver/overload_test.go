@@ -2,16 +2,10 @@ package apiserver_test
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
-	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -20,221 +14,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"google.golang.org/grpc/test/bufconn"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
-	"github.com/setpoint/setpoint/internal/base/pki"
-	"github.com/setpoint/setpoint/internal/storage/store"
-	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
-
-const (
-	// smallLane is filled by a flood, unless one user is kept from taking it all.
-	smallLane, flood = 2, 3
-	// smallBuffer is for pipes and HTTP/2 windows, and largeText does not fit into them all together.
-	smallBuffer = 8 << 10
-	largeText   = 100 << 10
-
-	inDefault = "/api/v1/namespaces/default"
-	leases    = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
-)
-
-// A listening server answers HTTPS on pipes, in virtual time.
-type listening struct {
-	*apiserver.Server
-	t           *testing.T
-	authority   *pki.Authority
-	pipes       clustertest.Pipes
-	connections atomic.Int32 // that the server has not closed
-}
-
-type countedConn struct {
-	net.Conn
-	closed func()
-}
-
-func (c countedConn) Close() error {
-	c.closed()
-	return c.Conn.Close()
-}
-
-type countingListener struct {
-	net.Listener
-	open *atomic.Int32
-}
-
-func (l countingListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	l.open.Add(1)
-	return countedConn{conn, sync.OnceFunc(func() { l.open.Add(-1) })}, nil
-}
-
-type silentWebhook struct{}
-
-func (silentWebhook) RoundTrip(req *http.Request) (*http.Response, error) {
-	<-req.Context().Done()
-	return nil, req.Context().Err()
-}
-
-func listen(t *testing.T) *listening {
-	log := slog.New(slog.DiscardHandler)
-	text, err := pki.NewAuthority()
-	must(t, err)
-	l := &listening{t: t, pipes: clustertest.Pipes{Listener: bufconn.Listen(smallBuffer)}}
-	l.authority, err = pki.LoadAuthority(text)
-	must(t, err)
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
-	stored, err := store.Open(t.Context(), store.Options{Log: log})
-	must(t, err)
-	t.Cleanup(stored.Close)
-	l.Server, err = apiserver.New(t.Context(), apiserver.Config{
-		Store: stored, Log: log, Address: "127.0.0.1:6443",
-		Backup: func(w io.Writer) error { _, err := w.Write(make([]byte, largeText)); return err },
-		Identity: apiserver.IdentityConfig{
-			SigningKey: key, ClientCAs: []*x509.Certificate{l.authority.Certificate},
-			FrontProxy: func() (pki.FrontProxy, error) { return pki.FrontProxy{}, nil },
-		},
-		Hooks: apiserver.Hooks{WrapWebhooks: func(http.RoundTripper) http.RoundTripper { return silentWebhook{} }},
-	})
-	must(t, err)
-	t.Cleanup(l.Close)
-	certificate, err := l.authority.Serving("server.test")
-	must(t, err)
-	t.Cleanup(l.ServeTLS(countingListener{l.pipes, &l.connections}, certificate, log))
-	return l
-}
-
-// A call is a request that can be made again and again.
-type call struct{ method, path, body string }
-
-func (c call) request(ctx context.Context, body io.Reader) *http.Request {
-	req, _ := http.NewRequestWithContext(ctx, c.method, "https://server.test"+c.path, body)
-	req.ContentLength = int64(len(c.body))
-	req.Header.Set("Content-Type", "application/json")
-	req.Header.Set("Accept", "application/vnd.kubernetes.protobuf")
-	if c.method == http.MethodPatch {
-		req.Header.Set("Content-Type", "application/merge-patch+json")
-	}
-	return req
-}
-
-// send makes a call in-process, and returns the status.
-func (l *listening) send(c call, name string, groups ...string) int {
-	transport := l.InProcess(&user.DefaultInfo{Name: name, Groups: groups}).Transport
-	response, err := transport.RoundTrip(c.request(l.t.Context(), strings.NewReader(c.body)))
-	must(l.t, err)
-	must(l.t, response.Body.Close())
-	return response.StatusCode
-}
-
-func (l *listening) create(path, body string) {
-	if code := l.send(call{http.MethodPost, path, body}, "admin", user.SystemPrivilegedGroup); code != http.StatusCreated {
-		l.t.Fatalf("creating in %s: got %d", path, code)
-	}
-}
-
-func pass(d time.Duration) {
-	<-time.After(d)
-	synctest.Wait()
-}
-
-// A stall is a way for a client to take its time. Each field is a number of bytes.
-type stall struct {
-	name string
-	// sendEach and readEach are for each ten seconds. -1 is without delay.
-	sendEach, readEach int
-	// deafAfter is when the client stops reading its connection, if ever.
-	deafAfter int
-}
-
-var stalls = []stall{
-	{"sends no body", 0, -1, 0},
-	{"sends a byte now and then", 1, -1, 0},
-	{"reads no body", -1, 0, 0},
-	{"reads a little now and then", -1, smallBuffer, 0},
-	{"stops reading its connection", -1, -1, smallBuffer},
-}
-
-type slowReader struct {
-	ctx  context.Context
-	from io.Reader
-	each int
-}
-
-func (r slowReader) Read(data []byte) (int, error) {
-	if r.each < 0 {
-		return r.from.Read(data)
-	}
-	for {
-		select {
-		case <-r.ctx.Done():
-			return 0, r.ctx.Err()
-		case <-time.After(10 * time.Second):
-		}
-		if r.each > 0 {
-			return r.from.Read(data[:min(len(data), r.each)])
-		}
-	}
-}
-
-type deafConn struct {
-	net.Conn
-	ctx  context.Context
-	left int
-}
-
-func (c *deafConn) Read(data []byte) (int, error) {
-	if c.left <= 0 {
-		<-c.ctx.Done()
-		return 0, c.ctx.Err()
-	}
-	n, err := c.Conn.Read(data)
-	c.left -= n
-	return n, err
-}
-
-// stall makes a call over a connection of its own, which it keeps until the context ends.
-func (l *listening) stall(ctx context.Context, http2 bool, credentials []tls.Certificate, as string, c call, how stall) {
-	transport := &http.Transport{
-		TLSClientConfig: &tls.Config{
-			RootCAs: x509.NewCertPool(), Certificates: credentials, CurvePreferences: []tls.CurveID{tls.X25519},
-		},
-		DialContext: func(context.Context, string, string) (net.Conn, error) {
-			conn, err := l.pipes.DialContext(ctx)
-			if err != nil {
-				return nil, err
-			}
-			context.AfterFunc(ctx, func() { _ = conn.Close() })
-			if how.deafAfter > 0 {
-				return &deafConn{conn, ctx, how.deafAfter}, nil
-			}
-			return conn, nil
-		},
-		ForceAttemptHTTP2: http2, DisableCompression: true, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: smallBuffer},
-	}
-	transport.TLSClientConfig.RootCAs.AddCert(l.authority.Certificate)
-	var body io.Reader
-	if c.body != "" {
-		body = slowReader{ctx, strings.NewReader(c.body), how.sendEach}
-	}
-	req := c.request(ctx, body)
-	if as != "" {
-		req.Header["Impersonate-User"], req.Header["Impersonate-Group"] = []string{as}, []string{"staff"}
-	}
-	response, err := transport.RoundTrip(req)
-	if err != nil {
-		return
-	}
-	if response.ProtoAtLeast(2, 0) != http2 {
-		l.t.Errorf("the protocol is %s", response.Proto)
-	}
-	_, _ = io.Copy(io.Discard, slowReader{ctx, response.Body, how.readEach})
-}
 
 // Each kind of user stalls each class of request in each way. Others must not wait at all, and the server must be rid
 // of the requests, and then of their connections, while the client is still there.
@@ -263,7 +46,7 @@ func TestNoUserHoldsUpAnother(t *testing.T) {
 		{"a user", "mallory", "staff", false, true},
 		{"a user under many names", "mallory", "staff", true, true},
 		{"a service account with no role", "system:serviceaccount:default:mallory", "system:serviceaccounts", false, false},
-		{"a stranger", "", "", false, false},
+		{"an anonymous caller", "", "", false, false},
 		{"an administrator", "root", user.SystemPrivilegedGroup, false, true},
 	}
 	for protocol, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
@@ -273,7 +56,7 @@ func TestNoUserHoldsUpAnother(t *testing.T) {
 				l.grantAllToStaff()
 				l.create(inDefault+"/configmaps", fmt.Sprintf(large, strings.Repeat("x", largeText)))
 				l.create(leases, fmt.Sprintf(large, strings.Repeat("x", largeText)))
-				l.ShrinkLanes(smallLane)
+				l.SetSeats(fewSeats)
 				for _, u := range users {
 					credentials := l.credentials(u.name, u.group)
 					for class, c := range classes {
@@ -292,18 +75,18 @@ func TestNoUserHoldsUpAnother(t *testing.T) {
 								}
 								go l.stall(ctx, http2, credentials, as, c, how)
 							}
-							pass(time.Second)
+							advance(time.Second)
 							if u.hasRights && class != "health check" && (class != "backup" || admin) && l.Running() == 0 {
 								t.Errorf("%s: nothing has stalled", name)
 							}
-							if u.impersonates && class != "watch" && l.Running() > smallLane/2 {
+							if u.impersonates && class != "watch" && l.Running() > fewSeats/2 {
 								t.Errorf("%s: holds %d seats", name, l.Running())
 							}
 							l.wantServedAtOnce(name, c, "admin", user.SystemPrivilegedGroup)
 							if class != "backup" {
 								l.wantServedAtOnce(name, c, "alice", "staff")
 							}
-							l.wantLetGo(name, class == "watch" || class == "backup")
+							l.wantReleased(name, class == "watch" || class == "backup")
 							leave()
 						}
 					}
@@ -337,16 +120,16 @@ func (l *listening) wantServedAtOnce(beside string, c call, name, group string) 
 	}
 }
 
-func (l *listening) wantLetGo(name string, stream bool) {
+func (l *listening) wantReleased(name string, stream bool) {
 	l.t.Helper()
-	pass(time.Minute + 10*time.Second) // an abandoned write keeps its seat for a moment
-	if stream {                        // whose reader may be slow, as long as it reads
-		pass(2 * time.Minute)
+	advance(time.Minute + 10*time.Second) // an abandoned write keeps its seat for a moment
+	if stream {                           // whose reader may be slow, as long as it reads
+		advance(2 * time.Minute)
 	}
 	if n := l.Running(); n > 0 {
 		l.t.Fatalf("%s: %d requests are still running", name, n)
 	}
-	pass(2 * time.Minute)
+	advance(2 * time.Minute)
 	if n := l.connections.Load(); n > 0 {
 		l.t.Fatalf("%s: %d connections are still open", name, n)
 	}
@@ -358,9 +141,9 @@ func TestAStreamOutlivesTheDeadlinesOfARequest(t *testing.T) {
 			l := listen(t)
 			watch := call{http.MethodGet, inDefault + "/configmaps?watch=true", ""}
 			go l.stall(t.Context(), http2, l.credentials("root", user.SystemPrivilegedGroup), "", watch, stall{readEach: -1})
-			pass(10 * time.Minute)
+			advance(10 * time.Minute)
 			l.create(inDefault+"/configmaps", `{"metadata":{"name":"late"}}`)
-			if pass(time.Minute); l.Running() != 1 {
+			if advance(time.Minute); l.Running() != 1 {
 				t.Errorf("with HTTP/2 %t, the watch has ended", http2)
 			}
 		})
@@ -383,15 +166,15 @@ func TestHangingUpEndsAWriteAndGainsNoSeat(t *testing.T) {
 			ctx, hangUp := context.WithCancel(t.Context())
 			write := call{http.MethodPost, inDefault + "/secrets", `{"metadata":{"name":"a"}}`}
 			go l.stall(ctx, http2, l.credentials("mallory", "staff"), "", write, stall{sendEach: -1, readEach: -1})
-			pass(time.Second)
+			advance(time.Second)
 			hangUp()
-			pass(time.Second / 2)
+			advance(time.Second / 2)
 			atOnce := l.Running()
-			pass(time.Second)
+			advance(time.Second)
 			if later := l.Running(); atOnce != 1 || later != 0 {
 				t.Errorf("with HTTP/2 %t, it held %d seats at first, and then %d", http2, atOnce, later)
 			}
-			pass(time.Minute)
+			advance(time.Minute)
 			if code := l.send(call{http.MethodGet, inDefault + "/secrets/a", ""}, "mallory", "staff"); code != http.StatusNotFound {
 				t.Errorf("with HTTP/2 %t, getting the Secret gave %d", http2, code)
 			}
@@ -421,7 +204,7 @@ func TestASlowWebhookHoldsUpOnlyThoseWhoNeedIt(t *testing.T) {
 		}
 		send("mallory", "staff", writes)
 		send("root", user.SystemPrivilegedGroup, share+1)
-		if pass(time.Second); refused.Load() != writes-share-queue {
+		if advance(time.Second); refused.Load() != writes-share-queue {
 			t.Errorf("%d writes were refused at once, want %d", refused.Load(), writes-share-queue)
 		}
 		l.wantServedAtOnce("a slow webhook", quick, "alice", "staff")
@@ -467,7 +250,7 @@ func TestUnusedConnectionsAreClosed(t *testing.T) {
 		l := listen(t)
 		watch := call{http.MethodGet, inDefault + "/configmaps?watch=true", ""}
 		go l.stall(t.Context(), true, l.credentials("root", user.SystemPrivilegedGroup), "", watch, stall{readEach: -1})
-		pass(time.Second)
+		advance(time.Second)
 		for range opened {
 			_, err := l.pipes.Dial()
 			must(t, err)
@@ -482,7 +265,7 @@ func TestUnusedConnectionsAreClosed(t *testing.T) {
 		secured := tls.Client(slow, &tls.Config{InsecureSkipVerify: true})
 		began := time.Now()
 		_, err = io.WriteString(secured, "GET / HTTP/1.1\r\n")
-		for ; err == nil && time.Since(began) < time.Minute; pass(time.Second) {
+		for ; err == nil && time.Since(began) < time.Minute; advance(time.Second) {
 			_, err = io.WriteString(secured, "More: headers\r\n")
 		}
 		if !errors.Is(err, io.ErrClosedPipe) {

@@ -46,7 +46,7 @@ func TestTheHostProgramIsLeftAlone(t *testing.T) {
 	const module = "github.com/setpoint/setpoint"
 	allowed := []string{ // docs/limits.md lists them
 		"internal/apiserver/process.go: sets jsonpatch.AccumulatedCopySizeLimit",
-		"internal/testkit/stall/backoff.go: sets utilruntime.ErrorHandlers",
+		"internal/base/bubble/backoff.go: sets utilruntime.ErrorHandlers",
 	}
 	var found []string
 	packages := []string{"", "/control"}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/yaml"
 
+	"github.com/setpoint/setpoint/internal/api/defaultroles"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
 	"github.com/setpoint/setpoint/internal/app/cluster"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
@@ -272,7 +273,7 @@ func BenchmarkAuthorize(b *testing.B) {
 	policy := rbac.NewPolicy()
 	for i := range 10_000 {
 		meta := metav1.ObjectMeta{Name: fmt.Sprint(i)}
-		policy.Put(&rbacv1.ClusterRole{ObjectMeta: meta, Rules: rbac.Everything()}, 0)
+		policy.Put(&rbacv1.ClusterRole{ObjectMeta: meta, Rules: defaultroles.Everything()}, 0)
 		policy.Put(&rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Name: meta.Name}, Subjects: []rbacv1.Subject{{Name: meta.Name}}}, 0)
 	}
 	request := &authorizer.AttributesRecord{User: &user.DefaultInfo{Name: "5000"}, Verb: "create", Resource: "pods", ResourceRequest: true}

@@ -59,7 +59,7 @@ func discoveredRoutes(t *testing.T, c *clustertest.Cluster) (versions, resources
 	return versions, slices.Compact(resources)
 }
 
-func TestEveryRouteRefusesStrangersAndUsersWithoutRights(t *testing.T) {
+func TestEveryRouteRefusesAnonymousAndUnauthorizedUsers(t *testing.T) {
 	serve(t, func(t *testing.T, c *clustertest.Cluster) {
 		versions, resources := discoveredRoutes(t, c)
 		if !slices.Contains(resources, "/api/v1/namespaces/default/serviceaccounts/default/token") {
@@ -78,7 +78,7 @@ func TestEveryRouteRefusesStrangersAndUsersWithoutRights(t *testing.T) {
 			refusal int
 			may     func(method, url string) bool
 		}{
-			{"a stranger", c.WithToken(""), http.StatusUnauthorized, func(_, url string) bool { return slices.Contains(public, url) }},
+			{"an anonymous caller", c.WithToken(""), http.StatusUnauthorized, func(_, url string) bool { return slices.Contains(public, url) }},
 			{"a bad token", c.WithToken("a.b.c"), http.StatusUnauthorized, func(string, string) bool { return false }},
 			{"a user without rights", c.InProcess("nobody"), http.StatusForbidden, func(method, url string) bool {
 				resource := strings.TrimSuffix(strings.TrimSuffix(url, "/default"), "?watch=true")
@@ -108,7 +108,7 @@ func TestEveryRouteRefusesStrangersAndUsersWithoutRights(t *testing.T) {
 		}
 		for _, url := range public {
 			if got, _ := attempt(t, c.WithToken(""), http.MethodGet, url); got != http.StatusOK {
-				t.Errorf("a stranger got %d for %s", got, url)
+				t.Errorf("an anonymous caller got %d for %s", got, url)
 			}
 		}
 		if got, _ := attempt(t, c.InProcess("nobody"), http.MethodGet, "/apis"); got != http.StatusOK {

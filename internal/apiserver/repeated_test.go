@@ -135,7 +135,7 @@ func createSamples(c *restartable) (objects, subresources []writeTarget) {
 			}
 			covered.Insert(sample.GroupVersionKind())
 			if sample.GetKind() == "CustomResourceDefinition" {
-				c.pass(time.Second)
+				c.advance(time.Second)
 				c.discover()
 			}
 			resource, object := c.resourceOf(sample), c.pathOf(sample)
@@ -164,7 +164,7 @@ func TestAWriteThatChangesNothingIsNoWrite(t *testing.T) {
 		accepted := sets.New[string]()
 		round := func(ways []wayToWrite, targets []writeTarget, repeated string) {
 			for _, way := range ways {
-				c.pass(1500 * time.Millisecond)
+				c.advance(1500 * time.Millisecond)
 				for _, to := range targets {
 					if !slices.Contains(to.resource.Verbs, way.verb) {
 						continue

@@ -81,8 +81,8 @@ func (c *restartable) restart() {
 	c.start()
 }
 
-// pass lets virtual time pass.
-func (c *restartable) pass(d time.Duration) {
+// advance lets virtual time pass.
+func (c *restartable) advance(d time.Duration) {
 	<-time.After(d)
 	synctest.Wait()
 }

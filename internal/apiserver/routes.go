@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/server/mux"
 
 	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/apiserver/limits"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
@@ -49,7 +50,7 @@ func (s *Server) serveGroup(gv schema.GroupVersion, routes registry.Routes) *ser
 			Root:                       g.root(),
 			GroupVersion:               gv,
 			OptionsExternalVersion:     &schema.GroupVersion{Version: "v1"},
-			Serializer:                 checkedCodecs{g.types.codecs, s.quantities},
+			Serializer:                 limits.Codecs(g.types.codecs, s.quantities),
 			ParameterCodec:             runtime.NewParameterCodec(g.types.scheme),
 			Typer:                      g.types.scheme,
 			Creater:                    g.types.scheme,
@@ -63,7 +64,7 @@ func (s *Server) serveGroup(gv schema.GroupVersion, routes registry.Routes) *ser
 			Authorizer:                 s.authorizer,
 			Admit:                      s.admission,
 			MinRequestTimeout:          minWatchTimeout,
-			MaxRequestBodyBytes:        maxRequestBytes,
+			MaxRequestBodyBytes:        limits.MaxRequestBytes,
 		}
 		container := restful.NewContainer()
 		container.ServiceErrorHandler(func(err restful.ServiceError, req *restful.Request, w *restful.Response) {
@@ -86,7 +87,7 @@ func (s *Server) newRouter() http.Handler {
 		router.Handle(g.path(), handler)
 		router.UnlistedHandlePrefix(g.path()+"/", handler)
 	}
-	s.routeStatus(router)
+	s.routeHealth(router)
 	s.routeDiscovery(router)
 	s.routeOpenAPI(router)
 	s.routeIdentity(router)

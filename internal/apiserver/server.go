@@ -1,8 +1,21 @@
-// Package apiserver serves the Kubernetes API. It decides who is asking, whether they may, and which
-// handler answers. What a kind accepts is declared in package resources.
+// Package apiserver serves the Kubernetes API: it authenticates and authorizes each request, and routes it to a
+// handler. filters.go lists what a request passes on the way.
 //
-// It is assembled from k8s.io/apiserver's handlers and filters rather than from its GenericAPIServer,
-// so that routes and schemas are built on first use and an idle server runs no timers.
+// It is assembled from k8s.io/apiserver's handlers and filters rather than from its GenericAPIServer, so that routes
+// and schemas are built on first use and an idle server runs no timers.
+//
+// Its parts are subpackages:
+//
+// \tresources      the built-in kinds, one folder for each API group; a new kind goes here
+// \tadmission      the admission plugins, one file each; a new plugin goes here
+// \tregistry       what all kinds have in common
+// \tauth           authenticators and authorizers
+// \textension      custom resources and aggregated APIs
+// \topenapi        the schemas of the built-in kinds
+// \tfieldowners    managedFields on the fast path
+// \toverload       how many requests each user may run
+// \tlimits         refusing small requests that would cost much
+// \ttracerecorder  who changed what, and because of what
 package apiserver
 
 import (
@@ -24,11 +37,12 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/internal/api/quantity"
-	"github.com/setpoint/setpoint/internal/api/trace"
 	"github.com/setpoint/setpoint/internal/apiserver/extension"
 	"github.com/setpoint/setpoint/internal/apiserver/openapi"
+	"github.com/setpoint/setpoint/internal/apiserver/overload"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources"
+	"github.com/setpoint/setpoint/internal/apiserver/tracerecorder"
 	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
@@ -46,10 +60,10 @@ type Config struct {
 	// StandIns optionally makes the APIs that are derived from the stored objects.
 	StandIns func(registry.Cache) []extension.StandIn
 
-	// Backup writes one.
+	// Backup writes a backup of the cluster.
 	Backup func(io.Writer) error
 	// Trace optionally records the writes.
-	Trace *trace.Record
+	Trace *tracerecorder.Recorder
 	// Metrics are optional, and are served with the server's own.
 	Metrics prometheus.Gatherer
 
@@ -69,8 +83,7 @@ type Server struct {
 	routes     registry.Routes // of all groups, as in "apps/v1/deployments/scale"
 	handler    http.Handler
 	requests   *requestTracker
-	lanes      lanes
-	streams    *streamCounter
+	limiter    *overload.Limiter
 	env        *registry.Env
 	loopback   *rest.Config // the server's own client
 	fastRoutes map[fastRouteKey]*fastRoute
@@ -107,9 +120,9 @@ func New(ctx context.Context, config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config, builtIn.scheme), requests: newRequestTracker()}
+	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config, builtIn.scheme), requests: newRequestTracker(), limiter: overload.NewLimiter(overload.DefaultSeats())}
 	s.running, s.stop = context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), config.Log))
-	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpLimits, s.setUpExtensions, s.setUpFastPath} {
+	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpExtensions, s.setUpFastPath} {
 		if err := step(); err != nil {
 			s.Close()
 			return nil, err
@@ -132,13 +145,6 @@ func (s *Server) setUpEnv() error {
 		Nodes: s.config.Nodes, Ranges: s.config.Ranges.OrDefault(), Shared: s.config.Store.IsShared(),
 	}
 	return err
-}
-
-func (s *Server) setUpLimits() error {
-	s.lanes, s.streams = newLanes(), newStreamCounter()
-	// These bound the cost of validation, so they come after all that can change an object.
-	s.admission = admission.NewChainHandler(s.admission, metadataLimits{}, customErrorLimit{s.storage}, definitionRuleLimit{})
-	return nil
 }
 
 func (s *Server) openKinds() error {

@@ -12,11 +12,12 @@ import (
 // shutdownGrace is how long Close lets ordinary requests finish. Watches end at once.
 const shutdownGrace = time.Second
 
-// A requestTracker ends the requests in flight when the server closes.
-// The context of every request must be derived from patient.
+// A requestTracker ends the requests in flight when the server closes. The context of every request must be derived
+// from graceful. A request joins inFlight under mu's read lock and open ends under its write lock, so none joins once
+// close waits.
 type requestTracker struct {
-	open, patient       context.Context // end when Close begins, and after the grace period
-	endOpen, endPatient context.CancelFunc
+	open, graceful       context.Context // end when Close begins, and after the grace period
+	endOpen, endGraceful context.CancelFunc
 
 	mu       sync.RWMutex // orders the start of a request against Close
 	inFlight sync.WaitGroup
@@ -25,7 +26,7 @@ type requestTracker struct {
 func newRequestTracker() *requestTracker {
 	t := &requestTracker{}
 	t.open, t.endOpen = context.WithCancel(context.Background())
-	t.patient, t.endPatient = context.WithCancel(context.Background())
+	t.graceful, t.endGraceful = context.WithCancel(context.Background())
 	return t
 }
 
@@ -60,7 +61,7 @@ func (t *requestTracker) close() {
 	t.mu.Lock()
 	t.endOpen()
 	t.mu.Unlock()
-	defer t.endPatient()
-	defer time.AfterFunc(shutdownGrace, t.endPatient).Stop()
+	defer t.endGraceful()
+	defer time.AfterFunc(shutdownGrace, t.endGraceful).Stop()
 	t.inFlight.Wait()
 }

@@ -1,13 +1,9 @@
 package apiserver_test
 
 import (
-	"compress/gzip"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -92,13 +88,13 @@ func TestNoRefusalOfNodesStopsAStart(t *testing.T) {
 		for _, wanted := range [][]string{{"node-1"}, {"node-1", "node-2", "node-3"}} {
 			t.Run(fmt.Sprint(name, " and ", len(wanted), " nodes"), func(t *testing.T) {
 				onFolder(t, cluster.Options{Nodes: 2, Controllers: []string{"none"}}, func(t *testing.T, c *restartable) {
-					c.pass(time.Second)
+					c.advance(time.Second)
 					remove := obstruct(c)
 					c.opts.Nodes = len(wanted)
 					c.restartInTime()
-					c.pass(20 * time.Second)
+					c.advance(20 * time.Second)
 					remove()
-					c.pass(time.Minute)
+					c.advance(time.Minute)
 					if got := c.names(nodesPath); !slices.Equal(got, wanted) {
 						t.Errorf("the nodes are %v, want %v", got, wanted)
 					}
@@ -198,7 +194,7 @@ func TestNoChangeOfABuiltInObjectStopsAStart(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			unguarded := apiserver.AdmissionConfig{Disable: []string{"NamespaceLifecycle"}}
 			onFolder(t, cluster.Options{Nodes: 1, Controllers: []string{"none"}, Admission: unguarded}, func(t *testing.T, c *restartable) {
-				c.pass(time.Second)
+				c.advance(time.Second)
 				accepted := 0
 				for _, obj := range c.everything() {
 					if mistreatments[name](c, obj) {
@@ -221,7 +217,7 @@ func TestBrokenExtensionsAndQuotasStopNoStart(t *testing.T) {
 		const schema = `served: true, schema: {openAPIV3Schema: {type: object}}`
 		crd := c.create(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: as.example.com},
 			spec: {group: example.com, scope: Cluster, names: {plural: as, kind: A}, versions: [{name: v1, storage: true, ` + schema + `}]}}`)[0]
-		c.pass(time.Second)
+		c.advance(time.Second)
 		c.discover()
 		c.create(`{apiVersion: example.com/v1, kind: A, metadata: {name: a}}`)
 		c.mergePatch(crd, `{"spec": {"versions": [{"name": "v1", "served": true, "schema": {"openAPIV3Schema": {"type": "object"}}},
@@ -251,7 +247,7 @@ func TestBrokenExtensionsAndQuotasStopNoStart(t *testing.T) {
 func TestWhatAClusterNeedsComesBack(t *testing.T) {
 	opts := cluster.Options{Nodes: 1, Admission: apiserver.AdmissionConfig{Disable: []string{"NamespaceLifecycle"}}}
 	onFolder(t, opts, func(t *testing.T, c *restartable) {
-		c.pass(time.Second)
+		c.advance(time.Second)
 		needed := map[string]types.UID{}
 		for _, path := range []string{
 			"/api/v1/namespaces/default", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/kube-public", "/api/v1/namespaces/kube-node-lease",
@@ -266,81 +262,11 @@ func TestWhatAClusterNeedsComesBack(t *testing.T) {
 			c.mustSend(http.MethodDelete, "/api/v1/namespaces/"+namespace, "", nil)
 		}
 		c.mustSend(http.MethodDelete, "/apis/networking.k8s.io/v1/servicecidrs/kubernetes", "", nil)
-		c.pass(15 * time.Second)
+		c.advance(15 * time.Second)
 		for path, before := range needed {
 			if c.get(path).GetUID() == before {
 				t.Errorf("%s was never deleted", path)
 			}
-		}
-	})
-}
-
-// A CRD can have the name of any built-in resource whose group has a dot.
-func TestCustomResourcesNeverMixWithBuiltInOnes(t *testing.T) {
-	onFolder(t, cluster.Options{Nodes: 1}, func(t *testing.T, c *restartable) {
-		c.pass(time.Second)
-		var namesakes []servedResource
-		for _, r := range c.served {
-			if strings.Contains(r.version.Group, ".") && !strings.Contains(r.Name, "/") && r.version.Version == "v1" {
-				namesakes = append(namesakes, r)
-				c.create(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
-					metadata: {name: %[1]s.%[2]s, annotations: {api-approved.kubernetes.io: unapproved}},
-					spec: {group: %[2]s, scope: %[4]s, names: {plural: %[1]s, kind: %[3]s},
-						versions: [{name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`,
-					r.Name, r.version.Group, r.Kind, map[bool]string{true: "Namespaced", false: "Cluster"}[r.Namespaced]))
-			}
-		}
-		c.pass(time.Second)
-		custom := func(r servedResource) string { r.version.Version = "v1beta1"; return r.path("default") }
-		for _, r := range namesakes {
-			c.mustSend(http.MethodPost, custom(r), runtime.ContentTypeJSON,
-				fmt.Appendf(nil, `{"apiVersion": "%s/v1beta1", "kind": %q, "metadata": {"name": "custom"}}`, r.version.Group, r.Kind))
-		}
-		c.pass(time.Second)
-		c.restartInTime()
-		for _, r := range namesakes {
-			if got := c.names(custom(r)); !slices.Equal(got, []string{"custom"}) {
-				t.Errorf("%s has %v", custom(r), got)
-			}
-			if slices.Contains(r.Verbs, "list") && slices.Contains(c.names(r.path("")), "custom") {
-				t.Errorf("%s has the custom object", r.path(""))
-			}
-		}
-		c.mustSend(http.MethodDelete, crdsPath+"/apiservices.apiregistration.k8s.io", "", nil)
-		c.pass(time.Second)
-		if left := c.names(crdsPath); len(left) != len(namesakes)-1 {
-			t.Errorf("%d of %d CRDs are left after one was deleted", len(left), len(namesakes))
-		}
-		c.get("/apis/apiregistration.k8s.io/v1/apiservices/v1.apps")
-	})
-}
-
-// The first release crashed as it stored a custom resource among the APIServices, and then refused its own folder.
-// The files are what it left. They must never be made anew, and their keys guard nothing.
-func TestAFolderWithAMisplacedCustomResourceOpens(t *testing.T) {
-	dir := t.TempDir()
-	files, err := filepath.Glob("testdata/misplaced/*.gz")
-	must(t, err)
-	for _, name := range files {
-		packed, err := os.ReadFile(name)
-		must(t, err)
-		unpacker, err := gzip.NewReader(strings.NewReader(string(packed)))
-		must(t, err)
-		content, err := io.ReadAll(unpacker)
-		must(t, err)
-		must(t, os.WriteFile(filepath.Join(dir, strings.TrimSuffix(filepath.Base(name), ".gz")), content, 0o600))
-	}
-	onFolder(t, cluster.Options{DataDir: dir, Controllers: []string{"none"}}, func(t *testing.T, c *restartable) {
-		for range 2 {
-			c.get("/api/v1/namespaces/default/configmaps/kept")
-			if spec := c.asJSON(c.get("/apis/apiregistration.k8s.io/v9/apiservices/x").Object["spec"]); string(spec) != `{"size":3}` {
-				t.Errorf("the custom resource has the spec %s", spec)
-			}
-			answer, _ := c.send(http.MethodGet, "/apis/apiregistration.k8s.io/v1/apiservices/x", "", nil)
-			if !strings.Contains(string(answer), `"NotFound"`) {
-				t.Errorf("as an APIService it is %s", answer)
-			}
-			c.restart()
 		}
 	})
 }

@@ -17,21 +17,22 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/setpoint/setpoint/internal/api/trace"
 	"github.com/setpoint/setpoint/internal/apiserver/extension"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/core"
+	"github.com/setpoint/setpoint/internal/apiserver/tracerecorder"
 	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
 // deleteCollectionWorkers lets the deletes of one request share commits.
 const deleteCollectionWorkers = 16
 
-// embeddedStorage keeps resources in the embedded store, and remembers where.
+// embeddedStorage opens resources in the store, and finds the built-in ones again by name or by Go type. Its mu guards
+// the two maps. Commits read them through Get, so mu is never held while calling into the store.
 type embeddedStorage struct {
 	store        *store.Store
 	permitCreate func(schema.GroupResource, runtime.Object) error
-	observe      func(Write)   // optional
-	record       *trace.Record // optional
+	observe      func(Write)             // optional
+	recorder     *tracerecorder.Recorder // optional
 	types        *runtime.Scheme
 
 	mu     sync.RWMutex
@@ -41,7 +42,7 @@ type embeddedStorage struct {
 
 func newEmbeddedStorage(config Config, types *runtime.Scheme) *embeddedStorage {
 	return &embeddedStorage{
-		store: config.Store, observe: config.Observe, record: config.Trace, types: types,
+		store: config.Store, observe: config.Observe, recorder: config.Trace, types: types,
 		opened: map[schema.GroupResource]*store.Resource{}, byType: map[reflect.Type]*store.Resource{},
 	}
 }
@@ -65,10 +66,10 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 		Codec:        backend.Codec,
 		New:          newObject,
 		Encoded:      backend.GroupResource == corev1.Resource("events"),
-		Witness:      witnessFor(e.record, backend.GroupResource, newObject(), e.types),
+		CommitHook:   e.commitHookFor(backend.GroupResource, newObject()),
 		PermitCreate: func(obj runtime.Object) error { return e.permitCreate(backend.GroupResource, obj) },
 	}
-	config.Compact = !config.Encoded && strings.HasPrefix(reflect.TypeOf(newObject()).Elem().PkgPath(), "k8s.io/api/")
+	config.ShareMemory = !config.Encoded && strings.HasPrefix(reflect.TypeOf(newObject()).Elem().PkgPath(), "k8s.io/api/")
 	_, custom := newObject().(runtime.Unstructured)
 	config.PermitReads = func(obj runtime.Object) (keys []string) {
 		if namespace := obj.(metav1.Object).GetNamespace(); namespace != "" {
@@ -99,9 +100,6 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.opened[backend.GroupResource], e.byType[reflect.TypeOf(newObject())] = resource, resource
-	}
-	if e.observe != nil {
-		return observedStorage{resource, backend.GroupResource, e.observe}, func() {}, nil
 	}
 	return resource, func() {}, nil
 }

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// The types that are no mere sum of their fields, and those that are common enough to be spared reflection.
+// These types cannot be compared field by field, or are so common that avoiding reflection pays.
 var (
 	timeType        = reflect.TypeFor[metav1.Time]()
 	microTimeType   = reflect.TypeFor[metav1.MicroTime]()
@@ -32,12 +32,12 @@ func Equal[T any](a, b *T) bool { return EqualValues(reflect.ValueOf(a), reflect
 func EqualValues(a, b reflect.Value) bool { return byAmount.equal(a, b) }
 
 // Identical is EqualValues, but tells apart quantities that are spelled differently, such as 1Ki and 1024.
-func Identical(a, b reflect.Value) bool { return bySpelling.equal(a, b) }
+func Identical(a, b reflect.Value) bool { return byString.equal(a, b) }
 
 // A comparison is a way to compare quantities.
 type comparison bool
 
-const byAmount, bySpelling comparison = false, true
+const byAmount, byString comparison = false, true
 
 func (c comparison) equal(a, b reflect.Value) bool {
 	switch a.Kind() {
@@ -107,7 +107,7 @@ func (c comparison) equalStructs(a, b reflect.Value) bool {
 	}
 	for i := range a.NumField() {
 		field := a.Field(i)
-		if !field.CanInterface() { // a type of somebody else's, which keeps its fields to itself
+		if !field.CanInterface() { // a type with unexported fields
 			return reflect.DeepEqual(a.Interface(), b.Interface())
 		}
 		if !c.equal(field, b.Field(i)) {
@@ -118,7 +118,7 @@ func (c comparison) equalStructs(a, b reflect.Value) bool {
 }
 
 func (c comparison) equalQuantities(a, b resource.Quantity) bool {
-	if c == bySpelling {
+	if c == byString {
 		return a == b || a.String() == b.String()
 	}
 	return a.Cmp(b) == 0

@@ -30,7 +30,7 @@ func roundTrip(t *testing.T, obj runtime.Object) runtime.Object {
 	return decoded
 }
 
-func TestSettlingIsARoundTripAndLeavesTheOtherObjectAlone(t *testing.T) {
+func TestShareIsARoundTripAndLeavesTheOtherObjectAlone(t *testing.T) {
 	common := &objectwalk.Common{}
 	for _, sample := range randomobject.Samples() {
 		for seed := range int64(100) {

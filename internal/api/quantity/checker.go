@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 )
 
-// A Checker looks at the documents that a scheme's decoders will get. Those go by the kind that a document names,
-// whichever kind the caller expects.
+// A Checker checks documents before a scheme's decoders get them. Those decode into the kind that a document names,
+// whichever kind the caller expects, so both are checked.
 type Checker struct {
 	byKind func() map[string][]knownType
 }

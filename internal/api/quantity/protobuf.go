@@ -69,7 +69,7 @@ type envelope struct{ apiVersion, kind, message []byte }
 func openEnvelope(body []byte) (e envelope, err error) {
 	const magic = "k8s\x00"
 	if len(body) < len(magic) || string(body[:len(magic)]) != magic {
-		return e, nil // the decoder says so
+		return e, nil // the decoder reports the missing magic number
 	}
 	readType := func(number protowire.Number, value []byte) error {
 		switch number {

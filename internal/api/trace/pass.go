@@ -8,9 +8,9 @@ import (
 	"github.com/setpoint/setpoint/internal/base/sanitize"
 )
 
-// A Pass is what a controller says of the occasion of its writes.
+// A Pass describes the reconcile that made a write. The name is that of its JSON field and its header.
 type Pass struct {
-	// ID is the same for all its writes.
+	// ID is the same for all writes of one reconcile.
 	ID         uint64  `json:"id"`
 	Controller string  `json:"controller"`
 	Subject    Ref     `json:"subject"`
@@ -20,13 +20,13 @@ type Pass struct {
 	Causes []uint64 `json:"causes,omitempty"`
 }
 
-// A Trigger is what has made a pass run.
+// A Trigger is what started a reconcile.
 type Trigger string
 
 // The triggers.
 const (
 	Changed Trigger = "change"
-	// Timer is a time that the last pass asked for, or a retry.
+	// Timer is a time that the last reconcile asked for, or a retry.
 	Timer Trigger = "timer"
 	// Resync is the start of the controller, or its periodic look at everything.
 	Resync Trigger = "resync"
@@ -37,23 +37,23 @@ const (
 // PassHeader carries a Pass from a controller in another process. Other servers ignore it.
 const PassHeader = "Setpoint-Pass"
 
-// These bound what a request can put into the record.
+// These bound what a request can put into the recorder.
 const (
-	longestWhy    = 300
-	longestHeader = 4096
+	maxWhyLength    = 300
+	maxHeaderLength = 4096
 )
 
-// Header encodes the pass.
+// Header returns the value for PassHeader.
 func (p *Pass) Header() string {
 	short := *p
-	short.Why = sanitize.Cut(p.Why, longestWhy)
+	short.Why = sanitize.Cut(p.Why, maxWhyLength)
 	text, _ := json.Marshal(short) // it has only strings and numbers
 	return base64.RawURLEncoding.EncodeToString(text)
 }
 
-// PassFrom returns nil for a header that is missing or malformed.
+// PassFrom decodes the value of PassHeader. It returns nil if that is missing or malformed.
 func PassFrom(header string) *Pass {
-	if header == "" || len(header) > longestHeader {
+	if header == "" || len(header) > maxHeaderLength {
 		return nil
 	}
 	p := &Pass{}
@@ -63,30 +63,16 @@ func PassFrom(header string) *Pass {
 	return p
 }
 
-type (
-	passKey    struct{}
-	managerKey struct{}
-)
+type passKey struct{}
 
-// WithPass marks the writes that are made with the context. Nobody may change the pass afterwards.
+// WithPass attributes the writes that are made with the context to a reconcile. The Pass must not be changed
+// afterwards.
 func WithPass(ctx context.Context, p *Pass) context.Context {
 	return context.WithValue(ctx, passKey{}, p)
 }
 
-// PassOf returns nil if the context has none.
+// PassOf returns the Pass of a context, or nil.
 func PassOf(ctx context.Context) *Pass {
 	p, _ := ctx.Value(passKey{}).(*Pass)
 	return p
-}
-
-// WithManager names the field manager of the writes that are made with the context.
-func WithManager(ctx context.Context, manager *string) context.Context {
-	return context.WithValue(ctx, managerKey{}, manager)
-}
-
-func managerOf(ctx context.Context) string {
-	if manager, named := ctx.Value(managerKey{}).(*string); named {
-		return *manager
-	}
-	return ""
 }

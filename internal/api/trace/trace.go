@@ -1,5 +1,5 @@
-// Package trace keeps the API server's record of who changed what, and because of what. It decides which
-// changes belong to an object's story, and when writers fight or loop.
+// Package trace has the wire types of the trace API, which tells who changed an object and because of what, and what a
+// controller needs to say why it writes. The API server's side is package tracerecorder.
 package trace
 
 import (
@@ -24,14 +24,14 @@ func Path(namespace string) string {
 // MostChanges bounds an answer, since each change costs a comparison.
 const MostChanges = 5000
 
-// A Trace is the story of one object. Its JSON is described in docs/explain.md, and may only grow.
+// A Trace is the causal history of one object. Its JSON is described in docs/explain.md, and may only gain fields.
 type Trace struct {
 	// Changes are in the order in which they were stored.
 	Changes []Change `json:"changes"`
-	// Omitted counts the earlier ones that were over the limit, and Hidden those of objects that the asker may not get.
+	// Omitted counts the earlier ones that were over the limit, and Hidden those of objects that the requester may not get.
 	Omitted int `json:"omitted,omitempty"`
 	Hidden  int `json:"hidden,omitempty"`
-	// RecordedSince is how far back the record goes.
+	// RecordedSince is how far back the recorded changes go.
 	RecordedSince time.Time `json:"recordedSince"`
 	// Next asks for what comes after these, for as long as the Epoch stays the same.
 	Next  uint64 `json:"next"`

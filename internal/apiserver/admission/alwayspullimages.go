@@ -19,9 +19,9 @@ func alwaysPullImages(*Env) plugin {
 		},
 		validate: func(_ context.Context, r request) error {
 			if pod, ok := withNewImages(r); ok {
-				for sort, c := range containers(pod) {
+				for containerType, c := range containers(pod) {
 					if c.ImagePullPolicy != corev1.PullAlways {
-						return r.forbid("the imagePullPolicy of %s %s is %s, and must be Always", sort, c.Name, c.ImagePullPolicy)
+						return r.forbid("the imagePullPolicy of %s %s is %s, and must be Always", containerType, c.Name, c.ImagePullPolicy)
 					}
 				}
 			}

@@ -15,7 +15,7 @@ import (
 
 type signingRequest = certificatesv1.CertificateSigningRequest
 
-// certificateApproval lets only those approve or deny a request who may do so for its signer.
+// certificateApproval lets only those approve or deny a CertificateSigningRequest who may do so for its signer.
 func certificateApproval(env *Env) plugin {
 	return plugin{validate: func(ctx context.Context, r request) error {
 		if _, old, ok := updated[*signingRequest](r, "approval"); ok {

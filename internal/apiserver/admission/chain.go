@@ -1,7 +1,15 @@
-// Package admission decides whether a write that is authorized may also happen, and what is added to it first.
+// Package admission has the admission plugins, which change or refuse a write after it has been authorized.
 //
-// Plugins read the store when a request comes, and keep no copy that could lag. So whatever configures
-// them is in force from the moment that its own write is acknowledged, and they run no goroutine or timer.
+// Plugins read the store when a request comes, and keep no copy that could lag. So whatever configures them is in
+// force from the moment that its own write is acknowledged, and they run no goroutine or timer.
+//
+// To add a plugin:
+//
+//   - In a file named after it, write a func(*Env) plugin that sets mutate, validate or both. taintnodesbycondition.go
+//     is a short example. The helpers created, updated and written pick out the requests for a type.
+//   - List it in catalog, in catalog.go, under upstream's name and at upstream's position, and remove the name from
+//     missing.
+//   - Test it against a cluster with the helpers of harness_test.go, and describe it in docs/admission.md.
 package admission
 
 import (
@@ -21,7 +29,7 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
-// An Env is what the API server lends to the plugins.
+// An Env is what the API server provides to the plugins.
 type Env struct {
 	Cache      registry.Cache
 	Authorizer authorizer.UnconditionalAuthorizer
@@ -38,7 +46,8 @@ type Env struct {
 // A plugin has a step in either or both phases of admission. Validation of the object comes between them.
 type plugin struct {
 	mutate, validate step
-	// permitCreate runs inside the commit.
+	// permitCreate runs inside the store's commit, so what it reads still holds when the object appears. It must be
+	// quick, and must not write.
 	permitCreate func(schema.GroupResource, runtime.Object) error
 }
 
@@ -100,7 +109,7 @@ func (c *Chain) Validate(ctx context.Context, a admission.Attributes, o admissio
 	return nil
 }
 
-// PermitCreate has the last word on a new object, inside the commit that would store it.
+// PermitCreate is the last check of a new object, inside the commit that would store it.
 func (c *Chain) PermitCreate(resource schema.GroupResource, obj runtime.Object) error {
 	for _, p := range c.plugins {
 		if p.permitCreate == nil {

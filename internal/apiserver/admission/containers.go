@@ -6,14 +6,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// The sorts of container, as messages name them.
+// The types of container, as messages name them.
 const (
 	initContainer      = "init container"
 	regularContainer   = "container"
 	ephemeralContainer = "ephemeral container"
 )
 
-// containers yields each container of a Pod with its sort.
+// containers yields each container of a Pod with its type.
 func containers(pod *corev1.Pod) iter.Seq2[string, *corev1.Container] {
 	return func(yield func(string, *corev1.Container) bool) {
 		for i := range pod.Spec.Containers {

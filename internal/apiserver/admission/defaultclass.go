@@ -11,7 +11,7 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
-// defaultStorageClass gives the default class to a claim that says nothing of classes.
+// defaultStorageClass gives the default StorageClass to a PersistentVolumeClaim that names none.
 func defaultStorageClass(env *Env) plugin {
 	return plugin{mutate: func(_ context.Context, r request) error {
 		if claim, ok := created[*corev1.PersistentVolumeClaim](r); ok && claim.Spec.StorageClassName == nil {

@@ -17,7 +17,7 @@ import (
 
 const limitRangerAnnotation = "kubernetes.io/limit-ranger"
 
-// limitRanger fills in and bounds the resources of Pods and claims, by their namespace's LimitRanges.
+// limitRanger fills in and bounds the resources of Pods and PersistentVolumeClaims, by their namespace's LimitRanges.
 func limitRanger(env *Env) plugin {
 	return plugin{
 		mutate: func(_ context.Context, r request) error {
@@ -35,17 +35,17 @@ func limitRanger(env *Env) plugin {
 			if !isPod && !isClaim || r.GetObject().(metav1.Object).GetDeletionTimestamp() != nil {
 				return nil
 			}
-			var breaches []error
+			var violations []error
 			for _, limits := range registry.List[*corev1.LimitRange](env.Cache, r.GetNamespace()) {
 				for _, item := range limits.Spec.Limits {
 					if isPod {
-						breaches = append(breaches, podBreaches(item, pod)...)
+						violations = append(violations, podViolations(item, pod)...)
 					} else if item.Type == corev1.LimitTypePersistentVolumeClaim {
-						breaches = append(breaches, claimBreaches(item, claim)...)
+						violations = append(violations, claimViolations(item, claim)...)
 					}
 				}
 			}
-			if err := utilerrors.NewAggregate(breaches); err != nil {
+			if err := utilerrors.NewAggregate(violations); err != nil {
 				return r.forbid("%w", err)
 			}
 			return nil
@@ -62,15 +62,15 @@ func defaultResources(pod *corev1.Pod, limits *corev1.LimitRange) {
 		}
 	}
 	var notes []string
-	for sort, c := range containers(pod) {
-		if sort == ephemeralContainer {
+	for containerType, c := range containers(pod) {
+		if containerType == ephemeralContainer {
 			continue
 		}
 		if set := fillIn(&c.Resources.Requests, defaults.Requests); set != "" {
-			notes = append(notes, fmt.Sprintf("%s request for %s %s", set, sort, c.Name))
+			notes = append(notes, fmt.Sprintf("%s request for %s %s", set, containerType, c.Name))
 		}
 		if set := fillIn(&c.Resources.Limits, defaults.Limits); set != "" {
-			notes = append(notes, fmt.Sprintf("%s limit for %s %s", set, sort, c.Name))
+			notes = append(notes, fmt.Sprintf("%s limit for %s %s", set, containerType, c.Name))
 		}
 	}
 	if len(notes) > 0 {
@@ -94,43 +94,43 @@ func fillIn(list *corev1.ResourceList, defaults corev1.ResourceList) string {
 	return strings.Join(set, ", ")
 }
 
-func podBreaches(item corev1.LimitRangeItem, pod *corev1.Pod) (breaches []error) {
+func podViolations(item corev1.LimitRangeItem, pod *corev1.Pod) (violations []error) {
 	switch item.Type {
 	case corev1.LimitTypePod:
 		sum := resourcehelper.PodResourcesOptions{ExcludeOverhead: true}
-		return resourceBreaches(item, resourcehelper.PodRequests(pod, sum), resourcehelper.PodLimits(pod, sum))
+		return resourceViolations(item, resourcehelper.PodRequests(pod, sum), resourcehelper.PodLimits(pod, sum))
 	case corev1.LimitTypeContainer:
-		for sort, c := range containers(pod) {
-			if sort != ephemeralContainer {
-				breaches = append(breaches, resourceBreaches(item, c.Resources.Requests, c.Resources.Limits)...)
+		for containerType, c := range containers(pod) {
+			if containerType != ephemeralContainer {
+				violations = append(violations, resourceViolations(item, c.Resources.Requests, c.Resources.Limits)...)
 			}
 		}
 	}
-	return breaches
+	return violations
 }
 
-func resourceBreaches(item corev1.LimitRangeItem, requests, limits corev1.ResourceList) (breaches []error) {
+func resourceViolations(item corev1.LimitRangeItem, requests, limits corev1.ResourceList) (violations []error) {
 	request, limit := amounts{"request", requests}, amounts{"limit", limits}
-	breaches = slices.Concat(minimum.breaches(item.Type, item.Min, request, limit), maximum.breaches(item.Type, item.Max, limit, request))
+	violations = slices.Concat(minimum.violations(item.Type, item.Min, request, limit), maximum.violations(item.Type, item.Max, limit, request))
 	for _, name := range slices.Sorted(maps.Keys(item.MaxLimitRequestRatio)) {
 		allowed, requested, limited := item.MaxLimitRequestRatio[name], requests[name], limits[name]
 		rule := fmt.Sprintf("%s max limit to request ratio per %s is %s", name, item.Type, &allowed)
 		// In thousandths, as ratios are given, so that 300m over 100m is exactly 3.
 		switch thousandths := 1000 * float64(limited.MilliValue()) / float64(requested.MilliValue()); {
 		case requested.IsZero():
-			breaches = append(breaches, fmt.Errorf("%s, but no request is specified or request is 0", rule))
+			violations = append(violations, fmt.Errorf("%s, but no request is specified or request is 0", rule))
 		case limited.IsZero():
-			breaches = append(breaches, fmt.Errorf("%s, but no limit is specified or limit is 0", rule))
+			violations = append(violations, fmt.Errorf("%s, but no limit is specified or limit is 0", rule))
 		case thousandths > float64(allowed.MilliValue()):
-			breaches = append(breaches, fmt.Errorf("%s, but provided ratio is %f", rule, thousandths/1000))
+			violations = append(violations, fmt.Errorf("%s, but provided ratio is %f", rule, thousandths/1000))
 		}
 	}
-	return breaches
+	return violations
 }
 
-func claimBreaches(item corev1.LimitRangeItem, claim *corev1.PersistentVolumeClaim) []error {
+func claimViolations(item corev1.LimitRangeItem, claim *corev1.PersistentVolumeClaim) []error {
 	request := amounts{"request", claim.Spec.Resources.Requests}
-	return slices.Concat(minimum.breaches(item.Type, item.Min, request, amounts{}), maximum.breaches(item.Type, item.Max, request, amounts{}))
+	return slices.Concat(minimum.violations(item.Type, item.Min, request, amounts{}), maximum.violations(item.Type, item.Max, request, amounts{}))
 }
 
 // amounts are requests or limits.
@@ -147,20 +147,20 @@ type bound struct {
 
 var minimum, maximum = bound{"minimum", -1}, bound{"maximum", 1}
 
-func (b bound) breaches(per corev1.LimitType, bounds corev1.ResourceList, required, optional amounts) (breaches []error) {
+func (b bound) violations(per corev1.LimitType, bounds corev1.ResourceList, required, optional amounts) (violations []error) {
 	for _, name := range slices.Sorted(maps.Keys(bounds)) {
 		edge := bounds[name].DeepCopy()
 		rule := fmt.Sprintf("%s %s usage per %s is %s", b.name, name, per, &edge)
 		if _, given := required.list[name]; !given {
-			breaches = append(breaches, fmt.Errorf("%s.  No %s is specified", rule, required.name))
+			violations = append(violations, fmt.Errorf("%s.  No %s is specified", rule, required.name))
 			continue
 		}
 		for _, side := range []amounts{required, optional} {
 			if amount, given := side.list[name]; given && amount.Cmp(edge) == b.beyond {
-				breaches = append(breaches, fmt.Errorf("%s, but %s is %s", rule, side.name, &amount))
+				violations = append(violations, fmt.Errorf("%s, but %s is %s", rule, side.name, &amount))
 				break
 			}
 		}
 	}
-	return breaches
+	return violations
 }

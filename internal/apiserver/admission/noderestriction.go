@@ -34,7 +34,7 @@ func nodeRestriction(env *Env) plugin {
 			return r.forbid("could not determine node from user %q", r.GetUserInfo().GetName())
 		}
 		err := nodeWrite{r, env, name}.check(ctx)
-		if err != nil && isStale(r) { // what it seems to change, somebody else has changed
+		if err != nil && isStale(r) { // the forbidden difference may be another writer's change
 			return apierrors.NewConflict(r.resource(), r.GetName(), errors.New(genericregistry.OptimisticLockErrorMsg))
 		}
 		return err

@@ -56,7 +56,7 @@ func (w nodeWrite) checkPodStatus(pod, old *corev1.Pod) error {
 	return nil
 }
 
-// checkMirrorPod sees to it that a Pod which a node writes itself earns that node nothing.
+// checkMirrorPod makes sure that a Pod which a node creates gives that node access to no other object.
 func (w nodeWrite) checkMirrorPod(pod *corev1.Pod) error {
 	switch {
 	case !isMirror(pod):

@@ -11,7 +11,7 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
-// persistentVolumeClaimResize lets a claim grow only if it is bound and its class allows that.
+// persistentVolumeClaimResize lets a PersistentVolumeClaim grow only if it is bound and its StorageClass allows that.
 func persistentVolumeClaimResize(env *Env) plugin {
 	return plugin{validate: func(_ context.Context, r request) error {
 		claim, old, ok := updated[*corev1.PersistentVolumeClaim](r, "")

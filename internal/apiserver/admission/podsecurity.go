@@ -26,19 +26,19 @@ func podSecurity(env *Env) plugin {
 		if !writes || r.resource() != namespacesResource && !(podsecurity.DefaultPodSpecExtractor{}).HasPodSpec(r.resource()) {
 			return nil
 		}
-		judge, err := library()
+		checker, err := library()
 		if err != nil {
 			return apierrors.NewInternalError(err)
 		}
-		verdict := judge.Validate(ctx, &api.AttributesRecord{
+		response := checker.Validate(ctx, &api.AttributesRecord{
 			Name: r.GetName(), Namespace: r.GetNamespace(), Kind: r.GetKind(), Resource: r.GetResource(), Subresource: r.GetSubresource(),
 			Operation: admissionv1.Operation(r.GetOperation()), Object: r.GetObject(), OldObject: r.GetOldObject(), Username: r.GetUserInfo().GetName(),
 		})
-		for _, text := range verdict.Warnings {
+		for _, text := range response.Warnings {
 			warning.AddWarning(ctx, "", text)
 		}
-		if !verdict.Allowed {
-			return &apierrors.StatusError{ErrStatus: *verdict.Result}
+		if !response.Allowed {
+			return &apierrors.StatusError{ErrStatus: *response.Result}
 		}
 		return nil
 	}}
@@ -54,8 +54,8 @@ func newPodSecurity(cache registry.Cache) (*podsecurity.Admission, error) {
 		return nil, err
 	}
 	stored := podSecurityReader{cache}
-	judge := &podsecurity.Admission{Configuration: defaults, Evaluator: evaluator, Metrics: noMetrics{}, NamespaceGetter: stored, PodLister: stored}
-	return judge, judge.CompleteConfiguration()
+	checker := &podsecurity.Admission{Configuration: defaults, Evaluator: evaluator, Metrics: noMetrics{}, NamespaceGetter: stored, PodLister: stored}
+	return checker, checker.CompleteConfiguration()
 }
 
 type podSecurityReader struct{ cache registry.Cache }

@@ -22,7 +22,7 @@ import (
 
 // policies hands the library's dispatcher the stored policies P that match a request, each with its
 // bindings B and compiled to an E. The library's own source of policies looks for changes once a second.
-type policies[P version, B registry.Object, E generic.Evaluator] struct {
+type policies[P storedObject, B registry.Object, E generic.Evaluator] struct {
 	env        *Env
 	matcher    *matching.Matcher
 	dispatcher generic.Dispatcher[generic.PolicyHook[P, B, E]]

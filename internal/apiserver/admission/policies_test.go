@@ -12,14 +12,14 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-func policy(sort, rules, fields string) string {
+func policy(containerType, rules, fields string) string {
 	return fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: %sAdmissionPolicy, metadata: {name: rule},
-  spec: {matchConstraints: {resourceRules: %s}, %s}}`, sort, rules, fields)
+  spec: {matchConstraints: {resourceRules: %s}, %s}}`, containerType, rules, fields)
 }
 
-func binding(sort, fields string) string {
+func binding(containerType, fields string) string {
 	return fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: %sAdmissionPolicyBinding, metadata: {name: bound},
-  spec: {policyName: rule, %s}}`, sort, fields)
+  spec: {policyName: rule, %s}}`, containerType, fields)
 }
 
 func TestAPolicyIsInForceWhileItIsBound(t *testing.T) {

@@ -24,30 +24,30 @@ import (
 // resourceQuota refuses what would exceed a quota, and charges the rest to the quota's status.
 //
 // The status alone would not do: the controller that recounts it can miss an object that is admitted
-// and not yet stored, and hand its share out again. So requests take turns, and each counts for itself.
+// and not yet stored, and hand its share out again. So a namespace's requests are checked one at a time, and each recounts.
 func resourceQuota(env *Env) plugin {
-	books := &ledgers{open: map[string]*ledger{}}
+	namespaces := &namespaceQuotas{open: map[string]*namespaceQuota{}}
 	return plugin{validate: func(ctx context.Context, r request) error {
 		if !mayCost(r) {
 			return nil
 		}
-		if charges, err := price(r, quotasOn(env.Cache, r)); err != nil || len(charges) == 0 {
+		if charges, err := chargesFor(r, quotasOn(env.Cache, r)); err != nil || len(charges) == 0 {
 			return err
 		}
-		book, err := books.take(ctx, r.GetNamespace())
+		ns, err := namespaces.acquire(ctx, r.GetNamespace())
 		if err != nil {
 			return err
 		}
-		defer book.release()
+		defer ns.release()
 		quotas := quotasOn(env.Cache, r)
-		if err := book.recount(ctx, env, r, quotas); err != nil {
+		if err := ns.recount(ctx, env, r, quotas); err != nil {
 			return err
 		}
-		charges, err := price(r, quotas)
+		charges, err := chargesFor(r, quotas)
 		if err != nil || r.IsDryRun() {
 			return err
 		}
-		book.reserve(ctx, r)
+		ns.reserve(ctx, r)
 		for name, amounts := range charges {
 			if err := charge(ctx, env, r, name, amounts); err != nil {
 				return err
@@ -88,8 +88,8 @@ func quotasOn(cache registry.Cache, r request) (quotas []corev1.ResourceQuota) {
 	return quotas
 }
 
-// price returns what the request adds to each quota, by name, or the refusal.
-func price(r request, quotas []corev1.ResourceQuota) (map[string]corev1.ResourceList, error) {
+// chargesFor returns what the request adds to each quota, by name, or the refusal.
+func chargesFor(r request, quotas []corev1.ResourceQuota) (map[string]corev1.ResourceList, error) {
 	if len(quotas) == 0 {
 		return nil, nil
 	}
@@ -114,7 +114,7 @@ func charge(ctx context.Context, env *Env, r request, name string, amounts corev
 			return nil
 		}
 		q := stored.DeepCopy()
-		if _, err := price(r, []corev1.ResourceQuota{*stored.DeepCopy()}); err != nil { // another replica has taken what was left
+		if _, err := chargesFor(r, []corev1.ResourceQuota{*stored.DeepCopy()}); err != nil { // another replica has taken what was left
 			return err
 		}
 		q.Status.Used = quotamath.Add(q.Status.Used, amounts)
@@ -126,7 +126,7 @@ func charge(ctx context.Context, env *Env, r request, name string, amounts corev
 	return err
 }
 
-// An evaluator puts package quota in the library's terms.
+// An evaluator adapts package quota to the library's Evaluator.
 type evaluator struct{ quotamath.Evaluator }
 
 func (evaluator) Handles(admission.Attributes) bool { return true }
@@ -150,8 +150,8 @@ func (evaluator) Constraints(limited []corev1.ResourceName, obj runtime.Object) 
 	}
 	var gaps []string
 	for _, name := range slices.Sorted(slices.Values(limited)) {
-		if silent := quota.Unstated(pod, name); len(silent) > 0 {
-			gaps = append(gaps, fmt.Sprintf("%s for: %s", name, strings.Join(silent, ",")))
+		if unstated := quota.Unstated(pod, name); len(unstated) > 0 {
+			gaps = append(gaps, fmt.Sprintf("%s for: %s", name, strings.Join(unstated, ",")))
 		}
 	}
 	if len(gaps) > 0 {

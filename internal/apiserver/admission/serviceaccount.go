@@ -25,10 +25,10 @@ const (
 	tokenMountPath             = "/var/run/secrets/kubernetes.io/serviceaccount"
 	mountableSecretsAnnotation = "kubernetes.io/enforce-mountable-secrets"
 
-	// In a namespace younger than youngNamespace, a Pod waits up to accountPatience for the default account.
-	youngNamespace  = 5 * time.Second
-	accountPatience = 2 * time.Second
-	accountPoll     = 2 * time.Millisecond
+	// In a namespace younger than youngNamespace, a Pod waits up to defaultAccountWait for the default account.
+	youngNamespace     = 5 * time.Second
+	defaultAccountWait = 2 * time.Second
+	defaultAccountPoll = 2 * time.Millisecond
 )
 
 // serviceAccount gives every Pod an account that exists, with its token and its image pull secrets.
@@ -79,8 +79,8 @@ func accountOf(ctx context.Context, cache registry.Cache, r request, pod *corev1
 	namespace, name := r.GetNamespace(), pod.Spec.ServiceAccountName
 	account, found := registry.Get[*corev1.ServiceAccount](cache, namespace, name)
 	if !found && name == defaultAccount && isYoung(cache, namespace) {
-		// The controller is probably about to create it. Running out of patience leaves found false.
-		_ = wait.PollUntilContextTimeout(ctx, accountPoll, accountPatience, false, func(context.Context) (bool, error) {
+		// The controller is probably about to create it. A timeout leaves found false.
+		_ = wait.PollUntilContextTimeout(ctx, defaultAccountPoll, defaultAccountWait, false, func(context.Context) (bool, error) {
 			account, found = registry.Get[*corev1.ServiceAccount](cache, namespace, name)
 			return found, nil
 		})
@@ -104,8 +104,8 @@ func mountToken(pod *corev1.Pod) {
 		name = pod.Spec.Volumes[existing].Name
 	}
 	mounted := false
-	for sort, c := range containers(pod) {
-		if sort != ephemeralContainer && !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == tokenMountPath }) {
+	for containerType, c := range containers(pod) {
+		if containerType != ephemeralContainer && !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == tokenMountPath }) {
 			c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: name, ReadOnly: true, MountPath: tokenMountPath})
 			mounted = true
 		}

@@ -40,14 +40,14 @@ func validatingAdmissionWebhook(env *Env) plugin {
 	return plugin{validate: hooks.call}
 }
 
-// A version is a pointer into the store. Stored objects never change, so equal pointers mean equal contents.
-type version interface {
+// A storedObject is a pointer into the store. Stored objects never change, so equal pointers mean equal contents.
+type storedObject interface {
 	comparable
 	registry.Object
 }
 
 // webhooks keeps the library's plugin for the configurations of type T, and makes a new one when they have changed.
-type webhooks[T version] struct {
+type webhooks[T storedObject] struct {
 	env       *Env
 	newCaller func() (*generic.Webhook, error)
 

@@ -47,16 +47,16 @@ func creates(resource string) string {
 	return fmt.Sprintf(`[{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [%s]}]`, resource)
 }
 
-func configuration(sort, name, target string, caBundle []byte, fields string) string {
+func configuration(containerType, name, target string, caBundle []byte, fields string) string {
 	return fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: %sWebhookConfiguration, metadata: {name: %s},
   webhooks: [{name: %[2]s.example.test, admissionReviewVersions: [v1], sideEffects: NoneOnDryRun, clientConfig: {%s, caBundle: %s}, %s}]}`,
-		sort, name, target, base64.StdEncoding.EncodeToString(caBundle), fields)
+		containerType, name, target, base64.StdEncoding.EncodeToString(caBundle), fields)
 }
 
 // webhook serves a webhook, and returns the manifest that configures it.
-func webhook(c *cluster, sort, name string, handler http.Handler, fields string) string {
+func webhook(c *cluster, containerType, name string, handler http.Handler, fields string) string {
 	caBundle, _ := c.Serve(name+".test:443", handler)
-	return configuration(sort, name, fmt.Sprintf(`url: "https://%s.test"`, name), caBundle, fields)
+	return configuration(containerType, name, fmt.Sprintf(`url: "https://%s.test"`, name), caBundle, fields)
 }
 
 func TestAWebhookIsInForceFromItsWriteToItsDeletion(t *testing.T) {

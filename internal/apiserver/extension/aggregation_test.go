@@ -117,8 +117,8 @@ func TestAvailabilityFollowsTheServer(t *testing.T) {
 		wantUp()
 		w.patch(meterService, types.MergePatchType, `{"spec":{"service":{"port":1}}}`)
 		wantDown("ServicePortError")
-		stranger, _ := w.Serve("192.0.2.2:8443", m, "meter.default.svc")
-		w.patch(meterService, types.MergePatchType, `{"spec":{"service":{"port":443},"caBundle":"`+base64.StdEncoding.EncodeToString(stranger)+`"}}`)
+		otherCA, _ := w.Serve("192.0.2.2:8443", m, "meter.default.svc")
+		w.patch(meterService, types.MergePatchType, `{"spec":{"service":{"port":443},"caBundle":"`+base64.StdEncoding.EncodeToString(otherCA)+`"}}`)
 		wantDown("FailedDiscoveryCheck")
 	})
 }

@@ -31,7 +31,7 @@ func (a *API) publishAuthentication(ctx context.Context) error {
 	}
 	published, found := registry.Get[*corev1.ConfigMap](a.config.Env.Cache, metav1.NamespaceSystem, authenticationName)
 	if !found {
-		return unlessOvertaken(a.config.ConfigMaps.Ensure(ctx, &corev1.ConfigMap{
+		return ignoreLostRace(a.config.ConfigMaps.Ensure(ctx, &corev1.ConfigMap{
 			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: authenticationName}, Data: data,
 		}))
 	}
@@ -43,5 +43,5 @@ func (a *API) publishAuthentication(ctx context.Context) error {
 			stored.Data = data
 			return nil
 		})
-	return unlessOvertaken(err)
+	return ignoreLostRace(err)
 }

@@ -29,8 +29,8 @@ const (
 	maxProbeBytes = 4 << 20
 )
 
-// An offer is what an aggregated server said when it last answered.
-type offer struct {
+// An probeResult is what an aggregated server said when it last answered.
+type probeResult struct {
 	resources    []discoveryv2.APIResourceDiscovery // nil if its list made no sense
 	hasDocument  bool
 	documentHash string
@@ -54,19 +54,19 @@ func (r *remote) monitor(ctx context.Context) {
 		registry.Trigger{Resource: discoveryv1.Resource("endpointslices"), Namespace: r.service.Namespace})
 }
 
-// updateAvailable records the offer before the condition, so that discovery is right once that is seen.
+// updateAvailable records the probe's result before the condition, so that discovery is right once that is seen.
 func (r *remote) updateAvailable(ctx context.Context) error {
-	offer, reason, failure := r.probe(ctx)
+	probeResult, reason, failure := r.probe(ctx)
 	service, found := r.api.apiService(serviceName(r.version))
 	if ctx.Err() != nil || !found || r.api.remote(r.version) != r {
 		return nil
 	}
-	r.offer.Store(offer)
-	verdict := apiregistration.APIServiceCondition{Status: apiregistration.ConditionTrue, Reason: reason, Message: "all checks passed"}
+	r.probeResult.Store(probeResult)
+	desired := apiregistration.APIServiceCondition{Status: apiregistration.ConditionTrue, Reason: reason, Message: "all checks passed"}
 	if failure != nil {
-		verdict.Status, verdict.Message = apiregistration.ConditionFalse, failure.Error()
+		desired.Status, desired.Message = apiregistration.ConditionFalse, failure.Error()
 	}
-	if err := r.api.setAvailable(ctx, service, verdict); err != nil {
+	if err := r.api.setAvailable(ctx, service, desired); err != nil {
 		return err
 	}
 	if reason == failedDiscovery { // no change of an object will announce its end
@@ -77,7 +77,7 @@ func (r *remote) updateAvailable(ctx context.Context) error {
 
 const failedDiscovery = "FailedDiscoveryCheck"
 
-func (r *remote) probe(ctx context.Context) (_ *offer, reason string, _ error) {
+func (r *remote) probe(ctx context.Context) (_ *probeResult, reason string, _ error) {
 	described := fmt.Sprintf("service/%s in %q", r.service.Name, r.service.Namespace)
 	service, found := registry.Get[*corev1.Service](r.api.config.Env.Cache, r.service.Namespace, r.service.Name)
 	if !found {
@@ -96,14 +96,14 @@ func (r *remote) probe(ctx context.Context) (_ *offer, reason string, _ error) {
 	if err != nil {
 		return nil, failedDiscovery, fmt.Errorf("failing or missing response from %s: %w", endpoint.JoinPath(path), err)
 	}
-	offer := &offer{resources: r.parseResources(list)}
+	probeResult := &probeResult{resources: r.parseResources(list)}
 	var index handler3.OpenAPIV3Discovery // which a server need not have
 	if body, err := r.get(ctx, endpoint.JoinPath("openapi/v3")); err == nil && json.Unmarshal(body, &index) == nil {
 		if document, err := url.Parse(index.Paths[path].ServerRelativeURL); err == nil && document.Path != "" {
-			offer.hasDocument, offer.documentHash = true, document.Query().Get("hash")
+			probeResult.hasDocument, probeResult.documentHash = true, document.Query().Get("hash")
 		}
 	}
-	return offer, "Passed", nil
+	return probeResult, "Passed", nil
 }
 
 func (r *remote) parseResources(body []byte) []discoveryv2.APIResourceDiscovery {
@@ -111,7 +111,7 @@ func (r *remote) parseResources(body []byte) []discoveryv2.APIResourceDiscovery 
 	if json.Unmarshal(body, &list) != nil {
 		return nil
 	}
-	resources, err := detail(r.version, list.APIResources)
+	resources, err := toAggregated(r.version, list.APIResources)
 	if err != nil {
 		return nil
 	}

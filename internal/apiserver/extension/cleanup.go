@@ -20,7 +20,7 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
-// PermitCreate refuses a custom resource whose definition is gone or going. Asked inside the commit,
+// PermitCreate refuses a custom resource whose CRD is gone or being deleted. Asked inside the commit,
 // it keeps a slow create from landing after the last sweep.
 func PermitCreate(cache registry.Cache, resource schema.GroupResource, name string) error {
 	crd, found := registry.Get[*apiextensions.CustomResourceDefinition](cache, "", resource.String())
@@ -30,7 +30,7 @@ func PermitCreate(cache registry.Cache, resource schema.GroupResource, name stri
 	return apierrors.NewForbidden(resource, name, errors.New("create not allowed while custom resource definition is terminating"))
 }
 
-// cleaners has a job for each deleted definition, so that one with a dead conversion webhook holds up no other.
+// cleaners has a job for each deleted CRD, so that one with a dead conversion webhook holds up no other.
 func (a *API) cleaners() jobs {
 	wanted := jobs{}
 	for _, d := range a.allDefinitions() {

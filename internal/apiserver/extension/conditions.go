@@ -18,7 +18,7 @@ import (
 
 type condition = crdv1.CustomResourceDefinitionCondition
 
-// updateConditions gives definitions their names and establishes them. It is the only writer of
+// updateConditions accepts the names of CRDs and establishes them. It is the only writer of
 // accepted names and writes one at a time, so no name is given twice.
 func (a *API) updateConditions(ctx context.Context) (failures error) {
 	byGroup := map[string][]*crdv1.CustomResourceDefinition{}
@@ -31,7 +31,7 @@ func (a *API) updateConditions(ctx context.Context) (failures error) {
 			next.Status = *crd.Status.DeepCopy()
 			acceptNames(&next, group)
 			establish(&next)
-			noteApproval(&next)
+			setApprovalCondition(&next)
 			if equality.Semantic.DeepEqual(next.Status, crd.Status) {
 				continue
 			}
@@ -39,7 +39,7 @@ func (a *API) updateConditions(ctx context.Context) (failures error) {
 			if err == nil {
 				group[i] = written
 			}
-			failures = errors.Join(failures, unlessOvertaken(err))
+			failures = errors.Join(failures, ignoreLostRace(err))
 		}
 	}
 	return failures
@@ -54,7 +54,7 @@ func acceptNames(crd *crdv1.CustomResourceDefinition, group []*crdv1.CustomResou
 			kinds.Insert(held.Kind, held.ListKind)
 		}
 	}
-	verdict := condition{Type: crdv1.NamesAccepted, Status: crdv1.ConditionTrue, Reason: "NoConflicts", Message: "no conflicts found"}
+	desired := condition{Type: crdv1.NamesAccepted, Status: crdv1.ConditionTrue, Reason: "NoConflicts", Message: "no conflicts found"}
 	free := func(taken sets.Set[string], reason string, names ...string) bool {
 		var conflicts []error
 		for _, name := range names {
@@ -63,7 +63,7 @@ func acceptNames(crd *crdv1.CustomResourceDefinition, group []*crdv1.CustomResou
 			}
 		}
 		if conflicts != nil {
-			verdict.Status, verdict.Reason, verdict.Message = crdv1.ConditionFalse, reason, utilerrors.NewAggregate(conflicts).Error()
+			desired.Status, desired.Reason, desired.Message = crdv1.ConditionFalse, reason, utilerrors.NewAggregate(conflicts).Error()
 		}
 		return conflicts == nil
 	}
@@ -84,23 +84,23 @@ func acceptNames(crd *crdv1.CustomResourceDefinition, group []*crdv1.CustomResou
 		accepted.ListKind = asked.ListKind
 	}
 	accepted.Categories = slices.Clone(asked.Categories)
-	apihelpers.SetCRDCondition(crd, verdict)
+	apihelpers.SetCRDCondition(crd, desired)
 }
 
 // establish never takes the condition back: after a later conflict the old names are still served.
 func establish(crd *crdv1.CustomResourceDefinition) {
-	verdict := condition{Type: crdv1.Established, Status: crdv1.ConditionFalse}
+	desired := condition{Type: crdv1.Established, Status: crdv1.ConditionFalse}
 	switch {
 	case apihelpers.IsCRDConditionTrue(crd, crdv1.Established):
 		return
 	case !apihelpers.IsCRDConditionTrue(crd, crdv1.NamesAccepted):
-		verdict.Reason, verdict.Message = "NotAccepted", "not all names are accepted"
+		desired.Reason, desired.Message = "NotAccepted", "not all names are accepted"
 	case hasInvalidCABundle(crd.Spec.Conversion):
-		verdict.Reason, verdict.Message = "InvalidCABundle", "The conversion webhook CABundle is invalid"
+		desired.Reason, desired.Message = "InvalidCABundle", "The conversion webhook CABundle is invalid"
 	default:
-		verdict.Status, verdict.Reason, verdict.Message = crdv1.ConditionTrue, "InitialNamesAccepted", "the initial names have been accepted"
+		desired.Status, desired.Reason, desired.Message = crdv1.ConditionTrue, "InitialNamesAccepted", "the initial names have been accepted"
 	}
-	apihelpers.SetCRDCondition(crd, verdict)
+	apihelpers.SetCRDCondition(crd, desired)
 }
 
 func hasInvalidCABundle(conversion *crdv1.CustomResourceConversion) bool {
@@ -108,16 +108,16 @@ func hasInvalidCABundle(conversion *crdv1.CustomResourceConversion) bool {
 		len(webhook.ValidateCABundle(field.NewPath("caBundle"), conversion.Webhook.ClientConfig.CABundle)) > 0
 }
 
-// noteApproval shows whether a definition in one of Kubernetes' own groups has passed API review.
+// setApprovalCondition shows whether a definition in one of Kubernetes' own groups has passed API review.
 // Validation has refused those that do not say.
-func noteApproval(crd *crdv1.CustomResourceDefinition) {
+func setApprovalCondition(crd *crdv1.CustomResourceDefinition) {
 	if !apihelpers.IsProtectedCommunityGroup(crd.Spec.Group) {
 		return
 	}
 	state, message := apihelpers.GetAPIApprovalState(crd.Annotations)
-	verdict := condition{Type: crdv1.KubernetesAPIApprovalPolicyConformant, Status: crdv1.ConditionFalse, Reason: "UnapprovedAnnotation", Message: message}
+	desired := condition{Type: crdv1.KubernetesAPIApprovalPolicyConformant, Status: crdv1.ConditionFalse, Reason: "UnapprovedAnnotation", Message: message}
 	if state == apihelpers.APIApproved {
-		verdict.Status, verdict.Reason = crdv1.ConditionTrue, "ApprovedAnnotation"
+		desired.Status, desired.Reason = crdv1.ConditionTrue, "ApprovedAnnotation"
 	}
-	apihelpers.SetCRDCondition(crd, verdict)
+	apihelpers.SetCRDCondition(crd, desired)
 }

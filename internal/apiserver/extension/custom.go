@@ -4,28 +4,19 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"sync"
-	"time"
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	crdv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	crdserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
-	crdlisters "k8s.io/apiextensions-apiserver/pkg/client/listers/apiextensions/v1"
-	"k8s.io/apiextensions-apiserver/pkg/controller/finalizer"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/kube-openapi/pkg/validation/spec"
 
-	"github.com/setpoint/setpoint/internal/api/quantity/quantitycel"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
-// A definition is one stored state of a CustomResourceDefinition. It never changes.
+// A definition is one stored state of a CustomResourceDefinition (CRD). It never changes.
 type definition struct {
 	*crdv1.CustomResourceDefinition
 	stored *apiextensions.CustomResourceDefinition
@@ -37,8 +28,10 @@ func (d *definition) serves(version schema.GroupVersion) bool {
 	return d.server != nil && d.Spec.Group == version.Group && apihelpers.HasServedCRDVersion(d.CustomResourceDefinition, version.Version)
 }
 
-// edition differs between any two states that serve differently.
-func (d *definition) edition() string { return fmt.Sprint(d.UID, d.Generation, d.Status.AcceptedNames) }
+// servingKey differs between any two states of a CRD that are served differently.
+func (d *definition) servingKey() string {
+	return fmt.Sprint(d.UID, d.Generation, d.Status.AcceptedNames)
+}
 
 // definition returns the current state of a definition, or nil.
 func (a *API) definition(name string) *definition {
@@ -78,12 +71,12 @@ func (a *API) refresh(stored *apiextensions.CustomResourceDefinition) *definitio
 	next := &definition{CustomResourceDefinition: &crdv1.CustomResourceDefinition{}, stored: stored}
 	utilruntime.Must(LoadTypes().Scheme.Convert(stored.DeepCopy(), next.CustomResourceDefinition, nil)) // it was converted to be stored
 	if isEstablished(next.CustomResourceDefinition) {
-		if last != nil && last.server != nil && last.edition() == next.edition() {
+		if last != nil && last.server != nil && last.servingKey() == next.servingKey() {
 			next.server = last.server
 		} else {
 			next.server = a.newCustomServer()
 		}
-		next.server.show(next.CustomResourceDefinition)
+		next.server.setCRD(next.CustomResourceDefinition)
 	}
 	if last != nil && last.server != next.server {
 		last.server.retire()
@@ -121,68 +114,4 @@ func (a *API) serveCustom(w http.ResponseWriter, req *http.Request, info *reques
 
 func (a *API) writeError(w http.ResponseWriter, req *http.Request, err error) {
 	responsewriters.ErrorNegotiated(err, a.config.Env.Codecs, schema.GroupVersion{}, w, req)
-}
-
-// A customServer is the library's handler for one edition of one definition. The handler is shown
-// that definition alone and hears of no change: when it does, it leaves goroutines that nothing can end.
-type customServer struct {
-	handler func() (customHandler, error)
-	shown   cache.Indexer
-	current context.Context // ends the watches, whose objects would keep the old schema
-	end     context.CancelFunc
-}
-
-type customHandler interface {
-	http.Handler
-	finalizer.CRClientGetter
-}
-
-func (a *API) newCustomServer() *customServer {
-	s := &customServer{shown: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)}
-	s.current, s.end = context.WithCancel(context.Background())
-	s.handler = sync.OnceValues(func() (customHandler, error) {
-		c := a.config
-		quantitycel.Limit()
-		const servers = 1
-		// It needs no handlers for discovery and no controller, since it gets only requests for established
-		// resources. Without a map of base schemas it would ignore the definition's list types.
-		return crdserver.NewCustomResourceDefinitionHandler(nil, nil, silentInformer{shown: s.shown}, c.NotFound,
-			customPlacement(c.Env), c.Admission, nil, c.WebhookServices, c.WebhookClients, servers, c.Env.Authorizer,
-			c.RequestTimeout, c.MinWatchTimeout, map[string]*spec.Schema{}, c.MaxRequestBytes)
-	})
-	return s
-}
-
-// show lets the handler see a later state. It hides when the definition was established: the handler
-// would delay creates for two seconds, to let other servers catch up.
-func (s *customServer) show(crd *crdv1.CustomResourceDefinition) {
-	shown := *crd
-	shown.Status = *crd.Status.DeepCopy()
-	apihelpers.FindCRDCondition(&shown, crdv1.Established).LastTransitionTime = metav1.Time{}
-	utilruntime.Must(s.shown.Update(&shown)) // fails only for an object without metadata
-}
-
-// watchGrace lets watchers read the last events of a resource before they are cut off.
-const watchGrace = time.Second
-
-func (s *customServer) retire() {
-	if s != nil {
-		time.AfterFunc(watchGrace, s.end)
-	}
-}
-
-// A silentInformer has content and no events.
-type silentInformer struct {
-	cache.SharedIndexInformer
-	shown cache.Indexer
-}
-
-func (i silentInformer) Informer() cache.SharedIndexInformer { return i }
-
-func (i silentInformer) Lister() crdlisters.CustomResourceDefinitionLister {
-	return crdlisters.NewCustomResourceDefinitionLister(i.shown)
-}
-
-func (silentInformer) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
-	return nil, nil
 }

@@ -92,7 +92,7 @@ func (a *API) Resources() (map[schema.GroupVersion][]discoveryv2.APIResourceDisc
 		local[gv] = customResources(gv, definitions)
 	}
 	for gv, plain := range local {
-		resources, err := detail(gv, plain)
+		resources, err := toAggregated(gv, plain)
 		if err != nil {
 			return nil, err
 		}
@@ -100,15 +100,15 @@ func (a *API) Resources() (map[schema.GroupVersion][]discoveryv2.APIResourceDisc
 	}
 	for _, r := range a.allRemotes() {
 		delete(known, r.version)
-		if offer := r.offer.Load(); offer != nil && offer.resources != nil {
-			known[r.version] = offer.resources
+		if probeResult := r.probeResult.Load(); probeResult != nil && probeResult.resources != nil {
+			known[r.version] = probeResult.resources
 		}
 	}
 	return known, nil
 }
 
-// detail turns a plain list into the aggregated form, in which every kind names its group and version.
-func detail(gv schema.GroupVersion, plain []metav1.APIResource) ([]discoveryv2.APIResourceDiscovery, error) {
+// toAggregated turns a plain list into the aggregated form, in which every kind names its group and version.
+func toAggregated(gv schema.GroupVersion, plain []metav1.APIResource) ([]discoveryv2.APIResourceDiscovery, error) {
 	for i := range plain {
 		if r := &plain[i]; r.Version == "" {
 			r.Group, r.Version = gv.Group, gv.Version

@@ -32,7 +32,7 @@ import (
 	"github.com/setpoint/setpoint/internal/base/pki"
 )
 
-// Config is what the API server lends to its extensions.
+// Config is what the API server provides to its extensions.
 type Config struct {
 	Env        *registry.Env
 	ConfigMaps *registry.Storage[*corev1.ConfigMap]
@@ -57,7 +57,16 @@ type Config struct {
 	Log                             *slog.Logger
 }
 
-// An API is the extensions of one server.
+// An API serves the custom resources and aggregated APIs of one server.
+//
+// Definitions and remotes are caches of what is derived from the stored CRDs and APIServices. Each lookup reads the
+// store and brings the entry up to date in one critical section of mu, so an older state never replaces a newer one.
+// Under mu the store is only read, and no request is made. No commit takes mu, since triggers only signal a channel.
+// Requests use the entry that they got with no lock held: a definition never changes, and a remote only in its atomic
+// probeResult.
+//
+// Run has one goroutine that writes the conditions of CRDs and the local APIServices, one for each aggregated server,
+// one for each CRD that is being deleted, and one for the authentication ConfigMap.
 type API struct {
 	config        Config
 	crdClient     crdclient.CustomResourceDefinitionInterface
@@ -118,59 +127,30 @@ func (a *API) Start(ctx context.Context) error {
 	return steps.Wait()
 }
 
-// Run keeps the status of definitions and APIServices true until the context ends.
+// Run keeps the status of CRDs and APIServices up to date until the context ends.
 func (a *API) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	defer a.hangUp()
+	defer a.closeIdleConnections()
 	workers.Go(func() {
 		a.config.Env.Repeat(ctx, "Cannot publish "+authenticationName,
 			func() (time.Duration, error) { return registry.Never, a.publishAuthentication(ctx) },
 			registry.Trigger{Resource: corev1.Resource("configmaps"), Namespace: metav1.NamespaceSystem, Name: authenticationName},
 			registry.Trigger{Resource: corev1.Resource("namespaces"), Name: metav1.NamespaceSystem})
 	})
-	cleaners, monitors := crew{ctx: ctx, running: &workers}, crew{ctx: ctx, running: &workers}
+	cleaners, monitors := jobRunner{ctx: ctx, running: &workers}, jobRunner{ctx: ctx, running: &workers}
 	a.config.Env.Repeat(ctx, "Cannot update the API's extensions", func() (time.Duration, error) {
-		monitors.keep(a.monitors())
-		cleaners.keep(a.cleaners())
+		monitors.sync(a.monitors())
+		cleaners.sync(a.cleaners())
 		return registry.Never, errors.Join(a.updateConditions(ctx), a.registerLocal(ctx))
 	}, registry.Trigger{Resource: apiextensions.Resource("customresourcedefinitions")},
 		registry.Trigger{Resource: apiregistration.Resource("apiservices")})
 }
 
-// unlessOvertaken drops the error of a write that lost to another, whose own trigger is on its way.
-func unlessOvertaken(err error) error {
+// ignoreLostRace drops the error of a write that lost to another. The other write triggers a new attempt.
+func ignoreLostRace(err error) error {
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err) {
 		return nil
 	}
 	return err
-}
-
-// jobs are long tasks, by a key that changes when the task must start again.
-type jobs map[string]func(context.Context)
-
-// A crew runs each job in a goroutine for as long as it is wanted.
-type crew struct {
-	ctx     context.Context
-	running *sync.WaitGroup
-	stops   map[string]context.CancelFunc
-}
-
-func (c *crew) keep(wanted jobs) {
-	for key, stop := range c.stops {
-		if wanted[key] == nil {
-			stop()
-			delete(c.stops, key)
-		}
-	}
-	if c.stops == nil {
-		c.stops = map[string]context.CancelFunc{}
-	}
-	for key, job := range wanted {
-		if c.stops[key] == nil {
-			ctx, stop := context.WithCancel(c.ctx)
-			c.stops[key] = stop
-			c.running.Go(func() { job(ctx) })
-		}
-	}
 }

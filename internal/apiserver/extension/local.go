@@ -98,7 +98,7 @@ func (a *API) registerBuiltIn(ctx context.Context) error {
 			service := &apiregistration.APIService{ObjectMeta: managedMeta(version, managedBuiltIn), Spec: apiregistration.APIServiceSpec{
 				Group: version.Group, Version: version.Version, GroupPriorityMinimum: p.group, VersionPriority: p.version,
 			}}
-			if _, err := a.serviceStore.Create(request.WithNamespace(ctx, ""), service, nil, &metav1.CreateOptions{}); unlessOvertaken(err) != nil {
+			if _, err := a.serviceStore.Create(request.WithNamespace(ctx, ""), service, nil, &metav1.CreateOptions{}); ignoreLostRace(err) != nil {
 				return fmt.Errorf("creating the APIService %s: %w", service.Name, err)
 			}
 			return nil
@@ -109,7 +109,7 @@ func (a *API) registerBuiltIn(ctx context.Context) error {
 
 // registerLocal keeps an APIService for each served version of a definition, unless a user has made one.
 func (a *API) registerLocal(ctx context.Context) (failures error) {
-	note := func(_ *servicev1.APIService, err error) { failures = errors.Join(failures, unlessOvertaken(err)) }
+	note := func(_ *servicev1.APIService, err error) { failures = errors.Join(failures, ignoreLostRace(err)) }
 	wanted := customVersions(a.allDefinitions())
 	for _, service := range a.apiServices() {
 		_, isWanted := wanted[versionOf(service)]
@@ -133,14 +133,14 @@ func (a *API) registerLocal(ctx context.Context) (failures error) {
 }
 
 // setAvailable writes the condition if it says something new.
-func (a *API) setAvailable(ctx context.Context, service *apiregistration.APIService, verdict apiregistration.APIServiceCondition) error {
+func (a *API) setAvailable(ctx context.Context, service *apiregistration.APIService, desired apiregistration.APIServiceCondition) error {
 	last := apiregistration.GetAPIServiceConditionByType(service, apiregistration.Available)
-	if last != nil && last.Status == verdict.Status && last.Reason == verdict.Reason && last.Message == verdict.Message {
+	if last != nil && last.Status == desired.Status && last.Reason == desired.Reason && last.Message == desired.Message {
 		return nil
 	}
-	verdict.Type, verdict.LastTransitionTime = apiregistration.Available, metav1.Now()
+	desired.Type, desired.LastTransitionTime = apiregistration.Available, metav1.Now()
 	next, sent := service.DeepCopy(), &servicev1.APIService{}
-	apiregistration.SetAPIServiceCondition(next, verdict)
+	apiregistration.SetAPIServiceCondition(next, desired)
 	if err := LoadTypes().Scheme.Convert(next, sent, nil); err != nil {
 		return err
 	}

@@ -28,16 +28,16 @@ type Document struct {
 func (a *API) Documents() map[schema.GroupVersion]Document {
 	documents := map[schema.GroupVersion]Document{}
 	for gv, definitions := range customVersions(a.allDefinitions()) {
-		var editions []byte
+		var servingKeys []byte
 		for _, d := range definitions {
-			editions = append(editions, d.edition()...)
+			servingKeys = append(servingKeys, d.servingKey()...)
 		}
-		documents[gv] = Document{Hash: fmt.Sprintf("%X", sha256.Sum256(editions)), version: gv.Version, definitions: definitions}
+		documents[gv] = Document{Hash: fmt.Sprintf("%X", sha256.Sum256(servingKeys)), version: gv.Version, definitions: definitions}
 	}
 	for _, r := range a.allRemotes() {
 		delete(documents, r.version)
-		if offer := r.offer.Load(); offer != nil && offer.hasDocument {
-			documents[r.version] = Document{Hash: offer.documentHash, Remote: r}
+		if probeResult := r.probeResult.Load(); probeResult != nil && probeResult.hasDocument {
+			documents[r.version] = Document{Hash: probeResult.documentHash, Remote: r}
 		}
 	}
 	maps.DeleteFunc(documents, func(gv schema.GroupVersion, _ Document) bool { return a.isBuiltIn(gv) })

@@ -30,7 +30,7 @@ type remote struct {
 	transport *http.Transport
 	unusable  error // why no connection can be trusted
 
-	offer atomic.Pointer[offer] // nil while the server is down
+	probeResult atomic.Pointer[probeResult] // nil while the server is down
 }
 
 // remote returns the aggregated server of a group version, or nil.
@@ -96,8 +96,8 @@ func (a *API) proxyCertificate(*tls.CertificateRequestInfo) (*tls.Certificate, e
 	return &certificate, err
 }
 
-// hangUp closes the connections to aggregated servers, each as soon as it is idle.
-func (a *API) hangUp() {
+// closeIdleConnections closes the connections to aggregated servers, each as soon as it is idle.
+func (a *API) closeIdleConnections() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, r := range a.remotes {
@@ -120,7 +120,7 @@ func (r *remote) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	defer func() {
-		// The proxy aborts a response that breaks off. That is no news if this side ended it.
+		// The proxy aborts a response that breaks off. That is expected if this side ended it.
 		if cause := recover(); cause != nil && (cause != http.ErrAbortHandler || req.Context().Err() == nil) { //nolint:errorlint // a panic's value
 			panic(cause)
 		}
@@ -129,7 +129,7 @@ func (r *remote) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.SetURL(endpoint)
 			p.SetXForwarded()
-			identify(p.Out)
+			setIdentityHeaders(p.Out)
 		},
 		Transport:      r.transport,
 		ModifyResponse: refuseRedirect,
@@ -153,8 +153,8 @@ func (r *remote) checkAvailable() error {
 	return errors.New("it has not answered yet")
 }
 
-// identify replaces all that the client says about itself with what the server has verified.
-func identify(req *http.Request) {
+// setIdentityHeaders replaces all that the client says about itself with what the server has verified.
+func setIdentityHeaders(req *http.Request) {
 	for name := range req.Header {
 		if lower := strings.ToLower(name); lower == "authorization" || strings.HasPrefix(lower, "x-remote-") || strings.HasPrefix(lower, "impersonate-") {
 			delete(req.Header, name)

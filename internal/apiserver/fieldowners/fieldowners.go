@@ -1,7 +1,8 @@
-// Package fieldowners decides who owns which fields after a write that is no server-side apply.
+// Package fieldowners computes the managedFields of a create or an update on the fast path.
 //
-// The library's field manager gives every answer. But an answer depends only on which fields change and
-// on who owned which before, and the writes of controllers come in few such shapes. So each is asked once.
+// Every result comes from the library's field manager, which is slow. But a result depends only on which fields change
+// and on who owned which before, and not on their values. That is called the shape of a write here. Controllers'
+// writes come in few shapes, so the library is asked once for each, and its result is cached.
 package fieldowners
 
 import (
@@ -24,13 +25,13 @@ import (
 )
 
 const (
-	// rememberedBytes bounds the shapes of one route. Beyond it all are forgotten, and the common ones soon return.
-	rememberedBytes = 2 << 20
-	// mostEntries is below the number at which the library merges entries, which goes by their times.
-	mostEntries = 8
+	// maxCacheBytes bounds the shapes of one route. Beyond it all are forgotten, and the common ones soon return.
+	maxCacheBytes = 2 << 20
+	// maxEntries is below the number at which the library merges entries, which goes by their times.
+	maxEntries = 8
 )
 
-// An Object is a built-in object in its settled form: see structure.Settle.
+// An Object is a built-in object in its stored form: see objectwalk.Share.
 type Object interface {
 	metav1.Object
 	runtime.Object
@@ -44,7 +45,8 @@ type Route struct {
 	Ignored map[fieldpath.APIVersion]*fieldpath.Set
 }
 
-// A Tracker keeps the managedFields for one Route.
+// A Tracker computes the managedFields for one Route. It is safe for concurrent use: mu guards results and bytes, and
+// a cached result never changes.
 type Tracker struct {
 	library *managedfields.FieldManager
 	route   Route
@@ -54,13 +56,13 @@ type Tracker struct {
 	shapes  sync.Pool
 
 	mu      sync.RWMutex
-	answers map[string][]entry // by shape
+	results map[string][]entry // by shape
 	bytes   int
 }
 
 // An entry is one of the managedFields that a shape leads to.
 type entry struct {
-	metav1.ManagedFieldsEntry // without a time, and with blanks in its fields
+	metav1.ManagedFieldsEntry // without a time, and with placeholders in its fields
 	// from is the position of the same manager's entry before the write, or -1.
 	from                   int
 	keepsTime, keepsFields bool
@@ -87,7 +89,7 @@ func NewTracker(scheme *runtime.Scheme, models managedfields.TypeConverter, rout
 	return &Tracker{
 		library: library, route: route, version: route.Kind.GroupVersion().String(), empty: empty.(Object),
 		layout: layoutOf(reflect.TypeOf(empty).Elem(), sample.Schema(), sample.TypeRef()),
-		shapes: sync.Pool{New: func() any { return &shape{} }}, answers: map[string][]entry{},
+		shapes: sync.Pool{New: func() any { return &shape{} }}, results: map[string][]entry{},
 	}, nil
 }
 
@@ -101,25 +103,25 @@ func (t *Tracker) Track(old, obj Object, manager string) {
 	defer t.shapes.Put(s)
 	*s = shape{text: s.text[:0]}
 	if !t.describe(s, old, obj, manager) {
-		obj.SetManagedFields(t.ask(objectwalk.ShallowCopy(old), obj, manager))
+		obj.SetManagedFields(t.compute(objectwalk.ShallowCopy(old), obj, manager))
 		return
 	}
 	t.mu.RLock()
-	answer, known := t.answers[string(s.text)]
+	cached, known := t.results[string(s.text)]
 	t.mu.RUnlock()
 	if !known {
-		if answer, known = t.learn(s, old, obj, manager); !known {
-			obj.SetManagedFields(t.ask(objectwalk.ShallowCopy(old), obj, manager))
+		if cached, known = t.computeAndCache(s, old, obj, manager); !known {
+			obj.SetManagedFields(t.compute(objectwalk.ShallowCopy(old), obj, manager))
 			return
 		}
 	}
-	obj.SetManagedFields(fillIn(answer, old.GetManagedFields(), &s.blanks))
+	obj.SetManagedFields(fillIn(cached, old.GetManagedFields(), &s.placeholders))
 }
 
 // describe reports whether the shape holds all that the library's answer depends on.
 func (t *Tracker) describe(s *shape, old, obj Object, manager string) bool {
 	before, sent := old.GetManagedFields(), obj.GetManagedFields()
-	if len(before) > mostEntries || sent != nil && t.route.Subresource == "" && !objectwalk.Identical(reflect.ValueOf(sent), reflect.ValueOf(before)) {
+	if len(before) > maxEntries || sent != nil && t.route.Subresource == "" && !objectwalk.Identical(reflect.ValueOf(sent), reflect.ValueOf(before)) {
 		return false
 	}
 	s.word(manager)
@@ -132,7 +134,7 @@ func (t *Tracker) describe(s *shape, old, obj Object, manager string) bool {
 			s.word(word)
 		}
 		var ok bool
-		if s.text, ok = s.blanks.appendBlanked(s.text, e.FieldsV1.GetRawBytes()); !ok {
+		if s.text, ok = s.placeholders.appendTemplate(s.text, e.FieldsV1.GetRawBytes()); !ok {
 			return false
 		}
 		s.number(end)
@@ -142,13 +144,13 @@ func (t *Tracker) describe(s *shape, old, obj Object, manager string) bool {
 	return !s.irregular
 }
 
-// ask may change old. The library writes the kind into both objects.
-func (t *Tracker) ask(old, obj Object, manager string) []metav1.ManagedFieldsEntry {
+// compute asks the library. It may change old, because the library writes the kind into both objects.
+func (t *Tracker) compute(old, obj Object, manager string) []metav1.ManagedFieldsEntry {
 	return t.library.UpdateNoErrors(old, objectwalk.ShallowCopy(obj), manager).(Object).GetManagedFields()
 }
 
-// learn asks the library about an object whose entries have no times, so that those it stamps stand out.
-func (t *Tracker) learn(s *shape, old, obj Object, manager string) (answer []entry, ok bool) {
+// computeAndCache asks the library about an object whose entries have no times, so that those it stamps stand out.
+func (t *Tracker) computeAndCache(s *shape, old, obj Object, manager string) (cached []entry, ok bool) {
 	before := slices.Clone(old.GetManagedFields())
 	managers := sets.New[[3]string]()
 	identify := func(e metav1.ManagedFieldsEntry) [3]string {
@@ -164,34 +166,34 @@ func (t *Tracker) learn(s *shape, old, obj Object, manager string) (answer []ent
 	old, obj = objectwalk.ShallowCopy(old), objectwalk.ShallowCopy(obj)
 	old.SetManagedFields(before)
 	obj.SetManagedFields(nil)
-	size, described := len(s.text), s.blanks
-	for _, result := range t.ask(old, obj, manager) {
+	size, described := len(s.text), s.placeholders
+	for _, result := range t.compute(old, obj, manager) {
 		e := entry{ManagedFieldsEntry: result, keepsTime: result.Time == nil}
 		e.from = slices.IndexFunc(before, func(other metav1.ManagedFieldsEntry) bool { return identify(other) == identify(result) })
 		e.keepsFields = e.from >= 0 && bytes.Equal(before[e.from].FieldsV1.GetRawBytes(), result.FieldsV1.GetRawBytes())
-		blanked, ok := s.blanks.appendBlanked(nil, result.FieldsV1.GetRawBytes())
-		if !ok || s.blanks != described || e.keepsTime && e.from < 0 {
+		template, ok := s.placeholders.appendTemplate(nil, result.FieldsV1.GetRawBytes())
+		if !ok || s.placeholders != described || e.keepsTime && e.from < 0 {
 			return nil, false
 		}
-		e.Time, e.FieldsV1 = nil, metav1.NewFieldsV1(string(blanked))
-		answer, size = append(answer, e), size+len(blanked)
+		e.Time, e.FieldsV1 = nil, metav1.NewFieldsV1(string(template))
+		cached, size = append(cached, e), size+len(template)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.bytes += size; t.bytes > rememberedBytes {
-		clear(t.answers)
+	if t.bytes += size; t.bytes > maxCacheBytes {
+		clear(t.results)
 		t.bytes = size
 	}
-	t.answers[string(s.text)] = answer
-	return answer, true
+	t.results[string(s.text)] = cached
+	return cached, true
 }
 
-func fillIn(answer []entry, before []metav1.ManagedFieldsEntry, values *blanks) []metav1.ManagedFieldsEntry {
-	if len(answer) == 0 {
+func fillIn(cached []entry, before []metav1.ManagedFieldsEntry, values *placeholders) []metav1.ManagedFieldsEntry {
+	if len(cached) == 0 {
 		return nil
 	}
-	entries := make([]metav1.ManagedFieldsEntry, len(answer))
-	for i, e := range answer {
+	entries := make([]metav1.ManagedFieldsEntry, len(cached))
+	for i, e := range cached {
 		entries[i] = e.ManagedFieldsEntry
 		if e.keepsTime {
 			entries[i].Time = before[e.from].Time
@@ -200,7 +202,7 @@ func fillIn(answer []entry, before []metav1.ManagedFieldsEntry, values *blanks) 
 		}
 		if e.keepsFields {
 			entries[i].FieldsV1 = before[e.from].FieldsV1
-		} else if *values != (blanks{}) {
+		} else if *values != (placeholders{}) {
 			entries[i].FieldsV1 = &metav1.FieldsV1{Raw: values.filledIn(e.FieldsV1.GetRawBytes())} // the constructor would copy it
 		}
 	}

@@ -105,8 +105,8 @@ func TestPodsOfOtherOwnersAndAddressesHaveOneShape(t *testing.T) {
 		}
 		run(`odd"owner`, "10.0.0.1")
 		run("owner", "10.0.0.1", "fd00::1")
-		if len(tracker.answers) != 2 {
-			t.Errorf("got %d shapes, want one for the create and one for the update", len(tracker.answers))
+		if len(tracker.results) != 2 {
+			t.Errorf("got %d shapes, want one for the create and one for the update", len(tracker.results))
 		}
 	})
 }

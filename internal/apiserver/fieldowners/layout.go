@@ -12,11 +12,11 @@ import (
 
 // A layout says of a Go type which of its parts can have an owner of their own.
 type layout struct {
-	form   form
-	within *layout // of a pointer's target, a map's values or a list's items
-	fields []field // of a record
-	keys   []field // that tell the items of a list apart; none for a set
-	blank  blank   // the one that stands for the key, if any
+	form        form
+	within      *layout     // of a pointer's target, a map's values or a list's items
+	fields      []field     // of a record
+	keys        []field     // that tell the items of a list apart; none for a set
+	placeholder placeholder // the one that stands for the key, if any
 }
 
 type form uint8
@@ -58,7 +58,7 @@ func listLayout(item reflect.Type, types *schema.Schema, list *schema.List) *lay
 		l.keys = slices.DeleteFunc(fieldsOf(item, types, atom.Map), func(f field) bool { return !slices.Contains(list.Keys, f.name) })
 	}
 	if len(list.Keys) == 1 {
-		l.blank = blankFor(list.Keys[0])
+		l.placeholder = placeholderFor(list.Keys[0])
 	}
 	return l
 }

@@ -9,11 +9,11 @@ import (
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 )
 
-// A shape spells out which parts a write adds, changes and removes, and leaves out their values. It may
-// tell apart two writes that have the same effect on ownership, and never the other way round.
+// A shape encodes which parts a write adds, changes and removes, without their values. Two writes with the same effect
+// on managedFields may have different shapes, but two with different effects never have the same.
 type shape struct {
-	text   []byte
-	blanks blanks
+	text         []byte
+	placeholders placeholders
 	// irregular is set for a write that a shape cannot describe, such as one with a key twice in a list.
 	irregular bool
 }
@@ -43,7 +43,7 @@ func isEmpty(v reflect.Value) bool {
 	return v.IsZero()
 }
 
-// compare spells how two values differ, and reports whether they do. If not, it spells nothing.
+// compare appends how two values differ, and reports whether they do. If not, it appends nothing.
 func (s *shape) compare(l *layout, old, cur reflect.Value) (differ bool) {
 	switch {
 	case l.form == record:
@@ -121,24 +121,24 @@ func (s *shape) members(l *layout, v reflect.Value) []member {
 func (s *shape) keyOf(l *layout, item reflect.Value) string {
 	switch len(l.keys) {
 	case 0:
-		return s.spell(item)
+		return s.keyText(item)
 	case 1:
-		key := s.spell(item.FieldByIndex(l.keys[0].index))
-		if l.blank == noBlank {
+		key := s.keyText(item.FieldByIndex(l.keys[0].index))
+		if l.placeholder == noPlaceholder {
 			return key
 		}
-		s.irregular = s.irregular || !s.blanks.fill(l.blank, key)
+		s.irregular = s.irregular || !s.placeholders.fill(l.placeholder, key)
 		return "_"
 	}
 	var key shape
 	for _, f := range l.keys {
-		key.word(s.spell(item.FieldByIndex(f.index)))
+		key.word(s.keyText(item.FieldByIndex(f.index)))
 	}
 	return string(key.text)
 }
 
-// spell gives up on a key that is not set, for which the schema may have a default.
-func (s *shape) spell(key reflect.Value) string {
+// keyText gives up on a key that is not set, for which the schema may have a default.
+func (s *shape) keyText(key reflect.Value) string {
 	switch key = reflect.Indirect(key); {
 	case !key.IsValid() || key.IsZero():
 	case key.Kind() == reflect.String:
@@ -174,7 +174,7 @@ func (s *shape) compareMembers(l *layout, old, cur []member) {
 	s.number(end)
 }
 
-// outline spells which parts a value has.
+// outline appends which parts a value has.
 func (s *shape) outline(l *layout, v reflect.Value) {
 	empty := isEmpty(v)
 	switch s.flag(empty); {

@@ -23,7 +23,7 @@ func (e *Env) Advertised() (address netip.AddrPort, routable bool) {
 // the server has a routable address, and otherwise removed if an earlier start left it. Among
 // replicas only the one that leads does that: see [Env.Advertise]. The object must be essential to its kind.
 func (s *Storage[T]) Advertise(ctx context.Context, obj T) error {
-	if s.Env.Shared && !s.Env.leads() || !s.Env.isOpen(obj.GetNamespace()) {
+	if s.Env.Shared && !s.Env.leads() || !s.Env.namespaceIsActive(obj.GetNamespace()) {
 		return nil
 	}
 	if err := s.advertise(request.WithNamespace(ctx, obj.GetNamespace()), obj); err != nil {
@@ -32,12 +32,13 @@ func (s *Storage[T]) Advertise(ctx context.Context, obj T) error {
 	return nil
 }
 
-// Advertise makes this replica the one that the objects tell of, until the context ends.
+// Advertise makes this replica the one that the endpoints of the Service default/kubernetes point to, until the
+// context ends.
 func (e *Env) Advertise(ctx context.Context) (err error) {
 	e.term.Store(&ctx)
-	for _, st := range e.starts {
-		if len(st.essential) > 0 {
-			err = errors.Join(err, st.run(ctx))
+	for _, hook := range e.startHooks {
+		if len(hook.essential) > 0 {
+			err = errors.Join(err, hook.run(ctx))
 		}
 	}
 	return err

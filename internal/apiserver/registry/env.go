@@ -20,10 +20,11 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/setpoint/setpoint/internal/api/defaultroles"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
 )
 
-// An Env is what the API server lends to the kinds that it serves.
+// An Env is what the API server provides to the kinds that it serves.
 type Env struct {
 	Scheme *runtime.Scheme
 	Codecs serializer.CodecFactory
@@ -33,11 +34,11 @@ type Env struct {
 	// Client makes requests as the server itself, from Start on.
 	Client     kubernetes.Interface
 	Authorizer authorizer.Authorizer
-	// Policy is the stored roles and bindings, and BuiltInPolicy those that must be among them.
-	Policy        *rbac.Policy
-	BuiltInPolicy *rbac.BuiltIn
-	Tokens        Tokens
-	// Bearers knows every sort of bearer token.
+	// Policy is the stored roles and bindings, and DefaultRoles those that must be among them.
+	Policy       *rbac.Policy
+	DefaultRoles *defaultroles.Set
+	Tokens       Tokens
+	// Bearers authenticates bearer tokens of every type.
 	Bearers authenticator.Token
 	Nodes   Nodes
 	// Address is the server's HOST:PORT, or "" if it has no socket.
@@ -46,11 +47,11 @@ type Env struct {
 	Ranges ServiceRanges
 	// Shared says that other replicas serve the same objects.
 	Shared bool
-	// Follow reports each object of a built-in resource that changes. Changed must be quick and must not write.
-	Follow func(resource schema.GroupResource, changed func(metav1.Object)) (stop func())
-	Log    *slog.Logger
+	// Subscribe reports each object of a built-in resource that changes. Changed must be quick and must not write.
+	Subscribe func(resource schema.GroupResource, changed func(metav1.Object)) (stop func())
+	Log       *slog.Logger
 
-	starts []*start
+	startHooks []*startHook
 	// term is the context that Advertise was last given. Among replicas, this one leads until that ends.
 	term   atomic.Pointer[context.Context]
 	opened map[reflect.Type]rest.Storage // by the Go type of the objects

@@ -68,9 +68,9 @@ type Kind[T Object] struct {
 	// TTL is how long an object lives after its last write. The default is for ever.
 	TTL time.Duration
 
-	// Direct lets the process's own controllers write the kind and its status without a request: see [Direct].
-	// It is for the kinds that a profile names, whose Routes leave the resource itself alone.
-	Direct bool
+	// FastPath lets plain writes of the kind and its status bypass the library's handlers: see [FastPath]. Set it for
+	// a kind that is written often enough to show in a profile, and only if Routes leaves the resource itself alone.
+	FastPath bool
 
 	// Fields are the field selectors besides metadata.name and metadata.namespace.
 	Fields map[string]func(obj T) string

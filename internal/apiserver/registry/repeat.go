@@ -17,7 +17,7 @@ const (
 	slowestRetry = 10 * time.Second
 )
 
-// ErrNotYet makes Repeat try again without a word in the log.
+// ErrNotYet makes Repeat try again without logging.
 var ErrNotYet = errors.New("not yet")
 
 // A Trigger is a change to a resource, perhaps only in one namespace or under one name.
@@ -30,7 +30,7 @@ type Trigger struct {
 func (e *Env) Repeat(ctx context.Context, failure string, step func() (time.Duration, error), triggers ...Trigger) {
 	changed := make(chan struct{}, 1)
 	for _, t := range triggers {
-		defer e.Follow(t.Resource, func(obj metav1.Object) {
+		defer e.Subscribe(t.Resource, func(obj metav1.Object) {
 			if (t.Namespace == "" || t.Namespace == obj.GetNamespace()) && (t.Name == "" || t.Name == obj.GetName()) {
 				select {
 				case changed <- struct{}{}:

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 )
 
-// A Review is the route of an Unstored resource whose objects are questions: a create returns what was
-// sent, with the answer in its status.
+// A Review is the route of an Unstored resource such as TokenReview: a create returns what was sent, with the answer
+// in its status.
 type Review[T Object] struct {
 	Namespaced bool
 	// Validate is optional.

@@ -16,12 +16,12 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
 
-// A start writes some of the objects that every cluster has. It may run any number of times.
-type start struct {
+// A startHook writes some of the objects that every cluster has. It may run any number of times.
+type startHook struct {
 	run func(context.Context) error
-	// essential are the objects whose absence makes it run again, and lacks tells whether one is absent.
-	essential []Trigger
-	lacks     func() bool
+	// essential are the objects whose absence makes it run again, and anyMissing tells whether one is absent.
+	essential  []Trigger
+	anyMissing func() bool
 	// namespaced says that its objects go with the namespaces default and kube-system.
 	namespaced bool
 	// pending says that it has yet to succeed. Only Start and then Maintain use this.
@@ -29,21 +29,23 @@ type start struct {
 }
 
 // OnStart adds to what Start runs.
-func (e *Env) OnStart(run func(context.Context) error) { e.starts = append(e.starts, &start{run: run}) }
+func (e *Env) OnStart(run func(context.Context) error) {
+	e.startHooks = append(e.startHooks, &startHook{run: run})
+}
 
-func (s *Storage[T]) newStart() *start {
+func (s *Storage[T]) newStartHook() *startHook {
 	k := s.kind
-	st := &start{run: func(ctx context.Context) error { return k.Start(ctx, s) }, namespaced: !k.ClusterScoped}
+	hook := &startHook{run: func(ctx context.Context) error { return k.Start(ctx, s) }, namespaced: !k.ClusterScoped}
 	for _, name := range k.Essential {
-		st.essential = append(st.essential, Trigger{s.DefaultQualifiedResource, name.Namespace, name.Name})
+		hook.essential = append(hook.essential, Trigger{s.DefaultQualifiedResource, name.Namespace, name.Name})
 	}
-	st.lacks = func() bool {
+	hook.anyMissing = func() bool {
 		return slices.ContainsFunc(k.Essential, func(name types.NamespacedName) bool {
 			_, found := Get[T](s.Env.Cache, name.Namespace, name.Name)
 			return !found
 		})
 	}
-	return st
+	return hook
 }
 
 // Start runs the Start functions of the opened kinds, in order, before the server takes requests.
@@ -51,13 +53,13 @@ func (s *Storage[T]) newStart() *start {
 // A write that is refused because of what is stored, or for lack of room, is logged and left to Maintain.
 // It must not stop the server, since only a running server can remove the cause.
 func (e *Env) Start(ctx context.Context) error {
-	for _, st := range e.starts {
-		err := st.run(ctx)
+	for _, hook := range e.startHooks {
+		err := hook.run(ctx)
 		if err != nil && (ctx.Err() != nil || !isRefusal(err)) {
 			return err
 		}
 		if err != nil {
-			st.pending = true
+			hook.pending = true
 			e.Log.Warn("Starting without one of the built-in objects as it should be", "err", err)
 		}
 	}
@@ -75,16 +77,16 @@ func isRefusal(err error) bool {
 // context ends. Changes in the store wake it, so it has no timer while all is well.
 func (e *Env) Maintain(ctx context.Context) {
 	var triggers []Trigger
-	for _, st := range e.starts {
-		triggers = append(triggers, st.essential...)
+	for _, hook := range e.startHooks {
+		triggers = append(triggers, hook.essential...)
 	}
 	known := e.systemNamespaces()
 	e.Repeat(ctx, "Cannot restore a built-in object", func() (_ time.Duration, failures error) {
 		current := e.systemNamespaces()
-		for _, st := range e.starts {
-			if st.pending || st.namespaced && current != known || len(st.essential) > 0 && st.lacks() {
-				err := st.run(ctx)
-				st.pending, failures = err != nil, errors.Join(failures, err)
+		for _, hook := range e.startHooks {
+			if hook.pending || hook.namespaced && current != known || len(hook.essential) > 0 && hook.anyMissing() {
+				err := hook.run(ctx)
+				hook.pending, failures = err != nil, errors.Join(failures, err)
 			}
 		}
 		known = current
@@ -103,8 +105,8 @@ func (e *Env) systemNamespaces() (uids [2]types.UID) {
 	return uids
 }
 
-// isOpen reports whether objects can be created in a namespace, which is "" for cluster-scoped ones.
-func (e *Env) isOpen(name string) bool {
+// namespaceIsActive reports whether objects can be created in a namespace, which is "" for cluster-scoped ones.
+func (e *Env) namespaceIsActive(name string) bool {
 	if name == "" {
 		return true
 	}
@@ -117,7 +119,7 @@ func (e *Env) isOpen(name string) bool {
 func (s *Storage[T]) Ensure(ctx context.Context, objects ...T) error {
 	var creates errgroup.Group // all at once, to share a commit
 	for _, obj := range objects {
-		if _, found := Get[T](s.Env.Cache, obj.GetNamespace(), obj.GetName()); found || !s.Env.isOpen(obj.GetNamespace()) {
+		if _, found := Get[T](s.Env.Cache, obj.GetNamespace(), obj.GetName()); found || !s.Env.namespaceIsActive(obj.GetNamespace()) {
 			continue
 		}
 		creates.Go(func() error {

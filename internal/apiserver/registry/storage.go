@@ -43,7 +43,7 @@ func (k *Kind[T]) open(env *Env, version schema.GroupVersion) (Routes, error) {
 		return nil, err
 	}
 	if k.Start != nil {
-		env.starts = append(env.starts, s.newStart())
+		env.startHooks = append(env.startHooks, s.newStartHook())
 	}
 	if env.opened == nil {
 		env.opened = map[reflect.Type]rest.Storage{}

@@ -124,13 +124,13 @@ func (r *partRoute) ConvertToTable(ctx context.Context, obj, options runtime.Obj
 	return r.store.ConvertToTable(ctx, obj, options)
 }
 
-// Edit changes a stored object past the kind's own rules, for a subresource that has checked the
-// change itself. Change may run several times. The result may be the store's own, which nobody may change.
+// Edit changes a stored object without the kind's own validation, for a subresource that has checked the change
+// itself. Change may run several times. The result may be the store's own object, which must not be changed.
 func (s *Storage[T]) Edit(ctx context.Context, name string, preconditions *storage.Preconditions, dryRun []string,
 	change func(obj T) error,
 ) (T, error) {
-	if s.kind.Direct && len(dryRun) == 0 {
-		return s.editDirectly(ctx, name, preconditions, change)
+	if s.kind.FastPath && len(dryRun) == 0 {
+		return s.editOnFastPath(ctx, name, preconditions, change)
 	}
 	edited := newObject[T]()
 	key, err := s.KeyFunc(ctx, name)

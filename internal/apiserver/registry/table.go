@@ -2,12 +2,15 @@ package registry
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apiserver/pkg/registry/rest"
 )
 
 // A Column is one column of what `kubectl get` prints.
@@ -120,3 +123,35 @@ func (t table[T]) row(obj T) metav1.TableRow {
 	}
 	return row
 }
+
+// Showing replaces the column's cells, for a Name that says more than the name.
+func (c Column[T]) Showing(cell func(T) string) Column[T] {
+	c.cell = func(obj T) any { return cell(obj) }
+	return c
+}
+
+// CreatedAt is the column that upstream shows for a kind without a table of its own.
+func CreatedAt[T Object]() Column[T] {
+	return column("Created At", "date", "When the object was created.", func(obj T) string {
+		return obj.GetCreationTimestamp().UTC().Format(time.RFC3339)
+	})
+}
+
+// Abridge makes a table cell of the first three of total items, and counts the rest.
+func Abridge(items []string, total int) string {
+	const shown = 3
+	cell := strings.Join(items[:min(len(items), shown)], ",")
+	if total > shown {
+		cell += fmt.Sprintf(" + %d more...", total-shown)
+	}
+	return cell
+}
+
+// Narrow undoes Wide.
+func (c Column[T]) Narrow() Column[T] {
+	c.definition.Priority = 0
+	return c
+}
+
+// Table prints objects that no Kind serves.
+func Table[T Object](columns ...Column[T]) rest.TableConvertor { return newTable(columns) }

@@ -1,4 +1,9 @@
-// Package resources lists the built-in kinds. Each subpackage declares those of one API group.
+// Package resources lists the built-in kinds. Each API group has a subpackage, with a file for each kind. To add a
+// kind, declare a registry.Kind there and list it in the subpackage's Group. A new group is also listed in Groups
+// here, and in ../openapi/generate.go.
+//
+// Three subpackages are not groups: check has the helpers for validation, podspec the rules of Pod specs, and
+// allocator hands out cluster IPs and node ports.
 package resources
 
 import (

@@ -9,10 +9,11 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/apiserver/tracerecorder"
 )
 
-// raiseAlarms turns the fights and loops that the record shows into events and a metric.
-func (c *Cluster) raiseAlarms(record *trace.Record, metrics prometheus.Registerer) error {
+// raiseAlarms turns the fights and write loops that the recorder finds into Events and a metric.
+func (c *Cluster) raiseAlarms(recorder *tracerecorder.Recorder, metrics prometheus.Registerer) error {
 	config := c.InProcess(user.APIServerUser, user.SystemPrivilegedGroup)
 	config.UserAgent = trace.Component
 	client, err := corev1client.NewForConfig(config)
@@ -28,7 +29,7 @@ func (c *Cluster) raiseAlarms(record *trace.Record, metrics prometheus.Registere
 	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		record.Watch(ctx, func(alarm trace.Alarm) {
+		recorder.Watch(ctx, func(alarm tracerecorder.Alarm) {
 			raised.WithLabelValues(alarm.Reason, alarm.Resource.String()).Inc()
 			if err := alarm.Publish(ctx, client); err != nil && ctx.Err() == nil {
 				c.log.Warn("Cannot write the event of an alarm", "alarm", alarm.Message, "err", err)

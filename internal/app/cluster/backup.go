@@ -55,7 +55,7 @@ func RestoreFolder(b backup.Backup, folder string) (err error) {
 	}
 	defer func() {
 		if err != nil {
-			_ = dir.Abandon() // the first error is the one to tell
+			_ = dir.Abandon() // the first error is the one to report
 		} else {
 			err = dir.Unlock()
 		}

@@ -1,5 +1,5 @@
-// Package cluster wires the parts together. It decides the order in which they start and stop, so that
-// a start that fails changes nothing.
+// Package cluster assembles a control plane from the store, the API server, the controllers and the simulated nodes.
+// It decides the order in which they start and stop, so that a start that fails changes nothing.
 package cluster
 
 import (
@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/api/trace"
 	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
+	"github.com/setpoint/setpoint/internal/apiserver/tracerecorder"
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/base/pki"
 	"github.com/setpoint/setpoint/internal/controllers/certificate"
@@ -58,7 +58,7 @@ type Options struct {
 	Election *leaderelection.Timing
 	// Measure adds the controllers' metrics to the server's.
 	Measure bool
-	// NoTrace spares the record of who changed what.
+	// NoTrace turns off the recording of who changed what.
 	NoTrace bool
 	// Extra are controllers to run beside the built-in ones.
 	Extra []control.Runner
@@ -119,7 +119,7 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 		return err
 	})
 	if err := c.start(ctx, opts); err != nil {
-		_ = c.Close() // the first error is the one to tell
+		_ = c.Close() // the first error is the one to report
 		return nil, err
 	}
 	c.started = true
@@ -156,7 +156,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		metrics, config.Metrics = both, both
 	}
 	if !opts.NoTrace {
-		config.Trace = trace.NewRecord()
+		config.Trace = tracerecorder.New()
 	}
 	if c.server, err = apiserver.New(ctx, config); err != nil {
 		return err

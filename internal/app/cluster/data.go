@@ -13,8 +13,8 @@ import (
 	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
-// claimFolderAndPort locks an existing folder first, so that a second start hears of the first and
-// not of its port. It creates a folder last, so that a taken port leaves none behind.
+// claimFolderAndPort locks an existing folder first, so that a second start reports the running cluster and not a
+// taken port. It creates a new folder last, so that a taken port leaves none behind.
 func (c *Cluster) claimFolderAndPort(opts Options) error {
 	claims := []func(Options) error{c.listen, c.lockFolder}
 	if datadir.Exists(opts.DataDir) {

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
+	"github.com/setpoint/setpoint/internal/api/defaultroles"
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/node/simulated"
 )
@@ -47,7 +47,7 @@ type Credentials struct {
 
 // components lists who can run beside the server, switched on or not, and what each may do. Runners
 // with the same Component are one.
-func components(extra []control.Runner) []rbac.Component {
+func components(extra []control.Runner) []defaultroles.Component {
 	runners := slices.Clone(extra)
 	for _, c := range builtin.All(builtin.Config{}) {
 		runners = append(runners, c.Runners...)
@@ -57,9 +57,9 @@ func components(extra []control.Runner) []rbac.Component {
 		id, _ := runner.Describe()
 		sharing[id.Component] = append(sharing[id.Component], runner)
 	}
-	all := []rbac.Component{{Name: cacheAccount, Rules: cacheRules()}, {Name: simulated.Account, Rules: simulated.Rules()}}
+	all := []defaultroles.Component{{Name: cacheAccount, Rules: cacheRules()}, {Name: simulated.Account, Rules: simulated.Rules()}}
 	for name, runners := range sharing {
-		all = append(all, rbac.Component{Name: name, Rules: control.ClusterRole(name, control.Options{}, runners...).Rules})
+		all = append(all, defaultroles.Component{Name: name, Rules: control.ClusterRole(name, control.Options{}, runners...).Rules})
 	}
 	return all
 }

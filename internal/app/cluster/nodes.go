@@ -12,7 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
+	"github.com/setpoint/setpoint/internal/api/defaultroles"
 	"github.com/setpoint/setpoint/internal/apiserver/extension"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/node/kubeletclient"
@@ -21,16 +21,17 @@ import (
 	"github.com/setpoint/setpoint/internal/node/simulated"
 )
 
-// nodes answers the server's questions to nodes of both sorts.
+// nodes gives the API server the logs, streams and metrics of both real and simulated nodes.
 type nodes struct {
 	kubeletclient.Client
 	simulated simulated.Logs
 }
 
-// reachNodes returns what is first used once the server exists.
+// reachNodes returns the server's access to nodes. It can be called before the server exists, since it connects on
+// first use.
 func (c *Cluster) reachNodes(authorities []*x509.Certificate, opts Options) nodes {
 	certificate := sync.OnceValues(func() (tls.Certificate, error) {
-		pair, err := c.authority.Client(rbac.NodeCaller)
+		pair, err := c.authority.Client(defaultroles.NodeCaller)
 		if err != nil {
 			return tls.Certificate{}, err
 		}

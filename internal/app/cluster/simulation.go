@@ -65,7 +65,7 @@ func (c *Cluster) remember(settings datadir.Settings) error {
 	return c.dir.WriteSettings(settings)
 }
 
-// registerNodes gives the cluster its simulated nodes, and returns the controllers that play them.
+// registerNodes gives the cluster its simulated nodes, and returns the controllers that simulate them.
 func (c *Cluster) registerNodes(ctx context.Context, opts Options) ([]control.Runner, error) {
 	found := c.countNodes()
 	settings := c.decideSettings(opts, found)

@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
+	"github.com/setpoint/setpoint/internal/api/defaultroles"
+	"github.com/setpoint/setpoint/internal/api/identities"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
-	"github.com/setpoint/setpoint/internal/node/registration"
 )
 
 // This file finds what a cluster starts with, and somebody has deleted. Few users may read those objects, and their
@@ -28,7 +28,7 @@ var (
 // Components that are not among the consulted controllers.
 const (
 	schedulerComponent = corev1.DefaultSchedulerName
-	nodesComponent     = registration.Component
+	nodesComponent     = identities.NodeComponent
 	cacheComponent     = "shared-cache"
 )
 
@@ -80,7 +80,7 @@ func (q *inquiry) missingRole(resource control.Resource, name string) *Finding {
 	}
 	f := findingFor(resource, "", name)
 	f.say("this default %s does not exist", resource.Kind)
-	if component, found := strings.CutPrefix(name, rbac.ComponentPrefix); found {
+	if component, found := strings.CutPrefix(name, defaultroles.ComponentPrefix); found {
 		f.Summary += ", so " + component + " has no rights"
 	}
 	f.blame(MissingRole, time.Time{}, "Restart the API server, which creates the default roles and bindings at each start.")
@@ -96,7 +96,7 @@ func (q *inquiry) lacksRights(f *Finding, component string, dueSince time.Time) 
 	}
 	var lacks bool
 	for _, resource := range []control.Resource{clusterRoles.Resource, clusterRoleBindings.Resource} {
-		if gone := q.missingRole(resource, rbac.ComponentPrefix+component); gone != nil {
+		if gone := q.missingRole(resource, defaultroles.ComponentPrefix+component); gone != nil {
 			f.waitFor(gone)
 			lacks = true
 		}
@@ -111,11 +111,11 @@ func (q *inquiry) missingDefaults() []*Finding {
 		all = append(all, q.missingNamespace(name))
 	}
 	if q.hasListed(clusterRoles.Resource) && q.hasListed(clusterRoleBindings.Resource) && q.isSetpoint() {
-		components := []rbac.Component{{Name: cacheComponent}, {Name: schedulerComponent}, {Name: nodesComponent}}
+		components := []defaultroles.Component{{Name: cacheComponent}, {Name: schedulerComponent}, {Name: nodesComponent}}
 		for _, name := range consultedComponents() {
-			components = append(components, rbac.Component{Name: name})
+			components = append(components, defaultroles.Component{Name: name})
 		}
-		defaults := rbac.NewBuiltIn(components)
+		defaults := defaultroles.New(components)
 		for _, role := range defaults.ClusterRoles {
 			all = append(all, q.missingRole(clusterRoles.Resource, role.Name))
 		}

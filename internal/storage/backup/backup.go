@@ -1,4 +1,4 @@
-// Package backup decides what a backup file holds. docs/storage.md describes the format.
+// Package backup reads and writes backup files. docs/storage.md describes their format.
 package backup
 
 import (
@@ -72,7 +72,7 @@ func (b Backup) Write(to io.Writer) error {
 		})
 	}
 	if err != nil {
-		return err // and the archive stays open-ended, so that nobody takes it for whole
+		return err // the archive gets no end marker, so that it cannot pass for complete
 	}
 	return errors.Join(archive.Close(), packed.Close())
 }

@@ -1,4 +1,5 @@
-// Package datadir is a cluster's folder. It decides who may use one, and keeps its files private and whole.
+// Package datadir manages a cluster's data folder: the lock that keeps a second cluster out, the names of its files,
+// and their private and atomic writing.
 package datadir
 
 import (
@@ -120,7 +121,7 @@ func (d *Dir) Abandon() (err error) {
 	return errors.Join(err, d.Unlock())
 }
 
-// Keep has Abandon spare the cluster's files, since the data may depend on them from now on.
+// Keep stops Abandon from removing the cluster's files, since the data may depend on them from now on.
 func (d *Dir) Keep() {
 	d.newFiles = slices.DeleteFunc(d.newFiles, func(file File) bool { return slices.Contains(clusterFiles, file) })
 }

@@ -10,8 +10,8 @@ import (
 
 // A cluster holds the lock file exclusively for as long as it runs. A probe shares it for an instant.
 
-// probePatience bounds the wait for a probe whose process was suspended in that instant.
-const probePatience = 10 * time.Second
+// maxProbeWait bounds the wait for a probe whose process was suspended in that instant.
+const maxProbeWait = 10 * time.Second
 
 // Ready reports whether a cluster runs in the folder and has written its kubeconfig. It changes nothing.
 func Ready(folder string) bool {
@@ -28,7 +28,7 @@ func inUse(folder string) bool {
 // acquire returns nil if a cluster has the folder. It waits for probes to pass.
 func acquire(folder string) (*flock.Flock, error) {
 	lock := flock.New(lockFile.In(folder), flock.SetPermissions(0o600))
-	for start := time.Now(); time.Since(start) < probePatience; {
+	for start := time.Now(); time.Since(start) < maxProbeWait; {
 		before, _ := os.Stat(lock.Path())
 		locked, err := lock.TryLock()
 		if err != nil || !locked && inUse(folder) {

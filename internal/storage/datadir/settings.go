@@ -10,9 +10,9 @@ import (
 	"os"
 )
 
-// Settings are how a folder was last started, as far as the next start must not fall back to the defaults.
+// Settings are the options of a folder's last start that the next start keeps, unless it is given others.
 type Settings struct {
-	// SimulatedNodes is their number.
+	// SimulatedNodes is the number of simulated nodes.
 	SimulatedNodes int `json:"simulatedNodes"`
 	// BesideRealNodes says that they were asked for in a cluster with real nodes.
 	BesideRealNodes bool `json:"besideRealNodes,omitempty"`

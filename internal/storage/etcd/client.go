@@ -18,17 +18,21 @@ import (
 )
 
 const (
-	// Patience is how long a member may be silent before the next is asked. Any byte from it ends the silence, so a
+	// MaxSilence is how long a member may be silent before the next is asked. Any byte from it ends the silence, so a
 	// slow link is not taken for a dead one.
-	Patience = 2 * time.Second
+	MaxSilence = 2 * time.Second
 	// giveUpAfter outlasts an election among the members, and etcd's own time-out for a request.
 	giveUpAfter = 8 * time.Second
-	// longestRequest ends a request to a member that keeps sending, but not the whole answer.
-	longestRequest = 30 * time.Second
+	// maxRequestTime ends a request to a member that keeps sending, but not the whole answer.
+	maxRequestTime = 30 * time.Second
 	retryPause     = 50 * time.Millisecond
 )
 
-// A Client is safe for concurrent use. Its keys are without the prefix.
+// A Client is safe for concurrent use. Its callers' keys are without the prefix.
+//
+// At any time one member is selected, and gets all new requests and the watch. Its mu guards that selection, and is
+// never held across a request. The two locks that are channels, leases.lock and then member.connecting, are held
+// across one, and a caller can stop waiting for them.
 type Client struct {
 	prefix  string
 	members []*member
@@ -36,14 +40,14 @@ type Client struct {
 	leases  *leases
 
 	mu      sync.Mutex
-	current *turn
+	current *selection
 }
 
-// A turn is the time for which one member is asked.
-type turn struct {
+// A selection is the period in which one member gets the requests. Its context ends at the fail-over.
+type selection struct {
 	*member
-	lasts context.Context
-	end   context.CancelFunc
+	ctx context.Context
+	end context.CancelFunc
 }
 
 // New checks the configuration. It connects on first use.
@@ -66,7 +70,7 @@ func New(config Config, log *slog.Logger) (*Client, error) {
 		}
 		c.members = append(c.members, m)
 	}
-	c.begin(rand.N(len(c.members))) //nolint:gosec // it spreads the replicas over the members
+	c.selectMember(rand.N(len(c.members))) //nolint:gosec // it spreads the replicas over the members
 	return c, nil
 }
 
@@ -80,24 +84,24 @@ func (c *Client) Close() {
 	}
 }
 
-func (c *Client) begin(index int) {
-	c.current = &turn{member: c.members[index%len(c.members)]}
-	c.current.lasts, c.current.end = context.WithCancel(context.Background())
+func (c *Client) selectMember(index int) {
+	c.current = &selection{member: c.members[index%len(c.members)]}
+	c.current.ctx, c.current.end = context.WithCancel(context.Background())
 }
 
-func (c *Client) turn() *turn {
+func (c *Client) selection() *selection {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.current
 }
 
-// moveOn ends a turn, unless another failure has done so.
-func (c *Client) moveOn(from *turn, cause error) {
+// failOver selects the next member, unless another failed request has done so already.
+func (c *Client) failOver(from *selection, cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.current == from {
 		from.end()
-		c.begin(slices.Index(c.members, from.member) + 1)
+		c.selectMember(slices.Index(c.members, from.member) + 1)
 		c.log.Debug("Moving on to another etcd member", "from", from.url, "to", c.current.url, "cause", cause)
 	}
 }
@@ -105,27 +109,27 @@ func (c *Client) moveOn(from *turn, cause error) {
 // A request is one call of a member's client.
 type request func(context.Context, *clientv3.Client) error
 
-// try asks the current member once, and waits for as long as it is never silent for longer than patience.
-func (c *Client) try(ctx context.Context, patience time.Duration, ask request) error {
-	t := c.turn()
-	limited, cancel := context.WithTimeout(ctx, longestRequest)
+// try asks the current member once, and waits for as long as it is never silent for longer than maxSilence.
+func (c *Client) try(ctx context.Context, maxSilence time.Duration, ask request) error {
+	t := c.selection()
+	limited, cancel := context.WithTimeout(ctx, maxRequestTime)
 	defer cancel()
-	limited, stop := t.untilSilent(limited, patience)
+	limited, stop := t.untilSilent(limited, maxSilence)
 	defer stop()
 	err := t.call(limited, ask)
 	if err == nil {
 		return nil
 	}
 	if ctx.Err() == nil && !isAboutRequest(err) {
-		c.moveOn(t, err)
+		c.failOver(t, err)
 	}
 	return &memberError{t.url, err}
 }
 
-// repeat is for a request that is safe to repeat.
-func (c *Client) repeat(ctx context.Context, patience time.Duration, ask request) error {
+// repeat tries the members in turn. It is only for a request that is safe to repeat.
+func (c *Client) repeat(ctx context.Context, maxSilence time.Duration, ask request) error {
 	return c.retry(ctx, func(err error) bool { return !isAboutRequest(err) }, func() error {
-		return c.try(ctx, patience, ask)
+		return c.try(ctx, maxSilence, ask)
 	})
 }
 

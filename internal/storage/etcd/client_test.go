@@ -229,7 +229,7 @@ func TestAUserLogsInAndDoesSoAgain(t *testing.T) {
 			t.Fatal(err)
 		}
 		following, stop := context.WithCancel(ctx)
-		err := client.Follow(following, before, func(uint64, []etcd.Entry) { stop() })
+		err := client.Watch(following, before, func(uint64, []etcd.Entry) { stop() })
 		if following.Err() == nil {
 			t.Errorf("the watch brought nothing: %v", err)
 		}

@@ -16,7 +16,7 @@ const (
 	keysPerLease = 1000
 )
 
-// leases are those that still take keys.
+// leases are the etcd leases that can still take more keys.
 type leases struct {
 	// lock is a mutex that a caller can stop waiting for. It is held during a grant, so that writers share the result.
 	lock  chan struct{}
@@ -55,7 +55,7 @@ func (c *Client) leaseFor(ctx context.Context, ttl time.Duration) (clientv3.Leas
 	}
 	var granted *clientv3.LeaseGrantResponse
 	// A grant is safe to repeat: a lease that nobody heard of runs out unused.
-	err := c.repeat(ctx, Patience, func(ctx context.Context, client *clientv3.Client) (err error) {
+	err := c.repeat(ctx, MaxSilence, func(ctx context.Context, client *clientv3.Client) (err error) {
 		granted, err = client.Grant(ctx, int64(time.Until(end)/time.Second)+1)
 		return err
 	})

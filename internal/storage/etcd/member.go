@@ -164,10 +164,10 @@ func (m *member) silence() time.Duration {
 }
 
 // untilSilent returns a context that ends once the member has sent nothing for so long, counted from now.
-func (m *member) untilSilent(parent context.Context, patience time.Duration) (context.Context, context.CancelFunc) {
+func (m *member) untilSilent(parent context.Context, maxSilence time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
 	go func() {
-		for left := patience; left > 0; left = patience - m.silence() {
+		for left := maxSilence; left > 0; left = maxSilence - m.silence() {
 			select {
 			case <-time.After(left):
 			case <-ctx.Done():

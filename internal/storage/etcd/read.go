@@ -34,25 +34,25 @@ func (c *Client) everything() (from, to string) {
 }
 
 // get takes a whole key, with the prefix.
-func (c *Client) get(ctx context.Context, patience time.Duration, key string, options ...clientv3.OpOption,
+func (c *Client) get(ctx context.Context, maxSilence time.Duration, key string, options ...clientv3.OpOption,
 ) (response *clientv3.GetResponse, err error) {
-	err = c.repeat(ctx, patience, func(ctx context.Context, client *clientv3.Client) (err error) {
+	err = c.repeat(ctx, maxSilence, func(ctx context.Context, client *clientv3.Client) (err error) {
 		response, err = client.Get(ctx, key, options...)
 		return err
 	})
 	return response, err
 }
 
-// Revision returns one that includes every write acknowledged to anybody before the call.
+// Revision returns a revision that includes every write that etcd had acknowledged to anybody before the call.
 func (c *Client) Revision(ctx context.Context) (uint64, error) {
-	response, err := c.get(ctx, Patience, c.prefix+"/", clientv3.WithCountOnly())
+	response, err := c.get(ctx, MaxSilence, c.prefix+"/", clientv3.WithCountOnly())
 	if err != nil {
 		return 0, err
 	}
 	return uint64(response.Header.Revision), nil
 }
 
-// CheckAccess fails unless a member answers, and lets this user read all keys, as Follow needs.
+// CheckAccess fails unless a member answers, and lets this user read all keys, as Watch needs.
 func (c *Client) CheckAccess(ctx context.Context) error {
 	_, err := c.Revision(ctx) // which is quicker to leave a frozen member
 	if err == nil {
@@ -67,9 +67,9 @@ func (c *Client) CheckAccess(ctx context.Context) error {
 	return err
 }
 
-// First returns the first key that begins so, or "" if there is none.
-func (c *Client) First(ctx context.Context, begin string) (string, error) {
-	response, err := c.get(ctx, giveUpAfter, c.prefix+begin,
+// First returns the first key that has the given prefix, or "" if there is none.
+func (c *Client) First(ctx context.Context, prefix string) (string, error) {
+	response, err := c.get(ctx, giveUpAfter, c.prefix+prefix,
 		clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(1))
 	if err != nil || len(response.Kvs) == 0 {
 		return "", err
@@ -80,7 +80,7 @@ func (c *Client) First(ctx context.Context, begin string) (string, error) {
 
 // HasAtRoot reports whether etcd holds a key as it is given, with no prefix.
 func (c *Client) HasAtRoot(ctx context.Context, key string) (bool, error) {
-	response, err := c.get(ctx, Patience, key, clientv3.WithCountOnly())
+	response, err := c.get(ctx, MaxSilence, key, clientv3.WithCountOnly())
 	return err == nil && response.Count > 0, err
 }
 
@@ -88,7 +88,7 @@ func (c *Client) HasAtRoot(ctx context.Context, key string) (bool, error) {
 const (
 	pageBytes     = 4 << 20
 	firstPageKeys = 16
-	mostPageKeys  = 1000
+	maxPageKeys   = 1000
 )
 
 // Load returns all keys, as of one revision.
@@ -129,7 +129,7 @@ func (c *Client) loadAt(ctx context.Context, revision uint64) (entries []Entry, 
 			return entries, nil
 		}
 		from = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
-		limit = max(1, min(pageBytes/(size/len(page.Kvs)), 2*limit, mostPageKeys))
+		limit = max(1, min(pageBytes/(size/len(page.Kvs)), 2*limit, maxPageKeys))
 	}
 }
 
@@ -137,11 +137,11 @@ func (c *Client) loadAt(ctx context.Context, revision uint64) (entries []Entry, 
 // a snapshot.
 var ErrGap = errors.New("etcd's history does not reach this replica's state")
 
-// Recognize fails with ErrGap unless etcd had so many keys at a revision, and the sample among them.
-func (c *Client) Recognize(ctx context.Context, revision uint64, keys int, sample Entry) error {
+// CheckHistory fails with ErrGap unless etcd had the given number of keys at a revision, and the sample among them.
+func (c *Client) CheckHistory(ctx context.Context, revision uint64, keys int, sample Entry) error {
 	then := clientv3.WithRev(int64(revision))
 	// The sample comes first, because a request for one key is quicker to leave a frozen member.
-	found, err := c.get(ctx, Patience, c.prefix+"/"+strings.TrimPrefix(sample.Key, "/"), then)
+	found, err := c.get(ctx, MaxSilence, c.prefix+"/"+strings.TrimPrefix(sample.Key, "/"), then)
 	var counted *clientv3.GetResponse
 	if err == nil {
 		counted, err = c.get(ctx, giveUpAfter, c.prefix+"/", clientv3.WithPrefix(), clientv3.WithCountOnly(), then)

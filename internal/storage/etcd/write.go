@@ -11,16 +11,16 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// A Txn is made whole or not at all.
+// A Txn is an etcd transaction: it is applied whole, if all its conditions hold, or not at all.
 type Txn struct {
-	// Provided has the revision that each key must be at, or 0 if it must not exist.
-	Provided map[string]uint64
-	// ProvidedExists is optional, and names a key that must exist.
-	ProvidedExists string
-	// ProvidedEmpty demands that no key has the prefix.
-	ProvidedEmpty bool
-	Puts          []Put
-	Deletes       []string
+	// IfRevisions has the revision that each key must be at, or 0 if it must not exist.
+	IfRevisions map[string]uint64
+	// IfExists is optional, and names a key that must exist.
+	IfExists string
+	// IfEmpty demands that no key has the prefix.
+	IfEmpty bool
+	Puts    []Put
+	Deletes []string
 	// Clear deletes every key that has the prefix, but for those in Puts.
 	Clear bool
 }
@@ -44,7 +44,7 @@ var (
 	ErrFull = errors.New("etcd has no space left")
 )
 
-// Commit returns the revision that made the Txn, or one at which a proviso did not hold. It repeats only a request
+// Commit returns the revision that made the Txn, or one at which a condition did not hold. It repeats only a request
 // that certainly had no effect, since a second try could not tell its own first from somebody else's write.
 func (c *Client) Commit(ctx context.Context, txn Txn) (revision uint64, made bool, err error) {
 	revision, made, err = c.commit(ctx, txn)
@@ -53,7 +53,7 @@ func (c *Client) Commit(ctx context.Context, txn Txn) (revision uint64, made boo
 		revision, made, err = c.commit(ctx, txn)
 	}
 	if errors.Is(err, rpctypes.ErrNoSpace) && txn.isOneDelete() {
-		revision, made, err = c.deleteWhileFull(ctx, txn.Deletes[0], txn.Provided[txn.Deletes[0]])
+		revision, made, err = c.deleteWhileFull(ctx, txn.Deletes[0], txn.IfRevisions[txn.Deletes[0]])
 	}
 	return revision, made, outcomeOf(err)
 }
@@ -92,13 +92,13 @@ func (c *Client) commit(ctx context.Context, txn Txn) (revision uint64, made boo
 }
 
 func (c *Client) conditions(txn Txn) (conditions []clientv3.Cmp) {
-	for key, revision := range txn.Provided {
+	for key, revision := range txn.IfRevisions {
 		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(c.prefix+key), "=", int64(revision)))
 	}
-	if txn.ProvidedExists != "" {
-		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(c.prefix+txn.ProvidedExists), ">", 0))
+	if txn.IfExists != "" {
+		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(c.prefix+txn.IfExists), ">", 0))
 	}
-	if txn.ProvidedEmpty {
+	if txn.IfEmpty {
 		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(c.prefix+"/"), "=", 0).WithPrefix())
 	}
 	return conditions
@@ -130,15 +130,15 @@ func (c *Client) operations(ctx context.Context, txn Txn) (operations []clientv3
 }
 
 func (txn Txn) isOneDelete() bool {
-	return len(txn.Deletes) == 1 && len(txn.Provided) == 1 && txn.Provided[txn.Deletes[0]] != 0 &&
-		len(txn.Puts) == 0 && !txn.Clear && !txn.ProvidedEmpty && txn.ProvidedExists == ""
+	return len(txn.Deletes) == 1 && len(txn.IfRevisions) == 1 && txn.IfRevisions[txn.Deletes[0]] != 0 &&
+		len(txn.Puts) == 0 && !txn.Clear && !txn.IfEmpty && txn.IfExists == ""
 }
 
 // deleteWhileFull is for etcd 3.4, which refuses every transaction when it is full, and takes only a plain delete.
 // That cannot be conditional. But etcd has raised its alarm, so nobody can put the key between the check and the
 // delete, short of an operator disarming the alarm in that instant.
 func (c *Client) deleteWhileFull(ctx context.Context, key string, expected uint64) (revision uint64, made bool, err error) {
-	found, err := c.get(ctx, Patience, c.prefix+key, clientv3.WithKeysOnly())
+	found, err := c.get(ctx, MaxSilence, c.prefix+key, clientv3.WithKeysOnly())
 	if err != nil {
 		return 0, false, rpctypes.ErrNoSpace
 	}

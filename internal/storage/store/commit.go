@@ -21,12 +21,12 @@ const maxBatch = 1000
 type write struct {
 	table *table
 	change
-	data []byte // the new record's, which it may have shed
+	data []byte // the new record's encoding, which the record itself may have dropped
 	// terminating is set if the object has a deletion timestamp, so that the write is a step towards its removal.
 	terminating bool
 
-	permit func() error // optional; asked inside the commit
-	stored func()       // optional; told inside the commit
+	permit    func() error // optional; called inside the commit, and may refuse the write
+	committed func()       // optional; called inside the commit, once the write is durable
 	// Only etcd needs these: the keys that permit reads, and an optional check against the rest of the table.
 	permitReads []string
 	clash       func() error
@@ -45,8 +45,8 @@ func (w *write) setRevision(revision uint64) {
 	}
 }
 
-// propose returns once w is visible, or has failed and changed nothing. It does not watch a
-// context: a caller who gave up early could not tell which of the two happened.
+// propose returns once w is visible, or has failed and changed nothing. It takes no context, because a caller that
+// gave up early could not tell which of the two happened.
 func (s *Store) propose(w *write) error {
 	if s.isClosed() {
 		return errClosed()
@@ -138,8 +138,8 @@ func (s *Store) commit(batch []*write) {
 		}
 	}
 	for _, w := range accepted {
-		if w.stored != nil {
-			w.stored()
+		if w.committed != nil {
+			w.committed()
 		}
 	}
 	s.publish(accepted, s.assigned)
@@ -169,8 +169,8 @@ func (s *Store) order(batch []*write) []*write {
 	return accepted
 }
 
-// permitsFirst moves the writes that ask a permit to the front. A permit reads the state before the
-// batch, so nothing that could withdraw it, such as the deletion of a namespace, may come earlier.
+// permitsFirst moves the writes that have a permit check to the front. The check reads the state before the batch, so
+// no write that would change its answer, such as the deletion of a namespace, may get an earlier revision.
 func permitsFirst(batch []*write) []*write {
 	var asking, others []*write
 	for _, w := range batch {
@@ -183,7 +183,7 @@ func permitsFirst(batch []*write) []*write {
 	return append(asking, others...)
 }
 
-// refuse fails a write that the disk cannot take.
+// refuse fails a write that the disk cannot take, and logs that once a minute at most.
 func (s *Store) refuse(w *write, cause error) {
 	if time.Since(s.diskErrorLogged) > time.Minute { // on a full disk, small writes and refusals alternate
 		s.diskErrorLogged = time.Now()
@@ -201,13 +201,14 @@ func errNoRoom(outcome string, err error) error {
 	}}
 }
 
+// publish makes a batch visible to readers and watchers. The caller holds committing.
 func (s *Store) publish(batch []*write, revision uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, w := range batch {
 		c := w.change // a copy, so that the history does not keep the write alive
 		w.table.replace(c.old, c.cur)
-		w.table.remember(&c, s.history)
+		w.table.appendHistory(&c, s.history)
 		w.table.watchers.offer(&c)
 		if s.mirror == nil { // etcd has leases for that
 			s.trackExpiry(w.table, c.old, c.cur)

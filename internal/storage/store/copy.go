@@ -23,7 +23,8 @@ type Object struct {
 	Data    []byte
 }
 
-// Copy holds writers up only for an instant. Nobody may change the objects' data.
+// Copy returns all objects as of the latest revision. It blocks writers only while it clones the trees. The objects'
+// data must not be changed.
 func (s *Store) Copy() (_ Copy, err error) {
 	s.mu.Lock()
 	c := Copy{Revision: s.revision}
@@ -39,7 +40,7 @@ func (s *Store) Copy() (_ Copy, err error) {
 	for i, t := range tables {
 		for r := range t.from("") {
 			data := r.data
-			if r.shedBytes > 0 {
+			if r.droppedBytes > 0 {
 				if data, err = encoders[i](r); err != nil {
 					return Copy{}, fmt.Errorf("encoding %s: %w", r.key, err)
 				}
@@ -50,7 +51,7 @@ func (s *Store) Copy() (_ Copy, err error) {
 	return c, nil
 }
 
-// Validate refuses a Copy that no store can have given.
+// Validate refuses a Copy that no store could have produced.
 func (c Copy) Validate() error {
 	if c.Revision == 0 || c.Revision > largestRevision {
 		return fmt.Errorf("%d is no revision", c.Revision)
@@ -72,7 +73,7 @@ func (c Copy) Validate() error {
 // out after the copy. Clients that hold one of those are told to list again.
 const restoreGap = 1_000_000_000
 
-// WriteFile makes a data file. It writes the draft, and renames that once it is whole.
+// WriteFile creates a data file. It writes to the path draft, and renames that once it is complete.
 func (c Copy) WriteFile(path, draft string) error {
 	return file{path}.replace(draft, fileHeader{revision: c.Revision + restoreGap}, func(add addEntry) error {
 		var value []byte

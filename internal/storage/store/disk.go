@@ -10,7 +10,7 @@ import (
 	"github.com/setpoint/setpoint/internal/base/atomicfile"
 )
 
-// A disk makes commits last. Each is appended to a journal, which takes one sync. While one of the two journals
+// A disk makes commits durable. Each is appended to a journal, which takes one sync. While one of the two journals
 // fills, the other is merged with the data file into a new one, which is called compaction.
 //
 // These hold after a crash at any moment:
@@ -18,7 +18,7 @@ import (
 //   - A journal is erased only after a data file that holds its commits is on disk.
 //   - The data file has a mark only while both journals exist.
 //
-// Only the holder of Store.committing uses a disk. A background compaction has the resting journal and the data file
+// Only the holder of Store.committing uses a disk. A background compaction has the standby journal and the data file
 // to itself until its result is taken from compacting.
 type disk struct {
 	file
@@ -30,9 +30,11 @@ type disk struct {
 	mark     uint64 // 0 until the first commit, if the last run ended cleanly
 	revision uint64 // of the last commit
 	frame    []byte // for reuse
-	inDoubt  error
+	// failed is set when the files may differ from memory. All writes are then refused until a restart.
+	failed error
 
-	filling, resting *journal
+	// Commits are appended to active, while standby is empty or being compacted.
+	active, standby *journal
 
 	compaction
 	space
@@ -72,7 +74,7 @@ func (d *disk) begin() error {
 			return err
 		}
 	} else if d.torn {
-		if err := cmp.Or(d.filling.clear(d.reserve), d.resting.clear(0)); err != nil {
+		if err := cmp.Or(d.active.clear(d.reserve), d.standby.clear(0)); err != nil {
 			return err
 		}
 	}
@@ -84,14 +86,14 @@ func (d *disk) begin() error {
 	return nil
 }
 
-// createJournals makes the first journal of the reserve that the last stop has left.
+// createJournals creates both journals. The first reuses the blocks of the reserve file that the last clean stop left.
 func (d *disk) createJournals() (err error) {
 	mark := newMark()
 	_ = os.Rename(d.path+reserveSuffix, d.path+journalSuffixes[0]) // a new or restored store has none
-	if d.filling, err = createJournal(d.path+journalSuffixes[0], mark, d.reserve); err != nil {
+	if d.active, err = createJournal(d.path+journalSuffixes[0], mark, d.reserve); err != nil {
 		return err
 	}
-	if d.resting, err = createJournal(d.path+journalSuffixes[1], mark, 0); err != nil {
+	if d.standby, err = createJournal(d.path+journalSuffixes[1], mark, 0); err != nil {
 		return err
 	}
 	if err := atomicfile.SyncFolder(filepath.Dir(d.path)); err != nil {
@@ -99,14 +101,14 @@ func (d *disk) createJournals() (err error) {
 	}
 	if err := d.setMark(mark); err != nil {
 		// The header may bear the mark all the same, so the journals must keep it.
-		d.inDoubt = fmt.Errorf("the data file refuses writes (%w): restart the cluster", err)
-		return d.inDoubt
+		d.failed = fmt.Errorf("the data file refuses writes (%w): restart the cluster", err)
+		return d.failed
 	}
 	d.mark = mark
 	return nil
 }
 
-func (d *disk) hasCommits() bool { return !d.filling.isEmpty() || !d.resting.isEmpty() }
+func (d *disk) hasCommits() bool { return !d.active.isEmpty() || !d.standby.isEmpty() }
 
 // save writes a batch that admit has let through as one commit: all of it reaches the disk, or none.
 func (d *disk) save(batch []*write, revision uint64) error {
@@ -114,16 +116,16 @@ func (d *disk) save(batch []*write, revision uint64) error {
 	if cap(frame) <= defaultJournalSize {
 		d.frame = frame
 	}
-	if _, err := d.filling.WriteAt(frame, d.filling.end); err != nil {
-		return err // half a frame is none
+	if _, err := d.active.WriteAt(frame, d.active.end); err != nil {
+		return err // a partial frame fails its checksum, and is ignored
 	}
-	if err := syncData(d.filling.File); err != nil {
-		// The journal may show a batch that memory does not. Building on either would tear the two apart
-		// for good, so it takes a restart, which goes by the journal.
-		d.inDoubt = fmt.Errorf("the disk failed to sync (%w): restart the cluster", err)
-		return d.inDoubt
+	if err := syncData(d.active.File); err != nil {
+		// The journal may now hold a batch that memory does not. Any further commit would make the two differ for
+		// good, so the store refuses writes until a restart reloads it from the journal.
+		d.failed = fmt.Errorf("the disk failed to sync (%w): restart the cluster", err)
+		return d.failed
 	}
-	d.filling.end, d.revision = d.filling.end+int64(len(frame)), revision
+	d.active.end, d.revision = d.active.end+int64(len(frame)), revision
 	for _, w := range batch {
 		d.live += w.growth()
 	}
@@ -131,11 +133,11 @@ func (d *disk) save(batch []*write, revision uint64) error {
 	return nil
 }
 
-// close leaves all in the data file if it can. If not, nothing is lost: the next start reads the journals.
+// close merges the journals into the data file if it can. If not, nothing is lost: the next start reads the journals.
 func (d *disk) close() {
 	d.awaitCompaction()
 	d.due.Stop()
-	if !d.begun || d.inDoubt != nil {
+	if !d.begun || d.failed != nil {
 		d.closeJournals()
 		return
 	}
@@ -146,7 +148,7 @@ func (d *disk) close() {
 	if err == nil {
 		err = d.setMark(0)
 	}
-	reserve, other := d.filling.Name(), d.resting.Name()
+	reserve, other := d.active.Name(), d.standby.Name()
 	d.closeJournals()
 	if err != nil {
 		d.log.Warn("Cannot rewrite the data file, so its journals stay beside it", "err", err)
@@ -157,10 +159,10 @@ func (d *disk) close() {
 }
 
 func (d *disk) closeJournals() {
-	for _, j := range []*journal{d.filling, d.resting} {
+	for _, j := range []*journal{d.active, d.standby} {
 		if j != nil {
 			_ = j.Close() // all that was written is synced
 		}
 	}
-	d.filling, d.resting = nil, nil
+	d.active, d.standby = nil, nil
 }

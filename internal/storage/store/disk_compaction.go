@@ -42,16 +42,16 @@ func newCompaction(opts Options) compaction {
 }
 
 // obsolete is how many bytes a compaction would give back. None may be running.
-func (d *disk) obsolete() int64 { return d.fileSize + d.filling.end + d.resting.end - d.live }
+func (d *disk) obsolete() int64 { return d.fileSize + d.active.end + d.standby.end - d.live }
 
 // considerCompaction is called after each commit.
 func (d *disk) considerCompaction(batch []*write) {
 	replacesSecret := func(w *write) bool { return w.old != nil && strings.HasPrefix(w.key, secretsPrefix) }
-	shrunk := d.fileSize+d.filling.end > 2*d.live+d.journalSize/4
+	shrunk := d.fileSize+d.active.end > 2*d.live+d.journalSize/4
 	if shrunk || slices.ContainsFunc(batch, replacesSecret) {
 		d.scheduleCompaction()
 	}
-	if d.filling.end >= max(d.journalSize, min(d.fileSize/4, largestJournalSize)) {
+	if d.active.end >= max(d.journalSize, min(d.fileSize/4, largestJournalSize)) {
 		d.startCompaction()
 	}
 }
@@ -67,12 +67,12 @@ func (d *disk) scheduleCompaction() {
 func (d *disk) maintain() {
 	d.scheduled = false
 	switch {
-	case d.inDoubt != nil:
+	case d.failed != nil:
 	case d.isCompacting():
 		d.scheduleCompaction()
 	case !d.hasCommits():
 	case d.startCompaction():
-		if !d.filling.isEmpty() { // the other journal had to go first
+		if !d.active.isEmpty() { // the other journal had to go first
 			d.scheduleCompaction()
 		}
 	case time.Now().Before(d.retryAt) || d.compactNow() != nil:
@@ -86,13 +86,13 @@ func (d *disk) startCompaction() (started bool) {
 	if d.isCompacting() || time.Now().Before(d.retryAt) || d.spare() < 2*d.reserve {
 		return false
 	}
-	if d.resting.isEmpty() { // or else an earlier compaction has failed, or was cut short by a crash
-		if missing := d.reserve - d.resting.unused(); missing > 0 && d.resting.grow(missing) != nil {
+	if d.standby.isEmpty() { // or else an earlier compaction has failed, or was cut short by a crash
+		if missing := d.reserve - d.standby.unused(); missing > 0 && d.standby.grow(missing) != nil {
 			return false
 		}
-		d.filling, d.resting = d.resting, d.filling
+		d.active, d.standby = d.standby, d.active
 	}
-	result, full := make(chan error, 1), d.resting
+	result, full := make(chan error, 1), d.standby
 	d.compacting = result
 	go func() {
 		err := d.merge(full)
@@ -126,10 +126,10 @@ func (d *disk) awaitCompaction() {
 func (d *disk) compactNow() error {
 	err := d.makeRoomForCompaction()
 	if err == nil {
-		err = d.merge(d.resting, d.filling)
+		err = d.merge(d.standby, d.active)
 	}
 	if err == nil {
-		err = cmp.Or(d.resting.reset(0), d.filling.reset(d.reserve))
+		err = cmp.Or(d.standby.reset(0), d.active.reset(d.reserve))
 	}
 	d.compacted(err)
 	return err

@@ -22,7 +22,7 @@ const (
 
 // space is the part of a disk that keeps a full file system from locking the cluster up. It has two defences:
 //
-//   - The filling journal ends in a reserve of zeros, which no other program can take. Creates may not use it, updates
+//   - The active journal ends in a reserve of zeros, which no other program can take. Creates may not use it, updates
 //     may use half, and deletes all.
 //   - Only a compaction gives space back, and it needs room for a copy of the objects. So the objects may not grow
 //     into that room, and the journal is compacted before it does.
@@ -30,8 +30,8 @@ type space struct {
 	reserve   int64
 	live      int64 // what the current records take on disk
 	freeSpace func(folder string) (int64, error)
-	// restUntil limits the compactions that writers have to wait for to a tenth of the time.
-	restUntil time.Time
+	// nextBlockingCompaction limits the compactions that writers have to wait for to a tenth of the time.
+	nextBlockingCompaction time.Time
 }
 
 func newSpace(opts Options) space {
@@ -91,7 +91,7 @@ func (d *disk) demandOf(w *write) demand {
 
 // admit makes room in the journal, and returns the writes that fit. It refuses the others.
 func (d *disk) admit(batch []*write, refuse func(*write, error)) (admitted []*write) {
-	err := d.inDoubt
+	err := d.failed
 	if err == nil {
 		err = d.begin()
 	}
@@ -122,9 +122,9 @@ func (d *disk) admit(batch []*write, refuse func(*write, error)) (admitted []*wr
 	return admitted
 }
 
-// provide grows the journal as a demand requires, or says why it cannot be met.
+// provide grows the journal as far as a demand needs, or returns why it cannot.
 func (d *disk) provide(need demand) error {
-	missing, free := max(0, need.journal+need.keep-d.filling.unused()), d.free()
+	missing, free := max(0, need.journal+need.keep-d.active.unused()), d.free()
 	spare := free - d.live - missing
 	if need.grows && spare-need.growth < need.keep || missing > max(0, free) {
 		return fmt.Errorf("the disk is full: it has %d KiB free, and the cluster keeps %d KiB for rewriting its data; "+
@@ -136,7 +136,7 @@ func (d *disk) provide(need demand) error {
 	if spare > 2*d.reserve { // so that the file does not grow with each commit
 		missing += d.reserve / 4
 	}
-	if err := d.filling.grow(missing); d.filling.unused() < need.journal+need.keep {
+	if err := d.active.grow(missing); d.active.unused() < need.journal+need.keep {
 		return err
 	}
 	return nil
@@ -146,13 +146,13 @@ func (d *disk) provide(need demand) error {
 func (d *disk) reclaim(need demand) {
 	d.awaitCompaction() // its draft has counted as used
 	spare := d.spare()
-	if !d.hasCommits() || d.obsolete() < d.reserve/16 || spare+d.filling.unused() < 0 || time.Now().Before(d.retryAt) {
+	if !d.hasCommits() || d.obsolete() < d.reserve/16 || spare+d.active.unused() < 0 || time.Now().Before(d.retryAt) {
 		return
 	}
 	lastChance := spare-need.journal < d.reserve/4
-	if began := time.Now(); lastChance || !began.Before(d.restUntil) {
+	if began := time.Now(); lastChance || !began.Before(d.nextBlockingCompaction) {
 		_ = d.compactNow() // which logs its failure
-		d.restUntil = time.Now().Add(9 * time.Since(began))
+		d.nextBlockingCompaction = time.Now().Add(9 * time.Since(began))
 	}
 }
 
@@ -162,17 +162,18 @@ func (d *disk) makeRoomForCompaction() error {
 	if spare >= 0 {
 		return nil
 	}
-	if spare+d.filling.unused() < 0 {
+	if spare+d.active.unused() < 0 {
 		return fmt.Errorf("the disk has %d KiB free, and the objects take %d KiB", max(0, d.free())>>10, d.live>>10)
 	}
-	return d.filling.clear(d.filling.unused() + spare)
+	return d.active.clear(d.active.unused() + spare)
 }
 
-// releaseReserve frees the little that the store never takes itself, after another program has taken it.
+// releaseReserve gives a sixteenth of the reserve back to the file system. The store leaves that much free for the
+// folder's other files, but another program may have taken it.
 func (d *disk) releaseReserve() {
 	part := d.reserve / 16
-	if d.filling != nil {
-		_ = d.filling.clear(max(0, d.filling.unused()-part)) // the caller finds out whether it has room
+	if d.active != nil {
+		_ = d.active.clear(max(0, d.active.unused()-part)) // the caller finds out whether it has room
 	} else if info, err := os.Stat(d.path + reserveSuffix); err == nil {
 		_ = os.Truncate(d.path+reserveSuffix, max(0, info.Size()-part))
 	}

@@ -148,7 +148,7 @@ func TestSpaceIsGivenBackWithoutFurtherWrites(t *testing.T) {
 		for i := range 40 {
 			f.remove(t, fmt.Sprint(i))
 		}
-		if pass(10 * time.Second); sizeOf(filepath.Dir(opts.Path)) > 2*opts.reserve {
+		if advance(10 * time.Second); sizeOf(filepath.Dir(opts.Path)) > 2*opts.reserve {
 			t.Errorf("an empty store takes %d bytes", sizeOf(filepath.Dir(opts.Path)))
 		}
 	})
@@ -181,7 +181,7 @@ func TestASecretThatIsDeletedOrChangedLeavesTheFiles(t *testing.T) {
 				opts = crashImage(t, opts.Path)
 				open(t, opts).create(t, "any", 0)
 			}
-			pass(compactionDelay)
+			advance(compactionDelay)
 			for name, content := range imageOf(t, filepath.Dir(opts.Path)) {
 				if bytes.Contains(content, []byte("hunter2")) {
 					t.Errorf("%s still holds it (crash: %v)", name, crash)

@@ -66,7 +66,7 @@ func TestAFailedWriteIsRefusedAndTheNextWorks(t *testing.T) {
 		f.create(t, "before", 0)
 		w := f.watch(t, "2", storage.Everything)
 
-		journal := f.store.disk.filling
+		journal := f.store.disk.active
 		writable := journal.File
 		readOnly, err := os.Open(writable.Name())
 		must(t, err)
@@ -99,7 +99,7 @@ func TestRefusedCompactionsLoseNothingAndAreMadeLater(t *testing.T) {
 		must(t, os.Rename(opts.Path+".away", opts.Path))
 		want(t, open(t, crashImage(t, opts.Path)).names(t), f.names(t)...)
 
-		pass(compactionRetry)
+		advance(compactionRetry)
 		write("b")
 		saved, err := f.store.disk.open()
 		must(t, err)

@@ -2,21 +2,24 @@ package store
 
 import (
 	"strings"
-	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/selection"
 )
 
-// A watcherSet finds the watchers that a change may concern, without visiting those that have selected
-// another name, node, label or namespace.
+// A watcherSet indexes a table's watchers, so that a change is offered only to those that it may concern, and not to
+// those that have selected another name, node, label or namespace.
+//
+// Store.mu guards it. Each watcher is in exactly one group. A group may be offered changes that a watcher does not
+// want, since the watcher applies its whole selector later, but it is never spared one that the watcher wants.
 type watcherSet struct {
 	index  *FieldIndex
 	groups map[watcherGroup]map[*watcher]struct{}
 	labels map[string]int // how many watchers are grouped by each
 }
 
-// A watcherGroup is the watchers that ask one thing of an object. The zero group is all others.
+// A watcherGroup identifies the watchers that require one key, key prefix, field value or label value. The zero group
+// has all others.
 type watcherGroup struct {
 	by           criterion
 	label, value string
@@ -85,7 +88,7 @@ func (s *watcherSet) offer(c *change) {
 	if len(s.groups) == 0 {
 		return
 	}
-	n := &news{change: c}
+	n := &watchEvent{change: c}
 	s.offerTo(watcherGroup{}, n)
 	s.offerTo(watcherGroup{by: byKey, value: c.key}, n)
 	for key := c.key; strings.LastIndexByte(key, '/') > 0; {
@@ -93,17 +96,17 @@ func (s *watcherSet) offer(c *change) {
 		s.offerTo(watcherGroup{by: byKey, value: c.key[:len(key)+1]}, n)
 	}
 	if s.index != nil {
-		s.offerToEither(n, func(rec *record) watcherGroup { return watcherGroup{by: byField, value: s.index.Value(rec.object)} })
+		s.offerToOldAndNew(n, func(rec *record) watcherGroup { return watcherGroup{by: byField, value: s.index.Value(rec.object)} })
 	}
 	for label := range s.labels {
-		s.offerToEither(n, func(rec *record) watcherGroup {
+		s.offerToOldAndNew(n, func(rec *record) watcherGroup {
 			return watcherGroup{byLabel, label, rec.object.(metav1.Object).GetLabels()[label]}
 		})
 	}
 }
 
-// offerToEither offers a change to the group of its old state and to that of its new one.
-func (s *watcherSet) offerToEither(n *news, groupOf func(*record) watcherGroup) {
+// offerToOldAndNew offers a change to the group of its old state and to that of its new one.
+func (s *watcherSet) offerToOldAndNew(n *watchEvent, groupOf func(*record) watcherGroup) {
 	var offered watcherGroup
 	for _, rec := range [...]*record{n.old, n.cur} {
 		if rec.objectOrNil() == nil {
@@ -116,61 +119,11 @@ func (s *watcherSet) offerToEither(n *news, groupOf func(*record) watcherGroup) 
 	}
 }
 
-func (s *watcherSet) offerTo(group watcherGroup, n *news) {
-	audience := s.groups[group]
-	for w := range audience {
-		if w.keys.contains(n.key) && !w.push(n, len(audience)) {
+func (s *watcherSet) offerTo(group watcherGroup, n *watchEvent) {
+	fanOut := s.groups[group]
+	for w := range fanOut {
+		if w.keys.contains(n.key) && !w.push(n, len(fanOut)) {
 			w.stop() // the client resumes from the last event that it read, or lists again
 		}
-	}
-}
-
-// A queue holds the changes that a watcher has yet to send.
-type queue struct {
-	limit          int
-	nonEmpty       chan struct{}
-	progressWanted chan struct{}
-
-	mu       sync.Mutex
-	changes  []*news
-	bytes    int
-	audience int // of the last change
-}
-
-func newQueue(limit int) queue {
-	return queue{limit: limit, nonEmpty: make(chan struct{}, 1), progressWanted: make(chan struct{}, 1)}
-}
-
-// push reports whether there was room.
-func (q *queue) push(c *news, audience int) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if len(q.changes) == q.limit || q.bytes > historyBytes {
-		return false
-	}
-	q.changes, q.audience = append(q.changes, c), audience
-	q.bytes += c.old.size()
-	signal(q.nonEmpty)
-	return true
-}
-
-func (q *queue) drain() []*news {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	changes := q.changes
-	q.changes, q.bytes = nil, 0
-	return changes
-}
-
-func (q *queue) audienceSize() int {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.audience
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

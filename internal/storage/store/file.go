@@ -39,7 +39,7 @@ type fileHeader struct {
 	count    uint64 // of records
 }
 
-// addEntry takes a key and its record, which is only lent.
+// addEntry takes a key and its record, whose bytes must not be kept or changed.
 type addEntry func(key string, value []byte) error
 
 // A DamagedError says that a file of the store cannot be trusted.

@@ -30,20 +30,20 @@ func TestRestartKeepsObjectsRevisionsAndExpiry(t *testing.T) {
 		f.create(t, "deleted", 0)
 		f.remove(t, "deleted")
 		f.store.Close()
-		pass(30 * time.Second)
+		advance(30 * time.Second)
 
 		f = open(t, opts)
 		f.create(t, "new", 0)
 		want(t, f.names(t), "expiring@3", "kept@2", "new@6") // 5 was the delete's
 		want(t, received(f.watch(t, "4", storage.Everything)), "ERROR 410", "closed")
 		want(t, received(f.watch(t, "5", storage.Everything)), "ADDED new@6")
-		pass(30 * time.Second)
+		advance(30 * time.Second)
 		want(t, f.names(t), "kept@2", "new@6")
 	})
 }
 
 func countCommits(t *testing.T, f fixture) int {
-	journal, err := os.ReadFile(f.store.disk.filling.Name())
+	journal, err := os.ReadFile(f.store.disk.active.Name())
 	must(t, err)
 	return len(commitsIn(journal, f.store.disk.mark))
 }

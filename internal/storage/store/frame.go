@@ -91,7 +91,7 @@ func lastRevisionIn(journal []byte) (last uint64) {
 
 func byRevision(a, b commit) int { return cmp.Compare(a.revision, b.revision) }
 
-// An outcome is what some commits come to: the last value of each key, which is empty after a delete.
+// An outcome is the net effect of some commits: the last value of each key, which is empty after a delete.
 type outcome struct {
 	revision uint64
 	values   map[string][]byte

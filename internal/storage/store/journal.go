@@ -44,7 +44,7 @@ func createJournal(path string, mark uint64, keep int64) (*journal, error) {
 		err = j.clear(keep)
 	}
 	if err != nil {
-		_ = opened.Close() // the first error is the one to tell
+		_ = opened.Close() // the first error is the one to report
 		return nil, err
 	}
 	return j, nil

@@ -109,7 +109,7 @@ func (r *Resource) readPage(ctx context.Context, snap snapshot, start string, wa
 			return page{}, err
 		}
 		if p.lastKey = rec.key; obj != nil {
-			p.items = append(p.items, r.own(obj))
+			p.items = append(p.items, r.toOwned(obj))
 		}
 	}
 	return p, nil

@@ -86,7 +86,7 @@ func (f file) checkNoLaterJournal(revision uint64) error {
 func (d *disk) openJournals(revision uint64) (late outcome, tornJournal string, err error) {
 	var all []commit
 	var last [2]uint64
-	for i, into := range []**journal{&d.filling, &d.resting} {
+	for i, into := range []**journal{&d.active, &d.standby} {
 		path := d.path + journalSuffixes[i]
 		j, commits, torn, err := openJournal(path, d.mark)
 		if err != nil {
@@ -98,8 +98,8 @@ func (d *disk) openJournals(revision uint64) (late outcome, tornJournal string, 
 		*into, all, last[i] = j, append(all, commits...), commits[len(commits)-1].revision
 	}
 	// If neither holds a commit, the larger has the reserve.
-	if last[1] > last[0] || last[1] == last[0] && d.resting.size > d.filling.size {
-		d.filling, d.resting = d.resting, d.filling
+	if last[1] > last[0] || last[1] == last[0] && d.standby.size > d.active.size {
+		d.active, d.standby = d.standby, d.active
 	}
 	if late, err = replay(revision, all); err != nil {
 		return outcome{}, "", &DamagedError{d.path, err}

@@ -7,11 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/setpoint/setpoint/internal/storage/etcd"
 )
@@ -24,26 +21,35 @@ const (
 	reconnectPause = 50 * time.Millisecond
 )
 
-// A mirror keeps a Store equal to etcd. etcd orders the writes of all replicas, and only what it reports
-// back is shown, so every replica goes through the same states under the same revisions.
+// A mirror keeps a Store equal to etcd. etcd orders the writes of all replicas. A write is sent there as a
+// transaction, and changes the tables only when it comes back in etcd's watch. So every replica goes through the same
+// states, under the same revisions.
+//
+// Three goroutines run until the store closes: watchEtcd applies changes, runBarriers serves CatchUp, and compact
+// shortens etcd's history.
+//
+// Invariants:
+//   - The tables equal etcd's keys under the prefix as of Store.revision. After the start, only watchEtcd changes
+//     them.
+//   - A revision counts as applied only when the subscribers have seen it too.
+//   - A transaction is conditional on the revision of every key that its checks have read, so a replica that is behind
+//     cannot write on stale grounds.
+//   - After a gap in etcd's history the mirror loads everything again and ends all watches.
+//
+// The lock progress guards applied, advanced and barrier. It is taken after Store.committing, and never held while
+// waiting.
 type mirror struct {
 	*Store
 	etcd *etcd.Client
 	open context.Context // ends with the store
 
 	barrierWanted chan struct{}
-	secrets       sync.Map // the data of those that are in use, by key
+	secrets       sync.Map // the values that Secret has returned, by key
 
 	progress sync.Mutex
-	shown    uint64        // the revision of which the subscribers have heard too
-	advanced chan struct{} // closed and replaced when shown changes
+	applied  uint64        // the last revision that readers and subscribers have seen
+	advanced chan struct{} // closed and replaced when applied changes
 	barrier  *barrier      // the next to begin
-}
-
-// A barrier is one look at etcd's revision, shared by all who asked before it began.
-type barrier struct {
-	passed chan struct{}
-	err    error
 }
 
 func (s *Store) startMirror(ctx context.Context, client *etcd.Client) error {
@@ -63,17 +69,17 @@ func (s *Store) startMirror(ctx context.Context, client *etcd.Client) error {
 	open, stop := context.WithCancel(context.Background())
 	s.mirror, m.open = m, open
 	s.running.Go(func() { <-s.closed; stop() })
-	s.running.Go(m.follow)
-	s.running.Go(m.passBarriers)
+	s.running.Go(m.watchEtcd)
+	s.running.Go(m.runBarriers)
 	s.running.Go(m.compact)
 	return nil
 }
 
-func (m *mirror) follow() {
+func (m *mirror) watchEtcd() {
 	for {
-		err := m.recognize()
+		err := m.checkHistory()
 		if err == nil {
-			err = m.etcd.Follow(m.open, m.Revision(), m.apply)
+			err = m.etcd.Watch(m.open, m.Revision(), m.apply)
 		}
 		if errors.Is(err, etcd.ErrGap) {
 			m.log.Warn("Loading everything again", "because", err)
@@ -87,9 +93,10 @@ func (m *mirror) follow() {
 	}
 }
 
-// recognize checks that etcd has been in the state of the mirror, since one that was restored uses its
-// revisions again. The newest record is the likeliest to differ.
-func (m *mirror) recognize() error {
+// checkHistory checks that etcd has really been in the mirror's state, because an etcd that was restored from a
+// snapshot uses revisions again. It compares the number of keys and the newest record, which is the likeliest to
+// differ.
+func (m *mirror) checkHistory() error {
 	keys, newest := 0, &record{}
 	m.mu.RLock()
 	for _, t := range m.tables {
@@ -101,7 +108,7 @@ func (m *mirror) recognize() error {
 		})
 	}
 	m.mu.RUnlock()
-	return m.etcd.Recognize(m.open, m.Revision(), keys, etcd.Entry{Key: newest.key, Revision: newest.revision, Value: newest.data})
+	return m.etcd.CheckHistory(m.open, m.Revision(), keys, etcd.Entry{Key: newest.key, Revision: newest.revision, Value: newest.data})
 }
 
 // checkSameCluster fails while etcd holds half a restore, or no longer the cluster that this replica has joined.
@@ -117,7 +124,7 @@ func (m *mirror) checkSameCluster() error {
 	return nil
 }
 
-// apply shows one revision.
+// apply publishes the changes of one revision of etcd.
 func (m *mirror) apply(revision uint64, entries []etcd.Entry) {
 	m.committing.Lock()
 	defer m.committing.Unlock()
@@ -126,14 +133,14 @@ func (m *mirror) apply(revision uint64, entries []etcd.Entry) {
 	for _, w := range changes {
 		w.table.notifySubscribers(&w.change)
 	}
-	m.show(revision)
+	m.markApplied(revision)
 }
 
 // changesFor leaves out the entries that change nothing. The caller holds committing.
 func (m *mirror) changesFor(entries []etcd.Entry) (changes []*write) {
 	for _, e := range entries {
 		m.mu.Lock()
-		t := m.table(mirroredUnder(e.Key))
+		t := m.table(mirrorPrefixOf(e.Key))
 		m.mu.Unlock()
 		c := change{revision: e.Revision, key: e.Key, old: t.get(e.Key)}
 		if !e.Deleted {
@@ -153,17 +160,8 @@ func (m *mirror) changesFor(entries []etcd.Entry) (changes []*write) {
 	return changes
 }
 
-// mirroredUnder is prefixOf, but for a key that no object can have. That is kept with the store's own keys, so that
-// it counts when the mirror is compared with etcd, and stays out of backups, which would be refused for it.
-func mirroredUnder(key string) string {
-	prefix := prefixOf(key)
-	if !strings.HasSuffix(prefix, "/") || len(prefix) < len("/x/") || len(key) > longestKey {
-		return strayPrefix
-	}
-	return prefix
-}
-
-// load jumps to etcd's present. There is no history of the gap, so all watches end and their clients list again.
+// load replaces the tables' contents with etcd's latest. There is no history of the gap, so all watches end and their
+// clients list again.
 func (m *mirror) load(ctx context.Context) error {
 	entries, revision, err := m.etcd.Load(ctx)
 	if err != nil {
@@ -192,106 +190,19 @@ func (m *mirror) load(ctx context.Context) error {
 	}
 	m.revision = revision
 	for _, t := range m.tables {
-		t.forgetAll(revision)
+		t.resetHistory(revision)
 	}
 	m.mu.Unlock()
 	for _, w := range changes {
 		w.table.notifySubscribers(&w.change)
 	}
 	for _, t := range m.tables {
-		for f := range t.subscribers {
-			f.Reset(t.objects(), revision)
+		for sub := range t.subscribers {
+			sub.Reset(t.objects(), revision)
 		}
 	}
-	m.show(revision)
+	m.markApplied(revision)
 	return nil
-}
-
-func (m *mirror) show(revision uint64) {
-	m.progress.Lock()
-	defer m.progress.Unlock()
-	close(m.advanced)
-	m.shown, m.advanced = revision, make(chan struct{})
-}
-
-// await returns once a revision is shown. It fails if no member has sent anything for a while.
-func (m *mirror) await(ctx context.Context, revision uint64) error {
-	for {
-		m.progress.Lock()
-		shown, advanced := m.shown, m.advanced
-		m.progress.Unlock()
-		if shown >= revision {
-			return nil
-		}
-		if err := m.etcd.AwaitChange(ctx, advanced); err != nil {
-			return err
-		}
-	}
-}
-
-// CatchUp returns once the store shows every write that any replica had acknowledged before the call.
-// Only a store on etcd can be behind.
-func (s *Store) CatchUp(ctx context.Context) error {
-	m := s.mirror
-	if m == nil {
-		return nil
-	}
-	m.progress.Lock()
-	if m.barrier == nil {
-		m.barrier = &barrier{passed: make(chan struct{})}
-	}
-	b := m.barrier
-	m.progress.Unlock()
-	signal(m.barrierWanted)
-	select {
-	case <-b.passed:
-		return b.err
-	case <-s.closed:
-		return errClosed()
-	case <-ctx.Done():
-		return apierrors.NewServiceUnavailable("etcd has not answered in time")
-	}
-}
-
-// passBarriers also looks while nobody asks, or watchers would hear nothing for as long as a member is frozen.
-func (m *mirror) passBarriers() {
-	for failing := false; ; {
-		select {
-		case <-m.barrierWanted:
-		case <-time.After(etcd.Patience):
-		case <-m.closed:
-			return
-		}
-		m.progress.Lock()
-		b, shown := cmp.Or(m.barrier, &barrier{passed: make(chan struct{})}), m.shown
-		m.barrier = nil
-		m.progress.Unlock()
-		err := m.reachPresent(shown)
-		if err != nil {
-			b.err = apierrors.NewServiceUnavailable("this replica cannot catch up with etcd: " + err.Error())
-		}
-		close(b.passed)
-		if err != nil && !failing && m.open.Err() == nil {
-			m.log.Error("Cannot catch up with etcd, so requests are refused", "err", err)
-		} else if err == nil && failing {
-			m.log.Warn("Caught up with etcd again")
-		}
-		failing = err != nil
-	}
-}
-
-func (m *mirror) reachPresent(shown uint64) error {
-	revision, err := m.etcd.Revision(m.open)
-	if err != nil {
-		return err
-	}
-	if revision < shown {
-		return fmt.Errorf("its revision has gone back from %d to %d", shown, revision)
-	}
-	if err := m.await(m.open, revision); err != nil {
-		return err
-	}
-	return m.checkSameCluster()
 }
 
 // compact keeps etcd's history short. Every replica does, and whichever is first does the work.

@@ -33,8 +33,8 @@ func join(t *testing.T, config etcd.Config) fixture {
 	return f
 }
 
-// behindLink returns a configuration by which a cluster's first member is reached through a proxy.
-func behindLink(t *testing.T, config etcd.Config) (etcd.Config, *etcdtest.Link) {
+// behindProxy returns a configuration by which a cluster's first member is reached through a proxy.
+func behindProxy(t *testing.T, config etcd.Config) (etcd.Config, *etcdtest.Link) {
 	link := etcdtest.NewLink(t, config.Servers[0])
 	config.Servers = []string{link.URL}
 	return config, link
@@ -57,7 +57,7 @@ func TestReplicasPassOverALearner(t *testing.T) {
 	t.Parallel()
 	cluster := etcdtest.Start(t, 1)
 	cluster.AddLearner()
-	config, link := behindLink(t, cluster.Config)
+	config, link := behindProxy(t, cluster.Config)
 	config.Servers = append(config.Servers, cluster.Servers[1])
 	for i := range 8 { // each begins with a member of its own choice
 		f := join(t, config)
@@ -72,7 +72,7 @@ func TestReplicasPassOverALearner(t *testing.T) {
 
 func TestAReplicaReplacesASilentConnection(t *testing.T) {
 	t.Parallel()
-	config, link := behindLink(t, etcdtest.Start(t, 1).Config)
+	config, link := behindProxy(t, etcdtest.Start(t, 1).Config)
 	f := join(t, config)
 	link.Silence()
 	if err := f.store.CatchUp(t.Context()); !apierrors.IsServiceUnavailable(err) {
@@ -94,7 +94,7 @@ func TestAReplicaOnASlowLinkGetsEverythingOnce(t *testing.T) {
 		t.Run(situation, func(t *testing.T) {
 			t.Parallel()
 			direct := etcdtest.Start(t, 1).Config
-			config, link := behindLink(t, direct)
+			config, link := behindProxy(t, direct)
 			f := join(t, config)
 			link.Cut()
 			if situation == "it starts" {
@@ -144,7 +144,7 @@ func TestAFullEtcdRefusesWritesAndTakesDeletes(t *testing.T) {
 	if f.Peek("/pods/small") != nil {
 		t.Error("the deleted object is still there")
 	}
-	stale := etcd.Txn{Provided: map[string]uint64{"/pods/large-0": 1}, Deletes: []string{"/pods/large-0"}}
+	stale := etcd.Txn{IfRevisions: map[string]uint64{"/pods/large-0": 1}, Deletes: []string{"/pods/large-0"}}
 	if _, made, err := connect(t, config).Commit(t.Context(), stale); made || err != nil {
 		t.Errorf("a delete of an earlier version: made %t, and %v", made, err)
 	}
@@ -157,7 +157,7 @@ func TestAClientIsToldWhetherItsWriteMayHaveBeenSaved(t *testing.T) {
 		etcd.ErrTooLarge:         {Code: http.StatusRequestEntityTooLarge, Message: "/pods/a was not saved"},
 		context.DeadlineExceeded: {Code: http.StatusGatewayTimeout, Message: "may or may not be saved"},
 	} {
-		err := new(mirror).refusal(t.Context(), &write{change: change{key: "/pods/a"}}, cause)
+		err := new(mirror).apiErrorFor(t.Context(), &write{change: change{key: "/pods/a"}}, cause)
 		got := statusOf(err).(*metav1.Status)
 		seconds, _ := apierrors.SuggestsClientDelay(err)
 		if got.Code != want.Code || !strings.Contains(got.Message, want.Message) || (seconds > 0) != errors.Is(cause, etcd.ErrBusy) {
@@ -170,7 +170,7 @@ func TestAClientIsToldWhetherItsWriteMayHaveBeenSaved(t *testing.T) {
 func TestReadingAMirroredObjectDoesNotChangeIt(t *testing.T) {
 	f := join(t, etcdtest.Start(t, 1).Config)
 	volumes, err := f.store.Resource(ResourceConfig{
-		Prefix: "/volumes", Compact: true, New: func() runtime.Object { return &corev1.Pod{} },
+		Prefix: "/volumes", ShareMemory: true, New: func() runtime.Object { return &corev1.Pod{} },
 		Codec: scheme.Codecs.LegacyCodec(corev1.SchemeGroupVersion),
 	})
 	must(t, err)

@@ -80,7 +80,7 @@ func TestAWatcherHearsOfEveryKeyOfARevision(t *testing.T) {
 	}
 }
 
-// names is a Follower that knows nothing but the changes that it is told.
+// names is a subscriber that knows only the changes that it is given.
 type names struct{ sync.Map }
 
 func (*names) Reset([]runtime.Object, uint64)        {}
@@ -91,7 +91,7 @@ func TestAReplicaThatWasAwayForTooLongLoadsEverythingAgain(t *testing.T) {
 	t.Parallel()
 	cluster := etcdtest.Start(t, 1)
 	direct := connect(t, cluster.Config)
-	config, line := behindLink(t, cluster.Config)
+	config, line := behindProxy(t, cluster.Config)
 	near, far := open(t, Options{Etcd: direct}), open(t, Options{Etcd: connect(t, config)})
 	var followed names
 	defer far.Subscribe(&followed)()
@@ -150,7 +150,7 @@ func TestAPermitHoldsAgainstOtherReplicas(t *testing.T) {
 
 func TestAReplicaNoticesThatEtcdHasBeenRestored(t *testing.T) {
 	cluster := etcdtest.Start(t, 1)
-	config, line := behindLink(t, cluster.Config)
+	config, line := behindProxy(t, cluster.Config)
 	far := open(t, Options{Etcd: connect(t, config)})
 	create(t, far, "ghost")
 	line.Cut()

@@ -1,8 +1,3 @@
-// Package store is the embedded database. It decides the order of all writes and when they become visible.
-//
-// One revision counter numbers every write. Each resource has a table of immutable records and a bounded
-// history of its changes, which serves watches and lists at a past revision. With a file, a write is
-// acknowledged and shown to readers only once it is on disk. On etcd, the tables are a mirror of it.
 package store
 
 import (
@@ -29,7 +24,7 @@ type Options struct {
 	// Log receives disk failures.
 	Log *slog.Logger
 
-	// Tests make these small, and stand in for the file system's count of free bytes.
+	// Only tests set these: to small sizes, and to a fake count of the file system's free bytes.
 	journalSize, reserve int64
 	freeSpace            func(folder string) (int64, error)
 }
@@ -44,7 +39,7 @@ const (
 	largestRevision = 1 << 62
 )
 
-// A Store holds the objects of one cluster.
+// A Store holds the objects of one cluster. The package comment describes its structure, invariants and locks.
 type Store struct {
 	history int
 	log     *slog.Logger
@@ -63,7 +58,7 @@ type Store struct {
 	expiring    *btree.BTreeG[expiry]
 	expiryTimer *time.Timer
 
-	turns chan struct{} // of the watchers in crowds
+	sendSlots chan struct{} // a semaphore for watchers that send in batches: see fanout_batch.go
 
 	closed    chan struct{}
 	closeOnce sync.Once
@@ -79,7 +74,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		revision:  firstRevision,
 		tables:    map[string]*table{},
 		expiring:  btree.NewG(treeDegree, expiry.before),
-		turns:     newTurns(),
+		sendSlots: newSendSlots(),
 		closed:    make(chan struct{}),
 	}
 	if opts.Etcd != nil {

@@ -2,8 +2,6 @@ package store
 
 import (
 	"errors"
-	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,7 +10,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,83 +17,6 @@ import (
 	"k8s.io/apiserver/pkg/apis/example"
 	"k8s.io/apiserver/pkg/storage"
 )
-
-func (f fixture) create(t *testing.T, name string, ttl uint64) *example.Pod {
-	t.Helper()
-	out := &example.Pod{}
-	must(t, f.Create(t.Context(), "/pods/ns/"+name, &example.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name}}, out, ttl))
-	return out
-}
-
-func (f fixture) edit(t *testing.T, name string, edit func(*example.Pod)) *example.Pod {
-	t.Helper()
-	out := &example.Pod{}
-	must(t, f.GuaranteedUpdate(t.Context(), "/pods/ns/"+name, out, false, nil, storage.SimpleUpdate(func(obj runtime.Object) (runtime.Object, error) {
-		edit(obj.(*example.Pod))
-		return obj, nil
-	}), nil))
-	return out
-}
-
-func (f fixture) remove(t *testing.T, name string) {
-	t.Helper()
-	must(t, f.Delete(t.Context(), "/pods/ns/"+name, &example.Pod{}, nil, storage.ValidateAllObjectFunc, nil, storage.DeleteOptions{}))
-}
-
-// names lists the Pods as "name@version".
-func (f fixture) names(t *testing.T) []string {
-	t.Helper()
-	list := &example.PodList{}
-	must(t, f.GetList(t.Context(), "/pods", storage.ListOptions{Recursive: true, Predicate: storage.Everything}, list))
-	return describe(list)
-}
-
-func describe(list *example.PodList) (names []string) {
-	for _, pod := range list.Items {
-		names = append(names, pod.Name+"@"+pod.ResourceVersion)
-	}
-	return names
-}
-
-func (f fixture) watch(t *testing.T, from string, wanted storage.SelectionPredicate) watch.Interface {
-	t.Helper()
-	w, err := f.Watch(t.Context(), "/pods", storage.ListOptions{Recursive: true, ResourceVersion: from, Predicate: wanted})
-	must(t, err)
-	return w
-}
-
-// received returns all that a watch in a bubble has to say for now.
-func received(w watch.Interface) (events []string) {
-	for {
-		synctest.Wait()
-		select {
-		case event, open := <-w.ResultChan():
-			if !open {
-				return append(events, "closed")
-			}
-			if status, failed := event.Object.(*metav1.Status); failed {
-				events = append(events, fmt.Sprint("ERROR ", status.Code))
-			} else {
-				pod := event.Object.DeepCopyObject().(*example.Pod)
-				events = append(events, fmt.Sprintf("%s %s@%s", event.Type, pod.Name, pod.ResourceVersion))
-			}
-		default:
-			return events
-		}
-	}
-}
-
-func want(t *testing.T, got []string, wanted ...string) {
-	t.Helper()
-	if !slices.Equal(got, wanted) {
-		t.Errorf("got %q, want %q", got, wanted)
-	}
-}
-
-func pass(d time.Duration) {
-	<-time.After(d)
-	synctest.Wait()
-}
 
 func TestHistoryIsBoundedForEachResource(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -149,11 +69,11 @@ func TestWatcherThatStopsReadingIsCutOffWithoutAGap(t *testing.T) {
 	})
 }
 
-func TestACrowdOfWatchersGetsTheFirstChangeAtOnceAndTheRestTogether(t *testing.T) {
+func TestManyWatchersGetTheFirstChangeAtOnceAndTheRestInABatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, Options{})
 		var w watch.Interface
-		for range smallestCrowd {
+		for range batchedFanOutMin {
 			w = f.watch(t, "1", storage.Everything)
 		}
 		f.create(t, "a", 0)
@@ -161,7 +81,7 @@ func TestACrowdOfWatchersGetsTheFirstChangeAtOnceAndTheRestTogether(t *testing.T
 		f.create(t, "b", 0)
 		f.create(t, "c", 0)
 		want(t, received(w))
-		pass(10 * time.Millisecond)
+		advance(10 * time.Millisecond)
 		want(t, received(w), "ADDED b@3", "ADDED c@4")
 	})
 }
@@ -192,7 +112,7 @@ func TestBookmarkCarriesTheRevisionOfOtherResources(t *testing.T) {
 		w := f.watch(t, "1", wanted)
 		f.raiseRevision(t.Context(), t)
 		want(t, received(w))
-		pass(bookmarkInterval)
+		advance(bookmarkInterval)
 		want(t, received(w), "BOOKMARK @2")
 	})
 }
@@ -203,11 +123,11 @@ func TestRecordsExpireOnTime(t *testing.T) {
 		f.create(t, "late", 60)
 		f.create(t, "soon", 10)
 		f.create(t, "never", 0)
-		pass(10*time.Second - 1)
+		advance(10*time.Second - 1)
 		want(t, f.names(t), "late@2", "never@4", "soon@3")
-		pass(1)
+		advance(1)
 		want(t, f.names(t), "late@2", "never@4")
-		pass(50 * time.Second)
+		advance(50 * time.Second)
 		want(t, f.names(t), "never@4")
 	})
 }

@@ -6,13 +6,14 @@ import (
 
 type subscriber struct{ inprocess.Subscriber }
 
-// Subscribe keeps f current until stop is called. A write returns only after every subscriber has seen it.
-func (r *Resource) Subscribe(f inprocess.Subscriber) (stop func()) {
+// Subscribe gives sub the current objects, and then each change until stop is called. Sub is called inside the commit,
+// with the store's own objects: it must be quick, must not write, and must not change them.
+func (r *Resource) Subscribe(sub inprocess.Subscriber) (stop func()) {
 	s := r.store
 	s.committing.Lock()
 	defer s.committing.Unlock()
-	f.Reset(r.table.objects(), s.revision)
-	entry := &subscriber{f}
+	sub.Reset(r.table.objects(), s.revision)
+	entry := &subscriber{sub}
 	r.table.subscribers[entry] = struct{}{}
 	return func() {
 		s.committing.Lock()
@@ -22,11 +23,11 @@ func (r *Resource) Subscribe(f inprocess.Subscriber) (stop func()) {
 }
 
 func (t *table) notifySubscribers(c *change) {
-	for f := range t.subscribers {
+	for sub := range t.subscribers {
 		if cur := c.cur.objectOrNil(); cur != nil {
-			f.Put(cur, c.revision)
+			sub.Put(cur, c.revision)
 		} else if old := c.old.objectOrNil(); old != nil { // deleted, or replaced by a value that does not decode
-			f.Remove(old, c.revision)
+			sub.Remove(old, c.revision)
 		}
 	}
 }

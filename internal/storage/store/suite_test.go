@@ -41,11 +41,11 @@ func podConfig(t *testing.T, prefix string) ResourceConfig {
 	must(t, example.AddToScheme(scheme))
 	must(t, examplev1.AddToScheme(scheme))
 	return ResourceConfig{
-		Prefix:  prefix,
-		Compact: true,
-		Codec:   serializer.NewCodecFactory(scheme).LegacyCodec(examplev1.SchemeGroupVersion),
-		New:     func() runtime.Object { return &example.Pod{} },
-		Index:   &FieldIndex{"spec.nodeName", func(obj runtime.Object) string { return obj.(*example.Pod).Spec.NodeName }},
+		Prefix:      prefix,
+		ShareMemory: true,
+		Codec:       serializer.NewCodecFactory(scheme).LegacyCodec(examplev1.SchemeGroupVersion),
+		New:         func() runtime.Object { return &example.Pod{} },
+		Index:       &FieldIndex{"spec.nodeName", func(obj runtime.Object) string { return obj.(*example.Pod).Spec.NodeName }},
 	}
 }
 
@@ -70,7 +70,7 @@ func (f fixture) compact(ctx context.Context, t *testing.T, resourceVersion stri
 	f.store.mu.Lock()
 	defer f.store.mu.Unlock()
 	for len(f.table.history) > 0 && f.table.history[0].revision <= revision {
-		f.table.forgetOldest()
+		f.table.dropOldestChange()
 	}
 	f.table.floor = revision
 }

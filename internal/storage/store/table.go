@@ -21,15 +21,15 @@ type record struct {
 	expires  int64          // Unix nanoseconds, or 0 for never
 	data     []byte         // as encoded for storage, without a resource version
 	object   runtime.Object // data decoded; nil if the resource stays encoded, or if data does not decode
-	// shedBytes is how long data was, if it has been dropped.
-	shedBytes int
+	// droppedBytes is the length that data had, if it has been dropped.
+	droppedBytes int
 }
 
 func (r *record) size() int {
 	if r == nil {
 		return 0
 	}
-	return len(r.data) + r.shedBytes
+	return len(r.data) + r.droppedBytes
 }
 
 func (r *record) objectOrNil() runtime.Object {
@@ -68,7 +68,7 @@ func (s span) contains(key string) bool {
 	return key == s.key || s.recursive && strings.HasPrefix(key, s.key)
 }
 
-// A table holds one resource: its current records, its recent changes and those who listen to them.
+// A table holds one resource: its current records, its recent changes, its watchers and its subscribers.
 type table struct {
 	prefix  string
 	records *btree.BTreeG[*record]
@@ -84,7 +84,7 @@ type table struct {
 
 	complete    func(rec, like *record)       // nil unless the records are kept decoded
 	reencode    func(*record) ([]byte, error) // likewise
-	turn        sync.Mutex                    // held by a write to etcd that could clash with another
+	clashMu     sync.Mutex                    // held by a write to etcd that could clash with another
 	watchers    watcherSet
 	subscribers map[*subscriber]struct{}
 }
@@ -112,16 +112,16 @@ func (t *table) replace(old, cur *record) {
 	t.bytes += cur.size() - old.size()
 }
 
-// remember appends c to the history, and drops what no longer fits.
-func (t *table) remember(c *change, limit int) {
+// appendHistory appends c to the history, and drops what no longer fits.
+func (t *table) appendHistory(c *change, limit int) {
 	t.history = append(t.history, c)
 	t.historyBytes += c.old.size()
 	for len(t.history) > limit || t.historyBytes > historyBytes {
-		t.forgetOldest()
+		t.dropOldestChange()
 	}
 }
 
-func (t *table) forgetOldest() {
+func (t *table) dropOldestChange() {
 	oldest := t.history[0]
 	t.history[0] = nil
 	t.history = t.history[1:]
@@ -129,8 +129,8 @@ func (t *table) forgetOldest() {
 	t.floor = oldest.revision
 }
 
-// forgetAll starts the history anew, and ends the watches that were following it.
-func (t *table) forgetAll(revision uint64) {
+// resetHistory starts the history anew, and ends the watches that were following it.
+func (t *table) resetHistory(revision uint64) {
 	t.history, t.historyBytes, t.floor = nil, 0, revision
 	for _, group := range t.watchers.groups {
 		for w := range group {

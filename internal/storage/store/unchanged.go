@@ -11,18 +11,18 @@ import (
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 )
 
-// onlyRestamps reports whether rec differs from old in nothing but the times of its managedFields.
+// differsOnlyInTimes reports whether rec differs from old in nothing but the times of its managedFields.
 //
-// The field manager renews a time whenever a request differs from the stored object, even if defaults, admission
-// and the kind's rules then undo the difference. The library tries to catch that, but it compares the object before
-// it is encoded, and needs the entries to keep their order. Here both versions are as they would be stored.
-func (r *Resource) onlyRestamps(rec, old *record) bool {
+// The field manager renews a time whenever a request differs from the stored object, even if defaults, admission and
+// the kind's rules then undo the difference. The library tries to catch that, but it compares the object before it is
+// encoded, and needs the entries to keep their order. Here both versions are as they would be stored.
+func (r *Resource) differsOnlyInTimes(rec, old *record) bool {
 	if !r.keepsDecoded && len(rec.data) != len(old.data) { // times have a fixed length, so most writes end here
 		return false
 	}
-	next, nextOwners := r.splitOwners(rec)
-	last, lastOwners := r.splitOwners(old)
-	if next == nil || last == nil || !objectwalk.DifferOnlyInTimes(nextOwners, lastOwners) {
+	next, nextEntries := r.splitManagedFields(rec)
+	last, lastEntries := r.splitManagedFields(old)
+	if next == nil || last == nil || !objectwalk.DifferOnlyInTimes(nextEntries, lastEntries) {
 		return false
 	}
 	if _, custom := next.(runtime.Unstructured); custom { // in which empty and absent differ
@@ -31,9 +31,9 @@ func (r *Resource) onlyRestamps(rec, old *record) bool {
 	return objectwalk.Identical(reflect.ValueOf(next), reflect.ValueOf(last))
 }
 
-// splitOwners returns a record's object without its managedFields and its resource version, or nil if the record
+// splitManagedFields returns a record's object without its managedFields and its resource version, or nil if the record
 // does not decode. A custom resource is read as it is stored, since its codec may call a conversion webhook.
-func (r *Resource) splitOwners(rec *record) (rest runtime.Object, owners []metav1.ManagedFieldsEntry) {
+func (r *Resource) splitManagedFields(rec *record) (rest runtime.Object, entries []metav1.ManagedFieldsEntry) {
 	var err error
 	if rec.object != nil {
 		rest = objectwalk.ShallowCopy(rec.object)
@@ -46,10 +46,10 @@ func (r *Resource) splitOwners(rec *record) (rest runtime.Object, owners []metav
 	if err != nil || !hasMeta {
 		return nil, nil
 	}
-	owners = meta.GetManagedFields()
+	entries = meta.GetManagedFields()
 	meta.SetManagedFields(nil)
 	meta.SetResourceVersion("")
-	return rest, owners
+	return rest, entries
 }
 
 // dropEmptyMetadata removes what a custom resource's codec would remove on every read, such as "labels: {}".

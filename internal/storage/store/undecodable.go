@@ -25,7 +25,7 @@ func (r *Resource) decodeStored(rec *record) (runtime.Object, error) {
 		return obj, nil
 	}
 	if _, custom := r.config.New().(runtime.Unstructured); custom && r.isCustomObject(rec) {
-		return nil, err // such as that of a conversion webhook, which may pass
+		return nil, err // such as that of a conversion webhook, which may be temporary
 	}
 	if logged, _ := r.table.undecodable.Swap(rec.key, rec.revision); logged != rec.revision {
 		r.store.log.Error("A stored value is no object, so lists leave it out: delete it", "key", rec.key, "err", err)
@@ -49,9 +49,9 @@ func isDeleteOf(ctx context.Context, key string) bool {
 	return known && info.Verb == "delete" && info.Subresource == "" && strings.HasSuffix(key, "/"+info.Name)
 }
 
-// standIn is what a delete sees in place of a value that does not decode. Its grace period is over and it has no
+// placeholder is what a delete sees in place of a value that does not decode. Its grace period is over and it has no
 // finalizers, so the registry deletes it without updating it first.
-func (r *Resource) standIn(rec *record) runtime.Object {
+func (r *Resource) placeholder(rec *record) runtime.Object {
 	obj := r.config.New()
 	meta := obj.(metav1.Object)
 	name := strings.TrimPrefix(rec.key, r.table.prefix)
@@ -78,15 +78,15 @@ func (r *Resource) deleteUndecodable(ctx context.Context, key string, out runtim
 		if _, err := r.view(rec); !storage.IsCorruptObject(err) {
 			return false, nil
 		}
-		standIn := r.standIn(rec)
-		if err := preconditions.Check(key, standIn); err != nil {
+		placeholder := r.placeholder(rec)
+		if err := preconditions.Check(key, placeholder); err != nil {
 			return true, err
 		}
-		if err := validate(ctx, standIn); err != nil {
+		if err := validate(ctx, placeholder); err != nil {
 			return true, err
 		}
 		w := &write{table: r.table, change: change{key: key, old: rec}}
-		if r.store.IsShared() { // not by submit, whose witness needs an object
+		if r.store.IsShared() { // not by submit, whose CommitHook.Committed needs an object
 			err = r.store.mirror.commit(ctx, w)
 		} else {
 			err = r.store.propose(w)
@@ -95,8 +95,9 @@ func (r *Resource) deleteUndecodable(ctx context.Context, key string, out runtim
 			continue
 		}
 		if err == nil {
-			setRevision(standIn, w.revision)
-			assign(out, standIn)
+			setRevision(placeholder, w.revision)
+			assign(out, placeholder)
+			err = r.completed(ctx, out, true)
 		}
 		return true, err
 	}

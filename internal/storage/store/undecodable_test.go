@@ -58,7 +58,7 @@ func TestAFolderWithAValueThatDoesNotDecodeOpens(t *testing.T) {
 func TestAValueInEtcdThatDoesNotDecodeIsLoadedOnce(t *testing.T) {
 	direct := etcdtest.Start(t, 1).Config
 	create(t, join(t, direct), "0", "bad")
-	config, link := behindLink(t, direct)
+	config, link := behindProxy(t, direct)
 	var log bytes.Buffer
 	f := open(t, Options{Etcd: connect(t, config), Log: slog.New(slog.NewTextHandler(&log, nil))})
 	var followed names

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 )
@@ -36,7 +37,10 @@ func (r *Resource) Create(ctx context.Context, key string, obj, out runtime.Obje
 	if err != nil {
 		return err
 	}
-	return r.copyInto(out, rec)
+	if err := r.copyInto(out, rec); err != nil {
+		return err
+	}
+	return r.completed(ctx, out, false)
 }
 
 // GuaranteedUpdate implements storage.Interface. Reads are cheap here, so it ignores the caller's guess
@@ -61,7 +65,10 @@ func (r *Resource) GuaranteedUpdate(ctx context.Context, key string, out runtime
 		if err != nil {
 			return err
 		}
-		return r.copyInto(out, rec)
+		if err := r.copyInto(out, rec); err != nil || rec == old {
+			return err
+		}
+		return r.completed(ctx, out, false)
 	})
 }
 
@@ -84,7 +91,7 @@ func (r *Resource) Delete(ctx context.Context, key string, out runtime.Object, p
 			return err
 		}
 		setRevision(out, w.revision)
-		return nil
+		return r.completed(ctx, out, true)
 	})
 }
 
@@ -137,16 +144,16 @@ func (r *Resource) putCopy(ctx context.Context, key string, old *record, obj run
 			return nil, err
 		}
 	}
-	if r.config.Compact && r.settle(key, rec.object, old) || old != nil && r.onlyRestamps(rec, old) {
+	if r.config.ShareMemory && r.shareMemory(key, rec.object, old) || old != nil && r.differsOnlyInTimes(rec, old) {
 		return old, nil
 	}
 	return rec, r.put(ctx, old, rec, data, obj)
 }
 
-// put replaces old, which may be nil, with rec. Data is obj encoded, and is only lent.
+// put replaces old, which may be nil, with rec. Data is obj encoded, and is not kept.
 func (r *Resource) put(ctx context.Context, old, rec *record, data []byte, obj runtime.Object) error {
 	rec.data = data
-	r.shed(rec)
+	r.dropEncoding(rec)
 	rec.data = bytes.Clone(rec.data)
 	if old != nil {
 		rec.key = old.key // one string for all versions
@@ -162,4 +169,23 @@ func (r *Resource) put(ctx context.Context, old, rec *record, data []byte, obj r
 		w.clash = func() error { return r.checkClash(rec) }
 	}
 	return r.submit(ctx, w, obj)
+}
+
+// submit commits a write of obj, which is the last state if the write is a delete.
+func (r *Resource) submit(ctx context.Context, w *write, obj runtime.Object) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if hook := r.config.CommitHook; hook != nil {
+		w.committed = func() { hook.Committed(ctx, obj, Change{w.revision, w.old.version(), w.cur.version()}) }
+	}
+	if !r.store.IsShared() {
+		w.terminating = obj.(metav1.Object).GetDeletionTimestamp() != nil
+		return r.store.propose(w)
+	}
+	err := r.store.mirror.commit(ctx, w)
+	if err == nil && w.committed != nil { // the mirror may have applied it already
+		w.committed()
+	}
+	return err
 }

@@ -1,4 +1,4 @@
-// Package bootstrap decides whether a bearer token is a bootstrap token in force, and whose.
+// Package bootstrap authenticates bootstrap tokens.
 package bootstrap
 
 import (

@@ -1,4 +1,4 @@
-// Package clientcert decides whom a client certificate stands for.
+// Package clientcert authenticates client certificates, and caches the results.
 package clientcert
 
 import (
@@ -12,10 +12,10 @@ import (
 	"k8s.io/utils/lru"
 )
 
-// remembered is how many certificates need no second check of their signature.
-const remembered = 4096
+// cacheSize is how many certificates need no second check of their signature.
+const cacheSize = 4096
 
-type verdict struct {
+type cachedResponse struct {
 	response *authenticator.Response
 	until    time.Time
 }
@@ -28,7 +28,7 @@ func New(authorities ...*x509.Certificate) authenticator.Request {
 	for _, authority := range authorities {
 		options.Roots.AddCert(authority)
 	}
-	verifier, verdicts := x509request.New(options, x509request.CommonNameUserConversion), lru.New(remembered)
+	verifier, verified := x509request.New(options, x509request.CommonNameUserConversion), lru.New(cacheSize)
 
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		if req.TLS == nil || len(req.TLS.PeerCertificates) != 1 { // in a chain, an intermediate could expire first
@@ -37,12 +37,12 @@ func New(authorities ...*x509.Certificate) authenticator.Request {
 		// The handshake has proved that the client holds the certificate's key.
 		certificate := req.TLS.PeerCertificates[0]
 		fingerprint := sha256.Sum256(certificate.Raw)
-		if known, ok := verdicts.Get(fingerprint); ok && time.Now().Before(known.(verdict).until) {
-			return known.(verdict).response, true, nil
+		if known, ok := verified.Get(fingerprint); ok && time.Now().Before(known.(cachedResponse).until) {
+			return known.(cachedResponse).response, true, nil
 		}
 		response, ok, err := verifier.AuthenticateRequest(req)
 		if ok {
-			verdicts.Add(fingerprint, verdict{response, firstExpiry(certificate, authorities)})
+			verified.Add(fingerprint, cachedResponse{response, firstExpiry(certificate, authorities)})
 		}
 		return response, ok, err
 	})

@@ -1,5 +1,5 @@
-// Package nodes decides what a node may do: read what its own Pods need, and keep its own objects.
-// What it may write into those is for the admission plugin NodeRestriction to say.
+// Package nodes is the Node authorizer. It lets a node read what its own Pods need, and write its own objects. The
+// admission plugin NodeRestriction limits what it may write into those.
 //
 // It reads the store for each decision, and keeps no graph that could lag or that simulated clusters would pay for.
 package nodes
@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"github.com/setpoint/setpoint/internal/api/defaultroles"
 	"github.com/setpoint/setpoint/internal/api/podrefs"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -32,7 +33,7 @@ func Name(who user.Info) (name string, isNode bool) {
 
 // Authorizer never denies, so a binding can give a node more.
 func Authorizer(cache registry.Cache) authorizer.AuthorizerFunc {
-	common := rbac.NodeRules()
+	common := defaultroles.NodeRules()
 	return func(_ context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
 		name, isNode := Name(a.GetUser())
 		if !isNode || name == "" || !a.IsResourceRequest() {
@@ -41,34 +42,34 @@ func Authorizer(cache registry.Cache) authorizer.AuthorizerFunc {
 		if !rbac.Allow(common, a) {
 			return authorizer.DecisionNoOpinion, "", nil
 		}
-		if objection := (request{a, name, cache}).objection(); objection != "" {
-			return authorizer.DecisionNoOpinion, objection, nil
+		if denialReason := (request{a, name, cache}).denialReason(); denialReason != "" {
+			return authorizer.DecisionNoOpinion, denialReason, nil
 		}
 		return authorizer.DecisionAllow, "", nil
 	}
 }
 
-// A request is one that some node might make.
+// A request is one that the rules for nodes allow in principle.
 type request struct {
 	authorizer.Attributes
 	node  string
 	cache registry.Cache
 }
 
-// objection says why it is not this node's to make.
-func (r request) objection() string {
+// denialReason says why this node may not make the request, or is empty if it may.
+func (r request) denialReason() string {
 	reads := r.IsReadOnly()
 	switch r.GetResource() {
 	case "secrets":
-		return r.unlessRelated(func() bool { return r.podsName(podrefs.Secrets) || r.volumesNeedSecret() })
+		return r.unlessRelated(func() bool { return r.podsReference(podrefs.Secrets) || r.volumesNeedSecret() })
 	case "configmaps":
-		return r.unlessRelated(func() bool { return r.podsName(podrefs.ConfigMaps) })
+		return r.unlessRelated(func() bool { return r.podsReference(podrefs.ConfigMaps) })
 	case "persistentvolumeclaims":
-		return r.unlessRelated(func() bool { return r.podsName(podrefs.Claims) })
+		return r.unlessRelated(func() bool { return r.podsReference(podrefs.Claims) })
 	case "resourceclaims":
-		return r.unlessRelated(func() bool { return r.podsName(podrefs.ResourceClaims) })
+		return r.unlessRelated(func() bool { return r.podsReference(podrefs.ResourceClaims) })
 	case "serviceaccounts":
-		return r.unlessRelated(func() bool { return r.podsName(serviceAccount) })
+		return r.unlessRelated(func() bool { return r.podsReference(serviceAccount) })
 	case "persistentvolumes":
 		return r.unlessRelated(r.podsUseVolume)
 	case "volumeattachments":
@@ -91,7 +92,7 @@ func (r request) objection() string {
 			return "can only list/watch pods with spec.nodeName field selector"
 		}
 	case "resourceslices":
-		return r.objectionToSlice()
+		return r.sliceDenialReason()
 	}
 	return ""
 }
@@ -107,11 +108,11 @@ func (r request) unlessRelated(related func() bool) string {
 }
 
 // unlessOwn leaves a create to admission, since its name is in its body.
-func (r request) unlessOwn(objection string) string {
+func (r request) unlessOwn(denialReason string) string {
 	if r.GetVerb() == "create" || r.GetName() == r.node {
 		return ""
 	}
-	return objection
+	return denialReason
 }
 
 func (r request) selectsOwn() bool {
@@ -121,7 +122,7 @@ func (r request) selectsOwn() bool {
 	})
 }
 
-func (r request) objectionToSlice() string {
+func (r request) sliceDenialReason() string {
 	switch {
 	case r.GetVerb() == "create":
 		return ""

@@ -13,12 +13,12 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
-// podsName reports whether one of the node's Pods refers to the requested object.
-func (r request) podsName(references func(*corev1.Pod) []string) bool {
-	return r.someOwnPodNames(r.GetNamespace(), r.GetName(), references)
+// podsReference reports whether one of the node's Pods refers to the requested object.
+func (r request) podsReference(references func(*corev1.Pod) []string) bool {
+	return r.anyOwnPodReferences(r.GetNamespace(), r.GetName(), references)
 }
 
-func (r request) someOwnPodNames(namespace, name string, references func(*corev1.Pod) []string) bool {
+func (r request) anyOwnPodReferences(namespace, name string, references func(*corev1.Pod) []string) bool {
 	return namespace != "" && slices.ContainsFunc(registry.List[*corev1.Pod](r.cache, namespace), func(pod *corev1.Pod) bool {
 		_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey] // the node wrote that one itself
 		return pod.Spec.NodeName == r.node && !mirror && slices.Contains(references(pod), name)
@@ -34,7 +34,7 @@ func (r request) podsUseVolume() bool {
 
 func (r request) uses(volume *corev1.PersistentVolume) bool {
 	claim := volume.Spec.ClaimRef
-	return claim != nil && r.someOwnPodNames(claim.Namespace, claim.Name, podrefs.Claims)
+	return claim != nil && r.anyOwnPodReferences(claim.Namespace, claim.Name, podrefs.Claims)
 }
 
 func (r request) volumesNeedSecret() bool {

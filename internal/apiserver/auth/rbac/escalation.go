@@ -35,9 +35,6 @@ func (p *Policy) Referenced(ref rbacv1.RoleRef, namespace string) ([]rbacv1.Poli
 	return p.rulesOf(roleKey(ref, namespace))
 }
 
-// Everything returns the rules that cover all others.
-func Everything() []rbacv1.PolicyRule { return rules(allow("*", "*", "*"), allowPaths("*", "*")) }
-
 // combinations counts in floating point, which cannot overflow.
 func combinations(rules []rbacv1.PolicyRule) (n float64) {
 	for _, rule := range rules {

@@ -1,5 +1,5 @@
-// Package rbac decides what a user may do, from roles and bindings. It also decides which roles a user
-// may write or hand out, and which ones every cluster starts with.
+// Package rbac is the RBAC authorizer. It also has the checks that keep users from granting rights that they do not
+// hold. The roles that every cluster starts with are in package defaultroles.
 package rbac
 
 import (
@@ -16,25 +16,29 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 )
 
-// A Policy is all roles and bindings, indexed so that a decision reads only those of its user.
-// It is an inprocess.Subscriber of the four kinds, so a change is in force before its write is acknowledged.
+// A Policy is all roles and bindings, indexed so that a decision reads only those of its user. It is an
+// inprocess.Subscriber of the four kinds, so a change is in force before its write is acknowledged.
+//
+// Its mu guards the three maps. Put and Remove take it inside the store's commit, so nothing may call the store while
+// holding it. A decision holds the read lock throughout, and so never sees half of a change. A binding has a grant
+// under exactly those keys that subjects lists for it. The rules are the store's own, and never change.
 type Policy struct {
-	mu      sync.RWMutex
-	roles   map[key][]rbacv1.PolicyRule
-	grants  map[holder][]grant // sorted by binding
-	holders map[key][]holder   // by binding
+	mu       sync.RWMutex
+	roles    map[key][]rbacv1.PolicyRule
+	grants   map[subjectKey][]grant // sorted by binding
+	subjects map[key][]subjectKey   // by binding
 }
 
 // A key names a role or a binding. The cluster-wide kinds have no namespace.
 type key struct{ namespace, name string }
 
-// A holder is a user or a group, in a namespace or in the whole cluster.
-type holder struct {
+// A subjectKey is a user or a group, in a namespace or in the whole cluster.
+type subjectKey struct {
 	namespace, name string
 	group           bool
 }
 
-// A grant is what one binding gives to one holder.
+// A grant is what one binding gives to one subject.
 type grant struct {
 	binding string
 	role    key
@@ -43,10 +47,11 @@ type grant struct {
 
 // NewPolicy returns a Policy that allows nothing, except to system:masters.
 func NewPolicy() *Policy {
-	return &Policy{roles: map[key][]rbacv1.PolicyRule{}, grants: map[holder][]grant{}, holders: map[key][]holder{}}
+	return &Policy{roles: map[key][]rbacv1.PolicyRule{}, grants: map[subjectKey][]grant{}, subjects: map[key][]subjectKey{}}
 }
 
-// Reset adds the stored objects of one kind.
+// Reset adds the stored objects of one kind. It removes none, because the other three kinds share the maps, and the
+// store reports each removal by itself.
 func (p *Policy) Reset(objects []runtime.Object, revision uint64) {
 	for _, obj := range objects {
 		p.Put(obj, revision)
@@ -97,7 +102,7 @@ func (p *Policy) bind(binding key, ref rbacv1.RoleRef, subjects []rbacv1.Subject
 		by = fmt.Sprintf("RoleBinding %q", binding.name+"/"+binding.namespace)
 	}
 	for _, subject := range subjects {
-		h, shown := holder{binding.namespace, subject.Name, subject.Kind == rbacv1.GroupKind}, subject.Name
+		h, shown := subjectKey{binding.namespace, subject.Name, subject.Kind == rbacv1.GroupKind}, subject.Name
 		if subject.Kind == rbacv1.ServiceAccountKind {
 			home := cmp.Or(subject.Namespace, binding.namespace)
 			h.name, shown = serviceaccount.MakeUsername(home, subject.Name), subject.Name+"/"+home
@@ -105,22 +110,22 @@ func (p *Policy) bind(binding key, ref rbacv1.RoleRef, subjects []rbacv1.Subject
 		if i, repeated := p.find(h, binding); !repeated {
 			reason := fmt.Sprintf("RBAC: allowed by %s of %s %q to %s %q", by, ref.Kind, ref.Name, subject.Kind, shown)
 			p.grants[h] = slices.Insert(p.grants[h], i, grant{binding.name, roleKey(ref, binding.namespace), reason})
-			p.holders[binding] = append(p.holders[binding], h)
+			p.subjects[binding] = append(p.subjects[binding], h)
 		}
 	}
 }
 
 func (p *Policy) unbind(binding key) {
-	for _, h := range p.holders[binding] {
+	for _, h := range p.subjects[binding] {
 		i, _ := p.find(h, binding)
 		if p.grants[h] = slices.Delete(p.grants[h], i, i+1); len(p.grants[h]) == 0 {
 			delete(p.grants, h)
 		}
 	}
-	delete(p.holders, binding)
+	delete(p.subjects, binding)
 }
 
-func (p *Policy) find(h holder, binding key) (index int, found bool) {
+func (p *Policy) find(h subjectKey, binding key) (index int, found bool) {
 	return slices.BinarySearchFunc(p.grants[h], binding.name, func(g grant, name string) int { return cmp.Compare(g.binding, name) })
 }
 
@@ -129,7 +134,7 @@ func (p *Policy) find(h holder, binding key) (index int, found bool) {
 func (p *Policy) search(who user.Info, namespace string, matches func(*rbacv1.PolicyRule) bool) (found grant, ok bool, missing []error) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	holds := func(h holder) bool {
+	holds := func(h subjectKey) bool {
 		for _, g := range p.grants[h] {
 			rules, exists := p.roles[g.role]
 			if !exists {
@@ -145,8 +150,8 @@ func (p *Policy) search(who user.Info, namespace string, matches func(*rbacv1.Po
 		return false
 	}
 	holdsIn := func(scope string) bool {
-		return holds(holder{scope, who.GetName(), false}) ||
-			slices.ContainsFunc(who.GetGroups(), func(group string) bool { return holds(holder{scope, group, true}) })
+		return holds(subjectKey{scope, who.GetName(), false}) ||
+			slices.ContainsFunc(who.GetGroups(), func(group string) bool { return holds(subjectKey{scope, group, true}) })
 	}
 	ok = holdsIn("") || namespace != "" && holdsIn(namespace)
 	return found, ok, missing

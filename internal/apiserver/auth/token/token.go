@@ -31,8 +31,8 @@ const (
 	// inClusterURL is where Pods find the API server.
 	inClusterURL = "https://kubernetes.default.svc"
 
-	// remembered is how many tokens need no second check of their signature.
-	remembered = 4096
+	// cacheSize is how many tokens need no second check of their signature.
+	cacheSize = 4096
 )
 
 // An Issuer signs tokens and checks them.
@@ -50,7 +50,7 @@ func NewIssuer(url string, key *ecdsa.PrivateKey, cache registry.Cache) (*Issuer
 	if err != nil {
 		return nil, err
 	}
-	return &Issuer{cmp.Or(url, inClusterURL), key, id, cache, lru.New(remembered)}, nil
+	return &Issuer{cmp.Or(url, inClusterURL), key, id, cache, lru.New(cacheSize)}, nil
 }
 
 func keyID(key crypto.Signer) (string, error) {

@@ -1,4 +1,4 @@
-// Package allocator decides who gets which number of a range, such as an address or a port.
+// Package allocator hands out the numbers of a range, such as cluster IPs or node ports.
 //
 // The stored objects are the only record of who holds what. A Range remembers who took each number
 // last, and asks whether that object still holds it. So nothing has to be given back, and no crash,
@@ -21,6 +21,9 @@ var (
 )
 
 // A Range is the numbers from First to Last. Its exported fields must not change once it is in use.
+//
+// Its mu guards holders. A number is taken while a write has claimed it, and afterwards for as long as Holds says so.
+// Holds is called under mu and reads the store, so a Range must not be used from inside a commit.
 type Range struct {
 	First, Last int
 	// Static is how many of the lowest numbers are picked last, so that they stay free for those who ask for them.
@@ -28,11 +31,11 @@ type Range struct {
 	// Holds reports whether the stored object of that name has the number.
 	Holds func(owner types.NamespacedName, n int) bool
 
-	mu     sync.Mutex
-	takers map[int]taker
+	mu      sync.Mutex
+	holders map[int]holder
 }
 
-type taker struct {
+type holder struct {
 	owner   types.NamespacedName
 	writing bool // the write that would store the number has not ended
 }
@@ -41,19 +44,19 @@ type taker struct {
 func (r *Range) Restore(owner types.NamespacedName, n int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.record(n, taker{owner: owner})
+	r.record(n, holder{owner: owner})
 }
 
-func (r *Range) record(n int, t taker) {
-	if r.takers == nil {
-		r.takers = map[int]taker{}
+func (r *Range) record(n int, h holder) {
+	if r.holders == nil {
+		r.holders = map[int]holder{}
 	}
-	r.takers[n] = t
+	r.holders[n] = h
 }
 
 func (r *Range) taken(n int) bool {
-	t, known := r.takers[n]
-	return known && (t.writing || r.Holds(t.owner, n))
+	h, known := r.holders[n]
+	return known && (h.writing || r.Holds(h.owner, n))
 }
 
 // free looks for a number among count, from a random place, so that one just given up is seldom next.
@@ -114,7 +117,7 @@ func (c *Claim) Next() (int, error) {
 func (c *Claim) keep(n int) {
 	c.numbers[n] = true
 	if !c.dryRun {
-		c.from.record(n, taker{owner: c.owner, writing: true})
+		c.from.record(n, holder{owner: c.owner, writing: true})
 	}
 }
 

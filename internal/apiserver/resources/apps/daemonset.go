@@ -23,7 +23,7 @@ import (
 
 var daemonSets = &registry.Kind[*appsv1.DaemonSet]{
 	Resource:      "daemonsets",
-	Direct:        true,
+	FastPath:      true,
 	ShortNames:    []string{"ds"},
 	Categories:    []string{"all"},
 	Default:       defaultDaemonSet,

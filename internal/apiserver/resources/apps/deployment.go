@@ -20,7 +20,7 @@ import (
 
 var deployments = &registry.Kind[*appsv1.Deployment]{
 	Resource:   "deployments",
-	Direct:     true,
+	FastPath:   true,
 	ShortNames: []string{"deploy"},
 	Categories: []string{"all"},
 	Default:    defaultDeployment,

@@ -17,7 +17,7 @@ import (
 
 var replicaSets = &registry.Kind[*appsv1.ReplicaSet]{
 	Resource:   "replicasets",
-	Direct:     true,
+	FastPath:   true,
 	ShortNames: []string{"rs"},
 	Categories: []string{"all"},
 	Default: func(rs *appsv1.ReplicaSet) {

@@ -21,7 +21,7 @@ import (
 
 var statefulSets = &registry.Kind[*appsv1.StatefulSet]{
 	Resource:       "statefulsets",
-	Direct:         true,
+	FastPath:       true,
 	ShortNames:     []string{"sts"},
 	Categories:     []string{"all"},
 	Default:        defaultStatefulSet,

@@ -30,7 +30,7 @@ const (
 
 var jobs = &registry.Kind[*batchv1.Job]{
 	Resource:      "jobs",
-	Direct:        true,
+	FastPath:      true,
 	Categories:    []string{"all"},
 	Default:       defaultJob,
 	Drop:          check.Rules(func(at check.Field, job *batchv1.Job) { dropFromSpec(at.Child("spec"), &job.Spec) }),

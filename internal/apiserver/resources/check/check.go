@@ -1,4 +1,4 @@
-// Package check is the vocabulary in which kinds state their rules. A rule is a function that takes
+// Package check has the helpers with which kinds are validated. A rule is a function that takes
 // a Field and a value, and reports to the Field whatever is wrong with the value:
 //
 //	Validate: check.Rules(func(at check.Field, w *Widget) {
@@ -28,8 +28,8 @@ type Field struct {
 	// Path is for the libraries' validators, whose results go to Add.
 	Path *field.Path
 	errs *field.ErrorList
-	// trial is set on the first run of a rule, which builds no paths. Most objects need no second.
-	trial bool
+	// skipPaths is set on the first run of a rule, which builds no paths. Most objects need no second.
+	skipPaths bool
 }
 
 // Rules turns a rule for a whole object into what a kind's Validate and ValidateCreate take.
@@ -44,7 +44,7 @@ func UpdateRules[T any](rule func(at Field, obj, old T)) func(obj, old T) field.
 }
 
 func run(rule func(at Field)) (errs field.ErrorList) {
-	if rule(Field{errs: &errs, trial: true}); len(errs) > 0 {
+	if rule(Field{errs: &errs, skipPaths: true}); len(errs) > 0 {
 		return Once(rule)
 	}
 	return nil
@@ -53,15 +53,15 @@ func run(rule func(at Field)) (errs field.ErrorList) {
 // Once runs a rule that has effects.
 func Once(rule func(at Field)) (errs field.ErrorList) {
 	rule(Field{errs: &errs})
-	return errs[:min(len(errs), mostErrors)]
+	return errs[:min(len(errs), maxErrors)]
 }
 
-// mostErrors bounds an answer, whose message the library builds in time that grows with the square of their number.
-const mostErrors = 100
+// maxErrors bounds an answer, whose message the library builds in time that grows with the square of their number.
+const maxErrors = 100
 
 // Child descends through fields by their JSON names.
 func (f Field) Child(name string, more ...string) Field {
-	if !f.trial {
+	if !f.skipPaths {
 		f.Path = f.Path.Child(name, more...)
 	}
 	return f
@@ -69,7 +69,7 @@ func (f Field) Child(name string, more ...string) Field {
 
 // Index descends to an item of a list.
 func (f Field) Index(i int) Field {
-	if !f.trial {
+	if !f.skipPaths {
 		f.Path = f.Path.Index(i)
 	}
 	return f
@@ -77,7 +77,7 @@ func (f Field) Index(i int) Field {
 
 // Key descends to an entry of a map.
 func (f Field) Key(key string) Field {
-	if !f.trial {
+	if !f.skipPaths {
 		f.Path = f.Path.Key(key)
 	}
 	return f

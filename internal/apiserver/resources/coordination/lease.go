@@ -18,7 +18,7 @@ var Group = registry.Group{
 
 var leases = &registry.Kind[*coordinationv1.Lease]{
 	Resource:           "leases",
-	Direct:             true,
+	FastPath:           true,
 	CreateOnUpdate:     true,
 	UpdateNeedsVersion: true,
 	Drop:               check.Rules(dropCoordinatedElection),

@@ -18,7 +18,7 @@ import (
 
 var endpoints = &registry.Kind[*corev1.Endpoints]{
 	Resource:       "endpoints",
-	Direct:         true,
+	FastPath:       true,
 	ShortNames:     []string{"ep"},
 	StoragePrefix:  "/services/endpoints",
 	CreateOnUpdate: true,

@@ -14,7 +14,7 @@ import (
 
 var events = &registry.Kind[*corev1.Event]{
 	Resource:   "events",
-	Direct:     true,
+	FastPath:   true,
 	ShortNames: []string{"ev"},
 	// An event is named after its object, whose name may be anything that fits in a URL.
 	ValidName:          func(name string, _ bool) []string { return content.IsPathSegmentName(name) },

@@ -15,7 +15,7 @@ import (
 
 var nodes = &registry.Kind[*corev1.Node]{
 	Resource:       "nodes",
-	Direct:         true,
+	FastPath:       true,
 	ShortNames:     []string{"no"},
 	ClusterScoped:  true,
 	StoragePrefix:  "/minions",
@@ -62,7 +62,7 @@ func defaultNode(node *corev1.Node) {
 
 func validateNode(at check.Field, node *corev1.Node) {
 	check.JSONAnnotation(at.Child("metadata", "annotations"), node.Annotations, corev1.TaintsAnnotationKey, validateTaints)
-	validateTaints(at.Child("metadata", "taints"), node.Spec.Taints) // upstream's path
+	validateTaints(at.Child("metadata", "taints"), node.Spec.Taints) // upstream reports this field path
 	for at, cidr := range check.Each(at.Child("spec", "podCIDRs"), node.Spec.PodCIDRs) {
 		at.CIDR(cidr)
 	}
@@ -82,7 +82,7 @@ func validateTaints(at check.Field, taints []corev1.Taint) {
 
 func validateNodeResources(at check.Field, node *corev1.Node) {
 	if swap := node.Status.NodeInfo.Swap; swap != nil {
-		check.MinIfSet(at.Child("metadata", "nodeSwapStatus", "capacity"), swap.Capacity, 1) // upstream's path
+		check.MinIfSet(at.Child("metadata", "nodeSwapStatus", "capacity"), swap.Capacity, 1) // upstream reports this field path
 	}
 	for name, amount := range node.Status.Capacity {
 		podspec.ValidateQuantity(at.Child("status", "capacity", string(name)), name, amount)

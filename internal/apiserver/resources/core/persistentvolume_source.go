@@ -38,7 +38,7 @@ func validatePersistentSource(spec check.Field, pv *corev1.PersistentVolume) {
 	spec.Union("volume type",
 		check.Member("hostPath", v.HostPath, podspec.ValidateHostPath),
 		check.Member("gcePersistentDisk", v.GCEPersistentDisk, func(_ check.Field, s *corev1.GCEPersistentDiskVolumeSource) {
-			podspec.ValidateGCEDisk(spec.Child("persistentDisk"), s) // upstream's path
+			podspec.ValidateGCEDisk(spec.Child("persistentDisk"), s) // upstream reports this field path
 		}),
 		check.Member("awsElasticBlockStore", v.AWSElasticBlockStore, podspec.ValidateAWSDisk),
 		check.Member("glusterfs", v.Glusterfs, validateGlusterfsVolume),

@@ -117,7 +117,7 @@ func validateClaimUpdate(at check.Field, claim, old *corev1.PersistentVolumeClai
 	size := claim.Spec.Resources.Requests.Storage()
 	at.Child("spec", "resources", "requests", "storage").ForbidIf(size.Cmp(*was.Resources.Requests.Storage()) < 0 && size.Cmp(*old.Status.Capacity.Storage()) <= 0,
 		"field can not be less than status.capacity")
-	check.Immutable(at.Child("volumeMode"), claim.Spec.VolumeMode, was.VolumeMode) // upstream's path
+	check.Immutable(at.Child("volumeMode"), claim.Spec.VolumeMode, was.VolumeMode) // upstream reports this field path
 	if class := claim.Spec.VolumeAttributesClassName; !ptr.Equal(class, was.VolumeAttributesClassName) {
 		at.Child("spec", "volumeAttributesClassName").ForbidIf(ptr.Deref(class, "") == "" && old.Status.CurrentVolumeAttributesClassName != nil,
 			"may not be removed once the volume has a class")

@@ -16,7 +16,7 @@ import (
 
 var pods = &registry.Kind[*corev1.Pod]{
 	Resource:   "pods",
-	Direct:     true,
+	FastPath:   true,
 	ShortNames: []string{"po"},
 	Categories: []string{"all"},
 	Default: func(pod *corev1.Pod) {

@@ -27,10 +27,10 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
-// maxDisruptedPods bounds the evictions that a budget's controller has yet to confirm.
+// maxDisruptedPods bounds the evictions that a PodDisruptionBudget's controller has yet to confirm.
 const maxDisruptedPods = 2000
 
-// An evictionRoute deletes a Pod if its disruption budget allows that.
+// An evictionRoute deletes a Pod if its PodDisruptionBudget allows that.
 type evictionRoute struct {
 	pods *registry.Storage[*corev1.Pod]
 }
@@ -62,9 +62,9 @@ func (r evictionRoute) Create(ctx context.Context, name string, obj runtime.Obje
 		return nil, err
 	}
 	// A drain evicts many Pods of one budget at once, so lost races are common.
-	patience := wait.Backoff{Steps: 20, Duration: 5 * time.Millisecond, Factor: 1.3, Jitter: 1}
+	backoff := wait.Backoff{Steps: 20, Duration: 5 * time.Millisecond, Factor: 1.3, Jitter: 1}
 	lostRace := func(err error) bool { return errors.Is(err, errLostRace) }
-	err := retry.OnError(patience, lostRace, func() error { return r.evict(ctx, name, options.DeepCopy()) })
+	err := retry.OnError(backoff, lostRace, func() error { return r.evict(ctx, name, options.DeepCopy()) })
 	if lostRace(err) {
 		return nil, apierrors.NewTooManyRequests(err.Error(), 1)
 	} else if err != nil {
@@ -89,7 +89,7 @@ func (r evictionRoute) evict(ctx context.Context, name string, options *metav1.D
 		return err
 	}
 	pod := stored.(*corev1.Pod)
-	// Before the budget is charged for a Pod that would then stay.
+	// Checked first, so that the budget is not charged for a Pod that is then not deleted.
 	if err := (*storage.Preconditions)(options.Preconditions).Check(name, pod); err != nil {
 		return apierrors.NewConflict(corev1.Resource("pods"), name, err)
 	}
@@ -98,8 +98,9 @@ func (r evictionRoute) evict(ctx context.Context, name string, options *metav1.D
 		return err
 	}
 	options.Preconditions.UID = &pod.UID
-	if budget == nil || !podstate.Ready(pod) && sparesUnhealthy(budget) {
-		// It goes for free only as it was seen: it might start or become ready meanwhile.
+	if budget == nil || !podstate.Ready(pod) && allowsUnhealthyEviction(budget) {
+		// The budget is not charged, so the delete is conditional on the version that was checked: the Pod might start
+		// or become ready meanwhile.
 		options.Preconditions.ResourceVersion = &pod.ResourceVersion
 		return asLostRace(r.markAndDelete(ctx, name, options))
 	}
@@ -131,7 +132,7 @@ func (r evictionRoute) budgetOf(pod *corev1.Pod) (found *policyv1.PodDisruptionB
 	return found, nil
 }
 
-func sparesUnhealthy(budget *policyv1.PodDisruptionBudget) bool {
+func allowsUnhealthyEviction(budget *policyv1.PodDisruptionBudget) bool {
 	status := &budget.Status
 	return ptr.Deref(budget.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow ||
 		status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy

@@ -103,7 +103,7 @@ func (r streamRoute) requireCreate(ctx context.Context) error {
 	create.Verb = "create"
 	if decision, _, _ := r.pods.Env.Authorizer.Authorize(ctx, create); decision != authorizer.DecisionAllow {
 		return apierrors.NewForbidden(corev1.Resource("pods"), create.Name,
-			fmt.Errorf("User %q cannot create resource \"pods/%s\" in the namespace %q", create.User.GetName(), create.Subresource, create.Namespace)) //nolint:staticcheck // upstream's words
+			fmt.Errorf("User %q cannot create resource \"pods/%s\" in the namespace %q", create.User.GetName(), create.Subresource, create.Namespace)) //nolint:staticcheck // upstream's message
 	}
 	return nil
 }

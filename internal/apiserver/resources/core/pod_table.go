@@ -161,7 +161,7 @@ func (s *podSummary) addInitContainers(pod *corev1.Pod, sidecars []string) (ofSi
 	return ofSidecars, false
 }
 
-// addContainers goes backwards, so that the first container with something to tell has the last word.
+// addContainers goes backwards, so that the first container with something to report decides the status.
 func (s *podSummary) addContainers(pod *corev1.Pod) {
 	running, failure := false, ""
 	for _, c := range slices.Backward(pod.Status.ContainerStatuses) {

@@ -59,7 +59,7 @@ func undoImages(at check.Field, containers, old []corev1.Container) bool {
 	return true
 }
 
-// undoNarrowing lets a gated Pod become choosier about its node.
+// undoNarrowing lets a gated Pod narrow its node selector and affinity.
 func undoNarrowing(at check.Field, rest, was *corev1.PodSpec) {
 	for key, before := range was.NodeSelector {
 		if now, kept := rest.NodeSelector[key]; !at.Child("nodeSelector").Must(kept && now == before, rest.NodeSelector, "only additions are allowed") {

@@ -3,20 +3,16 @@ package core
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -57,7 +53,7 @@ var services = &registry.Kind[*corev1.Service]{
 	},
 	Status: &registry.Status[*corev1.Service]{Validate: check.UpdateRules(validateServiceStatus)},
 	Routes: func(s *registry.Storage[*corev1.Service]) registry.Routes {
-		// At once, so that the next request finds it again. If this fails, being essential brings it back.
+		// At once, so that the next request finds it again. If this fails, Env.Maintain brings it back.
 		s.AfterDelete = func(runtime.Object, *metav1.DeleteOptions) {
 			utilruntime.HandleError(s.Ensure(context.Background(), serverService(s.Env)))
 		}
@@ -183,66 +179,4 @@ func clearIfSame[T any](value *T, old T) {
 		var zero T
 		*value = zero
 	}
-}
-
-func externalAddressesCell(svc *corev1.Service) string {
-	switch spec := &svc.Spec; spec.Type {
-	case corev1.ServiceTypeExternalName:
-		return spec.ExternalName
-	case corev1.ServiceTypeLoadBalancer:
-		balancers := sets.New[string]()
-		for _, ingress := range svc.Status.LoadBalancer.Ingress {
-			balancers.Insert(cmp.Or(ingress.IP, ingress.Hostname))
-		}
-		return cmp.Or(strings.Join(append(sets.List(balancers.Delete("")), spec.ExternalIPs...), ","), "<pending>")
-	default:
-		return cmp.Or(strings.Join(spec.ExternalIPs, ","), none)
-	}
-}
-
-func servicePortsCell(svc *corev1.Service) string {
-	var ports []string
-	for _, port := range svc.Spec.Ports {
-		if port.NodePort > 0 {
-			ports = append(ports, fmt.Sprintf("%d:%d/%s", port.Port, port.NodePort, port.Protocol))
-		} else {
-			ports = append(ports, fmt.Sprintf("%d/%s", port.Port, port.Protocol))
-		}
-	}
-	return cmp.Or(strings.Join(ports, ","), none)
-}
-
-// serverServiceName names the Service in the default namespace through which Pods find the API.
-const serverServiceName = "kubernetes"
-
-var serverServiceKey = []types.NamespacedName{{Namespace: metav1.NamespaceDefault, Name: serverServiceName}}
-
-func serverService(env *registry.Env) *corev1.Service {
-	address, _ := env.Advertised()
-	return &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: metav1.NamespaceDefault, Name: serverServiceName, Labels: map[string]string{"component": "apiserver", "provider": "kubernetes"},
-		},
-		Spec: corev1.ServiceSpec{
-			ClusterIP: clusterIPRange{env.Ranges.ClusterIPs}.address(serverHost),
-			Ports:     []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt32(int32(cmp.Or(address.Port(), 443)))}},
-		},
-	}
-}
-
-func startServerService(ctx context.Context, s *registry.Storage[*corev1.Service]) error {
-	want := serverService(s.Env)
-	if _, stored := registry.Get[*corev1.Service](s.Env.Cache, want.Namespace, want.Name); !stored {
-		return s.Ensure(ctx, want)
-	}
-	// The server may listen on another port than last time.
-	_, err := s.Edit(request.WithNamespace(ctx, want.Namespace), want.Name, nil, nil, func(svc *corev1.Service) error {
-		for i, port := range svc.Spec.Ports {
-			if port.Name == want.Spec.Ports[0].Name {
-				svc.Spec.Ports[i].TargetPort = want.Spec.Ports[0].TargetPort
-			}
-		}
-		return nil
-	})
-	return err
 }

@@ -159,7 +159,7 @@ func (a *allocation) allocate(at check.Field, spec, was *corev1.ServiceSpec) {
 	at = at.Child("spec")
 	keepAllocated(spec, was)
 	followClusterIP(spec, was)
-	if isExternalName(spec) || !at.Passes(func() { settleFamilies(at, spec, was) }) {
+	if isExternalName(spec) || !at.Passes(func() { completeIPFamilies(at, spec, was) }) {
 		return
 	}
 	if isExternalName(was) && !isHeadless(spec) && !a.allocateClusterIP(at.Child("clusterIPs"), spec) {

@@ -52,15 +52,15 @@ func followClusterIP(spec, was *corev1.ServiceSpec) {
 	}
 }
 
-// settleFamilies checks and completes ipFamilies and ipFamilyPolicy for a cluster that has only IPv4.
-func settleFamilies(at check.Field, spec, was *corev1.ServiceSpec) {
+// completeIPFamilies checks and completes ipFamilies and ipFamilyPolicy for a cluster that has only IPv4.
+func completeIPFamilies(at check.Field, spec, was *corev1.ServiceSpec) {
 	// Without an address or a selector nothing depends on the cluster, so any family will do.
 	unbound := spec.ClusterIP == corev1.ClusterIPNone && len(spec.Selector) == 0
 	if unbound {
 		spec.IPFamilyPolicy = cmp.Or(spec.IPFamilyPolicy, new(corev1.IPFamilyPolicyRequireDualStack))
 	}
 	spec.IPFamilyPolicy = cmp.Or(spec.IPFamilyPolicy, new(corev1.IPFamilyPolicySingleStack))
-	if !at.Passes(func() { validateClusterIPs(at, spec) }) || !at.Passes(func() { settleStack(at, spec, was) }) {
+	if !at.Passes(func() { validateClusterIPs(at, spec) }) || !at.Passes(func() { fitFamiliesToPolicy(at, spec, was) }) {
 		return
 	}
 	if len(spec.IPFamilies) == 0 {
@@ -80,8 +80,8 @@ func settleFamilies(at check.Field, spec, was *corev1.ServiceSpec) {
 	}
 }
 
-// settleStack makes the number of families fit the policy and the addresses.
-func settleStack(at check.Field, spec, was *corev1.ServiceSpec) {
+// fitFamiliesToPolicy makes the number of families fit the policy and the addresses.
+func fitFamiliesToPolicy(at check.Field, spec, was *corev1.ServiceSpec) {
 	policy := at.Child("ipFamilyPolicy")
 	if *spec.IPFamilyPolicy == corev1.IPFamilyPolicySingleStack {
 		if len(spec.IPFamilies) > 1 && slices.Equal(spec.IPFamilies, was.IPFamilies) {

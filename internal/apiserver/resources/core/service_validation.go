@@ -99,7 +99,7 @@ func validateTrafficPolicies(at check.Field, spec *corev1.ServiceSpec) {
 // validateSourceRanges checks the field or, without it, the annotation that came before it.
 func validateSourceRanges(at check.Field, svc *corev1.Service) {
 	if ranges := svc.Spec.LoadBalancerSourceRanges; len(ranges) > 0 {
-		at = at.Child("spec", "LoadBalancerSourceRanges") // upstream's path
+		at = at.Child("spec", "LoadBalancerSourceRanges") // upstream reports this field path
 		at.ForbidIf(!isLoadBalancer(&svc.Spec), onlyLoadBalancer)
 		for at, cidr := range check.Each(at, ranges) {
 			at.CIDR(strings.TrimSpace(cidr))

@@ -35,7 +35,7 @@ const (
 
 var endpointSlices = &registry.Kind[*discoveryv1.EndpointSlice]{
 	Resource: "endpointslices",
-	Direct:   true,
+	FastPath: true,
 	Default: func(slice *discoveryv1.EndpointSlice) {
 		for i := range slice.Ports {
 			port := &slice.Ports[i]

@@ -34,7 +34,7 @@ func validateRuntimeClass(at check.Field, class *nodev1.RuntimeClass) {
 	}
 	at = at.Child("scheduling")
 	at.Child("nodeSelector").Labels(class.Scheduling.NodeSelector)
-	podspec.ValidateTolerations(at.Child("tolerations", "tolerations"), class.Scheduling.Tolerations) // upstream's path
+	podspec.ValidateTolerations(at.Child("tolerations", "tolerations"), class.Scheduling.Tolerations) // upstream reports this field path
 	seen := check.Unique[corev1.Toleration]{}
 	for at, toleration := range check.Each(at.Child("tolerations"), class.Scheduling.Tolerations) {
 		toleration.TolerationSeconds = nil

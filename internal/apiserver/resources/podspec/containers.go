@@ -81,7 +81,7 @@ func validateEphemeral(at check.Field, containers []corev1.EphemeralContainer, o
 	}
 }
 
-// validateContainer has the rules that all three sorts of container share.
+// validateContainer has the rules that all three types of container share.
 func (s scope) validateContainer(at check.Field, c *corev1.Container) {
 	at.Child("name").Need(c.Name, check.DNSLabel)
 	at.Child("image").Need(c.Image)

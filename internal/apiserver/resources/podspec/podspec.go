@@ -1,4 +1,4 @@
-// Package podspec decides what a valid Pod spec is, for Pods and for every kind that holds a Pod
+// Package podspec validates and defaults Pod specs, for Pods and for every kind that holds a Pod
 // template or a volume source.
 package podspec
 

@@ -39,7 +39,7 @@ func ValidateCSIDriverName(at check.Field, name string) {
 func validateCSI(at check.Field, s *corev1.CSIVolumeSource) {
 	ValidateCSIDriverName(at.Child("driver"), s.Driver)
 	if ref := s.NodePublishSecretRef; ref != nil && at.Child("nodePublishSecretRef", "name").Need(ref.Name) {
-		at.Child("name").Is(ref.Name, check.DNSSubdomain) // upstream's path
+		at.Child("name").Is(ref.Name, check.DNSSubdomain) // upstream reports this field path
 	}
 }
 

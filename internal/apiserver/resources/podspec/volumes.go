@@ -12,7 +12,7 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
-// validateVolumes returns the sound ones, which containers can mount.
+// validateVolumes returns the valid ones, which containers can mount.
 func validateVolumes(at check.Field, volumes []corev1.Volume, podName string) map[string]corev1.VolumeSource {
 	sound := map[string]corev1.VolumeSource{}
 	var ownClaims []string
@@ -51,7 +51,7 @@ func validateVolumeSource(at check.Field, v *corev1.VolumeSource) {
 		check.Member("hostPath", v.HostPath, ValidateHostPath),
 		check.Member("gitRepo", v.GitRepo, validateGitRepo),
 		check.Member("gcePersistentDisk", v.GCEPersistentDisk, func(_ check.Field, s *corev1.GCEPersistentDiskVolumeSource) {
-			ValidateGCEDisk(at.Child("persistentDisk"), s) // upstream's path
+			ValidateGCEDisk(at.Child("persistentDisk"), s) // upstream reports this field path
 		}),
 		check.Member("awsElasticBlockStore", v.AWSElasticBlockStore, ValidateAWSDisk),
 		check.Member("secret", v.Secret, func(at check.Field, s *corev1.SecretVolumeSource) {
@@ -183,7 +183,7 @@ func validateEphemeralVolume(at check.Field, s *corev1.EphemeralVolumeSource) {
 	ValidateClaimSpec(at.Child("spec"), &template.Spec)
 }
 
-// ValidateAccessModes checks those of a claim or a PersistentVolume.
+// ValidateAccessModes checks those of a PersistentVolumeClaim or a PersistentVolume.
 func ValidateAccessModes(at check.Field, modes []corev1.PersistentVolumeAccessMode) {
 	at.Require(len(modes) > 0)
 	shared := false

@@ -15,7 +15,7 @@ type budget = *policyv1.PodDisruptionBudget
 
 var disruptionBudgets = &registry.Kind[budget]{
 	Resource:           "poddisruptionbudgets",
-	Direct:             true,
+	FastPath:           true,
 	ShortNames:         []string{"pdb"},
 	UpdateNeedsVersion: true,
 	Generation:         func(b, old budget) bool { return !objectwalk.Equal(&b.Spec, &old.Spec) },

@@ -8,18 +8,18 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
-	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
+	"github.com/setpoint/setpoint/internal/api/defaultroles"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
 var roleBindings = bindingKind("rolebindings", false,
 	func(b *rbacv1.RoleBinding) binding { return binding{&b.RoleRef, &b.Subjects} },
-	func(builtIn *rbac.BuiltIn) []*rbacv1.RoleBinding { return builtIn.RoleBindings })
+	func(builtIn *defaultroles.Set) []*rbacv1.RoleBinding { return builtIn.RoleBindings })
 
 var clusterRoleBindings = bindingKind("clusterrolebindings", true,
 	func(b *rbacv1.ClusterRoleBinding) binding { return binding{&b.RoleRef, &b.Subjects} },
-	func(builtIn *rbac.BuiltIn) []*rbacv1.ClusterRoleBinding { return builtIn.ClusterRoleBindings })
+	func(builtIn *defaultroles.Set) []*rbacv1.ClusterRoleBinding { return builtIn.ClusterRoleBindings })
 
 // A binding points to the fields that the two kinds have in common.
 type binding struct {
@@ -27,7 +27,7 @@ type binding struct {
 	subjects *[]rbacv1.Subject
 }
 
-func bindingKind[T registry.Object](resource string, clusterScoped bool, fields func(T) binding, builtIn func(*rbac.BuiltIn) []T) *registry.Kind[T] {
+func bindingKind[T registry.Object](resource string, clusterScoped bool, fields func(T) binding, builtIn func(*defaultroles.Set) []T) *registry.Kind[T] {
 	subjects := func(title, kind string) registry.Column[T] {
 		return registry.Text(title, "The subjects of kind "+kind+".", func(b T) string { return fields(b).list(kind) }).Wide()
 	}
@@ -50,7 +50,7 @@ func bindingKind[T registry.Object](resource string, clusterScoped bool, fields 
 		},
 		Routes: guarded(func(w writer, b, _ T) error { return w.mayBind(*fields(b).role) }),
 		Start: func(ctx context.Context, s *registry.Storage[T]) error {
-			return restore(ctx, s, builtIn(s.Env.BuiltInPolicy), func(b, want T) { fields(b).repair(fields(want)) })
+			return restore(ctx, s, builtIn(s.Env.DefaultRoles), func(b, want T) { fields(b).repair(fields(want)) })
 		},
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 
-	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
+	"github.com/setpoint/setpoint/internal/api/defaultroles"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
@@ -77,7 +77,7 @@ func (w writer) mayDefine(rules []rbacv1.PolicyRule, aggregates bool) error {
 	if err := w.holds(rules); err != nil || !aggregates {
 		return err
 	}
-	if w.holds(rbac.Everything()) != nil {
+	if w.holds(defaultroles.Everything()) != nil {
 		return apierrors.NewForbidden(w.resource, w.name, errors.New("must have cluster-admin privileges to use the aggregationRule"))
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/component-helpers/auth/rbac/validation"
 
-	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
+	"github.com/setpoint/setpoint/internal/api/defaultroles"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
@@ -47,7 +47,7 @@ func repairClusterRole(role, want *rbacv1.ClusterRole) {
 			role.AggregationRule = &rbacv1.AggregationRule{}
 		}
 		role.AggregationRule.ClusterRoleSelectors = union(role.AggregationRule.ClusterRoleSelectors, want.AggregationRule.ClusterRoleSelectors)
-	case strings.HasPrefix(want.Name, rbac.ComponentPrefix): // a component keeps no right that it has stopped declaring
+	case strings.HasPrefix(want.Name, defaultroles.ComponentPrefix): // a component keeps no right that it has stopped declaring
 		role.AggregationRule, role.Rules = nil, want.Rules
 	default:
 		role.AggregationRule, role.Rules = nil, withRules(role.Rules, want.Rules)

@@ -20,7 +20,7 @@ var roles = &registry.Kind[*rbacv1.Role]{
 	Columns:        roleColumns[*rbacv1.Role](),
 	Routes:         guarded(func(w writer, role, _ *rbacv1.Role) error { return w.mayDefine(role.Rules, false) }),
 	Start: func(ctx context.Context, s *registry.Storage[*rbacv1.Role]) error {
-		return restore(ctx, s, s.Env.BuiltInPolicy.Roles, func(role, want *rbacv1.Role) { role.Rules = withRules(role.Rules, want.Rules) })
+		return restore(ctx, s, s.Env.DefaultRoles.Roles, func(role, want *rbacv1.Role) { role.Rules = withRules(role.Rules, want.Rules) })
 	},
 }
 
@@ -35,7 +35,7 @@ var clusterRoles = &registry.Kind[*rbacv1.ClusterRole]{
 		return w.mayDefine(role.Rules, role.AggregationRule != nil || old != nil && old.AggregationRule != nil)
 	}),
 	Start: func(ctx context.Context, s *registry.Storage[*rbacv1.ClusterRole]) error {
-		return restore(ctx, s, s.Env.BuiltInPolicy.ClusterRoles, repairClusterRole)
+		return restore(ctx, s, s.Env.DefaultRoles.ClusterRoles, repairClusterRole)
 	},
 }
 

@@ -158,7 +158,7 @@ func validateTolerations(at check.Field, tolerations []resourcev1.DeviceTolerati
 	}
 }
 
-// requestNames are the "request" and "request/subrequest" that the rest of a claim may refer to.
+// requestNames are the "request" and "request/subrequest" that the rest of a ResourceClaim may refer to.
 type requestNames map[string]bool
 
 func requestNamesOf(spec *resourcev1.ResourceClaimSpec) requestNames {

@@ -1,0 +1,49 @@
+package core
+
+import (
+	"cmp"
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
+)
+
+// serverServiceName names the Service in the default namespace through which Pods find the API.
+const serverServiceName = "kubernetes"
+
+var serverServiceKey = []types.NamespacedName{{Namespace: metav1.NamespaceDefault, Name: serverServiceName}}
+
+func serverService(env *registry.Env) *corev1.Service {
+	address, _ := env.Advertised()
+	return &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceDefault, Name: serverServiceName, Labels: map[string]string{"component": "apiserver", "provider": "kubernetes"},
+		},
+		Spec: corev1.ServiceSpec{
+			ClusterIP: clusterIPRange{env.Ranges.ClusterIPs}.address(serverHost),
+			Ports:     []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt32(int32(cmp.Or(address.Port(), 443)))}},
+		},
+	}
+}
+
+func startServerService(ctx context.Context, s *registry.Storage[*corev1.Service]) error {
+	want := serverService(s.Env)
+	if _, stored := registry.Get[*corev1.Service](s.Env.Cache, want.Namespace, want.Name); !stored {
+		return s.Ensure(ctx, want)
+	}
+	// The server may listen on another port than last time.
+	_, err := s.Edit(request.WithNamespace(ctx, want.Namespace), want.Name, nil, nil, func(svc *corev1.Service) error {
+		for i, port := range svc.Spec.Ports {
+			if port.Name == want.Spec.Ports[0].Name {
+				svc.Spec.Ports[i].TargetPort = want.Spec.Ports[0].TargetPort
+			}
+		}
+		return nil
+	})
+	return err
+}
