@@ -102,8 +102,10 @@ func TestNoShapeCostsTwiceTheOrdinary(t *testing.T) {
 		ordinary := fleet{name: "ordinary", deployments: 30, replicas: 10}.create(t, c)
 		for _, f := range []fleet{
 			{"large", 1, 1000, ""},
-			{"apart", 1, 300, "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: *own, topologyKey: kubernetes.io/hostname}]}}"},
-			{"spread", 1, 300, "topologySpreadConstraints: [{labelSelector: *own, topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: DoNotSchedule}]"},
+			{"apart", 1, 300,
+				"affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: *own, topologyKey: kubernetes.io/hostname}]}}"},
+			{"spread", 1, 300,
+				"topologySpreadConstraints: [{labelSelector: *own, topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: DoNotSchedule}]"},
 		} {
 			wantAtMost(t, f.name, f.create(t, c), cost{2 * ordinary.writes, 2 * ordinary.allocations, 2 * ordinary.kilobytes})
 		}

@@ -18,7 +18,8 @@ import (
 	"github.com/setpoint/setpoint/internal/storage/backup"
 )
 
-// The files in testdata are of the first release with each format. They must never be made anew. Their keys guard nothing.
+// The files in testdata are of the first release with each format. They must never be made anew. Their keys guard
+// nothing.
 
 func unpack(path string) []byte {
 	return must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(must(os.ReadFile(path)))))))
@@ -29,7 +30,8 @@ func folderOf(t *testing.T, layers ...string) string {
 	dir := t.TempDir()
 	for _, layer := range layers {
 		for _, packed := range must(filepath.Glob("testdata/" + layer + "/*.gz")) {
-			if err := os.WriteFile(filepath.Join(dir, strings.TrimSuffix(filepath.Base(packed), ".gz")), unpack(packed), 0o600); err != nil {
+			if err := os.WriteFile(filepath.Join(dir, strings.TrimSuffix(filepath.Base(packed), ".gz")),
+				unpack(packed), 0o600); err != nil {
 				t.Fatal(err)
 			}
 		}

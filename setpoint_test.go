@@ -64,7 +64,8 @@ func TestDataAndCredentialsOutliveTheCluster(t *testing.T) {
 	}
 
 	config.Host = start(t, opts).Config().Host
-	if found := must(kubernetes.NewForConfigOrDie(config).CoreV1().Namespaces().Get(t.Context(), "demo", metav1.GetOptions{})); found.UID != demo.UID {
+	if found := must(kubernetes.NewForConfigOrDie(config).CoreV1().Namespaces().Get(
+		t.Context(), "demo", metav1.GetOptions{})); found.UID != demo.UID {
 		t.Errorf("the namespace has the UID %s, and had %s", found.UID, demo.UID)
 	}
 }
@@ -73,7 +74,8 @@ func TestAnotherClustersCertificateIsRefused(t *testing.T) {
 	opts := setpoint.Options{Listen: "127.0.0.1:0"}
 	config, other := start(t, opts).Config(), start(t, opts).Config()
 	config.CertData, config.KeyData = other.CertData, other.KeyData
-	if _, err := kubernetes.NewForConfigOrDie(config).CoreV1().Namespaces().List(t.Context(), metav1.ListOptions{}); !apierrors.IsUnauthorized(err) {
+	if _, err := kubernetes.NewForConfigOrDie(config).CoreV1().Namespaces().List(t.Context(),
+		metav1.ListOptions{}); !apierrors.IsUnauthorized(err) {
 		t.Errorf("got %v, want a 401", err)
 	}
 }

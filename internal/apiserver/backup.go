@@ -20,9 +20,11 @@ func (s *Server) serveBackup(w http.ResponseWriter, req *http.Request) {
 	requester, _ := request.UserFrom(req.Context())
 	switch {
 	case !slices.Contains(requester.GetGroups(), user.SystemPrivilegedGroup):
-		s.writeError(w, req, apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("a backup holds the cluster's keys, so it is only for the group "+user.SystemPrivilegedGroup)))
+		s.writeError(w, req, apierrors.NewForbidden(schema.GroupResource{}, "",
+			errors.New("a backup holds the cluster's keys, so it is only for the group "+user.SystemPrivilegedGroup)))
 	case req.Method != http.MethodGet:
-		s.writeError(w, req, apierrors.NewGenericServerResponse(http.StatusMethodNotAllowed, "", schema.GroupResource{}, "", "", 0, false))
+		s.writeError(w, req,
+			apierrors.NewGenericServerResponse(http.StatusMethodNotAllowed, "", schema.GroupResource{}, "", "", 0, false))
 	default:
 		w.Header().Set("Content-Type", "application/gzip")
 		if err := s.config.Backup(w); err != nil {

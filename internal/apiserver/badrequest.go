@@ -50,7 +50,8 @@ func (s *Server) withBadRequestForPatchPanics(next http.Handler) http.Handler {
 				text, _ := reason.(string)
 				cause, stack, _ := strings.Cut(text, "\n")
 				if strings.Contains(stack, "/util/strategicpatch.") || strings.Contains(stack, "/evanphx/json-patch") {
-					s.writeError(w, req, apierrors.NewBadRequest("the patch has a value of the wrong type: "+strings.TrimPrefix(cause, "runtime error: ")))
+					s.writeError(w, req, apierrors.NewBadRequest(
+						"the patch has a value of the wrong type: "+strings.TrimPrefix(cause, "runtime error: ")))
 				} else if reason != nil {
 					panic(reason)
 				}

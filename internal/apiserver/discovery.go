@@ -41,7 +41,8 @@ func (s *Server) routeDiscovery(router *mux.PathRecorderMux) {
 
 func (s *Server) listGroups(w http.ResponseWriter, req *http.Request) {
 	list := &metav1.APIGroupList{Groups: s.extended.Groups()}
-	responsewriters.WriteObjectNegotiated(s.codecs, negotiation.DefaultEndpointRestrictions, schema.GroupVersion{}, w, req, http.StatusOK, list, false)
+	responsewriters.WriteObjectNegotiated(s.codecs, negotiation.DefaultEndpointRestrictions,
+		schema.GroupVersion{}, w, req, http.StatusOK, list, false)
 }
 
 var discoveryCodecs = sync.OnceValue(func() serializer.CodecFactory {
@@ -54,7 +55,8 @@ var discoveryCodecs = sync.OnceValue(func() serializer.CodecFactory {
 func (s *Server) withAggregated(plain http.Handler, groups func() []metav1.APIGroup) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		codecs := discoveryCodecs()
-		asked, _ := negotiation.NegotiateMediaTypeOptions(req.Header.Get("Accept"), codecs.SupportedMediaTypes(), aggregated.DiscoveryEndpointRestrictions)
+		asked, _ := negotiation.NegotiateMediaTypeOptions(req.Header.Get("Accept"),
+			codecs.SupportedMediaTypes(), aggregated.DiscoveryEndpointRestrictions)
 		if !aggregated.IsAggregatedDiscoveryGVK(asked.Convert) {
 			plain.ServeHTTP(w, req)
 			return

@@ -23,7 +23,9 @@ func (s *Server) newEquivalentResources() *equivalentResources {
 }
 
 // EquivalentResourcesFor first installs the groups that may hold an equivalent, since that registers them.
-func (e *equivalentResources) EquivalentResourcesFor(resource schema.GroupVersionResource, subresource string) []schema.GroupVersionResource {
+func (e *equivalentResources) EquivalentResourcesFor(
+	resource schema.GroupVersionResource, subresource string,
+) []schema.GroupVersionResource {
 	for _, g := range e.groups {
 		if g.routes[resource.Resource] != nil {
 			_, _ = g.install() // a failure is reported to the group's own requests

@@ -26,10 +26,12 @@ func (s *Server) setUpExtensions() error {
 	}
 	config := extension.Config{
 		Env: s.env, Loopback: s.loopback, Admission: s.admission, NotFound: http.HandlerFunc(s.writeNotFound),
-		Services: serviceResolver{s.storage, s.config.Nodes}, WebhookServices: s.webhookServices(), WebhookClients: s.webhookClients, Dial: s.config.Dial,
+		Services: serviceResolver{s.storage, s.config.Nodes}, WebhookServices: s.webhookServices(),
+		WebhookClients: s.webhookClients, Dial: s.config.Dial,
 		FrontProxy: s.config.Identity.FrontProxy, ClientCAPEM: pki.EncodeCertificates(s.config.Identity.ClientCAs...),
 		ConfigMaps:     s.routes["v1/configmaps"].(*registry.Storage[*corev1.ConfigMap]),
-		RequestTimeout: requestTimeout, MinWatchTimeout: minWatchTimeout, MaxRequestBytes: limits.MaxRequestBytes, Log: s.config.Log,
+		RequestTimeout: requestTimeout, MinWatchTimeout: minWatchTimeout,
+		MaxRequestBytes: limits.MaxRequestBytes, Log: s.config.Log,
 	}
 	if s.config.StandIns != nil {
 		config.StandIns = s.config.StandIns(s.storage)

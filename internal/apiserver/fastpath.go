@@ -62,7 +62,8 @@ func (c FastPath) Write(ctx context.Context, w inprocess.TypedWrite) (stored run
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			c.server.config.Log.Error("A write panicked", "resource", w.Resource.Resource, "cause", cause, "stack", string(debug.Stack()))
+			c.server.config.Log.Error("A write panicked", "resource",
+				w.Resource.Resource, "cause", cause, "stack", string(debug.Stack()))
 			stored, taken, err = nil, true, apierrors.NewInternalError(fmt.Errorf("%v", cause))
 		}
 	}()
@@ -106,7 +107,8 @@ type fastRoute struct {
 func (s *Server) setUpFastPath() error {
 	s.fastRoutes = map[fastRouteKey]*fastRoute{}
 	types := &admission.RuntimeObjectInterfaces{
-		ObjectCreater: s.scheme, ObjectTyper: s.scheme, ObjectDefaulter: s.scheme, ObjectConvertor: s.scheme, EquivalentResourceMapper: s.equivalents,
+		ObjectCreater: s.scheme, ObjectTyper: s.scheme, ObjectDefaulter: s.scheme,
+		ObjectConvertor: s.scheme, EquivalentResourceMapper: s.equivalents,
 	}
 	add := func(key fastRouteKey, route *fastRoute) {
 		served := s.routes[path.Join(key.resource.GroupVersion().String(), key.resource.Resource, key.subresource)]
@@ -127,11 +129,13 @@ func (s *Server) setUpFastPath() error {
 		for resource := range g.routes {
 			for _, subresource := range []string{"", "status"} {
 				if storage, ok := registry.FastPathFor(g.routes, resource, subresource); ok {
-					add(fastRouteKey{g.version.WithResource(resource), subresource}, &fastRoute{storage: storage, namespaced: g.routes[resource].(rest.Scoper).NamespaceScoped()})
+					add(fastRouteKey{g.version.WithResource(resource), subresource},
+						&fastRoute{storage: storage, namespaced: g.routes[resource].(rest.Scoper).NamespaceScoped()})
 				}
 			}
 		}
 	}
-	add(fastRouteKey{corev1.SchemeGroupVersion.WithResource("pods"), "binding"}, &fastRoute{creater: s.routes["v1/pods/binding"].(rest.NamedCreater)})
+	add(fastRouteKey{corev1.SchemeGroupVersion.WithResource("pods"), "binding"},
+		&fastRoute{creater: s.routes["v1/pods/binding"].(rest.NamedCreater)})
 	return nil
 }

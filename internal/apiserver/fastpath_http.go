@@ -41,10 +41,14 @@ func (s *Server) withFastPath(next http.Handler) http.Handler {
 			s.writeError(w, req, err)
 			return
 		}
-		write := inprocess.TypedWrite{Verb: info.Verb, Resource: resource, Subresource: info.Subresource, Namespace: info.Namespace, Name: info.Name}
+		write := inprocess.TypedWrite{
+			Verb: info.Verb, Resource: resource, Subresource: info.Subresource, Namespace: info.Namespace, Name: info.Name,
+		}
 		if route.decode(decoder, body, &write) {
 			requester, _ := request.UserFrom(req.Context())
-			stored, err := (&fastWrite{FastPath{s, requester, manager}, route, write, request.WithNamespace(req.Context(), info.Namespace)}).run()
+			stored, err := (&fastWrite{
+				FastPath{s, requester, manager}, route, write, request.WithNamespace(req.Context(), info.Namespace),
+			}).run()
 			if !errors.Is(err, registry.ErrNoFastPath) {
 				s.writeFastPathResult(w, req, info, began, stored, err)
 				return
@@ -72,7 +76,8 @@ func plainProtobufManager(req *http.Request) (manager string, plain bool) {
 	manager, _, _ = strings.Cut(req.UserAgent(), "/")
 	return manager, req.URL.RawQuery == "" && req.Header.Get("Content-Type") == runtime.ContentTypeProtobuf &&
 		strings.HasPrefix(accept, runtime.ContentTypeProtobuf) && !strings.Contains(accept, ";") &&
-		len(manager) <= validation.FieldManagerMaxLength && !strings.ContainsFunc(manager, func(r rune) bool { return r < ' ' || r > '~' })
+		len(manager) <= validation.FieldManagerMaxLength &&
+		!strings.ContainsFunc(manager, func(r rune) bool { return r < ' ' || r > '~' })
 }
 
 // decode reports whether the body is just what the route expects.
@@ -88,17 +93,23 @@ func (r *fastRoute) decode(decoder runtime.Decoder, body []byte, w *inprocess.Ty
 	}
 	decoded.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
 	sent := decoded.(metav1.Object)
-	if w.Body = decoded; w.Verb == "create" {
+	w.Body = decoded
+	if w.Verb == "create" {
 		w.Name = sent.GetName()
 	}
 	if sent.GetNamespace() == "" {
 		sent.SetNamespace(w.Namespace)
 	}
-	return w.Name != "" && sent.GetName() == w.Name && sent.GetNamespace() == w.Namespace && len(sent.GetOwnerReferences()) <= 1 // repeated owners get a warning
+	// repeated owners get a warning
+	return w.Name != "" && sent.GetName() == w.Name && sent.GetNamespace() == w.Namespace && len(sent.GetOwnerReferences()) <= 1
 }
 
-func (s *Server) writeFastPathResult(w http.ResponseWriter, req *http.Request, info *request.RequestInfo, began time.Time, stored runtime.Object, err error) {
-	version, counted := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}, &metrics.ResponseWriterDelegator{ResponseWriter: w}
+func (s *Server) writeFastPathResult(
+	w http.ResponseWriter, req *http.Request, info *request.RequestInfo, began time.Time, stored runtime.Object, err error,
+) {
+	version, counted := schema.GroupVersion{
+		Group: info.APIGroup, Version: info.APIVersion,
+	}, &metrics.ResponseWriterDelegator{ResponseWriter: w}
 	if err != nil {
 		responsewriters.ErrorNegotiated(err, s.codecs, version, counted, req)
 	} else { // the encoder writes the kind into the object
@@ -106,8 +117,10 @@ func (s *Server) writeFastPathResult(w http.ResponseWriter, req *http.Request, i
 		if info.Verb == "create" {
 			code = http.StatusCreated
 		}
-		responsewriters.WriteObjectNegotiated(s.codecs, negotiation.DefaultEndpointRestrictions, version, counted, req, code, objectwalk.ShallowCopy(stored), false)
+		responsewriters.WriteObjectNegotiated(s.codecs, negotiation.DefaultEndpointRestrictions,
+			version, counted, req, code, objectwalk.ShallowCopy(stored), false)
 	}
-	metrics.MonitorRequest(req, req.Method, info.APIGroup, info.APIVersion, info.Resource, info.Subresource, metrics.CleanScope(info),
+	metrics.MonitorRequest(req, req.Method, info.APIGroup, info.APIVersion,
+		info.Resource, info.Subresource, metrics.CleanScope(info),
 		metrics.APIServerComponent, false, "", counted.Status(), counted.ContentLength(), time.Since(began))
 }

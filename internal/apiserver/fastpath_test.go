@@ -46,7 +46,8 @@ var fastPathKinds = []string{
 	`apiVersion: apps/v1, kind: Deployment, spec: {` + template + `}`,
 	`apiVersion: apps/v1, kind: DaemonSet, spec: {` + template + `}`,
 	`apiVersion: apps/v1, kind: StatefulSet, spec: {` + template + `}`,
-	`apiVersion: batch/v1, kind: Job, spec: {manualSelector: true, ` + strings.Replace(template, "containers:", "restartPolicy: Never, containers:", 1) + `}`,
+	`apiVersion: batch/v1, kind: Job, spec: {manualSelector: true, ` +
+		strings.Replace(template, "containers:", "restartPolicy: Never, containers:", 1) + `}`,
 	`apiVersion: coordination.k8s.io/v1, kind: Lease, spec: {holderIdentity: a}`,
 	`apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, endpoints: [{addresses: [10.0.0.1]}]`,
 	`apiVersion: policy/v1, kind: PodDisruptionBudget, spec: {minAvailable: 1, selector: {matchLabels: {b: b}}}`,
@@ -69,7 +70,8 @@ func (tw twin) request(client rest.Interface, method string) *rest.Request {
 }
 
 func (tw twin) get(t *testing.T) control.Object {
-	obj, err := tw.request(tw.c.Client.CoreV1().RESTClient(), "GET").Name(tw.name).SetHeader("Accept", runtime.ContentTypeProtobuf).Do(t.Context()).Get()
+	obj, err := tw.request(
+		tw.c.Client.CoreV1().RESTClient(), "GET").Name(tw.name).SetHeader("Accept", runtime.ContentTypeProtobuf).Do(t.Context()).Get()
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
@@ -95,7 +97,8 @@ func (tw twin) write(t *testing.T, component, manager string, w inprocess.TypedW
 	}
 	config := tw.c.Control().Writer("", component)
 	config.UserAgent, config.WarningHandler = manager, rest.NoWarnings{}
-	request := tw.request(kubernetes.NewForConfigOrDie(config).CoreV1().RESTClient(), map[string]string{"create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}[w.Verb])
+	request := tw.request(kubernetes.NewForConfigOrDie(config).CoreV1().RESTClient(),
+		map[string]string{"create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}[w.Verb])
 	if w.Verb != "create" || w.Subresource != "" {
 		request.Name(w.Name)
 	}
@@ -113,7 +116,8 @@ func (tw twin) write(t *testing.T, component, manager string, w inprocess.TypedW
 			w.Body = &w.Deletion
 		}
 		protobuf, _ := runtime.SerializerInfoForMediaType(scheme.Codecs.SupportedMediaTypes(), runtime.ContentTypeProtobuf)
-		body, err := runtime.Encode(scheme.Codecs.EncoderForVersion(protobuf.Serializer, tw.resource.GroupVersion()), w.Body.DeepCopyObject())
+		body, err := runtime.Encode(scheme.Codecs.EncoderForVersion(protobuf.Serializer, tw.resource.GroupVersion()),
+			w.Body.DeepCopyObject())
 		must(t, err)
 		request.SetHeader("Content-Type", runtime.ContentTypeProtobuf).Body(body)
 	}
@@ -138,19 +142,26 @@ func (tw twin) randomWrite(seed int64, current control.Object) (w inprocess.Type
 	case current == nil || dice == 0:
 		return inprocess.TypedWrite{Verb: "create", Body: edited(tw.sample)}, ""
 	case dice <= 2:
-		policies := []*metav1.DeletionPropagation{nil, nil, new(metav1.DeletePropagationBackground), new(metav1.DeletePropagationForeground)}
+		policies := []*metav1.DeletionPropagation{
+			nil, nil, new(metav1.DeletePropagationBackground), new(metav1.DeletePropagationForeground),
+		}
 		return inprocess.TypedWrite{Verb: "delete", Deletion: metav1.DeleteOptions{
-			GracePeriodSeconds: []*int64{nil, new(int64(0)), new(int64(9))}[random.Intn(3)], PropagationPolicy: policies[random.Intn(len(policies))],
-			Preconditions: &metav1.Preconditions{UID: new([]types.UID{current.GetUID(), current.GetUID(), "other"}[random.Intn(3)])},
+			GracePeriodSeconds: []*int64{nil, new(int64(0)), new(int64(9))}[random.Intn(3)],
+			PropagationPolicy:  policies[random.Intn(len(policies))],
+			Preconditions:      &metav1.Preconditions{UID: new([]types.UID{current.GetUID(), current.GetUID(), "other"}[random.Intn(3)])},
 		}}, ""
 	case dice <= 5:
 		finalizers, text := []string{"example.com/a"}, `["example.com/a"]`
 		if random.Intn(3) > 0 {
 			finalizers, text = nil, "null"
 		}
-		return inprocess.TypedWrite{Verb: "patch", Edit: func(obj runtime.Object) { obj.(control.Object).SetFinalizers(finalizers) }}, `{"metadata":{"finalizers":` + text + `}}`
+		return inprocess.TypedWrite{
+			Verb: "patch", Edit: func(obj runtime.Object) { obj.(control.Object).SetFinalizers(finalizers) },
+		}, `{"metadata":{"finalizers":` + text + `}}`
 	case dice <= 8 && isPod:
-		binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: tw.name, UID: current.GetUID()}, Target: corev1.ObjectReference{Name: "node"}}
+		binding := &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: tw.name, UID: current.GetUID()}, Target: corev1.ObjectReference{Name: "node"},
+		}
 		return inprocess.TypedWrite{Verb: "create", Subresource: "binding", Body: binding}, ""
 	case dice <= 14 && reflect.ValueOf(current).Elem().FieldByName("Status").IsValid():
 		return inprocess.TypedWrite{Verb: "update", Subresource: "status", Body: edited(current)}, ""
@@ -191,62 +202,64 @@ func withoutIdentity(obj control.Object) control.Object {
 }
 
 func TestTheFastPathGivesTheHandlersResults(t *testing.T) {
-	clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Controllers: []string{"none"}}, func(t *testing.T, c *clustertest.Cluster) {
-		const match = `matchConstraints: {resourceRules: [{apiGroups: ["*"], apiVersions: [v1], resources: ["*", "*/status"], operations: [CREATE, UPDATE%s]}]}`
-		c.Create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}`)
-		c.Create(`{apiVersion: v1, kind: LimitRange, metadata: {name: a}, spec: {limits: [{type: Container, default: {memory: 1Gi}}]}}`)
-		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: a}, roleRef: {kind: ClusterRole, name: cluster-admin, apiGroup: ` + rbacv1.GroupName + `},
+	clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Controllers: []string{"none"}},
+		func(t *testing.T, c *clustertest.Cluster) {
+			const match = `matchConstraints: {resourceRules: [{apiGroups: ["*"], apiVersions: [v1], resources: ["*", "*/status"], operations: [CREATE, UPDATE%s]}]}`
+			c.Create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}`)
+			c.Create(`{apiVersion: v1, kind: LimitRange, metadata: {name: a}, spec: {limits: [{type: Container, default: {memory: 1Gi}}]}}`)
+			c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: a}, roleRef: {kind: ClusterRole, name: cluster-admin, apiGroup: ` + rbacv1.GroupName + `},
 			subjects: [{kind: ServiceAccount, namespace: kube-system, name: mighty}]}`)
-		c.Create(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: p}, spec: {` + fmt.Sprintf(match, ", DELETE") + `,
+			c.Create(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: p}, spec: {` + fmt.Sprintf(match, ", DELETE") + `,
 			validations: [{expression: "(object != null ? object.metadata.?labels.?do.orValue('') != 'deny' : oldObject.metadata.?labels.?do.orValue('') != 'nothing') && 'system:authenticated' in request.userInfo.groups"}]}}`)
-		c.Create(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: p}, spec: {policyName: p, validationActions: [Deny]}}`)
-		c.Create(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingAdmissionPolicy, metadata: {name: p}, spec: {` + fmt.Sprintf(match, "") + `, reinvocationPolicy: Never,
+			c.Create(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: p}, spec: {policyName: p, validationActions: [Deny]}}`)
+			c.Create(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingAdmissionPolicy, metadata: {name: p}, spec: {` + fmt.Sprintf(match, "") + `, reinvocationPolicy: Never,
 			matchConditions: [{name: sometimes, expression: "object.metadata.?labels.?do.orValue('') == 'mutate'"}],
 			mutations: [{patchType: JSONPatch, jsonPatch: {expression: "[JSONPatch{op: 'add', path: '/metadata/labels/by', value: request.operation + request.options.kind}]"}}]}}`)
-		c.Create(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingAdmissionPolicyBinding, metadata: {name: p}, spec: {policyName: p}}`)
+			c.Create(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingAdmissionPolicyBinding, metadata: {name: p}, spec: {policyName: p}}`)
 
-		random := rand.New(rand.NewPCG(1, 2))
-		for _, text := range fastPathKinds {
-			decoded, kind, err := scheme.Codecs.UniversalDeserializer().Decode([]byte("---\n{"+text+"}"), nil, nil)
-			must(t, err)
-			sample := decoded.(control.Object)
-			if sample.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{}); kind.Kind != "Node" {
-				sample.SetNamespace("default")
-			}
-			resource, _ := meta.UnsafeGuessKindToResource(*kind)
-			var made, refused int
-			for step := range map[bool]int{true: 600, false: 150}[kind.Kind == "Pod"] {
-				c.Advance(time.Duration(random.IntN(int(time.Second))))
-				seed, manager, component := random.Int64(), []string{"a", "a", "b"}[random.IntN(3)], cmp.Or(map[int]string{0: "stranger"}[random.IntN(30)], "mighty")
-				var (
-					ends      [3]control.Object
-					errs      [3]error
-					revisions [3]uint64
-					w         inprocess.TypedWrite
-				)
-				for i, way := range []string{"usual", "short", "offer"} {
-					tw, before := twin{c, resource, sample, fmt.Sprint(way, "-", step/25), way}, c.Revision()
-					var patch string
-					var taken bool
-					w, patch = tw.randomWrite(seed, tw.get(t))
-					if taken, errs[i] = tw.write(t, component, manager, w, patch); taken && errs[i] == nil {
-						made++
-					} else if taken {
-						refused++
-					}
-					ends[i], revisions[i] = withoutIdentity(tw.get(t)), c.Revision()-before
+			random := rand.New(rand.NewPCG(1, 2))
+			for _, text := range fastPathKinds {
+				decoded, kind, err := scheme.Codecs.UniversalDeserializer().Decode([]byte("---\n{"+text+"}"), nil, nil)
+				must(t, err)
+				sample := decoded.(control.Object)
+				if sample.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{}); kind.Kind != "Node" {
+					sample.SetNamespace("default")
 				}
-				for i := 1; i < len(ends); i++ {
-					if (errs[0] == nil) != (errs[i] == nil) || apierrors.ReasonForError(errs[0]) != apierrors.ReasonForError(errs[i]) ||
-						revisions[0] != revisions[i] || !reflect.DeepEqual(ends[0], ends[i]) {
-						t.Fatalf("%s %s %s, step %d, twin %d: the errors are %v, the revisions taken %v, and the objects differ by:\n%s",
-							w.Verb, kind.Kind, w.Subresource, step, i, errs, revisions, diff.Diff(ends[0], ends[i]))
+				resource, _ := meta.UnsafeGuessKindToResource(*kind)
+				var made, refused int
+				for step := range map[bool]int{true: 600, false: 150}[kind.Kind == "Pod"] {
+					c.Advance(time.Duration(random.IntN(int(time.Second))))
+					seed, manager, component := random.Int64(), []string{"a", "a", "b"}[random.IntN(3)],
+						cmp.Or(map[int]string{0: "stranger"}[random.IntN(30)], "mighty")
+					var (
+						ends      [3]control.Object
+						errs      [3]error
+						revisions [3]uint64
+						w         inprocess.TypedWrite
+					)
+					for i, way := range []string{"usual", "short", "offer"} {
+						tw, before := twin{c, resource, sample, fmt.Sprint(way, "-", step/25), way}, c.Revision()
+						var patch string
+						var taken bool
+						w, patch = tw.randomWrite(seed, tw.get(t))
+						if taken, errs[i] = tw.write(t, component, manager, w, patch); taken && errs[i] == nil {
+							made++
+						} else if taken {
+							refused++
+						}
+						ends[i], revisions[i] = withoutIdentity(tw.get(t)), c.Revision()-before
+					}
+					for i := 1; i < len(ends); i++ {
+						if (errs[0] == nil) != (errs[i] == nil) || apierrors.ReasonForError(errs[0]) != apierrors.ReasonForError(errs[i]) ||
+							revisions[0] != revisions[i] || !reflect.DeepEqual(ends[0], ends[i]) {
+							t.Fatalf("%s %s %s, step %d, twin %d: the errors are %v, the revisions taken %v, and the objects differ by:\n%s",
+								w.Verb, kind.Kind, w.Subresource, step, i, errs, revisions, diff.Diff(ends[0], ends[i]))
+						}
 					}
 				}
+				if made < 30 || refused < 5 {
+					t.Errorf("%s: the fast path made only %d writes, and refused %d", kind.Kind, made, refused)
+				}
 			}
-			if made < 30 || refused < 5 {
-				t.Errorf("%s: the fast path made only %d writes, and refused %d", kind.Kind, made, refused)
-			}
-		}
-	})
+		})
 }

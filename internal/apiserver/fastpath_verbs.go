@@ -49,7 +49,8 @@ func optionsKind(kind string) metav1.TypeMeta {
 }
 
 func (w *fastWrite) attributes(operation admission.Operation, options, obj, old runtime.Object) admission.Attributes {
-	return admission.NewAttributesRecord(obj, old, w.kind, w.Namespace, w.Name, w.Resource, w.Subresource, operation, options, false, w.user)
+	return admission.NewAttributesRecord(obj, old, w.kind, w.Namespace,
+		w.Name, w.Resource, w.Subresource, operation, options, false, w.user)
 }
 
 func (w *fastWrite) validate(attributes admission.Attributes) error {
@@ -80,7 +81,8 @@ func (w *fastWrite) trackAndMutate(obj, old registry.Object, attributes admissio
 	if err := w.server.admission.(admission.MutationInterface).Admit(w.ctx, attributes, w.types); err != nil {
 		return err
 	}
-	if admitted := obj.GetManagedFields(); !slices.Equal(tracked, admitted) && managedfields.ValidateManagedFields(admitted) != nil {
+	if admitted := obj.GetManagedFields(); !slices.Equal(tracked, admitted) &&
+		managedfields.ValidateManagedFields(admitted) != nil {
 		obj.SetManagedFields(tracked)
 	}
 	dropRepeatedOwners(obj)
@@ -90,7 +92,8 @@ func (w *fastWrite) trackAndMutate(obj, old registry.Object, attributes admissio
 func dropRepeatedOwners(obj metav1.Object) {
 	owners := obj.GetOwnerReferences()
 	for i := len(owners) - 1; i > 0; i-- {
-		if slices.ContainsFunc(owners[:i], func(earlier metav1.OwnerReference) bool { return objectwalk.Equal(&earlier, &owners[i]) }) {
+		if slices.ContainsFunc(owners[:i],
+			func(earlier metav1.OwnerReference) bool { return objectwalk.Equal(&earlier, &owners[i]) }) {
 			owners = slices.Concat(owners[:i], owners[i+1:])
 			obj.SetOwnerReferences(owners)
 		}
@@ -100,7 +103,8 @@ func dropRepeatedOwners(obj metav1.Object) {
 func (w *fastWrite) create() (runtime.Object, error) {
 	obj := w.asDecoded(registry.Clone(w.Body.(registry.Object)))
 	if w.creater == nil {
-		if obj.GetResourceVersion() != "" || w.storage.Current(w.ctx, w.Name) != nil { // the library's handler gives the proper errors
+		if obj.GetResourceVersion() != "" || w.storage.Current(w.ctx, w.Name) != nil {
+			// The library's handler gives the proper errors.
 			return nil, registry.ErrNoFastPath
 		}
 		rest.WipeObjectMetaSystemFields(obj)
@@ -111,7 +115,8 @@ func (w *fastWrite) create() (runtime.Object, error) {
 		return nil, err
 	}
 	if w.creater != nil {
-		_, err := w.creater.Create(w.ctx, w.Name, obj, func(context.Context, runtime.Object) error { return w.validate(attributes) }, options)
+		_, err := w.creater.Create(w.ctx, w.Name, obj,
+			func(context.Context, runtime.Object) error { return w.validate(attributes) }, options)
 		return nil, err
 	}
 	return w.storage.Create(w.ctx, obj, func() error {
@@ -125,7 +130,8 @@ func (w *fastWrite) update() (runtime.Object, error) {
 	sent := w.Body.(registry.Object)
 	// Without these it may be meant as a create, or be refused for its version.
 	current := w.storage.Current(w.ctx, w.Name)
-	if version, err := strconv.ParseUint(sent.GetResourceVersion(), 10, 64); err != nil || version == 0 || current == nil || current.GetUID() != sent.GetUID() {
+	if version, err := strconv.ParseUint(sent.GetResourceVersion(), 10, 64); err != nil ||
+		version == 0 || current == nil || current.GetUID() != sent.GetUID() {
 		return nil, registry.ErrNoFastPath
 	}
 	if current.GetResourceVersion() != sent.GetResourceVersion() {

@@ -23,7 +23,9 @@ const (
 
 // withFilters wraps the router in what every request passes, in-process ones too.
 func (s *Server) withFilters(router http.Handler) http.Handler {
-	resolver := lenientResolver{&request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}}
+	resolver := lenientResolver{
+		&request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
+	}
 	outermostFirst := []func(http.Handler) http.Handler{
 		s.withSelectorLimits,
 		filters.WithAuditInit,
@@ -99,5 +101,6 @@ func (r lenientResolver) NewRequestInfo(req *http.Request) (*request.RequestInfo
 }
 
 func isLongRunning(_ *http.Request, info *request.RequestInfo) bool {
-	return info.Verb == "watch" || info.Path == BackupPath || slices.Contains([]string{"attach", "exec", "log", "portforward", "proxy"}, info.Subresource)
+	return info.Verb == "watch" || info.Path == BackupPath ||
+		slices.Contains([]string{"attach", "exec", "log", "portforward", "proxy"}, info.Subresource)
 }

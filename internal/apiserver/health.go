@@ -29,7 +29,9 @@ const probeTimeout = 3 * time.Second
 // routeHealth serves what the server says about itself: its health, version, metrics and paths.
 func (s *Server) routeHealth(router *mux.PathRecorderMux) {
 	// Probes and runbooks know the check of the store as etcd.
-	store := healthz.NamedCheck("etcd", func(*http.Request) error { return s.Stored(corev1.Resource("namespaces")).ReadinessCheck() })
+	store := healthz.NamedCheck("etcd", func(*http.Request) error {
+		return s.Stored(corev1.Resource("namespaces")).ReadinessCheck()
+	})
 	current := healthz.NamedCheck("etcd", func(req *http.Request) error {
 		ctx, cancel := context.WithTimeout(req.Context(), probeTimeout)
 		defer cancel()
@@ -67,7 +69,8 @@ func (s *Server) metrics() (http.Handler, error) {
 	// The libraries' own queues would bring other descriptions of the same names, which fails a scrape.
 	libraries := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
 		families, err := legacyregistry.DefaultGatherer.Gather()
-		return slices.DeleteFunc(families, func(f *dto.MetricFamily) bool { return strings.HasPrefix(f.GetName(), "workqueue_") }), err
+		return slices.DeleteFunc(
+			families, func(f *dto.MetricFamily) bool { return strings.HasPrefix(f.GetName(), "workqueue_") }), err
 	})
 	return promhttp.HandlerFor(prometheus.Gatherers{libraries, s.config.Metrics}, promhttp.HandlerOpts{}), nil
 }

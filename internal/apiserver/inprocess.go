@@ -46,7 +46,9 @@ func (t *inProcessTransport) RoundTrip(req *http.Request) (*http.Response, error
 	if served.Body == nil {
 		served.Body = http.NoBody
 	}
-	w := &pipedResponse{header: http.Header{}, ready: make(chan *http.Response, 1), cancel: cancel, caller: req.Context(), server: t.server}
+	w := &pipedResponse{
+		header: http.Header{}, ready: make(chan *http.Response, 1), cancel: cancel, caller: req.Context(), server: t.server,
+	}
 	go func() {
 		defer cancel()
 		defer served.Body.Close()

@@ -29,7 +29,8 @@ func TestWorkThatCannotBeInterruptedIsBounded(t *testing.T) {
 		things      = "/apis/example.com/v1/things"
 		thing       = `{"apiVersion":"example.com/v1","kind":"Thing","metadata":{"name":"%s"%s}%s}`
 
-		merge, strategic, jsonPatch = "application/merge-patch+json", "application/strategic-merge-patch+json", "application/json-patch+json"
+		merge, strategic, jsonPatch = "application/merge-patch+json",
+			"application/strategic-merge-patch+json", "application/json-patch+json"
 	)
 	owners := func(uid string) string {
 		return `"ownerReferences":[` + numbered(400, `{"apiVersion":"v1","kind":"K","name":"#","uid":"`+uid+`"}`) + "]"
@@ -84,9 +85,12 @@ func TestWorkThatCannotBeInterruptedIsBounded(t *testing.T) {
 			{"merging beside a long list", "PATCH", deployments + "/long", strategic, containers(`{"name":"b","image":"two"}`), 200},
 			{"merging a long list", "PATCH", deployments + "/web", strategic, containers(env(5001)), 413},
 			{"merging again and again", "PATCH", deployments + "/web", strategic, containers(numbered(30, env(100))), 413},
-			{"replacing a long list", "PATCH", deployments + "/web", strategic, containers(`{"name":"a","args":[` + numbered(6000, `""`) + "]}"), 200},
-			{"many moves in a long list", "PATCH", things + "/a", jsonPatch, "[" + numbered(9000, `{"op":"remove","path":"/list/0"}`) + "]", 413},
-			{"some moves in a long list", "PATCH", things + "/a", jsonPatch, "[" + numbered(200, `{"op":"remove","path":"/list/0"}`) + "]", 200},
+			{"replacing a long list", "PATCH", deployments + "/web", strategic,
+				containers(`{"name":"a","args":[` + numbered(6000, `""`) + "]}"), 200},
+			{"many moves in a long list", "PATCH", things + "/a", jsonPatch,
+				"[" + numbered(9000, `{"op":"remove","path":"/list/0"}`) + "]", 413},
+			{"some moves in a long list", "PATCH", things + "/a", jsonPatch,
+				"[" + numbered(200, `{"op":"remove","path":"/list/0"}`) + "]", 200},
 		} {
 			got := sendText(t, c, tc.method, tc.path, tc.contentType, tc.body)
 			if got.code != tc.want {

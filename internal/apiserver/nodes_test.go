@@ -33,7 +33,9 @@ func nodeMay(t *testing.T, c *clustertest.Cluster, node, request string) bool {
 		asked.Namespace, asked.Name = namespace, name
 	}
 	review, err := c.Client.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
-		Spec: authorizationv1.SubjectAccessReviewSpec{User: "system:node:" + node, Groups: []string{"system:nodes"}, ResourceAttributes: asked},
+		Spec: authorizationv1.SubjectAccessReviewSpec{
+			User: "system:node:" + node, Groups: []string{"system:nodes"}, ResourceAttributes: asked,
+		},
 	}, metav1.CreateOptions{})
 	must(t, err)
 	return review.Status.Allowed
@@ -53,9 +55,12 @@ func TestANodeReadsOnlyWhatItsPodsNeed(t *testing.T) {
 		}
 		own := []string{"update leases.coordination.k8s.io kube-node-lease/a", "get csinodes.storage.k8s.io a"}
 		never := []string{
-			"get secrets default/other", "get secrets kube-system/env", "get secrets /env", "list secrets default/", "watch secrets", "update secrets default/env",
-			"get secrets kube-system/attach", "get configmaps default/env", "list pods", "get pods/log default/x", "create pods/exec default/x", "update pods default/x",
-			"create serviceaccounts/token default/default", "delete persistentvolumes disk", "update leases.coordination.k8s.io kube-system/a",
+			"get secrets default/other", "get secrets kube-system/env", "get secrets /env",
+			"list secrets default/", "watch secrets", "update secrets default/env",
+			"get secrets kube-system/attach", "get configmaps default/env", "list pods",
+			"get pods/log default/x", "create pods/exec default/x", "update pods default/x",
+			"create serviceaccounts/token default/default", "delete persistentvolumes disk",
+			"update leases.coordination.k8s.io kube-system/a",
 			"delete nodes a", "get nodes/proxy a", "list deployments.apps",
 		}
 		expect := func(node string, want bool, requests []string) {
@@ -77,12 +82,15 @@ func TestANodeReadsOnlyWhatItsPodsNeed(t *testing.T) {
 func TestANodeListsOnlyItsOwnPods(t *testing.T) {
 	serve(t, func(t *testing.T, c *clustertest.Cluster) {
 		pods := c.As("system:node:a", "system:nodes").CoreV1().Pods("")
-		for selector, want := range map[string]bool{"spec.nodeName=a": true, "spec.nodeName=b": false, "spec.nodeName!=a": false, "": false} {
+		for selector, want := range map[string]bool{
+			"spec.nodeName=a": true, "spec.nodeName=b": false, "spec.nodeName!=a": false, "": false,
+		} {
 			if _, err := pods.List(t.Context(), metav1.ListOptions{FieldSelector: selector}); (err == nil) != want {
 				t.Errorf("%q: got %v", selector, err)
 			}
 		}
-		if _, err := c.As("system:node:a").CoreV1().Pods("").List(t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=a"}); err == nil {
+		if _, err := c.As("system:node:a").CoreV1().Pods("").List(t.Context(),
+			metav1.ListOptions{FieldSelector: "spec.nodeName=a"}); err == nil {
 			t.Error("a user outside system:nodes counts as a node")
 		}
 	})

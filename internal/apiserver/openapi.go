@@ -120,7 +120,9 @@ func (s *Server) buildOpenAPIV2() (*spec.Swagger, error) {
 func (o *openAPIServer) serveIndex(w http.ResponseWriter, _ *http.Request) {
 	index := handler3.OpenAPIV3Discovery{Paths: map[string]handler3.OpenAPIV3DiscoveryGroupVersion{}}
 	add := func(path, hash string) {
-		index.Paths[path[1:]] = handler3.OpenAPIV3DiscoveryGroupVersion{ServerRelativeURL: openAPIV3Path + path + "?hash=" + url.QueryEscape(hash)}
+		index.Paths[path[1:]] = handler3.OpenAPIV3DiscoveryGroupVersion{
+			ServerRelativeURL: openAPIV3Path + path + "?hash=" + url.QueryEscape(hash),
+		}
 	}
 	for gv, d := range o.extended.Documents() {
 		add("/apis/"+gv.String(), d.Hash)
@@ -167,7 +169,8 @@ func (g *servedGroup) describe() (*spec3.OpenAPI, error) {
 	if err != nil {
 		return nil, err
 	}
-	return builder3.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices(installed.container.RegisteredWebServices()), g.types.models.V3())
+	return builder3.BuildOpenAPISpecFromRoutes(
+		restfuladapter.AdaptWebServices(installed.container.RegisteredWebServices()), g.types.models.V3())
 }
 
 func v3Handler(path string, build func() (*spec3.OpenAPI, error)) func() (http.Handler, error) {

@@ -33,8 +33,8 @@ func (s *Server) withOverloadLimits(next http.Handler) http.Handler {
 	})
 }
 
-// isPublic picks out the health checks and the version. They cost next to nothing, and all anonymous callers are one user, so
-// a limit would only let one of them fail the others' probes.
+// isPublic picks out the health checks and the version. They cost next to nothing, and all anonymous callers are one
+// user, so a limit would only let one of them fail the others' probes.
 func isPublic(info *request.RequestInfo) bool {
 	return !info.IsResourceRequest && slices.Contains(publicPaths, info.Path)
 }

@@ -226,7 +226,9 @@ func TestAUserHasALimitOnWatches(t *testing.T) {
 		l := listen(t)
 		l.grantAllToStaff()
 		// Its selector makes this count as 500 watches.
-		watch := call{http.MethodGet, inDefault + "/configmaps?watch=true&fieldSelector=metadata.namespace%3D" + strings.Repeat("x", 499*512), ""}
+		watch := call{
+			http.MethodGet, inDefault + "/configmaps?watch=true&fieldSelector=metadata.namespace%3D" + strings.Repeat("x", 499*512), "",
+		}
 		for range 10 {
 			transport := l.InProcess(&user.DefaultInfo{Name: "mallory", Groups: []string{"staff"}}).Transport
 			response, err := transport.RoundTrip(watch.request(t.Context(), nil))

@@ -108,7 +108,8 @@ func TestAHugeQuantityIsRefusedInText(t *testing.T) {
 	)
 	mutation := func(how string) []string {
 		return []string{
-			"{" + policies + ", kind: MutatingAdmissionPolicy, spec: {" + policy + ", reinvocationPolicy: Never, mutations: [" + how + "]}}",
+			"{" + policies + ", kind: MutatingAdmissionPolicy, spec: {" + policy +
+				", reinvocationPolicy: Never, mutations: [" + how + "]}}",
 			"{" + policies + ", kind: MutatingAdmissionPolicyBinding, spec: {policyName: a}}",
 		}
 	}
@@ -118,7 +119,8 @@ func TestAHugeQuantityIsRefusedInText(t *testing.T) {
 		"a webhook's condition": {"{" + policies + ", kind: ValidatingWebhookConfiguration, webhooks: [{" + hook +
 			", matchConditions: [{name: a, expression: 'sign(quantity(" + size + ")) < 0'}]}]}"},
 		"a policy's rule": {
-			"{" + policies + ", kind: ValidatingAdmissionPolicy, spec: {" + policy + ", validations: [{expression: 'sign(quantity(" + size + ")) > 0'}]}}",
+			"{" + policies + ", kind: ValidatingAdmissionPolicy, spec: {" + policy +
+				", validations: [{expression: 'sign(quantity(" + size + ")) > 0'}]}}",
 			"{" + policies + ", kind: ValidatingAdmissionPolicyBinding, spec: {policyName: a, validationActions: [Deny]}}",
 		},
 		"a policy's JSON patch": mutation(`{patchType: JSONPatch, jsonPatch: {expression:
@@ -138,7 +140,8 @@ func TestAHugeQuantityIsRefusedInText(t *testing.T) {
 					t.Fatalf("1Gi: got %d: %s", got.code, got.body)
 				}
 				limits := clustertest.Get[*corev1.Pod](c, "p").Spec.Containers[0].Resources.Limits
-				if patches := strings.HasSuffix(name, "patch") || strings.HasSuffix(name, "apply"); patches && limits.Memory().String() != "1Gi" {
+				if patches := strings.HasSuffix(name, "patch") ||
+					strings.HasSuffix(name, "apply"); patches && limits.Memory().String() != "1Gi" {
 					t.Errorf("the limits are %v", limits)
 				}
 			})
@@ -148,7 +151,8 @@ func TestAHugeQuantityIsRefusedInText(t *testing.T) {
 	serve(t, func(t *testing.T, c *clustertest.Cluster) {
 		c.Create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}`)
 		pages := `,"resources":{"limits":{"memory":"1Gi","hugepages-` + huge + `":"1"}}`
-		wantRefused(t, "the name of a resource", sendText(t, c, "POST", inDefault+"/pods", "", fmt.Sprintf(pod, "", pages)), "whole number of pages")
+		wantRefused(t, "the name of a resource",
+			sendText(t, c, "POST", inDefault+"/pods", "", fmt.Sprintf(pod, "", pages)), "whole number of pages")
 
 		const crd = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: things.example.com},
 		  spec: {group: example.com, scope: Cluster, names: {plural: things, kind: Thing}, versions: [{name: v1, served: true, storage: true,

@@ -87,8 +87,10 @@ func TestRulesAllowWhatTheyListAndNoMore(t *testing.T) {
 		{cache, `verb: create, resource: events, namespace: default`, false},
 	}
 	serve(t, func(t *testing.T, c *clustertest.Cluster) {
-		grant(c, "Role", "local", `{verbs: [get], apiGroups: [""], resources: [pods]}, {verbs: ["*"], apiGroups: [""], resources: [secrets], resourceNames: [mine]}`)
-		grant(c, "ClusterRole", "global", `{verbs: ["*"], apiGroups: ["*"], resources: ["*/scale", "pods/*"]}, {verbs: [get], nonResourceURLs: ["/logs/*"]}`)
+		grant(c, "Role", "local",
+			`{verbs: [get], apiGroups: [""], resources: [pods]}, {verbs: ["*"], apiGroups: [""], resources: [secrets], resourceNames: [mine]}`)
+		grant(c, "ClusterRole", "global",
+			`{verbs: ["*"], apiGroups: ["*"], resources: ["*/scale", "pods/*"]}, {verbs: [get], nonResourceURLs: ["/logs/*"]}`)
 		for _, role := range []string{"view", "edit", "admin", "cluster-admin"} {
 			c.Create(rbacObject("RoleBinding", role, bindingFields("ClusterRole", role, role)))
 		}
@@ -138,7 +140,8 @@ func TestNobodyGrantsMoreThanTheyHold(t *testing.T) {
 		{"plain", "Role", "a", pods, ""},
 		{"plain", "Role", "a", secrets, `{APIGroups:[""], Resources:["secrets"], Verbs:["get"]}`},
 		{"plain", "Role", "b", secrets, notHeld},
-		{"plain", "Role", "b", "rules: [{verbs: " + many + ", apiGroups: " + many + ", resources: " + many + "}]", "more than 100000 permissions"},
+		{"plain", "Role", "b", "rules: [{verbs: " + many + ", apiGroups: " + many + ", resources: " + many + "}]",
+			"more than 100000 permissions"},
 		{"plain", "ClusterRole", "a", aggregate, "cluster-admin privileges"},
 		{"plain", "ClusterRole", "system:node", "rules: []", ""},
 		{"plain", "ClusterRole", "view", "rules: [], aggregationRule: null", "cluster-admin privileges"},
@@ -158,15 +161,18 @@ func TestNobodyGrantsMoreThanTheyHold(t *testing.T) {
 		grant(c, "ClusterRole", "binder", writing+`, {verbs: [bind], apiGroups: ["*"], resources: [clusterroles], resourceNames: [edit]}`)
 		grant(c, "ClusterRole", "escalator", writing+`, {verbs: [escalate], apiGroups: ["*"], resources: ["*"]}`)
 		for _, test := range tests {
-			err := c.As(test.user).RbacV1().RESTClient().Patch(types.ApplyYAMLPatchType).Param("fieldManager", "test").Param("force", "true").
-				NamespaceIfScoped("default", !strings.HasPrefix(test.kind, "Cluster")).Resource(strings.ToLower(test.kind) + "s").Name(test.name).
+			err := c.As(test.user).RbacV1().RESTClient().Patch(types.ApplyYAMLPatchType).Param("fieldManager",
+				"test").Param("force", "true").
+				NamespaceIfScoped(
+					"default", !strings.HasPrefix(test.kind, "Cluster")).Resource(strings.ToLower(test.kind) + "s").Name(test.name).
 				Body([]byte(rbacObject(test.kind, test.name, test.fields))).Do(t.Context()).Error()
 			if !strings.Contains(fmt.Sprint(err), cmp.Or(test.want, "<nil>")) {
 				t.Errorf("%s writes %s %s {%.80s}: got %v, want %q", test.user, test.kind, test.name, test.fields, err, test.want)
 			}
 		}
 		for metadata, allowed := range map[string]bool{`{"finalizers":["a.example/b"]}`: true, `{"labels":{"a":"b"}}`: false} {
-			_, err := c.As("plain").RbacV1().ClusterRoles().Patch(t.Context(), "cluster-admin", types.MergePatchType, []byte(`{"metadata":`+metadata+`}`), metav1.PatchOptions{})
+			_, err := c.As("plain").RbacV1().ClusterRoles().Patch(t.Context(), "cluster-admin",
+				types.MergePatchType, []byte(`{"metadata":`+metadata+`}`), metav1.PatchOptions{})
 			if (err == nil) != allowed {
 				t.Errorf("patching %s: %v", metadata, err)
 			}
@@ -193,31 +199,40 @@ func TestImpersonationAndReviewsOfOthers(t *testing.T) {
 
 		grant(c, "Role", "ann", `{verbs: [get], apiGroups: [""], resources: [pods]}`)
 		rules, err := as("ann").AuthorizationV1().SelfSubjectRulesReviews().Create(t.Context(),
-			&authorizationv1.SelfSubjectRulesReview{Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: "default"}}, metav1.CreateOptions{})
+			&authorizationv1.SelfSubjectRulesReview{
+				Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: "default"},
+			}, metav1.CreateOptions{})
 		must(t, err)
 		if got := rules.Status.ResourceRules; len(got) != 3 || got[2].Resources[0] != "pods" {
 			t.Errorf("ann's rules are %+v", got)
 		}
 		reviews := c.Client.AuthorizationV1()
-		spec := authorizationv1.SubjectAccessReviewSpec{User: "ann", ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "get", Resource: "pods", Namespace: "default"}}
-		if got, err := reviews.SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{}); err != nil || !got.Status.Allowed {
+		spec := authorizationv1.SubjectAccessReviewSpec{
+			User: "ann", ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "get", Resource: "pods", Namespace: "default"},
+		}
+		if got, err := reviews.SubjectAccessReviews().Create(t.Context(),
+			&authorizationv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{}); err != nil || !got.Status.Allowed {
 			t.Errorf("a review gave %+v, %v", got.Status, err)
 		}
-		if _, err := reviews.SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{}, metav1.CreateOptions{}); !apierrors.IsInvalid(err) {
+		if _, err := reviews.SubjectAccessReviews().Create(t.Context(),
+			&authorizationv1.SubjectAccessReview{}, metav1.CreateOptions{}); !apierrors.IsInvalid(err) {
 			t.Errorf("an empty review gave %v", err)
 		}
 		local := &authorizationv1.LocalSubjectAccessReview{Spec: spec}
-		if got, err := reviews.LocalSubjectAccessReviews("default").Create(t.Context(), local, metav1.CreateOptions{}); err != nil || !got.Status.Allowed {
+		if got, err := reviews.LocalSubjectAccessReviews("default").Create(t.Context(),
+			local, metav1.CreateOptions{}); err != nil || !got.Status.Allowed {
 			t.Errorf("a local review gave %+v, %v", got.Status, err)
 		}
-		if _, err := reviews.LocalSubjectAccessReviews("kube-system").Create(t.Context(), local, metav1.CreateOptions{}); !apierrors.IsInvalid(err) {
+		if _, err := reviews.LocalSubjectAccessReviews("kube-system").Create(
+			t.Context(), local, metav1.CreateOptions{}); !apierrors.IsInvalid(err) {
 			t.Errorf("a local review of another namespace gave %v", err)
 		}
 	})
 }
 
 func whoAmI(t *testing.T, client kubernetes.Interface) (authenticationv1.UserInfo, error) {
-	review, err := client.AuthenticationV1().SelfSubjectReviews().Create(t.Context(), &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	review, err := client.AuthenticationV1().SelfSubjectReviews().Create(
+		t.Context(), &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	return review.Status.UserInfo, err
 }
 
@@ -243,10 +258,12 @@ func TestARestartRepairsBuiltInRolesAndKeepsTokens(t *testing.T) {
 	var token string
 	session(func(_ *cluster.Cluster, admin kubernetes.Interface) {
 		for _, test := range tests {
-			_, err := admin.RbacV1().ClusterRoles().Patch(t.Context(), test.role, types.MergePatchType, []byte(test.patch), metav1.PatchOptions{})
+			_, err := admin.RbacV1().ClusterRoles().Patch(t.Context(), test.role,
+				types.MergePatchType, []byte(test.patch), metav1.PatchOptions{})
 			must(t, err)
 		}
-		_, err := admin.RbacV1().ClusterRoleBindings().Patch(t.Context(), "system:basic-user", types.MergePatchType, []byte(`{"subjects":null}`), metav1.PatchOptions{})
+		_, err := admin.RbacV1().ClusterRoleBindings().Patch(t.Context(), "system:basic-user",
+			types.MergePatchType, []byte(`{"subjects":null}`), metav1.PatchOptions{})
 		must(t, err)
 		must(t, admin.RbacV1().ClusterRoles().Delete(t.Context(), "system:basic-user", metav1.DeleteOptions{}))
 		must(t, admin.CoreV1().RESTClient().Post().Namespace("default").Resource("serviceaccounts").Body([]byte(botAccount)).
@@ -257,7 +274,8 @@ func TestARestartRepairsBuiltInRolesAndKeepsTokens(t *testing.T) {
 		for _, test := range tests {
 			role, err := admin.RbacV1().ClusterRoles().Get(t.Context(), test.role, metav1.GetOptions{})
 			must(t, err)
-			if text := fmt.Sprint(role.Rules); strings.Contains(text, "/extra") != test.keepsExtra || (len(role.Rules) > 1) != test.repaired {
+			if text := fmt.Sprint(role.Rules); strings.Contains(text, "/extra") != test.keepsExtra ||
+				(len(role.Rules) > 1) != test.repaired {
 				t.Errorf("%s has %s", test.role, text)
 			}
 		}
@@ -274,7 +292,9 @@ func BenchmarkAuthorize(b *testing.B) {
 	for i := range 10_000 {
 		meta := metav1.ObjectMeta{Name: fmt.Sprint(i)}
 		policy.Put(&rbacv1.ClusterRole{ObjectMeta: meta, Rules: defaultroles.Everything()}, 0)
-		policy.Put(&rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Name: meta.Name}, Subjects: []rbacv1.Subject{{Name: meta.Name}}}, 0)
+		policy.Put(&rbacv1.ClusterRoleBinding{
+			ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Name: meta.Name}, Subjects: []rbacv1.Subject{{Name: meta.Name}},
+		}, 0)
 	}
 	request := &authorizer.AttributesRecord{User: &user.DefaultInfo{Name: "5000"}, Verb: "create", Resource: "pods", ResourceRequest: true}
 	b.ReportAllocs()

@@ -78,7 +78,8 @@ func TestEveryRouteRefusesAnonymousAndUnauthorizedUsers(t *testing.T) {
 			refusal int
 			may     func(method, url string) bool
 		}{
-			{"an anonymous caller", c.WithToken(""), http.StatusUnauthorized, func(_, url string) bool { return slices.Contains(public, url) }},
+			{"an anonymous caller", c.WithToken(""), http.StatusUnauthorized,
+				func(_, url string) bool { return slices.Contains(public, url) }},
 			{"a bad token", c.WithToken("a.b.c"), http.StatusUnauthorized, func(string, string) bool { return false }},
 			{"a user without rights", c.InProcess("nobody"), http.StatusForbidden, func(method, url string) bool {
 				resource := strings.TrimSuffix(strings.TrimSuffix(url, "/default"), "?watch=true")

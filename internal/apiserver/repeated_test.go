@@ -148,7 +148,8 @@ func createSamples(c *restartable) (objects, subresources []writeTarget) {
 				wanted := sample
 				if r.Kind == "Scale" {
 					wanted = &unstructured.Unstructured{Object: map[string]any{
-						"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": map[string]any{"name": sample.GetName()}, "spec": map[string]any{"replicas": int64(7)},
+						"apiVersion": "autoscaling/v1", "kind": "Scale",
+						"metadata": map[string]any{"name": sample.GetName()}, "spec": map[string]any{"replicas": int64(7)},
 					}}
 				}
 				subresources = append(subresources, writeTarget{r, object, object + "/" + name, wanted})

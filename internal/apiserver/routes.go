@@ -68,7 +68,8 @@ func (s *Server) serveGroup(gv schema.GroupVersion, routes registry.Routes) *ser
 		}
 		container := restful.NewContainer()
 		container.ServiceErrorHandler(func(err restful.ServiceError, req *restful.Request, w *restful.Response) {
-			s.writeError(w, req.Request, apierrors.NewGenericServerResponse(err.Code, "", schema.GroupResource{}, "", err.Message, 0, false))
+			s.writeError(w, req.Request,
+				apierrors.NewGenericServerResponse(err.Code, "", schema.GroupResource{}, "", err.Message, 0, false))
 		})
 		resources, _, err := installer.InstallREST(container)
 		return installedGroup{container, resources}, err
@@ -100,7 +101,8 @@ func (s *Server) newRouter() http.Handler {
 func (s *Server) handleDocument(router *mux.PathRecorderMux, path string, document http.Handler) {
 	handler := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.Method != http.MethodGet && req.Method != http.MethodHead {
-			s.writeError(w, req, apierrors.NewGenericServerResponse(http.StatusMethodNotAllowed, "", schema.GroupResource{}, "", "", 0, false))
+			s.writeError(w, req, apierrors.NewGenericServerResponse(
+				http.StatusMethodNotAllowed, "", schema.GroupResource{}, "", "", 0, false))
 			return
 		}
 		document.ServeHTTP(w, req)

@@ -122,7 +122,9 @@ func New(ctx context.Context, config Config) (*Server, error) {
 	}
 	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config, builtIn.scheme), requests: newRequestTracker(), limiter: overload.NewLimiter(overload.DefaultSeats())}
 	s.running, s.stop = context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), config.Log))
-	for _, step := range []func() error{s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpExtensions, s.setUpFastPath} {
+	for _, step := range []func() error{
+		s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpExtensions, s.setUpFastPath,
+	} {
 		if err := step(); err != nil {
 			s.Close()
 			return nil, err
@@ -141,7 +143,8 @@ func (s *Server) setUpEnv() error {
 	s.loopback.UserAgent = "kube-apiserver"
 	client, err := kubernetes.NewForConfig(s.loopback)
 	s.env = &registry.Env{
-		Scheme: s.scheme, Codecs: s.codecs, Storage: s.storage.options, Cache: s.storage, Client: client, Address: s.config.Address,
+		Scheme: s.scheme, Codecs: s.codecs, Storage: s.storage.options,
+		Cache: s.storage, Client: client, Address: s.config.Address,
 		Nodes: s.config.Nodes, Ranges: s.config.Ranges.OrDefault(), Shared: s.config.Store.IsShared(),
 	}
 	return err

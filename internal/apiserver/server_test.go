@@ -44,7 +44,9 @@ func TestEveryEncodingWritesReadsAndWatches(t *testing.T) {
 				config := c.Config()
 				config.ContentType, config.AcceptContentTypes = encoding, encoding
 				accounts := kubernetes.NewForConfigOrDie(config).CoreV1().ServiceAccounts("default")
-				created, err := accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
+				created, err := accounts.Create(t.Context(), &corev1.ServiceAccount{
+					ObjectMeta: metav1.ObjectMeta{Name: "a"},
+				}, metav1.CreateOptions{})
 				must(t, err)
 				list, err := accounts.List(t.Context(), metav1.ListOptions{})
 				must(t, err)
@@ -76,7 +78,9 @@ func images(d *appsv1.Deployment) (names []string) {
 func TestPatchTypes(t *testing.T) {
 	const containerB = `"spec":{"template":{"spec":{"containers":[{"name":"b","image":"two"}]}}}`
 	for patchType, tc := range map[types.PatchType]struct{ patch, want string }{
-		types.JSONPatchType:           {`[{"op":"replace","path":"/spec/template/spec/containers/0/image","value":"two"}]`, "[a=two b=one]"},
+		types.JSONPatchType: {
+			`[{"op":"replace","path":"/spec/template/spec/containers/0/image","value":"two"}]`, "[a=two b=one]",
+		},
 		types.MergePatchType:          {"{" + containerB + "}", "[b=two]"},
 		types.StrategicMergePatchType: {"{" + containerB + "}", "[a=one b=two]"},
 		types.ApplyYAMLPatchType:      {`{"apiVersion":"apps/v1","kind":"Deployment",` + containerB + "}", "[a=one b=two]"},
@@ -191,13 +195,15 @@ func TestBothFormsOfDiscoveryAgreeAndOpenAPICoversThem(t *testing.T) {
 			must(t, err)
 			for _, served := range lists {
 				for _, r := range served.APIResources {
-					resources = append(resources, fmt.Sprint(served.GroupVersion, " ", r.Name, " ", r.Kind, " ", slices.Sorted(slices.Values(r.Verbs))))
+					resources = append(resources, fmt.Sprint(served.GroupVersion, " ",
+						r.Name, " ", r.Kind, " ", slices.Sorted(slices.Values(r.Verbs))))
 				}
 			}
 			return slices.Sorted(slices.Values(resources))
 		}
 		resources := list(false)
-		if legacy := list(true); !slices.Equal(resources, legacy) || !slices.Contains(resources, "apps/v1 deployments/scale Scale [get patch update]") {
+		if legacy := list(true); !slices.Equal(resources, legacy) ||
+			!slices.Contains(resources, "apps/v1 deployments/scale Scale [get patch update]") {
 			t.Errorf("aggregated: %q\nlegacy: %q", resources, legacy)
 		}
 
@@ -207,7 +213,8 @@ func TestBothFormsOfDiscoveryAgreeAndOpenAPICoversThem(t *testing.T) {
 		if kinds != "[map[group:apps kind:Deployment version:v1]]" {
 			t.Errorf("OpenAPI v3 gives Deployment the kinds %s", kinds)
 		}
-		v2, err := c.Client.Discovery().RESTClient().Get().AbsPath("/openapi/v2").SetHeader("Accept", runtime.ContentTypeJSON).DoRaw(t.Context())
+		v2, err := c.Client.Discovery().RESTClient().Get().AbsPath("/openapi/v2").SetHeader("Accept",
+			runtime.ContentTypeJSON).DoRaw(t.Context())
 		must(t, err)
 		if !strings.Contains(string(v2), `"io.k8s.api.core.v1.Pod"`) {
 			t.Error("OpenAPI v2 has no Pod")

@@ -38,7 +38,8 @@ func (r serviceResolver) ResolveEndpoint(namespace, name string, port int32) (*u
 	if len(ready) == 0 {
 		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("no endpoints available for service %q", name))
 	}
-	if ready = slices.DeleteFunc(ready, r.isSimulated); len(ready) == 0 {
+	ready = slices.DeleteFunc(ready, r.isSimulated)
+	if len(ready) == 0 {
 		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf(
 			"no endpoints available for service %q: its Pods are on simulated nodes, which run no containers", name))
 	}
@@ -60,7 +61,9 @@ func (r serviceResolver) isSimulated(endpoint serviceEndpoint) bool {
 // readyEndpoints lists those of the Service's slices, and then those of its Endpoints.
 func (r serviceResolver) readyEndpoints(service *corev1.Service, portName string) (ready []serviceEndpoint) {
 	for _, slice := range registry.List[*discoveryv1.EndpointSlice](r.cache, service.Namespace) {
-		port := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return ptr.Deref(p.Name, "") == portName && p.Port != nil })
+		port := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
+			return ptr.Deref(p.Name, "") == portName && p.Port != nil
+		})
 		if slice.Labels[discoveryv1.LabelServiceName] != service.Name || port < 0 {
 			continue
 		}

@@ -71,7 +71,8 @@ func TestNoRefusalOfNodesStopsAStart(t *testing.T) {
 	for name, obstruct := range map[string]func(*restartable) (remove func()){
 		"a dead webhook":    creating(webhookOnEverything("Validating", "dead.example")),
 		"a hanging webhook": creating(webhookOnEverything("Mutating", "hanging.example")),
-		"a policy":          creating(policyOnEverything("Validating", `validations: [{expression: "false"}]`, `validationActions: [Deny]`)),
+		"a policy": creating(
+			policyOnEverything("Validating", `validations: [{expression: "false"}]`, `validationActions: [Deny]`)),
 		"a broken mutation": creating(policyOnEverything("Mutating",
 			`reinvocationPolicy: Never, mutations: [{patchType: JSONPatch, jsonPatch: {expression: "[JSONPatch{op: 'remove', path: '/none'}]"}}]`, "")),
 		"a role without rules": func(c *restartable) func() {
@@ -227,11 +228,13 @@ func TestBrokenExtensionsAndQuotasStopNoStart(t *testing.T) {
 		const remote = `service: {namespace: default, name: hanging}, insecureSkipTLSVerify: true, groupPriorityMinimum: 1, versionPriority: 1`
 		c.create(`{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.remote.example.com},
 			spec: {group: remote.example.com, version: v1, ` + remote + `}}`)
-		c.mergePatch("/apis/apiregistration.k8s.io/v1/apiservices/v1.apps", `{"spec": {"service": {"namespace": "default", "name": "hanging"}}}`)
+		c.mergePatch("/apis/apiregistration.k8s.io/v1/apiservices/v1.apps",
+			`{"spec": {"service": {"namespace": "default", "name": "hanging"}}}`)
 		for _, namespace := range []string{"default", "kube-system", "kube-node-lease"} {
 			quota := c.create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: none, namespace: ` + namespace + `},
 				spec: {hard: {services: 0, configmaps: 0, count/leases.coordination.k8s.io: 0, count/roles.rbac.authorization.k8s.io: 0}}}`)[0]
-			c.mergePatch(quota+"/status", `{"status": {"hard": `+string(c.asJSON(c.get(quota).Object["spec"].(map[string]any)["hard"]))+`}}`)
+			c.mergePatch(quota+"/status",
+				`{"status": {"hard": `+string(c.asJSON(c.get(quota).Object["spec"].(map[string]any)["hard"]))+`}}`)
 		}
 		const reader = "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/roles/extension-apiserver-authentication-reader"
 		c.mustSend(http.MethodDelete, reader, "", nil)
@@ -250,7 +253,8 @@ func TestWhatAClusterNeedsComesBack(t *testing.T) {
 		c.advance(time.Second)
 		needed := map[string]types.UID{}
 		for _, path := range []string{
-			"/api/v1/namespaces/default", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/kube-public", "/api/v1/namespaces/kube-node-lease",
+			"/api/v1/namespaces/default", "/api/v1/namespaces/kube-system",
+			"/api/v1/namespaces/kube-public", "/api/v1/namespaces/kube-node-lease",
 			"/api/v1/namespaces/default/services/kubernetes", "/api/v1/namespaces/default/serviceaccounts/default",
 			"/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication",
 			"/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/roles/extension-apiserver-authentication-reader",

@@ -76,7 +76,8 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 			keys = append(keys, e.holding(reflect.TypeFor[*corev1.Namespace]()).Prefix()+namespace)
 		}
 		if custom {
-			keys = append(keys, e.holding(reflect.TypeFor[*apiextensions.CustomResourceDefinition]()).Prefix()+backend.GroupResource.String())
+			keys = append(keys, e.holding(reflect.TypeFor[*apiextensions.CustomResourceDefinition]()).Prefix()+
+				backend.GroupResource.String())
 		}
 		return keys
 	}

@@ -61,7 +61,8 @@ func TestOnlyTheTokenThatEveryPodMountsOutlastsItsHour(t *testing.T) {
 		c.Create(botAccount)
 		c.Create(botPod)
 		const bound = "boundObjectRef: {apiVersion: v1, kind: Pod, name: x}"
-		mounted, other := mustIssue(t, c.Client, "expirationSeconds: 3607, "+bound), mustIssue(t, c.Client, "expirationSeconds: 3608, "+bound)
+		mounted, other := mustIssue(t, c.Client, "expirationSeconds: 3607, "+bound),
+			mustIssue(t, c.Client, "expirationSeconds: 3608, "+bound)
 		unbound := mustIssue(t, c.Client, "expirationSeconds: 3607")
 		c.Advance(2 * time.Hour)
 		expectAccepted(t, c, "mounted", mounted, true)
@@ -73,7 +74,9 @@ func TestOnlyTheTokenThatEveryPodMountsOutlastsItsHour(t *testing.T) {
 func TestATokenDiesWithWhatItIsBoundTo(t *testing.T) {
 	serve(t, func(t *testing.T, c *clustertest.Cluster) {
 		account := c.Create(botAccount)
-		for _, manifest := range []string{botPod, `{apiVersion: v1, kind: Secret, metadata: {name: x}}`, `{apiVersion: v1, kind: Node, metadata: {name: x}}`} {
+		for _, manifest := range []string{
+			botPod, `{apiVersion: v1, kind: Secret, metadata: {name: x}}`, `{apiVersion: v1, kind: Node, metadata: {name: x}}`,
+		} {
 			bound := c.Create(manifest)
 			kind := bound.GetKind()
 			token := mustIssue(t, c.Client, `boundObjectRef: {apiVersion: v1, kind: `+kind+`, name: x}`)
@@ -131,21 +134,25 @@ func TestOthersCanCheckAToken(t *testing.T) {
 		expectAccepted(t, c, "for another audience", token, false)
 		review := func(audiences ...string) authenticationv1.TokenReviewStatus {
 			answer, err := c.Client.AuthenticationV1().TokenReviews().Create(t.Context(),
-				&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: audiences}}, metav1.CreateOptions{})
+				&authenticationv1.TokenReview{
+					Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: audiences},
+				}, metav1.CreateOptions{})
 			must(t, err)
 			return answer.Status
 		}
 		if got := review(); got.Authenticated || !strings.Contains(got.Error, "audiences") {
 			t.Errorf("without its audience: %+v", got)
 		}
-		if got := review("other", "vault"); got.User.Username != "system:serviceaccount:default:bot" || !slices.Equal(got.Audiences, []string{"vault"}) ||
+		if got := review("other", "vault"); got.User.Username != "system:serviceaccount:default:bot" ||
+			!slices.Equal(got.Audiences, []string{"vault"}) ||
 			!slices.Equal(got.User.Groups, []string{"system:serviceaccounts", "system:serviceaccounts:default", "system:authenticated"}) ||
 			!slices.Equal(got.User.Extra["authentication.kubernetes.io/node-name"], []string{"far"}) {
 			t.Errorf("with its audience: %+v", got)
 		}
 
 		own := mustIssue(t, c.Client, "")
-		if _, body := attempt(t, c.WithToken(own), http.MethodGet, "/.well-known/openid-configuration"); !strings.Contains(body, `/openid/v1/jwks"`) {
+		if _, body := attempt(t, c.WithToken(own), http.MethodGet,
+			"/.well-known/openid-configuration"); !strings.Contains(body, `/openid/v1/jwks"`) {
 			t.Errorf("the configuration is %s", body)
 		}
 		_, body := attempt(t, c.WithToken(own), http.MethodGet, "/openid/v1/jwks")
@@ -185,7 +192,8 @@ func TestAClientCertificateNeedsTheAuthorityAndExpires(t *testing.T) {
 		_, foreign := newClient()
 		certificates := clientcert.New(authority.Certificate)
 		for range 2 { // the second answer is remembered
-			if got, ok, err := certificates.AuthenticateRequest(ours); !ok || got.User.GetName() != "ann" || got.User.GetGroups()[0] != "staff" {
+			if got, ok, err := certificates.AuthenticateRequest(ours); !ok ||
+				got.User.GetName() != "ann" || got.User.GetGroups()[0] != "staff" {
 				t.Errorf("got %+v, %v", got, err)
 			}
 			if _, ok, err := certificates.AuthenticateRequest(foreign); ok || err == nil {

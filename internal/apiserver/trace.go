@@ -31,7 +31,8 @@ func (s *Server) withTraceOrigin(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.Method != http.MethodGet {
 			program, _, _ := strings.Cut(req.UserAgent(), "/")
-			manager := strings.Clone(sanitize.Cut(cmp.Or(req.URL.Query().Get("fieldManager"), program), validation.FieldManagerMaxLength))
+			manager := strings.Clone(
+				sanitize.Cut(cmp.Or(req.URL.Query().Get("fieldManager"), program), validation.FieldManagerMaxLength))
 			ctx := tracerecorder.WithManager(req.Context(), &manager)
 			if pass := trace.PassFrom(req.Header.Get(trace.PassHeader)); pass != nil {
 				ctx = trace.WithPass(ctx, pass)
@@ -55,7 +56,9 @@ func (s *Server) serveTrace(w http.ResponseWriter, req *http.Request) {
 	limit, limitErr := strconv.ParseUint(cmp.Or(params.Get("limit"), strconv.Itoa(trace.MostChanges)), 10, 31)
 	of := trace.Ref{Group: params.Get("group"), Kind: params.Get("kind"), Namespace: info.Namespace, Name: params.Get("name")}
 	if of.Kind == "" || of.Name == "" || afterErr != nil || limitErr != nil {
-		s.writeError(w, req, apierrors.NewBadRequest(fmt.Sprintf("a trace takes the parameters group, kind and name, and optionally the numbers after and limit (%d at most)", trace.MostChanges)))
+		s.writeError(w, req,
+			apierrors.NewBadRequest(
+				fmt.Sprintf("a trace takes the parameters group, kind and name, and optionally the numbers after and limit (%d at most)", trace.MostChanges)))
 		return
 	}
 	responsewriters.WriteRawJSON(http.StatusOK, s.config.Trace.Trace(tracerecorder.Query{
@@ -67,7 +70,8 @@ func (s *Server) mayGet(ctx context.Context) func(resource schema.GroupResource,
 	requester, _ := request.UserFrom(ctx)
 	return func(resource schema.GroupResource, namespace, name string) bool {
 		decision, _, _ := s.authorizer.Authorize(ctx, authorizer.AttributesRecord{
-			User: requester, Verb: "get", ResourceRequest: true, APIGroup: resource.Group, Resource: resource.Resource, Namespace: namespace, Name: name,
+			User: requester, Verb: "get", ResourceRequest: true, APIGroup: resource.Group,
+			Resource: resource.Resource, Namespace: namespace, Name: name,
 		})
 		return decision == authorizer.DecisionAllow
 	}
@@ -77,7 +81,8 @@ func (s *Server) mayGet(ctx context.Context) func(resource schema.GroupResource,
 func (s *Server) ownersOf(namespace string, owner metav1.OwnerReference) []metav1.OwnerReference {
 	resource, _ := meta.UnsafeGuessKindToResource(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind))
 	if stored := s.Stored(resource.GroupResource()); stored != nil && stored.IsDecoded() {
-		if obj, exists := stored.Peek(namespacePrefix(stored, namespace) + owner.Name).(metav1.Object); exists && obj.GetUID() == owner.UID {
+		if obj, exists := stored.Peek(namespacePrefix(stored, namespace) + owner.Name).(metav1.Object); exists &&
+			obj.GetUID() == owner.UID {
 			return obj.GetOwnerReferences()
 		}
 	}

@@ -17,8 +17,11 @@ import (
 )
 
 // managersAfter has each of the objects written by a manager of its own.
-func managersAfter(t *testing.T, converter managedfields.TypeConverter, kind schema.GroupVersionKind, objects []runtime.Object) []metav1.ManagedFieldsEntry {
-	manager, err := managedfields.NewDefaultFieldManager(converter, scheme.Scheme, scheme.Scheme, scheme.Scheme, kind, kind.GroupVersion(), "", nil)
+func managersAfter(
+	t *testing.T, converter managedfields.TypeConverter, kind schema.GroupVersionKind, objects []runtime.Object,
+) []metav1.ManagedFieldsEntry {
+	manager, err := managedfields.NewDefaultFieldManager(converter, scheme.Scheme,
+		scheme.Scheme, scheme.Scheme, kind, kind.GroupVersion(), "", nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -38,7 +41,8 @@ func managersAfter(t *testing.T, converter managedfields.TypeConverter, kind sch
 func TestTheCheaperConverterTracksTheSameFields(t *testing.T) {
 	models, tracked := openapi.NewModels(scheme.Scheme), 0
 	for _, kind := range []schema.GroupVersionKind{
-		corev1.SchemeGroupVersion.WithKind("Pod"), corev1.SchemeGroupVersion.WithKind("Service"), appsv1.SchemeGroupVersion.WithKind("Deployment"),
+		corev1.SchemeGroupVersion.WithKind("Pod"), corev1.SchemeGroupVersion.WithKind("Service"),
+		appsv1.SchemeGroupVersion.WithKind("Deployment"),
 	} {
 		cheaper := models.ForTracking()
 		for seed := range int64(12) {

@@ -46,7 +46,8 @@ func (w *bufferedWatchWriter) Write(data []byte) (int, error) {
 }
 
 func (w *bufferedWatchWriter) Flush() {
-	if w.flushBuffer(); w.err == nil {
+	w.flushBuffer()
+	if w.err == nil {
 		w.err = http.NewResponseController(w.ResponseWriter).Flush()
 	}
 }

@@ -61,7 +61,9 @@ func (s *Set) clusterRole(name string, rules ...rbacv1.PolicyRule) *rbacv1.Clust
 func (s *Set) aggregate(name string, parts ...*rbacv1.ClusterRole) *rbacv1.ClusterRole {
 	label := rbacv1.GroupName + "/aggregate-to-" + name
 	role := s.clusterRole(name)
-	role.AggregationRule = &rbacv1.AggregationRule{ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: map[string]string{label: "true"}}}}
+	role.AggregationRule = &rbacv1.AggregationRule{
+		ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: map[string]string{label: "true"}}},
+	}
 	for _, part := range parts {
 		part.Labels[label] = "true"
 		role.Rules = append(role.Rules, part.Rules...)
@@ -108,7 +110,10 @@ const (
 
 // allow makes a rule from lists with spaces between their items. The core group is spelt "core".
 func allow(verbs, groups, resources string, names ...string) rbacv1.PolicyRule {
-	rule := rbacv1.PolicyRule{Verbs: strings.Fields(verbs), APIGroups: strings.Fields(groups), Resources: strings.Fields(resources), ResourceNames: names}
+	rule := rbacv1.PolicyRule{
+		Verbs: strings.Fields(verbs), APIGroups: strings.Fields(groups),
+		Resources: strings.Fields(resources), ResourceNames: names,
+	}
 	if i := slices.Index(rule.APIGroups, "core"); i >= 0 {
 		rule.APIGroups[i] = ""
 	}

@@ -30,7 +30,8 @@ func (s *Set) addUserRoles() {
 			replicasets replicasets/scale replicasets/status statefulsets statefulsets/scale statefulsets/status`),
 		allow(read, "autoscaling", "horizontalpodautoscalers horizontalpodautoscalers/status"),
 		allow(read, "batch", "cronjobs cronjobs/status jobs jobs/status"),
-		allow(read, "extensions", `daemonsets daemonsets/status deployments deployments/scale deployments/status ingresses ingresses/status
+		allow(read, "extensions",
+			`daemonsets daemonsets/status deployments deployments/scale deployments/status ingresses ingresses/status
 			networkpolicies replicasets replicasets/scale replicasets/status replicationcontrollers/scale`),
 		allow(read, "policy", "poddisruptionbudgets poddisruptionbudgets/status"),
 		allow(read, "networking.k8s.io", "ingresses ingresses/status networkpolicies"),
@@ -44,11 +45,13 @@ func (s *Set) addUserRoles() {
 		allow(write, "core", `configmaps events persistentvolumeclaims replicationcontrollers replicationcontrollers/scale secrets
 			serviceaccounts services services/proxy`),
 		allow("create", "core", "serviceaccounts/token"),
-		allow(write, "apps", `daemonsets deployments deployments/rollback deployments/scale replicasets replicasets/scale statefulsets
+		allow(write, "apps",
+			`daemonsets deployments deployments/rollback deployments/scale replicasets replicasets/scale statefulsets
 			statefulsets/scale`),
 		allow(write, "autoscaling", "horizontalpodautoscalers"),
 		allow(write, "batch", "cronjobs jobs"),
-		allow(write, "extensions", `daemonsets deployments deployments/rollback deployments/scale ingresses networkpolicies replicasets
+		allow(write, "extensions",
+			`daemonsets deployments deployments/rollback deployments/scale ingresses networkpolicies replicasets
 			replicasets/scale replicationcontrollers/scale`),
 		allow(write, "policy", "poddisruptionbudgets"),
 		allow(write, "networking.k8s.io", "ingresses networkpolicies"),
@@ -176,7 +179,8 @@ func (s *Set) addSystemRoles() {
 		allow("create patch update", "core events.k8s.io", "events"))
 
 	s.clusterRole("system:service-account-issuer-discovery",
-		allowPaths("get", "/.well-known/openid-configuration /.well-known/openid-configuration/ /openid/v1/jwks /openid/v1/jwks/"))
+		allowPaths("get",
+			"/.well-known/openid-configuration /.well-known/openid-configuration/ /openid/v1/jwks /openid/v1/jwks/"))
 	s.bind("system:service-account-issuer-discovery", groupNamed("system:serviceaccounts"))
 
 	s.clusterRole("system:volume-scheduler",
@@ -200,6 +204,7 @@ func (s *Set) addNamespacedRoles() {
 			allow("create get list update watch", "coordination.k8s.io", "leasecandidates"),
 		), subjects...)
 	}
-	leaderLocking("kube-controller-manager", manager, systemAccount("kube-controller-manager"), systemAccount("leader-election-controller"))
+	leaderLocking("kube-controller-manager", manager,
+		systemAccount("kube-controller-manager"), systemAccount("leader-election-controller"))
 	leaderLocking("kube-scheduler", scheduler, systemAccount("kube-scheduler"))
 }

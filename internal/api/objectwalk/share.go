@@ -31,7 +31,8 @@ func (s sharer) share(v, like reflect.Value) (identical bool) {
 	switch v.Kind() {
 	case reflect.String:
 		text := v.String()
-		if identical = like.IsValid() && text == like.String(); identical && text != "" {
+		identical = like.IsValid() && text == like.String()
+		if identical && text != "" {
 			v.SetString(like.String())
 		}
 		return identical

@@ -17,9 +17,11 @@ func (f Field) Rank() int {
 		return slices.ContainsFunc(ends, func(end string) bool { return strings.HasSuffix(path, end) })
 	}
 	switch {
-	case endsIn("Time", "At", "-time", "observedGeneration", "].type", "].name", "last-applied-configuration", "ID", "].message", "-replicas"):
+	case endsIn("Time", "At", "-time", "observedGeneration", "].type",
+		"].name", "last-applied-configuration", "ID", "].message", "-replicas"):
 		return bookkeepingRank
-	case strings.HasPrefix(path, "spec.") || endsIn("deletionTimestamp", "status.phase", "waiting.reason", "conditions[Ready].status", "readyReplicas"):
+	case strings.HasPrefix(path, "spec.") ||
+		endsIn("deletionTimestamp", "status.phase", "waiting.reason", "conditions[Ready].status", "readyReplicas"):
 		return 0
 	case strings.Count(path, ".") == 1 && !strings.Contains(path, "[") || strings.HasPrefix(path, "metadata."):
 		return 1

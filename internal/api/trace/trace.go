@@ -28,7 +28,8 @@ const MostChanges = 5000
 type Trace struct {
 	// Changes are in the order in which they were stored.
 	Changes []Change `json:"changes"`
-	// Omitted counts the earlier ones that were over the limit, and Hidden those of objects that the requester may not get.
+	// Omitted counts the earlier ones that were over the limit, and Hidden those of objects that the requester may not
+	// get.
 	Omitted int `json:"omitted,omitempty"`
 	Hidden  int `json:"hidden,omitempty"`
 	// RecordedSince is how far back the recorded changes go.

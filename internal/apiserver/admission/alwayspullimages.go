@@ -21,7 +21,8 @@ func alwaysPullImages(*Env) plugin {
 			if pod, ok := withNewImages(r); ok {
 				for containerType, c := range containers(pod) {
 					if c.ImagePullPolicy != corev1.PullAlways {
-						return r.forbid("the imagePullPolicy of %s %s is %s, and must be Always", containerType, c.Name, c.ImagePullPolicy)
+						return r.forbid("the imagePullPolicy of %s %s is %s, and must be Always",
+							containerType, c.Name, c.ImagePullPolicy)
 					}
 				}
 			}

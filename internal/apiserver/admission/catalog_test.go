@@ -11,7 +11,9 @@ import (
 )
 
 func TestPluginNames(t *testing.T) {
-	must(t, admission.Config{Enable: []string{"AlwaysAdmit", "Priority"}, Disable: []string{"PodNodeSelector", "ServiceAccount"}}.Validate())
+	must(t, admission.Config{
+		Enable: []string{"AlwaysAdmit", "Priority"}, Disable: []string{"PodNodeSelector", "ServiceAccount"},
+	}.Validate())
 	for want, config := range map[string]admission.Config{
 		`"Nope" is unknown`:                     {Enable: []string{"Nope"}},
 		`"priority" is unknown`:                 {Disable: []string{"priority"}},
@@ -33,7 +35,9 @@ func TestNamespacePlugins(t *testing.T) {
 	runWith(t, admission.Config{Disable: []string{"NamespaceLifecycle"}}, func(_ *testing.T, c *cluster) {
 		c.Create(lost)
 	})
-	runWith(t, admission.Config{Enable: []string{"NamespaceExists"}, Disable: []string{"NamespaceLifecycle"}}, func(t *testing.T, c *cluster) {
+	runWith(t, admission.Config{
+		Enable: []string{"NamespaceExists"}, Disable: []string{"NamespaceLifecycle"},
+	}, func(t *testing.T, c *cluster) {
 		wantRefused(t, c, lost, `namespaces "nowhere" not found`)
 	})
 	runWith(t, admission.Config{Enable: []string{"NamespaceAutoProvision"}}, func(_ *testing.T, c *cluster) {

@@ -38,7 +38,10 @@ func certificateSigning(env *Env) plugin {
 func checkSigner(ctx context.Context, env *Env, r request, verb, signer string) error {
 	domain, _, _ := strings.Cut(signer, "/")
 	for _, name := range []string{signer, domain + "/*"} {
-		if r.allowed(ctx, env, authorizer.AttributesRecord{Verb: verb, APIGroup: certificatesv1.GroupName, APIVersion: "*", Resource: "signers", Name: name}) {
+		if r.allowed(ctx, env,
+			authorizer.AttributesRecord{
+				Verb: verb, APIGroup: certificatesv1.GroupName, APIVersion: "*", Resource: "signers", Name: name,
+			}) {
 			return nil
 		}
 	}

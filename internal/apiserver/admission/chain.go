@@ -157,7 +157,8 @@ func updated[T registry.Object](r request, subresources ...string) (obj, old T, 
 
 // written returns the object if the request creates a T, or updates one through one of the subresources.
 func written[T registry.Object](r request, subresources ...string) (obj T, ok bool) {
-	if obj, ok = created[T](r); !ok {
+	obj, ok = created[T](r)
+	if !ok {
 		obj, _, ok = updated[T](r, subresources...)
 	}
 	return obj, ok

@@ -29,7 +29,8 @@ func defaultIngressClass(env *Env) plugin {
 	return plugin{mutate: func(_ context.Context, r request) error {
 		if ingress, ok := created[*networkingv1.Ingress](r); ok && ingress.Spec.IngressClassName == nil {
 			if _, annotated := ingress.Annotations["kubernetes.io/ingress.class"]; !annotated {
-				ingress.Spec.IngressClassName = newestDefault[*networkingv1.IngressClass](env.Cache, networkingv1.AnnotationIsDefaultIngressClass)
+				ingress.Spec.IngressClassName = newestDefault[*networkingv1.IngressClass](
+					env.Cache, networkingv1.AnnotationIsDefaultIngressClass)
 			}
 		}
 		return nil
@@ -44,6 +45,7 @@ func newestDefault[T registry.Object](cache registry.Cache, annotations ...strin
 	if len(defaults) == 0 {
 		return nil
 	}
-	name := slices.MaxFunc(defaults, func(a, b T) int { return a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time) }).GetName()
+	name := slices.MaxFunc(
+		defaults, func(a, b T) int { return a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time) }).GetName()
 	return &name
 }

@@ -22,7 +22,8 @@ func defaultTolerationSeconds(*Env) plugin {
 				return (t.Key == key || t.Key == "") && (t.Effect == corev1.TaintEffectNoExecute || t.Effect == "")
 			}) {
 				pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{
-					Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: ptr.To[int64](tolerationSeconds),
+					Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute,
+					TolerationSeconds: ptr.To[int64](tolerationSeconds),
 				})
 			}
 		}

@@ -31,7 +31,8 @@ func runWith(t *testing.T, config admission.Config, test func(*testing.T, *clust
 
 // pod is a manifest with one container. The arguments are further fields.
 func pod(metadata, spec, container string) string {
-	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {%s}, spec: {containers: [{name: a, image: one, %s}], %s}}`, metadata, container, spec)
+	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {%s}, spec: {containers: [{name: a, image: one, %s}], %s}}`,
+		metadata, container, spec)
 }
 
 func createPod(c *cluster, metadata, spec, container string) *corev1.Pod {

@@ -111,7 +111,8 @@ func podViolations(item corev1.LimitRangeItem, pod *corev1.Pod) (violations []er
 
 func resourceViolations(item corev1.LimitRangeItem, requests, limits corev1.ResourceList) (violations []error) {
 	request, limit := amounts{"request", requests}, amounts{"limit", limits}
-	violations = slices.Concat(minimum.violations(item.Type, item.Min, request, limit), maximum.violations(item.Type, item.Max, limit, request))
+	violations = slices.Concat(minimum.violations(item.Type, item.Min, request, limit),
+		maximum.violations(item.Type, item.Max, limit, request))
 	for _, name := range slices.Sorted(maps.Keys(item.MaxLimitRequestRatio)) {
 		allowed, requested, limited := item.MaxLimitRequestRatio[name], requests[name], limits[name]
 		rule := fmt.Sprintf("%s max limit to request ratio per %s is %s", name, item.Type, &allowed)
@@ -130,7 +131,8 @@ func resourceViolations(item corev1.LimitRangeItem, requests, limits corev1.Reso
 
 func claimViolations(item corev1.LimitRangeItem, claim *corev1.PersistentVolumeClaim) []error {
 	request := amounts{"request", claim.Spec.Resources.Requests}
-	return slices.Concat(minimum.violations(item.Type, item.Min, request, amounts{}), maximum.violations(item.Type, item.Max, request, amounts{}))
+	return slices.Concat(minimum.violations(item.Type, item.Min, request, amounts{}),
+		maximum.violations(item.Type, item.Max, request, amounts{}))
 }
 
 // amounts are requests or limits.

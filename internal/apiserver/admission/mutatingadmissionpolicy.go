@@ -45,11 +45,13 @@ func compileMutations(policy *mutating.Policy) (mutating.PolicyEvaluator, error)
 		case m.JSONPatch != nil:
 			expression := &patch.JSONPatchCondition{Expression: m.JSONPatch.Expression}
 			evaluator.Mutators = append(evaluator.Mutators,
-				patch.NewJSONPatcher(compiler.CompileMutatingEvaluator(expression, compiler.inScope, environment.StoredExpressions)))
+				patch.NewJSONPatcher(
+					compiler.CompileMutatingEvaluator(expression, compiler.inScope, environment.StoredExpressions)))
 		case m.ApplyConfiguration != nil:
 			expression := &patch.ApplyConfigurationCondition{Expression: m.ApplyConfiguration.Expression}
 			evaluator.Mutators = append(evaluator.Mutators,
-				patch.NewApplyConfigurationPatcher(compiler.CompileMutatingEvaluator(expression, compiler.inScope, environment.StoredExpressions)))
+				patch.NewApplyConfigurationPatcher(
+					compiler.CompileMutatingEvaluator(expression, compiler.inScope, environment.StoredExpressions)))
 		}
 	}
 	for i, mutator := range evaluator.Mutators {

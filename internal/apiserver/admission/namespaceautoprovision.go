@@ -16,7 +16,8 @@ func namespaceAutoProvision(env *Env) plugin {
 			return nil
 		}
 		ns := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.GetNamespace()}}
-		if _, err := env.Client.CoreV1().Namespaces().Create(ctx, ns, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		if _, err := env.Client.CoreV1().Namespaces().Create(ctx, ns, metav1.CreateOptions{}); err != nil &&
+			!apierrors.IsAlreadyExists(err) {
 			return r.forbid("%w", err)
 		}
 		return nil

@@ -27,7 +27,8 @@ func namespaceLifecycle(env *Env) plugin {
 	return plugin{
 		mutate: func(_ context.Context, r request) error {
 			switch {
-			case r.resource() == namespacesResource && r.GetOperation() == admission.Delete && slices.Contains(immortalNamespaces, r.GetName()):
+			case r.resource() == namespacesResource && r.GetOperation() == admission.Delete &&
+				slices.Contains(immortalNamespaces, r.GetName()):
 				return apierrors.NewForbidden(namespacesResource, r.GetName(), errors.New("this namespace may not be deleted"))
 			case r.GetOperation() == admission.Create && needsNamespace(r):
 				return checkNamespaceIsOpen(env.Cache, r.resource(), r.GetNamespace(), r.GetName())
@@ -63,7 +64,8 @@ func checkNamespaceIsOpen(cache registry.Cache, resource schema.GroupResource, n
 	refusal := apierrors.NewForbidden(resource, name,
 		fmt.Errorf("unable to create new content in namespace %s because it is being terminated", namespace))
 	refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{
-		Type: corev1.NamespaceTerminatingCause, Field: "metadata.namespace", Message: "namespace " + namespace + " is being terminated",
+		Type: corev1.NamespaceTerminatingCause, Field: "metadata.namespace",
+		Message: "namespace " + namespace + " is being terminated",
 	}}
 	return refusal
 }

@@ -169,7 +169,8 @@ func (w nodeWrite) checkToken(ctx context.Context) error {
 	}
 	for _, audience := range token.Spec.Audiences {
 		if !w.mayAskFor(ctx, pod, audience) {
-			return w.forbid("audience %q not found in pod spec volume, and the node is not authorized to request tokens for it", audience)
+			return w.forbid(
+				"audience %q not found in pod spec volume, and the node is not authorized to request tokens for it", audience)
 		}
 	}
 	return nil
@@ -188,7 +189,8 @@ func (w nodeWrite) checkSlice() error {
 
 func (w nodeWrite) checkSigningRequest() error {
 	csr, ok := created[*signingRequest](w.request)
-	if !ok || csr.Spec.SignerName != certificatesv1.KubeletServingSignerName && csr.Spec.SignerName != certificatesv1.KubeAPIServerClientKubeletSignerName {
+	if !ok || csr.Spec.SignerName != certificatesv1.KubeletServingSignerName &&
+		csr.Spec.SignerName != certificatesv1.KubeAPIServerClientKubeletSignerName {
 		return nil
 	}
 	parsed, err := parseSigningRequest(w.request, csr)

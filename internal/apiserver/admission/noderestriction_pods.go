@@ -60,14 +60,16 @@ func (w nodeWrite) checkPodStatus(pod, old *corev1.Pod) error {
 func (w nodeWrite) checkMirrorPod(pod *corev1.Pod) error {
 	switch {
 	case !isMirror(pod):
-		return w.forbid("pod does not have %q annotation, node %q can only create mirror pods", corev1.MirrorPodAnnotationKey, w.node)
+		return w.forbid("pod does not have %q annotation, node %q can only create mirror pods",
+			corev1.MirrorPodAnnotationKey, w.node)
 	case pod.Spec.NodeName != w.node:
 		return w.forbid("node %q can only create pods with spec.nodeName set to itself", w.node)
 	case len(pod.OwnerReferences) != 1 || !w.isOwnNode(pod.OwnerReferences[0]):
 		return w.forbid("node %q can only create pods with a single owner reference, set to itself as the controller", w.node)
 	}
 	for what, names := range map[string][]string{
-		"secrets": podrefs.Secrets(pod), "configmaps": podrefs.ConfigMaps(pod), "persistentvolumeclaims": podrefs.Claims(pod), "resourceclaims": podrefs.ResourceClaims(pod),
+		"secrets": podrefs.Secrets(pod), "configmaps": podrefs.ConfigMaps(pod),
+		"persistentvolumeclaims": podrefs.Claims(pod), "resourceclaims": podrefs.ResourceClaims(pod),
 	} {
 		if len(names) > 0 {
 			return w.forbid("node %q can not create pods that reference %s", w.node, what)
@@ -90,7 +92,8 @@ func (w nodeWrite) mayAskFor(ctx context.Context, pod *corev1.Pod, audience stri
 		}
 	}
 	return w.allowed(ctx, w.env, authorizer.AttributesRecord{
-		Verb: "request-serviceaccounts-token-audience", APIVersion: "v1", Resource: audience, Namespace: w.GetNamespace(), Name: w.GetName(),
+		Verb: "request-serviceaccounts-token-audience", APIVersion: "v1",
+		Resource: audience, Namespace: w.GetNamespace(), Name: w.GetName(),
 	})
 }
 
@@ -116,7 +119,8 @@ func (w nodeWrite) driverOf(pod *corev1.Pod, volume *corev1.Volume) string {
 	if !found {
 		return ""
 	}
-	if bound, found := registry.Get[*corev1.PersistentVolume](w.env.Cache, "", claim.Spec.VolumeName); found && bound.Spec.CSI != nil {
+	if bound, found := registry.Get[*corev1.PersistentVolume](w.env.Cache, "", claim.Spec.VolumeName); found &&
+		bound.Spec.CSI != nil {
 		return bound.Spec.CSI.Driver
 	}
 	return ""

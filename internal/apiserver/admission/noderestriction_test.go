@@ -37,7 +37,8 @@ func TestANodeWritesOnlyItself(t *testing.T) {
 			expectOutcome(t, err, test[1])
 		}
 		for _, subresource := range [][]string{nil, {"status"}} {
-			_, err := nodes.Patch(t.Context(), "a", types.MergePatchType, []byte(`{"metadata":{"labels":{"node-restriction.kubernetes.io/pci":"yes"}}}`), metav1.PatchOptions{}, subresource...)
+			_, err := nodes.Patch(t.Context(), "a", types.MergePatchType,
+				[]byte(`{"metadata":{"labels":{"node-restriction.kubernetes.io/pci":"yes"}}}`), metav1.PatchOptions{}, subresource...)
 			wantError(t, err, "following labels")
 		}
 		_, err := nodes.Patch(t.Context(), "a", types.MergePatchType, []byte(`{"spec":{"taints":null}}`), metav1.PatchOptions{})
@@ -48,7 +49,8 @@ func TestANodeWritesOnlyItself(t *testing.T) {
 		wantError(t, err, "the object has been modified")
 
 		for name, text := range map[string]string{"a": "", "b": "same name as the requesting node"} {
-			_, err := client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+			_, err := client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(t.Context(),
+				&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 			expectOutcome(t, err, text)
 		}
 	})
@@ -66,7 +68,9 @@ func TestANodeWritesOnlyItsOwnPods(t *testing.T) {
 		token := func(pod *corev1.Pod, audiences ...string) error {
 			request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{Audiences: audiences}}
 			if pod != nil {
-				request.Spec.BoundObjectRef = &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}
+				request.Spec.BoundObjectRef = &authenticationv1.BoundObjectReference{
+					APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID,
+				}
 			}
 			_, err := client.ServiceAccounts("default").CreateToken(t.Context(), "default", request, metav1.CreateOptions{})
 			return err
@@ -79,7 +83,9 @@ func TestANodeWritesOnlyItsOwnPods(t *testing.T) {
 		wantError(t, token(other), "different node")
 		wantError(t, token(own, "vault"), `audience "vault" not found`)
 		wantError(t, pods.Delete(t.Context(), "other", metav1.DeleteOptions{}), "spec.nodeName set to itself")
-		wantError(t, pods.EvictV1(t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: "other", Namespace: "default"}}), "spec.nodeName set to itself")
+		wantError(t, pods.EvictV1(t.Context(), &policyv1.Eviction{
+			ObjectMeta: metav1.ObjectMeta{Name: "other", Namespace: "default"},
+		}), "spec.nodeName set to itself")
 		must(t, pods.Delete(t.Context(), "own", metav1.DeleteOptions{}))
 	})
 }
@@ -87,7 +93,8 @@ func TestANodeWritesOnlyItsOwnPods(t *testing.T) {
 func TestANodeCreatesOnlyMirrorPodsThatEarnItNothing(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		node := c.Create(`{apiVersion: v1, kind: Node, metadata: {name: a}}`)
-		mirror := fmt.Sprintf(`name: m, annotations: {kubernetes.io/config.mirror: x}, ownerReferences: [{apiVersion: v1, kind: Node, name: a, uid: %s, controller: true}]`, node.GetUID())
+		mirror := fmt.Sprintf(
+			`name: m, annotations: {kubernetes.io/config.mirror: x}, ownerReferences: [{apiVersion: v1, kind: Node, name: a, uid: %s, controller: true}]`, node.GetUID())
 		for manifest, text := range map[string]string{
 			pod("name: m", "nodeName: a", ""):                                                "can only create mirror pods",
 			pod("name: m, annotations: {kubernetes.io/config.mirror: x}", "nodeName: a", ""): "owner reference",
@@ -96,7 +103,8 @@ func TestANodeCreatesOnlyMirrorPodsThatEarnItNothing(t *testing.T) {
 			pod(mirror, "nodeName: a", "envFrom: [{secretRef: {name: s}}]"):                  "reference secrets",
 			pod(mirror, "nodeName: a", ""):                                                   "",
 		} {
-			_, err := c.As("system:node:a", "system:nodes").CoreV1().Pods("default").Create(t.Context(), parse[corev1.Pod](t, manifest), dryRun)
+			_, err := c.As("system:node:a", "system:nodes").CoreV1().Pods("default").Create(
+				t.Context(), parse[corev1.Pod](t, manifest), dryRun)
 			expectOutcome(t, err, text)
 		}
 	})

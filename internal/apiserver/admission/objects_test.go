@@ -73,7 +73,9 @@ func grant(c *cluster, name, rule string) {
 func signingRequest(t *testing.T, group string) string {
 	_, key, err := ed25519.GenerateKey(rand.Reader)
 	must(t, err)
-	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: pkix.Name{CommonName: "bob", Organization: []string{group}}}, key)
+	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{
+		Subject: pkix.Name{CommonName: "bob", Organization: []string{group}},
+	}, key)
 	must(t, err)
 	return fmt.Sprintf(`{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {name: bob},
   spec: {signerName: kubernetes.io/kube-apiserver-client, usages: [client auth], request: %s}}`,
@@ -84,7 +86,8 @@ func TestCertificates(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		wantRefused(t, c, signingRequest(t, "system:masters"), "with system:masters group is not allowed")
 		c.Create(signingRequest(t, "staff"))
-		grant(c, "requests", `apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval, certificatesigningrequests/status], verbs: [update]`)
+		grant(c, "requests",
+			`apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval, certificatesigningrequests/status], verbs: [update]`)
 		for _, step := range []struct {
 			verb, subresource, signer string
 			condition                 certificatesv1.RequestConditionType
@@ -93,12 +96,16 @@ func TestCertificates(t *testing.T) {
 			{"sign", "status", "kubernetes.io/*", certificatesv1.CertificateFailed},
 		} {
 			csr := clustertest.Get[*certificatesv1.CertificateSigningRequest](c, "bob")
-			csr.Status.Conditions = append(csr.Status.Conditions, certificatesv1.CertificateSigningRequestCondition{Type: step.condition, Status: corev1.ConditionTrue})
+			csr.Status.Conditions = append(csr.Status.Conditions,
+				certificatesv1.CertificateSigningRequestCondition{Type: step.condition, Status: corev1.ConditionTrue})
 			write := func() error {
-				return c.As("ann").CertificatesV1().RESTClient().Put().Suffix("certificatesigningrequests/bob", step.subresource).Body(csr).Do(t.Context()).Error()
+				return c.As("ann").CertificatesV1().RESTClient().Put().Suffix(
+					"certificatesigningrequests/bob", step.subresource).Body(csr).Do(t.Context()).Error()
 			}
 			wantError(t, write(), "user not permitted to "+step.verb)
-			grant(c, step.verb, fmt.Sprintf(`apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [%q], verbs: [%s]`, step.signer, step.verb))
+			grant(c, step.verb,
+				fmt.Sprintf(`apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [%q], verbs: [%s]`,
+					step.signer, step.verb))
 			must(t, write())
 		}
 	})
@@ -108,7 +115,8 @@ func TestOwnerReferencesNeedPermission(t *testing.T) {
 	runWith(t, admission.Config{Enable: []string{"OwnerReferencesPermissionEnforcement"}}, func(t *testing.T, c *cluster) {
 		c.Create(configMap("name: a"))
 		adopt := func(block bool) error {
-			patch := fmt.Appendf(nil, `{"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "1", "blockOwnerDeletion": %t}]}}`, block)
+			patch := fmt.Appendf(nil,
+				`{"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "1", "blockOwnerDeletion": %t}]}}`, block)
 			_, err := c.As("ann").CoreV1().ConfigMaps("default").Patch(t.Context(), "a", types.MergePatchType, patch, metav1.PatchOptions{})
 			return err
 		}

@@ -25,12 +25,14 @@ func ownerReferencesPermissionEnforcement(env *Env) plugin {
 		}
 		resource := r.GetResource()
 		if r.GetOperation() != admission.Create && !r.allowed(ctx, env, authorizer.AttributesRecord{
-			Verb: "delete", APIGroup: resource.Group, APIVersion: resource.Version, Resource: resource.Resource, Namespace: r.GetNamespace(), Name: r.GetName(),
+			Verb: "delete", APIGroup: resource.Group, APIVersion: resource.Version,
+			Resource: resource.Resource, Namespace: r.GetNamespace(), Name: r.GetName(),
 		}) {
 			return r.forbid("cannot set an ownerRef on a resource you can't delete")
 		}
 		for _, owner := range owners {
-			if blocks(owner) && !slices.ContainsFunc(before, func(o metav1.OwnerReference) bool { return o.UID == owner.UID && blocks(o) }) {
+			if blocks(owner) && !slices.ContainsFunc(before,
+				func(o metav1.OwnerReference) bool { return o.UID == owner.UID && blocks(o) }) {
 				if err := checkMayBlock(ctx, env, r, owner); err != nil {
 					return err
 				}
@@ -50,7 +52,9 @@ func ownersOf(obj runtime.Object) []metav1.OwnerReference {
 func blocks(owner metav1.OwnerReference) bool { return ptr.Deref(owner.BlockOwnerDeletion, false) }
 
 func checkMayBlock(ctx context.Context, env *Env, r request, owner metav1.OwnerReference) error {
-	action := authorizer.AttributesRecord{Verb: "update", APIGroup: "*", APIVersion: "*", Resource: "*", Subresource: "finalizers"}
+	action := authorizer.AttributesRecord{
+		Verb: "update", APIGroup: "*", APIVersion: "*", Resource: "*", Subresource: "finalizers",
+	}
 	if r.allowed(ctx, env, action) {
 		return nil // whatever the owner's kind, served or not
 	}
@@ -58,7 +62,8 @@ func checkMayBlock(ctx context.Context, env *Env, r request, owner metav1.OwnerR
 	if err != nil {
 		return r.forbid("cannot set blockOwnerDeletion: %w", err)
 	}
-	action.APIGroup, action.APIVersion, action.Resource, action.Name = resource.Group, resource.Version, resource.Resource, owner.Name
+	action.APIGroup, action.APIVersion, action.Resource, action.Name = resource.Group,
+		resource.Version, resource.Resource, owner.Name
 	if namespaced {
 		action.Namespace = r.GetNamespace()
 	}

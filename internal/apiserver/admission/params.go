@@ -15,7 +15,9 @@ import (
 )
 
 // findParams gives one request access to a policy's parameters.
-func findParams(ctx context.Context, env *Env, kind *admissionregistrationv1.ParamKind) (informers.GenericInformer, meta.RESTScope, error) {
+func findParams(
+	ctx context.Context, env *Env, kind *admissionregistrationv1.ParamKind,
+) (informers.GenericInformer, meta.RESTScope, error) {
 	resource, namespaced, err := discover(env, kind.APIVersion, kind.Kind)
 	if err != nil {
 		return nil, nil, fmt.Errorf("failed to find resource referenced by paramKind: %w", err)

@@ -24,7 +24,8 @@ func persistentVolumeClaimResize(env *Env) plugin {
 		name := volume.GetPersistentVolumeClaimClass(claim)
 		class, found := registry.Get[*storagev1.StorageClass](env.Cache, "", name)
 		if !found || name != volume.GetPersistentVolumeClaimClass(old) || !ptr.Deref(class.AllowVolumeExpansion, false) {
-			return r.forbid("only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must support resize")
+			return r.forbid(
+				"only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must support resize")
 		}
 		return nil
 	}}

@@ -20,11 +20,13 @@ func TestAPlainPodGetsUpstreamsAdditions(t *testing.T) {
   {serviceAccountToken: {expirationSeconds: 3607, path: token}},
   {configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}},
   {downwardAPI: {items: [{path: namespace, fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}]}}]}`)
-		wantYAML(t, spec.Containers[0].VolumeMounts, fmt.Sprintf(`[{name: %s, readOnly: true, mountPath: /var/run/secrets/kubernetes.io/serviceaccount}]`, volume))
+		wantYAML(t, spec.Containers[0].VolumeMounts,
+			fmt.Sprintf(`[{name: %s, readOnly: true, mountPath: /var/run/secrets/kubernetes.io/serviceaccount}]`, volume))
 		wantYAML(t, spec.Tolerations, `[
   {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 300},
   {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 300}]`)
-		if !strings.HasPrefix(volume, "kube-api-access-") || spec.ServiceAccountName != "default" || *spec.Priority != 0 || *spec.PreemptionPolicy != corev1.PreemptLowerPriority {
+		if !strings.HasPrefix(volume, "kube-api-access-") || spec.ServiceAccountName != "default" ||
+			*spec.Priority != 0 || *spec.PreemptionPolicy != corev1.PreemptLowerPriority {
 			t.Errorf("got %+v", spec)
 		}
 		clustertest.Edit(c, "p", func(p *corev1.Pod) { p.Spec.Priority, p.Spec.PreemptionPolicy, p.Spec.Tolerations = nil, nil, nil })
@@ -39,12 +41,15 @@ func TestServiceAccounts(t *testing.T) {
 		spec := createPod(c, "name: p", "serviceAccountName: strict", "envFrom: [{secretRef: {name: mine}}]").Spec
 		wantYAML(t, spec.Volumes, "")
 		wantYAML(t, spec.ImagePullSecrets, "[{name: pull}]")
-		if got := createPod(c, "name: q", "serviceAccountName: strict, automountServiceAccountToken: true", "").Spec.Volumes; len(got) != 1 {
+		if got := createPod(
+			c, "name: q", "serviceAccountName: strict, automountServiceAccountToken: true", "").Spec.Volumes; len(got) != 1 {
 			t.Errorf("a Pod that asks for the token got the volumes %v", got)
 		}
-		wantRefused(t, c, pod("name: r", "serviceAccountName: strict", "envFrom: [{secretRef: {name: theirs}}]"), `secret "theirs" is not allowed`)
+		wantRefused(t, c, pod("name: r", "serviceAccountName: strict", "envFrom: [{secretRef: {name: theirs}}]"),
+			`secret "theirs" is not allowed`)
 		wantRefused(t, c, pod("name: r", "serviceAccountName: strict, imagePullSecrets: [{name: other}]", ""), `"other" is not allowed`)
-		wantRefused(t, c, pod("name: r", "serviceAccountName: nobody", ""), `error looking up service account default/nobody: serviceaccount "nobody" not found`)
+		wantRefused(t, c, pod("name: r", "serviceAccountName: nobody", ""),
+			`error looking up service account default/nobody: serviceaccount "nobody" not found`)
 
 		const mirror = "name: m, annotations: {kubernetes.io/config.mirror: x}"
 		wantRefused(t, c, pod(mirror, "nodeName: a, volumes: [{name: v, secret: {secretName: s}}]", ""), "may not reference secrets")
@@ -77,7 +82,8 @@ func TestPriority(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		c.Create(fmt.Sprintf(class, "usual"))
 		wantRefused(t, c, fmt.Sprintf(class, "rival"), "usual is already marked as default")
-		if spec := createPod(c, "name: p", "", "").Spec; spec.PriorityClassName != "usual" || *spec.Priority != 7 || *spec.PreemptionPolicy != corev1.PreemptNever {
+		if spec := createPod(c, "name: p", "", "").Spec; spec.PriorityClassName != "usual" ||
+			*spec.Priority != 7 || *spec.PreemptionPolicy != corev1.PreemptNever {
 			t.Errorf("got %+v", spec)
 		}
 		wantYAML(t, createPod(c, "name: q", "priorityClassName: system-node-critical", "").Spec.Priority, "2000001000")
@@ -96,7 +102,8 @@ func TestRuntimeClass(t *testing.T) {
 		wantYAML(t, spec.NodeSelector, `{vm: "yes", zone: a}`)
 		wantYAML(t, spec.Tolerations[2:], "[{key: vm, operator: Exists}]")
 		wantRefused(t, c, pod("name: q", "runtimeClassName: none", ""), `RuntimeClass "none" not found`)
-		wantRefused(t, c, pod("name: q", "runtimeClassName: vm, nodeSelector: {vm: never}", ""), "[vm] = yes; pod.spec.nodeSelector[vm] = never")
+		wantRefused(t, c, pod("name: q", "runtimeClassName: vm, nodeSelector: {vm: never}", ""),
+			"[vm] = yes; pod.spec.nodeSelector[vm] = never")
 		wantRefused(t, c, pod("name: q", "runtimeClassName: vm, overhead: {cpu: 1}", ""), "doesn't match")
 		wantRefused(t, c, pod("name: q", "overhead: {cpu: 1}", ""), "without corresponding RuntimeClass")
 	})
@@ -110,7 +117,8 @@ func TestLimitRanges(t *testing.T) {
   {type: PersistentVolumeClaim, min: {storage: 1Gi}, max: {storage: 2Gi}}]}}`)
 		p := createPod(c, "name: p", "", "")
 		wantYAML(t, p.Spec.Containers[0].Resources, "{requests: {cpu: 100m, memory: 1Mi}, limits: {cpu: 300m}}")
-		wantYAML(t, p.Annotations, `{kubernetes.io/limit-ranger: "LimitRanger plugin set: cpu, memory request for container a; cpu limit for container a"}`)
+		wantYAML(t, p.Annotations,
+			`{kubernetes.io/limit-ranger: "LimitRanger plugin set: cpu, memory request for container a; cpu limit for container a"}`)
 		for resources, want := range map[string]string{
 			"limits: {cpu: 2}":                        "maximum cpu usage per Container is 1, but limit is 2",
 			"limits: {cpu: 10m}":                      "minimum cpu usage per Container is 50m, but request is 10m",
@@ -119,7 +127,8 @@ func TestLimitRanges(t *testing.T) {
 			wantRefused(t, c, pod("name: q", "", "resources: {"+resources+"}"), want)
 		}
 		const whole = "resources: {limits: {cpu: 1}}"
-		wantRefused(t, c, pod("name: q", "initContainers: [{name: b, image: one, restartPolicy: Always, "+whole+"}]", whole), "per Pod is 1500m, but limit is 2")
+		wantRefused(t, c, pod("name: q", "initContainers: [{name: b, image: one, restartPolicy: Always, "+whole+"}]", whole),
+			"per Pod is 1500m, but limit is 2")
 		c.Create(claim("fits", "1Gi", ""))
 		wantRefused(t, c, claim("big", "3Gi", ""), "maximum storage usage per PersistentVolumeClaim is 2Gi, but request is 3Gi")
 	})
@@ -129,8 +138,10 @@ func TestPodSecurity(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		wantRefused(t, c, namespace("odd", "pod-security.kubernetes.io/enforce: strict"), "must be one of privileged, baseline, restricted")
 		c.Create(namespace("safe", "pod-security.kubernetes.io/enforce: baseline, pod-security.kubernetes.io/warn: restricted"))
-		wantRefused(t, c, pod("name: p, namespace: safe", "hostNetwork: true", ""), `violates PodSecurity "baseline:latest": host namespaces`)
-		if got := warningsOf(t, c, "namespaces/safe/pods", pod("name: p", "", "")); !strings.Contains(got, `would violate PodSecurity "restricted:latest"`) {
+		wantRefused(t, c, pod("name: p, namespace: safe", "hostNetwork: true", ""),
+			`violates PodSecurity "baseline:latest": host namespaces`)
+		if got := warningsOf(t, c, "namespaces/safe/pods", pod("name: p", "", "")); !strings.Contains(
+			got, `would violate PodSecurity "restricted:latest"`) {
 			t.Errorf("got the warnings %q", got)
 		}
 		c.Create(pod("name: p", "hostNetwork: true", ""))

@@ -31,8 +31,10 @@ func podSecurity(env *Env) plugin {
 			return apierrors.NewInternalError(err)
 		}
 		response := checker.Validate(ctx, &api.AttributesRecord{
-			Name: r.GetName(), Namespace: r.GetNamespace(), Kind: r.GetKind(), Resource: r.GetResource(), Subresource: r.GetSubresource(),
-			Operation: admissionv1.Operation(r.GetOperation()), Object: r.GetObject(), OldObject: r.GetOldObject(), Username: r.GetUserInfo().GetName(),
+			Name: r.GetName(), Namespace: r.GetNamespace(), Kind: r.GetKind(),
+			Resource: r.GetResource(), Subresource: r.GetSubresource(),
+			Operation: admissionv1.Operation(r.GetOperation()), Object: r.GetObject(),
+			OldObject: r.GetOldObject(), Username: r.GetUserInfo().GetName(),
 		})
 		for _, text := range response.Warnings {
 			warning.AddWarning(ctx, "", text)
@@ -54,7 +56,9 @@ func newPodSecurity(cache registry.Cache) (*podsecurity.Admission, error) {
 		return nil, err
 	}
 	stored := podSecurityReader{cache}
-	checker := &podsecurity.Admission{Configuration: defaults, Evaluator: evaluator, Metrics: noMetrics{}, NamespaceGetter: stored, PodLister: stored}
+	checker := &podsecurity.Admission{
+		Configuration: defaults, Evaluator: evaluator, Metrics: noMetrics{}, NamespaceGetter: stored, PodLister: stored,
+	}
 	return checker, checker.CompleteConfiguration()
 }
 

@@ -96,7 +96,9 @@ type policyCompiler struct {
 	inScope plugincel.OptionalVariableDeclarations
 }
 
-func newPolicyCompiler(params *admissionregistrationv1.ParamKind, variables []admissionregistrationv1.Variable) (policyCompiler, error) {
+func newPolicyCompiler(
+	params *admissionregistrationv1.ParamKind, variables []admissionregistrationv1.Variable,
+) (policyCompiler, error) {
 	quantitycel.Limit()
 	composited, err := plugincel.NewCompositedCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
 	if err != nil {
@@ -104,7 +106,9 @@ func newPolicyCompiler(params *admissionregistrationv1.ParamKind, variables []ad
 	}
 	c := policyCompiler{composited, plugincel.OptionalVariableDeclarations{HasParams: params != nil, HasAuthorizer: true}}
 	for _, v := range variables {
-		c.CompileAndStoreVariable(&validating.Variable{Name: v.Name, Expression: v.Expression}, c.inScope, environment.StoredExpressions)
+		c.CompileAndStoreVariable(&validating.Variable{
+			Name: v.Name, Expression: v.Expression,
+		}, c.inScope, environment.StoredExpressions)
 	}
 	return c, nil
 }
@@ -113,7 +117,9 @@ func (c policyCompiler) conditions(expressions []plugincel.ExpressionAccessor) p
 	return c.CompileCondition(expressions, c.inScope, environment.StoredExpressions)
 }
 
-func (c policyCompiler) matcher(policy generic.PolicyAccessor, conditions []admissionregistrationv1.MatchCondition) matchconditions.Matcher {
+func (c policyCompiler) matcher(
+	policy generic.PolicyAccessor, conditions []admissionregistrationv1.MatchCondition,
+) matchconditions.Matcher {
 	if len(conditions) == 0 {
 		return nil
 	}
@@ -121,5 +127,6 @@ func (c policyCompiler) matcher(policy generic.PolicyAccessor, conditions []admi
 	for _, condition := range conditions {
 		expressions = append(expressions, (*matchconditions.MatchCondition)(&condition))
 	}
-	return matchconditions.NewMatcher(c.conditions(expressions), policy.GetFailurePolicy(), "policy", "validate", policy.GetName())
+	return matchconditions.NewMatcher(c.conditions(expressions),
+		policy.GetFailurePolicy(), "policy", "validate", policy.GetName())
 }

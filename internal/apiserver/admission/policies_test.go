@@ -30,7 +30,8 @@ func TestAPolicyIsInForceWhileItIsBound(t *testing.T) {
   validations: [{expression: "true"}, {expression: "variables.name.size() < 3", messageExpression: "variables.name + ' is long in ' + namespaceObject.metadata.name"}]`))
 		c.Create(configMap("name: unbound"))
 		bound := c.Create(binding("Validating", "validationActions: [Deny]"))
-		wantRefused(t, c, configMap("name: four"), "ValidatingAdmissionPolicy 'rule' with binding 'bound' denied request: four is long in default")
+		wantRefused(t, c, configMap("name: four"),
+			"ValidatingAdmissionPolicy 'rule' with binding 'bound' denied request: four is long in default")
 		c.Create(configMap("name: exempt"))
 		clustertest.Edit(c, "rule", func(p *admissionregistrationv1.ValidatingAdmissionPolicy) {
 			p.Spec.Validations[1].Expression = "variables.name.size() < 5"
@@ -52,7 +53,8 @@ func TestAPolicyIsInForceWhileItIsBound(t *testing.T) {
 
 func TestAPolicyCannotBlockItsOwnRemoval(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
-		c.Create(policy("Validating", `[{apiGroups: ["*"], apiVersions: ["*"], operations: ["*"], resources: ["*"]}]`, `validations: [{expression: "false"}]`))
+		c.Create(policy("Validating", `[{apiGroups: ["*"], apiVersions: ["*"], operations: ["*"], resources: ["*"]}]`,
+			`validations: [{expression: "false"}]`))
 		bound := c.Create(binding("Validating", "validationActions: [Deny]"))
 		wantRefused(t, c, configMap("name: a"), "denied request")
 		c.Delete(bound)

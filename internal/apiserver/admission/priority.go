@@ -47,10 +47,13 @@ func resolvePriority(cache registry.Cache, r request, spec *corev1.PodSpec) erro
 	}
 	preemption := ptr.Deref(class.PreemptionPolicy, corev1.PreemptLowerPriority)
 	if given := ptr.Deref(spec.Priority, class.Value); given != class.Value {
-		return r.forbid("the integer value of priority (%d) must not be provided in pod spec; its PriorityClass gives %d", given, class.Value)
+		return r.forbid("the integer value of priority (%d) must not be provided in pod spec; its PriorityClass gives %d",
+			given, class.Value)
 	}
 	if given := ptr.Deref(spec.PreemptionPolicy, preemption); given != preemption {
-		return r.forbid("the string value of PreemptionPolicy (%s) must not be provided in pod spec; its PriorityClass gives %s", given, preemption)
+		return r.forbid(
+			"the string value of PreemptionPolicy (%s) must not be provided in pod spec; its PriorityClass gives %s",
+			given, preemption)
 	}
 	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = class.Name, ptr.To(class.Value), &preemption
 	return nil

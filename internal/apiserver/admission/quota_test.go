@@ -47,12 +47,14 @@ func TestPodsAreCharged(t *testing.T) {
 		c.Create(pod("name: p", "", small))
 		c.Create(pod("name: q", "", small))
 		wantUsed(t, c, "{pods: 2, requests.cpu: 800m, limits.memory: 2Mi}")
-		wantRefused(t, c, pod("name: r", "", small), "exceeded quota: q, requested: requests.cpu=400m, used: requests.cpu=800m, limited: requests.cpu=1")
+		wantRefused(t, c, pod("name: r", "", small),
+			"exceeded quota: q, requested: requests.cpu=400m, used: requests.cpu=800m, limited: requests.cpu=1")
 
 		resize := func(cpu string) error {
 			_, err := clustertest.TryEdit(c, "p", "resize", func(p *corev1.Pod) {
 				resources := p.Spec.Containers[0].Resources
-				resources.Requests[corev1.ResourceCPU], resources.Limits[corev1.ResourceCPU] = resource.MustParse(cpu), resource.MustParse(cpu)
+				resources.Requests[corev1.ResourceCPU], resources.Limits[corev1.ResourceCPU] = resource.MustParse(cpu),
+					resource.MustParse(cpu)
 			})
 			return err
 		}
@@ -74,7 +76,8 @@ func TestWhatEachObjectCosts(t *testing.T) {
 		{"pods", "scopes: [CrossNamespacePodAffinity]", pod(anyPod, "", ""),
 			pod(anyPod, "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone, namespaces: [x]}]}}", "")},
 		{"requests.example.com/gpu", "", pod(anyPod, "", ""), pod(anyPod, "", "resources: {limits: {example.com/gpu: 1}}")},
-		{"services.nodeports", "", fmt.Sprintf(service, "type: LoadBalancer, allocateLoadBalancerNodePorts: false"), fmt.Sprintf(service, "type: NodePort")},
+		{"services.nodeports", "", fmt.Sprintf(service, "type: LoadBalancer, allocateLoadBalancerNodePorts: false"),
+			fmt.Sprintf(service, "type: NodePort")},
 		{"services.loadbalancers", "", fmt.Sprintf(service, "type: NodePort"), fmt.Sprintf(service, "type: LoadBalancer")},
 		{"gold.storageclass.storage.k8s.io/requests.storage", "", claim("a", "1Gi", ""), claim("b", "1Gi", "storageClassName: gold")},
 		{"count/configmaps", "", pod(anyPod, "", ""), configMap("name: a")},

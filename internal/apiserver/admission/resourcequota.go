@@ -23,8 +23,8 @@ import (
 
 // resourceQuota refuses what would exceed a quota, and charges the rest to the quota's status.
 //
-// The status alone would not do: the controller that recounts it can miss an object that is admitted
-// and not yet stored, and hand its share out again. So a namespace's requests are checked one at a time, and each recounts.
+// The status alone would not do: the controller that recounts it can miss an object that is admitted and not yet
+// stored, and hand its share out again. So a namespace's requests are checked one at a time, and each recounts.
 func resourceQuota(env *Env) plugin {
 	namespaces := &namespaceQuotas{open: map[string]*namespaceQuota{}}
 	return plugin{validate: func(ctx context.Context, r request) error {
@@ -93,7 +93,8 @@ func chargesFor(r request, quotas []corev1.ResourceQuota) (map[string]corev1.Res
 	if len(quotas) == 0 {
 		return nil, nil
 	}
-	after, err := resourcequota.CheckRequest(quotas, r.Attributes, evaluator{generic.NewObjectCountEvaluator(r.resource(), nil, "")}, nil)
+	after, err := resourcequota.CheckRequest(quotas, r.Attributes,
+		evaluator{generic.NewObjectCountEvaluator(r.resource(), nil, "")}, nil)
 	charges := map[string]corev1.ResourceList{}
 	for i, q := range after {
 		if added := quotamath.RemoveZeros(quotamath.Subtract(q.Status.Used, quotas[i].Status.Used)); len(added) > 0 {
@@ -114,7 +115,8 @@ func charge(ctx context.Context, env *Env, r request, name string, amounts corev
 			return nil
 		}
 		q := stored.DeepCopy()
-		if _, err := chargesFor(r, []corev1.ResourceQuota{*stored.DeepCopy()}); err != nil { // another replica has taken what was left
+		if _, err := chargesFor(r, []corev1.ResourceQuota{*stored.DeepCopy()}); err != nil {
+			// another replica has taken what was left
 			return err
 		}
 		q.Status.Used = quotamath.Add(q.Status.Used, amounts)

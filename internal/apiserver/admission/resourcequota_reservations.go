@@ -68,7 +68,8 @@ func (l *namespaceQuotas) retain(ctx context.Context, namespace string) *namespa
 	context.AfterFunc(ctx, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if ns.requests--; ns.requests == 0 {
+		ns.requests--
+		if ns.requests == 0 {
 			delete(l.open, namespace)
 		}
 	})
@@ -101,7 +102,8 @@ func (b *namespaceQuota) recount(ctx context.Context, env *Env, r request, quota
 				continue
 			}
 			extra := cost(held.object)
-			if at := slices.IndexFunc(stored, func(obj runtime.Object) bool { return nameOf(obj) == nameOf(held.object) }); at >= 0 {
+			if at := slices.IndexFunc(stored,
+				func(obj runtime.Object) bool { return nameOf(obj) == nameOf(held.object) }); at >= 0 {
 				extra = quotamath.SubtractWithNonNegativeResult(extra, cost(stored[at]))
 			}
 			used = quotamath.Add(used, extra)

@@ -49,7 +49,8 @@ func applyRuntimeClass(r request, spec *corev1.PodSpec, class *nodev1.RuntimeCla
 	selector := class.Scheduling.NodeSelector
 	for _, key := range slices.Sorted(maps.Keys(selector)) {
 		if own, set := spec.NodeSelector[key]; set && own != selector[key] {
-			return r.forbid("conflict: runtimeClass.scheduling.nodeSelector[%s] = %s; pod.spec.nodeSelector[%[1]s] = %[3]s", key, selector[key], own)
+			return r.forbid("conflict: runtimeClass.scheduling.nodeSelector[%s] = %s; pod.spec.nodeSelector[%[1]s] = %[3]s",
+				key, selector[key], own)
 		}
 	}
 	spec.NodeSelector = labels.Merge(spec.NodeSelector, selector)

@@ -46,9 +46,11 @@ func (s *schemas) GetTypeConverter(kind schema.GroupVersionKind) managedfields.T
 // published reads a custom kind's schema from the server's OpenAPI, and parses it again if it has changed.
 func (s *schemas) published(version schema.GroupVersion) (managedfields.TypeConverter, error) {
 	document, err := s.env.Client.Discovery().RESTClient().Get().AbsPath("/openapi/v3/apis", version.Group, version.Version).
-		SetHeader("Accept", runtime.ContentTypeJSON).DoRaw(context.Background()) // the library passes none; the server bounds every request
+		// The library passes none; the server bounds every request.
+		SetHeader("Accept", runtime.ContentTypeJSON).DoRaw(context.Background())
 	if err != nil {
-		return nil, fmt.Errorf("reading the schema of %s: %s", version, err.Error()) // unwrapped, or its status would answer the request
+		// unwrapped, or its status would answer the request
+		return nil, fmt.Errorf("reading the schema of %s: %s", version, err.Error())
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -86,7 +86,8 @@ func accountOf(ctx context.Context, cache registry.Cache, r request, pod *corev1
 		})
 	}
 	if !found {
-		return nil, r.forbid("error looking up service account %s/%s: %w", namespace, name, apierrors.NewNotFound(corev1.Resource("serviceaccount"), name))
+		return nil, r.forbid("error looking up service account %s/%s: %w", namespace,
+			name, apierrors.NewNotFound(corev1.Resource("serviceaccount"), name))
 	}
 	return account, nil
 }
@@ -99,19 +100,23 @@ func isYoung(cache registry.Cache, namespace string) bool {
 // mountToken gives the token to each container that has nothing else at its path.
 func mountToken(pod *corev1.Pod) {
 	name := names.SimpleNameGenerator.GenerateName(tokenVolumePrefix)
-	existing := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return strings.HasPrefix(v.Name, tokenVolumePrefix) })
+	existing := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return strings.HasPrefix(v.Name, tokenVolumePrefix)
+	})
 	if existing >= 0 {
 		name = pod.Spec.Volumes[existing].Name
 	}
 	mounted := false
 	for containerType, c := range containers(pod) {
-		if containerType != ephemeralContainer && !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == tokenMountPath }) {
+		if containerType != ephemeralContainer && !slices.ContainsFunc(c.VolumeMounts,
+			func(m corev1.VolumeMount) bool { return m.MountPath == tokenMountPath }) {
 			c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: name, ReadOnly: true, MountPath: tokenMountPath})
 			mounted = true
 		}
 	}
 	if mounted && existing < 0 {
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Projected: tokenVolume()}})
+		pod.Spec.Volumes = append(pod.Spec.Volumes,
+			corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Projected: tokenVolume()}})
 	}
 }
 
@@ -119,13 +124,18 @@ func tokenVolume() *corev1.ProjectedVolumeSource {
 	return &corev1.ProjectedVolumeSource{
 		DefaultMode: ptr.To(corev1.ProjectedVolumeSourceDefaultMode),
 		Sources: []corev1.VolumeProjection{
-			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: corev1.ServiceAccountTokenKey, ExpirationSeconds: ptr.To[int64](token.MountedSeconds)}},
+			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{
+				Path: corev1.ServiceAccountTokenKey, ExpirationSeconds: ptr.To[int64](token.MountedSeconds),
+			}},
 			{ConfigMap: &corev1.ConfigMapProjection{
 				LocalObjectReference: corev1.LocalObjectReference{Name: "kube-root-ca.crt"},
-				Items:                []corev1.KeyToPath{{Key: corev1.ServiceAccountRootCAKey, Path: corev1.ServiceAccountRootCAKey}},
+				Items: []corev1.KeyToPath{
+					{Key: corev1.ServiceAccountRootCAKey, Path: corev1.ServiceAccountRootCAKey},
+				},
 			}},
 			{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{{
-				Path: corev1.ServiceAccountNamespaceKey, FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.namespace"},
+				Path:     corev1.ServiceAccountNamespaceKey,
+				FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.namespace"},
 			}}}},
 		},
 	}
@@ -145,7 +155,8 @@ func checkMirror(r request, pod *corev1.Pod) error {
 		return r.forbid("a mirror pod may not reference secrets")
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if volume.Projected != nil && slices.ContainsFunc(volume.Projected.Sources, func(s corev1.VolumeProjection) bool { return s.ServiceAccountToken != nil }) {
+		if volume.Projected != nil && slices.ContainsFunc(volume.Projected.Sources,
+			func(s corev1.VolumeProjection) bool { return s.ServiceAccountToken != nil }) {
 			return r.forbid("a mirror pod may not use ServiceAccountToken volume projections")
 		}
 	}
@@ -160,12 +171,14 @@ func checkMountableSecrets(r request, pod *corev1.Pod, account *corev1.ServiceAc
 	used, _ := podrefs.Contents(pod)
 	for _, name := range used {
 		if !slices.ContainsFunc(account.Secrets, func(s corev1.ObjectReference) bool { return s.Name == name }) {
-			return r.forbid("secret %q is not allowed because service account %s does not reference that secret", name, account.Name)
+			return r.forbid("secret %q is not allowed because service account %s does not reference that secret",
+				name, account.Name)
 		}
 	}
 	for i, secret := range pod.Spec.ImagePullSecrets {
 		if !slices.Contains(account.ImagePullSecrets, secret) {
-			return r.forbid("imagePullSecrets[%d].name=%q is not allowed because service account %s does not reference that imagePullSecret", i, secret.Name, account.Name)
+			return r.forbid(
+				"imagePullSecrets[%d].name=%q is not allowed because service account %s does not reference that imagePullSecret", i, secret.Name, account.Name)
 		}
 	}
 	return nil

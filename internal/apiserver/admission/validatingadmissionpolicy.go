@@ -43,5 +43,6 @@ func compileValidations(policy *validating.Policy) (validating.Validator, error)
 	forMessages.inScope.HasAuthorizer = false
 	matcher := compiler.matcher(validating.NewValidatingAdmissionPolicyAccessor(policy), spec.MatchConditions)
 	return validating.NewValidator(
-		compiler.conditions(rules), matcher, compiler.conditions(annotations), forMessages.conditions(messages), spec.FailurePolicy, nil), nil
+		compiler.conditions(rules), matcher, compiler.conditions(annotations),
+		forMessages.conditions(messages), spec.FailurePolicy, nil), nil
 }

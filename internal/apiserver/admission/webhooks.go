@@ -18,25 +18,27 @@ import (
 
 // mutatingAdmissionWebhook calls the mutating webhooks, one after the other.
 func mutatingAdmissionWebhook(env *Env) plugin {
-	hooks := &webhooks[*admissionregistrationv1.MutatingWebhookConfiguration]{env: env, newCaller: func() (*generic.Webhook, error) {
-		library, err := mutating.NewMutatingWebhook(nil)
-		if err != nil {
-			return nil, err
-		}
-		return library.Webhook, nil
-	}}
+	hooks := &webhooks[*admissionregistrationv1.MutatingWebhookConfiguration]{env: env,
+		newCaller: func() (*generic.Webhook, error) {
+			library, err := mutating.NewMutatingWebhook(nil)
+			if err != nil {
+				return nil, err
+			}
+			return library.Webhook, nil
+		}}
 	return plugin{mutate: hooks.call}
 }
 
 // validatingAdmissionWebhook calls the validating webhooks, all at once.
 func validatingAdmissionWebhook(env *Env) plugin {
-	hooks := &webhooks[*admissionregistrationv1.ValidatingWebhookConfiguration]{env: env, newCaller: func() (*generic.Webhook, error) {
-		library, err := validating.NewValidatingAdmissionWebhook(nil)
-		if err != nil {
-			return nil, err
-		}
-		return library.Webhook, nil
-	}}
+	hooks := &webhooks[*admissionregistrationv1.ValidatingWebhookConfiguration]{env: env,
+		newCaller: func() (*generic.Webhook, error) {
+			library, err := validating.NewValidatingAdmissionWebhook(nil)
+			if err != nil {
+				return nil, err
+			}
+			return library.Webhook, nil
+		}}
 	return plugin{validate: hooks.call}
 }
 
@@ -85,7 +87,9 @@ func (w *webhooks[T]) callerFor(configurations []T) (*generic.Webhook, error) {
 	if err != nil {
 		return nil, err
 	}
-	caller.SetExternalKubeInformerFactory(webhookInformers{namespaces: storedNamespaces{store: w.env.Cache}, configurations: fixed})
+	caller.SetExternalKubeInformerFactory(webhookInformers{
+		namespaces: storedNamespaces{store: w.env.Cache}, configurations: fixed,
+	})
 	caller.SetExternalKubeClientSet(w.env.Client)
 	caller.SetUnconditionalAuthorizer(w.env.Authorizer)
 	caller.SetAuthenticationInfoResolverWrapper(w.env.WebhookClients)

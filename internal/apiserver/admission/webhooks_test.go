@@ -125,7 +125,8 @@ func TestFailurePolicies(t *testing.T) {
 			_ = json.NewDecoder(req.Body).Decode(&admissionv1.AdmissionReview{}) // only then does a server notice a hang-up
 			<-req.Context().Done()
 		}))
-		c.Create(configuration("Mutating", "slow", `url: "https://slow.test"`, caBundle, "timeoutSeconds: 3, rules: "+creates("configmaps")))
+		c.Create(configuration("Mutating", "slow", `url: "https://slow.test"`,
+			caBundle, "timeoutSeconds: 3, rules: "+creates("configmaps")))
 		start := time.Now()
 		wantRefused(t, c, configMap("name: a"), `failed calling webhook "slow.example.test"`)
 		if waited := time.Since(start); waited != 3*time.Second {
@@ -143,7 +144,8 @@ func TestFailurePolicies(t *testing.T) {
 func TestAWebhookBehindAService(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		caBundle, _ := c.Serve("192.0.2.7:9443", denying("reached"), "hook.default.svc")
-		c.Create(configuration("Validating", "hook", "service: {namespace: default, name: hook}", caBundle, "rules: "+creates("configmaps")))
+		c.Create(configuration("Validating", "hook", "service: {namespace: default, name: hook}",
+			caBundle, "rules: "+creates("configmaps")))
 		c.Create(`{apiVersion: v1, kind: Service, metadata: {name: hook}, spec: {ports: [{port: 443}]}}`)
 		wantRefused(t, c, configMap("name: a"), "no endpoints available")
 		c.Create(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: hook, labels: {kubernetes.io/service-name: hook}},

@@ -118,7 +118,8 @@ func TestAvailabilityFollowsTheServer(t *testing.T) {
 		w.patch(meterService, types.MergePatchType, `{"spec":{"service":{"port":1}}}`)
 		wantDown("ServicePortError")
 		otherCA, _ := w.Serve("192.0.2.2:8443", m, "meter.default.svc")
-		w.patch(meterService, types.MergePatchType, `{"spec":{"service":{"port":443},"caBundle":"`+base64.StdEncoding.EncodeToString(otherCA)+`"}}`)
+		w.patch(meterService, types.MergePatchType,
+			`{"spec":{"service":{"port":443},"caBundle":"`+base64.StdEncoding.EncodeToString(otherCA)+`"}}`)
 		wantDown("FailedDiscoveryCheck")
 	})
 }
@@ -129,7 +130,8 @@ func TestProxySendsOnlyTheVerifiedIdentity(t *testing.T) {
 		m.HandleFunc(meterV1+"/readings", func(w http.ResponseWriter, req *http.Request) {
 			var told []string
 			for name, values := range req.Header {
-				if strings.HasPrefix(name, "X-Remote-") || strings.HasPrefix(name, "Impersonate-") || name == "Authorization" || name == "Sec-Websocket-Protocol" {
+				if strings.HasPrefix(name, "X-Remote-") || strings.HasPrefix(name, "Impersonate-") ||
+					name == "Authorization" || name == "Sec-Websocket-Protocol" {
 					told = append(told, fmt.Sprint(name, values))
 				}
 			}
@@ -205,7 +207,9 @@ func TestEveryClusterDescribesItself(t *testing.T) {
 		groups := read[metav1.APIGroupList](w, "/apis").Groups
 		want(t, "the first groups", groups[0].Name+" "+groups[1].Name, "apiregistration.k8s.io apps")
 		paths := read[metav1.RootPaths](w, "/").Paths
-		for _, path := range []string{"/api/v1", "/apis/", "/apis/apps", "/apis/apiextensions.k8s.io/v1", "/livez/ping", "/readyz/etcd", "/metrics", "/openapi/v3"} {
+		for _, path := range []string{
+			"/api/v1", "/apis/", "/apis/apps", "/apis/apiextensions.k8s.io/v1", "/livez/ping", "/readyz/etcd", "/metrics", "/openapi/v3",
+		} {
 			want(t, path+" is listed", slices.Contains(paths, path), true)
 			want(t, path, w.code(path), http.StatusOK)
 		}
@@ -213,7 +217,9 @@ func TestEveryClusterDescribesItself(t *testing.T) {
 			want(t, "the document of "+path, w.code(document.ServerRelativeURL), http.StatusOK)
 		}
 		want(t, "requests are counted", strings.Contains(w.text("/metrics"), "apiserver_request_total{"), true)
-		for _, path := range []string{"/nothing", "/apis/nothing", "/apis/apps/v9", "/apis/apps/v9/things", "/openapi/v3/", "/openapi/v3/apis/a/b/c"} {
+		for _, path := range []string{
+			"/nothing", "/apis/nothing", "/apis/apps/v9", "/apis/apps/v9/things", "/openapi/v3/", "/openapi/v3/apis/a/b/c",
+		} {
 			want(t, path, w.code(path), http.StatusNotFound)
 		}
 
@@ -224,7 +230,8 @@ func TestEveryClusterDescribesItself(t *testing.T) {
 		} {
 			spoil()
 			w.Settle()
-			want(t, "the published data", fmt.Sprint(clustertest.Get[*corev1.ConfigMap](w.Cluster, published).Data), fmt.Sprint(original.Data))
+			want(t, "the published data", fmt.Sprint(clustertest.Get[*corev1.ConfigMap](w.Cluster, published).Data),
+				fmt.Sprint(original.Data))
 		}
 	})
 }

@@ -62,7 +62,9 @@ func (r *remote) updateAvailable(ctx context.Context) error {
 		return nil
 	}
 	r.probeResult.Store(probeResult)
-	desired := apiregistration.APIServiceCondition{Status: apiregistration.ConditionTrue, Reason: reason, Message: "all checks passed"}
+	desired := apiregistration.APIServiceCondition{
+		Status: apiregistration.ConditionTrue, Reason: reason, Message: "all checks passed",
+	}
 	if failure != nil {
 		desired.Status, desired.Message = apiregistration.ConditionFalse, failure.Error()
 	}

@@ -27,7 +27,8 @@ func PermitCreate(cache registry.Cache, resource schema.GroupResource, name stri
 	if found && crd.DeletionTimestamp == nil {
 		return nil
 	}
-	return apierrors.NewForbidden(resource, name, errors.New("create not allowed while custom resource definition is terminating"))
+	return apierrors.NewForbidden(resource, name,
+		errors.New("create not allowed while custom resource definition is terminating"))
 }
 
 // cleaners has a job for each deleted CRD, so that one with a dead conversion webhook holds up no other.
@@ -46,7 +47,8 @@ func (a *API) cleaners() jobs {
 }
 
 func (d *definition) awaitsCleanup() bool {
-	return d.DeletionTimestamp != nil && apihelpers.CRDHasFinalizer(d.CustomResourceDefinition, crdv1.CustomResourceCleanupFinalizer)
+	return d.DeletionTimestamp != nil &&
+		apihelpers.CRDHasFinalizer(d.CustomResourceDefinition, crdv1.CustomResourceCleanupFinalizer)
 }
 
 // cleanUp deletes a definition's objects, and lets the definition go once they are gone.
@@ -60,14 +62,16 @@ func (a *API) cleanUp(ctx context.Context, name string) error {
 	failure := d.deleteObjects(ctx)
 	switch {
 	case failure == nil:
-		progress.Status, progress.Reason, progress.Message = crdv1.ConditionFalse, "InstanceDeletionCompleted", "removed all instances"
+		progress.Status, progress.Reason, progress.Message = crdv1.ConditionFalse,
+			"InstanceDeletionCompleted", "removed all instances"
 		apihelpers.CRDRemoveFinalizer(next, crdv1.CustomResourceCleanupFinalizer)
 	case errors.Is(failure, registry.ErrNotYet):
 		progress.Reason, progress.Message = "InstanceDeletionInProgress", "CustomResource deletion is in progress"
 	default:
 		progress.Reason, progress.Message = "InstanceDeletionFailed", failure.Error()
 	}
-	if last := apihelpers.FindCRDCondition(next, crdv1.Terminating); failure != nil && last != nil && last.Reason == progress.Reason {
+	if last := apihelpers.FindCRDCondition(next, crdv1.Terminating); failure != nil &&
+		last != nil && last.Reason == progress.Reason {
 		return failure
 	}
 	apihelpers.SetCRDCondition(next, progress)
@@ -104,7 +108,8 @@ func (d *definition) deleteObjects(ctx context.Context) error {
 			return registry.ErrNotYet
 		}
 		for namespace := range namespaces {
-			if _, err := objects.DeleteCollection(request.WithNamespace(ctx, namespace), rest.ValidateAllObjectFunc, nil, nil); err != nil {
+			if _, err := objects.DeleteCollection(request.WithNamespace(ctx, namespace),
+				rest.ValidateAllObjectFunc, nil, nil); err != nil {
 				return fmt.Errorf("could not delete instances: %w", err)
 			}
 		}

@@ -54,7 +54,9 @@ func acceptNames(crd *crdv1.CustomResourceDefinition, group []*crdv1.CustomResou
 			kinds.Insert(held.Kind, held.ListKind)
 		}
 	}
-	desired := condition{Type: crdv1.NamesAccepted, Status: crdv1.ConditionTrue, Reason: "NoConflicts", Message: "no conflicts found"}
+	desired := condition{
+		Type: crdv1.NamesAccepted, Status: crdv1.ConditionTrue, Reason: "NoConflicts", Message: "no conflicts found",
+	}
 	free := func(taken sets.Set[string], reason string, names ...string) bool {
 		var conflicts []error
 		for _, name := range names {
@@ -63,7 +65,8 @@ func acceptNames(crd *crdv1.CustomResourceDefinition, group []*crdv1.CustomResou
 			}
 		}
 		if conflicts != nil {
-			desired.Status, desired.Reason, desired.Message = crdv1.ConditionFalse, reason, utilerrors.NewAggregate(conflicts).Error()
+			desired.Status, desired.Reason, desired.Message = crdv1.ConditionFalse,
+				reason, utilerrors.NewAggregate(conflicts).Error()
 		}
 		return conflicts == nil
 	}
@@ -98,7 +101,8 @@ func establish(crd *crdv1.CustomResourceDefinition) {
 	case hasInvalidCABundle(crd.Spec.Conversion):
 		desired.Reason, desired.Message = "InvalidCABundle", "The conversion webhook CABundle is invalid"
 	default:
-		desired.Status, desired.Reason, desired.Message = crdv1.ConditionTrue, "InitialNamesAccepted", "the initial names have been accepted"
+		desired.Status, desired.Reason, desired.Message = crdv1.ConditionTrue,
+			"InitialNamesAccepted", "the initial names have been accepted"
 	}
 	apihelpers.SetCRDCondition(crd, desired)
 }
@@ -115,7 +119,10 @@ func setApprovalCondition(crd *crdv1.CustomResourceDefinition) {
 		return
 	}
 	state, message := apihelpers.GetAPIApprovalState(crd.Annotations)
-	desired := condition{Type: crdv1.KubernetesAPIApprovalPolicyConformant, Status: crdv1.ConditionFalse, Reason: "UnapprovedAnnotation", Message: message}
+	desired := condition{
+		Type: crdv1.KubernetesAPIApprovalPolicyConformant, Status: crdv1.ConditionFalse,
+		Reason: "UnapprovedAnnotation", Message: message,
+	}
 	if state == apihelpers.APIApproved {
 		desired.Status, desired.Reason = crdv1.ConditionTrue, "ApprovedAnnotation"
 	}

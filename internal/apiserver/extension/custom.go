@@ -25,7 +25,8 @@ type definition struct {
 }
 
 func (d *definition) serves(version schema.GroupVersion) bool {
-	return d.server != nil && d.Spec.Group == version.Group && apihelpers.HasServedCRDVersion(d.CustomResourceDefinition, version.Version)
+	return d.server != nil && d.Spec.Group == version.Group &&
+		apihelpers.HasServedCRDVersion(d.CustomResourceDefinition, version.Version)
 }
 
 // servingKey differs between any two states of a CRD that are served differently.
@@ -69,7 +70,8 @@ func (a *API) refresh(stored *apiextensions.CustomResourceDefinition) *definitio
 		return last
 	}
 	next := &definition{CustomResourceDefinition: &crdv1.CustomResourceDefinition{}, stored: stored}
-	utilruntime.Must(LoadTypes().Scheme.Convert(stored.DeepCopy(), next.CustomResourceDefinition, nil)) // it was converted to be stored
+	// It was converted to be stored.
+	utilruntime.Must(LoadTypes().Scheme.Convert(stored.DeepCopy(), next.CustomResourceDefinition, nil))
 	if isEstablished(next.CustomResourceDefinition) {
 		if last != nil && last.server != nil && last.servingKey() == next.servingKey() {
 			next.server = last.server

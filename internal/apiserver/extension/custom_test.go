@@ -68,7 +68,9 @@ func TestSchemaDefaultsPrunesAndValidates(t *testing.T) {
 		w.Create(widget("name: a", "colour: red"))
 		w.patch(widgetsV1+"a", types.MergePatchType, `{"spec":{"unknown":1}}`)
 		want(t, "the spec", w.field(widgetsV1+"a", "spec"), "map[colour:red replicas:1]")
-		for spec, cause := range map[string]string{"replicas: 11": "too many", "colour: green": "Unsupported value", "unknown: 1": "unknown field"} {
+		for spec, cause := range map[string]string{
+			"replicas: 11": "too many", "colour: green": "Unsupported value", "unknown: 1": "unknown field",
+		} {
 			if _, err := w.TryCreate(widget("name: b", spec)); err == nil || !strings.Contains(err.Error(), cause) {
 				t.Errorf("%s: got %v, want %q", spec, err, cause)
 			}
@@ -112,7 +114,8 @@ func TestChangedSchemaAppliesAtOnceAndEndsWatches(t *testing.T) {
 		events, err := w.resource("example.com", "v1", "widgets").Watch(t.Context(), metav1.ListOptions{})
 		must(t, err)
 		defer events.Stop()
-		w.patch(widgetCRD, types.JSONPatchType, `[{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/shape",
+		w.patch(widgetCRD, types.JSONPatchType,
+			`[{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/shape",
     "value":{"type":"string","default":"round"}}]`)
 		want(t, "the spec", w.field(widgetsV1+"a", "spec"), "map[replicas:1 shape:round]")
 		if after := documentURL(w, "apis/example.com/v1"); after == before || !strings.Contains(w.text(after), `"shape"`) {
@@ -130,11 +133,13 @@ func TestConflictingNamesWaitTheirTurn(t *testing.T) {
 		first := w.define(plainV1)
 		w.Create(strings.NewReplacer("widgets", "gadgets", "Widget", "Gadget").Replace(widgetDefinition(plainV1)))
 		w.Settle()
-		want(t, "while wg is taken", w.conditions(crds+"gadgets.example.com"), "NamesAccepted=False/ShortNamesConflict Established=False/NotAccepted")
+		want(t, "while wg is taken", w.conditions(crds+"gadgets.example.com"),
+			"NamesAccepted=False/ShortNamesConflict Established=False/NotAccepted")
 		want(t, "gadgets are served", w.exists("/apis/example.com/v1/gadgets"), false)
 		w.Delete(first)
 		w.Settle()
-		want(t, "once it is free", w.conditions(crds+"gadgets.example.com"), "NamesAccepted=True/NoConflicts Established=True/InitialNamesAccepted")
+		want(t, "once it is free", w.conditions(crds+"gadgets.example.com"),
+			"NamesAccepted=True/NoConflicts Established=True/InitialNamesAccepted")
 		want(t, "discovery", w.discovered("example.com"), "v1 gadgets v1.Gadget")
 	})
 }
@@ -161,7 +166,9 @@ func TestDeletedDefinitionTakesItsObjectsAlong(t *testing.T) {
 			}
 		}
 		want(t, "deletions seen", deleted, 2)
-		for _, path := range []string{widgetCRD, widgetsV1, "/apis/example.com", "/openapi/v3/apis/example.com/v1", apiServices + "v1.example.com"} {
+		for _, path := range []string{
+			widgetCRD, widgetsV1, "/apis/example.com", "/openapi/v3/apis/example.com/v1", apiServices + "v1.example.com",
+		} {
 			want(t, path+" exists", w.exists(path), false)
 		}
 		w.define(plainV1)
@@ -227,14 +234,16 @@ func TestCustomResourcesAreServedRightAfterARestart(t *testing.T) {
 		run(func(kubernetes.Interface) {})
 		run(func(client kubernetes.Interface) {
 			for _, path := range []string{widgetsV1 + "a", "/apis/example.com/v1", "/openapi/v3/apis/example.com/v1"} {
-				must(t, client.CoreV1().RESTClient().Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Do(t.Context()).Error())
+				must(t, client.CoreV1().RESTClient().Get().AbsPath(path).SetHeader("Accept",
+					runtime.ContentTypeJSON).Do(t.Context()).Error())
 			}
 		})
 	})
 }
 
 func ownedBy(owner *unstructured.Unstructured) string {
-	return fmt.Sprintf(`ownerReferences: [{apiVersion: %s, kind: %s, name: %s, uid: %q}]`, owner.GetAPIVersion(), owner.GetKind(), owner.GetName(), owner.GetUID())
+	return fmt.Sprintf(`ownerReferences: [{apiVersion: %s, kind: %s, name: %s, uid: %q}]`,
+		owner.GetAPIVersion(), owner.GetKind(), owner.GetName(), owner.GetUID())
 }
 
 const configMaps = "/api/v1/namespaces/default/configmaps/"

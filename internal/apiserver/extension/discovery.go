@@ -63,7 +63,8 @@ func (a *API) Groups() (groups []metav1.APIGroup) {
 	}
 	for _, gv := range slices.SortedFunc(maps.Keys(priorities), func(x, y schema.GroupVersion) int {
 		return cmp.Or(cmp.Compare(ofGroup[y.Group], ofGroup[x.Group]), cmp.Compare(x.Group, y.Group),
-			cmp.Compare(priorities[y].version, priorities[x].version), version.CompareKubeAwareVersionStrings(y.Version, x.Version))
+			cmp.Compare(priorities[y].version, priorities[x].version),
+			version.CompareKubeAwareVersionStrings(y.Version, x.Version))
 	}) {
 		if gv.Group == "" {
 			continue
@@ -142,7 +143,8 @@ func customResources(gv schema.GroupVersion, definitions []*definition) (resourc
 	for _, d := range definitions {
 		names := d.Status.AcceptedNames
 		whole := metav1.APIResource{
-			Name: names.Plural, SingularName: names.Singular, Kind: names.Kind, ShortNames: names.ShortNames, Categories: names.Categories,
+			Name: names.Plural, SingularName: names.Singular, Kind: names.Kind,
+			ShortNames: names.ShortNames, Categories: names.Categories,
 			Namespaced: d.Spec.Scope == crdv1.NamespaceScoped,
 			Verbs:      []string{"delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"},
 		}

@@ -20,7 +20,9 @@ func refuse(w http.ResponseWriter, req *http.Request) {
 		http.Error(w, "no review", http.StatusBadRequest)
 		return
 	}
-	review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Result: &metav1.Status{Message: "shown as " + shown.APIVersion}}
+	review.Response = &admissionv1.AdmissionResponse{
+		UID: review.Request.UID, Result: &metav1.Status{Message: "shown as " + shown.APIVersion},
+	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(review)
 }
@@ -29,7 +31,8 @@ func TestWebhookSeesEquivalentResourcesInItsOwnVersion(t *testing.T) {
 	for _, tc := range []struct{ group, version, resource, sent string }{
 		{"autoscaling", "v2", "horizontalpodautoscalers", `{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: a},
   spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: a}}}`},
-		{"events.k8s.io", "v1", "events", `{apiVersion: v1, kind: Event, metadata: {name: a}, involvedObject: {kind: Pod, namespace: default, name: a}}`},
+		{"events.k8s.io", "v1", "events",
+			`{apiVersion: v1, kind: Event, metadata: {name: a}, involvedObject: {kind: Pod, namespace: default, name: a}}`},
 		{"example.com", "v2", "widgets", widget("name: a", "")},
 	} {
 		t.Run(tc.resource, func(t *testing.T) {

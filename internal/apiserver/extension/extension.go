@@ -135,7 +135,9 @@ func (a *API) Run(ctx context.Context) {
 	workers.Go(func() {
 		a.config.Env.Repeat(ctx, "Cannot publish "+authenticationName,
 			func() (time.Duration, error) { return registry.Never, a.publishAuthentication(ctx) },
-			registry.Trigger{Resource: corev1.Resource("configmaps"), Namespace: metav1.NamespaceSystem, Name: authenticationName},
+			registry.Trigger{
+				Resource: corev1.Resource("configmaps"), Namespace: metav1.NamespaceSystem, Name: authenticationName,
+			},
 			registry.Trigger{Resource: corev1.Resource("namespaces"), Name: metav1.NamespaceSystem})
 	})
 	cleaners, monitors := jobRunner{ctx: ctx, running: &workers}, jobRunner{ctx: ctx, running: &workers}

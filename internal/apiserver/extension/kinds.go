@@ -72,7 +72,8 @@ func (a *API) openKinds() ([]Group, error) {
 			"apiservices": a.serviceStore, "apiservices/status": serviceregistry.NewStatusREST(types.Scheme, a.serviceStore),
 		}},
 		{crdv1.SchemeGroupVersion, registry.Routes{
-			"customresourcedefinitions": crds, "customresourcedefinitions/status": customresourcedefinition.NewStatusREST(types.Scheme, crds),
+			"customresourcedefinitions":        crds,
+			"customresourcedefinitions/status": customresourcedefinition.NewStatusREST(types.Scheme, crds),
 		}},
 	}, nil
 }

@@ -95,10 +95,12 @@ func (a *API) registerBuiltIn(ctx context.Context) error {
 		}
 		creates.Go(func() error {
 			p := builtInPriority(version)
-			service := &apiregistration.APIService{ObjectMeta: managedMeta(version, managedBuiltIn), Spec: apiregistration.APIServiceSpec{
-				Group: version.Group, Version: version.Version, GroupPriorityMinimum: p.group, VersionPriority: p.version,
-			}}
-			if _, err := a.serviceStore.Create(request.WithNamespace(ctx, ""), service, nil, &metav1.CreateOptions{}); ignoreLostRace(err) != nil {
+			service := &apiregistration.APIService{ObjectMeta: managedMeta(version, managedBuiltIn),
+				Spec: apiregistration.APIServiceSpec{
+					Group: version.Group, Version: version.Version, GroupPriorityMinimum: p.group, VersionPriority: p.version,
+				}}
+			if _, err := a.serviceStore.Create(request.WithNamespace(ctx, ""),
+				service, nil, &metav1.CreateOptions{}); ignoreLostRace(err) != nil {
 				return fmt.Errorf("creating the APIService %s: %w", service.Name, err)
 			}
 			return nil
@@ -125,15 +127,19 @@ func (a *API) registerLocal(ctx context.Context) (failures error) {
 		if a.isBuiltIn(version) {
 			continue
 		}
-		note(a.serviceClient.Create(ctx, &servicev1.APIService{ObjectMeta: managedMeta(version, managedCustom), Spec: servicev1.APIServiceSpec{
-			Group: version.Group, Version: version.Version, GroupPriorityMinimum: customPriority.group, VersionPriority: customPriority.version,
-		}}, metav1.CreateOptions{}))
+		note(a.serviceClient.Create(ctx,
+			&servicev1.APIService{ObjectMeta: managedMeta(version, managedCustom), Spec: servicev1.APIServiceSpec{
+				Group: version.Group, Version: version.Version,
+				GroupPriorityMinimum: customPriority.group, VersionPriority: customPriority.version,
+			}}, metav1.CreateOptions{}))
 	}
 	return failures
 }
 
 // setAvailable writes the condition if it says something new.
-func (a *API) setAvailable(ctx context.Context, service *apiregistration.APIService, desired apiregistration.APIServiceCondition) error {
+func (a *API) setAvailable(
+	ctx context.Context, service *apiregistration.APIService, desired apiregistration.APIServiceCondition,
+) error {
 	last := apiregistration.GetAPIServiceConditionByType(service, apiregistration.Available)
 	if last != nil && last.Status == desired.Status && last.Reason == desired.Reason && last.Message == desired.Message {
 		return nil

@@ -32,7 +32,9 @@ func (a *API) Documents() map[schema.GroupVersion]Document {
 		for _, d := range definitions {
 			servingKeys = append(servingKeys, d.servingKey()...)
 		}
-		documents[gv] = Document{Hash: fmt.Sprintf("%X", sha256.Sum256(servingKeys)), version: gv.Version, definitions: definitions}
+		documents[gv] = Document{
+			Hash: fmt.Sprintf("%X", sha256.Sum256(servingKeys)), version: gv.Version, definitions: definitions,
+		}
 	}
 	for _, r := range a.allRemotes() {
 		delete(documents, r.version)
@@ -48,7 +50,8 @@ func (a *API) Documents() map[schema.GroupVersion]Document {
 func (d Document) V3() (*spec3.OpenAPI, error) {
 	var parts []*spec3.OpenAPI
 	for _, crd := range d.definitions {
-		part, err := builder.BuildOpenAPIV3(crd.CustomResourceDefinition, d.version, builder.Options{IncludeSelectableFields: true})
+		part, err := builder.BuildOpenAPIV3(crd.CustomResourceDefinition,
+			d.version, builder.Options{IncludeSelectableFields: true})
 		if err != nil {
 			return nil, fmt.Errorf("describing %s: %w", crd.Name, err)
 		}
@@ -62,7 +65,8 @@ func MergeV2(base *spec.Swagger, documents map[schema.GroupVersion]Document) (*s
 	var parts []*spec.Swagger
 	for _, d := range documents {
 		for _, crd := range d.definitions {
-			part, err := builder.BuildOpenAPIV2(crd.CustomResourceDefinition, d.version, builder.Options{V2: true, IncludeSelectableFields: true})
+			part, err := builder.BuildOpenAPIV2(crd.CustomResourceDefinition,
+				d.version, builder.Options{V2: true, IncludeSelectableFields: true})
 			if err != nil {
 				return nil, fmt.Errorf("describing %s: %w", crd.Name, err)
 			}

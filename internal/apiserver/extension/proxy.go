@@ -108,7 +108,8 @@ func (a *API) closeIdleConnections() {
 // ServeHTTP passes a request on in its user's name. Watches stream, and upgrades become a tunnel.
 func (r *remote) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	unavailable := func(w http.ResponseWriter, req *http.Request, cause error) {
-		r.api.writeError(w, req, apierrors.NewServiceUnavailable(fmt.Sprintf("the server of %s is unavailable: %v", r.version, cause)))
+		r.api.writeError(w, req,
+			apierrors.NewServiceUnavailable(fmt.Sprintf("the server of %s is unavailable: %v", r.version, cause)))
 	}
 	if err := r.checkAvailable(); err != nil {
 		unavailable(w, req, err)
@@ -156,7 +157,8 @@ func (r *remote) checkAvailable() error {
 // setIdentityHeaders replaces all that the client says about itself with what the server has verified.
 func setIdentityHeaders(req *http.Request) {
 	for name := range req.Header {
-		if lower := strings.ToLower(name); lower == "authorization" || strings.HasPrefix(lower, "x-remote-") || strings.HasPrefix(lower, "impersonate-") {
+		if lower := strings.ToLower(name); lower == "authorization" ||
+			strings.HasPrefix(lower, "x-remote-") || strings.HasPrefix(lower, "impersonate-") {
 			delete(req.Header, name)
 		}
 	}
@@ -165,7 +167,8 @@ func setIdentityHeaders(req *http.Request) {
 	offered := slices.DeleteFunc(strings.Split(strings.Join(req.Header.Values(protocols), ","), ","), func(p string) bool {
 		return p == "" || strings.Contains(p, "base64url.bearer.authorization.k8s.io.")
 	})
-	if req.Header.Del(protocols); len(offered) > 0 {
+	req.Header.Del(protocols)
+	if len(offered) > 0 {
 		req.Header.Set(protocols, strings.TrimSpace(strings.Join(offered, ",")))
 	}
 	if id, found := audit.AuditIDFrom(req.Context()); found {

@@ -31,7 +31,8 @@ func echo(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	defer conn.Close()
-	fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n", req.Header.Get("X-Remote-User"), ": ")
+	fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n",
+		req.Header.Get("X-Remote-User"), ": ")
 	_, _ = io.Copy(conn, buffered)
 }
 
@@ -58,7 +59,8 @@ func TestProxyTunnelsAnUpgrade(t *testing.T) {
 		must(t, kubernetes.NewForConfigOrDie(config).CoreV1().RESTClient().Post().AbsPath(path).
 			SetHeader("Content-Type", runtime.ContentTypeYAML).Body([]byte(manifest)).Do(t.Context()).Error())
 	}
-	events, err := dynamic.NewForConfigOrDie(config).Resource(servicev1.SchemeGroupVersion.WithResource("apiservices")).Watch(t.Context(), metav1.ListOptions{})
+	events, err := dynamic.NewForConfigOrDie(config).Resource(
+		servicev1.SchemeGroupVersion.WithResource("apiservices")).Watch(t.Context(), metav1.ListOptions{})
 	must(t, err)
 	defer events.Stop()
 	for event := range events.ResultChan() {

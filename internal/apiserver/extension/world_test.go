@@ -160,7 +160,8 @@ func (w world) discovered(group string) string {
 		}
 		for _, g := range groups {
 			for _, v := range g.Versions {
-				if i := slices.IndexFunc(lists, func(l *metav1.APIResourceList) bool { return l.GroupVersion == v.GroupVersion }); g.Name == group && i >= 0 {
+				if i := slices.IndexFunc(lists,
+					func(l *metav1.APIResourceList) bool { return l.GroupVersion == v.GroupVersion }); g.Name == group && i >= 0 {
 					for _, r := range lists[i].APIResources {
 						found = append(found, fmt.Sprint(v.Version, " ", r.Name, " ", cmp.Or(r.Version, v.Version), ".", r.Kind))
 					}

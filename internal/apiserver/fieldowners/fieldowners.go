@@ -110,7 +110,8 @@ func (t *Tracker) Track(old, obj Object, manager string) {
 	cached, known := t.results[string(s.text)]
 	t.mu.RUnlock()
 	if !known {
-		if cached, known = t.computeAndCache(s, old, obj, manager); !known {
+		cached, known = t.computeAndCache(s, old, obj, manager)
+		if !known {
 			obj.SetManagedFields(t.compute(objectwalk.ShallowCopy(old), obj, manager))
 			return
 		}
@@ -121,7 +122,8 @@ func (t *Tracker) Track(old, obj Object, manager string) {
 // describe reports whether the shape holds all that the library's answer depends on.
 func (t *Tracker) describe(s *shape, old, obj Object, manager string) bool {
 	before, sent := old.GetManagedFields(), obj.GetManagedFields()
-	if len(before) > maxEntries || sent != nil && t.route.Subresource == "" && !objectwalk.Identical(reflect.ValueOf(sent), reflect.ValueOf(before)) {
+	if len(before) > maxEntries || sent != nil && t.route.Subresource == "" &&
+		!objectwalk.Identical(reflect.ValueOf(sent), reflect.ValueOf(before)) {
 		return false
 	}
 	s.word(manager)
@@ -134,7 +136,8 @@ func (t *Tracker) describe(s *shape, old, obj Object, manager string) bool {
 			s.word(word)
 		}
 		var ok bool
-		if s.text, ok = s.placeholders.appendTemplate(s.text, e.FieldsV1.GetRawBytes()); !ok {
+		s.text, ok = s.placeholders.appendTemplate(s.text, e.FieldsV1.GetRawBytes())
+		if !ok {
 			return false
 		}
 		s.number(end)
@@ -169,7 +172,9 @@ func (t *Tracker) computeAndCache(s *shape, old, obj Object, manager string) (ca
 	size, described := len(s.text), s.placeholders
 	for _, result := range t.compute(old, obj, manager) {
 		e := entry{ManagedFieldsEntry: result, keepsTime: result.Time == nil}
-		e.from = slices.IndexFunc(before, func(other metav1.ManagedFieldsEntry) bool { return identify(other) == identify(result) })
+		e.from = slices.IndexFunc(before, func(other metav1.ManagedFieldsEntry) bool {
+			return identify(other) == identify(result)
+		})
 		e.keepsFields = e.from >= 0 && bytes.Equal(before[e.from].FieldsV1.GetRawBytes(), result.FieldsV1.GetRawBytes())
 		template, ok := s.placeholders.appendTemplate(nil, result.FieldsV1.GetRawBytes())
 		if !ok || s.placeholders != described || e.keepsTime && e.from < 0 {
@@ -180,7 +185,8 @@ func (t *Tracker) computeAndCache(s *shape, old, obj Object, manager string) (ca
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.bytes += size; t.bytes > maxCacheBytes {
+	t.bytes += size
+	if t.bytes > maxCacheBytes {
 		clear(t.results)
 		t.bytes = size
 	}
@@ -203,7 +209,8 @@ func fillIn(cached []entry, before []metav1.ManagedFieldsEntry, values *placehol
 		if e.keepsFields {
 			entries[i].FieldsV1 = before[e.from].FieldsV1
 		} else if *values != (placeholders{}) {
-			entries[i].FieldsV1 = &metav1.FieldsV1{Raw: values.filledIn(e.FieldsV1.GetRawBytes())} // the constructor would copy it
+			// The constructor would copy it.
+			entries[i].FieldsV1 = &metav1.FieldsV1{Raw: values.filledIn(e.FieldsV1.GetRawBytes())}
 		}
 	}
 	slices.SortFunc(entries, func(a, b metav1.ManagedFieldsEntry) int {

@@ -55,7 +55,9 @@ func layoutOf(goType reflect.Type, types *schema.Schema, ref schema.TypeRef) *la
 func listLayout(item reflect.Type, types *schema.Schema, list *schema.List) *layout {
 	l := &layout{form: keyedList, within: layoutOf(item, types, list.ElementType)}
 	if atom, _ := types.Resolve(list.ElementType); len(list.Keys) > 0 {
-		l.keys = slices.DeleteFunc(fieldsOf(item, types, atom.Map), func(f field) bool { return !slices.Contains(list.Keys, f.name) })
+		l.keys = slices.DeleteFunc(fieldsOf(item, types, atom.Map), func(f field) bool {
+			return !slices.Contains(list.Keys, f.name)
+		})
 	}
 	if len(list.Keys) == 1 {
 		l.placeholder = placeholderFor(list.Keys[0])
@@ -75,7 +77,9 @@ func fieldsOf(goType reflect.Type, types *schema.Schema, of *schema.Map) (fields
 			}
 		default:
 			declared, _ := of.FindField(name)
-			fields = append(fields, field{layoutOf(goField.Type, types, declared.Type), name, goField.Index, strings.Contains(options, "omitzero")})
+			fields = append(fields, field{
+				layoutOf(goField.Type, types, declared.Type), name, goField.Index, strings.Contains(options, "omitzero"),
+			})
 		}
 	}
 	return fields

@@ -78,8 +78,10 @@ func (s *shape) compareFields(l *layout, old, cur reflect.Value) (differ bool) {
 	for i := range l.fields {
 		f, mark := &l.fields[i], len(s.text)
 		was, is := old.FieldByIndex(f.index), cur.FieldByIndex(f.index)
-		if s.number(1 + i); s.keepIf(s.compare(f.layout, was, is), mark) {
-			if differ = true; f.omitsZero {
+		s.number(1 + i)
+		if s.keepIf(s.compare(f.layout, was, is), mark) {
+			differ = true
+			if f.omitsZero {
 				s.flag(was.IsZero())
 				s.flag(is.IsZero())
 			}
@@ -139,7 +141,8 @@ func (s *shape) keyOf(l *layout, item reflect.Value) string {
 
 // keyText gives up on a key that is not set, for which the schema may have a default.
 func (s *shape) keyText(key reflect.Value) string {
-	switch key = reflect.Indirect(key); {
+	key = reflect.Indirect(key)
+	switch {
 	case !key.IsValid() || key.IsZero():
 	case key.Kind() == reflect.String:
 		return key.String()
@@ -177,7 +180,8 @@ func (s *shape) compareMembers(l *layout, old, cur []member) {
 // outline appends which parts a value has.
 func (s *shape) outline(l *layout, v reflect.Value) {
 	empty := isEmpty(v)
-	switch s.flag(empty); {
+	s.flag(empty)
+	switch {
 	case empty || l.form == whole:
 	case l.form == pointer:
 		s.outline(l.within, v.Elem())

@@ -18,7 +18,8 @@ func checkAliases(body []byte) error {
 		return apierrors.NewBadRequest(err.Error())
 	}
 	if expandedSize(&document, map[*yaml.Node]int{}) > MaxRequestBytes {
-		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("with its aliases expanded the body is over the limit of %d bytes", MaxRequestBytes))
+		return apierrors.NewRequestEntityTooLargeError(
+			fmt.Sprintf("with its aliases expanded the body is over the limit of %d bytes", MaxRequestBytes))
 	}
 	return nil
 }

@@ -44,7 +44,8 @@ func (l customErrorLimit) Admit(ctx context.Context, request admission.Attribute
 	if countValues(content, math.MaxInt)-countValues(content["metadata"], math.MaxInt) <= maxUncheckedValues {
 		return nil
 	}
-	crd, found := registry.Get[*apiextensions.CustomResourceDefinition](l.cache, "", request.GetResource().GroupResource().String())
+	crd, found := registry.Get[*apiextensions.CustomResourceDefinition](
+		l.cache, "", request.GetResource().GroupResource().String())
 	if !found {
 		return nil
 	}

@@ -69,7 +69,8 @@ func (metadataLimits) Admit(ctx context.Context, request admission.Attributes, _
 	if !ok {
 		return nil
 	}
-	labels, annotations, finalizers, owners := obj.GetLabels(), obj.GetAnnotations(), obj.GetFinalizers(), obj.GetOwnerReferences()
+	labels, annotations, finalizers, owners := obj.GetLabels(),
+		obj.GetAnnotations(), obj.GetFinalizers(), obj.GetOwnerReferences()
 	if err := checkOwners(owners); err != nil || len(labels)+len(annotations)+len(finalizers)+len(owners) <= maxErrors {
 		return err
 	}

@@ -33,7 +33,8 @@ func checkNesting(body []byte) error {
 				i++
 			}
 		case c == '{' || c == '[':
-			if depth++; depth > maxBodyDepth {
+			depth++
+			if depth > maxBodyDepth {
 				return nestedTooDeeply()
 			}
 		case c == '}' || c == ']':

@@ -81,7 +81,8 @@ func (c *BodyChecker) checkMergeCost(ctx context.Context, patch []byte, info *re
 	root.merge(current, fields)
 	if root.merge(changes, fields) > limit {
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
-			"a strategic merge patch can merge lists of %d items: use an update, an apply or another type of patch", maxMergedItems))
+			"a strategic merge patch can merge lists of %d items: use an update, an apply or another type of patch",
+			maxMergedItems))
 	}
 	return nil
 }

@@ -44,7 +44,9 @@ type share struct {
 }
 
 func newPriorityLevel(seats int) *priorityLevel {
-	return &priorityLevel{seats: seats, byGroup: map[string]int{}, shares: map[client]share{}, queues: map[client][]chan struct{}{}}
+	return &priorityLevel{
+		seats: seats, byGroup: map[string]int{}, shares: map[client]share{}, queues: map[client][]chan struct{}{},
+	}
 }
 
 // acquire reports whether the request got a seat, which it must then give back with release.

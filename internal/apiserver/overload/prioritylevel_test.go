@@ -42,7 +42,8 @@ func TestAPriorityLevelKeepsItsInvariantsInAnyOrder(t *testing.T) {
 				l.mu.Lock()
 				for _, c := range clients {
 					held := l.shares[c].held
-					if len(l.queues[c]) > 0 && (held == 0 || l.hasSeatFor(c)) || !c.admin && held > seats/2 || l.taken > seats+len(clients) {
+					if len(l.queues[c]) > 0 && (held == 0 || l.hasSeatFor(c)) ||
+						!c.admin && held > seats/2 || l.taken > seats+len(clients) {
 						t.Errorf("seed %d: %s holds %d of %d seats, and has %d waiting", seed, c.name, held, l.taken, len(l.queues[c]))
 					}
 				}

@@ -69,5 +69,6 @@ type Nodes interface {
 	// Log opens the log that valid options ask for. They name one of the Pod's containers.
 	Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error)
 	// Stream returns the handler for the options of exec, attach or portforward. The node is not simulated.
-	Stream(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options runtime.Object, fail func(error)) (http.Handler, error)
+	Stream(ctx context.Context, node *corev1.Node, pod *corev1.Pod,
+		options runtime.Object, fail func(error)) (http.Handler, error)
 }

@@ -42,7 +42,8 @@ func FastPathFor(routes Routes, path, subresource string) (FastPath, bool) {
 	p, ok := kind.fastPath()
 	if subresource != "" {
 		part, isPart := routes[path+"/"+subresource].(*partRoute)
-		if ok = ok && isPart && subresource == "status"; ok {
+		ok = ok && isPart && subresource == "status"
+		if ok {
 			p.rules = part.store
 		}
 	}
@@ -69,7 +70,8 @@ func (p FastPath) Create(ctx context.Context, obj Object, admit func() error) (r
 	}
 	stored, err := p.CompareAndSwap(ctx, key, nil, obj, p.ttl(obj))
 	if storage.IsConflict(err) {
-		err = rest.CheckGeneratedNameError(ctx, p.rules.CreateStrategy, apierrors.NewAlreadyExists(p.rules.DefaultQualifiedResource, obj.GetName()), obj)
+		err = rest.CheckGeneratedNameError(ctx, p.rules.CreateStrategy,
+			apierrors.NewAlreadyExists(p.rules.DefaultQualifiedResource, obj.GetName()), obj)
 	}
 	return stored, err
 }
@@ -103,7 +105,9 @@ func (p FastPath) Current(ctx context.Context, name string) Object {
 }
 
 // retry calls attempt with the stored object until no other write comes between.
-func (p FastPath) retry(ctx context.Context, name string, attempt func(key string, old Object) (runtime.Object, error)) (runtime.Object, error) {
+func (p FastPath) retry(
+	ctx context.Context, name string, attempt func(key string, old Object) (runtime.Object, error),
+) (runtime.Object, error) {
 	key, err := p.rules.KeyFunc(ctx, name)
 	if err != nil {
 		return nil, err
@@ -123,7 +127,9 @@ func (p FastPath) retry(ctx context.Context, name string, attempt func(key strin
 }
 
 // Update stores what next makes of the current object, which must have a resource version. It never creates one.
-func (p FastPath) Update(ctx context.Context, name string, next func(old Object) (Object, error), admit func() error) (runtime.Object, error) {
+func (p FastPath) Update(
+	ctx context.Context, name string, next func(old Object) (Object, error), admit func() error,
+) (runtime.Object, error) {
 	return p.retry(ctx, name, func(key string, old Object) (runtime.Object, error) {
 		obj, err := next(old)
 		if err != nil {
@@ -166,7 +172,9 @@ func keepTimesIfUnchanged(obj, old Object) {
 }
 
 // Delete handles the deletions that involve no finalizer, and returns ErrNoFastPath for others.
-func (p FastPath) Delete(ctx context.Context, name string, options *metav1.DeleteOptions, admit func(old Object) error) (runtime.Object, error) {
+func (p FastPath) Delete(
+	ctx context.Context, name string, options *metav1.DeleteOptions, admit func(old Object) error,
+) (runtime.Object, error) {
 	if !p.deletesInBackground(ctx, options) {
 		return nil, ErrNoFastPath
 	}
@@ -223,7 +231,9 @@ func (p FastPath) finishDeletion(ctx context.Context, marked Object, admit func(
 	return last, err
 }
 
-func (s *Storage[T]) editOnFastPath(ctx context.Context, name string, preconditions *storage.Preconditions, change func(T) error) (T, error) {
+func (s *Storage[T]) editOnFastPath(
+	ctx context.Context, name string, preconditions *storage.Preconditions, change func(T) error,
+) (T, error) {
 	p, _ := s.fastPath()
 	stored, err := p.retry(ctx, name, func(key string, old Object) (runtime.Object, error) {
 		if err := preconditions.Check(key, old); err != nil {

@@ -31,7 +31,9 @@ func (r Review[T]) NamespaceScoped() bool { return r.Namespaced }
 func (Review[T]) GetSingularName() string { return strings.ToLower(kindName[T]()) }
 
 // Create implements rest.Creater.
-func (r Review[T]) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
+func (r Review[T]) Create(
+	ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, _ *metav1.CreateOptions,
+) (runtime.Object, error) {
 	review := obj.(T)
 	if r.Validate != nil {
 		if err := r.Validate(ctx, review); err != nil {

@@ -119,7 +119,8 @@ func (e *Env) namespaceIsActive(name string) bool {
 func (s *Storage[T]) Ensure(ctx context.Context, objects ...T) error {
 	var creates errgroup.Group // all at once, to share a commit
 	for _, obj := range objects {
-		if _, found := Get[T](s.Env.Cache, obj.GetNamespace(), obj.GetName()); found || !s.Env.namespaceIsActive(obj.GetNamespace()) {
+		if _, found := Get[T](s.Env.Cache, obj.GetNamespace(), obj.GetName()); found ||
+			!s.Env.namespaceIsActive(obj.GetNamespace()) {
 			continue
 		}
 		creates.Go(func() error {

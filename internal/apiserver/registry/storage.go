@@ -95,7 +95,8 @@ func (k *Kind[T]) newStorage(env *Env, version schema.GroupVersion) (*Storage[T]
 		store.TTLFunc = func(runtime.Object, uint64, bool) (uint64, error) { return uint64(k.TTL.Seconds()), nil }
 	}
 	codec := env.Codecs.CodecForVersions(
-		protobuf.NewSerializer(env.Scheme, env.Scheme), env.Codecs.UniversalDeserializer(), version, runtime.InternalGroupVersioner)
+		protobuf.NewSerializer(env.Scheme, env.Scheme),
+		env.Codecs.UniversalDeserializer(), version, runtime.InternalGroupVersioner)
 	where := env.Storage(resource, cmp.Or(k.StoragePrefix, "/"+k.Resource), codec)
 	where.StorageConfig.EncodeVersioner = version
 	options := &generic.StoreOptions{RESTOptions: where, AttrFunc: k.selectable}

@@ -52,7 +52,9 @@ const nameFormat = "name"
 
 // Age is the column of times since creation.
 func Age[T Object]() Column[T] {
-	return Text("Age", "The time since the object was created.", func(obj T) string { return Since(obj.GetCreationTimestamp().Time) })
+	return Text("Age", "The time since the object was created.", func(obj T) string {
+		return Since(obj.GetCreationTimestamp().Time)
+	})
 }
 
 // Wide shows the column only with -o wide.
@@ -106,7 +108,8 @@ func (t table[T]) ConvertToTable(_ context.Context, objects, options runtime.Obj
 	if err != nil {
 		return nil, err
 	}
-	out.ResourceVersion, out.Continue, out.RemainingItemCount = list.GetResourceVersion(), list.GetContinue(), list.GetRemainingItemCount()
+	out.ResourceVersion, out.Continue, out.RemainingItemCount = list.GetResourceVersion(),
+		list.GetContinue(), list.GetRemainingItemCount()
 	if !meta.IsListType(objects) { // a Status, which answers a delete
 		return out, nil
 	}

@@ -27,7 +27,8 @@ func inGroup(group, kind, fields string) string {
 func TestWebhooksAndPoliciesNameTheWrongFields(t *testing.T) {
 	const rule = `{apiGroups: [nothing.example.com], apiVersions: [v1], resources: [nothings], operations: [CREATE]}`
 	hook := func(fields string) string {
-		return inGroup("admissionregistration", "MutatingWebhookConfiguration", `webhooks: [{name: a.example.com, admissionReviewVersions: [v1],
+		return inGroup("admissionregistration", "MutatingWebhookConfiguration",
+			`webhooks: [{name: a.example.com, admissionReviewVersions: [v1],
 			sideEffects: None, clientConfig: {service: {namespace: default, name: hook}}, `+fields+`}]`)
 	}
 	policy := func(kind, fields string) string {
@@ -40,12 +41,16 @@ func TestWebhooksAndPoliciesNameTheWrongFields(t *testing.T) {
 			"webhooks[0].rules[0].apiVersions webhooks[0].rules[0].operations[0] webhooks[0].rules[0].resources[1]"},
 		{hook(`matchConditions: [{name: a, expression: 'params != null'}]`), "webhooks[0].matchConditions[0].expression"},
 		{policy("Validating", `variables: [{name: a, expression: '1'}], validations: [{expression: 'variables.a > 0'}]`), ""},
-		{policy("Validating", `variables: [{name: a, expression: variables.b}, {name: b, expression: '1'}], validations: [{expression: variables.b}]`),
+		{policy("Validating",
+			`variables: [{name: a, expression: variables.b}, {name: b, expression: '1'}], validations: [{expression: variables.b}]`),
 			"spec.validations[0].expression spec.variables[0].expression"},
 		{policy("Validating", `failurePolicy: Fail`), "spec.auditAnnotations spec.validations"},
-		{policy("Mutating", `reinvocationPolicy: Never, mutations: [{patchType: ApplyConfiguration, applyConfiguration: {expression: 'Object{}'}}]`), ""},
-		{policy("Mutating", `mutations: [{patchType: JSONPatch, jsonPatch: {expression: '1'}}]`), "spec.mutations[0].jsonPatch.expression spec.reinvocationPolicy"},
-		{inGroup("admissionregistration", "ValidatingAdmissionPolicyBinding", `spec: {policyName: p, validationActions: [Deny, Warn], paramRef: {name: a}}`),
+		{policy("Mutating",
+			`reinvocationPolicy: Never, mutations: [{patchType: ApplyConfiguration, applyConfiguration: {expression: 'Object{}'}}]`), ""},
+		{policy("Mutating", `mutations: [{patchType: JSONPatch, jsonPatch: {expression: '1'}}]`),
+			"spec.mutations[0].jsonPatch.expression spec.reinvocationPolicy"},
+		{inGroup("admissionregistration", "ValidatingAdmissionPolicyBinding",
+			`spec: {policyName: p, validationActions: [Deny, Warn], paramRef: {name: a}}`),
 			"spec.paramRef.parameterNotFoundAction spec.validationActions"},
 	})
 }
@@ -59,7 +64,8 @@ func TestPolicyAuthorsMustBeAllowedToReadTheParameters(t *testing.T) {
 		c.Settle()
 		author := c.As("author").AdmissionregistrationV1()
 		for kind, allowed := range map[string]bool{"ConfigMap": true, "Secret": false, "Unserved": false} {
-			name := c.Create(inGroup("admissionregistration", "ValidatingAdmissionPolicy", `spec: {paramKind: {apiVersion: v1, kind: `+kind+`},
+			name := c.Create(inGroup("admissionregistration", "ValidatingAdmissionPolicy",
+				`spec: {paramKind: {apiVersion: v1, kind: `+kind+`},
 				matchConstraints: {resourceRules: [{apiGroups: [a], apiVersions: [v1], resources: [b], operations: [CREATE]}]},
 				validations: [{expression: 'true'}]}`)).GetName()
 			policy := clustertest.Get[*admissionregistrationv1.ValidatingAdmissionPolicy](c, name)
@@ -69,13 +75,16 @@ func TestPolicyAuthorsMustBeAllowedToReadTheParameters(t *testing.T) {
 			}
 			policy.ObjectMeta = metav1.ObjectMeta{Name: name + "-copy"}
 			_, policyErr := author.ValidatingAdmissionPolicies().Create(t.Context(), policy, metav1.CreateOptions{})
-			_, bindingErr := author.ValidatingAdmissionPolicyBindings().Create(t.Context(), &admissionregistrationv1.ValidatingAdmissionPolicyBinding{
-				ObjectMeta: metav1.ObjectMeta{Name: name},
-				Spec: admissionregistrationv1.ValidatingAdmissionPolicyBindingSpec{
-					PolicyName: name, ValidationActions: []admissionregistrationv1.ValidationAction{admissionregistrationv1.Deny},
-					ParamRef: &admissionregistrationv1.ParamRef{Name: "limits", ParameterNotFoundAction: new(admissionregistrationv1.AllowAction)},
-				},
-			}, metav1.CreateOptions{})
+			_, bindingErr := author.ValidatingAdmissionPolicyBindings().Create(t.Context(),
+				&admissionregistrationv1.ValidatingAdmissionPolicyBinding{
+					ObjectMeta: metav1.ObjectMeta{Name: name},
+					Spec: admissionregistrationv1.ValidatingAdmissionPolicyBindingSpec{
+						PolicyName: name, ValidationActions: []admissionregistrationv1.ValidationAction{admissionregistrationv1.Deny},
+						ParamRef: &admissionregistrationv1.ParamRef{
+							Name: "limits", ParameterNotFoundAction: new(admissionregistrationv1.AllowAction),
+						},
+					},
+				}, metav1.CreateOptions{})
 			want := [2]string{"spec.paramKind", "spec.paramRef"}
 			if allowed {
 				want = [2]string{}

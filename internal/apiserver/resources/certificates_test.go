@@ -32,7 +32,8 @@ func TestSigningRequestKeepsRequesterApproverAndSignerApart(t *testing.T) {
 	}
 	add := func(kind certificatesv1.RequestConditionType) func(*signingRequest) {
 		return func(r *signingRequest) {
-			r.Status.Conditions = append(r.Status.Conditions, certificatesv1.CertificateSigningRequestCondition{Type: kind, Status: corev1.ConditionTrue})
+			r.Status.Conditions = append(r.Status.Conditions,
+				certificatesv1.CertificateSigningRequestCondition{Type: kind, Status: corev1.ConditionTrue})
 		}
 	}
 	sign := func(der []byte) func(*signingRequest) {
@@ -44,7 +45,8 @@ func TestSigningRequestKeepsRequesterApproverAndSignerApart(t *testing.T) {
 		_, err := c.As("ada", "system:masters").CertificatesV1().CertificateSigningRequests().Create(t.Context(), &signingRequest{
 			ObjectMeta: metav1.ObjectMeta{Name: "web"},
 			Spec: certificatesv1.CertificateSigningRequestSpec{
-				Request: asked, SignerName: "example.com/signer", Usages: []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth}, Username: "somebody-else",
+				Request: asked, SignerName: "example.com/signer",
+				Usages: []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth}, Username: "somebody-else",
 			},
 		}, metav1.CreateOptions{})
 		if err != nil {

@@ -31,18 +31,22 @@ func TestCoreKindsNameTheWrongFields(t *testing.T) {
 		{service("x", `clusterIP: 10.96.0.1, ports: [{port: 1}]`), "spec.clusterIPs"},
 		{service("x", `clusterIP: 10.96.255.255, ports: [{port: 1}]`), "spec.clusterIPs"},
 		{service("x", `type: NodePort, ports: [{port: 1, nodePort: 80}]`), "spec.ports[0].nodePort"},
-		{service("x", `type: NodePort, ports: [{name: a, port: 1, nodePort: 30001}, {name: b, port: 2, nodePort: 30001, protocol: UDP}]`), "spec.ports[1].nodePort"},
+		{service("x",
+			`type: NodePort, ports: [{name: a, port: 1, nodePort: 30001}, {name: b, port: 2, nodePort: 30001, protocol: UDP}]`), "spec.ports[1].nodePort"},
 		{service("x", `type: NodePort, clusterIP: None, ports: [{port: 1}]`), "spec.clusterIPs[0]"},
-		{service("x", `ports: [{port: 1, name: a}, {port: 1}], externalIPs: [0.0.0.0]`), "spec.externalIPs[0] spec.ports[1] spec.ports[1].name"},
+		{service("x", `ports: [{port: 1, name: a}, {port: 1}], externalIPs: [0.0.0.0]`),
+			"spec.externalIPs[0] spec.ports[1] spec.ports[1].name"},
 		{object("Endpoints", `subsets: [{addresses: [{ip: 127.0.0.1}]}, {}]`), "subsets[0].addresses[0].ip subsets[1]"},
 		{endpointSlice(`addressType: IPv6, endpoints: [{addresses: [10.0.0.1]}], ports: [{}, {}]`), "endpoints[0].addresses ports[1].name"},
 		{persistentVolume(`local: {path: /x}`), "spec.nodeAffinity"},
 		{persistentVolume(`hostPath: {path: /}, persistentVolumeReclaimPolicy: Recycle`), "spec.persistentVolumeReclaimPolicy"},
 		{persistentVolume(`csi: {driver: d, volumeHandle: h, nodeExpandSecretRef: {name: s}}`), "spec.csi.nodeExpandSecretRef.namespace"},
 		{object("PersistentVolumeClaim", `spec: {}`), "spec.accessModes spec.resources[storage]"},
-		{object("LimitRange", `spec: {limits: [{type: Pod, min: {cpu: 2}, max: {cpu: 1}, default: {cpu: 1}}]}`), "spec.limits[0].default spec.limits[0].min[cpu]"},
+		{object("LimitRange", `spec: {limits: [{type: Pod, min: {cpu: 2}, max: {cpu: 1}, default: {cpu: 1}}]}`),
+			"spec.limits[0].default spec.limits[0].min[cpu]"},
 		{object("ResourceQuota", `spec: {hard: {cpu: 1, widgets: 1}, scopes: [BestEffort]}`), "spec.hard[widgets] spec.scopes"},
-		{object("ResourceQuota", `spec: {scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: In}]}}`), "spec.scopeSelector.matchExpressions.values"},
+		{object("ResourceQuota", `spec: {scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: In}]}}`),
+			"spec.scopeSelector.matchExpressions.values"},
 		{object("ReplicationController", `spec: {}`), "spec.selector spec.template"},
 		{object("PodTemplate", `template: {}`), "template.spec.containers"},
 	}
@@ -56,7 +60,8 @@ func TestCoreKindsNameTheWrongFields(t *testing.T) {
 
 func TestOnlyABoundClaimCanBeResized(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
-		name := c.Create(object("PersistentVolumeClaim", `spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 2Gi}}}`)).GetName()
+		name := c.Create(
+			object("PersistentVolumeClaim", `spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 2Gi}}}`)).GetName()
 		c.Create(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: elastic}, provisioner: example.com/p, allowVolumeExpansion: true}`)
 		clustertest.Edit(c, name, func(claim *corev1.PersistentVolumeClaim) {
 			claim.Spec.StorageClassName, claim.Spec.VolumeName = new("elastic"), "v"
@@ -95,13 +100,16 @@ func TestVolumeRecordsItsLastChangeOfPhase(t *testing.T) {
 
 func TestReplicationControllerScalesAndOrphans(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
-		rc := c.Create(object("ReplicationController", `spec: {template: {metadata: {labels: {app: a}}, spec: {containers: [{name: a, image: i}]}}}`))
+		rc := c.Create(object("ReplicationController",
+			`spec: {template: {metadata: {labels: {app: a}}, spec: {containers: [{name: a, image: i}]}}}`))
 		client := c.Client.CoreV1().ReplicationControllers("default")
-		if scale, err := client.GetScale(t.Context(), rc.GetName(), metav1.GetOptions{}); err != nil || scale.Spec.Replicas != 1 || scale.Status.Selector != "app=a" {
+		if scale, err := client.GetScale(t.Context(), rc.GetName(), metav1.GetOptions{}); err != nil ||
+			scale.Spec.Replicas != 1 || scale.Status.Selector != "app=a" {
 			t.Errorf("scale %v, %v", scale, err)
 		}
 		wantRefused(t, "a delete", client.Delete(t.Context(), rc.GetName(), metav1.DeleteOptions{}), "")
-		if got := clustertest.Get[*corev1.ReplicationController](c, rc.GetName()).Finalizers; !slices.Equal(got, []string{metav1.FinalizerOrphanDependents}) {
+		if got := clustertest.Get[*corev1.ReplicationController](c, rc.GetName()).Finalizers; !slices.Equal(
+			got, []string{metav1.FinalizerOrphanDependents}) {
 			t.Errorf("finalizers %v", got)
 		}
 	})

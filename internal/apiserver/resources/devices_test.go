@@ -19,7 +19,8 @@ func TestDeviceKindsNameTheWrongFields(t *testing.T) {
 		{deviceClaim(`selectors: [{cel: {expression: device.driver}}], allocationMode: All, count: 2`),
 			"spec.devices.requests[0].exactly.count spec.devices.requests[0].exactly.selectors[0].cel.expression"},
 		{deviceClaim(`adminAccess: true`), "spec.devices.requests[0].adminAccess"},
-		{inGroup("resource", "DeviceClass", `spec: {config: [{opaque: {driver: a, parameters: [1]}}]}`), "spec.config[0].opaque.parameters"},
+		{inGroup("resource", "DeviceClass", `spec: {config: [{opaque: {driver: a, parameters: [1]}}]}`),
+			"spec.config[0].opaque.parameters"},
 		{inGroup("resource", "ResourceSlice", `spec: {driver: a, pool: {name: a}, devices: [{name: a, attributes: {v: {version: '1'}}}]}`),
 			"spec spec.devices[0].attributes[v].version spec.pool.resourceSliceCount"},
 	})
@@ -40,7 +41,9 @@ func TestClaimStatusFollowsItsAllocation(t *testing.T) {
 	allocate := func(request, device string) func(*status) {
 		return func(s *status) {
 			s.Allocation = &resourcev1.AllocationResult{}
-			s.Allocation.Devices.Results = []resourcev1.DeviceRequestAllocationResult{{Request: request, Driver: "a", Pool: "a", Device: device}}
+			s.Allocation.Devices.Results = []resourcev1.DeviceRequestAllocationResult{
+				{Request: request, Driver: "a", Pool: "a", Device: device},
+			}
 		}
 	}
 	reserve := func(s *status) {

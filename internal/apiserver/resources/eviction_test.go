@@ -37,7 +37,8 @@ func TestEvictionsAtOnceKeepToTheBudget(t *testing.T) {
 		}
 		for _, p := range clustertest.List[*corev1.Pod](c, "") {
 			drain.Go(func() {
-				err := c.Client.CoreV1().Pods("default").EvictV1(t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: p.Name}})
+				err := c.Client.CoreV1().Pods("default").EvictV1(t.Context(),
+					&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: p.Name}})
 				if err != nil && !apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause) {
 					t.Error(err)
 				}
@@ -49,7 +50,9 @@ func TestEvictionsAtOnceKeepToTheBudget(t *testing.T) {
 			t.Errorf("disrupted %v, want 3", disrupted)
 		}
 		for _, p := range clustertest.List[*corev1.Pod](c, "") {
-			marked := slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
+			marked := slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
+				return c.Type == corev1.DisruptionTarget
+			})
 			if _, want := disrupted[p.Name]; marked != want || (p.DeletionTimestamp != nil) != want {
 				t.Errorf("%s: charged %v, marked %v, deleted at %v", p.Name, want, marked, p.DeletionTimestamp)
 			}
@@ -60,9 +63,12 @@ func TestEvictionsAtOnceKeepToTheBudget(t *testing.T) {
 func TestEvictionWithoutCharge(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		evict := func(name string, options *metav1.DeleteOptions) error {
-			return c.Client.CoreV1().Pods("default").EvictV1beta1(t.Context(), &policyv1beta1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: name}, DeleteOptions: options})
+			return c.Client.CoreV1().Pods("default").EvictV1beta1(t.Context(),
+				&policyv1beta1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: name}, DeleteOptions: options})
 		}
-		budgetForAll(c, policyv1.PodDisruptionBudgetStatus{ObservedGeneration: 1, DisruptionsAllowed: 1, DesiredHealthy: 1, CurrentHealthy: 2})
+		budgetForAll(c, policyv1.PodDisruptionBudgetStatus{
+			ObservedGeneration: 1, DisruptionsAllowed: 1, DesiredHealthy: 1, CurrentHealthy: 2,
+		})
 		runningPod(c, "well", corev1.ConditionTrue)
 		runningPod(c, "ill", corev1.ConditionFalse)
 		if err := evict("well", &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {

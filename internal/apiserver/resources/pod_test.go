@@ -42,7 +42,9 @@ func TestPodUpdates(t *testing.T) {
 		return func(p *corev1.Pod) { p.Spec.Containers[0].Resources.Requests[name] = resource.MustParse(amount) }
 	}
 	debug := func(p *corev1.Pod) {
-		p.Spec.EphemeralContainers = []corev1.EphemeralContainer{{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: "debug", Image: "i"}}}
+		p.Spec.EphemeralContainers = []corev1.EphemeralContainer{
+			{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: "debug", Image: "i"}},
+		}
 	}
 	steps := []struct {
 		name, subresource string
@@ -69,7 +71,9 @@ func TestPodUpdates(t *testing.T) {
 		{"other class", "status", func(p *corev1.Pod) { p.Status.QOSClass = corev1.PodQOSGuaranteed }, "status.qosClass"},
 	}
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
-		name := c.Create(object("Pod", `spec: {schedulingGates: [{name: g}], containers: [{name: a, image: i, resources: {requests: {cpu: 1}}}]}`)).GetName()
+		name := c.Create(
+			object("Pod",
+				`spec: {schedulingGates: [{name: g}], containers: [{name: a, image: i, resources: {requests: {cpu: 1}}}]}`)).GetName()
 		generation := int64(1)
 		for _, step := range steps {
 			if _, err := clustertest.TryEdit(c, name, step.subresource, step.edit); refused(err) != step.want {
@@ -99,7 +103,8 @@ func TestBinding(t *testing.T) {
 			t.Fatal(err)
 		}
 		bound := clustertest.Get[*corev1.Pod](c, name)
-		if conditions := bound.Status.Conditions; bound.Spec.NodeName != "one" || len(conditions) != 1 || conditions[0].Status != corev1.ConditionTrue {
+		if conditions := bound.Status.Conditions; bound.Spec.NodeName != "one" ||
+			len(conditions) != 1 || conditions[0].Status != corev1.ConditionTrue {
 			t.Errorf("bound to %q with conditions %v", bound.Spec.NodeName, conditions)
 		}
 		if err := bind(); !apierrors.IsConflict(err) {
@@ -114,9 +119,12 @@ func TestPodTable(t *testing.T) {
 		{`{"phase": "Pending"}`, "[0/1 Pending 0]"},
 		{`{"phase": "Failed", "reason": "Evicted"}`, "[0/1 Evicted 0]"},
 		{`{"initContainerStatuses": [{"name": "b", "state": {"running": {}}}]}`, "[0/1 Init:0/1 0]"},
-		{`{"initContainerStatuses": [{"name": "b", "restartCount": 2, "state": {"terminated": {"exitCode": 3}}}]}`, "[0/1 Init:ExitCode:3 2]"},
-		{`{` + initialized + `"phase": "Running", "containerStatuses": [{"name": "a", "ready": true, "state": {"running": {}}}]}`, "[1/1 Running 0]"},
-		{`{` + initialized + `"containerStatuses": [{"name": "a", "state": {"waiting": {"reason": "ErrImagePull"}}}]}`, "[0/1 ErrImagePull 0]"},
+		{`{"initContainerStatuses": [{"name": "b", "restartCount": 2, "state": {"terminated": {"exitCode": 3}}}]}`,
+			"[0/1 Init:ExitCode:3 2]"},
+		{`{` + initialized +
+			`"phase": "Running", "containerStatuses": [{"name": "a", "ready": true, "state": {"running": {}}}]}`, "[1/1 Running 0]"},
+		{`{` + initialized + `"containerStatuses": [{"name": "a", "state": {"waiting": {"reason": "ErrImagePull"}}}]}`,
+			"[0/1 ErrImagePull 0]"},
 	}
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		for _, test := range tests {
@@ -127,7 +135,8 @@ func TestPodTable(t *testing.T) {
 				}
 			})
 			var table metav1.Table
-			body, err := c.Client.CoreV1().RESTClient().Get().Namespace("default").Resource("pods").Param("fieldSelector", "spec.hostNetwork=false,metadata.name="+name).
+			body, err := c.Client.CoreV1().RESTClient().Get().Namespace("default").Resource("pods").Param(
+				"fieldSelector", "spec.hostNetwork=false,metadata.name="+name).
 				SetHeader("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1").DoRaw(t.Context())
 			if err != nil || json.Unmarshal(body, &table) != nil || len(table.Rows) != 1 {
 				t.Fatalf("got %s (%v), want a table of one row", body, err)

@@ -68,9 +68,11 @@ func TestServiceHoldsItsNumbersOnlyWhileStored(t *testing.T) {
 
 func TestServiceUpdatesKeepAndDropWhatWasAllocated(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
-		c.Create(service("dns", `type: LoadBalancer, externalTrafficPolicy: Local, ports: [{name: a, port: 53}, {name: b, port: 53, protocol: UDP}]`))
+		c.Create(service("dns",
+			`type: LoadBalancer, externalTrafficPolicy: Local, ports: [{name: a, port: 53}, {name: b, port: 53, protocol: UDP}]`))
 		was := clustertest.Get[*corev1.Service](c, "dns").Spec
-		if port := was.Ports[0].NodePort; port < 30086 || port != was.Ports[1].NodePort || was.HealthCheckNodePort < 30086 || was.HealthCheckNodePort == port {
+		if port := was.Ports[0].NodePort; port < 30086 || port != was.Ports[1].NodePort ||
+			was.HealthCheckNodePort < 30086 || was.HealthCheckNodePort == port {
 			t.Errorf("node ports %v, health check %d", was.Ports, was.HealthCheckNodePort)
 		}
 		spec := clustertest.Edit(c, "dns", func(svc *corev1.Service) {
@@ -81,14 +83,17 @@ func TestServiceUpdatesKeepAndDropWhatWasAllocated(t *testing.T) {
 		if spec.String() != was.String() {
 			t.Errorf("left out, the values became\n%v, want\n%v", &spec, &was)
 		}
-		_, err := clustertest.TryEdit(c, "dns", "", func(svc *corev1.Service) { svc.Spec.ClusterIP, svc.Spec.HealthCheckNodePort = "10.96.0.9", 30002 })
+		_, err := clustertest.TryEdit(c, "dns", "", func(svc *corev1.Service) {
+			svc.Spec.ClusterIP, svc.Spec.HealthCheckNodePort = "10.96.0.9", 30002
+		})
 		wantRefused(t, "other values", err, "spec.clusterIPs[0] spec.healthCheckNodePort")
 
 		clustertest.EditStatus(c, "dns", func(svc *corev1.Service) {
 			svc.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}
 		})
 		svc := clustertest.Edit(c, "dns", func(svc *corev1.Service) { svc.Spec.Type = corev1.ServiceTypeClusterIP })
-		if s := svc.Spec; s.ClusterIP != was.ClusterIP || s.Ports[0].NodePort != 0 || s.HealthCheckNodePort != 0 || len(svc.Status.LoadBalancer.Ingress) > 0 {
+		if s := svc.Spec; s.ClusterIP != was.ClusterIP || s.Ports[0].NodePort != 0 ||
+			s.HealthCheckNodePort != 0 || len(svc.Status.LoadBalancer.Ingress) > 0 {
 			t.Errorf("as ClusterIP: %v", svc)
 		}
 		spec = clustertest.Edit(c, "dns", func(svc *corev1.Service) {
@@ -159,11 +164,13 @@ func TestConcurrentServicesFillTheRangeAcrossARestart(t *testing.T) {
 				ports.Insert(port.NodePort)
 			}
 		}
-		if all := sets.List(ports); len(addresses) != writers || len(all) != writers*portsEach || all[0] != 30000 || all[len(all)-1] != 32767 {
+		if all := sets.List(ports); len(addresses) != writers ||
+			len(all) != writers*portsEach || all[0] != 30000 || all[len(all)-1] != 32767 {
 			t.Fatalf("%d addresses and %d ports", len(addresses), len(all))
 		}
 		late := manyPorts("late", 1)
-		if _, err := services.Create(ctx, late, metav1.CreateOptions{}); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "range is full") {
+		if _, err := services.Create(ctx, late, metav1.CreateOptions{}); !apierrors.IsForbidden(err) ||
+			!strings.Contains(err.Error(), "range is full") {
 			t.Errorf("with no port left: %v", err)
 		}
 		late.Spec.ClusterIP = list.Items[0].Spec.ClusterIP

@@ -38,7 +38,8 @@ func TestAutoscalerInTwoVersions(t *testing.T) {
 		if _, err := v1.Update(ctx, seen, metav1.UpdateOptions{}); err != nil {
 			t.Fatal(err)
 		}
-		if got := clustertest.Get[*autoscalingv2.HorizontalPodAutoscaler](c, "web"); !equality.Semantic.DeepEqual(got.Spec, want) || len(got.Annotations) > 0 {
+		if got := clustertest.Get[*autoscalingv2.HorizontalPodAutoscaler](c,
+			"web"); !equality.Semantic.DeepEqual(got.Spec, want) || len(got.Annotations) > 0 {
 			t.Errorf("after an update in v1:\n%v, want\n%v", got, want)
 		}
 		if list, err := v1.List(ctx, metav1.ListOptions{}); err != nil || *list.Items[0].Spec.TargetCPUUtilizationPercentage != 60 {
@@ -68,7 +69,8 @@ func TestEventInTwoGroups(t *testing.T) {
 		if seen := (<-watcher.ResultChan()).Object.(*eventsv1.Event); seen.Note != "hello" {
 			t.Errorf("saw %v", seen)
 		}
-		if _, err := events.Apply(ctx, applyevents.Event("old", "default").WithNote("bye"), metav1.ApplyOptions{FieldManager: "m"}); !apierrors.IsConflict(err) {
+		if _, err := events.Apply(ctx, applyevents.Event("old", "default").WithNote("bye"),
+			metav1.ApplyOptions{FieldManager: "m"}); !apierrors.IsConflict(err) {
 			t.Errorf("applying a note over the message of another manager: %v", err)
 		}
 		if _, err := clustertest.TryEdit(c, "old", "", func(e *eventsv1.Event) { e.Note = "bye" }); refused(err) != "message" {

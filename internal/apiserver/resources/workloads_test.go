@@ -25,17 +25,20 @@ func job(spec string) string {
 }
 
 func cronJob(spec string) string {
-	return `{apiVersion: batch/v1, kind: CronJob, metadata: {generateName: x-}, spec: {jobTemplate: {spec: {` + jobPods + `}}, ` + spec + `}}`
+	return `{apiVersion: batch/v1, kind: CronJob, metadata: {generateName: x-}, spec: {jobTemplate: {spec: {` +
+		jobPods + `}}, ` + spec + `}}`
 }
 
 func TestWorkloadsNameTheWrongFields(t *testing.T) {
 	tests := []struct{ manifest, want string }{
-		{appsWorkload("StatefulSet", `serviceName: a.b, updateStrategy: {type: OnDelete, rollingUpdate: {}}`), "spec.serviceName spec.updateStrategy.rollingUpdate"},
+		{appsWorkload("StatefulSet", `serviceName: a.b, updateStrategy: {type: OnDelete, rollingUpdate: {}}`),
+			"spec.serviceName spec.updateStrategy.rollingUpdate"},
 		{appsWorkload("DaemonSet", `updateStrategy: {rollingUpdate: {maxSurge: 1}}`), "spec.updateStrategy.rollingUpdate.maxSurge"},
 		{`{apiVersion: apps/v1, kind: ControllerRevision, metadata: {name: r}, data: [1]}`, "data"},
 		{job(`selector: {matchLabels: {a: b}}`), "spec.selector spec.template.metadata.labels"},
 		{job(`maxFailedIndexes: 1`), "spec.backoffLimitPerIndex spec.maxFailedIndexes"},
-		{job(`completionMode: Indexed, completions: 3, successPolicy: {rules: [{succeededIndexes: "1-3"}]}`), "spec.successPolicy.rules[0].succeededIndexes"},
+		{job(`completionMode: Indexed, completions: 3, successPolicy: {rules: [{succeededIndexes: "1-3"}]}`),
+			"spec.successPolicy.rules[0].succeededIndexes"},
 		{job(`completionMode: Indexed, parallelism: 3, successPolicy: {rules: [{succeededCount: 1}]}`), "spec.completions"},
 		{cronJob(`schedule: "@daily", timeZone: Asia/Kolkata`), ""},
 		{cronJob(`schedule: "TZ=UTC", timeZone: ../UTC`), "spec.schedule spec.timeZone"},
@@ -82,11 +85,13 @@ func TestJobStatusFollowsTheLifeCycle(t *testing.T) {
 	}
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		created := c.Create(job(`completionMode: Indexed, completions: 3, backoffLimitPerIndex: 1`))
-		if got := clustertest.Get[*batchv1.Job](c, "work").Spec.Selector.MatchLabels[batchv1.ControllerUidLabel]; got != string(created.GetUID()) {
+		if got := clustertest.Get[*batchv1.Job](c,
+			"work").Spec.Selector.MatchLabels[batchv1.ControllerUidLabel]; got != string(created.GetUID()) {
 			t.Errorf("the selector asks for the UID %q", got)
 		}
 		for _, step := range steps {
-			if _, err := clustertest.TryEdit(c, "work", "status", func(j *batchv1.Job) { step.edit(&j.Status) }); refused(err) != step.want {
+			if _, err := clustertest.TryEdit(c, "work", "status",
+				func(j *batchv1.Job) { step.edit(&j.Status) }); refused(err) != step.want {
 				t.Errorf("%s: refused %q, want %q", step.name, refused(err), step.want)
 			}
 		}
@@ -108,7 +113,8 @@ func TestAStatusWriteOwnsNoLabelOfADeployment(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		c.Create(appsWorkload("Deployment", `replicas: 1`))
 		status := `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web, labels: {taken: over}}, status: {replicas: 1}}`
-		d, err := c.Client.AppsV1().Deployments(c.Namespace).Patch(t.Context(), "web", types.ApplyPatchType, []byte(status), metav1.PatchOptions{FieldManager: "reporter"}, "status")
+		d, err := c.Client.AppsV1().Deployments(c.Namespace).Patch(t.Context(), "web",
+			types.ApplyPatchType, []byte(status), metav1.PatchOptions{FieldManager: "reporter"}, "status")
 		if err != nil {
 			t.Fatal(err)
 		}

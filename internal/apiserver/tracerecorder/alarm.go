@@ -119,7 +119,8 @@ func (r *Recorder) count(e *entry) {
 	if by := e.writer(); by != t.last {
 		t.last, t.switches = by, t.switches+1
 		// Writers of different fields alternate too, so the checks get further and further apart.
-		mayFight = t.switches >= fightWrites && (t.switches-fightWrites >= 2*(t.checkedAtSwitches-fightWrites) || e.time.Sub(t.lastChecked) >= recheckAfter)
+		mayFight = t.switches >= fightWrites &&
+			(t.switches-fightWrites >= 2*(t.checkedAtSwitches-fightWrites) || e.time.Sub(t.lastChecked) >= recheckAfter)
 	}
 	if mayFight {
 		t.checkedAtSwitches, t.lastChecked = t.switches, e.time
@@ -156,15 +157,20 @@ func (r *Recorder) Watch(ctx context.Context, raise func(Alarm)) {
 
 func (r *Recorder) check(s suspect) (alarm Alarm, found bool) {
 	all, _, _ := r.snapshot()
-	own := slices.DeleteFunc(slices.Clone(all), func(e *entry) bool { return e.objectPart() != s.objectPart || time.Since(e.time) > fightWindow })
+	own := slices.DeleteFunc(slices.Clone(all), func(e *entry) bool {
+		return e.objectPart() != s.objectPart || time.Since(e.time) > fightWindow
+	})
 	if len(own) == 0 {
 		return alarm, false
 	}
-	if alarm, found = findFight(own[max(len(own)-comparedWrites, 0):]); !found && s.mayLoop {
+	alarm, found = findFight(own[max(len(own)-comparedWrites, 0):])
+	if !found && s.mayLoop {
 		alarm, found = findLoop(own, all)
 	}
 	last := own[len(own)-1]
 	alarm.Resource = last.Source.Resource
-	alarm.About = corev1.ObjectReference{APIVersion: last.APIVersion, Kind: last.Kind, Namespace: last.namespace, Name: last.name, UID: last.uid}
+	alarm.About = corev1.ObjectReference{
+		APIVersion: last.APIVersion, Kind: last.Kind, Namespace: last.namespace, Name: last.name, UID: last.uid,
+	}
 	return alarm, found
 }

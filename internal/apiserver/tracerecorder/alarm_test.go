@@ -23,7 +23,8 @@ func defineWidgets(c *cluster) {
 }
 
 func patchWidget(t *testing.T, c *cluster, manager, subresource, patch string) {
-	must(c.As("bot", "system:masters").CoreV1().RESTClient().Patch(types.MergePatchType).AbsPath("/apis/example.com/v1/namespaces/default/widgets/a", subresource).
+	must(c.As("bot", "system:masters").CoreV1().RESTClient().Patch(types.MergePatchType).AbsPath(
+		"/apis/example.com/v1/namespaces/default/widgets/a", subresource).
 		Param("fieldManager", manager).SetHeader("Accept", "application/json").Body([]byte(patch)).DoRaw(t.Context()))
 }
 
@@ -57,7 +58,8 @@ func TestAlarms(t *testing.T) {
 			c.Advance(time.Second)
 		}, ""},
 		"a long rollout": {1, func(_ *testing.T, c *cluster, _ int) {
-			c.Create(strings.Replace(deployment("big", 70), "spec: {", "spec: {strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}, ", 1))
+			c.Create(strings.Replace(deployment("big", 70), "spec: {",
+				"spec: {strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}, ", 1))
 			c.Settle()
 			clustertest.Edit(c, "big", func(d *appsv1.Deployment) { d.Spec.Template.Spec.Containers[0].Image = "app:2" })
 			clustertest.Await(c, "big", func(d *appsv1.Deployment) bool {
@@ -76,11 +78,14 @@ func TestAlarms(t *testing.T) {
 					test.round(t, c, i)
 				}
 				c.Settle()
-				alarms := slices.DeleteFunc(clustertest.List[*corev1.Event](c, ""), func(e *corev1.Event) bool { return e.Source.Component != trace.Component })
+				alarms := slices.DeleteFunc(clustertest.List[*corev1.Event](c, ""), func(e *corev1.Event) bool {
+					return e.Source.Component != trace.Component
+				})
 				var included []string
 				for _, e := range alarms {
 					included = append(included, fmt.Sprintf("%s %s: %s", e.InvolvedObject.Name, e.Reason, e.Message))
-					if e.Type != corev1.EventTypeWarning || !trace.StillHolds(e, time.Now()) || trace.StillHolds(e, time.Now().Add(time.Hour)) {
+					if e.Type != corev1.EventTypeWarning || !trace.StillHolds(e, time.Now()) ||
+						trace.StillHolds(e, time.Now().Add(time.Hour)) {
 						t.Errorf("got %v", e)
 					}
 				}

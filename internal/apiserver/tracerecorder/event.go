@@ -23,7 +23,8 @@ func (a Alarm) Publish(ctx context.Context, client corev1client.EventsGetter) er
 	isNew := apierrors.IsNotFound(err)
 	if isNew {
 		event = &corev1.Event{
-			ObjectMeta: metav1.ObjectMeta{Name: name}, InvolvedObject: a.About, Type: corev1.EventTypeWarning, Reason: a.Reason, Message: a.Message,
+			ObjectMeta: metav1.ObjectMeta{Name: name}, InvolvedObject: a.About,
+			Type: corev1.EventTypeWarning, Reason: a.Reason, Message: a.Message,
 			Source: corev1.EventSource{Component: trace.Component}, ReportingController: trace.Component, FirstTimestamp: now,
 		}
 	} else if err != nil {

@@ -46,7 +46,10 @@ func (e *entry) differences() (fields []trace.Field) {
 }
 
 func (e *entry) change() trace.Change {
-	c := trace.Change{Revision: e.Revision, Time: e.time, Verb: trace.Updated, Object: e.ref(), Subresource: e.Subresource, User: e.User, Manager: e.manager, Pass: e.pass}
+	c := trace.Change{
+		Revision: e.Revision, Time: e.time, Verb: trace.Updated, Object: e.ref(),
+		Subresource: e.Subresource, User: e.User, Manager: e.manager, Pass: e.pass,
+	}
 	if !e.Old.exists() {
 		c.Verb = trace.Created
 	} else if !e.New.exists() {

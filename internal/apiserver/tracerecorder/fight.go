@@ -38,7 +38,8 @@ func findFight(changes []*entry) (alarm Alarm, found bool) {
 			continue
 		}
 		took := last[fightWrites-1].time.Sub(last[0].time)
-		if alarm.Until = last[fightWrites-1].time.Add(max(took, minAlarmDuration)); time.Now().Before(alarm.Until) {
+		alarm.Until = last[fightWrites-1].time.Add(max(took, minAlarmDuration))
+		if time.Now().Before(alarm.Until) {
 			writers := slices.Sorted(slices.Values([]string{last[0].by.String(), last[1].by.String()}))
 			alarm.Reason, alarm.Message = trace.Fight, fmt.Sprintf("%s and %s fight over %s", writers[0], writers[1], path)
 			return alarm, true

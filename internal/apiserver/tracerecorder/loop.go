@@ -14,7 +14,8 @@ import (
 func findLoop(own, all []*entry) (alarm Alarm, found bool) {
 	byWriter, revisions := map[writer][]*entry{}, map[uint64]bool{}
 	for _, e := range own {
-		if revisions[e.Revision] = true; time.Since(e.time) <= loopWindow {
+		revisions[e.Revision] = true
+		if time.Since(e.time) <= loopWindow {
 			byWriter[e.writer()] = append(byWriter[e.writer()], e)
 		}
 	}
@@ -26,7 +27,8 @@ func findLoop(own, all []*entry) (alarm Alarm, found bool) {
 			listed := strings.Join(paths[:min(len(paths), 3)], ", ")
 			return Alarm{
 				Reason: trace.Loop, Until: time.Now().Add(minAlarmDuration),
-				Message: fmt.Sprintf("%s loops: it has changed %s %d times or more within %v", by, listed, loopWrites, loopWindow),
+				Message: fmt.Sprintf("%s loops: it has changed %s %d times or more within %v",
+					by, listed, loopWrites, loopWindow),
 			}, true
 		}
 	}
@@ -47,7 +49,8 @@ func hasOutsideCauses(changes []*entry, ownRevisions map[uint64]bool, all []*ent
 	}
 	childChanges := 0
 	for _, e := range all {
-		if e.sequence > changes[0].sequence && e.writer() != last.writer() && slices.ContainsFunc(e.owners, func(o metav1.OwnerReference) bool { return o.UID == last.uid }) {
+		if e.sequence > changes[0].sequence && e.writer() != last.writer() &&
+			slices.ContainsFunc(e.owners, func(o metav1.OwnerReference) bool { return o.UID == last.uid }) {
 			childChanges++
 		}
 	}
@@ -58,7 +61,8 @@ func alwaysChanged(changes []*entry) (paths []string) {
 	times := map[string]int{}
 	for _, e := range changes {
 		for _, field := range e.differences() {
-			if times[field.Path]++; times[field.Path] == len(changes) {
+			times[field.Path]++
+			if times[field.Path] == len(changes) {
 				paths = append(paths, field.Path)
 			}
 		}

@@ -26,10 +26,14 @@ type Query struct {
 // maxCauseDepth bounds how many reconciles a change is followed back through.
 const maxCauseDepth = 8
 
-// Trace returns the changes of an object and of all that it owns, what has led to them, and what they have directly led to.
+// Trace returns the changes of an object and of all that it owns, what has led to them, and what they have directly
+// led to.
 func (r *Recorder) Trace(q Query) trace.Trace {
 	entries, since, next := r.snapshot()
-	s := traceBuilder{Query: q, owners: map[types.UID][]metav1.OwnerReference{}, inTree: map[types.UID]bool{}, byRevision: map[uint64]*entry{}, included: map[*entry]bool{}}
+	s := traceBuilder{
+		Query: q, owners: map[types.UID][]metav1.OwnerReference{}, inTree: map[types.UID]bool{},
+		byRevision: map[uint64]*entry{}, included: map[*entry]bool{},
+	}
 	for _, e := range entries {
 		s.owners[e.uid], s.byRevision[e.Revision] = e.owners, e
 	}
@@ -72,7 +76,8 @@ type traceBuilder struct {
 
 // isInTree reports whether a change is of the object, or of one that it owns, however indirectly.
 func (s traceBuilder) isInTree(e *entry) bool {
-	return e != nil && (e.ref() == s.Ref || (s.Namespace == "" || s.Namespace == e.namespace) && s.anyOwnerInTree(e.namespace, e.owners))
+	return e != nil &&
+		(e.ref() == s.Ref || (s.Namespace == "" || s.Namespace == e.namespace) && s.anyOwnerInTree(e.namespace, e.owners))
 }
 
 func (s traceBuilder) anyOwnerInTree(namespace string, owners []metav1.OwnerReference) bool {
@@ -85,14 +90,17 @@ func (s traceBuilder) anyOwnerInTree(namespace string, owners []metav1.OwnerRefe
 		if !recorded {
 			above = s.OwnersOf(namespace, owner)
 		}
-		isRoot := owner.Kind == s.Kind && owner.Name == s.Name && schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group == s.Group
+		isRoot := owner.Kind == s.Kind && owner.Name == s.Name &&
+			schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group == s.Group
 		s.inTree[owner.UID] = isRoot || s.anyOwnerInTree(namespace, above)
 		return s.inTree[owner.UID]
 	})
 }
 
 func (s traceBuilder) hasCauseInTree(e *entry) bool {
-	return e.pass != nil && slices.ContainsFunc(e.pass.Causes, func(revision uint64) bool { return s.isInTree(s.byRevision[revision]) })
+	return e.pass != nil && slices.ContainsFunc(e.pass.Causes, func(revision uint64) bool {
+		return s.isInTree(s.byRevision[revision])
+	})
 }
 
 // reconcilesManyObjects reports whether a reconcile is for a node or for the whole cluster. What triggers it for one
@@ -103,11 +111,13 @@ func reconcilesManyObjects(e *entry) bool {
 
 // includeWithCauses follows causes outside the tree only if nothing inside it explains a change.
 func (s traceBuilder) includeWithCauses(e *entry, depth int) {
-	if s.included[e] = true; e.pass == nil || depth == 0 || s.hasCauseInTree(e) {
+	s.included[e] = true
+	if e.pass == nil || depth == 0 || s.hasCauseInTree(e) {
 		return
 	}
 	for _, revision := range e.pass.Causes {
-		if cause := s.byRevision[revision]; cause != nil && !s.included[cause] && (!reconcilesManyObjects(e) || cause.Kind != e.Kind) {
+		if cause := s.byRevision[revision]; cause != nil && !s.included[cause] &&
+			(!reconcilesManyObjects(e) || cause.Kind != e.Kind) {
 			s.includeWithCauses(cause, depth-1)
 		}
 	}

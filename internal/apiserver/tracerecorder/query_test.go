@@ -48,7 +48,8 @@ func fetch(t *testing.T, as *rest.Config, name string, after uint64) (trace.Trac
 
 func scale(t *testing.T, c *cluster, name, manager string, replicas int) {
 	patch := fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, replicas)
-	err := c.As("ann", "system:masters").AppsV1().RESTClient().Patch(types.MergePatchType).Namespace("default").Resource("deployments").Name(name).
+	err := c.As("ann",
+		"system:masters").AppsV1().RESTClient().Patch(types.MergePatchType).Namespace("default").Resource("deployments").Name(name).
 		SubResource("scale").Param("fieldManager", manager).Body(patch).Do(t.Context()).Error()
 	if err != nil {
 		t.Fatal(err)
@@ -70,20 +71,28 @@ func TestEachChangeNamesItsCause(t *testing.T) {
 		t.Log("\n" + text)
 
 		first := changes[0]
-		if first.User != "ann" || first.Manager != "kubectl" || first.Pass != nil || first.Fields[0] != (trace.Field{Path: "spec.replicas", From: "1", To: "2"}) {
+		if first.User != "ann" || first.Manager != "kubectl" || first.Pass != nil ||
+			first.Fields[0] != (trace.Field{Path: "spec.replicas", From: "1", To: "2"}) {
 			t.Errorf("it begins with %+v", first)
 		}
 		cause := first
-		for _, want := range []string{"deployment updated ReplicaSet ", "replicaset created Pod ", "scheduler updated Pod binding", " updated Pod status", "replicaset updated ReplicaSet status"} {
+		for _, want := range []string{
+			"deployment updated ReplicaSet ", "replicaset created Pod ", "scheduler updated Pod binding",
+			" updated Pod status", "replicaset updated ReplicaSet status",
+		} {
 			i := slices.IndexFunc(changes, func(c trace.Change) bool {
-				return c.Pass != nil && slices.Contains(c.Pass.Causes, cause.Revision) && strings.HasSuffix(fmt.Sprint(c.Pass.Controller, " ", c.Verb, " ", c.Object.Kind, " ", c.Subresource), want)
+				return c.Pass != nil && slices.Contains(c.Pass.Causes, cause.Revision) && strings.HasSuffix(
+					fmt.Sprint(c.Pass.Controller, " ", c.Verb, " ", c.Object.Kind, " ", c.Subresource), want)
 			})
 			if i < 0 {
 				t.Fatalf("no %q follows from revision %d", want, cause.Revision)
 			}
 			cause = changes[i]
 		}
-		for _, want := range []string{"  1  ann, with kubectl\n", "scaled deployment/web: spec.replicas 1 → 2", "deployment, woken by 1: ", "1 of 2 Pods exist", "bound pod/web-"} {
+		for _, want := range []string{
+			"  1  ann, with kubectl\n", "scaled deployment/web: spec.replicas 1 → 2",
+			"deployment, woken by 1: ", "1 of 2 Pods exist", "bound pod/web-",
+		} {
 			if !strings.Contains(text, want) {
 				t.Errorf("it lacks %q", want)
 			}
@@ -104,7 +113,9 @@ func TestAPodsTraceBeginsWithItsCausesAndOutlivesIt(t *testing.T) {
 		c.Delete(clustertest.Get[*appsv1.Deployment](c, "web"))
 		c.Advance(time.Minute)
 		text := (&traceview.Teller{Namespace: "default"}).Text(must(fetch(t, c.Config(), "pod/"+pod.Name, 0)).Changes)
-		for _, want := range []string{"scaled deployment/web", "created pod/" + pod.Name, "deleted deployment/web", "garbage", "deleted pod/" + pod.Name} {
+		for _, want := range []string{
+			"scaled deployment/web", "created pod/" + pod.Name, "deleted deployment/web", "garbage", "deleted pod/" + pod.Name,
+		} {
 			if !strings.Contains(text, want) {
 				t.Errorf("want %q in:\n%s", want, text)
 			}
@@ -116,7 +127,8 @@ func TestATraceTakesItsOwnRightAndShowsOnlyWhatMayBeRead(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		c.Create(deployment("web", 1))
 		grant := func(name, group, resource, verb string) {
-			c.Create(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: %s}, rules: [{apiGroups: [%s], resources: [%s], verbs: [%s]}]}`, name, group, resource, verb))
+			c.Create(fmt.Sprintf(
+				`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: %s}, rules: [{apiGroups: [%s], resources: [%s], verbs: [%s]}]}`, name, group, resource, verb))
 			c.Create(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %s},
 				roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: %[1]s}, subjects: [{kind: User, name: bob}]}`, name))
 			c.Settle()
@@ -128,7 +140,8 @@ func TestATraceTakesItsOwnRightAndShowsOnlyWhatMayBeRead(t *testing.T) {
 		}
 		grant("traces", trace.Group, trace.Resource, "list")
 		got := must(fetch(t, bob, "deploy/web", 0))
-		if len(got.Changes) == 0 || got.Hidden == 0 || slices.ContainsFunc(got.Changes, func(c trace.Change) bool { return c.Object.Kind != "Deployment" }) {
+		if len(got.Changes) == 0 || got.Hidden == 0 ||
+			slices.ContainsFunc(got.Changes, func(c trace.Change) bool { return c.Object.Kind != "Deployment" }) {
 			t.Errorf("got %+v", got)
 		}
 		for _, elsewhere := range []string{"kube-system/deploy/web", "node/node-1"} {
@@ -144,11 +157,16 @@ func TestASecretsKeysShowAndItsValuesDoNot(t *testing.T) {
 		c.Create(`{apiVersion: v1, kind: Secret, metadata: {name: db, annotations: {copy: hunter2}}, stringData: {password: hunter2, user: admin}}`)
 		clustertest.Edit(c, "db", func(s *corev1.Secret) { s.Data["password"], s.Annotations["copy"] = []byte("hunter3"), "hunter3" })
 		got := must(fetch(t, c.Config(), "secret/db", 0))
-		want := []trace.Field{{Path: "data.password", From: "(hidden)", To: "(hidden)"}, {Path: "metadata.annotations.copy", From: "(hidden)", To: "(hidden)"}}
+		want := []trace.Field{
+			{Path: "data.password", From: "(hidden)", To: "(hidden)"}, {
+				Path: "metadata.annotations.copy", From: "(hidden)", To: "(hidden)",
+			},
+		}
 		if fields := got.Changes[1].Fields; !slices.Equal(fields, want) {
 			t.Errorf("got %v", fields)
 		}
-		if text := string(must(json.Marshal(got))); strings.Contains(text, "hunter") || strings.Contains(text, base64.StdEncoding.EncodeToString([]byte("hunter"))) {
+		if text := string(must(json.Marshal(got))); strings.Contains(text, "hunter") ||
+			strings.Contains(text, base64.StdEncoding.EncodeToString([]byte("hunter"))) {
 			t.Error(text)
 		}
 	})
@@ -159,10 +177,12 @@ func TestCustomResourcesAndTheirDefinitionsHaveFields(t *testing.T) {
 		defineWidgets(c)
 		c.Create(`{apiVersion: example.com/v1, kind: Widget, metadata: {name: a}, spec: {size: 1}}`)
 		patchWidget(t, c, "operator", "", `{"spec": {"size": 2}}`)
-		if got := must(fetch(t, c.Config(), "widget/a", 0)).Changes; len(got) != 2 || got[1].Manager != "operator" || got[1].Fields[0] != (trace.Field{Path: "spec.size", From: "1", To: "2"}) {
+		if got := must(fetch(t, c.Config(), "widget/a", 0)).Changes; len(got) != 2 || got[1].Manager != "operator" ||
+			got[1].Fields[0] != (trace.Field{Path: "spec.size", From: "1", To: "2"}) {
 			t.Errorf("got %+v", got)
 		}
-		if text := string(must(json.Marshal(must(fetch(t, c.Config(), "crd/widgets.example.com", 0))))); !strings.Contains(text, `"status.conditions[Established].status"`) {
+		if text := string(must(json.Marshal(must(fetch(t, c.Config(), "crd/widgets.example.com", 0))))); !strings.Contains(
+			text, `"status.conditions[Established].status"`) {
 			t.Error(text)
 		}
 	})

@@ -51,7 +51,10 @@ type Recorder struct {
 
 // New returns an empty Recorder.
 func New() *Recorder {
-	return &Recorder{epoch: rand.Text(), seed: maphash.MakeSeed(), suspects: make(chan suspect, maxQueuedSuspects), since: time.Now(), counts: map[objectPart]*writeCounts{}}
+	return &Recorder{
+		epoch: rand.Text(), seed: maphash.MakeSeed(), suspects: make(chan suspect, maxQueuedSuspects),
+		since: time.Now(), counts: map[objectPart]*writeCounts{},
+	}
 }
 
 // A Version is an object as it is stored: decoded, or else in JSON. It must not be changed. The zero value means no
@@ -140,7 +143,9 @@ func (r *Recorder) withoutSecrets(obj runtime.Object) runtime.Object {
 	if !isSecret {
 		return obj
 	}
-	redacted := &corev1.Secret{ObjectMeta: secret.ObjectMeta, Type: secret.Type, Immutable: secret.Immutable, Data: map[string][]byte{}}
+	redacted := &corev1.Secret{
+		ObjectMeta: secret.ObjectMeta, Type: secret.Type, Immutable: secret.Immutable, Data: map[string][]byte{},
+	}
 	redacted.Annotations = map[string]string{}
 	for key, value := range secret.Data {
 		redacted.Data[key] = binary.BigEndian.AppendUint64(nil, maphash.Bytes(r.seed, value))

@@ -25,10 +25,15 @@ func TestTheRecorderIsBounded(t *testing.T) {
 
 func TestTheRecorderHoldsNoValueOfASecret(t *testing.T) {
 	r := New()
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"copy": "hunter2"}}, Data: map[string][]byte{"password": []byte("hunter2")}}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{
+			Annotations: map[string]string{"copy": "hunter2"},
+		}, Data: map[string][]byte{"password": []byte("hunter2")},
+	}
 	r.Add(t.Context(), secret, Write{Source: &Source{}, Old: Version{Object: secret}, New: Version{Object: secret}})
 	for _, v := range []Version{r.entries[0].Old, r.entries[0].New} {
-		if held, err := v.Object.(*corev1.Secret).Marshal(); err != nil || strings.Contains(string(held), "hunter2") || !strings.Contains(string(held), "password") {
+		if held, err := v.Object.(*corev1.Secret).Marshal(); err != nil ||
+			strings.Contains(string(held), "hunter2") || !strings.Contains(string(held), "password") {
 			t.Errorf("it holds %q, %v", held, err)
 		}
 	}

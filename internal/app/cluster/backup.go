@@ -33,7 +33,8 @@ func (c *Cluster) writeBackup(to io.Writer) error {
 func keysOf(b backup.Backup) (map[string][]byte, error) {
 	keys := map[string][]byte{}
 	for _, k := range keyFiles {
-		if keys[string(k.file)] = b.Keys[string(k.file)]; len(keys[string(k.file)]) == 0 {
+		keys[string(k.file)] = b.Keys[string(k.file)]
+		if len(keys[string(k.file)]) == 0 {
 			return nil, fmt.Errorf("the backup lacks the key %s", k.file)
 		}
 		if err := k.check(keys[string(k.file)]); err != nil {

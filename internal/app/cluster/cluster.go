@@ -35,7 +35,8 @@ type Options struct {
 	DataDir string
 	// InMemory keeps only the kubeconfig in DataDir.
 	InMemory bool
-	// Etcd, if it names servers, holds the data and the keys for any number of replicas. DataDir is then as with InMemory.
+	// Etcd, if it names servers, holds the data and the keys for any number of replicas. DataDir is then as with
+	// InMemory.
 	Etcd etcd.Config
 	// Listen is HOST:PORT, or AnyLocalPort.
 	Listen string
@@ -138,7 +139,8 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		return err
 	}
 	selection, err := builtin.Select(opts.Controllers, builtin.Config{
-		Tuning: opts.Tuning, RootCA: authority.CertificatePEM(), TokenKey: identity.SigningKey, Signers: certificate.OneAuthority(authority.Certify),
+		Tuning: opts.Tuning, RootCA: authority.CertificatePEM(), TokenKey: identity.SigningKey,
+		Signers: certificate.OneAuthority(authority.Certify),
 	})
 	if err != nil {
 		return err
@@ -148,7 +150,8 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	nodes := c.reachNodes(identity.ClientCAs, opts)
 	config := apiserver.Config{
 		Store: c.store, Address: c.endpoint.address(), Dial: opts.Dial, Log: c.log, Backup: c.writeBackup,
-		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges, Nodes: nodes, StandIns: nodes.metrics, Hooks: opts.Hooks,
+		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges,
+		Nodes: nodes, StandIns: nodes.metrics, Hooks: opts.Hooks,
 	}
 	var metrics prometheus.Registerer
 	if opts.Measure {

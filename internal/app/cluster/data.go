@@ -47,7 +47,9 @@ func (c *Cluster) releaseFolder() error {
 
 // openData opens the keys and the store. A folder's other files are checked first, since an open store may write
 // at once, to delete Events that have expired.
-func (c *Cluster) openData(ctx context.Context, opts Options) (authority *pki.Authority, identity apiserver.IdentityConfig, err error) {
+func (c *Cluster) openData(
+	ctx context.Context, opts Options,
+) (authority *pki.Authority, identity apiserver.IdentityConfig, err error) {
 	loadKeys := func() (err error) {
 		if authority, identity, err = c.keys.identity(opts.Credentials); err == nil && opts.LocalNode != nil {
 			err = opts.LocalNode.CheckAuthority(authority.CertificatePEM())
@@ -86,7 +88,8 @@ func (c *Cluster) openFolder(opts Options) error {
 	}
 	c.keys, err = keysInFolder(c.dir, func(file datadir.File) bool {
 		// Beside format 1, the key for aggregated servers was made only when there was one.
-		return isNew || opts.ReplaceMissingKeys || file == datadir.FrontProxyAuthority && store.HasFormat1(c.dir.Path(datadir.Store))
+		return isNew || opts.ReplaceMissingKeys ||
+			file == datadir.FrontProxyAuthority && store.HasFormat1(c.dir.Path(datadir.Store))
 	})
 	return err
 }

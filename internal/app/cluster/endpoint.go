@@ -42,7 +42,8 @@ func (c *Cluster) listen(opts Options) error {
 	address := opts.Listen
 	if address == AnyLocalPort {
 		address = net.JoinHostPort(loopback, "0")
-		if port := c.lastPort(); port != 0 && c.listenOn(net.JoinHostPort(loopback, strconv.Itoa(port)), opts.ServerNames) == nil {
+		if port := c.lastPort(); port != 0 &&
+			c.listenOn(net.JoinHostPort(loopback, strconv.Itoa(port)), opts.ServerNames) == nil {
 			return nil
 		}
 	}
@@ -68,7 +69,8 @@ func (c *Cluster) listenOn(address string, aliases []string) error {
 	}
 	listener, err := net.Listen("tcp", net.JoinHostPort(host, port))
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return fmt.Errorf("cannot listen on %s: another program has that port; choose another, or port 0 for any free one", address)
+		return fmt.Errorf(
+			"cannot listen on %s: another program has that port; choose another, or port 0 for any free one", address)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot listen on %s: %w", address, err)
@@ -95,7 +97,9 @@ func (e *endpoint) address() string {
 // serviceNames lists what a Pod calls the server.
 func serviceNames(ranges registry.ServiceRanges) []string {
 	first := ranges.OrDefault().ClusterIPs.Masked().Addr().Next()
-	return []string{"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local", first.String()}
+	return []string{
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local", first.String(),
+	}
 }
 
 // names lists what a client may call this server.
@@ -170,9 +174,13 @@ func (c *Cluster) Kubeconfig() ([]byte, error) {
 	config := c.endpoint.config()
 	// The context names its namespace, or a client inside a Pod would use that Pod's.
 	return clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{AdminName: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: AdminName, Namespace: metav1.NamespaceDefault}},
+		Clusters: map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{
+			AdminName: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData},
+		},
+		Contexts: map[string]*clientcmdapi.Context{
+			name: {Cluster: name, AuthInfo: AdminName, Namespace: metav1.NamespaceDefault},
+		},
 		CurrentContext: name,
 	})
 }

@@ -79,7 +79,9 @@ type sample struct {
 func newSample(t *testing.T) (s sample) {
 	folder := t.TempDir()
 	c, client := startOn(t, withoutControllers(folder))
-	_, err := client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "precious"}}, metav1.CreateOptions{})
+	_, err := client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{
+		ObjectMeta: metav1.ObjectMeta{Name: "precious"},
+	}, metav1.CreateOptions{})
 	noError(t, err)
 	var archive bytes.Buffer
 	noError(t, c.writeBackup(&archive))

@@ -57,9 +57,13 @@ func components(extra []control.Runner) []defaultroles.Component {
 		id, _ := runner.Describe()
 		sharing[id.Component] = append(sharing[id.Component], runner)
 	}
-	all := []defaultroles.Component{{Name: cacheAccount, Rules: cacheRules()}, {Name: simulated.Account, Rules: simulated.Rules()}}
+	all := []defaultroles.Component{
+		{Name: cacheAccount, Rules: cacheRules()}, {Name: simulated.Account, Rules: simulated.Rules()},
+	}
 	for name, runners := range sharing {
-		all = append(all, defaultroles.Component{Name: name, Rules: control.ClusterRole(name, control.Options{}, runners...).Rules})
+		all = append(all, defaultroles.Component{
+			Name: name, Rules: control.ClusterRole(name, control.Options{}, runners...).Rules,
+		})
 	}
 	return all
 }

@@ -45,7 +45,9 @@ func (c *Cluster) reachNodes(authorities []*x509.Certificate, opts Options) node
 
 func (nodes) Simulates(node *corev1.Node) bool { return simulated.IsSimulated(node) }
 
-func (n nodes) Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error) {
+func (n nodes) Log(
+	ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions,
+) (io.ReadCloser, error) {
 	if n.Simulates(node) {
 		return n.simulated.Log(ctx, node, pod, options)
 	}
@@ -60,7 +62,8 @@ func (n nodes) metrics(cache registry.Cache) []extension.StandIn {
 	}}
 }
 
-// NodeConfig configures the client of a node in the server's process, which need not join. The cluster must have a socket.
+// NodeConfig configures the client of a node in the server's process, which need not join. The cluster must have a
+// socket.
 func (c *Cluster) NodeConfig(name string) (*rest.Config, error) {
 	pair, err := c.authority.Client(registration.UserName(name), user.NodesGroup)
 	config := c.endpoint.config()

@@ -56,7 +56,9 @@ func startReplicas(t *testing.T) (replicas [3]*cluster.Cluster, clients [3]kuber
 }
 
 // together makes many requests at once, spread over the replicas, and returns how many succeeded.
-func together(t *testing.T, clients [3]kubernetes.Interface, count int, request func(kubernetes.Interface, string) error, isRefusal func(error) bool) int {
+func together(
+	t *testing.T, clients [3]kubernetes.Interface, count int, request func(kubernetes.Interface, string) error, isRefusal func(error) bool,
+) int {
 	var succeeded atomic.Int64
 	var asking sync.WaitGroup
 	for i := range count {
@@ -80,10 +82,15 @@ func TestReplicasActAsOneServer(t *testing.T) {
 		for i := range 20 {
 			name := fmt.Sprint("fresh-", i)
 			must(clients[i%3].CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, none))
-			must(clients[(i+1)%3].CoreV1().ServiceAccounts(name).Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "robot"}}, none))
-			token := must(clients[(i+2)%3].CoreV1().ServiceAccounts(name).CreateToken(ctx, "robot", &authenticationv1.TokenRequest{}, none)).Status.Token
+			must(clients[(i+1)%3].CoreV1().ServiceAccounts(name).Create(ctx,
+				&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "robot"}}, none))
+			token := must(
+				clients[(i+2)%3].CoreV1().ServiceAccounts(name).CreateToken(ctx,
+					"robot", &authenticationv1.TokenRequest{}, none)).Status.Token
 			asRobot := kubernetes.NewForConfigOrDie(replicas[i%3].WithToken(token))
-			if got := must(asRobot.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, none)).Status.UserInfo.Username; got != "system:serviceaccount:"+name+":robot" {
+			if got := must(
+				asRobot.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{},
+					none)).Status.UserInfo.Username; got != "system:serviceaccount:"+name+":robot" {
 				t.Fatalf("the token is %s's", got)
 			}
 		}
@@ -96,7 +103,8 @@ func TestReplicasActAsOneServer(t *testing.T) {
 			schema: {openAPIV3Schema: {type: object}}}]}}`)
 		second.AwaitServed("setpoint-keys.dev/v1")
 		owner := second.Create(`{apiVersion: setpoint-keys.dev/v1, kind: Key, metadata: {name: owner}}`)
-		second.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: child, ownerReferences: [{apiVersion: setpoint-keys.dev/v1, kind: Key, name: owner, uid: ` + string(owner.GetUID()) + `}]}}`)
+		second.Create(
+			`{apiVersion: v1, kind: ConfigMap, metadata: {name: child, ownerReferences: [{apiVersion: setpoint-keys.dev/v1, kind: Key, name: owner, uid: ` + string(owner.GetUID()) + `}]}}`)
 		second.Delete(owner)
 		clustertest.AwaitGone[*corev1.ConfigMap](second, "child")
 	})
@@ -104,7 +112,9 @@ func TestReplicasActAsOneServer(t *testing.T) {
 	t.Run("no node port is given out twice", func(t *testing.T) {
 		made := together(t, clients, nodePorts+6, func(c kubernetes.Interface, name string) error {
 			_, err := c.CoreV1().Services("default").Create(ctx, &corev1.Service{
-				ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 80}}},
+				ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{
+					Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 80}},
+				},
 			}, none)
 			return err
 		}, apierrors.IsForbidden)

@@ -37,7 +37,8 @@ func (c *Cluster) countNodes() (counts NodeCounts) {
 	return counts
 }
 
-// decideSettings keeps simulated nodes out of a cluster with real ones, unless they were asked for in just such a cluster.
+// decideSettings keeps simulated nodes out of a cluster with real ones, unless they were asked for in just such a
+// cluster.
 func (c *Cluster) decideSettings(opts Options, found NodeCounts) datadir.Settings {
 	var settings datadir.Settings
 	if opts.LocalNode != nil {

@@ -17,15 +17,15 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-// This file finds what a cluster starts with, and somebody has deleted. Few users may read those objects, and their
-// reports are no less complete for that, so a read that is refused is not noted.
+// This file detects that one of a cluster's default namespaces, roles or bindings has been deleted. Few users may read
+// those objects, and their reports are complete without them, so a forbidden read is not recorded here.
 
 var (
 	clusterRoles        = control.ClusterScoped[*rbacv1.ClusterRole](rbacv1.SchemeGroupVersion, "clusterroles")
 	clusterRoleBindings = control.ClusterScoped[*rbacv1.ClusterRoleBinding](rbacv1.SchemeGroupVersion, "clusterrolebindings")
 )
 
-// Components that are not among the consulted controllers.
+// These components have a default role, but no plan that this package evaluates.
 const (
 	schedulerComponent = corev1.DefaultSchedulerName
 	nodesComponent     = identities.NodeComponent
@@ -42,26 +42,28 @@ func missingNode(name string, since time.Time) *Finding {
 	return f
 }
 
-// isGone reports whether an object outside any namespace is known not to exist.
+// isGone reports whether a cluster-scoped object is known not to exist.
 func (q *inquiry) isGone(resource control.Resource, name string) bool {
 	_, err := q.object(reader.Collection{Resource: resource, MetadataOnly: true}, name)
 	return apierrors.IsNotFound(err)
 }
 
-// missingNamespace returns nil if a system namespace exists.
+// missingNamespace returns a finding if a system namespace is known not to exist, and nil otherwise.
 func (q *inquiry) missingNamespace(name string) *Finding {
 	if !q.isGone(kinds.Namespaces.Resource, name) {
 		return nil
 	}
 	f := findingFor(kinds.Namespaces.Resource, "", name)
-	if f.say("this system namespace does not exist"); name == corev1.NamespaceNodeLease {
+	f.say("this system namespace does not exist")
+	if name == corev1.NamespaceNodeLease {
 		f.Summary += ", so no node can renew its Lease"
 	}
-	f.blame(MissingNamespace, time.Time{}, "The API server should create it again. If it does not: kubectl create namespace "+name)
+	f.blame(MissingNamespace, time.Time{},
+		"The API server should create it again. If it does not: kubectl create namespace "+name)
 	return f
 }
 
-// leaseNamespace returns what keeps nodes from writing their Leases, or nil.
+// leaseNamespace returns a finding if the namespace of the nodes' Leases is missing or terminating, and nil otherwise.
 func (q *inquiry) leaseNamespace() *Finding {
 	ns, err := q.object(reader.Collection{Resource: kinds.Namespaces.Resource}, corev1.NamespaceNodeLease)
 	switch {
@@ -73,7 +75,8 @@ func (q *inquiry) leaseNamespace() *Finding {
 	return nil
 }
 
-// missingRole returns nil if a default ClusterRole or ClusterRoleBinding exists.
+// missingRole returns a finding if a default ClusterRole or ClusterRoleBinding is known not to exist, and nil
+// otherwise.
 func (q *inquiry) missingRole(resource control.Resource, name string) *Finding {
 	if !q.isGone(resource, name) {
 		return nil
@@ -87,8 +90,9 @@ func (q *inquiry) missingRole(resource control.Resource, name string) *Finding {
 	return f
 }
 
-// lacksRights reports whether a part of Setpoint has lost its role, and so can write neither a status nor an event.
-// What has been due since less than a second or two is not worth the requests.
+// lacksRights reports whether a component of Setpoint has lost its role. It can then write neither a status nor an
+// Event, so nothing else would show the problem. Work that has been due for less than two seconds is not worth the
+// requests.
 func (q *inquiry) lacksRights(f *Finding, component string, dueSince time.Time) bool {
 	const notYet = 2 * time.Second
 	if q.now.Sub(dueSince) < notYet || !q.isSetpoint() {
@@ -104,10 +108,13 @@ func (q *inquiry) lacksRights(f *Finding, component string, dueSince time.Time) 
 	return lacks
 }
 
-// missingDefaults is for a survey of the whole cluster. Other servers have other default roles, by version and vendor.
+// missingDefaults returns the missing defaults for a survey of the whole cluster. It checks roles only on Setpoint's
+// API server, because those of other servers vary by version and vendor.
 func (q *inquiry) missingDefaults() []*Finding {
 	var all []*Finding
-	for _, name := range []string{metav1.NamespaceDefault, corev1.NamespaceNodeLease, metav1.NamespacePublic, metav1.NamespaceSystem} {
+	for _, name := range []string{
+		metav1.NamespaceDefault, corev1.NamespaceNodeLease, metav1.NamespacePublic, metav1.NamespaceSystem,
+	} {
 		all = append(all, q.missingNamespace(name))
 	}
 	if q.hasListed(clusterRoles.Resource) && q.hasListed(clusterRoleBindings.Resource) && q.isSetpoint() {

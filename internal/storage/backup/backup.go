@@ -56,7 +56,8 @@ func (b Backup) Write(to io.Writer) error {
 	head, err := json.Marshal(header{formatVersion, b.Taken, b.Revision, len(b.Objects)})
 	add := func(name string, data []byte, records map[string]string) {
 		if err == nil {
-			err = archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(data)), Mode: 0o600, ModTime: b.Taken, PAXRecords: records})
+			err = archive.WriteHeader(
+				&tar.Header{Name: name, Size: int64(len(data)), Mode: 0o600, ModTime: b.Taken, PAXRecords: records})
 		}
 		if err == nil {
 			_, err = archive.Write(data)
@@ -85,11 +86,13 @@ func Read(from io.Reader) (Backup, error) {
 	}
 	archive := tar.NewReader(packed)
 	var head header
-	if entry, data, err := next(archive); err != nil || entry.Name != headerName || json.Unmarshal(data, &head) != nil || head.Format < 1 {
+	if entry, data, err := next(archive); err != nil || entry.Name != headerName ||
+		json.Unmarshal(data, &head) != nil || head.Format < 1 {
 		return Backup{}, errors.New("it is no Setpoint backup: it does not begin with " + headerName)
 	}
 	if head.Format > formatVersion {
-		return Backup{}, fmt.Errorf("it has format %d, and this Setpoint reads up to format %d: use a newer Setpoint", head.Format, formatVersion)
+		return Backup{}, fmt.Errorf("it has format %d, and this Setpoint reads up to format %d: use a newer Setpoint",
+			head.Format, formatVersion)
 	}
 	b := Backup{Taken: head.Taken, Keys: map[string][]byte{}, Copy: store.Copy{Revision: head.Revision}}
 	err = b.readEntries(archive)

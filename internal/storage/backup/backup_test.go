@@ -13,11 +13,12 @@ import (
 )
 
 func sample(t testing.TB) (b Backup, packed []byte) {
-	b = Backup{Taken: time.Unix(1e9, 0).UTC(), Keys: map[string][]byte{"ca.pem": []byte("a key")}, Copy: store.Copy{Revision: 9, Objects: []store.Object{
-		{Key: "/clusterroles/system:\x00\xff ?" + strings.Repeat("é", 120), Revision: 2, Data: []byte("k8s\x00")},
-		{Key: "/events/default/a", Revision: 9, Expires: 1e18, Data: []byte("k8s\x00event")},
-		{Key: "/example.com/things/a", Revision: 3, Data: []byte("{}")},
-	}}}
+	b = Backup{Taken: time.Unix(1e9, 0).UTC(), Keys: map[string][]byte{"ca.pem": []byte("a key")},
+		Copy: store.Copy{Revision: 9, Objects: []store.Object{
+			{Key: "/clusterroles/system:\x00\xff ?" + strings.Repeat("é", 120), Revision: 2, Data: []byte("k8s\x00")},
+			{Key: "/events/default/a", Revision: 9, Expires: 1e18, Data: []byte("k8s\x00event")},
+			{Key: "/example.com/things/a", Revision: 3, Data: []byte("{}")},
+		}}}
 	var file bytes.Buffer
 	if err := b.Write(&file); err != nil {
 		t.Fatal(err)
@@ -57,8 +58,13 @@ func TestABackupIsReadWholeOrRefused(t *testing.T) {
 			t.Errorf("with a bit of byte %d flipped, it was read as %+v", i, got)
 		}
 	}
-	for _, edit := range [][3]string{{`"format":1`, `"format":2`, "use a newer Setpoint"}, {`"objects":3`, `"objects":4`, "3 of its 4 objects"}, {`"revision":9`, `"revision":8`, "has the revision 9"}} {
-		if _, err := Read(pack(bytes.Replace(unpack(t, packed), []byte(edit[0]), []byte(edit[1]), 1))); err == nil || !strings.Contains(err.Error(), edit[2]) {
+	for _, edit := range [][3]string{
+		{`"format":1`, `"format":2`, "use a newer Setpoint"}, {`"objects":3`, `"objects":4`, "3 of its 4 objects"}, {
+			`"revision":9`, `"revision":8`, "has the revision 9",
+		},
+	} {
+		if _, err := Read(pack(bytes.Replace(unpack(t, packed), []byte(edit[0]), []byte(edit[1]), 1))); err == nil ||
+			!strings.Contains(err.Error(), edit[2]) {
 			t.Errorf("with %s: got %v, want %q", edit[1], err, edit[2])
 		}
 	}

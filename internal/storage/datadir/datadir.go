@@ -67,7 +67,8 @@ func Lock(path string) (*Dir, error) {
 	}
 	lock, err := acquire(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot lock the data folder %s, which must be on a file system that has file locks: %w", path, err)
+		return nil, fmt.Errorf(
+			"cannot lock the data folder %s, which must be on a file system that has file locks: %w", path, err)
 	}
 	if lock == nil {
 		return nil, fmt.Errorf("a cluster is already running in %s: stop it, or use another data folder", path)

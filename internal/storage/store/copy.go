@@ -58,7 +58,8 @@ func (c Copy) Validate() error {
 	}
 	for i, o := range c.Objects {
 		switch prefix := prefixOf(o.Key); {
-		case !strings.HasPrefix(o.Key, "/") || !strings.HasSuffix(prefix, "/") || len(prefix) < 3 || prefix == o.Key || len(o.Key) > longestKey:
+		case !strings.HasPrefix(o.Key, "/") || !strings.HasSuffix(prefix, "/") ||
+			len(prefix) < 3 || prefix == o.Key || len(o.Key) > longestKey:
 			return fmt.Errorf("%.200q is no object's key", o.Key)
 		case i > 0 && o.Key <= c.Objects[i-1].Key:
 			return fmt.Errorf("%q is out of order", o.Key)

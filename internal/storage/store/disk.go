@@ -48,9 +48,11 @@ func openDisk(opts Options, log *slog.Logger) (*disk, contents, error) {
 		return nil, contents{}, err
 	}
 	d.revision = saved.revision
-	if d.torn = saved.tornJournal != ""; d.torn {
+	d.torn = saved.tornJournal != ""
+	if d.torn {
 		log.Warn("The end of a journal is cut off or damaged. A crash during a write does that, and then nothing "+
-			"acknowledged is lost. Otherwise the writes after this revision are.", "journal", saved.tornJournal, "revision", saved.revision)
+			"acknowledged is lost. Otherwise the writes after this revision are.",
+			"journal", saved.tornJournal, "revision", saved.revision)
 		saved.revision += restoreGap // clients may have seen the lost revisions, and must list again
 	}
 	return d, saved, nil

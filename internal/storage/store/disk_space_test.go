@@ -42,7 +42,9 @@ func onSmallDisk(t *testing.T, bytes int64) (Options, *atomic.Int64) {
 // tryCreate reports whether there was room.
 func (f fixture) tryCreate(t *testing.T, name string, size int) bool {
 	t.Helper()
-	pod := &example.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name}, Spec: example.PodSpec{Hostname: strings.Repeat("x", size)}}
+	pod := &example.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name}, Spec: example.PodSpec{Hostname: strings.Repeat("x", size)},
+	}
 	return fitted(t, f.Create(t.Context(), "/pods/ns/"+name, pod, nil, 0))
 }
 
@@ -176,7 +178,8 @@ func TestASecretThatIsDeletedOrChangedLeavesTheFiles(t *testing.T) {
 			r := secrets(f.store)
 			put(r, "b", "hunter2 in a journal")
 			put(r, "b", "changed")
-			must(t, r.Delete(t.Context(), "/secrets/ns/a", &example.Pod{}, nil, storage.ValidateAllObjectFunc, nil, storage.DeleteOptions{}))
+			must(t, r.Delete(t.Context(), "/secrets/ns/a", &example.Pod{}, nil,
+				storage.ValidateAllObjectFunc, nil, storage.DeleteOptions{}))
 			if crash {
 				opts = crashImage(t, opts.Path)
 				open(t, opts).create(t, "any", 0)

@@ -28,7 +28,10 @@ func (r *Resource) encode(key string, obj apiruntime.Object) (data []byte, relea
 		return nil, nil, err
 	}
 	if len(key) > longestKey {
-		return nil, nil, apierrors.NewBadRequest(fmt.Sprintf("the name is too long: with its kind and namespace it takes %d bytes, and the limit is %d", len(key), longestKey))
+		return nil, nil,
+			apierrors.NewBadRequest(
+				fmt.Sprintf("the name is too long: with its kind and namespace it takes %d bytes, and the limit is %d",
+					len(key), longestKey))
 	}
 	e, reused := encodings.Get().(*encoding)
 	if !reused {

@@ -46,7 +46,8 @@ func (s *watcherSet) groupOf(w *watcher, prefix string) watcherGroup {
 	if w.resource.keepsDecoded && w.wanted.Label != nil {
 		requirements, _ := w.wanted.Label.Requirements()
 		for _, r := range requirements {
-			if op, values := r.Operator(), r.ValuesUnsorted(); len(values) == 1 && (op == selection.Equals || op == selection.DoubleEquals || op == selection.In) {
+			if op, values := r.Operator(), r.ValuesUnsorted(); len(values) == 1 &&
+				(op == selection.Equals || op == selection.DoubleEquals || op == selection.In) {
 				return watcherGroup{byLabel, r.Key(), values[0]}
 			}
 		}
@@ -65,7 +66,8 @@ func (s *watcherSet) add(w *watcher, prefix string) {
 	if s.groups[w.group] == nil {
 		s.groups[w.group] = map[*watcher]struct{}{}
 	}
-	if s.groups[w.group][w] = struct{}{}; w.group.by == byLabel {
+	s.groups[w.group][w] = struct{}{}
+	if w.group.by == byLabel {
 		s.labels[w.group.label]++
 	}
 }
@@ -74,11 +76,13 @@ func (s *watcherSet) remove(w *watcher) {
 	if _, member := s.groups[w.group][w]; !member {
 		return
 	}
-	if delete(s.groups[w.group], w); len(s.groups[w.group]) == 0 {
+	delete(s.groups[w.group], w)
+	if len(s.groups[w.group]) == 0 {
 		delete(s.groups, w.group)
 	}
 	if w.group.by == byLabel {
-		if s.labels[w.group.label]--; s.labels[w.group.label] == 0 {
+		s.labels[w.group.label]--
+		if s.labels[w.group.label] == 0 {
 			delete(s.labels, w.group.label)
 		}
 	}
@@ -96,7 +100,9 @@ func (s *watcherSet) offer(c *change) {
 		s.offerTo(watcherGroup{by: byKey, value: c.key[:len(key)+1]}, n)
 	}
 	if s.index != nil {
-		s.offerToOldAndNew(n, func(rec *record) watcherGroup { return watcherGroup{by: byField, value: s.index.Value(rec.object)} })
+		s.offerToOldAndNew(n, func(rec *record) watcherGroup {
+			return watcherGroup{by: byField, value: s.index.Value(rec.object)}
+		})
 	}
 	for label := range s.labels {
 		s.offerToOldAndNew(n, func(rec *record) watcherGroup {

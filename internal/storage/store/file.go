@@ -69,13 +69,15 @@ func (f file) readHeader(from io.Reader) (fileHeader, error) {
 		return fileHeader{}, f.readError(err)
 	}
 	checked := data[:fileHeaderSize-4]
-	if !bytes.HasPrefix(data, []byte(fileMagic)) || binary.BigEndian.Uint32(data[len(checked):]) != crc32.Checksum(checked, castagnoli) {
+	if !bytes.HasPrefix(data, []byte(fileMagic)) ||
+		binary.BigEndian.Uint32(data[len(checked):]) != crc32.Checksum(checked, castagnoli) {
 		return fileHeader{}, &DamagedError{f.path, errors.New("its header fails its checksum")}
 	}
 	number := func(i int) uint64 { return binary.BigEndian.Uint64(data[len(fileMagic)+8*i:]) }
 	if format := number(0); format > formatVersion {
-		return fileHeader{}, fmt.Errorf("the data file %s has format %d, and this Setpoint reads up to format %d: use a newer Setpoint",
-			f.path, format, formatVersion)
+		return fileHeader{},
+			fmt.Errorf("the data file %s has format %d, and this Setpoint reads up to format %d: use a newer Setpoint",
+				f.path, format, formatVersion)
 	}
 	return fileHeader{mark: number(1), revision: number(2), count: number(3)}, nil
 }

@@ -91,7 +91,8 @@ func TestUnusableFileIsRefusedWithItsCause(t *testing.T) {
 		content, err := os.ReadFile(path)
 		must(t, err)
 		must(t, os.WriteFile(path, spoil(content), 0o600))
-		if _, err := Open(t.Context(), Options{Path: path}); err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), path) {
+		if _, err := Open(t.Context(), Options{Path: path}); err == nil ||
+			!strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), path) {
 			t.Errorf("got %v, want the path and %q", err, cause)
 		}
 	}

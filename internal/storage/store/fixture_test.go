@@ -24,10 +24,11 @@ func (f fixture) create(t *testing.T, name string, ttl uint64) *example.Pod {
 func (f fixture) edit(t *testing.T, name string, edit func(*example.Pod)) *example.Pod {
 	t.Helper()
 	out := &example.Pod{}
-	must(t, f.GuaranteedUpdate(t.Context(), "/pods/ns/"+name, out, false, nil, storage.SimpleUpdate(func(obj runtime.Object) (runtime.Object, error) {
-		edit(obj.(*example.Pod))
-		return obj, nil
-	}), nil))
+	must(t, f.GuaranteedUpdate(t.Context(), "/pods/ns/"+name, out, false, nil,
+		storage.SimpleUpdate(func(obj runtime.Object) (runtime.Object, error) {
+			edit(obj.(*example.Pod))
+			return obj, nil
+		}), nil))
 	return out
 }
 

@@ -59,12 +59,14 @@ func commitsIn(journal []byte, mark uint64) (commits []commit) {
 	opening := binary.BigEndian.AppendUint64(nil, mark)
 	for at := 0; ; {
 		skipped := bytes.Index(journal[at:], opening)
-		if at += skipped; skipped < 0 || len(journal)-at < frameHeaderSize {
+		at += skipped
+		if skipped < 0 || len(journal)-at < frameHeaderSize {
 			return commits
 		}
 		frame := journal[at:]
 		size := frameHeaderSize + int64(binary.BigEndian.Uint32(frame[markSize+4:]))
-		if size > int64(len(frame)) || binary.BigEndian.Uint32(frame[markSize:]) != crc32.Checksum(frame[markSize+4:size], castagnoli) {
+		if size > int64(len(frame)) ||
+			binary.BigEndian.Uint32(frame[markSize:]) != crc32.Checksum(frame[markSize+4:size], castagnoli) {
 			at++
 			continue
 		}

@@ -94,7 +94,8 @@ func (r *Resource) readPage(ctx context.Context, snap snapshot, start string, wa
 	counted := wanted.Empty()
 	for rec := range snap.from(start) {
 		if wanted.Limit > 0 && int64(len(p.items)) == wanted.Limit {
-			if p.unread++; counted {
+			p.unread++
+			if counted {
 				continue
 			}
 			break
@@ -108,7 +109,8 @@ func (r *Resource) readPage(ctx context.Context, snap snapshot, start string, wa
 		} else if err != nil {
 			return page{}, err
 		}
-		if p.lastKey = rec.key; obj != nil {
+		p.lastKey = rec.key
+		if obj != nil {
 			p.items = append(p.items, r.toOwned(obj))
 		}
 	}
@@ -135,7 +137,8 @@ func selects(wanted storage.SelectionPredicate, obj runtime.Object) (bool, error
 	if wanted.Label != nil && !wanted.Label.Matches(labels.Set(obj.(metav1.Object).GetLabels())) {
 		return false, nil
 	}
-	if wanted.Label = labels.Everything(); wanted.Empty() {
+	wanted.Label = labels.Everything()
+	if wanted.Empty() {
 		return true, nil
 	}
 	return wanted.Matches(obj)

@@ -27,7 +27,8 @@ func (d *disk) load() (saved contents, err error) {
 	if _, err := os.Stat(d.path); errors.Is(err, fs.ErrNotExist) {
 		return contents{revision: firstRevision}, d.create()
 	}
-	if d.format1 = HasFormat1(d.path); d.format1 {
+	d.format1 = HasFormat1(d.path)
+	if d.format1 {
 		var all outcome
 		if all, saved.tornJournal, err = readFormat1(d.path); err != nil {
 			return contents{}, err
@@ -42,7 +43,8 @@ func (d *disk) load() (saved contents, err error) {
 	}
 	defer snapshot.Close()
 	late := outcome{revision: snapshot.revision}
-	if d.mark = snapshot.mark; d.mark == 0 {
+	d.mark = snapshot.mark
+	if d.mark == 0 {
 		err = d.checkNoLaterJournal(snapshot.revision)
 	} else {
 		late, saved.tornJournal, err = d.openJournals(snapshot.revision)

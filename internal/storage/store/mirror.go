@@ -101,14 +101,16 @@ func (m *mirror) checkHistory() error {
 	m.mu.RLock()
 	for _, t := range m.tables {
 		t.records.Ascend(func(r *record) bool {
-			if keys++; r.revision > newest.revision {
+			keys++
+			if r.revision > newest.revision {
 				newest = r
 			}
 			return true
 		})
 	}
 	m.mu.RUnlock()
-	return m.etcd.CheckHistory(m.open, m.Revision(), keys, etcd.Entry{Key: newest.key, Revision: newest.revision, Value: newest.data})
+	return m.etcd.CheckHistory(m.open, m.Revision(), keys,
+		etcd.Entry{Key: newest.key, Revision: newest.revision, Value: newest.data})
 }
 
 // checkSameCluster fails while etcd holds half a restore, or no longer the cluster that this replica has joined.

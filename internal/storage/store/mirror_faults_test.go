@@ -175,7 +175,9 @@ func TestReadingAMirroredObjectDoesNotChangeIt(t *testing.T) {
 	})
 	must(t, err)
 	source := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("8Gi"))}}
-	must(t, volumes.Create(t.Context(), "/volumes/a", &corev1.Pod{Spec: corev1.PodSpec{Volumes: []corev1.Volume{{VolumeSource: source}}}}, nil, 0))
+	must(t, volumes.Create(t.Context(), "/volumes/a", &corev1.Pod{
+		Spec: corev1.PodSpec{Volumes: []corev1.Volume{{VolumeSource: source}}},
+	}, nil, 0))
 	shared := volumes.Peek("/volumes/a").(*corev1.Pod).Spec.Volumes[0].EmptyDir.SizeLimit
 	before := *shared
 	if shared.String() != "8Gi" || !reflect.DeepEqual(before, *shared) {

@@ -59,7 +59,9 @@ func create(t *testing.T, f fixture, names ...string) {
 }
 
 func watchFromNow(t *testing.T, f fixture) watch.Interface {
-	w, err := f.Watch(t.Context(), "/pods/", storage.ListOptions{Recursive: true, Predicate: storage.Everything, ResourceVersion: fmt.Sprint(f.store.Revision())})
+	w, err := f.Watch(t.Context(), "/pods/", storage.ListOptions{
+		Recursive: true, Predicate: storage.Everything, ResourceVersion: fmt.Sprint(f.store.Revision()),
+	})
 	must(t, err)
 	return w
 }
@@ -107,7 +109,8 @@ func TestAReplicaThatWasAwayForTooLongLoadsEverythingAgain(t *testing.T) {
 		t.Errorf("a write without etcd: got %v, want a refusal", err)
 	}
 	must(t, near.store.CatchUp(t.Context()))
-	must(t, near.Delete(t.Context(), "/pods/deleted", &example.Pod{}, nil, func(context.Context, runtime.Object) error { return nil }, nil, storage.DeleteOptions{}))
+	must(t, near.Delete(t.Context(), "/pods/deleted", &example.Pod{}, nil,
+		func(context.Context, runtime.Object) error { return nil }, nil, storage.DeleteOptions{}))
 	create(t, near, "new", "newer")
 	must(t, direct.Compact(t.Context(), near.store.Revision()))
 	line.Mend()
@@ -121,7 +124,9 @@ func TestAReplicaThatWasAwayForTooLongLoadsEverythingAgain(t *testing.T) {
 	if e, open := <-w.ResultChan(); open {
 		t.Errorf("a watch went on across the gap, with %v", e)
 	}
-	resumed, err := far.Watch(t.Context(), "/pods/", storage.ListOptions{Recursive: true, Predicate: storage.Everything, ResourceVersion: fmt.Sprint(before)})
+	resumed, err := far.Watch(t.Context(), "/pods/", storage.ListOptions{
+		Recursive: true, Predicate: storage.Everything, ResourceVersion: fmt.Sprint(before),
+	})
 	must(t, err)
 	if e := <-resumed.ResultChan(); !apierrors.IsResourceExpired(apierrors.FromObject(e.Object)) {
 		t.Errorf("resuming it: got %v, want that it has expired", e)

@@ -26,7 +26,8 @@ func (s *Store) Secret(ctx context.Context, name string, create func() ([]byte, 
 		if err != nil {
 			return nil, err
 		}
-		if err := s.mirror.commit(ctx, &write{change: change{key: key, cur: &record{key: key, data: data}}}); err != nil && !errors.Is(err, errStale) {
+		if err := s.mirror.commit(ctx, &write{change: change{key: key, cur: &record{key: key, data: data}}}); err != nil &&
+			!errors.Is(err, errStale) {
 			return nil, err
 		}
 	}

@@ -58,7 +58,8 @@ func (r *Resource) compareAndSwap(ctx context.Context, key string, old, next run
 		return nil, err
 	}
 	if r.keepsDecoded {
-		if rec.object = next; r.shareMemory(key, next, current) {
+		rec.object = next
+		if r.shareMemory(key, next, current) {
 			return old, nil
 		}
 	}

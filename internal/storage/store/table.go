@@ -51,7 +51,8 @@ func (r *record) isSameAs(other *record) bool {
 	return r != nil && other != nil && r.revision == other.revision && bytes.Equal(r.data, other.data)
 }
 
-// A change is one write. On etcd, several can have the same revision. A create has no old record, and a delete no new one.
+// A change is one write. On etcd, several can have the same revision. A create has no old record, and a delete no new
+// one.
 type change struct {
 	revision uint64
 	key      string

@@ -27,7 +27,8 @@ var limit = sync.OnceFunc(func() {
 	limited, err := base.Extend(environment.VersionedOptions{
 		IntroducedVersion: version.MajorMinor(1, 0),
 		EnvOptions: []cel.EnvOption{ // an overload replaces the one with the same ID
-			cel.Function("quantity", cel.Overload("string_to_quantity", text, apiservercel.QuantityType, cel.UnaryBinding(parse))),
+			cel.Function("quantity",
+				cel.Overload("string_to_quantity", text, apiservercel.QuantityType, cel.UnaryBinding(parse))),
 			cel.Function("isQuantity", cel.Overload("is_quantity_string", text, cel.BoolType, cel.UnaryBinding(parses))),
 		},
 	})

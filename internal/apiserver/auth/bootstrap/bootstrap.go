@@ -27,7 +27,8 @@ func Authenticator(cache registry.Cache, audience string) authenticator.Token {
 			if err != nil {
 				return nil, false, nil // somebody else's kind of token
 			}
-			secret, found := registry.Get[*corev1.Secret](cache, metav1.NamespaceSystem, bootstraputil.BootstrapTokenSecretName(id))
+			secret, found := registry.Get[*corev1.Secret](cache,
+				metav1.NamespaceSystem, bootstraputil.BootstrapTokenSecretName(id))
 			if !found || !inForce(secret, id, key) {
 				return nil, false, nil
 			}
@@ -35,7 +36,9 @@ func Authenticator(cache registry.Cache, audience string) authenticator.Token {
 			if err != nil {
 				return nil, false, err
 			}
-			return &authenticator.Response{User: &user.DefaultInfo{Name: bootstrapapi.BootstrapUserPrefix + id, Groups: groups}}, true, nil
+			return &authenticator.Response{
+				User: &user.DefaultInfo{Name: bootstrapapi.BootstrapUserPrefix + id, Groups: groups},
+			}, true, nil
 		}))
 }
 

@@ -40,7 +40,8 @@ func (r request) uses(volume *corev1.PersistentVolume) bool {
 func (r request) volumesNeedSecret() bool {
 	return slices.ContainsFunc(registry.List[*corev1.PersistentVolume](r.cache, ""), func(volume *corev1.PersistentVolume) bool {
 		return volume.Spec.ClaimRef != nil && slices.ContainsFunc(mountSecrets(volume), func(ref *corev1.SecretReference) bool {
-			return ref != nil && ref.Name == r.GetName() && cmp.Or(ref.Namespace, volume.Spec.ClaimRef.Namespace) == r.GetNamespace()
+			return ref != nil && ref.Name == r.GetName() &&
+				cmp.Or(ref.Namespace, volume.Spec.ClaimRef.Namespace) == r.GetNamespace()
 		}) && r.uses(volume)
 	})
 }
@@ -49,13 +50,17 @@ func (r request) volumesNeedSecret() bool {
 func mountSecrets(volume *corev1.PersistentVolume) []*corev1.SecretReference {
 	switch source := &volume.Spec; {
 	case source.CSI != nil:
-		return []*corev1.SecretReference{source.CSI.NodeStageSecretRef, source.CSI.NodePublishSecretRef, source.CSI.NodeExpandSecretRef}
+		return []*corev1.SecretReference{
+			source.CSI.NodeStageSecretRef, source.CSI.NodePublishSecretRef, source.CSI.NodeExpandSecretRef,
+		}
 	case source.FlexVolume != nil:
 		return []*corev1.SecretReference{source.FlexVolume.SecretRef}
 	case source.ISCSI != nil:
 		return []*corev1.SecretReference{source.ISCSI.SecretRef}
 	case source.AzureFile != nil:
-		return []*corev1.SecretReference{{Name: source.AzureFile.SecretName, Namespace: ptr.Deref(source.AzureFile.SecretNamespace, "")}}
+		return []*corev1.SecretReference{
+			{Name: source.AzureFile.SecretName, Namespace: ptr.Deref(source.AzureFile.SecretNamespace, "")},
+		}
 	}
 	return nil
 }

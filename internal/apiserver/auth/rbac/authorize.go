@@ -46,7 +46,9 @@ func allows(rule *rbacv1.PolicyRule, a authorizer.Attributes) bool {
 		return slices.ContainsFunc(rule.NonResourceURLs, func(pattern string) bool { return matchesPath(pattern, a.GetPath()) })
 	}
 	return lists(rule.APIGroups, a.GetAPIGroup()) &&
-		slices.ContainsFunc(rule.Resources, func(pattern string) bool { return matchesResource(pattern, a.GetResource(), a.GetSubresource()) }) &&
+		slices.ContainsFunc(rule.Resources, func(pattern string) bool {
+			return matchesResource(pattern, a.GetResource(), a.GetSubresource())
+		}) &&
 		(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, a.GetName()))
 }
 
@@ -55,7 +57,8 @@ func lists(values []string, value string) bool {
 }
 
 func matchesPath(pattern, path string) bool {
-	return pattern == path || strings.HasSuffix(pattern, wildcard) && strings.HasPrefix(path, strings.TrimRight(pattern, wildcard))
+	return pattern == path ||
+		strings.HasSuffix(pattern, wildcard) && strings.HasPrefix(path, strings.TrimRight(pattern, wildcard))
 }
 
 // matchesResource knows "*", "pods", "pods/log" and "*/scale". There is no "pods/*".

@@ -18,7 +18,8 @@ const maxCompared = 100_000
 // ConfirmHeld fails unless a user holds all the rules in a namespace, or in the whole cluster for "".
 func (p *Policy) ConfirmHeld(who user.Info, namespace string, rules []rbacv1.PolicyRule) error {
 	if combinations(rules) > maxCompared {
-		return fmt.Errorf("rules that amount to more than %d permissions can be granted only with the escalate or bind verb", maxCompared)
+		return fmt.Errorf(
+			"rules that amount to more than %d permissions can be granted only with the escalate or bind verb", maxCompared)
 	}
 	held, missing := p.Held(who, namespace)
 	covered, lacking := validation.Covers(held, rules)

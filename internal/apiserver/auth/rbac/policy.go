@@ -118,7 +118,8 @@ func (p *Policy) bind(binding key, ref rbacv1.RoleRef, subjects []rbacv1.Subject
 func (p *Policy) unbind(binding key) {
 	for _, h := range p.subjects[binding] {
 		i, _ := p.find(h, binding)
-		if p.grants[h] = slices.Delete(p.grants[h], i, i+1); len(p.grants[h]) == 0 {
+		p.grants[h] = slices.Delete(p.grants[h], i, i+1)
+		if len(p.grants[h]) == 0 {
 			delete(p.grants, h)
 		}
 	}
@@ -126,12 +127,16 @@ func (p *Policy) unbind(binding key) {
 }
 
 func (p *Policy) find(h subjectKey, binding key) (index int, found bool) {
-	return slices.BinarySearchFunc(p.grants[h], binding.name, func(g grant, name string) int { return cmp.Compare(g.binding, name) })
+	return slices.BinarySearchFunc(p.grants[h], binding.name, func(g grant, name string) int {
+		return cmp.Compare(g.binding, name)
+	})
 }
 
 // search returns the first of a user's grants in a namespace that has a matching rule, cluster-wide
 // ones first. Without one it returns an error for each bound role that does not exist.
-func (p *Policy) search(who user.Info, namespace string, matches func(*rbacv1.PolicyRule) bool) (found grant, ok bool, missing []error) {
+func (p *Policy) search(
+	who user.Info, namespace string, matches func(*rbacv1.PolicyRule) bool,
+) (found grant, ok bool, missing []error) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	holds := func(h subjectKey) bool {

@@ -42,8 +42,10 @@ func ForSecret(key crypto.Signer, account *corev1.ServiceAccount, secret string)
 		return "", err
 	}
 	token := jwt.NewWithClaims(method, claims{
-		RegisteredClaims: jwt.RegisteredClaims{Issuer: legacyIssuer, Subject: serviceaccount.MakeUsername(account.Namespace, account.Name)},
-		legacyClaims:     legacyClaims{account.Namespace, secret, account.Name, account.UID},
+		RegisteredClaims: jwt.RegisteredClaims{
+			Issuer: legacyIssuer, Subject: serviceaccount.MakeUsername(account.Namespace, account.Name),
+		},
+		legacyClaims: legacyClaims{account.Namespace, secret, account.Name, account.UID},
 	})
 	token.Header["kid"] = id
 	return token.SignedString(key)
@@ -55,7 +57,9 @@ func MethodFor(key crypto.Signer) (jwt.SigningMethod, error) {
 	case *rsa.PrivateKey:
 		return jwt.SigningMethodRS256, nil
 	case *ecdsa.PrivateKey:
-		if method := map[int]jwt.SigningMethod{256: jwt.SigningMethodES256, 384: jwt.SigningMethodES384, 521: jwt.SigningMethodES512}[key.Params().BitSize]; method != nil {
+		if method := map[int]jwt.SigningMethod{
+			256: jwt.SigningMethodES256, 384: jwt.SigningMethodES384, 521: jwt.SigningMethodES512,
+		}[key.Params().BitSize]; method != nil {
 			return method, nil
 		}
 	}
@@ -76,5 +80,7 @@ func (i *Issuer) authenticateLegacy(ctx context.Context, token string, c legacyC
 	if !found || account.DeletionTimestamp != nil || account.UID != c.AccountUID {
 		return nil, false, errInvalidated
 	}
-	return &authenticator.Response{User: serviceaccount.UserInfo(c.Namespace, c.Account, string(c.AccountUID)), Audiences: audiences}, true, nil
+	return &authenticator.Response{
+		User: serviceaccount.UserInfo(c.Namespace, c.Account, string(c.AccountUID)), Audiences: audiences,
+	}, true, nil
 }

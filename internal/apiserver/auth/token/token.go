@@ -84,7 +84,8 @@ type reference struct {
 const (
 	// MountedSeconds is upstream's odd hour, by which a request is known to be for the volume that every Pod gets.
 	MountedSeconds = 3607
-	// mountedLifetime is what such a token really has, for the programs that read it only once. It ends with its Pod all the same.
+	// mountedLifetime is what such a token really has, for the programs that read it only once. It ends with its Pod
+	// all the same.
 	mountedLifetime = 365 * 24 * time.Hour
 )
 
@@ -102,7 +103,8 @@ func (i *Issuer) Issue(account *corev1.ServiceAccount, request *authenticationv1
 	now := jwt.NewNumericDate(time.Now())
 	expiry := now.Add(time.Duration(*request.Spec.ExpirationSeconds) * time.Second)
 	end := expiry
-	if *request.Spec.ExpirationSeconds == MountedSeconds && bound.Pod.Name != "" && slices.Equal(request.Spec.Audiences, []string{i.url}) {
+	if *request.Spec.ExpirationSeconds == MountedSeconds && bound.Pod.Name != "" &&
+		slices.Equal(request.Spec.Audiences, []string{i.url}) {
 		end, bound.WarnAfter = now.Add(mountedLifetime), jwt.NewNumericDate(expiry)
 	}
 	token := jwt.NewWithClaims(jwt.SigningMethodES256, claims{Kubernetes: bound, RegisteredClaims: jwt.RegisteredClaims{
@@ -135,7 +137,8 @@ func (i *Issuer) bindToPod(b *binding, ref *authenticationv1.BoundObjectReferenc
 		return err
 	}
 	if pod.Spec.ServiceAccountName != b.Account.Name {
-		return apierrors.NewBadRequest(fmt.Sprintf("cannot bind token for serviceaccount %q to pod running with different serviceaccount name.", b.Account.Name))
+		return apierrors.NewBadRequest(fmt.Sprintf(
+			"cannot bind token for serviceaccount %q to pod running with different serviceaccount name.", b.Account.Name))
 	}
 	b.Pod, b.Node.Name = found, pod.Spec.NodeName
 	if node, exists := registry.Get[*corev1.Node](i.cache, "", pod.Spec.NodeName); exists {
@@ -144,14 +147,17 @@ func (i *Issuer) bindToPod(b *binding, ref *authenticationv1.BoundObjectReferenc
 	return nil
 }
 
-func resolve[T registry.Object](cache registry.Cache, resource, namespace string, ref *authenticationv1.BoundObjectReference) (T, reference, error) {
+func resolve[T registry.Object](
+	cache registry.Cache, resource, namespace string, ref *authenticationv1.BoundObjectReference,
+) (T, reference, error) {
 	obj, exists := registry.Get[T](cache, namespace, ref.Name)
 	if !exists {
 		return obj, reference{}, apierrors.NewNotFound(corev1.Resource(resource), ref.Name)
 	}
 	if ref.UID != "" && ref.UID != obj.GetUID() {
 		return obj, reference{}, apierrors.NewConflict(corev1.Resource(ref.Kind), ref.Name,
-			fmt.Errorf("the bound object has the UID %s, not %s: it may have been deleted and created again", obj.GetUID(), ref.UID))
+			fmt.Errorf("the bound object has the UID %s, not %s: it may have been deleted and created again",
+				obj.GetUID(), ref.UID))
 	}
 	return obj, reference{obj.GetName(), obj.GetUID()}, nil
 }

@@ -34,7 +34,8 @@ func defaultMatch(match *admissionregistrationv1.MatchResources) {
 }
 
 func validateMatch(at check.Field, match *admissionregistrationv1.MatchResources) {
-	check.OneOfIfSet(at.Child("matchPolicy"), match.MatchPolicy, admissionregistrationv1.Equivalent, admissionregistrationv1.Exact)
+	check.OneOfIfSet(at.Child("matchPolicy"), match.MatchPolicy,
+		admissionregistrationv1.Equivalent, admissionregistrationv1.Exact)
 	at.Child("namespaceSelector").Selector(match.NamespaceSelector)
 	at.Child("objectSelector").Selector(match.ObjectSelector)
 	validateNamedRules(at.Child("resourceRules"), match.ResourceRules)
@@ -55,7 +56,8 @@ func validateNamedRules(at check.Field, rules []admissionregistrationv1.NamedRul
 func validateRule(at check.Field, rule admissionregistrationv1.RuleWithOperations) {
 	validateChoice(at.Child("operations"), rule.Operations)
 	for at, operation := range check.Each(at.Child("operations"), rule.Operations) {
-		check.OneOf(at, operation, admissionregistrationv1.OperationAll, admissionregistrationv1.Connect, admissionregistrationv1.Create, admissionregistrationv1.Delete, admissionregistrationv1.Update)
+		check.OneOf(at, operation, admissionregistrationv1.OperationAll, admissionregistrationv1.Connect,
+			admissionregistrationv1.Create, admissionregistrationv1.Delete, admissionregistrationv1.Update)
 	}
 	validateChoice(at.Child("apiGroups"), rule.APIGroups)
 	validateChoice(at.Child("apiVersions"), rule.APIVersions)
@@ -63,7 +65,8 @@ func validateRule(at check.Field, rule admissionregistrationv1.RuleWithOperation
 		at.Need(version)
 	}
 	validateResources(at.Child("resources"), rule.Resources)
-	check.OneOfIfSet(at.Child("scope"), rule.Scope, admissionregistrationv1.AllScopes, admissionregistrationv1.ClusterScope, admissionregistrationv1.NamespacedScope)
+	check.OneOfIfSet(at.Child("scope"), rule.Scope, admissionregistrationv1.AllScopes,
+		admissionregistrationv1.ClusterScope, admissionregistrationv1.NamespacedScope)
 }
 
 // validateChoice requires some values, or the wildcard alone.
@@ -91,5 +94,6 @@ func validateResources(at check.Field, resources []string) {
 		seen[entry] = true
 	}
 	at.Must(!seen["*/*"] || len(resources) == 1, resources, "if '*/*' is present, must not specify other resources")
-	at.Must(!seen[wildcard] || lastPlain == wildcard, resources, "if '*' is present, must not specify other resources without subresources")
+	at.Must(!seen[wildcard] || lastPlain == wildcard, resources,
+		"if '*' is present, must not specify other resources without subresources")
 }

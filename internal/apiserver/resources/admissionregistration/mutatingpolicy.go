@@ -26,7 +26,8 @@ var mutatingPolicies = &registry.Kind[*admissionregistrationv1.MutatingAdmission
 	},
 	Validate: check.Rules(validateMutatingPolicy),
 	Columns: []registry.Column[*admissionregistrationv1.MutatingAdmissionPolicy]{
-		registry.Number("Mutations", "How many mutations it has.", func(p *admissionregistrationv1.MutatingAdmissionPolicy) int { return len(p.Spec.Mutations) }),
+		registry.Number("Mutations", "How many mutations it has.",
+			func(p *admissionregistrationv1.MutatingAdmissionPolicy) int { return len(p.Spec.Mutations) }),
 		paramKindColumn(mutatingParamKind),
 		registry.Age[*admissionregistrationv1.MutatingAdmissionPolicy](),
 	},
@@ -62,7 +63,8 @@ func validateMutatingPolicy(at check.Field, p *admissionregistrationv1.MutatingA
 	at, spec := at.Child("spec"), &p.Spec
 	validatePolicy(at, spec.FailurePolicy, spec.ParamKind, spec.MatchConstraints, spec.MatchConditions)
 	check.IfSet(at.Child("matchConstraints"), spec.MatchConstraints, refuseDeletes)
-	check.NeedOneOf(at.Child("reinvocationPolicy"), spec.ReinvocationPolicy, admissionregistrationv1.IfNeededReinvocationPolicy, admissionregistrationv1.NeverReinvocationPolicy)
+	check.NeedOneOf(at.Child("reinvocationPolicy"), spec.ReinvocationPolicy,
+		admissionregistrationv1.IfNeededReinvocationPolicy, admissionregistrationv1.NeverReinvocationPolicy)
 	expressions := validateVariables(at.Child("variables"), spec.Variables, spec.ParamKind != nil)
 	expressions.declared.HasPatchTypes = true
 	at.Child("mutations").Require(len(spec.Mutations) > 0)
@@ -81,11 +83,13 @@ func validateMutation(at check.Field, m admissionregistrationv1.Mutation, expres
 		apply.Must(m.ApplyConfiguration == nil, m.ApplyConfiguration, "must not be specified when patchType is JSONPatch")
 	case admissionregistrationv1.PatchTypeApplyConfiguration:
 		if apply.Require(m.ApplyConfiguration != nil) {
-			expressions.need(apply.Child("expression"), &patch.ApplyConfigurationCondition{Expression: m.ApplyConfiguration.Expression})
+			expressions.need(apply.Child("expression"),
+				&patch.ApplyConfigurationCondition{Expression: m.ApplyConfiguration.Expression})
 		}
 		jsonPatch.Must(m.JSONPatch == nil, m.JSONPatch, "must not be specified when patchType is ApplyConfiguration")
 	default:
-		check.NeedOneOf(at.Child("patchType"), m.PatchType, admissionregistrationv1.PatchTypeApplyConfiguration, admissionregistrationv1.PatchTypeJSONPatch)
+		check.NeedOneOf(at.Child("patchType"), m.PatchType,
+			admissionregistrationv1.PatchTypeApplyConfiguration, admissionregistrationv1.PatchTypeJSONPatch)
 	}
 }
 
@@ -93,7 +97,9 @@ func validateMutation(at check.Field, m admissionregistrationv1.Mutation, expres
 func refuseDeletes(at check.Field, match *admissionregistrationv1.MatchResources) {
 	for at, rule := range check.Each(at.Child("resourceRules"), match.ResourceRules) {
 		if i := slices.Index(rule.Operations, admissionregistrationv1.Delete); i >= 0 {
-			check.OneOf(at.Child("operations").Index(i), admissionregistrationv1.Delete, admissionregistrationv1.OperationAll, admissionregistrationv1.Connect, admissionregistrationv1.Create, admissionregistrationv1.Update)
+			check.OneOf(at.Child("operations").Index(i), admissionregistrationv1.Delete,
+				admissionregistrationv1.OperationAll, admissionregistrationv1.Connect,
+				admissionregistrationv1.Create, admissionregistrationv1.Update)
 		}
 	}
 }

@@ -19,7 +19,9 @@ import (
 
 // guardParamKind requires that a policy's author may read all objects of its parameters' kind,
 // because a policy can copy them into its messages.
-func guardParamKind[P registry.Object](kindOf func(P) *admissionregistrationv1.ParamKind) func(*registry.Storage[P]) registry.Routes {
+func guardParamKind[P registry.Object](
+	kindOf func(P) *admissionregistrationv1.ParamKind,
+) func(*registry.Storage[P]) registry.Routes {
 	return func(s *registry.Storage[P]) registry.Routes {
 		s.ValidateRequests(func(ctx context.Context, policy, old P) field.ErrorList {
 			params := kindOf(policy)
@@ -33,12 +35,15 @@ func guardParamKind[P registry.Object](kindOf func(P) *admissionregistrationv1.P
 }
 
 // guardParamRef requires that a binding's author may read the parameters that it names.
-func guardParamRef[B, P registry.Object](bindingOf func(B) binding, kindOf func(P) *admissionregistrationv1.ParamKind) func(*registry.Storage[B]) registry.Routes {
+func guardParamRef[B, P registry.Object](
+	bindingOf func(B) binding, kindOf func(P) *admissionregistrationv1.ParamKind,
+) func(*registry.Storage[B]) registry.Routes {
 	return func(s *registry.Storage[B]) registry.Routes {
 		s.ValidateRequests(func(ctx context.Context, obj, old B) field.ErrorList {
 			b := bindingOf(obj)
 			if b.ParamRef == nil ||
-				isSet(old) && b.PolicyName == bindingOf(old).PolicyName && equality.Semantic.DeepEqual(b.ParamRef, bindingOf(old).ParamRef) {
+				isSet(old) && b.PolicyName == bindingOf(old).PolicyName &&
+					equality.Semantic.DeepEqual(b.ParamRef, bindingOf(old).ParamRef) {
 				return nil
 			}
 			var params *admissionregistrationv1.ParamKind
@@ -55,7 +60,9 @@ func isSet[T registry.Object](obj T) bool { return !reflect.ValueOf(obj).IsNil()
 
 // requireReader asks whether the requester may get the parameters. What is not known yet about their
 // kind could turn out to be anything, so it takes a right to everything.
-func requireReader(ctx context.Context, env *registry.Env, at *field.Path, params *admissionregistrationv1.ParamKind, namespace, name string) field.ErrorList {
+func requireReader(
+	ctx context.Context, env *registry.Env, at *field.Path, params *admissionregistrationv1.ParamKind, namespace, name string,
+) field.ErrorList {
 	user, known := request.UserFrom(ctx)
 	if !known {
 		return field.ErrorList{field.Forbidden(at, "cannot identify the user to authorize reading the parameters")}
@@ -78,8 +85,9 @@ func requireReader(ctx context.Context, env *registry.Env, at *field.Path, param
 			return nil
 		}
 	}
-	return field.ErrorList{field.Forbidden(at, fmt.Sprintf(`user %q must have "get" permission on the parameters (resource %q in API group %q)`,
-		user.GetName(), get.Resource, get.APIGroup))}
+	return field.ErrorList{field.Forbidden(at,
+		fmt.Sprintf(`user %q must have "get" permission on the parameters (resource %q in API group %q)`,
+			user.GetName(), get.Resource, get.APIGroup))}
 }
 
 // resourceOf returns the wildcard for a kind that is not served.

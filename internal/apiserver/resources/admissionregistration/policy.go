@@ -20,7 +20,8 @@ type binding = admissionregistrationv1.MutatingAdmissionPolicyBindingSpec
 const unset = "<unset>"
 
 // validatePolicy checks the fields that both kinds of policy have.
-func validatePolicy(at check.Field, onFailure *admissionregistrationv1.FailurePolicyType, params *admissionregistrationv1.ParamKind,
+func validatePolicy(at check.Field, onFailure *admissionregistrationv1.FailurePolicyType,
+	params *admissionregistrationv1.ParamKind,
 	match *admissionregistrationv1.MatchResources, conditions []admissionregistrationv1.MatchCondition,
 ) {
 	check.OneOfIfSet(at.Child("failurePolicy"), onFailure, admissionregistrationv1.Fail, admissionregistrationv1.Ignore)
@@ -59,7 +60,8 @@ func validateParamRef(at check.Field, ref *admissionregistrationv1.ParamRef) {
 	if ref.Name == "" && ref.Selector == nil {
 		at.Required("one of name or selector must be specified")
 	}
-	check.NeedOneOf(at.Child("parameterNotFoundAction"), ptr.Deref(ref.ParameterNotFoundAction, ""), admissionregistrationv1.DenyAction, admissionregistrationv1.AllowAction)
+	check.NeedOneOf(at.Child("parameterNotFoundAction"), ptr.Deref(ref.ParameterNotFoundAction, ""),
+		admissionregistrationv1.DenyAction, admissionregistrationv1.AllowAction)
 }
 
 func paramKindColumn[P registry.Object](kindOf func(P) *admissionregistrationv1.ParamKind) registry.Column[P] {

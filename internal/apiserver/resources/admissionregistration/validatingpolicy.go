@@ -34,11 +34,14 @@ var validatingPolicies = &registry.Kind[*admissionregistrationv1.ValidatingAdmis
 	},
 	Validate: check.Rules(validateValidatingPolicy),
 	Columns: []registry.Column[*admissionregistrationv1.ValidatingAdmissionPolicy]{
-		registry.Number("Validations", "How many validations it has.", func(p *admissionregistrationv1.ValidatingAdmissionPolicy) int { return len(p.Spec.Validations) }),
+		registry.Number("Validations", "How many validations it has.",
+			func(p *admissionregistrationv1.ValidatingAdmissionPolicy) int { return len(p.Spec.Validations) }),
 		paramKindColumn(validatingParamKind),
 		registry.Age[*admissionregistrationv1.ValidatingAdmissionPolicy](),
 	},
-	Status: &registry.Status[*admissionregistrationv1.ValidatingAdmissionPolicy]{Validate: check.UpdateRules(validatePolicyStatus)},
+	Status: &registry.Status[*admissionregistrationv1.ValidatingAdmissionPolicy]{
+		Validate: check.UpdateRules(validatePolicyStatus),
+	},
 	Routes: guardParamKind(validatingParamKind),
 }
 
@@ -97,7 +100,8 @@ func validateValidatingPolicy(at check.Field, p *admissionregistrationv1.Validat
 
 func validateValidation(at check.Field, rule admissionregistrationv1.Validation, expressions scope) {
 	expressions.need(at.Child("expression"), &validating.ValidationCondition{Expression: rule.Expression})
-	if text := rule.MessageExpression; text != "" && at.Child("messageExpression").Must(!blank(text), text, "must be non-empty if specified") {
+	if text := rule.MessageExpression; text != "" &&
+		at.Child("messageExpression").Must(!blank(text), text, "must be non-empty if specified") {
 		expressions.declared.HasAuthorizer = false
 		expressions.need(at.Child("messageExpression"), &validating.MessageExpressionCondition{MessageExpression: text})
 	}
@@ -114,7 +118,8 @@ func validateActions(at check.Field, actions []admissionregistrationv1.Validatio
 		check.OneOf(at, action, admissionregistrationv1.Audit, admissionregistrationv1.Deny, admissionregistrationv1.Warn)
 		seen.Add(at, action)
 	}
-	at.Must(!seen[admissionregistrationv1.Deny] || !seen[admissionregistrationv1.Warn], actions, "must not contain both Deny and Warn")
+	at.Must(!seen[admissionregistrationv1.Deny] || !seen[admissionregistrationv1.Warn],
+		actions, "must not contain both Deny and Warn")
 	at.Require(len(actions) > 0)
 }
 
@@ -124,7 +129,8 @@ func validatePolicyStatus(at check.Field, p, _ *admissionregistrationv1.Validati
 	if p.Status.TypeChecking == nil {
 		return
 	}
-	for at, finding := range check.Each(at.Child("typeChecking", "expressionWarnings"), p.Status.TypeChecking.ExpressionWarnings) {
+	for at, finding := range check.Each(at.Child("typeChecking", "expressionWarnings"),
+		p.Status.TypeChecking.ExpressionWarnings) {
 		at.Child("warning").Need(finding.Warning)
 		at.Child("fieldRef").Require(!blank(finding.FieldRef))
 	}

@@ -36,7 +36,8 @@ var validatingWebhooks = &registry.Kind[*admissionregistrationv1.ValidatingWebho
 		}
 	}),
 	Columns: []registry.Column[*admissionregistrationv1.ValidatingWebhookConfiguration]{
-		registry.Number("Webhooks", "How many webhooks it registers.", func(c *admissionregistrationv1.ValidatingWebhookConfiguration) int { return len(c.Webhooks) }),
+		registry.Number("Webhooks", "How many webhooks it registers.",
+			func(c *admissionregistrationv1.ValidatingWebhookConfiguration) int { return len(c.Webhooks) }),
 		registry.Age[*admissionregistrationv1.ValidatingWebhookConfiguration](),
 	},
 }
@@ -50,7 +51,8 @@ var mutatingWebhooks = &registry.Kind[*admissionregistrationv1.MutatingWebhookCo
 		for i, hook := range c.Webhooks {
 			common := commonPart(hook)
 			defaultWebhook(&common)
-			c.Webhooks[i] = mutatingWebhook(common, cmp.Or(hook.ReinvocationPolicy, new(admissionregistrationv1.NeverReinvocationPolicy)))
+			c.Webhooks[i] = mutatingWebhook(common,
+				cmp.Or(hook.ReinvocationPolicy, new(admissionregistrationv1.NeverReinvocationPolicy)))
 		}
 	},
 	Generation: func(c, old *admissionregistrationv1.MutatingWebhookConfiguration) bool {
@@ -60,11 +62,13 @@ var mutatingWebhooks = &registry.Kind[*admissionregistrationv1.MutatingWebhookCo
 		names := check.Unique[string]{}
 		for at, hook := range check.Each(at.Child("webhooks"), c.Webhooks) {
 			validateWebhook(at, commonPart(hook), names)
-			check.OneOfIfSet(at.Child("reinvocationPolicy"), hook.ReinvocationPolicy, admissionregistrationv1.IfNeededReinvocationPolicy, admissionregistrationv1.NeverReinvocationPolicy)
+			check.OneOfIfSet(at.Child("reinvocationPolicy"), hook.ReinvocationPolicy,
+				admissionregistrationv1.IfNeededReinvocationPolicy, admissionregistrationv1.NeverReinvocationPolicy)
 		}
 	}),
 	Columns: []registry.Column[*admissionregistrationv1.MutatingWebhookConfiguration]{
-		registry.Number("Webhooks", "How many webhooks it registers.", func(c *admissionregistrationv1.MutatingWebhookConfiguration) int { return len(c.Webhooks) }),
+		registry.Number("Webhooks", "How many webhooks it registers.",
+			func(c *admissionregistrationv1.MutatingWebhookConfiguration) int { return len(c.Webhooks) }),
 		registry.Age[*admissionregistrationv1.MutatingWebhookConfiguration](),
 	},
 }
@@ -78,7 +82,9 @@ func commonPart(h admissionregistrationv1.MutatingWebhook) admissionregistration
 	}
 }
 
-func mutatingWebhook(h admissionregistrationv1.ValidatingWebhook, reinvocation *admissionregistrationv1.ReinvocationPolicyType) admissionregistrationv1.MutatingWebhook {
+func mutatingWebhook(
+	h admissionregistrationv1.ValidatingWebhook, reinvocation *admissionregistrationv1.ReinvocationPolicyType,
+) admissionregistrationv1.MutatingWebhook {
 	return admissionregistrationv1.MutatingWebhook{
 		Name: h.Name, ClientConfig: h.ClientConfig, Rules: h.Rules, FailurePolicy: h.FailurePolicy, MatchPolicy: h.MatchPolicy,
 		NamespaceSelector: h.NamespaceSelector, ObjectSelector: h.ObjectSelector, SideEffects: h.SideEffects,
@@ -114,7 +120,8 @@ func validateWebhook(at check.Field, hook admissionregistrationv1.ValidatingWebh
 	if hook.SideEffects == nil {
 		at.Child("sideEffects").Required("must specify one of None, NoneOnDryRun")
 	}
-	check.OneOfIfSet(at.Child("sideEffects"), hook.SideEffects, admissionregistrationv1.SideEffectClassNone, admissionregistrationv1.SideEffectClassNoneOnDryRun)
+	check.OneOfIfSet(at.Child("sideEffects"), hook.SideEffects,
+		admissionregistrationv1.SideEffectClassNone, admissionregistrationv1.SideEffectClassNoneOnDryRun)
 	check.RangeIfSet(at.Child("timeoutSeconds"), hook.TimeoutSeconds, 1, 30)
 	at.Child("namespaceSelector").Selector(hook.NamespaceSelector)
 	at.Child("objectSelector").Selector(hook.ObjectSelector)
@@ -131,7 +138,8 @@ func validateClientConfig(at check.Field, config admissionregistrationv1.Webhook
 		at.Add(webhook.ValidateWebhookURL(at.Child("url").Path, *config.URL, true)...)
 	default:
 		// Upstream swaps the name and the namespace, and so reports each at the path of the other.
-		for _, err := range webhook.ValidateWebhookService(at.Child("service").Path, service.Name, service.Namespace, service.Path, *service.Port) {
+		for _, err := range webhook.ValidateWebhookService(at.Child("service").Path,
+			service.Name, service.Namespace, service.Path, *service.Port) {
 			if err.Type == field.ErrorTypeRequired {
 				err.Detail = "the service needs both a namespace and a name"
 			}

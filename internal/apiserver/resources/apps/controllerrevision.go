@@ -28,7 +28,9 @@ var controllerRevisions = &registry.Kind[*appsv1.ControllerRevision]{
 	}),
 	Columns: []registry.Column[*appsv1.ControllerRevision]{
 		registry.Text("Controller", "Whose history it belongs to.", revisionOwner),
-		registry.Number("Revision", "Its place in that history.", func(r *appsv1.ControllerRevision) int64 { return r.Revision }).Typed("string"),
+		registry.Number(
+			"Revision", "Its place in that history.",
+			func(r *appsv1.ControllerRevision) int64 { return r.Revision }).Typed("string"),
 		registry.Age[*appsv1.ControllerRevision](),
 	},
 }

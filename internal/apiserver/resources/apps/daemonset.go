@@ -45,16 +45,29 @@ var daemonSets = &registry.Kind[*appsv1.DaemonSet]{
 		return podspec.Warnings(field.NewPath("spec", "template"), &ds.Spec.Template)
 	},
 	Columns: []registry.Column[*appsv1.DaemonSet]{
-		registry.Number("Desired", "How many nodes should run the Pod.", func(ds *appsv1.DaemonSet) int32 { return ds.Status.DesiredNumberScheduled }),
-		registry.Number("Current", "How many of those nodes have one.", func(ds *appsv1.DaemonSet) int32 { return ds.Status.CurrentNumberScheduled }),
-		registry.Number("Ready", "On how many nodes it is ready.", func(ds *appsv1.DaemonSet) int32 { return ds.Status.NumberReady }),
-		registry.Number("Up-to-date", "On how many nodes it has the newest template.", func(ds *appsv1.DaemonSet) int32 { return ds.Status.UpdatedNumberScheduled }),
-		registry.Number("Available", "On how many nodes it has been ready for long enough.", func(ds *appsv1.DaemonSet) int32 { return ds.Status.NumberAvailable }),
-		registry.Text("Node Selector", "Which nodes run the Pod.", func(ds *appsv1.DaemonSet) string { return labels.FormatLabels(ds.Spec.Template.Spec.NodeSelector) }),
+		registry.Number("Desired", "How many nodes should run the Pod.", func(ds *appsv1.DaemonSet) int32 {
+			return ds.Status.DesiredNumberScheduled
+		}),
+		registry.Number("Current", "How many of those nodes have one.", func(ds *appsv1.DaemonSet) int32 {
+			return ds.Status.CurrentNumberScheduled
+		}),
+		registry.Number("Ready", "On how many nodes it is ready.", func(ds *appsv1.DaemonSet) int32 {
+			return ds.Status.NumberReady
+		}),
+		registry.Number("Up-to-date", "On how many nodes it has the newest template.", func(ds *appsv1.DaemonSet) int32 {
+			return ds.Status.UpdatedNumberScheduled
+		}),
+		registry.Number("Available", "On how many nodes it has been ready for long enough.",
+			func(ds *appsv1.DaemonSet) int32 { return ds.Status.NumberAvailable }),
+		registry.Text("Node Selector", "Which nodes run the Pod.", func(ds *appsv1.DaemonSet) string {
+			return labels.FormatLabels(ds.Spec.Template.Spec.NodeSelector)
+		}),
 		registry.Age[*appsv1.DaemonSet](),
 		podspec.ContainersColumn(daemonSetPodSpec),
 		podspec.ImagesColumn(daemonSetPodSpec),
-		registry.Text("Selector", "Which Pods belong to it.", func(ds *appsv1.DaemonSet) string { return metav1.FormatLabelSelector(ds.Spec.Selector) }).Wide(),
+		registry.Text("Selector", "Which Pods belong to it.", func(ds *appsv1.DaemonSet) string {
+			return metav1.FormatLabelSelector(ds.Spec.Selector)
+		}).Wide(),
 	},
 	Status: &registry.Status[*appsv1.DaemonSet]{
 		Prepare:  func(ds, old *appsv1.DaemonSet) { setTemplateGeneration(ds, templateGeneration(old)) },
@@ -106,7 +119,8 @@ func validateDaemonSet(at check.Field, ds *appsv1.DaemonSet) {
 	check.MinIfSet(at.Child("revisionHistoryLimit"), spec.RevisionHistoryLimit, 0)
 
 	strategy := &spec.UpdateStrategy
-	check.OneOf(at.Child("updateStrategy"), strategy.Type, appsv1.RollingUpdateDaemonSetStrategyType, appsv1.OnDeleteDaemonSetStrategyType)
+	check.OneOf(at.Child("updateStrategy"), strategy.Type,
+		appsv1.RollingUpdateDaemonSetStrategyType, appsv1.OnDeleteDaemonSetStrategyType)
 	if strategy.Type != appsv1.RollingUpdateDaemonSetStrategyType {
 		return
 	}

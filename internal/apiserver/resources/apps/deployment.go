@@ -38,12 +38,18 @@ var deployments = &registry.Kind[*appsv1.Deployment]{
 		registry.Text("Ready", "How many of the desired Pods are ready.", func(d *appsv1.Deployment) string {
 			return fmt.Sprintf("%d/%d", d.Status.ReadyReplicas, *d.Spec.Replicas)
 		}),
-		registry.Number("Up-to-date", "How many Pods have the newest template.", func(d *appsv1.Deployment) int32 { return d.Status.UpdatedReplicas }).Typed("string"),
-		registry.Number("Available", "How many Pods have been ready for long enough.", func(d *appsv1.Deployment) int32 { return d.Status.AvailableReplicas }).Typed("string"),
+		registry.Number(
+			"Up-to-date", "How many Pods have the newest template.",
+			func(d *appsv1.Deployment) int32 { return d.Status.UpdatedReplicas }).Typed("string"),
+		registry.Number(
+			"Available", "How many Pods have been ready for long enough.",
+			func(d *appsv1.Deployment) int32 { return d.Status.AvailableReplicas }).Typed("string"),
 		registry.Age[*appsv1.Deployment](),
 		podspec.ContainersColumn(deploymentPodSpec),
 		podspec.ImagesColumn(deploymentPodSpec),
-		registry.Text("Selector", "Which Pods belong to it.", func(d *appsv1.Deployment) string { return metav1.FormatLabelSelector(d.Spec.Selector) }).Wide(),
+		registry.Text("Selector", "Which Pods belong to it.", func(d *appsv1.Deployment) string {
+			return metav1.FormatLabelSelector(d.Spec.Selector)
+		}).Wide(),
 	},
 	Status: &registry.Status[*appsv1.Deployment]{
 		Prepare:  func(d, old *appsv1.Deployment) { d.Labels = old.Labels },
@@ -92,9 +98,11 @@ func validateDeployment(at check.Field, d *appsv1.Deployment) {
 	case appsv1.RollingUpdateDeploymentStrategyType:
 		unavailable := rolling.Child("maxUnavailable").CountOrShare(*update.MaxUnavailable)
 		surge := rolling.Child("maxSurge").CountOrPercent(*update.MaxSurge)
-		rolling.Child("maxUnavailable").Must(unavailable != 0 || surge != 0, update.MaxUnavailable, "may not be 0 when `maxSurge` is 0")
+		rolling.Child("maxUnavailable").Must(unavailable != 0 || surge != 0,
+			update.MaxUnavailable, "may not be 0 when `maxSurge` is 0")
 	default:
-		check.OneOf(at.Child("strategy"), spec.Strategy.Type, appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType)
+		check.OneOf(at.Child("strategy"), spec.Strategy.Type,
+			appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType)
 	}
 }
 

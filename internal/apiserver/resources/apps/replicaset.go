@@ -35,13 +35,18 @@ var replicaSets = &registry.Kind[*appsv1.ReplicaSet]{
 		"status.replicas": func(rs *appsv1.ReplicaSet) string { return strconv.Itoa(int(rs.Status.Replicas)) },
 	},
 	Columns: []registry.Column[*appsv1.ReplicaSet]{
-		registry.Number("Desired", "How many Pods there should be.", func(rs *appsv1.ReplicaSet) int32 { return *rs.Spec.Replicas }),
+		registry.Number("Desired", "How many Pods there should be.",
+			func(rs *appsv1.ReplicaSet) int32 { return *rs.Spec.Replicas }),
 		registry.Number("Current", "How many Pods there are.", func(rs *appsv1.ReplicaSet) int32 { return rs.Status.Replicas }),
-		registry.Number("Ready", "How many Pods are ready.", func(rs *appsv1.ReplicaSet) int32 { return rs.Status.ReadyReplicas }),
+		registry.Number("Ready", "How many Pods are ready.", func(rs *appsv1.ReplicaSet) int32 {
+			return rs.Status.ReadyReplicas
+		}),
 		registry.Age[*appsv1.ReplicaSet](),
 		podspec.ContainersColumn(replicaSetPodSpec),
 		podspec.ImagesColumn(replicaSetPodSpec),
-		registry.Text("Selector", "Which Pods belong to it.", func(rs *appsv1.ReplicaSet) string { return metav1.FormatLabelSelector(rs.Spec.Selector) }).Wide(),
+		registry.Text("Selector", "Which Pods belong to it.", func(rs *appsv1.ReplicaSet) string {
+			return metav1.FormatLabelSelector(rs.Spec.Selector)
+		}).Wide(),
 	},
 	Status: &registry.Status[*appsv1.ReplicaSet]{Validate: check.UpdateRules(validateReplicaSetStatus)},
 	Scale: &registry.Scale[*appsv1.ReplicaSet]{

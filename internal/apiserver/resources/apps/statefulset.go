@@ -79,7 +79,8 @@ func defaultStatefulSet(set *appsv1.StatefulSet) {
 	}
 
 	retention := cmp.Or(spec.PersistentVolumeClaimRetentionPolicy, &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{})
-	retention.WhenDeleted, retention.WhenScaled = cmp.Or(retention.WhenDeleted, retainClaims), cmp.Or(retention.WhenScaled, retainClaims)
+	retention.WhenDeleted, retention.WhenScaled = cmp.Or(retention.WhenDeleted, retainClaims),
+		cmp.Or(retention.WhenScaled, retainClaims)
 	spec.PersistentVolumeClaimRetentionPolicy = retention
 	for i := range spec.VolumeClaimTemplates {
 		claim := &spec.VolumeClaimTemplates[i]

@@ -37,7 +37,9 @@ func requireToken(_ context.Context, review *authenticationv1.TokenReview) error
 	return nil
 }
 
-func reviewToken(ctx context.Context, tokens authenticator.Token, spec authenticationv1.TokenReviewSpec) authenticationv1.TokenReviewStatus {
+func reviewToken(
+	ctx context.Context, tokens authenticator.Token, spec authenticationv1.TokenReviewSpec,
+) authenticationv1.TokenReviewStatus {
 	if len(spec.Audiences) > 0 {
 		ctx = authenticator.WithAudiences(ctx, spec.Audiences)
 	}
@@ -54,7 +56,9 @@ func reviewToken(ctx context.Context, tokens authenticator.Token, spec authentic
 }
 
 func describe(who user.Info) authenticationv1.UserInfo {
-	info := authenticationv1.UserInfo{Username: who.GetName(), UID: who.GetUID(), Groups: who.GetGroups(), Extra: map[string]authenticationv1.ExtraValue{}}
+	info := authenticationv1.UserInfo{
+		Username: who.GetName(), UID: who.GetUID(), Groups: who.GetGroups(), Extra: map[string]authenticationv1.ExtraValue{},
+	}
 	for key, values := range who.GetExtra() {
 		info.Extra[key] = values
 	}

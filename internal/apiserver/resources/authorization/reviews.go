@@ -36,7 +36,9 @@ func reviews(env *registry.Env) registry.Routes {
 				review.Status = r.decide(ctx, caller, question(review.Spec))
 			},
 		},
-		"selfsubjectrulesreviews": registry.Review[*authorizationv1.SelfSubjectRulesReview]{Validate: requireNamespace, Answer: r.listRules},
+		"selfsubjectrulesreviews": registry.Review[*authorizationv1.SelfSubjectRulesReview]{
+			Validate: requireNamespace, Answer: r.listRules,
+		},
 	}
 }
 
@@ -93,11 +95,14 @@ func (r reviewer) listRules(ctx context.Context, review *authorizationv1.SelfSub
 	}
 	for _, rule := range rules {
 		if len(rule.NonResourceURLs) > 0 {
-			status.NonResourceRules = append(status.NonResourceRules, authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
+			status.NonResourceRules = append(status.NonResourceRules,
+				authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
 			continue
 		}
 		status.ResourceRules = append(status.ResourceRules,
-			authorizationv1.ResourceRule{Verbs: rule.Verbs, APIGroups: rule.APIGroups, Resources: rule.Resources, ResourceNames: rule.ResourceNames})
+			authorizationv1.ResourceRule{
+				Verbs: rule.Verbs, APIGroups: rule.APIGroups, Resources: rule.Resources, ResourceNames: rule.ResourceNames,
+			})
 	}
 	if len(missing) > 0 {
 		status.EvaluationError = utilerrors.NewAggregate(missing).Error()

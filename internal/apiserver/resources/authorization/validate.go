@@ -39,7 +39,8 @@ func validateLocalReview(at check.Field, review *authorizationv1.LocalSubjectAcc
 	meta.Namespace = ""
 	requireNoMetadata(at, meta, "must be empty except for namespace")
 	if a := review.Spec.ResourceAttributes; a != nil {
-		spec.Child("resourceAttributes", "namespace").Must(a.Namespace == review.Namespace, a.Namespace, "must match metadata.namespace")
+		spec.Child("resourceAttributes", "namespace").Must(
+			a.Namespace == review.Namespace, a.Namespace, "must match metadata.namespace")
 	}
 	a := review.Spec.NonResourceAttributes
 	spec.Child("nonResourceAttributes").Must(a == nil, a, "disallowed on this kind of request")
@@ -58,10 +59,12 @@ func validateSpec(at check.Field, spec authorizationv1.SubjectAccessReviewSpec) 
 func (q question) validate(at check.Field) {
 	a := q.ResourceAttributes
 	if a == nil {
-		at.Child("resourceAttributes").Must(q.NonResourceAttributes != nil, a, "exactly one of nonResourceAttributes or resourceAttributes must be specified")
+		at.Child("resourceAttributes").Must(q.NonResourceAttributes != nil, a,
+			"exactly one of nonResourceAttributes or resourceAttributes must be specified")
 		return
 	}
-	at.Child("nonResourceAttributes").Must(q.NonResourceAttributes == nil, q.NonResourceAttributes, "cannot be specified in combination with resourceAttributes")
+	at.Child("nonResourceAttributes").Must(q.NonResourceAttributes == nil,
+		q.NonResourceAttributes, "cannot be specified in combination with resourceAttributes")
 
 	// An operator that this server does not know may be a newer client's.
 	if s := a.FieldSelector; s != nil {

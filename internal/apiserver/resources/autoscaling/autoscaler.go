@@ -41,7 +41,9 @@ func defaultAutoscaler(hpa autoscaler) {
 	}
 	if behavior := spec.Behavior; behavior != nil {
 		double := v2.HPAScalingPolicy{Type: v2.PercentScalingPolicy, Value: 100, PeriodSeconds: 15}
-		behavior.ScaleUp = defaultRules(behavior.ScaleUp, v2.HPAScalingPolicy{Type: v2.PodsScalingPolicy, Value: 4, PeriodSeconds: 15}, double)
+		behavior.ScaleUp = defaultRules(behavior.ScaleUp, v2.HPAScalingPolicy{
+			Type: v2.PodsScalingPolicy, Value: 4, PeriodSeconds: 15,
+		}, double)
 		behavior.ScaleUp.StabilizationWindowSeconds = cmp.Or(behavior.ScaleUp.StabilizationWindowSeconds, new(int32(0)))
 		behavior.ScaleDown = defaultRules(behavior.ScaleDown, double) // its window is left to the controller's flag
 	}
@@ -98,7 +100,8 @@ func validateReference(at check.Field, ref v2.CrossVersionObjectReference) (sche
 
 func validateScalingRules(at check.Field, rules *v2.HPAScalingRules) {
 	check.RangeIfSet(at.Child("stabilizationWindowSeconds"), rules.StabilizationWindowSeconds, 0, 3600)
-	check.OneOfIfSet(at.Child("selectPolicy"), rules.SelectPolicy, v2.DisabledPolicySelect, v2.MaxChangePolicySelect, v2.MinChangePolicySelect)
+	check.OneOfIfSet(at.Child("selectPolicy"), rules.SelectPolicy,
+		v2.DisabledPolicySelect, v2.MaxChangePolicySelect, v2.MinChangePolicySelect)
 	at.Child("policies").Require(len(rules.Policies) > 0)
 	for at, policy := range check.Each(at.Child("policies"), rules.Policies) {
 		check.OneOf(at.Child("type"), policy.Type, v2.PercentScalingPolicy, v2.PodsScalingPolicy)

@@ -24,17 +24,21 @@ func validateMetric(at check.Field, m v2.MetricSpec) {
 		validate func(check.Field)
 	}{
 		{v2.ObjectMetricSourceType, "object", m.Object != nil, func(at check.Field) { validateObjectMetric(at, m.Object) }},
-		{v2.ExternalMetricSourceType, "external", m.External != nil, func(at check.Field) { validateExternalMetric(at, m.External) }},
+		{v2.ExternalMetricSourceType, "external", m.External != nil,
+			func(at check.Field) { validateExternalMetric(at, m.External) }},
 		{v2.PodsMetricSourceType, "pods", m.Pods != nil, func(at check.Field) { validatePodsMetric(at, m.Pods) }},
-		{v2.ResourceMetricSourceType, "resource", m.Resource != nil, func(at check.Field) { validateUsage(at, m.Resource.Name, m.Resource.Target) }},
-		{v2.ContainerResourceMetricSourceType, "containerResource", m.ContainerResource != nil, func(at check.Field) { validateContainerMetric(at, m.ContainerResource) }},
+		{v2.ResourceMetricSourceType, "resource", m.Resource != nil,
+			func(at check.Field) { validateUsage(at, m.Resource.Name, m.Resource.Target) }},
+		{v2.ContainerResourceMetricSourceType, "containerResource", m.ContainerResource != nil,
+			func(at check.Field) { validateContainerMetric(at, m.ContainerResource) }},
 	}
 	var kinds []v2.MetricSourceType
 	set := 0
 	for _, source := range sources {
 		kinds = append(kinds, source.kind)
 		if source.set {
-			if set++; set == 1 {
+			set++
+			if set == 1 {
 				source.validate(at.Child(source.name))
 			}
 		}
@@ -62,7 +66,8 @@ func validateExternalMetric(at check.Field, s *v2.ExternalMetricSource) {
 	if s.Target.Value == nil && s.Target.AverageValue == nil {
 		at.Child("target", "averageValue").Required("must set either a target value or averageValue")
 	}
-	at.Child("target", "value").ForbidIf(s.Target.Value != nil && s.Target.AverageValue != nil, "may not be set together with averageValue")
+	at.Child("target", "value").ForbidIf(s.Target.Value != nil && s.Target.AverageValue != nil,
+		"may not be set together with averageValue")
 }
 
 func validatePodsMetric(at check.Field, s *v2.PodsMetricSource) {
@@ -85,7 +90,8 @@ func validateUsage(at check.Field, name corev1.ResourceName, target v2.MetricTar
 	if target.AverageUtilization == nil && target.AverageValue == nil {
 		at.Child("averageUtilization").Required("must set either a target raw value or a target utilization")
 	}
-	at.Child("averageValue").ForbidIf(target.AverageUtilization != nil && target.AverageValue != nil, "may not be set together with averageUtilization")
+	at.Child("averageValue").ForbidIf(target.AverageUtilization != nil && target.AverageValue != nil,
+		"may not be set together with averageUtilization")
 }
 
 func validateNamedMetric(at check.Field, metric v2.MetricIdentifier, target v2.MetricTarget) {

@@ -16,11 +16,17 @@ import (
 const unknown = "<unknown>"
 
 var autoscalerColumns = []registry.Column[autoscaler]{
-	registry.Text("Reference", "What it scales.", func(hpa autoscaler) string { return hpa.Spec.ScaleTargetRef.Kind + "/" + hpa.Spec.ScaleTargetRef.Name }),
+	registry.Text("Reference", "What it scales.", func(hpa autoscaler) string {
+		return hpa.Spec.ScaleTargetRef.Kind + "/" + hpa.Spec.ScaleTargetRef.Name
+	}),
 	registry.Text("Targets", "The current and the wanted value of each metric.", formatMetrics),
-	registry.Text("MinPods", "The fewest replicas.", func(hpa autoscaler) string { return strconv.Itoa(int(*hpa.Spec.MinReplicas)) }),
+	registry.Text("MinPods", "The fewest replicas.", func(hpa autoscaler) string {
+		return strconv.Itoa(int(*hpa.Spec.MinReplicas))
+	}),
 	registry.Number("MaxPods", "The most replicas.", func(hpa autoscaler) int32 { return hpa.Spec.MaxReplicas }).Typed("string"),
-	registry.Number("Replicas", "How many replicas there are.", func(hpa autoscaler) int32 { return hpa.Status.CurrentReplicas }).Typed("string"),
+	registry.Number(
+		"Replicas", "How many replicas there are.",
+		func(hpa autoscaler) int32 { return hpa.Status.CurrentReplicas }).Typed("string"),
 	registry.Age[autoscaler](),
 }
 
@@ -53,7 +59,8 @@ func formatMetric(m v2.MetricSpec, s v2.MetricStatus) string {
 	case m.Resource != nil:
 		return formatUsage(m.Resource.Name, ptr.Deref(s.Resource, v2.ResourceMetricStatus{}).Current, m.Resource.Target)
 	case m.ContainerResource != nil:
-		return formatUsage(m.ContainerResource.Name, ptr.Deref(s.ContainerResource, v2.ContainerResourceMetricStatus{}).Current, m.ContainerResource.Target)
+		return formatUsage(m.ContainerResource.Name,
+			ptr.Deref(s.ContainerResource, v2.ContainerResourceMetricStatus{}).Current, m.ContainerResource.Target)
 	default:
 		return unknown
 	}

@@ -66,7 +66,8 @@ func toV1(in autoscaler) *v1.HorizontalPodAutoscaler {
 	out := &v1.HorizontalPodAutoscaler{
 		ObjectMeta: in.ObjectMeta,
 		Spec: v1.HorizontalPodAutoscalerSpec{
-			ScaleTargetRef: v1.CrossVersionObjectReference(spec.ScaleTargetRef), MinReplicas: spec.MinReplicas, MaxReplicas: spec.MaxReplicas,
+			ScaleTargetRef: v1.CrossVersionObjectReference(spec.ScaleTargetRef),
+			MinReplicas:    spec.MinReplicas, MaxReplicas: spec.MaxReplicas,
 		},
 		Status: v1.HorizontalPodAutoscalerStatus{
 			ObservedGeneration: status.ObservedGeneration, LastScaleTime: status.LastScaleTime,
@@ -90,7 +91,8 @@ func toV1(in autoscaler) *v1.HorizontalPodAutoscaler {
 		carry(&out.ObjectMeta, metricsAnnotation, others)
 	}
 	if b := spec.Behavior; b != nil {
-		carry(&out.ObjectMeta, behaviorAnnotation, struct{ ScaleUp, ScaleDown *carriedRules }{rulesToV1(b.ScaleUp), rulesToV1(b.ScaleDown)})
+		carry(&out.ObjectMeta, behaviorAnnotation,
+			struct{ ScaleUp, ScaleDown *carriedRules }{rulesToV1(b.ScaleUp), rulesToV1(b.ScaleDown)})
 	}
 	if len(status.CurrentMetrics) > 0 {
 		carry(&out.ObjectMeta, currentMetricsAnnotation, convertAll(status.CurrentMetrics, readingToV1))
@@ -106,7 +108,8 @@ func fromV1(in *v1.HorizontalPodAutoscaler) autoscaler {
 	out := &v2.HorizontalPodAutoscaler{
 		ObjectMeta: in.ObjectMeta,
 		Spec: v2.HorizontalPodAutoscalerSpec{
-			ScaleTargetRef: v2.CrossVersionObjectReference(spec.ScaleTargetRef), MinReplicas: spec.MinReplicas, MaxReplicas: spec.MaxReplicas,
+			ScaleTargetRef: v2.CrossVersionObjectReference(spec.ScaleTargetRef),
+			MinReplicas:    spec.MinReplicas, MaxReplicas: spec.MaxReplicas,
 			Metrics: convertAll(carried[[]v1.MetricSpec](in.ObjectMeta, metricsAnnotation), metricFromV1),
 		},
 		Status: v2.HorizontalPodAutoscalerStatus{
@@ -116,7 +119,8 @@ func fromV1(in *v1.HorizontalPodAutoscaler) autoscaler {
 			Conditions:     carried[[]v2.HorizontalPodAutoscalerCondition](in.ObjectMeta, conditionsAnnotation),
 		},
 	}
-	if behavior := carried[v2.HorizontalPodAutoscalerBehavior](in.ObjectMeta, behaviorAnnotation); behavior.ScaleUp != nil || behavior.ScaleDown != nil {
+	if behavior := carried[v2.HorizontalPodAutoscalerBehavior](in.ObjectMeta,
+		behaviorAnnotation); behavior.ScaleUp != nil || behavior.ScaleDown != nil {
 		out.Spec.Behavior = &behavior
 	}
 	if target := spec.TargetCPUUtilizationPercentage; target != nil {
@@ -126,8 +130,10 @@ func fromV1(in *v1.HorizontalPodAutoscaler) autoscaler {
 	}
 	if current := status.CurrentCPUUtilizationPercentage; current != nil && len(out.Status.CurrentMetrics) == 0 {
 		out.Status.CurrentMetrics = []v2.MetricStatus{{
-			Type:     v2.ResourceMetricSourceType,
-			Resource: &v2.ResourceMetricStatus{Name: corev1.ResourceCPU, Current: v2.MetricValueStatus{AverageUtilization: current}},
+			Type: v2.ResourceMetricSourceType,
+			Resource: &v2.ResourceMetricStatus{
+				Name: corev1.ResourceCPU, Current: v2.MetricValueStatus{AverageUtilization: current},
+			},
 		}}
 	}
 	dropCarried(out.Annotations)

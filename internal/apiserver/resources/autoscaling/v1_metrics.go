@@ -19,7 +19,9 @@ func unlessAveraged(total resource.Quantity, average *resource.Quantity) *resour
 
 // targetOf infers the type, which v1 does not have.
 func targetOf(total, average *resource.Quantity, utilization *int32) v2.MetricTarget {
-	target := v2.MetricTarget{Type: v2.AverageValueMetricType, Value: total, AverageValue: average, AverageUtilization: utilization}
+	target := v2.MetricTarget{
+		Type: v2.AverageValueMetricType, Value: total, AverageValue: average, AverageUtilization: utilization,
+	}
 	if utilization != nil {
 		target.Type = v2.UtilizationMetricType
 	} else if total != nil && average == nil {
@@ -37,19 +39,25 @@ func metricToV1(in v2.MetricSpec) v1.MetricSpec {
 		}
 	}
 	if s := in.Pods; s != nil {
-		out.Pods = &v1.PodsMetricSource{MetricName: s.Metric.Name, Selector: s.Metric.Selector, TargetAverageValue: orZero(s.Target.AverageValue)}
+		out.Pods = &v1.PodsMetricSource{
+			MetricName: s.Metric.Name, Selector: s.Metric.Selector, TargetAverageValue: orZero(s.Target.AverageValue),
+		}
 	}
 	if s := in.Resource; s != nil {
-		out.Resource = &v1.ResourceMetricSource{Name: s.Name, TargetAverageUtilization: s.Target.AverageUtilization, TargetAverageValue: s.Target.AverageValue}
+		out.Resource = &v1.ResourceMetricSource{
+			Name: s.Name, TargetAverageUtilization: s.Target.AverageUtilization, TargetAverageValue: s.Target.AverageValue,
+		}
 	}
 	if s := in.ContainerResource; s != nil {
 		out.ContainerResource = &v1.ContainerResourceMetricSource{
-			Name: s.Name, Container: s.Container, TargetAverageUtilization: s.Target.AverageUtilization, TargetAverageValue: s.Target.AverageValue,
+			Name: s.Name, Container: s.Container, TargetAverageUtilization: s.Target.AverageUtilization,
+			TargetAverageValue: s.Target.AverageValue,
 		}
 	}
 	if s := in.External; s != nil {
 		out.External = &v1.ExternalMetricSource{
-			MetricName: s.Metric.Name, MetricSelector: s.Metric.Selector, TargetValue: s.Target.Value, TargetAverageValue: s.Target.AverageValue,
+			MetricName: s.Metric.Name, MetricSelector: s.Metric.Selector,
+			TargetValue: s.Target.Value, TargetAverageValue: s.Target.AverageValue,
 		}
 	}
 	return out
@@ -65,10 +73,16 @@ func metricFromV1(in v1.MetricSpec) v2.MetricSpec {
 		}
 	}
 	if s := in.Pods; s != nil {
-		out.Pods = &v2.PodsMetricSource{Metric: v2.MetricIdentifier{Name: s.MetricName, Selector: s.Selector}, Target: targetOf(nil, &s.TargetAverageValue, nil)}
+		out.Pods = &v2.PodsMetricSource{
+			Metric: v2.MetricIdentifier{
+				Name: s.MetricName, Selector: s.Selector,
+			}, Target: targetOf(nil, &s.TargetAverageValue, nil),
+		}
 	}
 	if s := in.Resource; s != nil {
-		out.Resource = &v2.ResourceMetricSource{Name: s.Name, Target: targetOf(nil, s.TargetAverageValue, s.TargetAverageUtilization)}
+		out.Resource = &v2.ResourceMetricSource{
+			Name: s.Name, Target: targetOf(nil, s.TargetAverageValue, s.TargetAverageUtilization),
+		}
 	}
 	if s := in.ContainerResource; s != nil {
 		out.ContainerResource = &v2.ContainerResourceMetricSource{
@@ -77,7 +91,8 @@ func metricFromV1(in v1.MetricSpec) v2.MetricSpec {
 	}
 	if s := in.External; s != nil {
 		out.External = &v2.ExternalMetricSource{
-			Metric: v2.MetricIdentifier{Name: s.MetricName, Selector: s.MetricSelector}, Target: targetOf(s.TargetValue, s.TargetAverageValue, nil),
+			Metric: v2.MetricIdentifier{Name: s.MetricName, Selector: s.MetricSelector},
+			Target: targetOf(s.TargetValue, s.TargetAverageValue, nil),
 		}
 	}
 	return out
@@ -92,21 +107,26 @@ func readingToV1(in v2.MetricStatus) v1.MetricStatus {
 		}
 	}
 	if s := in.Pods; s != nil {
-		out.Pods = &v1.PodsMetricStatus{MetricName: s.Metric.Name, Selector: s.Metric.Selector, CurrentAverageValue: orZero(s.Current.AverageValue)}
+		out.Pods = &v1.PodsMetricStatus{
+			MetricName: s.Metric.Name, Selector: s.Metric.Selector, CurrentAverageValue: orZero(s.Current.AverageValue),
+		}
 	}
 	if s := in.Resource; s != nil {
 		out.Resource = &v1.ResourceMetricStatus{
-			Name: s.Name, CurrentAverageUtilization: s.Current.AverageUtilization, CurrentAverageValue: orZero(s.Current.AverageValue),
+			Name: s.Name, CurrentAverageUtilization: s.Current.AverageUtilization,
+			CurrentAverageValue: orZero(s.Current.AverageValue),
 		}
 	}
 	if s := in.ContainerResource; s != nil {
 		out.ContainerResource = &v1.ContainerResourceMetricStatus{
-			Name: s.Name, Container: s.Container, CurrentAverageUtilization: s.Current.AverageUtilization, CurrentAverageValue: orZero(s.Current.AverageValue),
+			Name: s.Name, Container: s.Container, CurrentAverageUtilization: s.Current.AverageUtilization,
+			CurrentAverageValue: orZero(s.Current.AverageValue),
 		}
 	}
 	if s := in.External; s != nil {
 		out.External = &v1.ExternalMetricStatus{
-			MetricName: s.Metric.Name, MetricSelector: s.Metric.Selector, CurrentValue: orZero(s.Current.Value), CurrentAverageValue: s.Current.AverageValue,
+			MetricName: s.Metric.Name, MetricSelector: s.Metric.Selector,
+			CurrentValue: orZero(s.Current.Value), CurrentAverageValue: s.Current.AverageValue,
 		}
 	}
 	return out
@@ -118,17 +138,22 @@ func readingFromV1(in v1.MetricStatus) v2.MetricStatus {
 		out.Object = &v2.ObjectMetricStatus{
 			DescribedObject: v2.CrossVersionObjectReference(s.Target),
 			Metric:          v2.MetricIdentifier{Name: s.MetricName, Selector: s.Selector},
-			Current:         v2.MetricValueStatus{Value: unlessAveraged(s.CurrentValue, s.AverageValue), AverageValue: s.AverageValue},
+			Current: v2.MetricValueStatus{
+				Value: unlessAveraged(s.CurrentValue, s.AverageValue), AverageValue: s.AverageValue,
+			},
 		}
 	}
 	if s := in.Pods; s != nil {
 		out.Pods = &v2.PodsMetricStatus{
-			Metric: v2.MetricIdentifier{Name: s.MetricName, Selector: s.Selector}, Current: v2.MetricValueStatus{AverageValue: &s.CurrentAverageValue},
+			Metric:  v2.MetricIdentifier{Name: s.MetricName, Selector: s.Selector},
+			Current: v2.MetricValueStatus{AverageValue: &s.CurrentAverageValue},
 		}
 	}
 	if s := in.Resource; s != nil {
 		out.Resource = &v2.ResourceMetricStatus{
-			Name: s.Name, Current: v2.MetricValueStatus{AverageValue: &s.CurrentAverageValue, AverageUtilization: s.CurrentAverageUtilization},
+			Name: s.Name, Current: v2.MetricValueStatus{
+				AverageValue: &s.CurrentAverageValue, AverageUtilization: s.CurrentAverageUtilization,
+			},
 		}
 	}
 	if s := in.ContainerResource; s != nil {
@@ -139,8 +164,10 @@ func readingFromV1(in v1.MetricStatus) v2.MetricStatus {
 	}
 	if s := in.External; s != nil {
 		out.External = &v2.ExternalMetricStatus{
-			Metric:  v2.MetricIdentifier{Name: s.MetricName, Selector: s.MetricSelector},
-			Current: v2.MetricValueStatus{Value: unlessAveraged(s.CurrentValue, s.CurrentAverageValue), AverageValue: s.CurrentAverageValue},
+			Metric: v2.MetricIdentifier{Name: s.MetricName, Selector: s.MetricSelector},
+			Current: v2.MetricValueStatus{
+				Value: unlessAveraged(s.CurrentValue, s.CurrentAverageValue), AverageValue: s.CurrentAverageValue,
+			},
 		}
 	}
 	return out

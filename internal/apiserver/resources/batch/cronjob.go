@@ -34,18 +34,24 @@ var cronJobs = &registry.Kind[*batchv1.CronJob]{
 	Generation: func(cj, old *batchv1.CronJob) bool { return !equality.Semantic.DeepEqual(cj.Spec, old.Spec) },
 	Validate:   check.Rules(validateCronJob),
 	Warn: func(cj *batchv1.CronJob) []string {
-		return append(podspec.NameWarnings(cj.Name), specWarnings(field.NewPath("spec", "jobTemplate", "spec"), &cj.Spec.JobTemplate.Spec)...)
+		return append(podspec.NameWarnings(cj.Name),
+			specWarnings(field.NewPath("spec", "jobTemplate", "spec"), &cj.Spec.JobTemplate.Spec)...)
 	},
 	Columns: []registry.Column[*batchv1.CronJob]{
-		registry.Text("Schedule", "When it runs, in cron's format.", func(cj *batchv1.CronJob) string { return cj.Spec.Schedule }),
-		registry.Text("Timezone", "The time zone of the schedule.", func(cj *batchv1.CronJob) string { return ptr.Deref(cj.Spec.TimeZone, "<none>") }),
+		registry.Text("Schedule", "When it runs, in cron's format.",
+			func(cj *batchv1.CronJob) string { return cj.Spec.Schedule }),
+		registry.Text("Timezone", "The time zone of the schedule.", func(cj *batchv1.CronJob) string {
+			return ptr.Deref(cj.Spec.TimeZone, "<none>")
+		}),
 		registry.Text("Suspend", "Whether new runs are held back.", func(cj *batchv1.CronJob) string {
 			if *cj.Spec.Suspend {
 				return "True"
 			}
 			return "False"
 		}).Typed("boolean"),
-		registry.Number("Active", "How many of its Jobs are running.", func(cj *batchv1.CronJob) int { return len(cj.Status.Active) }),
+		registry.Number("Active", "How many of its Jobs are running.", func(cj *batchv1.CronJob) int {
+			return len(cj.Status.Active)
+		}),
 		registry.Text("Last Schedule", "The time since the last run was due.", func(cj *batchv1.CronJob) string {
 			if last := cj.Status.LastScheduleTime; last != nil {
 				return registry.Since(last.Time)
@@ -85,7 +91,8 @@ func validateCronJob(at check.Field, cj *batchv1.CronJob) {
 	check.MinIfSet(at.Child("startingDeadlineSeconds"), spec.StartingDeadlineSeconds, 0)
 	check.MinIfSet(at.Child("successfulJobsHistoryLimit"), spec.SuccessfulJobsHistoryLimit, 0)
 	check.MinIfSet(at.Child("failedJobsHistoryLimit"), spec.FailedJobsHistoryLimit, 0)
-	check.OneOf(at.Child("concurrencyPolicy"), spec.ConcurrencyPolicy, batchv1.AllowConcurrent, batchv1.ForbidConcurrent, batchv1.ReplaceConcurrent)
+	check.OneOf(at.Child("concurrencyPolicy"), spec.ConcurrencyPolicy,
+		batchv1.AllowConcurrent, batchv1.ForbidConcurrent, batchv1.ReplaceConcurrent)
 
 	at, job := at.Child("jobTemplate", "spec"), &spec.JobTemplate.Spec
 	validateSpec(at, job)

@@ -32,7 +32,8 @@ func parseIndexes(text string, completions int32) (parsed indexes, err error) {
 				return nil, fmt.Errorf("the index %d is out of order", index)
 			}
 			previous = int32(n)
-			if next.last = previous; i == 0 {
+			next.last = previous
+			if i == 0 {
 				next.first = previous
 			}
 		}

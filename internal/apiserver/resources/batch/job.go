@@ -119,7 +119,8 @@ func validateJob(at check.Field, job *batchv1.Job) {
 	if selector, err := metav1.LabelSelectorAsSelector(spec.Selector); err == nil {
 		podspec.ValidateSelected(at.Child("template"), selector, &spec.Template)
 		generated := spec.Selector != nil && !*spec.ManualSelector
-		at.Child("selector").Must(!generated || selector.Matches(identityLabels(job)), spec.Selector, "`selector` not auto-generated")
+		at.Child("selector").Must(!generated || selector.Matches(identityLabels(job)),
+			spec.Selector, "`selector` not auto-generated")
 	}
 }
 
@@ -137,7 +138,8 @@ func validateIdentity(at check.Field, job *batchv1.Job, keys ...string) {
 }
 
 func validateJobUpdate(at check.Field, job, old *batchv1.Job) {
-	if metav1.HasLabel(old.Spec.Template.ObjectMeta, batchv1.JobNameLabel) && metav1.HasLabel(old.Spec.Template.ObjectMeta, batchv1.ControllerUidLabel) {
+	if metav1.HasLabel(old.Spec.Template.ObjectMeta, batchv1.JobNameLabel) &&
+		metav1.HasLabel(old.Spec.Template.ObjectMeta, batchv1.ControllerUidLabel) {
 		validateIdentity(at, job, batchv1.JobNameLabel, batchv1.ControllerUidLabel)
 	}
 	at, spec, was := at.Child("spec"), &job.Spec, &old.Spec
@@ -165,7 +167,8 @@ func withPlacementOf(template, old corev1.PodTemplateSpec) corev1.PodTemplateSpe
 	template.Labels, template.Annotations = old.Labels, old.Annotations
 	spec.NodeSelector, spec.Tolerations, spec.SchedulingGates = was.NodeSelector, was.Tolerations, was.SchedulingGates
 	affinity, before := *cmp.Or(spec.Affinity, &corev1.Affinity{}), *cmp.Or(was.Affinity, &corev1.Affinity{})
-	if affinity.NodeAffinity = before.NodeAffinity; equality.Semantic.DeepEqual(affinity, before) {
+	affinity.NodeAffinity = before.NodeAffinity
+	if equality.Semantic.DeepEqual(affinity, before) {
 		spec.Affinity = was.Affinity
 	}
 	return template
@@ -176,7 +179,9 @@ type jobStorage struct {
 	*registry.Storage[*batchv1.Job]
 }
 
-func (s jobStorage) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+func (s jobStorage) Delete(
+	ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+) (runtime.Object, bool, error) {
 	//nolint:staticcheck // Clients still send the deprecated field.
 	if options != nil && options.PropagationPolicy == nil && options.OrphanDependents == nil {
 		warning.AddWarning(ctx, "", "child pods are preserved by default when jobs are deleted; "+

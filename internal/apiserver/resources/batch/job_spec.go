@@ -50,7 +50,8 @@ func dropFromSpec(at check.Field, spec *batchv1.JobSpec) {
 func specWarnings(at *field.Path, spec *batchv1.JobSpec) []string {
 	warnings := podspec.Warnings(at.Child("template"), &spec.Template)
 	if indexed(spec) && ptr.Deref(spec.Completions, 0) > manyIndexes && ptr.Deref(spec.Parallelism, 0) > manyIndexesLimit {
-		warnings = append(warnings, at.String()+": with so many completions and so much parallelism, the completed indexes may not fit into the status")
+		warnings = append(warnings, at.String()+
+			": with so many completions and so much parallelism, the completed indexes may not fit into the status")
 	}
 	return warnings
 }
@@ -138,10 +139,12 @@ func validateFailureRule(at check.Field, rule batchv1.PodFailurePolicyRule, spec
 }
 
 func validateExitCodes(at check.Field, codes *batchv1.PodFailurePolicyOnExitCodesRequirement, pod *corev1.PodSpec) {
-	check.NeedOneOf(at.Child("operator"), codes.Operator, batchv1.PodFailurePolicyOnExitCodesOpIn, batchv1.PodFailurePolicyOnExitCodesOpNotIn)
+	check.NeedOneOf(at.Child("operator"), codes.Operator,
+		batchv1.PodFailurePolicyOnExitCodesOpIn, batchv1.PodFailurePolicyOnExitCodesOpNotIn)
 	if name := codes.ContainerName; name != nil {
 		named := func(c corev1.Container) bool { return c.Name == *name }
-		at.Child("containerName").Must(slices.ContainsFunc(pod.Containers, named) || slices.ContainsFunc(pod.InitContainers, named),
+		at.Child("containerName").Must(slices.ContainsFunc(pod.Containers, named) ||
+			slices.ContainsFunc(pod.InitContainers, named),
 			*name, "must be one of the container or initContainer names in the pod template")
 	}
 	at = at.Child("values")

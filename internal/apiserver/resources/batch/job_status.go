@@ -58,13 +58,16 @@ func validatePodCounts(at check.Field, job, old *batchv1.Job) {
 	if finished(job) {
 		at.Child("active").Must(status.Active <= 0, status.Active, "must be 0 for a finished Job")
 		at.Child("terminating").Must(ptr.Deref(status.Terminating, 0) <= 0, status.Terminating, "must be 0 for a finished Job")
-		at.Child("uncountedTerminatedPods").Must(len(uncounted.Succeeded)+len(uncounted.Failed) == 0, uncounted, "must be empty for a finished Job")
+		at.Child("uncountedTerminatedPods").Must(len(uncounted.Succeeded)+len(uncounted.Failed) == 0,
+			uncounted, "must be empty for a finished Job")
 	}
 }
 
 func validateConditions(at check.Field, job, old *batchv1.Job) {
 	refuseIf := func(wrong bool, detail string) { at.Must(!wrong, field.OmitValueType{}, detail) }
-	for _, final := range []batchv1.JobConditionType{batchv1.JobComplete, batchv1.JobFailed, batchv1.JobFailureTarget, batchv1.JobSuccessCriteriaMet} {
+	for _, final := range []batchv1.JobConditionType{
+		batchv1.JobComplete, batchv1.JobFailed, batchv1.JobFailureTarget, batchv1.JobSuccessCriteriaMet,
+	} {
 		refuseIf(is(old, final) && !is(job, final), "cannot disable the terminal "+string(final)+"=True condition")
 	}
 	succeeding, failing := is(job, batchv1.JobSuccessCriteriaMet), is(job, batchv1.JobFailureTarget)
@@ -100,7 +103,8 @@ func validateTimes(at check.Field, job, old *batchv1.Job) {
 func validateStatusIndexes(at check.Field, job, old *batchv1.Job) {
 	status := &job.Status
 	// Those that did not change may be from before the Job was scaled down.
-	completedChanged, failedChanged := status.CompletedIndexes != old.Status.CompletedIndexes, !ptr.Equal(status.FailedIndexes, old.Status.FailedIndexes)
+	completedChanged, failedChanged := status.CompletedIndexes != old.Status.CompletedIndexes,
+		!ptr.Equal(status.FailedIndexes, old.Status.FailedIndexes)
 	completions := ptr.Deref(job.Spec.Completions, 0)
 	validate := func(at check.Field, text string, changed bool) indexes {
 		parsed, err := parseIndexes(text, completions)
@@ -110,8 +114,10 @@ func validateStatusIndexes(at check.Field, job, old *batchv1.Job) {
 		return parsed
 	}
 	completedAt, failedAt := at.Child("completedIndexes"), at.Child("failedIndexes")
-	completedAt.Must(status.CompletedIndexes == "" || indexed(&job.Spec), status.CompletedIndexes, "requires indexed completion mode")
-	failedAt.Must(status.FailedIndexes == nil || job.Spec.BackoffLimitPerIndex != nil, status.FailedIndexes, "requires spec.backoffLimitPerIndex")
+	completedAt.Must(status.CompletedIndexes == "" || indexed(&job.Spec),
+		status.CompletedIndexes, "requires indexed completion mode")
+	failedAt.Must(status.FailedIndexes == nil || job.Spec.BackoffLimitPerIndex != nil,
+		status.FailedIndexes, "requires spec.backoffLimitPerIndex")
 	completed := validate(completedAt, status.CompletedIndexes, completedChanged)
 	failed := validate(failedAt, ptr.Deref(status.FailedIndexes, ""), failedChanged)
 	failedAt.Must(!failed.overlaps(completed), status.FailedIndexes, "must not overlap with completedIndexes")

@@ -19,7 +19,9 @@ var jobColumns = []registry.Column[*batchv1.Job]{
 	registry.Age[*batchv1.Job](),
 	podspec.ContainersColumn(jobPodSpec),
 	podspec.ImagesColumn(jobPodSpec),
-	registry.Text("Selector", "Which Pods belong to it.", func(job *batchv1.Job) string { return metav1.FormatLabelSelector(job.Spec.Selector) }).Wide(),
+	registry.Text("Selector", "Which Pods belong to it.", func(job *batchv1.Job) string {
+		return metav1.FormatLabelSelector(job.Spec.Selector)
+	}).Wide(),
 }
 
 func jobPodSpec(job *batchv1.Job) *corev1.PodSpec { return &job.Spec.Template.Spec }

@@ -115,7 +115,8 @@ func validateSigner(at check.Field, name string) {
 	domain, signer, _ := strings.Cut(name, "/")
 	if !at.Need(name) ||
 		!at.Must(name != "kubernetes.io/legacy-unknown", name, "the legacy signerName is not allowed via this API version") ||
-		!at.Must(strings.Count(name, "/") == 1, name, "must be a fully qualified domain and path of the form 'example.com/signer-name'") {
+		!at.Must(strings.Count(name, "/") == 1, name,
+			"must be a fully qualified domain and path of the form 'example.com/signer-name'") {
 		return
 	}
 	at.MaxBytes(len(domain), validation.DNS1123SubdomainMaxLength)

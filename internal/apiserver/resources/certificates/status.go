@@ -18,7 +18,9 @@ import (
 type condition = certificatesv1.CertificateSigningRequestCondition
 
 // finalConditions can only be true, and stay once they are set.
-var finalConditions = []certificatesv1.RequestConditionType{certificatesv1.CertificateApproved, certificatesv1.CertificateDenied, certificatesv1.CertificateFailed}
+var finalConditions = []certificatesv1.RequestConditionType{
+	certificatesv1.CertificateApproved, certificatesv1.CertificateDenied, certificatesv1.CertificateFailed,
+}
 
 func find(r *signingRequest, kind certificatesv1.RequestConditionType) (condition, bool) {
 	for _, c := range r.Status.Conditions {
@@ -83,7 +85,8 @@ func validateConditions(at check.Field, r, old *signingRequest) {
 		at.Child("type").Require(c.Type != "")
 		seen.Add(at.Child("type"), c.Type)
 		if isDecision(c) {
-			at.Child("type").Must(!seen[certificatesv1.CertificateApproved] || !seen[certificatesv1.CertificateDenied], c.Type, "Approved and Denied conditions are mutually exclusive")
+			at.Child("type").Must(!seen[certificatesv1.CertificateApproved] || !seen[certificatesv1.CertificateDenied],
+				c.Type, "Approved and Denied conditions are mutually exclusive")
 		}
 		if slices.Contains(finalConditions, c.Type) {
 			check.NeedOneOf(at.Child("status"), c.Status, corev1.ConditionTrue)

@@ -6,7 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// JSONAnnotation applies a rule to the value that an annotation holds as JSON, if it is set. f is the place of all annotations.
+// JSONAnnotation applies a rule to the value that an annotation holds as JSON, if it is set. f is the place of all
+// annotations.
 func JSONAnnotation[T any](f Field, annotations map[string]string, key string, rule func(Field, T)) {
 	if annotations[key] == "" {
 		return

@@ -44,7 +44,8 @@ func UpdateRules[T any](rule func(at Field, obj, old T)) func(obj, old T) field.
 }
 
 func run(rule func(at Field)) (errs field.ErrorList) {
-	if rule(Field{errs: &errs, skipPaths: true}); len(errs) > 0 {
+	rule(Field{errs: &errs, skipPaths: true})
+	if len(errs) > 0 {
 		return Once(rule)
 	}
 	return nil

@@ -9,7 +9,8 @@ func Drop[T any](f Field, value *T) (dropped bool) {
 	if field.IsZero() {
 		return false
 	}
-	if f.Forbidden("dropped, because this server does not support it"); !f.skipPaths {
+	f.Forbidden("dropped, because this server does not support it")
+	if !f.skipPaths {
 		field.SetZero()
 	}
 	return !f.skipPaths

@@ -23,7 +23,9 @@ var componentStatuses = registry.Unstored(func(env *registry.Env) registry.Route
 			}
 			return "Unhealthy"
 		}),
-		registry.Text("Message", "What its check answered.", func(c *corev1.ComponentStatus) string { return c.Conditions[0].Message }),
+		registry.Text("Message", "What its check answered.", func(c *corev1.ComponentStatus) string {
+			return c.Conditions[0].Message
+		}),
 		registry.Text("Error", "Why its check failed.", func(c *corev1.ComponentStatus) string { return c.Conditions[0].Error }),
 	), env}}
 })
@@ -71,5 +73,7 @@ func (r componentStatusRoute) checkStore(ctx context.Context) *corev1.ComponentS
 	if _, err := r.env.Client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{}); err != nil {
 		health = corev1.ComponentCondition{Type: corev1.ComponentHealthy, Status: corev1.ConditionFalse, Error: err.Error()}
 	}
-	return &corev1.ComponentStatus{ObjectMeta: metav1.ObjectMeta{Name: storeComponent}, Conditions: []corev1.ComponentCondition{health}}
+	return &corev1.ComponentStatus{
+		ObjectMeta: metav1.ObjectMeta{Name: storeComponent}, Conditions: []corev1.ComponentCondition{health},
+	}
 }

@@ -23,7 +23,10 @@ var configMaps = &registry.Kind[*corev1.ConfigMap]{
 		}
 	}),
 	Columns: []registry.Column[*corev1.ConfigMap]{
-		registry.Number("Data", "How many keys it has.", func(cm *corev1.ConfigMap) int { return len(cm.Data) + len(cm.BinaryData) }).Typed("string"),
+		registry.Number(
+			"Data", "How many keys it has.", func(cm *corev1.ConfigMap) int {
+				return len(cm.Data) + len(cm.BinaryData)
+			}).Typed("string"),
 		registry.Age[*corev1.ConfigMap](),
 	},
 }

@@ -38,7 +38,10 @@ var endpoints = &registry.Kind[*corev1.Endpoints]{
 	Start: func(ctx context.Context, s *registry.Storage[*corev1.Endpoints]) error {
 		address, _ := s.Env.Advertised()
 		return s.Advertise(ctx, &corev1.Endpoints{
-			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: serverServiceName, Labels: map[string]string{discoveryv1.LabelSkipMirror: "true"}},
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: metav1.NamespaceDefault, Name: serverServiceName,
+				Labels: map[string]string{discoveryv1.LabelSkipMirror: "true"},
+			},
 			Subsets: []corev1.EndpointSubset{{
 				Addresses: []corev1.EndpointAddress{{IP: address.Addr().String()}},
 				Ports:     []corev1.EndpointPort{{Name: "https", Port: int32(address.Port())}},

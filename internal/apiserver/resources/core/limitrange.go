@@ -59,7 +59,8 @@ func withFallback(list, fallback corev1.ResourceList) corev1.ResourceList {
 func validateLimit(at check.Field, limit corev1.LimitRangeItem) {
 	validName := podspec.ValidateContainerResourceName
 	lists := map[string]corev1.ResourceList{
-		"max": limit.Max, "min": limit.Min, "default": limit.Default, "defaultRequest": limit.DefaultRequest, "maxLimitRequestRatio": limit.MaxLimitRequestRatio,
+		"max": limit.Max, "min": limit.Min, "default": limit.Default,
+		"defaultRequest": limit.DefaultRequest, "maxLimitRequestRatio": limit.MaxLimitRequestRatio,
 	}
 	switch limit.Type {
 	case corev1.LimitTypeContainer:
@@ -115,7 +116,8 @@ func validateLimitOrder(at check.Field, limit corev1.LimitRangeItem) {
 	for name, request := range limit.DefaultRequest {
 		exclusive := podspec.IsExtended(name) || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
 		if amount, set := limit.Default[name]; set && exclusive {
-			at.Child("defaultRequest").Key(string(name)).Must(request.Cmp(amount) == 0, request.String(), "must equal the default limit, since it cannot be overcommitted")
+			at.Child("defaultRequest").Key(string(name)).Must(request.Cmp(amount) == 0,
+				request.String(), "must equal the default limit, since it cannot be overcommitted")
 		}
 	}
 	for name, ratio := range limit.MaxLimitRequestRatio {

@@ -56,7 +56,9 @@ var namespaces = &registry.Kind[*corev1.Namespace]{
 }
 
 var systemNamespaces = []types.NamespacedName{
-	{Name: metav1.NamespaceDefault}, {Name: metav1.NamespaceSystem}, {Name: metav1.NamespacePublic}, {Name: corev1.NamespaceNodeLease},
+	{Name: metav1.NamespaceDefault}, {Name: metav1.NamespaceSystem}, {Name: metav1.NamespacePublic}, {
+		Name: corev1.NamespaceNodeLease,
+	},
 }
 
 func namespacePhase(ns *corev1.Namespace) string { return string(ns.Status.Phase) }
@@ -72,7 +74,8 @@ func validateNamespaceFinalizers(ns *corev1.Namespace) (errs field.ErrorList) {
 	for _, finalizer := range ns.Spec.Finalizers {
 		errs = append(errs, validation.ValidateFinalizerName(string(finalizer), path)...)
 		if finalizer != corev1.FinalizerKubernetes && !strings.Contains(string(finalizer), "/") {
-			errs = append(errs, field.Invalid(path, finalizer, "name is neither a standard finalizer name nor is it fully qualified"))
+			errs = append(errs,
+				field.Invalid(path, finalizer, "name is neither a standard finalizer name nor is it fully qualified"))
 		}
 	}
 	return errs
@@ -127,7 +130,9 @@ type namespaceRoute struct {
 	storage *registry.Storage[*corev1.Namespace]
 }
 
-func (r namespaceRoute) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+func (r namespaceRoute) Delete(
+	ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+) (runtime.Object, bool, error) {
 	// Nothing is left to mark. A stored value that does not decode looks like this too, and could not be edited.
 	if current, err := r.Get(ctx, name, &metav1.GetOptions{}); err == nil {
 		if ns := current.(*corev1.Namespace); ns.DeletionTimestamp != nil && len(ns.Spec.Finalizers)+len(ns.Finalizers) == 0 {

@@ -14,7 +14,9 @@ var nodeColumns = []registry.Column[*corev1.Node]{
 	registry.Text("Status", "Whether the node is ready, and takes new Pods.", nodeStatus),
 	registry.Text("Roles", "The roles that the node's labels give it.", nodeRoles),
 	registry.Age[*corev1.Node](),
-	registry.Text("Version", "The version of the node's agent.", func(node *corev1.Node) string { return node.Status.NodeInfo.KubeletVersion }),
+	registry.Text("Version", "The version of the node's agent.", func(node *corev1.Node) string {
+		return node.Status.NodeInfo.KubeletVersion
+	}),
 	registry.Text("Internal-IP", "The node's address inside the cluster.", nodeAddress(corev1.NodeInternalIP)).Wide(),
 	registry.Text("External-IP", "The node's address outside the cluster.", nodeAddress(corev1.NodeExternalIP)).Wide(),
 	registry.Text("OS-Image", "The node's operating system.", func(node *corev1.Node) string {

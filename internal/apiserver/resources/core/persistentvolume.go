@@ -26,7 +26,8 @@ var persistentVolumes = &registry.Kind[*corev1.PersistentVolume]{
 	ShortNames:    []string{"pv"},
 	ClusterScoped: true,
 	Default: func(pv *corev1.PersistentVolume) {
-		pv.Spec.PersistentVolumeReclaimPolicy = cmp.Or(pv.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
+		pv.Spec.PersistentVolumeReclaimPolicy = cmp.Or(
+			pv.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
 		pv.Spec.VolumeMode = cmp.Or(pv.Spec.VolumeMode, new(corev1.PersistentVolumeFilesystem))
 		pv.Status.Phase = cmp.Or(pv.Status.Phase, corev1.VolumePending)
 		poddefaults.RoundUp(pv.Spec.Capacity)
@@ -40,25 +41,35 @@ var persistentVolumes = &registry.Kind[*corev1.PersistentVolume]{
 	Warn:                persistentVolumeWarnings,
 	DeleteReturnsObject: true,
 	Columns: []registry.Column[*corev1.PersistentVolume]{
-		registry.Text("Capacity", "The size of the volume.", func(pv *corev1.PersistentVolume) string { return pv.Spec.Capacity.Storage().String() }),
-		registry.Text("Access Modes", "How it can be mounted.", func(pv *corev1.PersistentVolume) string { return accessModesCell(pv.Spec.AccessModes) }),
+		registry.Text("Capacity", "The size of the volume.", func(pv *corev1.PersistentVolume) string {
+			return pv.Spec.Capacity.Storage().String()
+		}),
+		registry.Text("Access Modes", "How it can be mounted.", func(pv *corev1.PersistentVolume) string {
+			return accessModesCell(pv.Spec.AccessModes)
+		}),
 		registry.Text("Reclaim Policy", "What happens to it when its claim goes.", func(pv *corev1.PersistentVolume) string {
 			return string(pv.Spec.PersistentVolumeReclaimPolicy)
 		}),
-		registry.Text("Status", "Whether it is available, bound or released.", func(pv *corev1.PersistentVolume) string { return phaseCell(pv, pv.Status.Phase) }),
+		registry.Text("Status", "Whether it is available, bound or released.", func(pv *corev1.PersistentVolume) string {
+			return phaseCell(pv, pv.Status.Phase)
+		}),
 		registry.Text("Claim", "The claim that it is bound to.", func(pv *corev1.PersistentVolume) string {
 			if ref := pv.Spec.ClaimRef; ref != nil {
 				return ref.Namespace + "/" + ref.Name
 			}
 			return ""
 		}),
-		registry.Text("StorageClass", "Its StorageClass.", func(pv *corev1.PersistentVolume) string { return storageClassOf(pv, pv.Spec.StorageClassName) }),
+		registry.Text("StorageClass", "Its StorageClass.", func(pv *corev1.PersistentVolume) string {
+			return storageClassOf(pv, pv.Spec.StorageClassName)
+		}),
 		registry.Text("VolumeAttributesClass", "Its VolumeAttributesClass.", func(pv *corev1.PersistentVolume) string {
 			return ptr.Deref(pv.Spec.VolumeAttributesClassName, unset)
 		}),
 		registry.Text("Reason", "Why it failed.", func(pv *corev1.PersistentVolume) string { return pv.Status.Reason }),
 		registry.Age[*corev1.PersistentVolume](),
-		registry.Text("VolumeMode", "Whether it has a file system.", func(pv *corev1.PersistentVolume) string { return string(ptr.Deref(pv.Spec.VolumeMode, unset)) }).Wide(),
+		registry.Text("VolumeMode", "Whether it has a file system.", func(pv *corev1.PersistentVolume) string {
+			return string(ptr.Deref(pv.Spec.VolumeMode, unset))
+		}).Wide(),
 	},
 	Status: &registry.Status[*corev1.PersistentVolume]{Prepare: stampPhase},
 }
@@ -74,7 +85,8 @@ func stampPhase(pv, old *corev1.PersistentVolume) {
 
 func validatePersistentVolume(at check.Field, pv *corev1.PersistentVolume) {
 	if _, set := pv.Annotations[corev1.MountOptionAnnotation]; set {
-		at.Child("metadata", "annotations", corev1.MountOptionAnnotation).ForbidIf(!takesMountOptions(&pv.Spec.PersistentVolumeSource),
+		at.Child("metadata", "annotations",
+			corev1.MountOptionAnnotation).ForbidIf(!takesMountOptions(&pv.Spec.PersistentVolumeSource),
 			"may not specify mount options for this volume type")
 	}
 	at, spec := at.Child("spec"), &pv.Spec
@@ -82,10 +94,13 @@ func validatePersistentVolume(at check.Field, pv *corev1.PersistentVolume) {
 	validateCapacity(at.Child("capacity"), spec.Capacity)
 	validatePersistentSource(at, pv)
 	policy := at.Child("persistentVolumeReclaimPolicy")
-	check.OneOf(policy, spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRecycle, corev1.PersistentVolumeReclaimRetain)
-	policy.ForbidIf(spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle && spec.HostPath != nil && path.Clean(spec.HostPath.Path) == "/",
+	check.OneOf(policy, spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete,
+		corev1.PersistentVolumeReclaimRecycle, corev1.PersistentVolumeReclaimRetain)
+	policy.ForbidIf(spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle &&
+		spec.HostPath != nil && path.Clean(spec.HostPath.Path) == "/",
 		"may not be 'recycle' for a hostPath mount of '/'")
-	if affinity, at := spec.NodeAffinity, at.Child("nodeAffinity", "required"); affinity != nil && at.Require(affinity.Required != nil) {
+	if affinity, at := spec.NodeAffinity,
+		at.Child("nodeAffinity", "required"); affinity != nil && at.Require(affinity.Required != nil) {
 		podspec.ValidateNodeSelector(at, affinity.Required)
 	}
 	at.Child("storageClassName").IsIfSet(spec.StorageClassName, check.DNSSubdomain)
@@ -114,12 +129,14 @@ func validatePersistentVolumeUpdate(at check.Field, pv, old *corev1.PersistentVo
 	if source.CSI != nil && old.Spec.CSI != nil && old.Spec.CSI.ControllerExpandSecretRef == nil {
 		source.CSI.ControllerExpandSecretRef = nil // may be added later
 	}
-	at.Child("spec", "persistentvolumesource").ForbidIf(!same(source, &old.Spec.PersistentVolumeSource), "spec.persistentvolumesource is immutable after creation")
+	at.Child("spec", "persistentvolumesource").ForbidIf(!same(source, &old.Spec.PersistentVolumeSource),
+		"spec.persistentvolumesource is immutable after creation")
 	check.Immutable(at.Child("volumeMode"), pv.Spec.VolumeMode, old.Spec.VolumeMode)
 	if was := old.Spec.NodeAffinity; was != nil {
 		check.Immutable(at.Child("nodeAffinity"), pv.Spec.NodeAffinity, withRenamedLabels(was, pv.Spec.NodeAffinity))
 	}
-	at.Child("spec", "volumeAttributesClassName").ForbidIf(old.Spec.VolumeAttributesClassName != nil && pv.Spec.VolumeAttributesClassName == nil,
+	at.Child("spec", "volumeAttributesClassName").ForbidIf(old.Spec.VolumeAttributesClassName != nil &&
+		pv.Spec.VolumeAttributesClassName == nil,
 		"may not be removed once it is set")
 }
 
@@ -164,7 +181,8 @@ func persistentVolumeWarnings(pv *corev1.PersistentVolume) []string {
 	for i, term := range volumeNodeTerms(pv.Spec.NodeAffinity) {
 		for j, r := range term.MatchExpressions {
 			if stable := stableLabel(r.Key); stable != "" {
-				warnings = append(warnings, fmt.Sprintf("spec.nodeAffinity.required.nodeSelectorTerms[%d].matchExpressions[%d].key: %s is deprecated; use %q instead", i, j, r.Key, stable))
+				warnings = append(warnings,
+					fmt.Sprintf("spec.nodeAffinity.required.nodeSelectorTerms[%d].matchExpressions[%d].key: %s is deprecated; use %q instead", i, j, r.Key, stable))
 			}
 		}
 	}
@@ -173,7 +191,10 @@ func persistentVolumeWarnings(pv *corev1.PersistentVolume) []string {
 
 func classAnnotationWarnings(obj metav1.Object) []string {
 	if _, set := obj.GetAnnotations()[corev1.BetaStorageClassAnnotation]; set {
-		return []string{"metadata.annotations[" + corev1.BetaStorageClassAnnotation + `]: deprecated since v1.8; use "storageClassName" attribute instead`}
+		return []string{
+			"metadata.annotations[" + corev1.BetaStorageClassAnnotation +
+				`]: deprecated since v1.8; use "storageClassName" attribute instead`,
+		}
 	}
 	return nil
 }

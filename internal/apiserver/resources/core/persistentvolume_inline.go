@@ -18,6 +18,7 @@ func ValidateInlineVolume(at check.Field, spec *corev1.PersistentVolumeSpec) {
 	at.Child("nodeAffinity").ForbidIf(spec.NodeAffinity != nil, "may not be specified"+inline)
 	at.Child("storageClassName").ForbidIf(spec.StorageClassName != "", "may not be specified"+inline)
 	policy, mode := spec.PersistentVolumeReclaimPolicy, spec.VolumeMode
-	at.Child("persistentVolumeReclaimPolicy").ForbidIf(policy != "" && policy != corev1.PersistentVolumeReclaimRetain, "may only be Retain"+inline)
+	at.Child("persistentVolumeReclaimPolicy").ForbidIf(
+		policy != "" && policy != corev1.PersistentVolumeReclaimRetain, "may only be Retain"+inline)
 	at.Child("volumeMode").ForbidIf(mode != nil && *mode != corev1.PersistentVolumeFilesystem, "may only be Filesystem"+inline)
 }

@@ -49,10 +49,13 @@ func validatePersistentSource(spec check.Field, pv *corev1.PersistentVolume) {
 			at.Child("image").Need(s.RBDImage)
 		}),
 		check.Member("quobyte", v.Quobyte, podspec.ValidateQuobyte),
-		check.Member("cephFS", v.CephFS, func(_ check.Field, s *corev1.CephFSPersistentVolumeSource) { // upstream spells it both ways
+		check.Member("cephFS", v.CephFS, func(_ check.Field, s *corev1.CephFSPersistentVolumeSource) {
+			// upstream spells it both ways
 			spec.Child("cephfs", "monitors").Require(len(s.Monitors) > 0)
 		}),
-		check.Member("iscsi", v.ISCSI, func(at check.Field, s *corev1.ISCSIPersistentVolumeSource) { validateISCSIVolume(at, s, pv.Name) }),
+		check.Member("iscsi", v.ISCSI, func(at check.Field, s *corev1.ISCSIPersistentVolumeSource) {
+			validateISCSIVolume(at, s, pv.Name)
+		}),
 		check.Member("cinder", v.Cinder, func(at check.Field, s *corev1.CinderPersistentVolumeSource) {
 			at.Child("volumeID").Need(s.VolumeID)
 			if ref := s.SecretRef; ref != nil {
@@ -115,7 +118,8 @@ func validateISCSIVolume(at check.Field, s *corev1.ISCSIPersistentVolumeSource, 
 	}
 	if s.InitiatorName != nil { // with upstream's paths
 		at.Child("initiatorname").Is(*s.InitiatorName, podspec.ISCSIName)
-		at.Child("targetportal").Must(len(volumeName+":"+s.TargetPortal) <= 64, s.TargetPortal, "with initiatorName, NAME:TARGETPORTAL must not exceed 64 characters")
+		at.Child("targetportal").Must(len(volumeName+":"+s.TargetPortal) <= 64, s.TargetPortal,
+			"with initiatorName, NAME:TARGETPORTAL must not exceed 64 characters")
 	}
 }
 
@@ -144,14 +148,17 @@ func validateCSIVolume(at check.Field, s *corev1.CSIPersistentVolumeSource) {
 
 // takesMountOptions is about the annotation. The field spec.mountOptions is not checked.
 func takesMountOptions(v *corev1.PersistentVolumeSource) bool {
-	return check.Count(v.GCEPersistentDisk != nil, v.AWSElasticBlockStore != nil, v.Glusterfs != nil, v.NFS != nil, v.RBD != nil, v.Quobyte != nil,
-		v.ISCSI != nil, v.Cinder != nil, v.CephFS != nil, v.AzureFile != nil, v.VsphereVolume != nil, v.AzureDisk != nil, v.PhotonPersistentDisk != nil) > 0
+	return check.Count(v.GCEPersistentDisk != nil, v.AWSElasticBlockStore != nil,
+		v.Glusterfs != nil, v.NFS != nil, v.RBD != nil, v.Quobyte != nil,
+		v.ISCSI != nil, v.Cinder != nil, v.CephFS != nil, v.AzureFile != nil,
+		v.VsphereVolume != nil, v.AzureDisk != nil, v.PhotonPersistentDisk != nil) > 0
 }
 
 func retiredSourceWarnings(v *corev1.PersistentVolumeSource) (warnings []string) {
 	retired := func(set bool, name, deprecated, removed string) {
 		if set {
-			warnings = append(warnings, fmt.Sprintf("spec.%s: deprecated in %s, non-functional in %s+", name, deprecated, removed))
+			warnings = append(warnings,
+				fmt.Sprintf("spec.%s: deprecated in %s, non-functional in %s+", name, deprecated, removed))
 		}
 	}
 	retired(v.CephFS != nil, "cephfs", "v1.28", "v1.31")

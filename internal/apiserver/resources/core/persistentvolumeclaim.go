@@ -42,8 +42,12 @@ var persistentVolumeClaims = &registry.Kind[*corev1.PersistentVolumeClaim]{
 	Warn:                claimWarnings,
 	DeleteReturnsObject: true,
 	Columns: []registry.Column[*corev1.PersistentVolumeClaim]{
-		registry.Text("Status", "Whether it has a volume.", func(claim *corev1.PersistentVolumeClaim) string { return phaseCell(claim, claim.Status.Phase) }),
-		registry.Text("Volume", "The volume that it is bound to.", func(claim *corev1.PersistentVolumeClaim) string { return claim.Spec.VolumeName }),
+		registry.Text("Status", "Whether it has a volume.", func(claim *corev1.PersistentVolumeClaim) string {
+			return phaseCell(claim, claim.Status.Phase)
+		}),
+		registry.Text("Volume", "The volume that it is bound to.", func(claim *corev1.PersistentVolumeClaim) string {
+			return claim.Spec.VolumeName
+		}),
 		registry.Text("Capacity", "The size of that volume.", func(claim *corev1.PersistentVolumeClaim) string {
 			return ifHasVolume(claim, claim.Status.Capacity.Storage().String())
 		}),
@@ -53,9 +57,10 @@ var persistentVolumeClaims = &registry.Kind[*corev1.PersistentVolumeClaim]{
 		registry.Text("StorageClass", "The StorageClass that it asks for.", func(claim *corev1.PersistentVolumeClaim) string {
 			return storageClassOf(claim, ptr.Deref(claim.Spec.StorageClassName, ""))
 		}),
-		registry.Text("VolumeAttributesClass", "The VolumeAttributesClass that it asks for.", func(claim *corev1.PersistentVolumeClaim) string {
-			return ptr.Deref(claim.Spec.VolumeAttributesClassName, unset)
-		}),
+		registry.Text("VolumeAttributesClass", "The VolumeAttributesClass that it asks for.",
+			func(claim *corev1.PersistentVolumeClaim) string {
+				return ptr.Deref(claim.Spec.VolumeAttributesClassName, unset)
+			}),
 		registry.Age[*corev1.PersistentVolumeClaim](),
 		registry.Text("VolumeMode", "Whether it asks for a file system.", func(claim *corev1.PersistentVolumeClaim) string {
 			return string(ptr.Deref(claim.Spec.VolumeMode, unset))
@@ -87,7 +92,8 @@ func prepareDataSource(spec *corev1.PersistentVolumeClaimSpec, hadSource bool) {
 
 func isClaimOrSnapshot(source *corev1.TypedLocalObjectReference) bool {
 	group := ptr.Deref(source.APIGroup, "")
-	return group == "" && source.Kind == "PersistentVolumeClaim" || group == "snapshot.storage.k8s.io" && source.Kind == "VolumeSnapshot"
+	return group == "" && source.Kind == "PersistentVolumeClaim" ||
+		group == "snapshot.storage.k8s.io" && source.Kind == "VolumeSnapshot"
 }
 
 func validateClaimUpdate(at check.Field, claim, old *corev1.PersistentVolumeClaim) {
@@ -112,14 +118,17 @@ func validateClaimUpdate(at check.Field, claim, old *corev1.PersistentVolumeClai
 			rest.Resources.Requests[corev1.ResourceStorage] = *was.Resources.Requests.Storage()
 		}
 	}
-	at.Child("spec").ForbidIf(!same(rest, was), "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims")
+	at.Child("spec").ForbidIf(!same(rest, was),
+		"spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims")
 	// A request may shrink only to take back an expansion that has not happened.
 	size := claim.Spec.Resources.Requests.Storage()
-	at.Child("spec", "resources", "requests", "storage").ForbidIf(size.Cmp(*was.Resources.Requests.Storage()) < 0 && size.Cmp(*old.Status.Capacity.Storage()) <= 0,
+	at.Child("spec", "resources", "requests", "storage").ForbidIf(size.Cmp(*was.Resources.Requests.Storage()) < 0 &&
+		size.Cmp(*old.Status.Capacity.Storage()) <= 0,
 		"field can not be less than status.capacity")
 	check.Immutable(at.Child("volumeMode"), claim.Spec.VolumeMode, was.VolumeMode) // upstream reports this field path
 	if class := claim.Spec.VolumeAttributesClassName; !ptr.Equal(class, was.VolumeAttributesClassName) {
-		at.Child("spec", "volumeAttributesClassName").ForbidIf(ptr.Deref(class, "") == "" && old.Status.CurrentVolumeAttributesClassName != nil,
+		at.Child("spec", "volumeAttributesClassName").ForbidIf(ptr.Deref(class, "") == "" &&
+			old.Status.CurrentVolumeAttributesClassName != nil,
 			"may not be removed once the volume has a class")
 	}
 }
@@ -137,8 +146,10 @@ func validateClaimStatus(at check.Field, claim, _ *corev1.PersistentVolumeClaim)
 	for name, state := range status.AllocatedResourceStatuses {
 		at := at.Child("allocatedResourceStatuses")
 		validateClaimResourceName(at, name)
-		check.OneOf(at, state, corev1.PersistentVolumeClaimControllerResizeInProgress, corev1.PersistentVolumeClaimControllerResizeInfeasible,
-			corev1.PersistentVolumeClaimNodeResizeInProgress, corev1.PersistentVolumeClaimNodeResizeInfeasible, corev1.PersistentVolumeClaimNodeResizePending)
+		check.OneOf(at, state, corev1.PersistentVolumeClaimControllerResizeInProgress,
+			corev1.PersistentVolumeClaimControllerResizeInfeasible,
+			corev1.PersistentVolumeClaimNodeResizeInProgress, corev1.PersistentVolumeClaimNodeResizeInfeasible,
+			corev1.PersistentVolumeClaimNodeResizePending)
 	}
 }
 
@@ -150,7 +161,8 @@ func claimWarnings(claim *corev1.PersistentVolumeClaim) []string {
 	warnings := classAnnotationWarnings(claim)
 	warnOfFraction := func(list string, size *resource.Quantity) {
 		if size.MilliValue()%1000 != 0 {
-			warnings = append(warnings, fmt.Sprintf("spec.resources.%s[storage]: fractional byte value %q is invalid, must be an integer", list, size))
+			warnings = append(warnings, fmt.Sprintf(
+				"spec.resources.%s[storage]: fractional byte value %q is invalid, must be an integer", list, size))
 		}
 	}
 	warnOfFraction("requests", claim.Spec.Resources.Requests.Storage())

@@ -30,7 +30,8 @@ var pods = &registry.Kind[*corev1.Pod]{
 	ValidateCreate: check.Rules(validateNewPod),
 	ValidateUpdate: check.UpdateRules(validatePodUpdate),
 	Warn: func(pod *corev1.Pod) []string {
-		return append(podspec.NameWarnings(pod.Name), podspec.Warnings(nil, &corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec})...)
+		return append(podspec.NameWarnings(pod.Name),
+			podspec.Warnings(nil, &corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec})...)
 	},
 	Grace:               podGrace,
 	DeleteReturnsObject: true,
@@ -48,8 +49,10 @@ var pods = &registry.Kind[*corev1.Pod]{
 			"exec":                streamRoute{containerRoute{s, &corev1.PodExecOptions{}, "run a command in"}},
 			"attach":              streamRoute{containerRoute{s, &corev1.PodAttachOptions{}, "attach to"}},
 			"portforward":         streamRoute{containerRoute{s, &corev1.PodPortForwardOptions{}, "forward a port to"}},
-			"proxy":               podProxyRoute{refusedProxy{&corev1.PodProxyOptions{}}, containerRoute{pods: s, action: "proxy to"}},
-			"resize":              s.PartRoute(resize),
+			"proxy": podProxyRoute{
+				refusedProxy{&corev1.PodProxyOptions{}}, containerRoute{pods: s, action: "proxy to"},
+			},
+			"resize": s.PartRoute(resize),
 		}
 	},
 }
@@ -57,7 +60,8 @@ var pods = &registry.Kind[*corev1.Pod]{
 func preparePod(_ context.Context, pod *corev1.Pod) {
 	pod.Status.Phase, pod.Status.QOSClass = corev1.PodPending, podspec.QOSClass(&pod.Spec)
 	if len(pod.Spec.SchedulingGates) > 0 {
-		setCondition(pod, corev1.PodScheduled, corev1.ConditionFalse, corev1.PodReasonSchedulingGated, "Scheduling is blocked due to non-empty scheduling gates")
+		setCondition(pod, corev1.PodScheduled, corev1.ConditionFalse, corev1.PodReasonSchedulingGated,
+			"Scheduling is blocked due to non-empty scheduling gates")
 	}
 	podspec.MergeLabelKeys(pod)
 	podspec.AdoptAppArmorAnnotations(pod)
@@ -78,8 +82,10 @@ func setCondition(pod *corev1.Pod, kind corev1.PodConditionType, status corev1.C
 }
 
 func validateNewPod(at check.Field, pod *corev1.Pod) {
-	at.Child("spec", "ephemeralContainers").ForbidIf(len(pod.Spec.EphemeralContainers) > 0, "cannot be set on create; use the ephemeralcontainers subresource")
-	at.Child("spec", "nodeName").ForbidIf(pod.Spec.NodeName != "" && len(pod.Spec.SchedulingGates) > 0, "cannot be set until all schedulingGates have been cleared")
+	at.Child("spec", "ephemeralContainers").ForbidIf(len(pod.Spec.EphemeralContainers) > 0,
+		"cannot be set on create; use the ephemeralcontainers subresource")
+	at.Child("spec", "nodeName").ForbidIf(pod.Spec.NodeName != "" && len(pod.Spec.SchedulingGates) > 0,
+		"cannot be set until all schedulingGates have been cleared")
 	podspec.ValidateProfilesAgree(at.Child("spec"), pod.Annotations, &pod.Spec)
 }
 
@@ -87,7 +93,8 @@ func podGrace(pod *corev1.Pod, requested *int64) int64 {
 	if pod.Spec.NodeName == "" || podFinished(pod) {
 		return 0 // nothing runs, so there is nothing to wait for
 	}
-	seconds := ptr.Deref(requested, ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds))
+	seconds := ptr.Deref(requested,
+		ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds))
 	if seconds < 0 {
 		return 1
 	}

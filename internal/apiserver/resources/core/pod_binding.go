@@ -28,7 +28,9 @@ func (bindingRoute) Destroy() {}
 // PreserveRequestObjectMetaSystemFieldsOnSubresourceCreate keeps the UID, which is a precondition here.
 func (bindingRoute) PreserveRequestObjectMetaSystemFieldsOnSubresourceCreate() bool { return true }
 
-func (r bindingRoute) Create(ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+func (r bindingRoute) Create(
+	ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
+) (runtime.Object, error) {
 	binding := obj.(*corev1.Binding)
 	if binding.Name != name {
 		return nil, apierrors.NewBadRequest("the name in the URL is not the Binding's")
@@ -88,6 +90,8 @@ func (bindingsRoute) NamespaceScoped() bool { return true }
 
 func (bindingsRoute) GetSingularName() string { return "binding" }
 
-func (r bindingsRoute) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+func (r bindingsRoute) Create(
+	ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
+) (runtime.Object, error) {
 	return r.bindingRoute.Create(ctx, obj.(*corev1.Binding).Name, obj, admit, options)
 }

@@ -47,7 +47,9 @@ func (evictionRoute) AcceptsGroupVersion(gv schema.GroupVersion) bool {
 	return gv.Group == policyv1.GroupName && (gv.Version == "v1" || gv.Version == "v1beta1")
 }
 
-func (r evictionRoute) Create(ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, create *metav1.CreateOptions) (runtime.Object, error) {
+func (r evictionRoute) Create(
+	ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, create *metav1.CreateOptions,
+) (runtime.Object, error) {
 	eviction := obj.(*policyv1.Eviction)
 	if eviction.Name != name {
 		return nil, apierrors.NewBadRequest("name in URL does not match name in Eviction object")
@@ -145,20 +147,24 @@ func (r evictionRoute) charge(ctx context.Context, budget *policyv1.PodDisruptio
 	case status.ObservedGeneration < budget.Generation:
 		return overBudget(10, fmt.Sprintf("The disruption budget %s is still being processed by the server.", budget.Name))
 	case len(status.DisruptedPods) > maxDisruptedPods:
-		return apierrors.NewForbidden(policyv1.Resource("poddisruptionbudget"), budget.Name, errors.New("too many evictions are not yet confirmed by its controller"))
+		return apierrors.NewForbidden(policyv1.Resource("poddisruptionbudget"), budget.Name,
+			errors.New("too many evictions are not yet confirmed by its controller"))
 	case status.DisruptionsAllowed <= 0:
-		return overBudget(0, fmt.Sprintf("The disruption budget %s needs %d healthy pods and has %d currently", budget.Name, status.DesiredHealthy, status.CurrentHealthy))
+		return overBudget(0, fmt.Sprintf("The disruption budget %s needs %d healthy pods and has %d currently",
+			budget.Name, status.DesiredHealthy, status.CurrentHealthy))
 	case len(dryRun) > 0:
 		return nil
 	}
-	if status.DisruptionsAllowed--; status.DisruptionsAllowed == 0 {
+	status.DisruptionsAllowed--
+	if status.DisruptionsAllowed == 0 {
 		poddisruptionbudget.UpdateDisruptionAllowedCondition(budget)
 	}
 	if status.DisruptedPods == nil {
 		status.DisruptedPods = map[string]metav1.Time{}
 	}
 	status.DisruptedPods[pod] = metav1.Now()
-	_, err := r.pods.Env.Client.PolicyV1().PodDisruptionBudgets(budget.Namespace).UpdateStatus(ctx, budget, metav1.UpdateOptions{})
+	_, err := r.pods.Env.Client.PolicyV1().PodDisruptionBudgets(budget.Namespace).UpdateStatus(ctx,
+		budget, metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) { // which a client would take to mean that the Pod is gone
 		return errLostRace
 	}

@@ -58,7 +58,8 @@ func validateLogOptions(at check.Field, options *corev1.PodLogOptions) {
 	check.MinIfSet(at.Child("limitBytes"), options.LimitBytes, 1)
 	check.MinIfSet(at.Child("sinceSeconds"), options.SinceSeconds, 1)
 	at.Child("stream").ForbidIf(options.Stream != nil, "may not be specified")
-	at.Child("sinceTime").ForbidIf(options.SinceSeconds != nil && options.SinceTime != nil, "at most one of `sinceTime` or `sinceSeconds` may be specified")
+	at.Child("sinceTime").ForbidIf(options.SinceSeconds != nil && options.SinceTime != nil,
+		"at most one of `sinceTime` or `sinceSeconds` may be specified")
 }
 
 func chooseContainer(pod *corev1.Pod, asked string) (string, error) {
@@ -73,7 +74,8 @@ func chooseContainer(pod *corev1.Pod, asked string) (string, error) {
 	case asked == "" && len(pod.Spec.Containers) == 1:
 		return pod.Spec.Containers[0].Name, nil
 	case asked == "":
-		return "", apierrors.NewBadRequest(fmt.Sprintf("a container name must be specified for pod %s, choose one of: %s", pod.Name, names))
+		return "", apierrors.NewBadRequest(
+			fmt.Sprintf("a container name must be specified for pod %s, choose one of: %s", pod.Name, names))
 	case !slices.Contains(names, asked):
 		return "", apierrors.NewBadRequest(fmt.Sprintf("container %s is not valid for pod %s", asked, pod.Name))
 	}
@@ -89,7 +91,9 @@ type logStream struct {
 
 func (s *logStream) DeepCopyObject() runtime.Object { return new(*s) }
 
-func (s *logStream) InputStream(ctx context.Context, _, _ string) (stream io.ReadCloser, flush bool, mediaType string, err error) {
+func (s *logStream) InputStream(
+	ctx context.Context, _, _ string,
+) (stream io.ReadCloser, flush bool, mediaType string, err error) {
 	stream, err = s.open(ctx)
 	return stream, s.follow, "text/plain", err
 }

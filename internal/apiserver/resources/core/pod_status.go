@@ -48,12 +48,15 @@ func validatePodStatus(at check.Field, pod, old *corev1.Pod) {
 	}
 	policy := pod.Spec.RestartPolicy
 	validateRestarts(at.Child("containerStatuses"), status.ContainerStatuses, old.Status.ContainerStatuses, policy, nil)
-	validateRestarts(at.Child("initContainerStatuses"), status.InitContainerStatuses, old.Status.InitContainerStatuses, policy, sidecars)
-	validateRestarts(at.Child("ephemeralContainerStatuses"), status.EphemeralContainerStatuses, old.Status.EphemeralContainerStatuses, corev1.RestartPolicyNever, nil)
+	validateRestarts(at.Child("initContainerStatuses"), status.InitContainerStatuses,
+		old.Status.InitContainerStatuses, policy, sidecars)
+	validateRestarts(at.Child("ephemeralContainerStatuses"), status.EphemeralContainerStatuses,
+		old.Status.EphemeralContainerStatuses, corev1.RestartPolicyNever, nil)
 
 	claims := check.Unique[string]{}
 	for at, claim := range check.Each(at.Child("resourceClaimStatuses"), status.ResourceClaimStatuses) {
-		declared := slices.ContainsFunc(pod.Spec.ResourceClaims, func(c corev1.PodResourceClaim) bool { return c.Name == claim.Name })
+		declared := slices.ContainsFunc(pod.Spec.ResourceClaims,
+			func(c corev1.PodResourceClaim) bool { return c.Name == claim.Name })
 		at.Child("name").Must(declared, claim.Name, "must be in spec.resourceClaims")
 		claims.Add(at.Child("name"), claim.Name)
 	}
@@ -88,11 +91,13 @@ func validateOnePerFamily(at check.Field, addresses []string, family func(string
 func validateRestarts(at check.Field, statuses, old []corev1.ContainerStatus, policy corev1.RestartPolicy, sidecars []string) {
 	for _, before := range old {
 		ended := before.State.Terminated
-		if ended == nil || policy == corev1.RestartPolicyAlways || policy == corev1.RestartPolicyOnFailure && ended.ExitCode != 0 || slices.Contains(sidecars, before.Name) {
+		if ended == nil || policy == corev1.RestartPolicyAlways ||
+			policy == corev1.RestartPolicyOnFailure && ended.ExitCode != 0 || slices.Contains(sidecars, before.Name) {
 			continue
 		}
 		for at, now := range check.Each(at, statuses) {
-			at.Child("state").ForbidIf(now.Name == before.Name && now.State.Terminated == nil, "may not be transitioned to non-terminated state")
+			at.Child("state").ForbidIf(now.Name == before.Name && now.State.Terminated == nil,
+				"may not be transitioned to non-terminated state")
 		}
 	}
 }

@@ -72,7 +72,9 @@ func (r streamRoute) NewConnectOptions() (options runtime.Object, subpaths bool,
 	return r.New(), false, ""
 }
 
-func (r streamRoute) Connect(ctx context.Context, name string, options runtime.Object, responder rest.Responder) (http.Handler, error) {
+func (r streamRoute) Connect(
+	ctx context.Context, name string, options runtime.Object, responder rest.Responder,
+) (http.Handler, error) {
 	pod, err := r.pod(ctx, name)
 	if err != nil {
 		return nil, err
@@ -131,7 +133,9 @@ func registerStreamOptions(scheme *runtime.Scheme) error {
 
 func fromQuery[T runtime.Object](scheme *runtime.Scheme, read func(url.Values, T) error) error {
 	var options T
-	return scheme.AddConversionFunc((*url.Values)(nil), options, func(in, out any, _ conversion.Scope) error { return read(*in.(*url.Values), out.(T)) })
+	return scheme.AddConversionFunc((*url.Values)(nil), options, func(in, out any, _ conversion.Scope) error {
+		return read(*in.(*url.Values), out.(T))
+	})
 }
 
 // A podProxyRoute says why it is refused, where a missing route would claim that the Pod is not found.
@@ -140,7 +144,9 @@ type podProxyRoute struct {
 	container containerRoute
 }
 
-func (r podProxyRoute) Connect(ctx context.Context, name string, options runtime.Object, responder rest.Responder) (http.Handler, error) {
+func (r podProxyRoute) Connect(
+	ctx context.Context, name string, options runtime.Object, responder rest.Responder,
+) (http.Handler, error) {
 	pod, err := r.container.pod(ctx, name)
 	if err == nil {
 		_, err = r.container.realNode(pod)

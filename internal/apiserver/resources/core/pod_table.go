@@ -42,8 +42,11 @@ var podColumns = []registry.Column[*corev1.Pod]{
 		return summarize(pod).restarts.String()
 	}),
 	registry.Age[*corev1.Pod](),
-	registry.Text("IP", "The Pod's first address.", func(pod *corev1.Pod) string { return cmp.Or(pod.Status.PodIP, none) }).Wide(),
-	registry.Text("Node", "The node that the Pod is bound to.", func(pod *corev1.Pod) string { return cmp.Or(pod.Spec.NodeName, none) }).Wide(),
+	registry.Text(
+		"IP", "The Pod's first address.", func(pod *corev1.Pod) string { return cmp.Or(pod.Status.PodIP, none) }).Wide(),
+	registry.Text("Node", "The node that the Pod is bound to.", func(pod *corev1.Pod) string {
+		return cmp.Or(pod.Spec.NodeName, none)
+	}).Wide(),
 	registry.Text("Nominated Node", "The node on which room is being made.", func(pod *corev1.Pod) string {
 		return cmp.Or(pod.Status.NominatedNodeName, none)
 	}).Wide(),
@@ -107,7 +110,9 @@ type podSummary struct {
 }
 
 func summarize(pod *corev1.Pod) podSummary {
-	s := podSummary{total: len(pod.Spec.Containers), status: cmp.Or(pod.Status.Reason, string(pod.Status.Phase)), restarts: &restarts{}}
+	s := podSummary{
+		total: len(pod.Spec.Containers), status: cmp.Or(pod.Status.Reason, string(pod.Status.Phase)), restarts: &restarts{},
+	}
 	if podCondition(pod, corev1.PodScheduled).Reason == corev1.PodReasonSchedulingGated {
 		s.status = corev1.PodReasonSchedulingGated
 	}

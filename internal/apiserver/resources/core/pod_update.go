@@ -21,7 +21,8 @@ func same[T any](a, b T) bool { return objectwalk.Equal(&a, &b) }
 func validatePodUpdate(at check.Field, pod, old *corev1.Pod) {
 	validateFixedAnnotations(at, pod, old)
 	at, rest, was := at.Child("spec"), pod.Spec.DeepCopy(), &old.Spec
-	if !undoImages(at.Child("containers"), rest.Containers, was.Containers) || !undoImages(at.Child("initContainers"), rest.InitContainers, was.InitContainers) {
+	if !undoImages(at.Child("containers"), rest.Containers, was.Containers) ||
+		!undoImages(at.Child("initContainers"), rest.InitContainers, was.InitContainers) {
 		return
 	}
 	if now, before := rest.ActiveDeadlineSeconds, was.ActiveDeadlineSeconds; before != nil &&
@@ -40,12 +41,14 @@ func validatePodUpdate(at check.Field, pod, old *corev1.Pod) {
 	for at, gate := range check.Each(at.Child("schedulingGates"), rest.SchedulingGates) {
 		at.Child("name").ForbidIf(!slices.Contains(was.SchedulingGates, gate), "gates may only be removed")
 	}
-	rest.ActiveDeadlineSeconds, rest.Tolerations, rest.SchedulingGates = was.ActiveDeadlineSeconds, was.Tolerations, was.SchedulingGates
+	rest.ActiveDeadlineSeconds, rest.Tolerations, rest.SchedulingGates = was.ActiveDeadlineSeconds,
+		was.Tolerations, was.SchedulingGates
 	if len(was.SchedulingGates) > 0 {
 		undoNarrowing(at, rest, was)
 	}
-	at.ForbidIf(!same(rest, was), "pod updates may not change fields other than `spec.containers[*].image`, `spec.initContainers[*].image`, "+
-		"`spec.activeDeadlineSeconds` and `spec.tolerations` (only additions)")
+	at.ForbidIf(!same(rest, was),
+		"pod updates may not change fields other than `spec.containers[*].image`, `spec.initContainers[*].image`, "+
+			"`spec.activeDeadlineSeconds` and `spec.tolerations` (only additions)")
 }
 
 func undoImages(at check.Field, containers, old []corev1.Container) bool {
@@ -62,7 +65,8 @@ func undoImages(at check.Field, containers, old []corev1.Container) bool {
 // undoNarrowing lets a gated Pod narrow its node selector and affinity.
 func undoNarrowing(at check.Field, rest, was *corev1.PodSpec) {
 	for key, before := range was.NodeSelector {
-		if now, kept := rest.NodeSelector[key]; !at.Child("nodeSelector").Must(kept && now == before, rest.NodeSelector, "only additions are allowed") {
+		if now, kept := rest.NodeSelector[key]; !at.Child("nodeSelector").Must(
+			kept && now == before, rest.NodeSelector, "only additions are allowed") {
 			break
 		}
 	}
@@ -72,18 +76,21 @@ func undoNarrowing(at check.Field, rest, was *corev1.PodSpec) {
 	terms, oldTerms := requiredNodeTerms(rest), requiredNodeTerms(was)
 	if len(oldTerms) > 0 && at.Must(len(terms) == len(oldTerms), terms, "terms may not be added or removed") {
 		for i, term := range terms {
-			at.Index(i).Must(extends(term.MatchExpressions, oldTerms[i].MatchExpressions) && extends(term.MatchFields, oldTerms[i].MatchFields),
+			at.Index(i).Must(extends(term.MatchExpressions, oldTerms[i].MatchExpressions) && extends(
+				term.MatchFields, oldTerms[i].MatchFields),
 				term, "only additions are allowed")
 		}
 	}
 	affinity, before := cmp.Or(rest.Affinity, &corev1.Affinity{}), cmp.Or(was.Affinity, &corev1.Affinity{})
-	if affinity.NodeAffinity = before.NodeAffinity; same(affinity, before) {
+	affinity.NodeAffinity = before.NodeAffinity
+	if same(affinity, before) {
 		rest.Affinity = was.Affinity
 	}
 }
 
 func requiredNodeTerms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
-	if a := spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+	if a := spec.Affinity; a != nil && a.NodeAffinity != nil &&
+		a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
 		return a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
 	}
 	return nil
@@ -96,10 +103,12 @@ func extends[T any](list, start []T) bool {
 // validateFixedAnnotations guards those that the node has already acted on.
 func validateFixedAnnotations(at check.Field, pod, old *corev1.Pod) {
 	for key := range sets.KeySet(pod.Annotations).Union(sets.KeySet(old.Annotations)) {
-		if key == corev1.MirrorPodAnnotationKey || strings.HasPrefix(key, corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix) {
+		if key == corev1.MirrorPodAnnotationKey ||
+			strings.HasPrefix(key, corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix) {
 			now, has := pod.Annotations[key]
 			before, had := old.Annotations[key]
-			at.Child("metadata", "annotations").Key(key).ForbidIf(has != had || now != before, "may not be added, removed or changed")
+			at.Child("metadata", "annotations").Key(key).ForbidIf(
+				has != had || now != before, "may not be added, removed or changed")
 		}
 	}
 }
@@ -117,7 +126,8 @@ var ephemeralContainers = registry.Part[*corev1.Pod]{
 		at = at.Child("spec", "ephemeralContainers")
 		at.ForbidIf(isMirror(pod), "static pods do not support ephemeral containers")
 		for _, before := range old.Spec.EphemeralContainers {
-			kept := slices.ContainsFunc(pod.Spec.EphemeralContainers, func(now corev1.EphemeralContainer) bool { return same(now, before) })
+			kept := slices.ContainsFunc(pod.Spec.EphemeralContainers,
+				func(now corev1.EphemeralContainer) bool { return same(now, before) })
 			at.ForbidIf(!kept, "the ephemeral container "+before.Name+" may not be changed or removed")
 		}
 	}),
@@ -155,7 +165,8 @@ func validateResize(at check.Field, pod, old *corev1.Pod) {
 		at.Forbidden("windows pods cannot be resized")
 	case spec.Resources != nil:
 		at.Forbidden("pods with pod-level resources cannot be resized")
-	case !slices.EqualFunc(spec.Containers, was.Containers, sameName) || !slices.EqualFunc(spec.InitContainers, was.InitContainers, sameName):
+	case !slices.EqualFunc(spec.Containers, was.Containers, sameName) ||
+		!slices.EqualFunc(spec.InitContainers, was.InitContainers, sameName):
 		at.Forbidden("a resize may not add, remove, rename or reorder containers")
 	default:
 		class := podspec.QOSClass(spec)
@@ -164,7 +175,8 @@ func validateResize(at check.Field, pod, old *corev1.Pod) {
 			validateNewSize(at, at.Child("containers").Index(i), c.Resources, was.Containers[i].Resources)
 		}
 		for i, c := range spec.InitContainers {
-			at.ForbidIf(!podspec.IsSidecar(&c) && !same(c, was.InitContainers[i]), "resources for non-sidecar init containers are immutable")
+			at.ForbidIf(!podspec.IsSidecar(&c) && !same(c, was.InitContainers[i]),
+				"resources for non-sidecar init containers are immutable")
 			validateNewSize(at, at.Child("initContainers").Index(i), c.Resources, was.InitContainers[i].Resources)
 		}
 	}
@@ -172,7 +184,8 @@ func validateResize(at check.Field, pod, old *corev1.Pod) {
 
 func validateNewSize(spec, container check.Field, now, before corev1.ResourceRequirements) {
 	keeps := func(now, before corev1.ResourceList) bool { return sets.KeySet(now).IsSuperset(sets.KeySet(before)) }
-	container.Child("resources", "requests").ForbidIf(!keeps(now.Requests, before.Requests), "resource requests cannot be removed")
+	container.Child("resources", "requests").ForbidIf(
+		!keeps(now.Requests, before.Requests), "resource requests cannot be removed")
 	container.Child("resources", "limits").ForbidIf(!keeps(now.Limits, before.Limits), "resource limits cannot be removed")
 	fixed := func(list corev1.ResourceList) corev1.ResourceList {
 		list = maps.Clone(list)
@@ -180,6 +193,7 @@ func validateNewSize(spec, container check.Field, now, before corev1.ResourceReq
 		delete(list, corev1.ResourceMemory)
 		return list
 	}
-	spec.ForbidIf(!same(fixed(now.Requests), fixed(before.Requests)) || !same(fixed(now.Limits), fixed(before.Limits)) || !same(now.Claims, before.Claims),
+	spec.ForbidIf(!same(fixed(now.Requests), fixed(before.Requests)) ||
+		!same(fixed(now.Limits), fixed(before.Limits)) || !same(now.Claims, before.Claims),
 		"only cpu and memory resources are mutable")
 }

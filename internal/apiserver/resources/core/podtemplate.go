@@ -26,7 +26,9 @@ var podTemplates = &registry.Kind[*corev1.PodTemplate]{
 	Columns: []registry.Column[*corev1.PodTemplate]{
 		podspec.ContainersColumn(templatePodSpec).Narrow(),
 		podspec.ImagesColumn(templatePodSpec).Narrow(),
-		registry.Text("Pod Labels", "The labels of Pods made from it.", func(t *corev1.PodTemplate) string { return labels.FormatLabels(t.Template.Labels) }),
+		registry.Text("Pod Labels", "The labels of Pods made from it.", func(t *corev1.PodTemplate) string {
+			return labels.FormatLabels(t.Template.Labels)
+		}),
 	},
 }
 

@@ -9,7 +9,8 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 )
 
-// A refusedProxy stands where upstream forwards requests to a node, a Service or a Pod, and says that this server does not.
+// A refusedProxy stands where upstream forwards requests to a node, a Service or a Pod, and says that this server does
+// not.
 type refusedProxy struct{ options runtime.Object }
 
 func (p refusedProxy) New() runtime.Object { return p.options.DeepCopyObject() }
@@ -17,7 +18,9 @@ func (p refusedProxy) New() runtime.Object { return p.options.DeepCopyObject() }
 func (refusedProxy) Destroy() {}
 
 func (refusedProxy) ConnectMethods() []string {
-	return []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodHead, http.MethodOptions}
+	return []string{
+		http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodHead, http.MethodOptions,
+	}
 }
 
 // NewConnectOptions takes any path below the subresource, and reads no options.
@@ -26,5 +29,6 @@ func (refusedProxy) NewConnectOptions() (options runtime.Object, subpath bool, s
 }
 
 func (refusedProxy) Connect(context.Context, string, runtime.Object, rest.Responder) (http.Handler, error) {
-	return nil, apierrors.NewBadRequest("the proxy subresource is not supported: this server forwards no requests to nodes, Services or Pods")
+	return nil, apierrors.NewBadRequest(
+		"the proxy subresource is not supported: this server forwards no requests to nodes, Services or Pods")
 }

@@ -34,13 +34,19 @@ var replicationControllers = &registry.Kind[*corev1.ReplicationController]{
 		"status.replicas": func(rc *corev1.ReplicationController) string { return strconv.Itoa(int(rc.Status.Replicas)) },
 	},
 	Columns: []registry.Column[*corev1.ReplicationController]{
-		registry.Number("Desired", "How many Pods there should be.", func(rc *corev1.ReplicationController) int32 { return *rc.Spec.Replicas }),
-		registry.Number("Current", "How many Pods there are.", func(rc *corev1.ReplicationController) int32 { return rc.Status.Replicas }),
-		registry.Number("Ready", "How many Pods are ready.", func(rc *corev1.ReplicationController) int32 { return rc.Status.ReadyReplicas }),
+		registry.Number("Desired", "How many Pods there should be.",
+			func(rc *corev1.ReplicationController) int32 { return *rc.Spec.Replicas }),
+		registry.Number("Current", "How many Pods there are.",
+			func(rc *corev1.ReplicationController) int32 { return rc.Status.Replicas }),
+		registry.Number("Ready", "How many Pods are ready.", func(rc *corev1.ReplicationController) int32 {
+			return rc.Status.ReadyReplicas
+		}),
 		registry.Age[*corev1.ReplicationController](),
 		podspec.ContainersColumn(replicatedPodSpec),
 		podspec.ImagesColumn(replicatedPodSpec),
-		registry.Text("Selector", "Which Pods belong to it.", func(rc *corev1.ReplicationController) string { return labels.FormatLabels(rc.Spec.Selector) }).Wide(),
+		registry.Text("Selector", "Which Pods belong to it.", func(rc *corev1.ReplicationController) string {
+			return labels.FormatLabels(rc.Spec.Selector)
+		}).Wide(),
 	},
 	Status: &registry.Status[*corev1.ReplicationController]{Validate: check.UpdateRules(validateReplicationStatus)},
 	Scale: &registry.Scale[*corev1.ReplicationController]{
@@ -86,7 +92,8 @@ func validateReplicationController(at check.Field, rc *corev1.ReplicationControl
 		template.Labels, "`selector` does not match template `labels`")
 	podspec.ValidateTemplate(at, template)
 	check.OneOf(at.Child("spec", "restartPolicy"), template.Spec.RestartPolicy, corev1.RestartPolicyAlways)
-	at.Child("spec", "activeDeadlineSeconds").ForbidIf(template.Spec.ActiveDeadlineSeconds != nil, "may not be set for Pods that are kept running")
+	at.Child("spec", "activeDeadlineSeconds").ForbidIf(template.Spec.ActiveDeadlineSeconds != nil,
+		"may not be set for Pods that are kept running")
 }
 
 func validateReplicationStatus(at check.Field, rc, _ *corev1.ReplicationController) {
@@ -100,5 +107,6 @@ func validateReplicationStatus(at check.Field, rc, _ *corev1.ReplicationControll
 	share("fullyLabeledReplicas", status.FullyLabeledReplicas)
 	share("readyReplicas", status.ReadyReplicas)
 	share("availableReplicas", status.AvailableReplicas)
-	at.Child("availableReplicas").Must(status.AvailableReplicas <= status.ReadyReplicas, status.AvailableReplicas, "cannot be greater than readyReplicas")
+	at.Child("availableReplicas").Must(status.AvailableReplicas <= status.ReadyReplicas,
+		status.AvailableReplicas, "cannot be greater than readyReplicas")
 }

@@ -28,13 +28,16 @@ var resourceQuotas = &registry.Kind[*corev1.ResourceQuota]{
 		}
 	}),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, q, old *corev1.ResourceQuota) {
-		check.Immutable(at.Child("spec", "scopes"), sets.List(sets.New(q.Spec.Scopes...)), sets.List(sets.New(old.Spec.Scopes...)))
+		check.Immutable(at.Child("spec", "scopes"), sets.List(sets.New(q.Spec.Scopes...)),
+			sets.List(sets.New(old.Spec.Scopes...)))
 	}),
 	Warn:                quotaWarnings,
 	DeleteReturnsObject: true,
 	Columns: []registry.Column[*corev1.ResourceQuota]{
-		registry.Text("Request", "What is used and allowed, of all but limits.", func(q *corev1.ResourceQuota) string { return quotaCell(q, false) }),
-		registry.Text("Limit", "What is used and allowed, of limits.", func(q *corev1.ResourceQuota) string { return quotaCell(q, true) }),
+		registry.Text("Request", "What is used and allowed, of all but limits.",
+			func(q *corev1.ResourceQuota) string { return quotaCell(q, false) }),
+		registry.Text("Limit", "What is used and allowed, of limits.",
+			func(q *corev1.ResourceQuota) string { return quotaCell(q, true) }),
 		registry.Age[*corev1.ResourceQuota](),
 	},
 	Status: &registry.Status[*corev1.ResourceQuota]{
@@ -54,7 +57,8 @@ func validateQuotaAmounts(at check.Field, amounts corev1.ResourceList) {
 
 func validateQuotaResourceName(at check.Field, name corev1.ResourceName) {
 	if at.Is(string(name), check.QualifiedName) {
-		at.Must(strings.Contains(string(name), "/") || isStandardQuota(name), name, "must be a standard resource type or fully qualified")
+		at.Must(strings.Contains(string(name), "/") || isStandardQuota(name),
+			name, "must be a standard resource type or fully qualified")
 	}
 }
 
@@ -67,11 +71,15 @@ func isComputeQuota(name corev1.ResourceName) bool {
 
 func isStandardQuota(name corev1.ResourceName) bool {
 	return isComputeQuota(name) ||
-		strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix) || strings.HasPrefix(string(name), corev1.ResourceRequestsHugePagesPrefix) ||
+		strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix) ||
+		strings.HasPrefix(string(name), corev1.ResourceRequestsHugePagesPrefix) ||
 		slices.Contains([]corev1.ResourceName{
-			corev1.ResourceEphemeralStorage, corev1.ResourceRequestsEphemeralStorage, corev1.ResourceLimitsEphemeralStorage, corev1.ResourceRequestsStorage,
-			corev1.ResourcePods, corev1.ResourceQuotas, corev1.ResourceServices, corev1.ResourceReplicationControllers, corev1.ResourceSecrets,
-			corev1.ResourceConfigMaps, corev1.ResourcePersistentVolumeClaims, corev1.ResourceServicesNodePorts, corev1.ResourceServicesLoadBalancers,
+			corev1.ResourceEphemeralStorage, corev1.ResourceRequestsEphemeralStorage,
+			corev1.ResourceLimitsEphemeralStorage, corev1.ResourceRequestsStorage,
+			corev1.ResourcePods, corev1.ResourceQuotas, corev1.ResourceServices,
+			corev1.ResourceReplicationControllers, corev1.ResourceSecrets,
+			corev1.ResourceConfigMaps, corev1.ResourcePersistentVolumeClaims,
+			corev1.ResourceServicesNodePorts, corev1.ResourceServicesLoadBalancers,
 		}, name)
 }
 
@@ -112,8 +120,10 @@ func validateScopeSelector(at check.Field, requirements []corev1.ScopedResourceS
 	for _, r := range requirements {
 		scopes = append(scopes, r.ScopeName)
 		_, known := scopeCovers(r.ScopeName, "")
-		if known && r.ScopeName != corev1.ResourceQuotaScopePriorityClass && r.ScopeName != corev1.ResourceQuotaScopeVolumeAttributesClass {
-			at.Child("operator").Must(r.Operator == corev1.ScopeSelectorOpExists, r.Operator, "must be 'Exists' for the scope "+string(r.ScopeName))
+		if known && r.ScopeName != corev1.ResourceQuotaScopePriorityClass &&
+			r.ScopeName != corev1.ResourceQuotaScopeVolumeAttributesClass {
+			at.Child("operator").Must(r.Operator == corev1.ScopeSelectorOpExists,
+				r.Operator, "must be 'Exists' for the scope "+string(r.ScopeName))
 		}
 		switch r.Operator {
 		case corev1.ScopeSelectorOpIn, corev1.ScopeSelectorOpNotIn:
@@ -128,14 +138,17 @@ func validateScopeSelector(at check.Field, requirements []corev1.ScopedResourceS
 }
 
 func quotaWarnings(q *corev1.ResourceQuota) (warnings []string) {
-	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceStorage, corev1.ResourceEphemeralStorage} {
+	for _, name := range []corev1.ResourceName{
+		corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceStorage, corev1.ResourceEphemeralStorage,
+	} {
 		requestName, limitName := "requests."+name, "limits."+name
 		if _, set := q.Spec.Hard[requestName]; !set && isComputeQuota(name) {
 			requestName = name
 		}
 		request, requested := q.Spec.Hard[requestName]
 		if limit, limited := q.Spec.Hard[limitName]; requested && limited && request.Cmp(limit) > 0 {
-			warnings = append(warnings, fmt.Sprintf("ResourceQuota %s (%s) should be less than %s (%s)", requestName, &request, limitName, &limit))
+			warnings = append(warnings, fmt.Sprintf("ResourceQuota %s (%s) should be less than %s (%s)",
+				requestName, &request, limitName, &limit))
 		}
 	}
 	return warnings

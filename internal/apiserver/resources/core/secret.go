@@ -27,7 +27,8 @@ var secrets = &registry.Kind[*corev1.Secret]{
 	Fields: map[string]func(*corev1.Secret) string{"type": secretType},
 	Columns: []registry.Column[*corev1.Secret]{
 		registry.Text("Type", "What the Secret is for.", secretType),
-		registry.Number("Data", "How many keys it has.", func(secret *corev1.Secret) int { return len(secret.Data) }).Typed("string"),
+		registry.Number(
+			"Data", "How many keys it has.", func(secret *corev1.Secret) int { return len(secret.Data) }).Typed("string"),
 		registry.Age[*corev1.Secret](),
 	},
 }
@@ -56,12 +57,14 @@ func validateSecret(at check.Field, secret *corev1.Secret) {
 	needJSON := func(key string) {
 		// The decoder's error may quote the secret, so it is left out.
 		if at := data.Key(key); at.Require(has(key)) {
-			at.Must(json.Unmarshal(secret.Data[key], &map[string]json.RawMessage{}) == nil, "<secret contents redacted>", "must be a JSON object")
+			at.Must(json.Unmarshal(secret.Data[key], &map[string]json.RawMessage{}) == nil,
+				"<secret contents redacted>", "must be a JSON object")
 		}
 	}
 	switch secret.Type {
 	case corev1.SecretTypeServiceAccountToken:
-		at.Child("metadata", "annotations").Key(corev1.ServiceAccountNameKey).Need(secret.Annotations[corev1.ServiceAccountNameKey])
+		at.Child("metadata", "annotations").Key(corev1.ServiceAccountNameKey).Need(
+			secret.Annotations[corev1.ServiceAccountNameKey])
 	case corev1.SecretTypeDockercfg:
 		needJSON(corev1.DockerConfigKey)
 	case corev1.SecretTypeDockerConfigJson:

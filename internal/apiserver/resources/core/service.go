@@ -45,11 +45,15 @@ var services = &registry.Kind[*corev1.Service]{
 	},
 	Columns: []registry.Column[*corev1.Service]{
 		registry.Text("Type", "How the Service is exposed.", serviceType),
-		registry.Text("Cluster-IP", "Its address inside the cluster.", func(svc *corev1.Service) string { return cmp.Or(svc.Spec.ClusterIP, none) }),
+		registry.Text("Cluster-IP", "Its address inside the cluster.", func(svc *corev1.Service) string {
+			return cmp.Or(svc.Spec.ClusterIP, none)
+		}),
 		registry.Text("External-IP", "Its addresses outside the cluster.", externalAddressesCell),
 		registry.Text("Port(s)", "Its ports, with their node ports.", servicePortsCell),
 		registry.Age[*corev1.Service](),
-		registry.Text("Selector", "Which Pods get its traffic.", func(svc *corev1.Service) string { return labels.FormatLabels(svc.Spec.Selector) }).Wide(),
+		registry.Text("Selector", "Which Pods get its traffic.", func(svc *corev1.Service) string {
+			return labels.FormatLabels(svc.Spec.Selector)
+		}).Wide(),
 	},
 	Status: &registry.Status[*corev1.Service]{Validate: check.UpdateRules(validateServiceStatus)},
 	Routes: func(s *registry.Storage[*corev1.Service]) registry.Routes {
@@ -142,7 +146,8 @@ func defaultService(svc *corev1.Service) {
 // dropInternalPolicy removes what means nothing to a DNS alias. A misspelt policy stays, to be refused.
 func dropInternalPolicy(spec *corev1.ServiceSpec) {
 	policy := ptr.Deref(spec.InternalTrafficPolicy, "")
-	if isExternalName(spec) && (policy == corev1.ServiceInternalTrafficPolicyCluster || policy == corev1.ServiceInternalTrafficPolicyLocal) {
+	if isExternalName(spec) &&
+		(policy == corev1.ServiceInternalTrafficPolicyCluster || policy == corev1.ServiceInternalTrafficPolicyLocal) {
 		spec.InternalTrafficPolicy = nil
 	}
 }

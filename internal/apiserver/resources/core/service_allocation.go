@@ -44,21 +44,27 @@ func newServiceRoute(s *registry.Storage[*corev1.Service]) *serviceRoute {
 		Storage: s,
 		ips:     ips,
 		// The server's own address is left out, so that its Service can always come back.
-		hosts: &allocator.Range{First: serverHost + 1, Last: ips.size() - 2, Static: staticHosts, Holds: func(owner types.NamespacedName, n int) bool {
-			host, _ := ips.hostOf(stored(owner).ClusterIP)
-			return host == n
-		}},
-		nodePorts: &allocator.Range{First: ports.Base, Last: ports.Base + ports.Size - 1, Static: staticPorts, Holds: func(owner types.NamespacedName, n int) bool {
-			spec := stored(owner)
-			return int(spec.HealthCheckNodePort) == n ||
-				mayHaveNodePorts(spec) && slices.ContainsFunc(spec.Ports, func(port corev1.ServicePort) bool { return int(port.NodePort) == n })
-		}},
+		hosts: &allocator.Range{First: serverHost + 1, Last: ips.size() - 2,
+			Static: staticHosts, Holds: func(owner types.NamespacedName, n int) bool {
+				host, _ := ips.hostOf(stored(owner).ClusterIP)
+				return host == n
+			}},
+		nodePorts: &allocator.Range{First: ports.Base, Last: ports.Base + ports.Size - 1,
+			Static: staticPorts, Holds: func(owner types.NamespacedName, n int) bool {
+				spec := stored(owner)
+				return int(spec.HealthCheckNodePort) == n ||
+					mayHaveNodePorts(spec) && slices.ContainsFunc(spec.Ports, func(port corev1.ServicePort) bool {
+						return int(port.NodePort) == n
+					})
+			}},
 	}
 	r.restoreAll()
-	s.BeginCreate = func(ctx context.Context, obj runtime.Object, options *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
+	s.BeginCreate = func(ctx context.Context, obj runtime.Object,
+		options *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
 		return r.begin(ctx, obj.(*corev1.Service), nil, options.DryRun)
 	}
-	s.BeginUpdate = func(ctx context.Context, obj, old runtime.Object, options *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
+	s.BeginUpdate = func(ctx context.Context, obj, old runtime.Object,
+		options *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
 		return r.begin(ctx, obj.(*corev1.Service), old.(*corev1.Service).Spec.DeepCopy(), options.DryRun)
 	}
 	return r
@@ -75,7 +81,8 @@ func ServicesClash(a, b *corev1.Service) bool {
 	if ip := a.Spec.ClusterIP; ip == b.Spec.ClusterIP && ip != "" && !isHeadless(&a.Spec) {
 		return true
 	}
-	return mayHaveNodePorts(&a.Spec) && mayHaveNodePorts(&b.Spec) && heldPorts(&a.Spec).HasAny(heldPorts(&b.Spec).UnsortedList()...)
+	return mayHaveNodePorts(&a.Spec) && mayHaveNodePorts(&b.Spec) &&
+		heldPorts(&a.Spec).HasAny(heldPorts(&b.Spec).UnsortedList()...)
 }
 
 func heldPorts(spec *corev1.ServiceSpec) sets.Set[int32] {
@@ -115,16 +122,20 @@ type allocationKey struct{}
 
 // Update keeps the claims until the write has ended. The library finishes an update's hooks before
 // it commits, and another Service could take the same number in between.
-func (r *serviceRoute) Update(ctx context.Context, name string, update rest.UpdatedObjectInfo, admitCreate rest.ValidateObjectFunc,
+func (r *serviceRoute) Update(ctx context.Context, name string,
+	update rest.UpdatedObjectInfo, admitCreate rest.ValidateObjectFunc,
 	admitUpdate rest.ValidateObjectUpdateFunc, allowCreate bool, options *metav1.UpdateOptions,
 ) (runtime.Object, bool, error) {
 	a := &allocation{}
 	defer a.end()
-	return r.Storage.Update(context.WithValue(ctx, allocationKey{}, a), name, update, admitCreate, admitUpdate, allowCreate, options)
+	return r.Storage.Update(context.WithValue(ctx, allocationKey{}, a),
+		name, update, admitCreate, admitUpdate, allowCreate, options)
 }
 
 // begin allocates for one attempt to write. For a new Service, was is nil.
-func (r *serviceRoute) begin(ctx context.Context, svc *corev1.Service, was *corev1.ServiceSpec, dryRun []string) (genericregistry.FinishFunc, error) {
+func (r *serviceRoute) begin(
+	ctx context.Context, svc *corev1.Service, was *corev1.ServiceSpec, dryRun []string,
+) (genericregistry.FinishFunc, error) {
 	if r.Env.Shared { // other replicas allocate too
 		r.restoreAll()
 	}
@@ -137,7 +148,9 @@ func (r *serviceRoute) begin(ctx context.Context, svc *corev1.Service, was *core
 		finish = func(context.Context, bool) { a.end() }
 	}
 	*a = allocation{
-		owner: types.NamespacedName{Namespace: request.NamespaceValue(ctx), Name: svc.Name}, creating: was == nil, dryRun: len(dryRun) > 0,
+		owner: types.NamespacedName{
+			Namespace: request.NamespaceValue(ctx), Name: svc.Name,
+		}, creating: was == nil, dryRun: len(dryRun) > 0,
 		ips: r.ips, ports: r.Env.Ranges.NodePorts,
 	}
 	was = cmp.Or(was, &corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName}) // which holds nothing

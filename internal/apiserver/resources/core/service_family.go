@@ -67,7 +67,8 @@ func completeIPFamilies(at check.Field, spec, was *corev1.ServiceSpec) {
 		spec.IPFamilies = []corev1.IPFamily{corev1.IPv4Protocol}
 	}
 	if !unbound {
-		at.Child("ipFamilyPolicy").Must(*spec.IPFamilyPolicy != corev1.IPFamilyPolicyRequireDualStack, spec.IPFamilyPolicy, "this cluster is not configured for dual-stack services")
+		at.Child("ipFamilyPolicy").Must(*spec.IPFamilyPolicy != corev1.IPFamilyPolicyRequireDualStack,
+			spec.IPFamilyPolicy, "this cluster is not configured for dual-stack services")
 		for at, family := range check.Each(at.Child("ipFamilies"), spec.IPFamilies) {
 			at.Must(family == corev1.IPv4Protocol, family, "not configured on this cluster")
 		}
@@ -95,7 +96,8 @@ func fitFamiliesToPolicy(at check.Field, spec, was *corev1.ServiceSpec) {
 	}
 	for i, ip := range spec.ClusterIPs {
 		if ip != corev1.ClusterIPNone && i >= len(spec.IPFamilies) {
-			at.Child("clusterIPs").Index(i).Must(familyOf(ip) == corev1.IPv4Protocol, spec.ClusterIPs, "may not use IPv6 on a cluster which is not configured for it")
+			at.Child("clusterIPs").Index(i).Must(familyOf(ip) == corev1.IPv4Protocol,
+				spec.ClusterIPs, "may not use IPv6 on a cluster which is not configured for it")
 			spec.IPFamilies = append(spec.IPFamilies, familyOf(ip))
 		}
 	}
@@ -109,7 +111,8 @@ func familyOf(ip string) corev1.IPFamily {
 }
 
 func validateClusterIPs(at check.Field, spec *corev1.ServiceSpec) {
-	check.OneOfIfSet(at.Child("ipFamilyPolicy"), spec.IPFamilyPolicy, corev1.IPFamilyPolicyPreferDualStack, corev1.IPFamilyPolicyRequireDualStack, corev1.IPFamilyPolicySingleStack)
+	check.OneOfIfSet(at.Child("ipFamilyPolicy"), spec.IPFamilyPolicy, corev1.IPFamilyPolicyPreferDualStack,
+		corev1.IPFamilyPolicyRequireDualStack, corev1.IPFamilyPolicySingleStack)
 	families := check.Unique[corev1.IPFamily]{}
 	for at, family := range check.Each(at.Child("ipFamilies"), spec.IPFamilies) {
 		check.OneOf(at, family, corev1.IPv4Protocol, corev1.IPv6Protocol)
@@ -139,7 +142,8 @@ func validateClusterIPs(at check.Field, spec *corev1.ServiceSpec) {
 	validateOnePerFamily(at, ips, netutils.IPFamilyOfString)
 	for i := range min(len(ips), len(spec.IPFamilies)) {
 		if family := spec.IPFamilies[i]; family == corev1.IPv4Protocol || family == corev1.IPv6Protocol {
-			at.Index(i).Must(familyOf(ips[i]) == family, ips[i], fmt.Sprintf("expected an %s value as indicated by `ipFamilies[%d]`", family, i))
+			at.Index(i).Must(familyOf(ips[i]) == family, ips[i],
+				fmt.Sprintf("expected an %s value as indicated by `ipFamilies[%d]`", family, i))
 		}
 	}
 }

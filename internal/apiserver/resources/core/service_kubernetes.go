@@ -22,11 +22,14 @@ func serverService(env *registry.Env) *corev1.Service {
 	address, _ := env.Advertised()
 	return &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: metav1.NamespaceDefault, Name: serverServiceName, Labels: map[string]string{"component": "apiserver", "provider": "kubernetes"},
+			Namespace: metav1.NamespaceDefault, Name: serverServiceName,
+			Labels: map[string]string{"component": "apiserver", "provider": "kubernetes"},
 		},
 		Spec: corev1.ServiceSpec{
 			ClusterIP: clusterIPRange{env.Ranges.ClusterIPs}.address(serverHost),
-			Ports:     []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt32(int32(cmp.Or(address.Port(), 443)))}},
+			Ports: []corev1.ServicePort{
+				{Name: "https", Port: 443, TargetPort: intstr.FromInt32(int32(cmp.Or(address.Port(), 443)))},
+			},
 		},
 	}
 }

@@ -33,8 +33,10 @@ func validateService(at check.Field, svc *corev1.Service) {
 	validateTrafficPolicies(at, spec)
 	at.Child("selector").Labels(spec.Selector)
 	check.NeedOneOf(at.Child("sessionAffinity"), spec.SessionAffinity, corev1.ServiceAffinityClientIP, corev1.ServiceAffinityNone)
-	if config := spec.SessionAffinityConfig; spec.SessionAffinity == corev1.ServiceAffinityClientIP && config != nil && config.ClientIP != nil {
-		check.RangeIfSet(at.Child("sessionAffinityConfig", "clientIP", "timeoutSeconds"), config.ClientIP.TimeoutSeconds, 1, maxAffinitySeconds)
+	if config := spec.SessionAffinityConfig; spec.SessionAffinity == corev1.ServiceAffinityClientIP &&
+		config != nil && config.ClientIP != nil {
+		check.RangeIfSet(at.Child("sessionAffinityConfig", "clientIP", "timeoutSeconds"),
+			config.ClientIP.TimeoutSeconds, 1, maxAffinitySeconds)
 	}
 	for at, ip := range check.Each(at.Child("externalIPs"), spec.ExternalIPs) {
 		at.EndpointIP(ip)
@@ -42,9 +44,11 @@ func validateService(at check.Field, svc *corev1.Service) {
 }
 
 func validateServiceType(at check.Field, spec *corev1.ServiceSpec) {
-	check.NeedOneOf(at.Child("type"), spec.Type, corev1.ServiceTypeClusterIP, corev1.ServiceTypeExternalName, corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeNodePort)
+	check.NeedOneOf(at.Child("type"), spec.Type, corev1.ServiceTypeClusterIP,
+		corev1.ServiceTypeExternalName, corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeNodePort)
 	if mayHaveNodePorts(spec) {
-		at.Child("clusterIPs").Index(0).Must(!isHeadless(spec), corev1.ClusterIPNone, "may not be set to 'None' for "+string(spec.Type)+" services")
+		at.Child("clusterIPs").Index(0).Must(!isHeadless(spec), corev1.ClusterIPNone,
+			"may not be set to 'None' for "+string(spec.Type)+" services")
 	}
 	if isExternalName(spec) {
 		const why = "may not be set for ExternalName services"
@@ -91,7 +95,8 @@ func validateTrafficPolicies(at check.Field, spec *corev1.ServiceSpec) {
 	} else {
 		at.Must(port == 0, port, "may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'")
 	}
-	check.OneOfIfSet(at.Child("internalTrafficPolicy"), spec.InternalTrafficPolicy, corev1.ServiceInternalTrafficPolicyCluster, corev1.ServiceInternalTrafficPolicyLocal)
+	check.OneOfIfSet(at.Child("internalTrafficPolicy"), spec.InternalTrafficPolicy,
+		corev1.ServiceInternalTrafficPolicyCluster, corev1.ServiceInternalTrafficPolicyLocal)
 	check.OneOfIfSet(at.Child("trafficDistribution"), spec.TrafficDistribution,
 		"PreferClose", corev1.ServiceTrafficDistributionPreferSameZone, corev1.ServiceTrafficDistributionPreferSameNode)
 }
@@ -122,7 +127,8 @@ func validateServiceUpdate(at check.Field, svc, old *corev1.Service) {
 		at.Child("clusterIPs").Index(0).Must(spec.ClusterIP == was.ClusterIP, spec.ClusterIPs, fixedOnceSet)
 	}
 	if isLoadBalancer(spec) && isLoadBalancer(was) {
-		at.Child("loadBalancerClass").Must(ptr.Equal(spec.LoadBalancerClass, was.LoadBalancerClass), spec.LoadBalancerClass, fixedOnceSet)
+		at.Child("loadBalancerClass").Must(ptr.Equal(spec.LoadBalancerClass, was.LoadBalancerClass),
+			spec.LoadBalancerClass, fixedOnceSet)
 	}
 	if needsHealthCheck(spec) && needsHealthCheck(was) {
 		at.Child("healthCheckNodePort").ForbidIf(spec.HealthCheckNodePort != was.HealthCheckNodePort, "field is immutable")
@@ -140,10 +146,12 @@ func validateServiceStatus(at check.Field, svc, _ *corev1.Service) {
 			at.Child("ipMode").ForbidIf(ingress.IPMode != nil, "may not be specified when `ip` is not set")
 		} else {
 			at.Child("ip").IP(ingress.IP)
-			check.NeedOneOf(at.Child("ipMode"), ptr.Deref(ingress.IPMode, corev1.LoadBalancerIPModeVIP), corev1.LoadBalancerIPModeProxy, corev1.LoadBalancerIPModeVIP)
+			check.NeedOneOf(at.Child("ipMode"), ptr.Deref(ingress.IPMode, corev1.LoadBalancerIPModeVIP),
+				corev1.LoadBalancerIPModeProxy, corev1.LoadBalancerIPModeVIP)
 		}
 		at.Child("hostname").IsIfSet(ingress.Hostname, check.DNSSubdomain)
-		at.Child("hostname").Must(netutils.ParseIPSloppy(ingress.Hostname) == nil, ingress.Hostname, "must be a DNS name, not an IP address")
+		at.Child("hostname").Must(netutils.ParseIPSloppy(ingress.Hostname) == nil,
+			ingress.Hostname, "must be a DNS name, not an IP address")
 	}
 }
 
@@ -155,7 +163,8 @@ func serviceWarnings(svc *corev1.Service) (warnings []string) {
 		}
 	}
 	_, hasHints := svc.Annotations[corev1.DeprecatedAnnotationTopologyAwareHints]
-	warnIf(hasHints, "annotation "+corev1.DeprecatedAnnotationTopologyAwareHints+" is deprecated, please use "+corev1.AnnotationTopologyMode+" instead")
+	warnIf(hasHints, "annotation "+corev1.DeprecatedAnnotationTopologyAwareHints+
+		" is deprecated, please use "+corev1.AnnotationTopologyMode+" instead")
 	if isHeadless(spec) {
 		warnIf(spec.LoadBalancerIP != "", "spec.loadBalancerIP is ignored for headless services")
 		warnIf(len(spec.ExternalIPs) > 0, "spec.externalIPs is ignored for headless services")
@@ -173,7 +182,8 @@ func serviceWarnings(svc *corev1.Service) (warnings []string) {
 		warnings = append(warnings, validation.GetWarningsForIP(at.Child("loadBalancerIP"), spec.LoadBalancerIP)...)
 	}
 	for i, cidr := range spec.LoadBalancerSourceRanges {
-		warnings = append(warnings, validation.GetWarningsForCIDR(at.Child("loadBalancerSourceRanges").Index(i), strings.TrimSpace(cidr))...)
+		warnings = append(warnings,
+			validation.GetWarningsForCIDR(at.Child("loadBalancerSourceRanges").Index(i), strings.TrimSpace(cidr))...)
 	}
 	return warnings
 }

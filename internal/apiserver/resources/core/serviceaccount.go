@@ -18,7 +18,9 @@ var serviceAccounts = &registry.Kind[*corev1.ServiceAccount]{
 		return registry.Routes{"token": tokenRoute{s.Env}}
 	},
 	Columns: []registry.Column[*corev1.ServiceAccount]{
-		registry.Number("Secrets", "How many Secrets the account lists.", func(sa *corev1.ServiceAccount) int { return len(sa.Secrets) }).Typed("string"),
+		registry.Number(
+			"Secrets", "How many Secrets the account lists.",
+			func(sa *corev1.ServiceAccount) int { return len(sa.Secrets) }).Typed("string"),
 		registry.Age[*corev1.ServiceAccount](),
 	},
 }

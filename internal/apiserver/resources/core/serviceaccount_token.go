@@ -41,7 +41,9 @@ func (tokenRoute) GroupVersionKind(schema.GroupVersion) schema.GroupVersionKind 
 // PreserveRequestObjectMetaSystemFieldsOnSubresourceCreate keeps the UID, which is a precondition here.
 func (tokenRoute) PreserveRequestObjectMetaSystemFieldsOnSubresourceCreate() bool { return true }
 
-func (r tokenRoute) Create(ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
+func (r tokenRoute) Create(
+	ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, _ *metav1.CreateOptions,
+) (runtime.Object, error) {
 	req := obj.(*authenticationv1.TokenRequest)
 	if req.Name != "" && req.Name != name {
 		return nil, apierrors.NewBadRequest("the name in the URL is not the TokenRequest's")

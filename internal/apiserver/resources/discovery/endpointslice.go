@@ -60,7 +60,9 @@ var endpointSlices = &registry.Kind[*discoveryv1.EndpointSlice]{
 	}),
 	Warn: sliceWarnings,
 	Columns: []registry.Column[*discoveryv1.EndpointSlice]{
-		registry.Text("AddressType", "The type of all its addresses.", func(slice *discoveryv1.EndpointSlice) string { return string(slice.AddressType) }),
+		registry.Text("AddressType", "The type of all its addresses.", func(slice *discoveryv1.EndpointSlice) string {
+			return string(slice.AddressType)
+		}),
 		registry.Text("Ports", "The ports of each endpoint.", portsCell),
 		registry.Text("Endpoints", "The addresses.", addressesCell),
 		registry.Age[*discoveryv1.EndpointSlice](),
@@ -77,7 +79,8 @@ func dropTopology(slice *discoveryv1.EndpointSlice) {
 }
 
 func validateSlice(at check.Field, slice *discoveryv1.EndpointSlice) {
-	check.NeedOneOf(at.Child("addressType"), slice.AddressType, discoveryv1.AddressTypeFQDN, discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6)
+	check.NeedOneOf(at.Child("addressType"), slice.AddressType, discoveryv1.AddressTypeFQDN,
+		discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6)
 	names := check.Unique[string]{}
 	for at, port := range eachOfAtMost(at.Child("ports"), slice.Ports, maxPorts) {
 		name := ptr.Deref(port.Name, "")
@@ -89,7 +92,8 @@ func validateSlice(at check.Field, slice *discoveryv1.EndpointSlice) {
 
 // eachOfAtMost is check.Each for a list with a limit. It yields nothing of one that is too long.
 func eachOfAtMost[T any](at check.Field, items []T, limit int) iter.Seq2[check.Field, T] {
-	if at.MaxItems(len(items), limit); len(items) > limit {
+	at.MaxItems(len(items), limit)
+	if len(items) > limit {
 		items = nil
 	}
 	return check.Each(at, items)
@@ -151,7 +155,8 @@ func sliceWarnings(slice *discoveryv1.EndpointSlice) (warnings []string) {
 	}
 	for i, endpoint := range slice.Endpoints {
 		for j, address := range endpoint.Addresses {
-			warnings = append(warnings, validation.GetWarningsForIP(field.NewPath("endpoints").Index(i).Child("addresses").Index(j), address)...)
+			warnings = append(warnings,
+				validation.GetWarningsForIP(field.NewPath("endpoints").Index(i).Child("addresses").Index(j), address)...)
 		}
 	}
 	return warnings
@@ -186,8 +191,10 @@ func advertiseServer(ctx context.Context, s *registry.Storage[*discoveryv1.Endpo
 			Labels: map[string]string{discoveryv1.LabelServiceName: serverService},
 		},
 		AddressType: discoveryv1.AddressTypeIPv4,
-		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{address.Addr().String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}},
-		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: new(int32(address.Port()))}},
+		Endpoints: []discoveryv1.Endpoint{
+			{Addresses: []string{address.Addr().String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}},
+		},
+		Ports: []discoveryv1.EndpointPort{{Name: new("https"), Port: new(int32(address.Port()))}},
 	}
 	return s.Advertise(ctx, slice)
 }

@@ -38,7 +38,8 @@ func toCore(e *eventsv1.Event) *corev1.Event {
 		ObjectMeta: e.ObjectMeta, EventTime: e.EventTime, Series: (*corev1.EventSeries)(e.Series),
 		ReportingController: e.ReportingController, ReportingInstance: e.ReportingInstance,
 		Type: e.Type, Action: e.Action, Reason: e.Reason, Message: e.Note, InvolvedObject: e.Regarding, Related: e.Related,
-		Source: e.DeprecatedSource, FirstTimestamp: e.DeprecatedFirstTimestamp, LastTimestamp: e.DeprecatedLastTimestamp, Count: e.DeprecatedCount,
+		Source: e.DeprecatedSource, FirstTimestamp: e.DeprecatedFirstTimestamp,
+		LastTimestamp: e.DeprecatedLastTimestamp, Count: e.DeprecatedCount,
 	}
 }
 
@@ -47,7 +48,8 @@ func fromCore(e *corev1.Event) *eventsv1.Event {
 		ObjectMeta: e.ObjectMeta, EventTime: e.EventTime, Series: (*eventsv1.EventSeries)(e.Series),
 		ReportingController: e.ReportingController, ReportingInstance: e.ReportingInstance,
 		Type: e.Type, Action: e.Action, Reason: e.Reason, Note: e.Message, Regarding: e.InvolvedObject, Related: e.Related,
-		DeprecatedSource: e.Source, DeprecatedFirstTimestamp: e.FirstTimestamp, DeprecatedLastTimestamp: e.LastTimestamp, DeprecatedCount: e.Count,
+		DeprecatedSource: e.Source, DeprecatedFirstTimestamp: e.FirstTimestamp,
+		DeprecatedLastTimestamp: e.LastTimestamp, DeprecatedCount: e.Count,
 	}
 }
 
@@ -60,7 +62,8 @@ func validateReporter(at check.Field, e *corev1.Event) {
 func validateNewEvent(at check.Field, e *corev1.Event) {
 	at.Child("metadata", "name").IsIfSet(e.Name, check.DNSSubdomain)
 	at.Child("eventTime").Require(!e.EventTime.IsZero())
-	at.Child("type").Must(e.Type == corev1.EventTypeNormal || e.Type == corev1.EventTypeWarning, e.Type, "must be Normal or Warning")
+	at.Child("type").Must(e.Type == corev1.EventTypeNormal || e.Type == corev1.EventTypeWarning,
+		e.Type, "must be Normal or Warning")
 	check.IfSet(at.Child("series"), e.Series, validateSeries)
 	const deprecated = "needs to be unset"
 	at.Child("firstTimestamp").Must(e.FirstTimestamp.IsZero(), e.FirstTimestamp, deprecated)
@@ -79,7 +82,8 @@ func validateEventUpdate(at check.Field, e, old *corev1.Event) {
 	if !equality.Semantic.DeepEqual(e.Series, old.Series) {
 		check.IfSet(at.Child("series"), e.Series, validateSeries)
 	}
-	at.Child("eventTime").Must(e.EventTime.Truncate(time.Microsecond).Equal(old.EventTime.Truncate(time.Microsecond)), e.EventTime, "field is immutable")
+	at.Child("eventTime").Must(e.EventTime.Truncate(time.Microsecond).Equal(old.EventTime.Truncate(time.Microsecond)),
+		e.EventTime, "field is immutable")
 	check.Immutable(at.Child("involvedObject"), e.InvolvedObject, old.InvolvedObject)
 	check.Immutable(at.Child("related"), e.Related, old.Related)
 	check.Immutable(at.Child("type"), e.Type, old.Type)

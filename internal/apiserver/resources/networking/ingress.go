@@ -31,17 +31,23 @@ var ingresses = &registry.Kind[*networkingv1.Ingress]{
 	Validate:      check.Rules(validateIngress),
 	ValidateCreate: check.Rules(func(at check.Field, ing *networkingv1.Ingress) {
 		if class, annotated := ing.Annotations[classAnnotation]; annotated && ing.Spec.IngressClassName != nil {
-			at.Child("annotations", classAnnotation).Must(class == *ing.Spec.IngressClassName, class, "must match `ingressClassName` when both are specified")
+			at.Child("annotations", classAnnotation).Must(class == *ing.Spec.IngressClassName,
+				class, "must match `ingressClassName` when both are specified")
 		}
 	}),
 	Warn: func(ing *networkingv1.Ingress) []string {
-		if _, annotated := ing.Annotations[classAnnotation]; annotated && ing.Spec.IngressClassName == nil && ing.ResourceVersion == "" {
-			return []string{fmt.Sprintf("annotation %q is deprecated, please use 'spec.ingressClassName' instead", classAnnotation)}
+		if _, annotated := ing.Annotations[classAnnotation]; annotated &&
+			ing.Spec.IngressClassName == nil && ing.ResourceVersion == "" {
+			return []string{
+				fmt.Sprintf("annotation %q is deprecated, please use 'spec.ingressClassName' instead", classAnnotation),
+			}
 		}
 		return nil
 	},
 	Columns: []registry.Column[*networkingv1.Ingress]{
-		registry.Text("Class", "Its IngressClass.", func(ing *networkingv1.Ingress) string { return ptr.Deref(ing.Spec.IngressClassName, none) }),
+		registry.Text("Class", "Its IngressClass.", func(ing *networkingv1.Ingress) string {
+			return ptr.Deref(ing.Spec.IngressClassName, none)
+		}),
 		registry.Text("Hosts", "The hosts that its rules match.", ingressHosts),
 		registry.Text("Address", "Where its load balancer is reached.", ingressAddresses),
 		registry.Text("Ports", "The ports that it serves.", func(ing *networkingv1.Ingress) string {
@@ -112,7 +118,8 @@ func validatePath(at check.Field, route networkingv1.HTTPIngressPath) {
 	case networkingv1.PathTypeImplementationSpecific:
 		at.Child("path").IsIfSet(route.Path, check.AbsolutePath)
 	default:
-		check.OneOf(at.Child("pathType"), *route.PathType, networkingv1.PathTypeExact, networkingv1.PathTypeImplementationSpecific, networkingv1.PathTypePrefix)
+		check.OneOf(at.Child("pathType"), *route.PathType, networkingv1.PathTypeExact,
+			networkingv1.PathTypeImplementationSpecific, networkingv1.PathTypePrefix)
 	}
 	validateBackend(at.Child("backend"), &route.Backend)
 }

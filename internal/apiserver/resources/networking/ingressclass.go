@@ -32,7 +32,8 @@ var ingressClasses = &registry.Kind[*networkingv1.IngressClass]{
 		check.Immutable(at.Child("spec", "controller"), c.Spec.Controller, old.Spec.Controller)
 	}),
 	Columns: []registry.Column[*networkingv1.IngressClass]{
-		registry.Text("Controller", "What implements its Ingresses.", func(c *networkingv1.IngressClass) string { return c.Spec.Controller }),
+		registry.Text("Controller", "What implements its Ingresses.",
+			func(c *networkingv1.IngressClass) string { return c.Spec.Controller }),
 		registry.Text("Parameters", "The object that configures the controller.", func(c *networkingv1.IngressClass) string {
 			switch ref := c.Spec.Parameters; {
 			case ref == nil:
@@ -48,7 +49,8 @@ var ingressClasses = &registry.Kind[*networkingv1.IngressClass]{
 }
 
 func validateClassParameters(at check.Field, ref *networkingv1.IngressClassParametersReference) {
-	const cluster, namespaced = networkingv1.IngressClassParametersReferenceScopeCluster, networkingv1.IngressClassParametersReferenceScopeNamespace
+	const cluster, namespaced = networkingv1.IngressClassParametersReferenceScopeCluster,
+		networkingv1.IngressClassParametersReferenceScopeNamespace
 	validateReference(at, ref.APIGroup, ref.Kind, ref.Name)
 	check.OneOf(at.Child("scope"), *ref.Scope, cluster, namespaced)
 	at = at.Child("namespace")

@@ -24,7 +24,9 @@ var policies = &registry.Kind[*networkingv1.NetworkPolicy]{
 	Validate:   check.Rules(validatePolicy),
 	Warn:       policyWarnings,
 	Columns: []registry.Column[*networkingv1.NetworkPolicy]{
-		registry.Text("Pod-Selector", "Which Pods it applies to.", func(p *networkingv1.NetworkPolicy) string { return metav1.FormatLabelSelector(&p.Spec.PodSelector) }),
+		registry.Text("Pod-Selector", "Which Pods it applies to.", func(p *networkingv1.NetworkPolicy) string {
+			return metav1.FormatLabelSelector(&p.Spec.PodSelector)
+		}),
 		registry.Age[*networkingv1.NetworkPolicy](),
 	},
 }
@@ -64,7 +66,8 @@ func defaultPolicy(p *networkingv1.NetworkPolicy) {
 
 func validatePolicy(at check.Field, p *networkingv1.NetworkPolicy) {
 	at.Child("spec", "podSelector").Selector(&p.Spec.PodSelector)
-	if at, types := at.Child("spec", "policyTypes"), p.Spec.PolicyTypes; at.Must(len(types) <= 2, types, "may not specify more than two policyTypes") {
+	if at, types := at.Child("spec", "policyTypes"),
+		p.Spec.PolicyTypes; at.Must(len(types) <= 2, types, "may not specify more than two policyTypes") {
 		for at, direction := range check.Each(at, types) {
 			check.OneOf(at, direction, networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress)
 		}

@@ -40,10 +40,14 @@ var serviceCIDRs = &registry.Kind[*networkingv1.ServiceCIDR]{
 		if c.Name == defaultServiceCIDR {
 			return nil
 		}
-		return []string{"spec.cidrs: this server gives Services their addresses only from the ServiceCIDR named " + defaultServiceCIDR}
+		return []string{
+			"spec.cidrs: this server gives Services their addresses only from the ServiceCIDR named " + defaultServiceCIDR,
+		}
 	},
 	Columns: []registry.Column[*networkingv1.ServiceCIDR]{
-		registry.Text("CIDRs", "The ranges of cluster IPs.", func(c *networkingv1.ServiceCIDR) string { return strings.Join(c.Spec.CIDRs, ",") }),
+		registry.Text("CIDRs", "The ranges of cluster IPs.", func(c *networkingv1.ServiceCIDR) string {
+			return strings.Join(c.Spec.CIDRs, ",")
+		}),
 		registry.Age[*networkingv1.ServiceCIDR](),
 	},
 	Status: &registry.Status[*networkingv1.ServiceCIDR]{SetOnCreate: true},

@@ -19,7 +19,8 @@ var runtimeClasses = &registry.Kind[*nodev1.RuntimeClass]{
 		check.Immutable(at.Child("handler"), class.Handler, old.Handler)
 	}),
 	Columns: []registry.Column[*nodev1.RuntimeClass]{
-		registry.Text("Handler", "The configuration of the container runtime.", func(class *nodev1.RuntimeClass) string { return class.Handler }),
+		registry.Text("Handler", "The configuration of the container runtime.",
+			func(class *nodev1.RuntimeClass) string { return class.Handler }),
 		registry.Age[*nodev1.RuntimeClass](),
 	},
 }
@@ -34,7 +35,8 @@ func validateRuntimeClass(at check.Field, class *nodev1.RuntimeClass) {
 	}
 	at = at.Child("scheduling")
 	at.Child("nodeSelector").Labels(class.Scheduling.NodeSelector)
-	podspec.ValidateTolerations(at.Child("tolerations", "tolerations"), class.Scheduling.Tolerations) // upstream reports this field path
+	// upstream reports this field path
+	podspec.ValidateTolerations(at.Child("tolerations", "tolerations"), class.Scheduling.Tolerations)
 	seen := check.Unique[corev1.Toleration]{}
 	for at, toleration := range check.Each(at.Child("tolerations"), class.Scheduling.Tolerations) {
 		toleration.TolerationSeconds = nil

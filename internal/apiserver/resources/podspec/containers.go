@@ -24,7 +24,8 @@ type scope struct {
 func containersAt(at check.Field, spec *corev1.PodSpec) iter.Seq2[check.Field, *corev1.Container] {
 	return func(yield func(check.Field, *corev1.Container) bool) {
 		for path, c := range containerPaths(at.Path, spec) {
-			if at.Path = path; !yield(at, c) {
+			at.Path = path
+			if !yield(at, c) {
 				return
 			}
 		}
@@ -143,9 +144,11 @@ func (s scope) validateMounts(list check.Field, c *corev1.Container) {
 		paths[mount.MountPath] = true
 		for _, device := range c.VolumeDevices {
 			at.Child("name").Must(device.Name != mount.Name, mount.Name, "must not also be in volumeDevices")
-			at.Child("mountPath").Must(device.DevicePath != mount.MountPath, mount.MountPath, "must not also be a path in volumeDevices")
+			at.Child("mountPath").Must(device.DevicePath != mount.MountPath,
+				mount.MountPath, "must not also be a path in volumeDevices")
 		}
-		at.Child("subPathExpr").Must(mount.SubPath == "" || mount.SubPathExpr == "", mount.SubPathExpr, "may not be set together with subPath")
+		at.Child("subPathExpr").Must(mount.SubPath == "" || mount.SubPathExpr == "",
+			mount.SubPathExpr, "may not be set together with subPath")
 		validateMountOptions(list, mount, c) // upstream reports these without the index
 	}
 }
@@ -158,11 +161,13 @@ func validateMountOptions(at check.Field, mount corev1.VolumeMount, c *corev1.Co
 	privileged := c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false)
 	check.OneOf(at.Child("mountPropagation"), propagation,
 		corev1.MountPropagationBidirectional, corev1.MountPropagationHostToContainer, corev1.MountPropagationNone)
-	at.Child("mountPropagation").ForbidIf(propagation == corev1.MountPropagationBidirectional && !privileged, "only a privileged container may use Bidirectional")
+	at.Child("mountPropagation").ForbidIf(propagation == corev1.MountPropagationBidirectional && !privileged,
+		"only a privileged container may use Bidirectional")
 
 	at, recursive := at.Child("recursiveReadOnly"), ptr.Deref(mount.RecursiveReadOnly, corev1.RecursiveReadOnlyDisabled)
 	if recursive != corev1.RecursiveReadOnlyDisabled &&
-		check.OneOf(at, recursive, corev1.RecursiveReadOnlyDisabled, corev1.RecursiveReadOnlyEnabled, corev1.RecursiveReadOnlyIfPossible) {
+		check.OneOf(at, recursive, corev1.RecursiveReadOnlyDisabled,
+			corev1.RecursiveReadOnlyEnabled, corev1.RecursiveReadOnlyIfPossible) {
 		at.ForbidIf(!mount.ReadOnly || propagation != corev1.MountPropagationNone, "needs readOnly, and no mountPropagation")
 	}
 }
@@ -178,7 +183,8 @@ func (s scope) validateDevices(at check.Field, c *corev1.Container) {
 		name.Need(device.Name)
 		name.Must(!names[device.Name], device.Name, unique)
 		if volume, declared := s.volumes[device.Name]; declared {
-			name.Must(volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil, device.Name, "must be a persistentVolumeClaim or ephemeral volume")
+			name.Must(volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil,
+				device.Name, "must be a persistentVolumeClaim or ephemeral volume")
 		} else {
 			name.NotFound(device.Name)
 		}
@@ -199,7 +205,8 @@ func containerPaths(at *field.Path, spec *corev1.PodSpec) iter.Seq2[*field.Path,
 			} else if n >= inits {
 				list, i = "containers", n-inits
 			}
-			if n++; !yield(at.Child(list).Index(i), c) {
+			n++
+			if !yield(at.Child(list).Index(i), c) {
 				return
 			}
 		}

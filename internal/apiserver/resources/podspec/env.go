@@ -29,7 +29,8 @@ func validateEnv(at check.Field, c *corev1.Container) {
 		if from.SecretRef != nil {
 			at.Child("secretRef", "name").Need(from.SecretRef.Name, sourceName)
 		}
-		list.Must(check.Count(from.ConfigMapRef != nil, from.SecretRef != nil) == 1, "", "each must have exactly one of `configMapRef` and `secretRef`")
+		list.Must(check.Count(from.ConfigMapRef != nil, from.SecretRef != nil) == 1,
+			"", "each must have exactly one of `configMapRef` and `secretRef`")
 	}
 }
 
@@ -45,7 +46,8 @@ func validateEnvSource(at check.Field, from *corev1.EnvVarSource) {
 	if ref := from.SecretKeyRef; ref != nil {
 		validateKeyRef(at.Child("secretKeyRef"), ref.Name, ref.Key)
 	}
-	at.Must(check.Count(from.FieldRef != nil, from.ResourceFieldRef != nil, from.ConfigMapKeyRef != nil, from.SecretKeyRef != nil) == 1,
+	at.Must(check.Count(
+		from.FieldRef != nil, from.ResourceFieldRef != nil, from.ConfigMapKeyRef != nil, from.SecretKeyRef != nil) == 1,
 		"", "must have exactly one of `fieldRef`, `resourceFieldRef`, `configMapKeyRef` and `secretKeyRef`")
 }
 
@@ -70,7 +72,8 @@ func validateFieldRef(at check.Field, ref *corev1.ObjectFieldSelector, allowed .
 	case ref.FieldPath == "spec.host": // the old name of the next
 		check.OneOf(path, "spec.nodeName", allowed...)
 	default:
-		path.Must(slices.Contains(allowed, ref.FieldPath), ref.FieldPath, "must be a label, an annotation or one of "+strings.Join(allowed, ", "))
+		path.Must(slices.Contains(allowed, ref.FieldPath), ref.FieldPath,
+			"must be a label, an annotation or one of "+strings.Join(allowed, ", "))
 	}
 }
 
@@ -78,7 +81,8 @@ func validateResourceRef(at check.Field, ref *corev1.ResourceFieldSelector) {
 	side, name, _ := strings.Cut(ref.Resource, ".")
 	if hugePages := (side == "limits" || side == "requests") && isHugePages(corev1.ResourceName(name)); !hugePages &&
 		!check.NeedOneOf(at.Child("resource"), ref.Resource,
-			"limits.cpu", "limits.ephemeral-storage", "limits.memory", "requests.cpu", "requests.ephemeral-storage", "requests.memory") {
+			"limits.cpu", "limits.ephemeral-storage", "limits.memory",
+			"requests.cpu", "requests.ephemeral-storage", "requests.memory") {
 		return
 	}
 	units := []string{"1", "1k", "1M", "1G", "1T", "1P", "1E", "1Ki", "1Mi", "1Gi", "1Ti", "1Pi", "1Ei"}
@@ -86,5 +90,6 @@ func validateResourceRef(at check.Field, ref *corev1.ResourceFieldSelector) {
 		units = []string{"1m", "1"}
 	}
 	divisor := ref.Divisor.String()
-	at.Child("divisor").Must(ref.Divisor.IsZero() || slices.Contains(units, divisor), divisor, "must be one of "+strings.Join(units, ", "))
+	at.Child("divisor").Must(ref.Divisor.IsZero() || slices.Contains(units, divisor),
+		divisor, "must be one of "+strings.Join(units, ", "))
 }

@@ -16,14 +16,16 @@ import (
 
 var (
 	netBIOSDomain = regexp.MustCompile(`^[^\\/:*?"<>|.][^\\/:*?"<>|]{0,14}$`)
-	dnsDomain     = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?(\.[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?)*$`)
+	dnsDomain     = regexp.MustCompile(
+		`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?(\.[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?)*$`)
 )
 
 func isWindows(spec *corev1.PodSpec) bool { return spec.OS != nil && spec.OS.Name == corev1.Windows }
 
 func validateOS(at check.Field, spec *corev1.PodSpec) {
 	validateHostProcess(at, spec)
-	if spec.OS == nil || !at.Child("os", "name").Need(string(spec.OS.Name)) || !check.OneOf(at.Child("os"), spec.OS.Name, corev1.Linux, corev1.Windows) {
+	if spec.OS == nil || !at.Child("os", "name").Need(string(spec.OS.Name)) ||
+		!check.OneOf(at.Child("os"), spec.OS.Name, corev1.Linux, corev1.Windows) {
 		return
 	}
 	if isWindows(spec) {
@@ -33,7 +35,8 @@ func validateOS(at check.Field, spec *corev1.PodSpec) {
 	const why = "may not be set for a Linux Pod"
 	at.Child("securityContext", "windowsOptions").ForbidIf(spec.SecurityContext.WindowsOptions != nil, why)
 	for at, c := range containersAt(at, spec) {
-		at.Child("securityContext", "windowsOptions").ForbidIf(c.SecurityContext != nil && c.SecurityContext.WindowsOptions != nil, why)
+		at.Child("securityContext", "windowsOptions").ForbidIf(
+			c.SecurityContext != nil && c.SecurityContext.WindowsOptions != nil, why)
 	}
 }
 
@@ -58,9 +61,11 @@ func forbidLinuxFields(at check.Field, spec *corev1.PodSpec) {
 	for at, c := range containersAt(at, spec) {
 		if sc := c.SecurityContext; sc != nil {
 			forbid(at.Child("securityContext"), map[string]bool{
-				"appArmorProfile": sc.AppArmorProfile != nil, "seccompProfile": sc.SeccompProfile != nil, "seLinuxOptions": sc.SELinuxOptions != nil,
-				"capabilities": sc.Capabilities != nil, "privileged": sc.Privileged != nil, "allowPrivilegeEscalation": sc.AllowPrivilegeEscalation != nil,
-				"readOnlyRootFilesystem": sc.ReadOnlyRootFilesystem != nil, "procMount": sc.ProcMount != nil,
+				"appArmorProfile": sc.AppArmorProfile != nil, "seccompProfile": sc.SeccompProfile != nil,
+				"seLinuxOptions": sc.SELinuxOptions != nil,
+				"capabilities":   sc.Capabilities != nil, "privileged": sc.Privileged != nil,
+				"allowPrivilegeEscalation": sc.AllowPrivilegeEscalation != nil,
+				"readOnlyRootFilesystem":   sc.ReadOnlyRootFilesystem != nil, "procMount": sc.ProcMount != nil,
 				"runAsUser": sc.RunAsUser != nil, "runAsGroup": sc.RunAsGroup != nil,
 			})
 		}
@@ -83,7 +88,8 @@ func validateHostProcess(at check.Field, spec *corev1.PodSpec) {
 			own = setting(c.SecurityContext.WindowsOptions)
 		}
 		if own != nil && ofPod != nil {
-			at.Child("securityContext", "windowsOptions", "hostProcess").Must(*own == *ofPod, *own, "must be the same as the Pod's")
+			at.Child("securityContext", "windowsOptions", "hostProcess").Must(
+				*own == *ofPod, *own, "must be the same as the Pod's")
 		}
 		onHost := ptr.Deref(cmp.Or(own, ofPod), false)
 		some, all = some || onHost, all && onHost

@@ -28,7 +28,8 @@ func validateSeccompAnnotation(at check.Field, value string) {
 	if path, local := strings.CutPrefix(value, localProfile); local {
 		at.Is(path, check.RelativePath)
 	} else {
-		at.Must(slices.Contains([]string{"runtime/default", "docker/default", "unconfined"}, value), value, "must be a valid seccomp profile")
+		at.Must(slices.Contains([]string{"runtime/default", "docker/default", "unconfined"}, value),
+			value, "must be a valid seccomp profile")
 	}
 }
 

@@ -27,7 +27,8 @@ func ValidateContainerResourceName(at check.Field, name corev1.ResourceName) {
 	switch {
 	case !at.Is(string(name), check.QualifiedName):
 	case !strings.Contains(string(name), "/"):
-		at.Must(name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage || isHugePages(name),
+		at.Must(name == corev1.ResourceCPU || name == corev1.ResourceMemory ||
+			name == corev1.ResourceEphemeralStorage || isHugePages(name),
 			name, "must be a standard resource for containers, or have a domain")
 	default:
 		at.Must(isNative(name) || IsExtended(name), name, "is not a valid name for an extended resource")
@@ -38,8 +39,10 @@ func ValidateContainerResourceName(at check.Field, name corev1.ResourceName) {
 func ValidateQuantity(at check.Field, name corev1.ResourceName, amount resource.Quantity) {
 	at.NotNegative(amount)
 	switch name {
-	case corev1.ResourcePods, corev1.ResourceQuotas, corev1.ResourceServices, corev1.ResourceReplicationControllers, corev1.ResourceSecrets,
-		corev1.ResourceConfigMaps, corev1.ResourcePersistentVolumeClaims, corev1.ResourceServicesNodePorts, corev1.ResourceServicesLoadBalancers:
+	case corev1.ResourcePods, corev1.ResourceQuotas, corev1.ResourceServices,
+		corev1.ResourceReplicationControllers, corev1.ResourceSecrets,
+		corev1.ResourceConfigMaps, corev1.ResourcePersistentVolumeClaims,
+		corev1.ResourceServicesNodePorts, corev1.ResourceServicesLoadBalancers:
 	default:
 		if !IsExtended(name) {
 			return
@@ -64,7 +67,8 @@ func validateRequirements(at check.Field, r corev1.ResourceRequirements, validNa
 			if isHugePages(name) {
 				hugePages = true
 				page, err := quantity.Parse(strings.TrimPrefix(string(name), corev1.ResourceHugePagesPrefix))
-				at.Must(err == nil && page.Value() > 0 && amount.Value()%page.Value() == 0, amount.String(), "must be a whole number of pages")
+				at.Must(err == nil && page.Value() > 0 && amount.Value()%page.Value() == 0,
+					amount.String(), "must be a whole number of pages")
 			}
 		}
 	}
@@ -79,7 +83,8 @@ func validateRequirements(at check.Field, r corev1.ResourceRequirements, validNa
 		case exclusive && request.Cmp(limit) != 0:
 			at.Child("requests").Invalid(request.String(), "must be equal to "+string(name)+" limit of "+limit.String())
 		case limited && request.Cmp(limit) > 0:
-			at.Child("requests").Invalid(request.String(), "must be less than or equal to "+string(name)+" limit of "+limit.String())
+			at.Child("requests").Invalid(request.String(),
+				"must be less than or equal to "+string(name)+" limit of "+limit.String())
 		}
 	}
 }
@@ -102,7 +107,8 @@ func validatePodResources(at check.Field, spec *corev1.PodSpec) {
 	pod := &corev1.Pod{Spec: *spec}
 	for name, sum := range resourcehelper.AggregateContainerRequests(pod, resourcehelper.PodResourcesOptions{}) {
 		if request, set := own.Requests[name]; set && request.Cmp(sum) < 0 {
-			at.Child("requests").Key(string(name)).Invalid(request.String(), "must cover the containers' requests of "+sum.String())
+			at.Child("requests").Key(string(name)).Invalid(request.String(),
+				"must cover the containers' requests of "+sum.String())
 		}
 	}
 	for name, sum := range resourcehelper.AggregateContainerLimits(pod, resourcehelper.PodResourcesOptions{}) {
@@ -113,7 +119,8 @@ func validatePodResources(at check.Field, spec *corev1.PodSpec) {
 	for at, c := range check.Each(at.Child("containers"), spec.Containers) {
 		for name, limit := range c.Resources.Limits {
 			if ceiling, set := own.Limits[name]; set && limit.Cmp(ceiling) > 0 {
-				at.Key(string(name)).Child("limits").Invalid(limit.String(), "must not exceed the Pod's limit of "+ceiling.String())
+				at.Key(string(name)).Child("limits").Invalid(limit.String(),
+					"must not exceed the Pod's limit of "+ceiling.String())
 			}
 		}
 	}

@@ -46,7 +46,8 @@ func ValidateTolerations(at check.Field, tolerations []corev1.Toleration) {
 		default:
 			check.OneOf(operator, t.Operator, corev1.TolerationOpEqual, corev1.TolerationOpExists)
 		}
-		at.Child("effect").Must(t.TolerationSeconds == nil || t.Effect == corev1.TaintEffectNoExecute, t.Effect, "must be NoExecute when `tolerationSeconds` is set")
+		at.Child("effect").Must(t.TolerationSeconds == nil || t.Effect == corev1.TaintEffectNoExecute,
+			t.Effect, "must be NoExecute when `tolerationSeconds` is set")
 		if t.Effect != "" {
 			ValidateTaintEffect(at.Child("effect"), t.Effect)
 		}
@@ -55,8 +56,10 @@ func ValidateTolerations(at check.Field, tolerations []corev1.Toleration) {
 
 func validateAffinity(at check.Field, affinity *corev1.Affinity) {
 	if a := affinity.NodeAffinity; a != nil {
-		check.IfSet(at.Child("nodeAffinity", requiredTerms), a.RequiredDuringSchedulingIgnoredDuringExecution, ValidateNodeSelector)
-		for at, term := range check.Each(at.Child("nodeAffinity", preferredTerms), a.PreferredDuringSchedulingIgnoredDuringExecution) {
+		check.IfSet(at.Child("nodeAffinity", requiredTerms),
+			a.RequiredDuringSchedulingIgnoredDuringExecution, ValidateNodeSelector)
+		for at, term := range check.Each(at.Child("nodeAffinity", preferredTerms),
+			a.PreferredDuringSchedulingIgnoredDuringExecution) {
 			check.Range(at.Child("weight"), term.Weight, 1, 100)
 			validateNodeTerm(at.Child("preference"), term.Preference)
 		}
@@ -92,7 +95,8 @@ func validateNodeTerm(at check.Field, term corev1.NodeSelectorTerm, valueFormats
 		}
 	}
 	for at, r := range check.Each(at.Child("matchFields"), term.MatchFields) {
-		if at.Child("operator").Must(r.Operator == corev1.NodeSelectorOpIn || r.Operator == corev1.NodeSelectorOpNotIn, r.Operator, "must be In or NotIn") {
+		if at.Child("operator").Must(r.Operator == corev1.NodeSelectorOpIn || r.Operator == corev1.NodeSelectorOpNotIn,
+			r.Operator, "must be In or NotIn") {
 			requireOneValue(at.Child("values"), r.Values)
 		}
 		if at.Child("key").Must(r.Key == metav1.ObjectNameField, r.Key, "must be "+metav1.ObjectNameField) {
@@ -144,7 +148,8 @@ func validatePeers(at check.Field, selector *metav1.LabelSelector, match, mismat
 	validateKeys(at.Child("mismatchLabelKeys"), mismatch)
 	for i, key := range match {
 		at.Child("matchLabelKeys").Index(i).Must(!slices.Contains(mismatch, key), key, "is also in mismatchLabelKeys")
-		at.Index(i).Must(slices.Contains(match[i+1:], key) || !selectsAgain(selector, key), key, "is in both matchLabelKeys and labelSelector")
+		at.Index(i).Must(slices.Contains(match[i+1:], key) || !selectsAgain(selector, key),
+			key, "is in both matchLabelKeys and labelSelector")
 	}
 }
 
@@ -175,9 +180,12 @@ func validateSpread(at check.Field, constraints []corev1.TopologySpreadConstrain
 			at.Child("{topologyKey, whenUnsatisfiable}").Duplicate("{" + c.TopologyKey + ", " + string(c.WhenUnsatisfiable) + "}")
 		}
 		check.MinIfSet(at.Child("minDomains"), c.MinDomains, 1)
-		at.Child("minDomains").Must(c.MinDomains == nil || c.WhenUnsatisfiable == corev1.DoNotSchedule, c.MinDomains, "may be set only with DoNotSchedule")
-		check.OneOfIfSet(at.Child("nodeAffinityPolicy"), c.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
-		check.OneOfIfSet(at.Child("nodeTaintsPolicy"), c.NodeTaintsPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
+		at.Child("minDomains").Must(c.MinDomains == nil || c.WhenUnsatisfiable == corev1.DoNotSchedule,
+			c.MinDomains, "may be set only with DoNotSchedule")
+		check.OneOfIfSet(at.Child("nodeAffinityPolicy"), c.NodeAffinityPolicy,
+			corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
+		check.OneOfIfSet(at.Child("nodeTaintsPolicy"), c.NodeTaintsPolicy,
+			corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 		validatePeers(at, c.LabelSelector, c.MatchLabelKeys, nil)
 	}
 }

@@ -27,7 +27,8 @@ func validatePodSecurity(at check.Field, spec *corev1.PodSpec) {
 		}
 	}
 	at, sc := at.Child("securityContext"), spec.SecurityContext
-	at.Child("shareProcessNamespace").Must(!spec.HostPID || !ptr.Deref(spec.ShareProcessNamespace, false), true, "may not be set together with hostPID")
+	at.Child("shareProcessNamespace").Must(!spec.HostPID || !ptr.Deref(spec.ShareProcessNamespace, false),
+		true, "may not be set together with hostPID")
 	validateID(at.Child("fsGroup"), sc.FSGroup)
 	validateID(at.Child("runAsUser"), sc.RunAsUser)
 	validateID(at.Child("runAsGroup"), sc.RunAsGroup)
@@ -35,8 +36,10 @@ func validatePodSecurity(at check.Field, spec *corev1.PodSpec) {
 		validateID(at, &group)
 	}
 	validateSysctls(at.Child("sysctls"), spec)
-	check.OneOfIfSet(at.Child("fsGroupChangePolicy"), sc.FSGroupChangePolicy, corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
-	check.OneOfIfSet(at.Child("supplementalGroupsPolicy"), sc.SupplementalGroupsPolicy, corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
+	check.OneOfIfSet(at.Child("fsGroupChangePolicy"), sc.FSGroupChangePolicy,
+		corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
+	check.OneOfIfSet(at.Child("supplementalGroupsPolicy"), sc.SupplementalGroupsPolicy,
+		corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
 	check.OneOfIfSet(at.Child("seLinuxChangePolicy"), sc.SELinuxChangePolicy, corev1.SELinuxChangePolicyRecursive)
 	check.IfSet(at.Child("seccompProfile"), sc.SeccompProfile, validateSeccomp)
 	check.IfSet(at.Child("appArmorProfile"), sc.AppArmorProfile, validateAppArmor)
@@ -47,7 +50,8 @@ func validateSysctls(at check.Field, spec *corev1.PodSpec) {
 	names := check.Unique[string]{}
 	for at, sysctl := range check.Each(at, spec.SecurityContext.Sysctls) {
 		at, name := at.Child("name"), sysctl.Name
-		if !at.Need(name) || !at.Must(len(name) <= 253 && sysctlName.MatchString(name), name, "must be the name of a kernel parameter") {
+		if !at.Need(name) ||
+			!at.Must(len(name) <= 253 && sysctlName.MatchString(name), name, "must be the name of a kernel parameter") {
 			continue
 		}
 		names.Add(at, name)
@@ -68,7 +72,8 @@ func (s scope) validateContainerSecurity(at check.Field, sc *corev1.SecurityCont
 		sc.ProcMount, "needs `hostUsers` to be false")
 	if !ptr.Deref(sc.AllowPrivilegeEscalation, true) {
 		admin := sc.Capabilities != nil && slices.Contains(sc.Capabilities.Add, "CAP_SYS_ADMIN")
-		at.Must(!admin && !ptr.Deref(sc.Privileged, false), sc, "`allowPrivilegeEscalation` cannot be false with `privileged` or CAP_SYS_ADMIN")
+		at.Must(!admin && !ptr.Deref(sc.Privileged, false), sc,
+			"`allowPrivilegeEscalation` cannot be false with `privileged` or CAP_SYS_ADMIN")
 	}
 	check.IfSet(at.Child("seccompProfile"), sc.SeccompProfile, validateSeccomp)
 	check.IfSet(at.Child("appArmorProfile"), sc.AppArmorProfile, validateAppArmor)
@@ -76,7 +81,8 @@ func (s scope) validateContainerSecurity(at check.Field, sc *corev1.SecurityCont
 }
 
 func validateSeccomp(at check.Field, p *corev1.SeccompProfile) {
-	check.NeedOneOf(at.Child("type"), p.Type, corev1.SeccompProfileTypeLocalhost, corev1.SeccompProfileTypeRuntimeDefault, corev1.SeccompProfileTypeUnconfined)
+	check.NeedOneOf(at.Child("type"), p.Type, corev1.SeccompProfileTypeLocalhost,
+		corev1.SeccompProfileTypeRuntimeDefault, corev1.SeccompProfileTypeUnconfined)
 	if at := at.Child("localhostProfile"); p.Type != corev1.SeccompProfileTypeLocalhost {
 		at.Must(p.LocalhostProfile == nil, p.LocalhostProfile, "may be set only for type Localhost")
 	} else if at.Require(p.LocalhostProfile != nil) {
@@ -85,7 +91,8 @@ func validateSeccomp(at check.Field, p *corev1.SeccompProfile) {
 }
 
 func validateAppArmor(at check.Field, p *corev1.AppArmorProfile) {
-	if !check.NeedOneOf(at.Child("type"), p.Type, corev1.AppArmorProfileTypeLocalhost, corev1.AppArmorProfileTypeRuntimeDefault, corev1.AppArmorProfileTypeUnconfined) {
+	if !check.NeedOneOf(at.Child("type"), p.Type, corev1.AppArmorProfileTypeLocalhost,
+		corev1.AppArmorProfileTypeRuntimeDefault, corev1.AppArmorProfileTypeUnconfined) {
 		return
 	}
 	if at := at.Child("localhostProfile"); p.Type != corev1.AppArmorProfileTypeLocalhost {

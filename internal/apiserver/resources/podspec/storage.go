@@ -20,7 +20,8 @@ func ValidateHostPath(at check.Field, s *corev1.HostPathVolumeSource) {
 	if at.Child("path").Need(s.Path) {
 		at.Child("path").Is(s.Path, check.NoBacksteps)
 		check.OneOfIfSet(at.Child("type"), s.Type, corev1.HostPathUnset, corev1.HostPathBlockDev, corev1.HostPathCharDev,
-			corev1.HostPathDirectory, corev1.HostPathDirectoryOrCreate, corev1.HostPathFile, corev1.HostPathFileOrCreate, corev1.HostPathSocket)
+			corev1.HostPathDirectory, corev1.HostPathDirectoryOrCreate,
+			corev1.HostPathFile, corev1.HostPathFileOrCreate, corev1.HostPathSocket)
 	}
 }
 
@@ -150,13 +151,15 @@ func validateAzureFile(at check.Field, s *corev1.AzureFileVolumeSource) {
 func ValidateAzureDisk(at check.Field, s *corev1.AzureDiskVolumeSource) {
 	at.Child("diskName").Need(s.DiskName)
 	at.Child("diskURI").Need(s.DataDiskURI)
-	check.OneOfIfSet(at.Child("cachingMode"), s.CachingMode, corev1.AzureDataDiskCachingNone, corev1.AzureDataDiskCachingReadOnly, corev1.AzureDataDiskCachingReadWrite)
+	check.OneOfIfSet(at.Child("cachingMode"), s.CachingMode, corev1.AzureDataDiskCachingNone,
+		corev1.AzureDataDiskCachingReadOnly, corev1.AzureDataDiskCachingReadWrite)
 	check.OneOfIfSet(at.Child("kind"), s.Kind, corev1.AzureDedicatedBlobDisk, corev1.AzureManagedDisk, corev1.AzureSharedBlobDisk)
 	prefix := "https://"
 	if ptr.Deref(s.Kind, "") == corev1.AzureManagedDisk {
 		prefix = "/subscriptions/"
 	}
-	at.Child("diskURI").Must(strings.HasPrefix(s.DataDiskURI, prefix), s.DataDiskURI, "must start with "+prefix+" for this kind of disk")
+	at.Child("diskURI").Must(strings.HasPrefix(s.DataDiskURI, prefix),
+		s.DataDiskURI, "must start with "+prefix+" for this kind of disk")
 }
 
 // ValidateVsphere checks a vSphere volume.

@@ -26,7 +26,8 @@ func ValidatePod(at check.Field, pod *corev1.Pod) {
 			continue
 		}
 		for at, source := range check.Each(at.Child("projected", "sources"), volume.Projected.Sources) {
-			at.Child("serviceAccountToken").ForbidIf(source.ServiceAccountToken != nil, "needs the Pod to have a serviceAccountName")
+			at.Child("serviceAccountToken").ForbidIf(source.ServiceAccountToken != nil,
+				"needs the Pod to have a serviceAccountName")
 		}
 	}
 }
@@ -57,14 +58,16 @@ func ValidateReplicated(spec check.Field, selector *metav1.LabelSelector, templa
 
 // ValidateSelected checks that a selector finds the Pods of a template.
 func ValidateSelected(at check.Field, selector labels.Selector, template *corev1.PodTemplateSpec) {
-	at.Child("metadata", "labels").Must(selector.Matches(labels.Set(template.Labels)), template.Labels, "`selector` does not match template `labels`")
+	at.Child("metadata", "labels").Must(selector.Matches(labels.Set(template.Labels)),
+		template.Labels, "`selector` does not match template `labels`")
 }
 
 // ValidateKeptRunning is ValidateTemplate for Pods that must not end by themselves.
 func ValidateKeptRunning(at check.Field, template *corev1.PodTemplateSpec) {
 	ValidateTemplate(at, template)
 	check.OneOf(at.Child("spec", "restartPolicy"), template.Spec.RestartPolicy, corev1.RestartPolicyAlways)
-	at.Child("spec", "activeDeadlineSeconds").ForbidIf(template.Spec.ActiveDeadlineSeconds != nil, "may not be set for Pods that are kept running")
+	at.Child("spec", "activeDeadlineSeconds").ForbidIf(template.Spec.ActiveDeadlineSeconds != nil,
+		"may not be set for Pods that are kept running")
 }
 
 // validateSpec takes the name of the Pod, which a template does not know.
@@ -81,7 +84,8 @@ func validateSpec(at check.Field, spec *corev1.PodSpec, podName string) {
 	validateScheduling(at, spec)
 	validateNames(at, spec)
 	validateDNS(at, spec)
-	check.NeedOneOf(at.Child("restartPolicy"), spec.RestartPolicy, corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)
+	check.NeedOneOf(at.Child("restartPolicy"), spec.RestartPolicy,
+		corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)
 	check.RangeIfSet(at.Child("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 1, math.MaxInt32)
 	for at, gate := range check.Each(at.Child("readinessGates"), spec.ReadinessGates) {
 		at.Child("conditionType").Is(string(gate.ConditionType), check.QualifiedName)
@@ -106,7 +110,8 @@ func validateNames(at check.Field, spec *corev1.PodSpec) {
 }
 
 func validateDNS(at check.Field, spec *corev1.PodSpec) {
-	check.NeedOneOf(at.Child("dnsPolicy"), spec.DNSPolicy, corev1.DNSClusterFirstWithHostNet, corev1.DNSClusterFirst, corev1.DNSDefault, corev1.DNSNone)
+	check.NeedOneOf(at.Child("dnsPolicy"), spec.DNSPolicy, corev1.DNSClusterFirstWithHostNet,
+		corev1.DNSClusterFirst, corev1.DNSDefault, corev1.DNSNone)
 	at, config := at.Child("dnsConfig"), spec.DNSConfig
 	if spec.DNSPolicy == corev1.DNSNone {
 		if !at.Require(config != nil) || !at.Child("nameservers").Require(len(config.Nameservers) > 0) {

@@ -33,13 +33,15 @@ func validateVolumes(at check.Field, volumes []corev1.Volume, podName string) ma
 				name.Is(podName+"-"+v.Name, check.DNSSubdomain)
 			}
 			if v.ISCSI != nil && v.ISCSI.InitiatorName != nil {
-				name.Must(len(v.Name+":"+v.ISCSI.TargetPortal) <= 64, v.Name, "with initiatorName, NAME:TARGETPORTAL must not exceed 64 characters")
+				name.Must(len(v.Name+":"+v.ISCSI.TargetPortal) <= 64, v.Name,
+					"with initiatorName, NAME:TARGETPORTAL must not exceed 64 characters")
 			}
 		}) {
 			sound[v.Name] = v.VolumeSource
 		}
 		if s := v.PersistentVolumeClaim; s != nil {
-			at.Child("persistentVolumeClaim", "claimName").Must(!slices.Contains(ownClaims, s.ClaimName), s.ClaimName, "is the claim of one of the Pod's ephemeral volumes")
+			at.Child("persistentVolumeClaim", "claimName").Must(!slices.Contains(ownClaims, s.ClaimName),
+				s.ClaimName, "is the claim of one of the Pod's ephemeral volumes")
 		}
 	}
 	return sound
@@ -63,9 +65,10 @@ func validateVolumeSource(at check.Field, v *corev1.VolumeSource) {
 		check.Member("iscsi", v.ISCSI, validateISCSI),
 		check.Member("glusterfs", v.Glusterfs, validateGlusterfs),
 		check.Member("flocker", v.Flocker, ValidateFlocker),
-		check.Member("persistentVolumeClaim", v.PersistentVolumeClaim, func(at check.Field, s *corev1.PersistentVolumeClaimVolumeSource) {
-			at.Child("claimName").Need(s.ClaimName)
-		}),
+		check.Member("persistentVolumeClaim", v.PersistentVolumeClaim,
+			func(at check.Field, s *corev1.PersistentVolumeClaimVolumeSource) {
+				at.Child("claimName").Need(s.ClaimName)
+			}),
 		check.Member("rbd", v.RBD, validateRBD),
 		check.Member("cinder", v.Cinder, validateCinder),
 		check.Member("cephfs", v.CephFS, validateCephFS),
@@ -123,7 +126,8 @@ func validateDownwardFiles(at check.Field, files []corev1.DownwardAPIVolumeFile)
 		validateFile(at, file.Path, file.Mode)
 		switch {
 		case file.FieldRef != nil:
-			validateFieldRef(at.Child("fieldRef"), file.FieldRef, "metadata.annotations", "metadata.labels", "metadata.name", "metadata.namespace", "metadata.uid")
+			validateFieldRef(at.Child("fieldRef"), file.FieldRef, "metadata.annotations",
+				"metadata.labels", "metadata.name", "metadata.namespace", "metadata.uid")
 			at.Must(file.ResourceFieldRef == nil, file.Path, "may not have both fieldRef and resourceFieldRef")
 		case file.ResourceFieldRef == nil:
 			at.Required("each item needs fieldRef or resourceFieldRef")
@@ -164,7 +168,8 @@ func validateProjected(volume check.Field, s *corev1.ProjectedVolumeSource) {
 			check.RangeIfSet(at.Child("serviceAccountToken", "expirationSeconds"), p.ExpirationSeconds, 600, 1<<32)
 			validateFile(volume, p.Path, nil)
 		}
-		at.ForbidIf(check.Count(source.Secret != nil, source.ConfigMap != nil, source.DownwardAPI != nil, source.ServiceAccountToken != nil) > 1,
+		at.ForbidIf(check.Count(source.Secret != nil, source.ConfigMap != nil,
+			source.DownwardAPI != nil, source.ServiceAccountToken != nil) > 1,
 			"may not specify more than 1 volume type per source")
 	}
 }
@@ -178,7 +183,9 @@ func validateEphemeralVolume(at check.Field, s *corev1.EphemeralVolumeSource) {
 	meta.Child("labels").Labels(template.Labels)
 	meta.Child("annotations").Annotations(template.Annotations)
 	meta.Child("name").ForbidIf(template.Name != "", "is made from the names of the Pod and the volume")
-	meta.ForbidIf(!equality.Semantic.DeepEqual(template.ObjectMeta, metav1.ObjectMeta{Name: template.Name, Labels: template.Labels, Annotations: template.Annotations}),
+	meta.ForbidIf(!equality.Semantic.DeepEqual(template.ObjectMeta, metav1.ObjectMeta{
+		Name: template.Name, Labels: template.Labels, Annotations: template.Annotations,
+	}),
 		"may have only labels and annotations")
 	ValidateClaimSpec(at.Child("spec"), &template.Spec)
 }

@@ -25,7 +25,9 @@ func Warnings(at *field.Path, template *corev1.PodTemplateSpec) []string {
 	w.ofNodeLabels(at, spec)
 	w.ofVolumes(at.Child("volumes"), spec.Volumes)
 	w.ofRepeats(at.Child("hostAliases"), "ip", len(spec.HostAliases), func(i int) string { return spec.HostAliases[i].IP })
-	w.ofRepeats(at.Child("imagePullSecrets"), "name", len(spec.ImagePullSecrets), func(i int) string { return spec.ImagePullSecrets[i].Name })
+	w.ofRepeats(at.Child("imagePullSecrets"), "name", len(spec.ImagePullSecrets), func(i int) string {
+		return spec.ImagePullSecrets[i].Name
+	})
 	for i, secret := range spec.ImagePullSecrets {
 		if secret.Name == "" {
 			w.add(at.Child("imagePullSecrets").Index(i).Child("name"), `invalid empty name ""`)
@@ -155,7 +157,8 @@ func (w *warnings) ofContainers(at *field.Path, spec *corev1.PodSpec) {
 		defined := map[string]bool{}
 		for i, env := range c.Env {
 			if defined[env.Name] && !strings.Contains(env.Value, "$("+env.Name+")") {
-				w.add(at.Child("env").Index(i), "hides previous definition of %q, which may be dropped when using apply", env.Name)
+				w.add(at.Child("env").Index(i),
+					"hides previous definition of %q, which may be dropped when using apply", env.Name)
 			}
 			defined[env.Name] = true
 		}
@@ -188,7 +191,10 @@ func (w *warnings) ofBytes(at *field.Path, list corev1.ResourceList) {
 // NameWarnings objects to a name that goes into the host names of Pods, and does not suit that.
 func NameWarnings(name string) []string {
 	if problems := validation.IsDNS1123Label(name); len(problems) > 0 {
-		return []string{"metadata.name: this is used in the host names of Pods, so a DNS label is recommended: " + strings.Join(problems, "; ")}
+		return []string{
+			"metadata.name: this is used in the host names of Pods, so a DNS label is recommended: " +
+				strings.Join(problems, "; "),
+		}
 	}
 	return nil
 }

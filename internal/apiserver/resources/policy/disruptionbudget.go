@@ -22,9 +22,15 @@ var disruptionBudgets = &registry.Kind[budget]{
 	ValidName:          func(name string, _ bool) []string { return content.IsPathSegmentName(name) },
 	Validate:           check.Rules(validateBudget),
 	Columns: []registry.Column[budget]{
-		registry.Text("Min Available", "How many Pods must stay.", func(b budget) string { return formatBound(b.Spec.MinAvailable) }),
-		registry.Text("Max Unavailable", "How many Pods may be missing.", func(b budget) string { return formatBound(b.Spec.MaxUnavailable) }),
-		registry.Number("Allowed Disruptions", "How many Pods may be evicted now.", func(b budget) int32 { return b.Status.DisruptionsAllowed }),
+		registry.Text("Min Available", "How many Pods must stay.", func(b budget) string {
+			return formatBound(b.Spec.MinAvailable)
+		}),
+		registry.Text("Max Unavailable", "How many Pods may be missing.", func(b budget) string {
+			return formatBound(b.Spec.MaxUnavailable)
+		}),
+		registry.Number("Allowed Disruptions", "How many Pods may be evicted now.", func(b budget) int32 {
+			return b.Status.DisruptionsAllowed
+		}),
 		registry.Age[budget](),
 	},
 	Status: &registry.Status[budget]{Validate: check.UpdateRules(validateBudgetStatus)},
@@ -47,7 +53,8 @@ func validateBudget(at check.Field, b budget) {
 		at.Child("maxUnavailable").CountOrShare(*spec.MaxUnavailable)
 	}
 	at.Child("selector").Selector(spec.Selector)
-	check.OneOfIfSet(at.Child("unhealthyPodEvictionPolicy"), spec.UnhealthyPodEvictionPolicy, policyv1.AlwaysAllow, policyv1.IfHealthyBudget)
+	check.OneOfIfSet(at.Child("unhealthyPodEvictionPolicy"),
+		spec.UnhealthyPodEvictionPolicy, policyv1.AlwaysAllow, policyv1.IfHealthyBudget)
 }
 
 func validateBudgetStatus(at check.Field, b, _ budget) {

@@ -27,7 +27,9 @@ type binding struct {
 	subjects *[]rbacv1.Subject
 }
 
-func bindingKind[T registry.Object](resource string, clusterScoped bool, fields func(T) binding, builtIn func(*defaultroles.Set) []T) *registry.Kind[T] {
+func bindingKind[T registry.Object](
+	resource string, clusterScoped bool, fields func(T) binding, builtIn func(*defaultroles.Set) []T,
+) *registry.Kind[T] {
 	subjects := func(title, kind string) registry.Column[T] {
 		return registry.Text(title, "The subjects of kind "+kind+".", func(b T) string { return fields(b).list(kind) }).Wide()
 	}
@@ -42,7 +44,9 @@ func bindingKind[T registry.Object](resource string, clusterScoped bool, fields 
 			at.Child("roleRef").Must(*fields(b).role == *fields(old).role, *fields(b).role, "cannot change roleRef")
 		}),
 		Columns: []registry.Column[T]{
-			registry.Text("Role", "The role that is granted.", func(b T) string { return fields(b).role.Kind + "/" + fields(b).role.Name }),
+			registry.Text("Role", "The role that is granted.", func(b T) string {
+				return fields(b).role.Kind + "/" + fields(b).role.Name
+			}),
 			registry.Age[T](),
 			subjects("Users", rbacv1.UserKind),
 			subjects("Groups", rbacv1.GroupKind),

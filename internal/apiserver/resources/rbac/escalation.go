@@ -39,13 +39,17 @@ func guarded[T registry.Object](confirm func(w writer, obj, old T) error) func(*
 			if !known {
 				return nil, apierrors.NewUnauthorized("")
 			}
-			return done, confirm(writer{ctx, s.Env, who, s.DefaultQualifiedResource, request.NamespaceValue(ctx), obj.GetName()}, obj, old)
+			return done, confirm(writer{
+				ctx, s.Env, who, s.DefaultQualifiedResource, request.NamespaceValue(ctx), obj.GetName(),
+			}, obj, old)
 		}
-		s.BeginCreate = func(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
+		s.BeginCreate = func(ctx context.Context, obj runtime.Object,
+			_ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
 			var none T
 			return begin(ctx, obj.(T), none)
 		}
-		s.BeginUpdate = func(ctx context.Context, obj, old runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
+		s.BeginUpdate = func(ctx context.Context, obj, old runtime.Object,
+			_ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
 			if equality.Semantic.DeepEqual(withoutOwnership(obj), withoutOwnership(old)) {
 				return done, nil
 			}
@@ -78,7 +82,8 @@ func (w writer) mayDefine(rules []rbacv1.PolicyRule, aggregates bool) error {
 		return err
 	}
 	if w.holds(defaultroles.Everything()) != nil {
-		return apierrors.NewForbidden(w.resource, w.name, errors.New("must have cluster-admin privileges to use the aggregationRule"))
+		return apierrors.NewForbidden(w.resource, w.name,
+			errors.New("must have cluster-admin privileges to use the aggregationRule"))
 	}
 	return nil
 }

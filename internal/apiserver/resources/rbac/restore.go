@@ -20,7 +20,9 @@ import (
 
 // restore creates the built-in objects that are missing, and repairs those that have not opted out.
 // It writes nothing if all is well.
-func restore[T registry.Object](ctx context.Context, s *registry.Storage[T], builtIn []T, repair func(obj, want T)) (failures error) {
+func restore[T registry.Object](
+	ctx context.Context, s *registry.Storage[T], builtIn []T, repair func(obj, want T),
+) (failures error) {
 	ctx = request.WithUser(ctx, &user.DefaultInfo{Name: user.APIServerUser, Groups: []string{user.SystemPrivilegedGroup}})
 	for _, want := range builtIn {
 		stored, found := registry.Get[T](s.Env.Cache, want.GetNamespace(), want.GetName())
@@ -34,7 +36,8 @@ func restore[T registry.Object](ctx context.Context, s *registry.Storage[T], bui
 			return nil
 		})
 		if err != nil {
-			failures = errors.Join(failures, fmt.Errorf("restoring %s %s: %w", s.SingularQualifiedResource.Resource, want.GetName(), err))
+			failures = errors.Join(failures,
+				fmt.Errorf("restoring %s %s: %w", s.SingularQualifiedResource.Resource, want.GetName(), err))
 		}
 	}
 	return errors.Join(failures, s.Ensure(ctx, builtIn...))
@@ -46,7 +49,8 @@ func repairClusterRole(role, want *rbacv1.ClusterRole) {
 		if role.AggregationRule == nil {
 			role.AggregationRule = &rbacv1.AggregationRule{}
 		}
-		role.AggregationRule.ClusterRoleSelectors = union(role.AggregationRule.ClusterRoleSelectors, want.AggregationRule.ClusterRoleSelectors)
+		role.AggregationRule.ClusterRoleSelectors = union(
+			role.AggregationRule.ClusterRoleSelectors, want.AggregationRule.ClusterRoleSelectors)
 	case strings.HasPrefix(want.Name, defaultroles.ComponentPrefix): // a component keeps no right that it has stopped declaring
 		role.AggregationRule, role.Rules = nil, want.Rules
 	default:

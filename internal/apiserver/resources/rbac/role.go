@@ -20,7 +20,9 @@ var roles = &registry.Kind[*rbacv1.Role]{
 	Columns:        roleColumns[*rbacv1.Role](),
 	Routes:         guarded(func(w writer, role, _ *rbacv1.Role) error { return w.mayDefine(role.Rules, false) }),
 	Start: func(ctx context.Context, s *registry.Storage[*rbacv1.Role]) error {
-		return restore(ctx, s, s.Env.DefaultRoles.Roles, func(role, want *rbacv1.Role) { role.Rules = withRules(role.Rules, want.Rules) })
+		return restore(ctx, s, s.Env.DefaultRoles.Roles, func(role, want *rbacv1.Role) {
+			role.Rules = withRules(role.Rules, want.Rules)
+		})
 	},
 }
 

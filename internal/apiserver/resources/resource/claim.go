@@ -31,7 +31,9 @@ var claims = &registry.Kind[*resourcev1.ResourceClaim]{
 		registry.Text("State", "Whether it is allocated and in use.", claimState),
 		registry.Age[*resourcev1.ResourceClaim](),
 	},
-	Status: &registry.Status[*resourcev1.ResourceClaim]{Prepare: prepareClaimStatus, Validate: check.UpdateRules(validateClaimStatus)},
+	Status: &registry.Status[*resourcev1.ResourceClaim]{
+		Prepare: prepareClaimStatus, Validate: check.UpdateRules(validateClaimStatus),
+	},
 	Routes: guardAdminAccess(func(c *resourcev1.ResourceClaim) *resourcev1.ResourceClaimSpec { return &c.Spec }),
 }
 
@@ -88,7 +90,8 @@ func dropFromClaim(at check.Field, spec *resourcev1.ResourceClaimSpec) {
 		}
 	}
 	for i := range spec.Devices.Constraints {
-		check.Drop(at.Child("devices", "constraints").Index(i).Child("distinctAttribute"), &spec.Devices.Constraints[i].DistinctAttribute)
+		check.Drop(at.Child("devices", "constraints").Index(i).Child("distinctAttribute"),
+			&spec.Devices.Constraints[i].DistinctAttribute)
 	}
 }
 
@@ -120,11 +123,13 @@ func validateRequest(at check.Field, r resourcev1.DeviceRequest) {
 	case r.Exactly != nil && len(r.FirstAvailable) > 0:
 		at.Invalid(nil, "exactly one of `exactly` or `firstAvailable` is required, but both are set")
 	case r.Exactly != nil:
-		validateDemand(at.Child("exactly"), r.Exactly.DeviceClassName, r.Exactly.Selectors, r.Exactly.AllocationMode, r.Exactly.Count)
+		validateDemand(at.Child("exactly"), r.Exactly.DeviceClassName,
+			r.Exactly.Selectors, r.Exactly.AllocationMode, r.Exactly.Count)
 		validateTolerations(at.Child("exactly", "tolerations"), r.Exactly.Tolerations)
 	default:
 		names := check.Unique[string]{}
-		for at, option := range atMost(at.Child("firstAvailable"), r.FirstAvailable, resourcev1.FirstAvailableDeviceRequestMaxSize) {
+		for at, option := range atMost(at.Child("firstAvailable"),
+			r.FirstAvailable, resourcev1.FirstAvailableDeviceRequestMaxSize) {
 			at.Child("name").Is(option.Name, check.DNSLabel)
 			names.Add(at.Child("name"), option.Name)
 			validateDemand(at, option.DeviceClassName, option.Selectors, option.AllocationMode, option.Count)
@@ -133,7 +138,9 @@ func validateRequest(at check.Field, r resourcev1.DeviceRequest) {
 	}
 }
 
-func validateDemand(at check.Field, class string, selectors []resourcev1.DeviceSelector, mode resourcev1.DeviceAllocationMode, count int64) {
+func validateDemand(
+	at check.Field, class string, selectors []resourcev1.DeviceSelector, mode resourcev1.DeviceAllocationMode, count int64,
+) {
 	at.Child("deviceClassName").Need(class, check.DNSSubdomain)
 	validateSelectors(at.Child("selectors"), selectors)
 	switch mode {
@@ -142,7 +149,8 @@ func validateDemand(at check.Field, class string, selectors []resourcev1.DeviceS
 	case resourcev1.DeviceAllocationModeExactCount:
 		check.Min(at.Child("count"), count, 1)
 	default:
-		check.OneOf(at.Child("allocationMode"), mode, resourcev1.DeviceAllocationModeAll, resourcev1.DeviceAllocationModeExactCount)
+		check.OneOf(at.Child("allocationMode"), mode, resourcev1.DeviceAllocationModeAll,
+			resourcev1.DeviceAllocationModeExactCount)
 	}
 }
 
@@ -151,9 +159,11 @@ func validateTolerations(at check.Field, tolerations []resourcev1.DeviceTolerati
 		at.Child("key").IsIfSet(t.Key, check.QualifiedName)
 		check.OneOf(at.Child("operator"), t.Operator, resourcev1.DeviceTolerationOpEqual, resourcev1.DeviceTolerationOpExists)
 		at.Child("value").Is(t.Value, check.LabelValue)
-		at.Child("value").Must(t.Operator != resourcev1.DeviceTolerationOpExists || t.Value == "", t.Value, "must be empty for operator `Exists`")
+		at.Child("value").Must(t.Operator != resourcev1.DeviceTolerationOpExists || t.Value == "",
+			t.Value, "must be empty for operator `Exists`")
 		if t.Effect != "" {
-			check.OneOf(at.Child("effect"), t.Effect, resourcev1.DeviceTaintEffectNoExecute, resourcev1.DeviceTaintEffectNoSchedule)
+			check.OneOf(at.Child("effect"), t.Effect, resourcev1.DeviceTaintEffectNoExecute,
+				resourcev1.DeviceTaintEffectNoSchedule)
 		}
 	}
 }
@@ -189,18 +199,22 @@ func (known requestNames) validateAll(at check.Field, names []string) {
 
 // guardAdminAccess keeps access to devices that others use to the namespaces that are labelled for it.
 // A spec is immutable, so only a create can ask for it.
-func guardAdminAccess[T registry.Object](specOf func(T) *resourcev1.ResourceClaimSpec) func(*registry.Storage[T]) registry.Routes {
+func guardAdminAccess[T registry.Object](
+	specOf func(T) *resourcev1.ResourceClaimSpec,
+) func(*registry.Storage[T]) registry.Routes {
 	return func(s *registry.Storage[T]) registry.Routes {
 		s.ValidateRequests(func(_ context.Context, obj, _ T) field.ErrorList {
 			i := slices.IndexFunc(specOf(obj).Devices.Requests, wantsAdminAccess)
 			if i < 0 || obj.GetResourceVersion() != "" {
 				return nil
 			}
-			if namespace, found := registry.Get[*corev1.Namespace](s.Env.Cache, "", obj.GetNamespace()); found && namespace.Labels[resourcev1.DRAAdminNamespaceLabelKey] == "true" {
+			if namespace, found := registry.Get[*corev1.Namespace](s.Env.Cache, "", obj.GetNamespace()); found &&
+				namespace.Labels[resourcev1.DRAAdminNamespaceLabelKey] == "true" {
 				return nil
 			}
 			return field.ErrorList{field.Forbidden(field.NewPath("spec", "devices", "requests").Index(i).Child("adminAccess"),
-				"admin access to devices requires the `"+resourcev1.DRAAdminNamespaceLabelKey+": true` label on the containing namespace")}
+				"admin access to devices requires the `"+resourcev1.DRAAdminNamespaceLabelKey+
+					": true` label on the containing namespace")}
 		})
 		return nil
 	}

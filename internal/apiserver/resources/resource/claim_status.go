@@ -93,12 +93,14 @@ func validateAllocation(at check.Field, allocation *resourcev1.AllocationResult,
 	for at, result := range atMost(at.Child("results"), allocation.Devices.Results, resourcev1.AllocationResultsMaxSize) {
 		known.validate(at.Child("request"), result.Request)
 		deviceID{result.Driver, result.Pool, result.Device}.validate(at)
-		at.Child("adminAccess").ForbidIf(ptr.Deref(result.AdminAccess, false) && !slices.ContainsFunc(spec.Devices.Requests, wantsAdminAccess),
+		at.Child("adminAccess").ForbidIf(ptr.Deref(result.AdminAccess, false) &&
+			!slices.ContainsFunc(spec.Devices.Requests, wantsAdminAccess),
 			"the claim does not ask for admin access")
 	}
 	// The classes and the claim may each bring a full list.
 	for at, config := range atMost(at.Child("config"), allocation.Devices.Config, 2*resourcev1.DeviceConfigMaxSize) {
-		check.NeedOneOf(at.Child("source"), config.Source, resourcev1.AllocationConfigSourceClaim, resourcev1.AllocationConfigSourceClass)
+		check.NeedOneOf(at.Child("source"), config.Source,
+			resourcev1.AllocationConfigSourceClaim, resourcev1.AllocationConfigSourceClass)
 		known.validateAll(at.Child("requests"), config.Requests)
 		validateConfiguration(at, config.DeviceConfiguration)
 	}

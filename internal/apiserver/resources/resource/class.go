@@ -41,7 +41,8 @@ func validateExpression(at check.Field, expression string) {
 		return
 	}
 	quantitycel.Limit()
-	compiled := dracel.GetCompiler(dracel.Features{}).CompileCELExpression(expression, dracel.Options{EnvType: new(environment.NewExpressions)})
+	compiled := dracel.GetCompiler(dracel.Features{}).CompileCELExpression(
+		expression, dracel.Options{EnvType: new(environment.NewExpressions)})
 	if compiled.Error != nil {
 		at.Invalid(expression, compiled.Error.Detail)
 		return

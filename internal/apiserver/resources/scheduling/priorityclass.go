@@ -43,9 +43,12 @@ var priorityClasses = &registry.Kind[priorityClass]{
 	}),
 	Columns: []registry.Column[priorityClass]{
 		registry.Number("Value", "The priority of its Pods.", func(class priorityClass) int32 { return class.Value }),
-		registry.Flag("Global-Default", "Whether Pods that name no class get this one.", func(class priorityClass) bool { return class.GlobalDefault }),
+		registry.Flag("Global-Default", "Whether Pods that name no class get this one.",
+			func(class priorityClass) bool { return class.GlobalDefault }),
 		registry.Age[priorityClass](),
-		registry.Text("PreemptionPolicy", "Whether its Pods displace others.", func(class priorityClass) string { return string(*class.PreemptionPolicy) }),
+		registry.Text("PreemptionPolicy", "Whether its Pods displace others.", func(class priorityClass) string {
+			return string(*class.PreemptionPolicy)
+		}),
 	},
 	Routes: func(s *registry.Storage[priorityClass]) registry.Routes {
 		return registry.Routes{"": guardedStorage{s}}
@@ -75,9 +78,11 @@ func validatePriorityClass(at check.Field, class priorityClass) {
 		known := slices.ContainsFunc(systemClasses(), func(system priorityClass) bool {
 			return class.Name == system.Name && class.Value == system.Value && !class.GlobalDefault
 		})
-		at.Child("metadata", "name").ForbidIf(!known, "names that start with '"+systemPrefix+"' are reserved for the built-in classes")
+		at.Child("metadata", "name").ForbidIf(!known,
+			"names that start with '"+systemPrefix+"' are reserved for the built-in classes")
 	} else {
-		at.Child("value").ForbidIf(class.Value > highestUserValue, fmt.Sprintf("maximum allowed value of a user defined priority is %d", highestUserValue))
+		at.Child("value").ForbidIf(class.Value > highestUserValue,
+			fmt.Sprintf("maximum allowed value of a user defined priority is %d", highestUserValue))
 	}
 	check.NeedOneOf(at.Child("preemptionPolicy"), *class.PreemptionPolicy, corev1.PreemptLowerPriority, corev1.PreemptNever)
 }
@@ -87,9 +92,12 @@ type guardedStorage struct {
 	*registry.Storage[priorityClass]
 }
 
-func (s guardedStorage) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+func (s guardedStorage) Delete(
+	ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+) (runtime.Object, bool, error) {
 	if slices.ContainsFunc(systemClasses(), func(system priorityClass) bool { return system.Name == name }) {
-		return nil, false, apierrors.NewForbidden(s.DefaultQualifiedResource, name, errors.New("this is a system priority class and cannot be deleted"))
+		return nil, false, apierrors.NewForbidden(s.DefaultQualifiedResource, name,
+			errors.New("this is a system priority class and cannot be deleted"))
 	}
 	return s.Storage.Delete(ctx, name, admit, options)
 }
@@ -101,7 +109,8 @@ func (s guardedStorage) DeleteCollection(ctx context.Context, admit rest.Validat
 	which = which.DeepCopy()
 	which.FieldSelector = cmp.Or(which.FieldSelector, fields.Everything())
 	for _, system := range systemClasses() {
-		which.FieldSelector = fields.AndSelectors(which.FieldSelector, fields.OneTermNotEqualSelector(metav1.ObjectNameField, system.Name))
+		which.FieldSelector = fields.AndSelectors(which.FieldSelector,
+			fields.OneTermNotEqualSelector(metav1.ObjectNameField, system.Name))
 	}
 	return s.Storage.DeleteCollection(ctx, admit, options, which)
 }

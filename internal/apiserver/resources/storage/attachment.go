@@ -33,10 +33,14 @@ var attachments = &registry.Kind[*storagev1.VolumeAttachment]{
 		check.Immutable(at.Child("spec"), a.Spec, old.Spec)
 	}),
 	Columns: []registry.Column[*storagev1.VolumeAttachment]{
-		registry.Text("Attacher", "The driver that attaches the volume.", func(a *storagev1.VolumeAttachment) string { return a.Spec.Attacher }),
-		registry.Text("PV", "The volume.", func(a *storagev1.VolumeAttachment) string { return ptr.Deref(a.Spec.Source.PersistentVolumeName, "") }),
+		registry.Text("Attacher", "The driver that attaches the volume.",
+			func(a *storagev1.VolumeAttachment) string { return a.Spec.Attacher }),
+		registry.Text("PV", "The volume.", func(a *storagev1.VolumeAttachment) string {
+			return ptr.Deref(a.Spec.Source.PersistentVolumeName, "")
+		}),
 		registry.Text("Node", "The node to attach it to.", func(a *storagev1.VolumeAttachment) string { return a.Spec.NodeName }),
-		registry.Flag("Attached", "Whether it is attached.", func(a *storagev1.VolumeAttachment) bool { return a.Status.Attached }),
+		registry.Flag("Attached", "Whether it is attached.",
+			func(a *storagev1.VolumeAttachment) bool { return a.Status.Attached }),
 		registry.Age[*storagev1.VolumeAttachment](),
 	},
 	Status: &registry.Status[*storagev1.VolumeAttachment]{

@@ -36,9 +36,11 @@ var classes = &registry.Kind[*storagev1.StorageClass]{
 		at.Child("provisioner").Need(strings.ToLower(c.Provisioner), check.QualifiedName)
 		validateParameters(at.Child("parameters"), c.Parameters)
 		if policy := *c.ReclaimPolicy; policy != "" {
-			check.OneOf(at.Child("reclaimPolicy"), policy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
+			check.OneOf(at.Child("reclaimPolicy"), policy,
+				corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
 		}
-		check.OneOfIfSet(at.Child("volumeBindingMode"), c.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
+		check.OneOfIfSet(at.Child("volumeBindingMode"), c.VolumeBindingMode,
+			storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
 		validateTopologies(at.Child("allowedTopologies"), c.AllowedTopologies)
 	}),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, c, old *storagev1.StorageClass) {
@@ -64,9 +66,14 @@ var classes = &registry.Kind[*storagev1.StorageClass]{
 			}
 			return c.Name
 		}),
-		registry.Text("Provisioner", "What creates its volumes.", func(c *storagev1.StorageClass) string { return c.Provisioner }),
-		registry.Text("ReclaimPolicy", "What becomes of a released volume.", func(c *storagev1.StorageClass) string { return string(*c.ReclaimPolicy) }),
-		registry.Text("VolumeBindingMode", "When its claims are bound.", func(c *storagev1.StorageClass) string { return string(*c.VolumeBindingMode) }),
+		registry.Text("Provisioner", "What creates its volumes.",
+			func(c *storagev1.StorageClass) string { return c.Provisioner }),
+		registry.Text("ReclaimPolicy", "What becomes of a released volume.", func(c *storagev1.StorageClass) string {
+			return string(*c.ReclaimPolicy)
+		}),
+		registry.Text("VolumeBindingMode", "When its claims are bound.", func(c *storagev1.StorageClass) string {
+			return string(*c.VolumeBindingMode)
+		}),
 		registry.Flag("AllowVolumeExpansion", "Whether its volumes can grow.", func(c *storagev1.StorageClass) bool {
 			return ptr.Deref(c.AllowVolumeExpansion, false)
 		}).Typed("string"),
@@ -90,7 +97,8 @@ var attributesClasses = &registry.Kind[*storagev1.VolumeAttributesClass]{
 		forbidUpdate(at, "parameters", !maps.Equal(c.Parameters, old.Parameters))
 	}),
 	Columns: []registry.Column[*storagev1.VolumeAttributesClass]{
-		registry.Text("DriverName", "The CSI driver that understands it.", func(c *storagev1.VolumeAttributesClass) string { return c.DriverName }),
+		registry.Text("DriverName", "The CSI driver that understands it.",
+			func(c *storagev1.VolumeAttributesClass) string { return c.DriverName }),
 		registry.Age[*storagev1.VolumeAttributesClass](),
 	},
 }

@@ -37,15 +37,24 @@ var drivers = &registry.Kind[*storagev1.CSIDriver]{
 	},
 	Validate: check.Rules(validateDriver),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, d, old *storagev1.CSIDriver) {
-		check.Immutable(at.Child("spec", "attachedRequired"), d.Spec.AttachRequired, old.Spec.AttachRequired) // upstream's spelling
+		// upstream's spelling
+		check.Immutable(at.Child("spec", "attachedRequired"), d.Spec.AttachRequired, old.Spec.AttachRequired)
 		check.Immutable(at.Child("spec", "volumeLifecycleModes"), d.Spec.VolumeLifecycleModes, old.Spec.VolumeLifecycleModes)
 	}),
 	Columns: []registry.Column[*storagev1.CSIDriver]{
-		registry.Flag("AttachRequired", "Whether its volumes must be attached.", func(d *storagev1.CSIDriver) bool { return *d.Spec.AttachRequired }),
-		registry.Flag("PodInfoOnMount", "Whether a mount names the Pod.", func(d *storagev1.CSIDriver) bool { return *d.Spec.PodInfoOnMount }),
-		registry.Flag("StorageCapacity", "Whether scheduling heeds its capacity.", func(d *storagev1.CSIDriver) bool { return *d.Spec.StorageCapacity }),
+		registry.Flag("AttachRequired", "Whether its volumes must be attached.", func(d *storagev1.CSIDriver) bool {
+			return *d.Spec.AttachRequired
+		}),
+		registry.Flag("PodInfoOnMount", "Whether a mount names the Pod.", func(d *storagev1.CSIDriver) bool {
+			return *d.Spec.PodInfoOnMount
+		}),
+		registry.Flag("StorageCapacity", "Whether scheduling heeds its capacity.", func(d *storagev1.CSIDriver) bool {
+			return *d.Spec.StorageCapacity
+		}),
 		registry.Text("TokenRequests", "The audiences of the tokens that it gets.", tokenAudiences),
-		registry.Flag("RequiresRepublish", "Whether mounts are repeated.", func(d *storagev1.CSIDriver) bool { return *d.Spec.RequiresRepublish }),
+		registry.Flag("RequiresRepublish", "Whether mounts are repeated.", func(d *storagev1.CSIDriver) bool {
+			return *d.Spec.RequiresRepublish
+		}),
 		registry.Text("Modes", "The lifecycles of its volumes.", func(d *storagev1.CSIDriver) string {
 			var modes []string
 			for _, mode := range d.Spec.VolumeLifecycleModes {
@@ -72,9 +81,11 @@ func defaultDriver(d *storagev1.CSIDriver) {
 
 func validateDriver(at check.Field, d *storagev1.CSIDriver) {
 	at = at.Child("spec")
-	check.OneOfIfSet(at.Child("fsGroupPolicy"), d.Spec.FSGroupPolicy, storagev1.FileFSGroupPolicy, storagev1.NoneFSGroupPolicy, storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy)
+	check.OneOfIfSet(at.Child("fsGroupPolicy"), d.Spec.FSGroupPolicy, storagev1.FileFSGroupPolicy,
+		storagev1.NoneFSGroupPolicy, storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy)
 	for _, mode := range d.Spec.VolumeLifecycleModes {
-		check.OneOf(at.Child("volumeLifecycleModes"), mode, storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral)
+		check.OneOf(at.Child("volumeLifecycleModes"), mode,
+			storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral)
 	}
 	audiences := check.Unique[string]{}
 	for at, token := range check.Each(at.Child("tokenRequests"), d.Spec.TokenRequests) {

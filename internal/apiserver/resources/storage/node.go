@@ -35,7 +35,8 @@ var nodes = &registry.Kind[*storagev1.CSINode]{
 		}
 	}),
 	Columns: []registry.Column[*storagev1.CSINode]{
-		registry.Number("Drivers", "How many CSI drivers the node has.", func(n *storagev1.CSINode) int { return len(n.Spec.Drivers) }),
+		registry.Number("Drivers", "How many CSI drivers the node has.",
+			func(n *storagev1.CSINode) int { return len(n.Spec.Drivers) }),
 		registry.Age[*storagev1.CSINode](),
 	},
 }
