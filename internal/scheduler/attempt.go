@@ -15,28 +15,33 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/volumestate"
+	"github.com/setpoint/setpoint/internal/base/backoff"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/scheduler/placement"
 )
 
 const (
-	firstRetry   = 5 * time.Millisecond
-	slowestRetry = 10 * time.Second
+	initialBackOff = 5 * time.Millisecond
+	maxBackOff     = 10 * time.Second
 )
 
-// An attempt is the writes for one Pod. The state counts them as made from the start.
+// An attempt is the writes that result from trying to schedule one Pod. The state assumes that they succeed, so that
+// the next Pod can be tried without waiting for them.
+//
+// The goroutine that makes the writes reads only writes and retryDelay, which do not change once next has returned. All
+// other fields belong to the goroutine that owns the state.
 type attempt struct {
-	candidate *candidate
+	pendingPod *pendingPod
 	// writes are made in order, until one fails.
 	writes []control.Write
-	// undo takes back what was counted. After a failure it runs only when the retry is due, since it
-	// wakes the Pod.
+	// undo reverts the assumed volumes and victims. After a failure it runs only once retryDelay has passed, since it
+	// activates the Pod, which would otherwise be retried in a hot loop.
 	undo       []func()
 	retryDelay time.Duration
 
 	binding bool
-	// newSeat is the binding's node, unless an earlier binding has been sent there.
-	newSeat string
+	// newlyAssumedNode is the binding's node, unless an earlier binding was sent there and may still be stored.
+	newlyAssumedNode string
 }
 
 func (a *attempt) write(ctx context.Context, h *control.Handle) error {
@@ -48,13 +53,13 @@ func (a *attempt) write(ctx context.Context, h *control.Handle) error {
 	return nil
 }
 
-// next tries due Pods until one calls for a write. It returns nil when none is left.
+// next tries the Pods of the active queue until one needs a write. It returns nil when the queue is empty.
 func (s *state) next() *attempt {
-	for c := s.nextDue(); c != nil; c = s.nextDue() {
-		a := &attempt{candidate: c, retryDelay: min(firstRetry<<min(c.failures, 20), slowestRetry)}
-		switch choice := s.choose(c); {
+	for p := s.popActive(); p != nil; p = s.popActive() {
+		a := &attempt{pendingPod: p, retryDelay: backoff.Delay(initialBackOff, maxBackOff, p.failures)}
+		switch choice := s.choose(p); {
 		case choice.Node == "":
-			s.putOff(a, choice)
+			s.handleUnschedulable(a, choice)
 		case choice.AwaitsVolumes:
 			s.reserveVolumes(a, choice)
 		default:
@@ -67,51 +72,53 @@ func (s *state) next() *attempt {
 	return nil
 }
 
-// choose keeps a Pod's own seats out of its way.
-func (s *state) choose(c *candidate) placement.Choice {
-	for _, node := range c.seats() {
-		s.cluster.Release(c.pod.UID, node)
+// choose finds a node for a Pod. It takes the Pod off the nodes that it is assumed on meanwhile, so that it does not
+// compete with itself.
+func (s *state) choose(p *pendingPod) placement.Choice {
+	for _, node := range p.assumedNodes() {
+		s.cluster.Release(p.pod.UID, node)
 	}
-	choice := s.cluster.Choose(c.pod, cmp.Or(slices.Concat([]string{c.held, c.nominated}, c.sentTo)...))
-	for _, node := range c.seats() {
-		s.cluster.Place(c.pod, node)
+	choice := s.cluster.Choose(p.pod, cmp.Or(slices.Concat([]string{p.volumeNode, p.nominated}, p.bindingsSentTo)...))
+	for _, node := range p.assumedNodes() {
+		s.cluster.Place(p.pod, node)
 	}
-	c.verdict = verdict{choice.WhyNot, choice.Nominee}
-	s.nominate(c, choice.Nominee)
-	s.displaceNominees(cmp.Or(choice.Node, choice.Nominee), c)
+	p.diagnosis = diagnosis{choice.WhyNot, choice.NominatedNode}
+	s.nominate(p, choice.NominatedNode)
+	s.activateLowerNominated(cmp.Or(choice.Node, choice.NominatedNode), p)
 	return choice
 }
 
 func (s *state) bind(a *attempt, node string) {
-	c := a.candidate
-	a.writes, a.binding = []control.Write{binding(c.pod.Pod, node)}, true
-	if !slices.Contains(c.sentTo, node) {
-		a.newSeat, c.sentTo = node, append(c.sentTo, node)
-		s.place(c.pod, node)
+	p := a.pendingPod
+	a.writes, a.binding = []control.Write{binding(p.pod.Pod, node)}, true
+	if !slices.Contains(p.bindingsSentTo, node) {
+		a.newlyAssumedNode, p.bindingsSentTo = node, append(p.bindingsSentTo, node)
+		s.place(p.pod, node)
 	}
-	s.hold(c, "")
+	s.assumeForVolumes(p, "")
 }
 
-// reserveVolumes asks for the volumes that the Pod needs on its node, where it keeps its room until they are bound.
+// reserveVolumes reserves or requests the volumes that the Pod needs on its node. The Pod stays assumed on that node
+// until they are bound.
 func (s *state) reserveVolumes(a *attempt, choice placement.Choice) {
-	s.hold(a.candidate, choice.Node)
+	s.assumeForVolumes(a.pendingPod, choice.Node)
 	for _, r := range choice.Reservations {
 		if r.Volume != nil {
-			s.takeVolume(a, r.Claim, r.Volume)
+			s.assumeVolume(a, r.Claim, r.Volume)
 		} else {
 			s.selectNode(a, r.Claim, choice.Node)
 		}
 	}
-	s.stuck.Insert(a.candidate)
+	s.unschedulable.Insert(a.pendingPod)
 }
 
-func (s *state) takeVolume(a *attempt, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) {
+func (s *state) assumeVolume(a *attempt, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) {
 	reserve := func(volume *corev1.PersistentVolume) { volumestate.Reserve(volume, claim) }
 	assumed := volume.DeepCopy()
 	reserve(assumed)
 	s.volumeChanged(volume, assumed)
 	a.writes = append(a.writes, kinds.PersistentVolumes.Update(volume, reserve).
-		Provided(control.Alive(kinds.PersistentVolumeClaims.Ref(claim))).OnFailure(volumeFailure(a.candidate.pod.Pod)))
+		Provided(control.Alive(kinds.PersistentVolumeClaims.Ref(claim))).OnFailure(volumeFailure(a.pendingPod.pod.Pod)))
 	a.undo = append(a.undo, func() {
 		if s.cluster.Volume(volume.Name) == assumed {
 			s.volumeChanged(assumed, volume)
@@ -126,7 +133,8 @@ func (s *state) selectNode(a *attempt, claim *corev1.PersistentVolumeClaim, node
 	assumed := claim.DeepCopy()
 	annotate(assumed)
 	s.claimChanged(claim, assumed)
-	a.writes = append(a.writes, kinds.PersistentVolumeClaims.Update(claim, annotate).OnFailure(volumeFailure(a.candidate.pod.Pod)))
+	a.writes = append(a.writes,
+		kinds.PersistentVolumeClaims.Update(claim, annotate).OnFailure(volumeFailure(a.pendingPod.pod.Pod)))
 	a.undo = append(a.undo, func() {
 		if s.cluster.Claim(nameOf(claim)) == assumed {
 			s.claimChanged(assumed, claim)
@@ -134,61 +142,65 @@ func (s *state) selectNode(a *attempt, claim *corev1.PersistentVolumeClaim, node
 	})
 }
 
-// putOff tells why the Pod fits nowhere, and makes room for it if the choice says how.
-func (s *state) putOff(a *attempt, choice placement.Choice) {
-	c := a.candidate
-	s.hold(c, "")
-	if s.stuck.Insert(c); choice.AwaitsNeighbours {
-		s.awaitingNeighbours.Insert(c)
+// handleUnschedulable reports in the Pod's status why it fits nowhere, and preempts the choice's victims, if any.
+func (s *state) handleUnschedulable(a *attempt, choice placement.Choice) {
+	p := a.pendingPod
+	s.assumeForVolumes(p, "")
+	s.unschedulable.Insert(p)
+	if choice.DependsOnOtherPods {
+		s.dependOnOtherPods.Insert(p)
 	}
-	// A second report on one version could only conflict with the first. The next version wakes the Pod.
-	if c.reportedOn != c.pod.ResourceVersion && !c.verdict.shownBy(c.pod.Pod) {
-		c.reportedOn = c.pod.ResourceVersion
-		a.writes = append(a.writes, c.verdict.report(c.pod.Pod))
+	// A second status update from the same resourceVersion could only conflict with the first. When the cache shows a
+	// newer version that lacks the diagnosis, the Pod is activated again.
+	if p.reportedOn != p.pod.ResourceVersion && !p.diagnosis.shownBy(p.pod.Pod) {
+		p.reportedOn = p.pod.ResourceVersion
+		a.writes = append(a.writes, p.diagnosis.report(p.pod.Pod))
 	}
 	for _, victim := range choice.Victims {
-		s.evict(a, victim.Pod, choice.Nominee)
+		s.evict(a, victim.Pod, choice.NominatedNode)
 	}
 }
 
 func (s *state) evict(a *attempt, victim *corev1.Pod, node string) {
-	if waiting := s.candidates[victim.UID]; waiting != nil && !slices.Contains(waiting.sentTo, node) {
-		s.hold(waiting, "") // it only waits for its volumes, and can go back in line
-		s.wake(waiting)
+	if waiting := s.pending[victim.UID]; waiting != nil && !slices.Contains(waiting.bindingsSentTo, node) {
+		s.assumeForVolumes(waiting, "") // it is only assumed here, so it is requeued and not deleted
+		s.activate(waiting)
 		return
 	}
-	s.cluster.Doom(victim.UID)
-	a.writes = append(a.writes, preemption(victim, a.candidate.pod.Pod, node)...)
+	s.cluster.MarkVictim(victim.UID)
+	a.writes = append(a.writes, preemption(victim, a.pendingPod.pod.Pod, node)...)
 	a.undo = append(a.undo, func() {
-		s.cluster.Spare(victim.UID)
-		s.vacated.Insert(node) // other nominees may count on this victim
+		s.cluster.UnmarkVictim(victim.UID)
+		s.freedNodes.Insert(node) // other nominated Pods may count on this victim's leaving
 	})
 }
 
-// failed gives up a seat only if the binding is sure not to land.
+// failed handles a failed attempt. It forgets the assumed Pod only if the binding is sure not to be stored. After a
+// timeout the binding may still land, and giving the room to another Pod would overcommit the node.
 func (s *state) failed(a *attempt, err error) {
-	c := a.candidate
-	c.failures++
-	if s.candidates[c.pod.UID] == c && a.newSeat != "" && leavesUnbound(err) {
-		c.sentTo = slices.DeleteFunc(c.sentTo, func(node string) bool { return node == a.newSeat })
-		s.release(c.pod.UID, a.newSeat)
+	p := a.pendingPod
+	p.failures++
+	if s.pending[p.pod.UID] == p && a.newlyAssumedNode != "" && leavesUnbound(err) {
+		p.bindingsSentTo = slices.DeleteFunc(p.bindingsSentTo, func(node string) bool { return node == a.newlyAssumedNode })
+		s.release(p.pod.UID, a.newlyAssumedNode)
 	}
 }
 
-// retry makes a Pod due again after a failed write, unless it has moved on since.
+// retry returns a Pod to the active queue after a failed attempt, unless it has been bound or deleted since.
 func (s *state) retry(a *attempt) {
 	for _, undo := range a.undo {
 		undo()
 	}
-	c := a.candidate
-	c.reportedOn = ""
-	if a.binding && s.candidates[c.pod.UID] == c {
-		s.due.ReplaceOrInsert(c)
+	p := a.pendingPod
+	p.reportedOn = ""
+	if a.binding && s.pending[p.pod.UID] == p {
+		s.active.ReplaceOrInsert(p)
 	}
-	s.wake(c)
+	s.activate(p)
 }
 
-// leavesUnbound reports whether the server has plainly refused a binding. A conflict may mean that the Pod is bound already.
+// leavesUnbound reports whether the server has plainly refused a binding. A conflict may mean that the Pod is bound
+// already.
 func leavesUnbound(err error) bool {
 	var refusal apierrors.APIStatus
 	if !errors.As(err, &refusal) {

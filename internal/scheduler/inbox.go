@@ -5,11 +5,15 @@ import (
 	"sync"
 )
 
-// An inbox passes work to the goroutine that owns the state. Posting never blocks, since the cache
-// posts with its lock held.
+// An inbox passes work to the goroutine that owns the state.
+//
+// The cache posts its events with its own lock held, so the lock order is the cache's lock, then mu. No other lock is
+// taken while mu is held, post never waits for the receiver, and deliver runs the work after releasing mu.
 type inbox struct {
+	// arrived holds a token whenever posts is not empty, except while deliver is about to take them.
 	arrived chan struct{}
 
+	// mu guards posts.
 	mu    sync.Mutex
 	posts []func()
 }

@@ -20,30 +20,30 @@ const (
 	highest = "priorityClassName: system-node-critical"
 )
 
-// expectRoles settles, and then checks which Pods are terminating and which are nominated.
-func expectRoles(t *testing.T, c *clustertest.Cluster, want string) {
+// expectPreemption settles, and then checks which Pods are terminating and which are nominated.
+func expectPreemption(t *testing.T, c *clustertest.Cluster, want string) {
 	t.Helper()
 	c.Settle()
-	var roles []string
+	var states []string
 	for _, pod := range clustertest.List[*corev1.Pod](c, "") {
 		if pod.DeletionTimestamp != nil {
-			roles = append(roles, pod.Name+" leaves")
+			states = append(states, pod.Name+" leaves")
 		} else if pod.Spec.NodeName == "" && pod.Status.NominatedNodeName != "" {
-			roles = append(roles, fmt.Sprintf("%s awaits %s", pod.Name, pod.Status.NominatedNodeName))
+			states = append(states, fmt.Sprintf("%s awaits %s", pod.Name, pod.Status.NominatedNodeName))
 		}
 	}
-	if got := strings.Join(roles, ", "); got != want {
+	if got := strings.Join(states, ", "); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
-func TestAReservationOutlastsARestartAndEndsWithItsPreemptor(t *testing.T) {
-	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
+func TestANominationOutlastsARestartAndEndsWithItsPreemptor(t *testing.T) {
+	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 4)
 		createPod(c, "victim", 2, "nodeName: a")
 		c.Settle()
 		createPod(c, "preemptor", 4, high)
-		expectRoles(t, c, "preemptor awaits a, victim leaves")
+		expectPreemption(t, c, "preemptor awaits a, victim leaves")
 		c.StopControllers()
 		createPod(c, "small", 1)
 		c.StartControllers()
@@ -55,7 +55,7 @@ func TestAReservationOutlastsARestartAndEndsWithItsPreemptor(t *testing.T) {
 }
 
 func TestALaggingWatchCostsNoSecondVictim(t *testing.T) {
-	clustertest.RunWith(t, clustertest.ClientGo, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.RunWith(t, clustertest.ClientGo, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createPod(c, "on-a", 1, "nodeName: a")
 		createPod(c, "on-b", 1, "nodeName: b")
 		createPod(c, "preemptor", 1, high)
@@ -66,7 +66,7 @@ func TestALaggingWatchCostsNoSecondVictim(t *testing.T) {
 		createNode(c, "a", 1)
 		c.Advance(time.Minute)
 		release()
-		expectRoles(t, c, "on-b leaves, preemptor awaits b")
+		expectPreemption(t, c, "on-b leaves, preemptor awaits b")
 		if deletions() != 1 {
 			t.Errorf("%d deletions for one victim", deletions())
 		}
@@ -76,48 +76,48 @@ func TestALaggingWatchCostsNoSecondVictim(t *testing.T) {
 }
 
 func TestAHigherPreemptorTakesOverANomination(t *testing.T) {
-	clustertest.RunWith(t, clustertest.Embedded, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.RunWith(t, clustertest.Embedded, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
 		createPod(c, "victim", 1, "nodeName: a")
 		createPod(c, "first", 1, high)
-		expectRoles(t, c, "first awaits a, victim leaves")
+		expectPreemption(t, c, "first awaits a, victim leaves")
 		createPod(c, "second", 1, highest)
-		expectRoles(t, c, "second awaits a, victim leaves")
+		expectPreemption(t, c, "second awaits a, victim leaves")
 
 		createNode(c, "b", 1)
 		expect(t, c, "second", "b")
-		expectRoles(t, c, "first awaits a, victim leaves")
+		expectPreemption(t, c, "first awaits a, victim leaves")
 	})
 }
 
 func TestANominationEndsWhenItsRoomIsTaken(t *testing.T) {
-	clustertest.RunWith(t, clustertest.Embedded, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.RunWith(t, clustertest.Embedded, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 2)
 		createPod(c, "victim", 1, "nodeName: a")
 		createPod(c, "preemptor", 2, high)
-		expectRoles(t, c, "preemptor awaits a, victim leaves")
+		expectPreemption(t, c, "preemptor awaits a, victim leaves")
 		createPod(c, "intruder", 1, "nodeName: a", highest)
 		createPod(c, "small", 1)
 		deletePod(c, "victim")
-		expectRoles(t, c, "")
+		expectPreemption(t, c, "")
 		expect(t, c, "small", "a")
 	})
 }
 
 func TestAPodPreemptsOnceThatIsEnough(t *testing.T) {
-	clustertest.RunWith(t, clustertest.Embedded, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.RunWith(t, clustertest.Embedded, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 2)
 		createPod(c, "senior", 1, "nodeName: a", highest)
 		createPod(c, "junior", 1, "nodeName: a")
 		createPod(c, "preemptor", 2, high)
-		expectRoles(t, c, "")
+		expectPreemption(t, c, "")
 		deletePod(c, "senior")
-		expectRoles(t, c, "junior leaves, preemptor awaits a")
+		expectPreemption(t, c, "junior leaves, preemptor awaits a")
 	})
 }
 
-func TestARefusedPreemptionIsToldAndRetriedSlowly(t *testing.T) {
-	clustertest.RunWith(t, clustertest.Embedded, alone, func(t *testing.T, c *clustertest.Cluster) {
+func TestARefusedPreemptionIsReportedAndRetriedSlowly(t *testing.T) {
+	clustertest.RunWith(t, clustertest.Embedded, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
 		createPod(c, "victim", 1, "nodeName: a")
 		stop := c.Intercept(func(r faults.Request) (*http.Response, error) {
@@ -129,14 +129,15 @@ func TestARefusedPreemptionIsToldAndRetriedSlowly(t *testing.T) {
 		deletions := c.CountWrites("delete", "pods")
 		createPod(c, "preemptor", 1, high)
 		c.Advance(time.Minute)
-		if events := c.Events("preemptor"); !slices.Contains(events, "FailedScheduling: preempting default/victim: not this one") {
-			t.Errorf("events %q do not tell of the refusal", events)
+		events := c.Events("preemptor")
+		if !slices.Contains(events, "FailedScheduling: preempting default/victim: not this one") {
+			t.Errorf("events %q do not report the refusal", events)
 		}
 		if deletions() > 20 {
 			t.Errorf("%d deletions in a minute", deletions())
 		}
 		stop()
 		c.Advance(10 * time.Second)
-		expectRoles(t, c, "preemptor awaits a, victim leaves")
+		expectPreemption(t, c, "preemptor awaits a, victim leaves")
 	})
 }

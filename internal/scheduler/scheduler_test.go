@@ -19,14 +19,15 @@ import (
 
 // createPod makes a Pod that requests so many CPUs, with further fields of its spec.
 func createPod(c *clustertest.Cluster, name string, cpus int, spec ...string) {
-	c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: web}}, spec: {schedulerName: default-scheduler,
+	c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: web}},
+		spec: {schedulerName: default-scheduler,
   containers: [{name: web, image: nginx, resources: {requests: {cpu: %d}}}], %s}}`, name, cpus, strings.Join(spec, ", ")))
 }
 
-// alone leaves out the controllers that would take a node without heartbeats for dead.
-var alone = clustertest.Options{Controllers: []string{"scheduler", "persistentvolume-binder", "serviceaccount"}}
+// alone leaves out the node lifecycle controller, which would taint the nodes for their missing heartbeats.
+var schedulerOnly = clustertest.Options{Controllers: []string{"scheduler", "persistentvolume-binder", "serviceaccount"}}
 
-// createNode makes a node that nobody plays, so that a deleted Pod stays on it until deletePod.
+// createNode makes a node without a kubelet, so that a deleted Pod stays terminating until deletePod.
 func createNode(c *clustertest.Cluster, name string, cpus int) {
 	c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: %[1]s, labels: {host: %[1]s}},
   status: {allocatable: {cpu: %d, pods: 110}}}`, name, cpus))
@@ -64,7 +65,9 @@ func TestAPodWaitsQuietlyUntilThereIsRoom(t *testing.T) {
 		expect(t, c, "second", noCPU)
 
 		writes := c.CountWrites("update", "pods/status")
-		clustertest.EditStatus(c, "node-1", func(n *corev1.Node) { n.Status.Conditions[0].LastHeartbeatTime.Time = time.Now().Add(time.Second) })
+		clustertest.EditStatus(c, "node-1", func(n *corev1.Node) {
+			n.Status.Conditions[0].LastHeartbeatTime.Time = time.Now().Add(time.Second)
+		})
 		c.Advance(time.Minute)
 		c.StopControllers()
 		c.StartControllers()
@@ -87,7 +90,7 @@ func TestAPodWaitsQuietlyUntilThereIsRoom(t *testing.T) {
 }
 
 func TestTheOnlyNodeIsRemovedAndComesBack(t *testing.T) {
-	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "only", 4)
 		createPod(c, "resident", 2)
 		expect(t, c, "resident", "only")
@@ -104,12 +107,14 @@ func TestTheOnlyNodeIsRemovedAndComesBack(t *testing.T) {
 	})
 }
 
-func TestAPodWakesOnEachChangeThatHelps(t *testing.T) {
-	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
+func TestAPodIsRetriedOnEachChangeThatHelps(t *testing.T) {
+	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
 		editNode := func(edit func(*corev1.Node)) { clustertest.Edit(c, "a", edit) }
 		editNode(func(n *corev1.Node) {
-			n.Spec.Unschedulable, n.Spec.Taints = true, []corev1.Taint{{Key: "team", Value: "x", Effect: corev1.TaintEffectNoSchedule}}
+			n.Spec.Unschedulable, n.Spec.Taints = true, []corev1.Taint{
+				{Key: "team", Value: "x", Effect: corev1.TaintEffectNoSchedule},
+			}
 		})
 		createPod(c, "web", 1, "nodeSelector: {disk: ssd}", "schedulingGates: [{name: example.com/hold}]")
 		createPod(c, "task", 1, "nodeName: a")
@@ -120,7 +125,9 @@ func TestAPodWakesOnEachChangeThatHelps(t *testing.T) {
 		editNode(func(n *corev1.Node) { n.Spec.Unschedulable = false })
 		expect(t, c, "web", "0/1 nodes are available: 1 node(s) had untolerated taint(s).")
 		clustertest.Edit(c, "web", func(p *corev1.Pod) {
-			p.Spec.Tolerations = append(p.Spec.Tolerations, corev1.Toleration{Key: "team", Operator: corev1.TolerationOpExists})
+			p.Spec.Tolerations = append(p.Spec.Tolerations, corev1.Toleration{
+				Key: "team", Operator: corev1.TolerationOpExists,
+			})
 		})
 		expect(t, c, "web", "0/1 nodes are available: 1 node(s) didn't match Pod's node affinity/selector.")
 		editNode(func(n *corev1.Node) { n.Labels["disk"] = "ssd" })
@@ -131,13 +138,15 @@ func TestAPodWakesOnEachChangeThatHelps(t *testing.T) {
 }
 
 func TestAnInfeasibleResizeTakesNoRoom(t *testing.T) {
-	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 4)
 		createPod(c, "resident", 1)
 		expect(t, c, "resident", "a")
 		clustertest.EditStatus(c, "resident", func(p *corev1.Pod) {
 			size := p.Spec.Containers[0].Resources
-			p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "web", Resources: &size, AllocatedResources: size.Requests}}
+			p.Status.ContainerStatuses = []corev1.ContainerStatus{
+				{Name: "web", Resources: &size, AllocatedResources: size.Requests},
+			}
 		})
 		if _, err := clustertest.TryEdit(c, "resident", "resize", func(p *corev1.Pod) {
 			p.Spec.Containers[0].Resources.Requests[corev1.ResourceCPU] = resource.MustParse("100")
@@ -149,15 +158,18 @@ func TestAnInfeasibleResizeTakesNoRoom(t *testing.T) {
 
 		clustertest.EditStatus(c, "resident", func(p *corev1.Pod) {
 			p.Status.Conditions = append(p.Status.Conditions,
-				corev1.PodCondition{Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: corev1.PodReasonInfeasible})
+				corev1.PodCondition{
+					Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: corev1.PodReasonInfeasible,
+				})
 		})
 		expect(t, c, "web", "a")
 	})
 }
 
 func TestHigherPriorityGoesFirstAndOtherSchedulersPodsAreLeft(t *testing.T) {
-	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: foreign}, spec: {schedulerName: other, containers: [{name: web, image: nginx}]}}`)
+	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: foreign},
+			spec: {schedulerName: other, containers: [{name: web, image: nginx}]}}`)
 		createPod(c, "early", 1)
 		c.Advance(time.Second)
 		createPod(c, "urgent", 1, "priorityClassName: system-cluster-critical")
@@ -170,7 +182,7 @@ func TestHigherPriorityGoesFirstAndOtherSchedulersPodsAreLeft(t *testing.T) {
 }
 
 func TestALaggingWatchOvercommitsNothing(t *testing.T) {
-	clustertest.RunWith(t, clustertest.ClientGo, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.RunWith(t, clustertest.ClientGo, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		for _, name := range []string{"p1", "p2", "p3"} {
 			createPod(c, name, 1)
 		}
@@ -189,7 +201,7 @@ func TestALaggingWatchOvercommitsNothing(t *testing.T) {
 }
 
 func TestALostBindingKeepsItsRoom(t *testing.T) {
-	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
 		stop := c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("create", "pods/binding") && r.Name == "lost" {
@@ -199,7 +211,8 @@ func TestALostBindingKeepsItsRoom(t *testing.T) {
 		})
 		createPod(c, "lost", 1)
 		c.Settle()
-		c.Create(`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: patient}, value: 10, preemptionPolicy: Never}`)
+		c.Create(`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: patient}, value: 10,
+			preemptionPolicy: Never}`)
 		createPod(c, "rival", 1, "priorityClassName: patient")
 		c.Advance(time.Minute)
 		expect(t, c, "rival", noCPU)
@@ -213,7 +226,7 @@ func TestALostBindingKeepsItsRoom(t *testing.T) {
 }
 
 func TestARefusedBindingGivesUpItsRoom(t *testing.T) {
-	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
 		c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("create", "pods/binding") && r.Name == "refused" {
@@ -228,13 +241,13 @@ func TestARefusedBindingGivesUpItsRoom(t *testing.T) {
 		expect(t, c, "rival", "a")
 		expect(t, c, "refused", noCPU)
 		if events := c.Events("refused"); !slices.Contains(events, "FailedScheduling: Binding rejected: not this one") {
-			t.Errorf("events %q do not tell of the refusal", events)
+			t.Errorf("events %q do not report the refusal", events)
 		}
 	})
 }
 
 func TestAFailedReportIsRepeated(t *testing.T) {
-	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
 		stop := c.Intercept(func(faults.Request) (*http.Response, error) { return nil, faults.ErrLost })
 		createPod(c, "big", 2)
@@ -245,9 +258,10 @@ func TestAFailedReportIsRepeated(t *testing.T) {
 	})
 }
 
-func TestAPodWakesWhenItsNeighboursChange(t *testing.T) {
-	const rule = `affinity: {%s: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: host, labelSelector: {matchLabels: {app: %s}}}]}}`
-	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
+func TestAPodIsRetriedWhenPodsInItsAffinityTermsChange(t *testing.T) {
+	const rule = `affinity: {%s: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: host,
+		labelSelector: {matchLabels: {app: %s}}}]}}`
+	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 8)
 		createPod(c, "loner", 1, fmt.Sprintf(rule, "podAntiAffinity", "web"))
 		expect(t, c, "loner", "a")
@@ -266,7 +280,8 @@ func TestAPodWakesWhenItsNeighboursChange(t *testing.T) {
 func TestAWorkloadIsSpreadOverTheNodes(t *testing.T) {
 	clustertest.Run(t, clustertest.Options{Nodes: 3}, func(t *testing.T, c *clustertest.Cluster) {
 		createPod(c, "heavy", 20, "nodeName: node-2")
-		c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: api}, spec: {replicas: 9, selector: {matchLabels: {app: api}},
+		c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: api},
+			spec: {replicas: 9, selector: {matchLabels: {app: api}},
   template: {metadata: {labels: {app: api}}, spec: {containers: [{name: api, image: nginx}]}}}}`)
 		c.Settle()
 		perNode := map[string]int{}

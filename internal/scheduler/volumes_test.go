@@ -14,28 +14,29 @@ import (
 )
 
 const (
-	lateClass  = `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: late}, provisioner: %s, volumeBindingMode: WaitForFirstConsumer}`
+	lateClass = `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: late}, provisioner: %s,
+		volumeBindingMode: WaitForFirstConsumer}`
 	lateVolume = `{apiVersion: v1, kind: PersistentVolume, metadata: {name: only},
 		spec: {storageClassName: late, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, hostPath: {path: /data}}}`
 )
 
-// createUser makes a Pod of one CPU, and a claim of the same name for it.
-func createUser(c *clustertest.Cluster, name string) {
+// createPodWithClaim makes a Pod of one CPU, and a claim of the same name for it.
+func createPodWithClaim(c *clustertest.Cluster, name string) {
 	c.Create(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: ` + name + `},
 		spec: {storageClassName: late, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
 	createPod(c, name, 1, "volumes: [{name: data, persistentVolumeClaim: {claimName: "+name+"}}]")
 }
 
 func TestALaggingWatchPromisesNoVolumeTwice(t *testing.T) {
-	clustertest.RunWith(t, clustertest.ClientGo, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.RunWith(t, clustertest.ClientGo, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 4)
 		c.Create(fmt.Sprintf(lateClass, "kubernetes.io/no-provisioner"))
 		c.Create(lateVolume)
 		c.Settle()
 		release := c.Lag("persistentvolumes")
-		createUser(c, "first")
+		createPodWithClaim(c, "first")
 		c.Settle()
-		createUser(c, "second")
+		createPodWithClaim(c, "second")
 		expect(t, c, "second", "0/1 nodes are available: 1 node(s) didn't find available persistent volumes to bind.")
 		expect(t, c, "first", "")
 		release()
@@ -44,7 +45,7 @@ func TestALaggingWatchPromisesNoVolumeTwice(t *testing.T) {
 }
 
 func TestARefusedReservationIsRepeated(t *testing.T) {
-	clustertest.RunWith(t, clustertest.Embedded, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.RunWith(t, clustertest.Embedded, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 4)
 		c.Create(fmt.Sprintf(lateClass, "kubernetes.io/no-provisioner"))
 		c.Create(lateVolume)
@@ -54,7 +55,7 @@ func TestARefusedReservationIsRepeated(t *testing.T) {
 			}
 			return r.Send()
 		})
-		createUser(c, "user")
+		createPodWithClaim(c, "user")
 		c.AwaitEvent("user", "FailedScheduling")
 		c.Advance(time.Second)
 		stop()
@@ -64,10 +65,10 @@ func TestARefusedReservationIsRepeated(t *testing.T) {
 }
 
 func TestAPodKeepsItsRoomWhileItsVolumeIsMade(t *testing.T) {
-	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
+	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 1)
 		c.Create(fmt.Sprintf(lateClass, "example.com/slow"))
-		createUser(c, "user")
+		createPodWithClaim(c, "user")
 		c.Advance(time.Second)
 		createPod(c, "rival", 1)
 		expect(t, c, "rival", noCPU)
@@ -84,25 +85,30 @@ func TestAPodKeepsItsRoomWhileItsVolumeIsMade(t *testing.T) {
 		deletePod(c, "rival")
 		createNode(c, "b", 1)
 		clustertest.Edit(c, "user", func(claim *corev1.PersistentVolumeClaim) { delete(claim.Annotations, selectedNode) })
-		clustertest.Await(c, "user", func(claim *corev1.PersistentVolumeClaim) bool { return claim.Annotations[selectedNode] == "b" })
+		clustertest.Await(c, "user", func(claim *corev1.PersistentVolumeClaim) bool {
+			return claim.Annotations[selectedNode] == "b"
+		})
 	})
 }
 
-func TestAPodWakesWhenADriverHasRoom(t *testing.T) {
-	clustertest.RunWith(t, clustertest.Embedded, alone, func(t *testing.T, c *clustertest.Cluster) {
+func TestAPodIsRetriedWhenADriverHasRoom(t *testing.T) {
+	clustertest.RunWith(t, clustertest.Embedded, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 4)
 		c.Create(fmt.Sprintf(lateClass, "disks.example.com"))
-		c.Create(`{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: disks.example.com}, spec: {storageCapacity: true}}`)
-		c.Create(`{apiVersion: storage.k8s.io/v1, kind: CSINode, metadata: {name: a}, spec: {drivers: [{name: disks.example.com, nodeID: a, allocatable: {count: 1}}]}}`)
-		const capacity = `{apiVersion: storage.k8s.io/v1, kind: CSIStorageCapacity, metadata: {generateName: pool-}, storageClassName: late, nodeTopology: {matchLabels: {host: %s}}, capacity: %s}`
+		c.Create(`{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: disks.example.com},
+			spec: {storageCapacity: true}}`)
+		c.Create(`{apiVersion: storage.k8s.io/v1, kind: CSINode, metadata: {name: a},
+			spec: {drivers: [{name: disks.example.com, nodeID: a, allocatable: {count: 1}}]}}`)
+		const capacity = `{apiVersion: storage.k8s.io/v1, kind: CSIStorageCapacity, metadata: {generateName: pool-},
+			storageClassName: late, nodeTopology: {matchLabels: {host: %s}}, capacity: %s}`
 		c.Create(fmt.Sprintf(capacity, "a", "1Mi"))
 		c.Create(fmt.Sprintf(capacity, "b", "1Ti"))
-		createUser(c, "first")
+		createPodWithClaim(c, "first")
 		expect(t, c, "first", "0/1 nodes are available: 1 node(s) did not have enough free storage.")
 
 		c.Create(fmt.Sprintf(capacity, "a", "1Gi"))
 		c.AwaitEvent("first", "ExternalProvisioning")
-		createUser(c, "second")
+		createPodWithClaim(c, "second")
 		expect(t, c, "second", "0/1 nodes are available: 1 node(s) exceed max volume count.")
 		deletePod(c, "first")
 		c.AwaitEvent("second", "ExternalProvisioning")

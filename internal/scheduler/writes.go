@@ -20,7 +20,8 @@ func binding(pod *corev1.Pod, node string) control.Write {
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 		Target:     corev1.ObjectReference{Kind: "Node", Name: node},
 	}).
-		OnSuccess(control.Normal("Scheduled", fmt.Sprintf("Successfully assigned %s/%s to %s", pod.Namespace, pod.Name, node))).
+		OnSuccess(control.Normal("Scheduled",
+			fmt.Sprintf("Successfully assigned %s/%s to %s", pod.Namespace, pod.Name, node))).
 		OnFailure(control.Warning(failedScheduling, "Binding rejected: "+control.Cause))
 }
 
@@ -33,23 +34,26 @@ func failureOf(pod *corev1.Pod, step string) control.Event {
 
 func volumeFailure(pod *corev1.Pod) control.Event { return failureOf(pod, "binding volumes") }
 
-// A verdict is why a Pod has no node, and the node that is being cleared for it, if any.
-type verdict struct{ whyNot, nominee string }
+// A diagnosis is why a Pod is unschedulable, and the node that it is nominated for, if any.
+type diagnosis struct{ whyNot, nominatedNode string }
 
-func (v verdict) shownBy(pod *corev1.Pod) bool {
-	return pod.Status.NominatedNodeName == v.nominee && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && c.Reason == corev1.PodReasonUnschedulable && c.Message == v.whyNot
-	})
+func (v diagnosis) shownBy(pod *corev1.Pod) bool {
+	return pod.Status.NominatedNodeName == v.nominatedNode &&
+		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse &&
+				c.Reason == corev1.PodReasonUnschedulable && c.Message == v.whyNot
+		})
 }
 
-func (v verdict) report(pod *corev1.Pod) control.Write {
+func (v diagnosis) report(pod *corev1.Pod) control.Write {
 	return kinds.Pods.UpdateSubresource(pod, "status", func(pod *corev1.Pod) {
 		markUnschedulable(pod, v.whyNot)
-		pod.Status.NominatedNodeName, pod.Status.ObservedGeneration = v.nominee, pod.Generation
+		pod.Status.NominatedNodeName, pod.Status.ObservedGeneration = v.nominatedNode, pod.Generation
 	}).OnSuccess(control.Warning(failedScheduling, v.whyNot))
 }
 
-// preemption marks a victim before it deletes it, so that a Job's failure policy can tell why it went.
+// preemption sets a victim's DisruptionTarget condition before it deletes it, so that a Job's podFailurePolicy can tell
+// why it was deleted.
 func preemption(victim, preemptor *corev1.Pod, node string) []control.Write {
 	refused := failureOf(preemptor, fmt.Sprintf("preempting %s/%s", victim.Namespace, victim.Name))
 	mark := kinds.Pods.UpdateSubresource(victim, "status", func(victim *corev1.Pod) {

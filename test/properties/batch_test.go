@@ -33,9 +33,11 @@ func jobOutcome(c *clustertest.Cluster) string {
 func hasNoFinalizer(pod *corev1.Pod) bool { return len(pod.Finalizers) == 0 }
 
 func TestJobCountsExactlyAndExpires(t *testing.T) {
-	tell(t, func(t *testing.T, c *clustertest.Cluster) {
+	runWithFaults(t, func(t *testing.T, c *clustertest.Cluster) {
 		createJob(c, `completions: 6, parallelism: 3`, "")
-		pods := clustertest.AwaitList(c, "app=work", func(pods []*corev1.Pod) bool { return slices.ContainsFunc(pods, podstate.Finished) })
+		pods := clustertest.AwaitList(c, "app=work", func(pods []*corev1.Pod) bool {
+			return slices.ContainsFunc(pods, podstate.Finished)
+		})
 		c.Delete(pods[slices.IndexFunc(pods, podstate.Finished)])
 		expect(t, "outcome", jobOutcome(c), "CompletionsReached: 6 succeeded, 0 failed")
 		clustertest.AwaitCount(c, "app=work", 5, hasNoFinalizer)
@@ -46,15 +48,16 @@ func TestJobCountsExactlyAndExpires(t *testing.T) {
 }
 
 func TestJobGivesEachIndexItsTries(t *testing.T) {
-	tell(t, func(t *testing.T, c *clustertest.Cluster) {
-		createJob(c, `completionMode: Indexed, completions: 3, parallelism: 2, backoffLimitPerIndex: 1`, `simulate.setpoint.dev/exit-code: "1"`)
+	runWithFaults(t, func(t *testing.T, c *clustertest.Cluster) {
+		createJob(c, `completionMode: Indexed, completions: 3, parallelism: 2, backoffLimitPerIndex: 1`,
+			`simulate.setpoint.dev/exit-code: "1"`)
 		expect(t, "outcome", jobOutcome(c), "FailedIndexes: 0 succeeded, 6 failed")
 		clustertest.AwaitCount(c, "app=work", 6, hasNoFinalizer)
 	})
 }
 
 func TestJobIsSuspendedResumedAndOrphaned(t *testing.T) {
-	tell(t, func(t *testing.T, c *clustertest.Cluster) {
+	runWithFaults(t, func(t *testing.T, c *clustertest.Cluster) {
 		createJob(c, `parallelism: 2, backoffLimit: 0`, `simulate.setpoint.dev/run-for: forever`)
 		clustertest.AwaitCount(c, "app=work", 2, podstate.Ready)
 		clustertest.Edit(c, "work", func(job *batchv1.Job) { job.Spec.Suspend = new(true) })
@@ -68,8 +71,8 @@ func TestJobIsSuspendedResumedAndOrphaned(t *testing.T) {
 	})
 }
 
-func TestCronJobRunsEachSlotOnce(t *testing.T) {
-	tell(t, func(_ *testing.T, c *clustertest.Cluster) {
+func TestCronJobRunsEachScheduledTimeOnce(t *testing.T) {
+	runWithFaults(t, func(_ *testing.T, c *clustertest.Cluster) {
 		uids := map[string]string{}
 		clustertest.Always(c, "", func(jobs []*batchv1.Job) error {
 			for _, job := range jobs {
@@ -80,9 +83,12 @@ func TestCronJobRunsEachSlotOnce(t *testing.T) {
 			}
 			return nil
 		})
-		c.Create(`{apiVersion: batch/v1, kind: CronJob, metadata: {name: tick}, spec: {schedule: "* * * * *", successfulJobsHistoryLimit: 0,
+		c.Create(`{apiVersion: batch/v1, kind: CronJob, metadata: {name: tick},
+			spec: {schedule: "* * * * *", successfulJobsHistoryLimit: 0,
 			concurrencyPolicy: Forbid, jobTemplate: {spec: ` + jobSpec(`completions: 1`, "") + `}}}`)
-		first := clustertest.Await(c, "tick", func(cj *batchv1.CronJob) bool { return cj.Status.LastSuccessfulTime != nil }).Status.LastSuccessfulTime
+		first := clustertest.Await(c, "tick", func(cj *batchv1.CronJob) bool {
+			return cj.Status.LastSuccessfulTime != nil
+		}).Status.LastSuccessfulTime
 		clustertest.Await(c, "tick", func(cj *batchv1.CronJob) bool { return first.Before(cj.Status.LastSuccessfulTime) })
 		clustertest.Edit(c, "tick", func(cj *batchv1.CronJob) { cj.Spec.Suspend = new(true) })
 		clustertest.AwaitCount[*batchv1.Job](c, "", 0)
@@ -92,13 +98,19 @@ func TestCronJobRunsEachSlotOnce(t *testing.T) {
 
 func TestAReplicaSetTakesOverFromAReplicationController(t *testing.T) {
 	const template = `template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: web}]}}`
-	tell(t, func(_ *testing.T, c *clustertest.Cluster) {
-		c.Create(`{apiVersion: v1, kind: ReplicationController, metadata: {name: old}, spec: {replicas: 4, ` + template + `}}`)
-		rc := clustertest.Await(c, "old", func(rc *corev1.ReplicationController) bool { return rc.Status.AvailableReplicas == 4 })
+	runWithFaults(t, func(_ *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: v1, kind: ReplicationController, metadata: {name: old},
+			spec: {replicas: 4, ` + template + `}}`)
+		rc := clustertest.Await(c, "old", func(rc *corev1.ReplicationController) bool {
+			return rc.Status.AvailableReplicas == 4
+		})
 		c.Delete(rc, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)})
 		clustertest.AwaitGone[*corev1.ReplicationController](c, "old")
-		rs := c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: new}, spec: {replicas: 2, selector: {matchLabels: {app: web}}, ` + template + `}}`)
-		adopted := clustertest.AwaitCount(c, "app=web", 2, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, rs) })
+		rs := c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: new},
+			spec: {replicas: 2, selector: {matchLabels: {app: web}}, ` + template + `}}`)
+		adopted := clustertest.AwaitCount(c, "app=web", 2, func(pod *corev1.Pod) bool {
+			return metav1.IsControlledBy(pod, rs)
+		})
 		clustertest.Edit(c, adopted[0].Name, func(pod *corev1.Pod) { pod.Labels["app"] = "debug" })
 		clustertest.AwaitCount(c, "app=debug", 1, func(pod *corev1.Pod) bool { return len(pod.OwnerReferences) == 0 })
 		clustertest.AwaitCount(c, "app=web", 2, podstate.Ready)

@@ -11,7 +11,8 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-const webDeployment = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 4, revisionHistoryLimit: 1,
+const webDeployment = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web},
+	spec: {replicas: 4, revisionHistoryLimit: 1,
 	strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 1}}, selector: {matchLabels: {app: web}},
 	template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: "web:1"}]}}}}`
 
@@ -22,7 +23,7 @@ func rolledOut(d *appsv1.Deployment) bool {
 }
 
 func TestDeploymentRollsOutAndScales(t *testing.T) {
-	tell(t, func(t *testing.T, c *clustertest.Cluster) {
+	runWithFaults(t, func(t *testing.T, c *clustertest.Cluster) {
 		c.Create(webDeployment)
 		clustertest.Await(c, "web", rolledOut)
 		clustertest.Always(c, "app=web", func(sets []*appsv1.ReplicaSet) error {
@@ -47,7 +48,7 @@ func TestDeploymentRollsOutAndScales(t *testing.T) {
 }
 
 func TestDeletionCascades(t *testing.T) {
-	tell(t, func(_ *testing.T, c *clustertest.Cluster) {
+	runWithFaults(t, func(_ *testing.T, c *clustertest.Cluster) {
 		remove := func(policy metav1.DeletionPropagation) {
 			c.Create(webDeployment)
 			c.Delete(clustertest.Await(c, "web", rolledOut), metav1.DeleteOptions{PropagationPolicy: &policy})
@@ -63,7 +64,7 @@ func TestDeletionCascades(t *testing.T) {
 }
 
 func TestANamespaceTakesItsContents(t *testing.T) {
-	tell(t, func(t *testing.T, c *clustertest.Cluster) {
+	runWithFaults(t, func(t *testing.T, c *clustertest.Cluster) {
 		demo := c.Create(`{apiVersion: v1, kind: Namespace, metadata: {name: demo}}`)
 		c.Namespace = "demo"
 		c.Create(webDeployment)

@@ -20,14 +20,15 @@ func containerWaits(reason string) func(*corev1.Pod) bool {
 	}
 }
 
-func TestKubeletTakesAPodThroughItsTroubles(t *testing.T) {
-	tell(t, func(t *testing.T, c *clustertest.Cluster) {
+func TestKubeletTakesAPodThroughPullConfigAndCrashFailures(t *testing.T) {
+	runWithFaults(t, func(t *testing.T, c *clustertest.Cluster) {
 		set := func(name, value string) {
 			clustertest.Edit(c, "task", func(pod *corev1.Pod) { pod.Annotations[behaviour.Prefix+name] = value })
 		}
 		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: task, annotations: {simulate.setpoint.dev/pull: fail,
 	simulate.setpoint.dev/crash-loop: "true", simulate.setpoint.dev/run-for.setup: 2s, simulate.setpoint.dev/stop-delay.proxy: 2s}},
-	spec: {restartPolicy: OnFailure, initContainers: [{name: setup, image: setup}, {name: proxy, image: proxy, restartPolicy: Always}],
+	spec: {restartPolicy: OnFailure, initContainers: [{name: setup, image: setup},
+			{name: proxy, image: proxy, restartPolicy: Always}],
 	containers: [{name: task, image: task, envFrom: [{configMapRef: {name: settings}}]}]}}`)
 		clustertest.Await(c, "task", containerWaits("ImagePullBackOff"))
 		set("pull", "succeed")
@@ -48,13 +49,16 @@ func TestKubeletTakesAPodThroughItsTroubles(t *testing.T) {
 }
 
 func TestKubeletOfAUsersNodeFallsSilentAndRevives(t *testing.T) {
-	tell(t, func(_ *testing.T, c *clustertest.Cluster) {
+	runWithFaults(t, func(_ *testing.T, c *clustertest.Cluster) {
 		silence := func(value string) {
-			clustertest.Edit(c, "own", func(node *corev1.Node) { node.Annotations = map[string]string{simulated.Silent: value} })
+			clustertest.Edit(c, "own", func(node *corev1.Node) {
+				node.Annotations = map[string]string{simulated.Silent: value}
+			})
 		}
 		c.Create(`{apiVersion: v1, kind: Node, metadata: {name: own, labels: {setpoint.dev/simulated: "true"}}}`)
 		for _, name := range []string{"stays", "goes"} {
-			c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: ` + name + `, annotations: {simulate.setpoint.dev/stop-delay: 5s}},
+			c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: ` + name + `,
+				annotations: {simulate.setpoint.dev/stop-delay: 5s}},
 	spec: {nodeSelector: {kubernetes.io/hostname: own}, containers: [{name: web, image: web}]}}`)
 			clustertest.Await(c, name, podstate.Ready)
 		}

@@ -15,7 +15,7 @@ import (
 )
 
 func TestASilentNodeIsEmptiedAndRemoved(t *testing.T) {
-	tell(t, func(_ *testing.T, c *clustertest.Cluster) {
+	runWithFaults(t, func(_ *testing.T, c *clustertest.Cluster) {
 		c.Create(webDeployment)
 		clustertest.Await(c, "web", rolledOut)
 		stranded := clustertest.List[*corev1.Pod](c, "app=web")[0]
@@ -26,22 +26,30 @@ func TestASilentNodeIsEmptiedAndRemoved(t *testing.T) {
 			return pod.DeletionTimestamp != nil && podstate.Disrupted(pod) && !podstate.Ready(pod)
 		})
 		c.Delete(node)
-		clustertest.AwaitCount(c, "app=web", 4, podstate.Ready, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != node.Name })
+		clustertest.AwaitCount(c, "app=web", 4, podstate.Ready, func(pod *corev1.Pod) bool {
+			return pod.Spec.NodeName != node.Name
+		})
 	})
 }
 
 func TestNodesAndLoadBalancersGetAddressesOfTheirOwn(t *testing.T) {
-	tell(t, func(t *testing.T, c *clustertest.Cluster) {
+	runWithFaults(t, func(t *testing.T, c *clustertest.Cluster) {
 		const count = 4
 		for i := range count {
-			c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: new-%d, labels: {batch: new, setpoint.dev/simulated: "true"}}}`, i))
-			c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: new-%d, labels: {batch: new}}, spec: {type: LoadBalancer, ports: [{port: 80}]}}`, i))
+			c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Node,
+				metadata: {name: new-%d, labels: {batch: new, setpoint.dev/simulated: "true"}}}`, i))
+			c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: new-%d, labels: {batch: new}},
+				spec: {type: LoadBalancer, ports: [{port: 80}]}}`, i))
 		}
 		given := sets.New[string]()
-		for _, node := range clustertest.AwaitCount(c, "batch=new", count, func(node *corev1.Node) bool { return node.Spec.PodCIDR != "" }) {
+		for _, node := range clustertest.AwaitCount(c, "batch=new", count, func(node *corev1.Node) bool {
+			return node.Spec.PodCIDR != ""
+		}) {
 			given.Insert(node.Spec.PodCIDR)
 		}
-		for _, svc := range clustertest.AwaitCount(c, "batch=new", count, func(svc *corev1.Service) bool { return len(svc.Status.LoadBalancer.Ingress) == 1 }) {
+		for _, svc := range clustertest.AwaitCount(c, "batch=new", count, func(svc *corev1.Service) bool {
+			return len(svc.Status.LoadBalancer.Ingress) == 1
+		}) {
 			given.Insert(svc.Status.LoadBalancer.Ingress[0].IP)
 		}
 		expect(t, "different addresses", len(given), 2*count)
@@ -49,7 +57,7 @@ func TestNodesAndLoadBalancersGetAddressesOfTheirOwn(t *testing.T) {
 }
 
 func TestAServiceFollowsItsPodsAndThenItsEndpoints(t *testing.T) {
-	tell(t, func(_ *testing.T, c *clustertest.Cluster) {
+	runWithFaults(t, func(_ *testing.T, c *clustertest.Cluster) {
 		listed := func(manager string, count int) {
 			clustertest.Await(c, "web", func(e *corev1.Endpoints) bool {
 				return len(e.Subsets) == 1 && len(e.Subsets[0].Addresses) == count && len(e.Subsets[0].NotReadyAddresses) == 0
@@ -57,14 +65,16 @@ func TestAServiceFollowsItsPodsAndThenItsEndpoints(t *testing.T) {
 			clustertest.AwaitList(c, "kubernetes.io/service-name=web", func(slices []*discoveryv1.EndpointSlice) bool {
 				endpoints := 0
 				for _, slice := range slices {
-					if endpoints += len(slice.Endpoints); slice.Labels[discoveryv1.LabelManagedBy] != manager {
+					endpoints += len(slice.Endpoints)
+					if slice.Labels[discoveryv1.LabelManagedBy] != manager {
 						return false
 					}
 				}
 				return endpoints == count
 			})
 		}
-		svc := c.Create(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
+		svc := c.Create(`{apiVersion: v1, kind: Service, metadata: {name: web},
+			spec: {selector: {app: web}, ports: [{port: 80}]}}`)
 		c.Create(webDeployment)
 		listed("endpointslice-controller.k8s.io", 4)
 		clustertest.Edit(c, "web", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(2)) })

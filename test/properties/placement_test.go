@@ -19,35 +19,42 @@ func claimIsBound(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Status.Phase == corev1.ClaimBound
 }
 
-// The test plays the node.
+// The test acts as the node agent.
 func TestLocalVolumesGoOnlyOnceTheirNodeHasErasedThem(t *testing.T) {
-	tell(t, func(t *testing.T, c *clustertest.Cluster) {
-		c.Create(`{apiVersion: v1, kind: Node, metadata: {name: real, labels: {setpoint.dev/local-volumes: "true", setpoint.dev/simulated: "true"}}}`)
+	runWithFaults(t, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: v1, kind: Node,
+			metadata: {name: real, labels: {setpoint.dev/local-volumes: "true", setpoint.dev/simulated: "true"}}}`)
 		clustertest.Await(c, "local", func(*storagev1.StorageClass) bool { return true })
-		claim := c.Create(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: local, ` + oneGibibyte + `}}`)
-		pod := c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: user}, spec: {containers: [{name: c, image: i}], volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}}`)
+		claim := c.Create(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
+			spec: {storageClassName: local, ` + oneGibibyte + `}}`)
+		pod := c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: user}, spec: {containers: [{name: c, image: i}],
+			volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}}`)
 		if node := clustertest.Await(c, "user", podstate.Ready).Spec.NodeName; node != "real" {
 			t.Errorf("the Pod is on %s", node)
 		}
 		volume := clustertest.Await(c, "data", claimIsBound).Spec.VolumeName
 		c.Delete(claim)
 		c.Delete(pod)
-		errand := "erase.local.setpoint.dev/" + volume
-		clustertest.Await(c, "real", func(node *corev1.Node) bool { return node.Annotations[errand] == "wanted" })
+		annotation := "erase.local.setpoint.dev/" + volume
+		clustertest.Await(c, "real", func(node *corev1.Node) bool { return node.Annotations[annotation] == "wanted" })
 		c.Advance(time.Minute)
 		clustertest.Get[*corev1.PersistentVolume](c, volume)
-		clustertest.Edit(c, "real", func(node *corev1.Node) { node.Annotations[errand] = "done" })
+		clustertest.Edit(c, "real", func(node *corev1.Node) { node.Annotations[annotation] = "done" })
 		clustertest.AwaitGone[*corev1.PersistentVolume](c, volume)
-		clustertest.Await(c, "real", func(node *corev1.Node) bool { return node.Annotations[errand] == "" })
+		clustertest.Await(c, "real", func(node *corev1.Node) bool { return node.Annotations[annotation] == "" })
 	})
 }
 
 func TestSimulatedVolumesComeGrowAndGo(t *testing.T) {
-	tell(t, func(_ *testing.T, c *clustertest.Cluster) {
-		class := c.Create(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttributesClass, metadata: {name: fast}, driverName: d, parameters: {a: b}}`)
-		c.Create(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: late}, provisioner: setpoint.dev/simulated, volumeBindingMode: WaitForFirstConsumer}`)
-		claim := c.Create(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {volumeAttributesClassName: fast, ` + oneGibibyte + `}}`)
-		pod := c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: user}, spec: {containers: [{name: c, image: i}], volumes: [
+	runWithFaults(t, func(_ *testing.T, c *clustertest.Cluster) {
+		class := c.Create(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttributesClass, metadata: {name: fast},
+			driverName: d, parameters: {a: b}}`)
+		c.Create(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: late},
+			provisioner: setpoint.dev/simulated, volumeBindingMode: WaitForFirstConsumer}`)
+		claim := c.Create(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
+			spec: {volumeAttributesClassName: fast, ` + oneGibibyte + `}}`)
+		pod := c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: user},
+			spec: {containers: [{name: c, image: i}], volumes: [
 			{name: data, persistentVolumeClaim: {claimName: data}},
 			{name: scratch, ephemeral: {volumeClaimTemplate: {spec: {storageClassName: late, ` + oneGibibyte + `}}}}]}}`)
 		clustertest.Await(c, "user", podstate.Ready)
@@ -68,29 +75,35 @@ func TestSimulatedVolumesComeGrowAndGo(t *testing.T) {
 }
 
 func TestClaimsShareOutStaticVolumes(t *testing.T) {
-	tell(t, func(t *testing.T, c *clustertest.Cluster) {
-		c.Create(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: late}, provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer}`)
+	runWithFaults(t, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: late},
+			provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer}`)
 		for i, class := range []string{"", "", "", "late", "late"} {
-			c.Create(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: claim-%d}, spec: {storageClassName: %q, %s}}`, i, class, oneGibibyte))
+			c.Create(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: claim-%d},
+				spec: {storageClassName: %q, %s}}`, i, class, oneGibibyte))
 			c.Create(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: volume-%d},
-				spec: {storageClassName: %q, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, hostPath: {path: /data}}}`, i, class))
+				spec: {storageClassName: %q, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi},
+				hostPath: {path: /data}}}`, i, class))
 			c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: user-%d},
-				spec: {containers: [{name: c, image: i}], volumes: [{name: data, persistentVolumeClaim: {claimName: claim-%[1]d}}]}}`, i))
+				spec: {containers: [{name: c, image: i}],
+				volumes: [{name: data, persistentVolumeClaim: {claimName: claim-%[1]d}}]}}`, i))
 		}
 		clustertest.AwaitCount(c, "", 5, podstate.Ready)
 		for _, claim := range clustertest.AwaitCount(c, "", 5, claimIsBound) {
-			expect(t, "the claim that its volume names", clustertest.Get[*corev1.PersistentVolume](c, claim.Spec.VolumeName).Spec.ClaimRef.UID, claim.UID)
+			expect(t, "the claim that its volume names",
+				clustertest.Get[*corev1.PersistentVolume](c, claim.Spec.VolumeName).Spec.ClaimRef.UID, claim.UID)
 		}
 	})
 }
 
 func TestPreemptorsGetRoomAndNoNodeOverflows(t *testing.T) {
-	tell(t, func(_ *testing.T, c *clustertest.Cluster) {
+	runWithFaults(t, func(_ *testing.T, c *clustertest.Cluster) {
 		clustertest.Always(c, "", func(pods []*corev1.Pod) error {
 			perNode := map[string]int{}
 			for _, pod := range pods {
 				if node := pod.Spec.NodeName; node != "" && !podstate.Finished(pod) {
-					if perNode[node]++; perNode[node] > 2 {
+					perNode[node]++
+					if perNode[node] > 2 {
 						return fmt.Errorf("%s has more Pods than fit", node)
 					}
 				}
@@ -98,8 +111,10 @@ func TestPreemptorsGetRoomAndNoNodeOverflows(t *testing.T) {
 			return nil
 		})
 		fill := func(app string, replicas int, priorityClass string) {
-			c.Create(fmt.Sprintf(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: %[1]s}, spec: {replicas: %d, selector: {matchLabels: {app: %[1]s}},
-				template: {metadata: {labels: {app: %[1]s}}, spec: {priorityClassName: %[3]q, containers: [{name: c, image: i, resources: {requests: {cpu: 16}}}]}}}}`,
+			c.Create(fmt.Sprintf(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: %[1]s},
+				spec: {replicas: %d, selector: {matchLabels: {app: %[1]s}},
+				template: {metadata: {labels: {app: %[1]s}}, spec: {priorityClassName: %[3]q,
+				containers: [{name: c, image: i, resources: {requests: {cpu: 16}}}]}}}}`,
 				app, replicas, priorityClass))
 			clustertest.AwaitCount(c, "app="+app, replicas, podstate.Ready)
 		}

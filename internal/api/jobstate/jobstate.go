@@ -1,4 +1,4 @@
-// Package jobstate answers the questions about Jobs that several controllers must answer alike.
+// Package jobstate interprets the status of a Job, so that all controllers agree on when one has finished.
 package jobstate
 
 import (
@@ -23,8 +23,8 @@ func End(job *batchv1.Job) *batchv1.JobCondition {
 	return Condition(job, batchv1.JobComplete, batchv1.JobFailed)
 }
 
-// Finished reports whether the Job has ended for good.
+// Finished reports whether the Job is Complete or Failed.
 func Finished(job *batchv1.Job) bool { return End(job) != nil }
 
-// Over reports whether the Job has finished or is being deleted. Either way it starts no more Pods.
-func Over(job *batchv1.Job) bool { return Finished(job) || job.DeletionTimestamp != nil }
+// FinishedOrDeleting reports whether the Job has finished or is being deleted. Either way it starts no more Pods.
+func FinishedOrDeleting(job *batchv1.Job) bool { return Finished(job) || job.DeletionTimestamp != nil }

@@ -1,5 +1,5 @@
-// Package poddefaults decides the defaults of a Pod spec and its parts. The server fills them in, and
-// controllers need them to recognise a template that was recorded before some default existed.
+// Package poddefaults sets the defaults of a Pod spec and its parts. The API server applies them to each write.
+// Controllers need them to recognise a template that was recorded before some default existed.
 package poddefaults
 
 import (
@@ -10,13 +10,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// Spec fills in a spec, of a Pod or of a template.
+// Spec sets the defaults in the spec of a Pod or of a Pod template.
 func Spec(spec *corev1.PodSpec) {
 	spec.DNSPolicy = cmp.Or(spec.DNSPolicy, corev1.DNSClusterFirst)
 	spec.RestartPolicy = cmp.Or(spec.RestartPolicy, corev1.RestartPolicyAlways)
 	spec.SchedulerName = cmp.Or(spec.SchedulerName, corev1.DefaultSchedulerName)
 	spec.SecurityContext = cmp.Or(spec.SecurityContext, &corev1.PodSecurityContext{})
-	spec.TerminationGracePeriodSeconds = cmp.Or(spec.TerminationGracePeriodSeconds, new(int64(corev1.DefaultTerminationGracePeriodSeconds)))
+	spec.TerminationGracePeriodSeconds = cmp.Or(spec.TerminationGracePeriodSeconds,
+		new(int64(corev1.DefaultTerminationGracePeriodSeconds)))
 	spec.ServiceAccountName = cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount)
 	spec.DeprecatedServiceAccount = spec.ServiceAccountName
 	RoundUp(spec.Overhead)
@@ -78,7 +79,8 @@ func defaultContainer(c *corev1.Container) {
 	}
 }
 
-// pullPolicyFor pulls every time if the image is "latest", by its tag or for want of tag and digest.
+// pullPolicyFor returns Always for an image whose tag is "latest" or that has neither a tag nor a digest, and
+// IfNotPresent for any other.
 func pullPolicyFor(image string) corev1.PullPolicy {
 	named, err := reference.ParseNormalizedNamed(image)
 	if err != nil {
@@ -172,7 +174,7 @@ func defaultDownwardFiles(files []corev1.DownwardAPIVolumeFile) {
 	}
 }
 
-// AzureDisk fills in a source that Pods and PersistentVolumes share.
+// AzureDisk sets the defaults of an Azure disk, which both Pods and PersistentVolumes can have as a source.
 func AzureDisk(s *corev1.AzureDiskVolumeSource) {
 	s.CachingMode = cmp.Or(s.CachingMode, new(corev1.AzureDataDiskCachingReadWrite))
 	s.Kind = cmp.Or(s.Kind, new(corev1.AzureSharedBlobDisk))
@@ -180,7 +182,7 @@ func AzureDisk(s *corev1.AzureDiskVolumeSource) {
 	s.ReadOnly = cmp.Or(s.ReadOnly, new(false))
 }
 
-// ClaimSpec fills in the spec of a PersistentVolumeClaim, or of a template for one.
+// ClaimSpec sets the defaults in the spec of a PersistentVolumeClaim, or of a template for one.
 func ClaimSpec(spec *corev1.PersistentVolumeClaimSpec) {
 	spec.VolumeMode = cmp.Or(spec.VolumeMode, new(corev1.PersistentVolumeFilesystem))
 	RoundUp(spec.Resources.Limits, spec.Resources.Requests)

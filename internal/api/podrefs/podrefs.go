@@ -1,4 +1,5 @@
-// Package podrefs decides which objects a Pod refers to. A node may read those, and no others.
+// Package podrefs lists the objects that a Pod refers to. The Node authorizer lets the Pod's node read those, and no
+// others.
 package podrefs
 
 import (
@@ -59,13 +60,14 @@ func containers(pod *corev1.Pod) iter.Seq[corev1.Container] {
 	return slices.Values(all)
 }
 
-// ConfigMaps names all that a Pod refers to.
+// ConfigMaps returns the names of all ConfigMaps that a Pod refers to.
 func ConfigMaps(pod *corev1.Pod) []string {
 	_, configMaps := Contents(pod)
 	return configMaps
 }
 
-// Secrets names all that a Pod refers to: also those with which its node pulls images and mounts volumes.
+// Secrets returns the names of all Secrets that a Pod refers to, including those with which its node pulls images and
+// mounts volumes.
 func Secrets(pod *corev1.Pod) []string {
 	secrets, _ := Contents(pod)
 	add := func(ref *corev1.LocalObjectReference) {

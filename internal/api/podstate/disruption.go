@@ -15,10 +15,12 @@ func Disrupted(pod *corev1.Pod) bool {
 	})
 }
 
-// MarkDisrupted says in a copy of a Pod that it is about to end through no fault of its own, which
-// a Job's failure policy can go by.
+// MarkDisrupted sets the DisruptionTarget condition, by which a Job's podFailurePolicy can tell that the Pod was not at
+// fault. It changes pod, so the caller must pass a copy.
 func MarkDisrupted(pod *corev1.Pod, reason, message string, now time.Time) {
-	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
+	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.DisruptionTarget
+	})
 	pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{
 		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: reason, Message: message,
 		ObservedGeneration: pod.Generation, LastTransitionTime: metav1.NewTime(now),

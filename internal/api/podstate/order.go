@@ -10,8 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// SortForDeletion puts first the Pods whose loss matters least. Related are all Pods of the same
-// workload, these included: one that shares its node with more of them goes sooner.
+// SortForDeletion sorts pods so that those to delete first come first, by the criteria of upstream's ReplicaSet
+// controller. The slice related holds all Pods of the same workload, including pods: a Pod that shares its node with
+// more of them is deleted sooner.
 func SortForDeletion(pods, related []*corev1.Pod, now time.Time) {
 	onNode := map[string]int{}
 	for _, pod := range related {
@@ -19,29 +20,29 @@ func SortForDeletion(pods, related []*corev1.Pod, now time.Time) {
 			onNode[pod.Spec.NodeName]++
 		}
 	}
-	worths := make(map[*corev1.Pod][]int, len(pods))
+	ranks := make(map[*corev1.Pod][]int, len(pods))
 	for _, pod := range pods {
-		worths[pod] = worth(pod, onNode[pod.Spec.NodeName], now)
+		ranks[pod] = deletionRank(pod, onNode[pod.Spec.NodeName], now)
 	}
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
-		return cmp.Or(slices.Compare(worths[a], worths[b]), cmp.Compare(a.UID, b.UID))
+		return cmp.Or(slices.Compare(ranks[a], ranks[b]), cmp.Compare(a.UID, b.UID))
 	})
 }
 
-// worth lists the reasons to keep a Pod, the weightiest first.
-func worth(pod *corev1.Pod, neighbours int, now time.Time) []int {
+// deletionRank returns a Pod's sort key, with the most significant criterion first. A lower key is deleted sooner.
+func deletionRank(pod *corev1.Pod, podsOnNode int, now time.Time) []int {
 	since, ready := readySince(pod)
-	regular, sidecar := mostRestarts(pod)
+	regular, sidecar := maxRestarts(pod)
 	return []int{
 		oneIf(pod.Spec.NodeName != ""),
 		slices.Index([]corev1.PodPhase{corev1.PodUnknown, corev1.PodRunning}, pod.Status.Phase),
 		oneIf(ready),
 		deletionCost(pod),
-		-neighbours,
-		roughAge(since, now),
+		-podsOnNode,
+		logAge(since, now),
 		-regular,
 		-sidecar,
-		roughAge(pod.CreationTimestamp.Time, now),
+		logAge(pod.CreationTimestamp.Time, now),
 	}
 }
 
@@ -60,16 +61,16 @@ func deletionCost(pod *corev1.Pod) int {
 	return int(cost)
 }
 
-// roughAge is logarithmic, so that Pods of about the same age tie. Always taking the very newest
-// would empty the zone that last came back from an outage.
-func roughAge(since, now time.Time) int {
+// logAge returns the base-2 logarithm of an age, so that Pods of about the same age tie. Always deleting the very
+// newest would empty the zone that last came back from an outage.
+func logAge(since, now time.Time) int {
 	if since.IsZero() || since.After(now) {
 		return 0
 	}
 	return bits.Len64(uint64(now.Sub(since)))
 }
 
-func mostRestarts(pod *corev1.Pod) (regular, sidecar int) {
+func maxRestarts(pod *corev1.Pod) (regular, sidecar int) {
 	for _, status := range pod.Status.ContainerStatuses {
 		regular = max(regular, int(status.RestartCount))
 	}

@@ -1,5 +1,5 @@
-// Package podstate answers the questions about Pods that several controllers must answer alike:
-// which ones count, which ones serve, and which should go first.
+// Package podstate interprets the state of a Pod, so that all controllers agree on which Pods count as replicas, which
+// are available, and which to delete first.
 package podstate
 
 import (
@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Finished reports whether the Pod has stopped for good.
+// Finished reports whether the Pod's phase is Succeeded or Failed.
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
@@ -21,7 +21,7 @@ func Active(pod *corev1.Pod) bool { return !Finished(pod) && pod.DeletionTimesta
 // Terminating reports whether the Pod is being deleted and may still run.
 func Terminating(pod *corev1.Pod) bool { return !Finished(pod) && pod.DeletionTimestamp != nil }
 
-// Started reports whether a node has taken the Pod on. Its containers may be yet to run.
+// Started reports whether a kubelet has acknowledged the Pod. Its containers may not be running yet.
 func Started(pod *corev1.Pod) bool {
 	return pod.Status.StartTime != nil || pod.Status.Phase != corev1.PodPending
 }
@@ -41,8 +41,8 @@ func readySince(pod *corev1.Pod) (since time.Time, ready bool) {
 	return time.Time{}, false
 }
 
-// AvailableAt returns when the Pod will have been ready for minReadySeconds. Due is false if waiting
-// will not bring that about: the Pod is not ready, or does not say since when.
+// AvailableAt returns when the Pod will have been ready for minReadySeconds. The second result is false if waiting
+// alone will not make it available: the Pod is not ready, or its Ready condition has no transition time.
 func AvailableAt(pod *corev1.Pod, minReadySeconds int32) (at time.Time, due bool) {
 	since, ready := readySince(pod)
 	if minReadySeconds == 0 {
@@ -51,7 +51,7 @@ func AvailableAt(pod *corev1.Pod, minReadySeconds int32) (at time.Time, due bool
 	return since.Add(time.Duration(minReadySeconds) * time.Second), ready && !since.IsZero()
 }
 
-// FromTemplate returns a new Pod for an owner, to be named after it.
+// FromTemplate returns a new Pod from an owner's template, with the owner's name as its generateName.
 func FromTemplate(template *corev1.PodTemplateSpec, owner metav1.Object, references []metav1.OwnerReference) *corev1.Pod {
 	template = template.DeepCopy()
 	return &corev1.Pod{
@@ -75,8 +75,8 @@ func namePrefix(owner string) string {
 	return owner + "-"
 }
 
-// TerminatingReplicas returns a count for the status field of that name. Servers before 1.35 drop the
-// field, so a status that has been written and lacks it is not written again just to say 0.
+// TerminatingReplicas returns the value for status.terminatingReplicas. Servers before 1.35 drop the field, so it stays
+// nil if the count is 0 and the stored status lacks it. Otherwise every reconcile would write the status again.
 func TerminatingReplicas(count int32, stored *int32, observedGeneration int64) *int32 {
 	if count == 0 && stored == nil && observedGeneration > 0 {
 		return nil

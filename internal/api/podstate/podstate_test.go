@@ -23,8 +23,10 @@ func healthyPod() *corev1.Pod {
 			{Name: "setup"}, {Name: "sidecar", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)},
 		}},
 		Status: corev1.PodStatus{
-			Phase:                 corev1.PodRunning,
-			Conditions:            []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: ago(time.Hour)}},
+			Phase: corev1.PodRunning,
+			Conditions: []corev1.PodCondition{
+				{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: ago(time.Hour)},
+			},
 			InitContainerStatuses: []corev1.ContainerStatus{{Name: "setup"}, {Name: "sidecar"}},
 		},
 	}
@@ -71,9 +73,11 @@ func TestAvailableAt(t *testing.T) {
 		at       time.Time
 		due      bool
 	}{
-		"unready":            {status: corev1.ConditionFalse, since: ago(time.Hour)},
-		"ready":              {status: corev1.ConditionTrue, since: ago(-time.Hour), due: true},
-		"waiting":            {status: corev1.ConditionTrue, since: ago(0), minReady: 30, at: now.Add(30 * time.Second), due: true},
+		"unready": {status: corev1.ConditionFalse, since: ago(time.Hour)},
+		"ready":   {status: corev1.ConditionTrue, since: ago(-time.Hour), due: true},
+		"waiting": {
+			status: corev1.ConditionTrue, since: ago(0), minReady: 30, at: now.Add(30 * time.Second), due: true,
+		},
 		"ready with no time": {status: corev1.ConditionTrue, minReady: 30},
 	} {
 		pod := healthyPod()

@@ -8,14 +8,15 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 )
 
-// ResizeAnswered reports whether an update of the status can change the size that the Pod counts
-// with: its node has carried out a resize, or has changed its mind on whether it ever can.
+// ResizeAnswered reports whether a status update can change the resources that the Pod counts as using: its kubelet has
+// carried out an in-place resize, or has changed whether it reports one as infeasible.
 func ResizeAnswered(old, cur *corev1.Pod) bool {
 	return resourcehelper.IsPodResizeInfeasible(old) != resourcehelper.IsPodResizeInfeasible(cur) ||
-		!slices.EqualFunc(old.Status.ContainerStatuses, cur.Status.ContainerStatuses, sameSize) ||
-		!slices.EqualFunc(old.Status.InitContainerStatuses, cur.Status.InitContainerStatuses, sameSize)
+		!slices.EqualFunc(old.Status.ContainerStatuses, cur.Status.ContainerStatuses, sameResources) ||
+		!slices.EqualFunc(old.Status.InitContainerStatuses, cur.Status.InitContainerStatuses, sameResources)
 }
 
-func sameSize(a, b corev1.ContainerStatus) bool {
-	return equality.Semantic.DeepEqual(a.Resources, b.Resources) && equality.Semantic.DeepEqual(a.AllocatedResources, b.AllocatedResources)
+func sameResources(a, b corev1.ContainerStatus) bool {
+	return equality.Semantic.DeepEqual(a.Resources, b.Resources) &&
+		equality.Semantic.DeepEqual(a.AllocatedResources, b.AllocatedResources)
 }

@@ -19,7 +19,7 @@ func isVolumeClaimResource(name corev1.ResourceName) bool {
 
 func addVolumeClaim(usage corev1.ResourceList, claim *corev1.PersistentVolumeClaim) {
 	size := claim.Spec.Resources.Requests.Storage().DeepCopy()
-	// Lowering the request after a failed expansion gives nothing back.
+	// Lowering the request after a failed expansion releases no quota, since the storage may have been allocated.
 	if allocated := claim.Status.AllocatedResources.Storage().DeepCopy(); allocated.Cmp(size) > 0 {
 		size = allocated
 	}
@@ -35,7 +35,7 @@ func addVolumeClaim(usage corev1.ResourceList, claim *corev1.PersistentVolumeCla
 	}
 }
 
-// addResourceClaim charges, for each class, the most devices that the claim could be given.
+// addResourceClaim charges, for each DeviceClass, the most devices that the ResourceClaim could be allocated.
 func addResourceClaim(usage corev1.ResourceList, claim *resourcev1.ResourceClaim) {
 	for _, request := range claim.Spec.Devices.Requests {
 		most := map[string]int64{}

@@ -14,8 +14,9 @@ const (
 	limitsPrefix   = "limits."
 )
 
-// compute are the resources that a quota can limit in three ways: by their own name, as requests and as limits.
-var compute = []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}
+// computeResources are the resources that a quota can limit in three ways: by their own name, as requests and as
+// limits.
+var computeResources = []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}
 
 func isHugePages(name corev1.ResourceName) bool {
 	return strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
@@ -25,8 +26,8 @@ func isExtended(name corev1.ResourceName) bool {
 	return strings.Contains(string(name), "/") && !strings.Contains(string(name), corev1.ResourceDefaultNamespacePrefix)
 }
 
-// split takes the prefix, if any, off the name of an entry in a quota.
-func split(name corev1.ResourceName) (prefix string, bare corev1.ResourceName) {
+// splitPrefix takes the prefix, if any, off the name of an entry in a quota.
+func splitPrefix(name corev1.ResourceName) (prefix string, bare corev1.ResourceName) {
 	for _, prefix := range []string{requestsPrefix, limitsPrefix} {
 		if rest, found := strings.CutPrefix(string(name), prefix); found {
 			return prefix, corev1.ResourceName(rest)
@@ -36,8 +37,8 @@ func split(name corev1.ResourceName) (prefix string, bare corev1.ResourceName) {
 }
 
 func isPodResource(name corev1.ResourceName) bool {
-	prefix, bare := split(name)
-	return name == corev1.ResourcePods || slices.Contains(compute, bare) ||
+	prefix, bare := splitPrefix(name)
+	return name == corev1.ResourcePods || slices.Contains(computeResources, bare) ||
 		prefix != limitsPrefix && isHugePages(bare) || prefix == requestsPrefix && isExtended(bare)
 }
 
@@ -45,7 +46,8 @@ func addPod(usage corev1.ResourceList, pod *corev1.Pod, reached func(time.Time) 
 	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		return
 	}
-	// A Pod that is stuck on a lost node must not keep its replacement out for ever.
+	// A Pod stops counting once its grace period is over. One that is stuck terminating on a lost node would otherwise
+	// block its replacement for ever.
 	if deleted, grace := pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds; deleted != nil && grace != nil &&
 		reached(deleted.Add(time.Duration(*grace)*time.Second)) {
 		return
@@ -59,15 +61,16 @@ func addPod(usage corev1.ResourceList, pod *corev1.Pod, reached func(time.Time) 
 		}
 	}
 	for name, amount := range resourcehelper.PodLimits(pod, sum) {
-		if slices.Contains(compute, name) {
+		if slices.Contains(computeResources, name) {
 			usage[limitsPrefix+name] = amount
 		}
 	}
 }
 
-// Unstated names the containers that do not state their share of an entry in a quota. Only CPU and memory must be stated.
+// Unstated returns the names of the containers that lack the request or limit which a quota's entry constrains. As
+// upstream, it requires them only for CPU and memory.
 func Unstated(pod *corev1.Pod, name corev1.ResourceName) (containers []string) {
-	prefix, bare := split(name)
+	prefix, bare := splitPrefix(name)
 	if bare != corev1.ResourceCPU && bare != corev1.ResourceMemory || resourcehelper.IsPodLevelResourcesSet(pod) {
 		return nil
 	}

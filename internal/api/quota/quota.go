@@ -1,5 +1,5 @@
-// Package quota decides what an object costs, and which ResourceQuotas pay for it. Admission and the
-// controller that keeps the quotas' status both count with it, so they agree.
+// Package quota calculates how much of a ResourceQuota an object uses, and which quotas it is in the scope of. The
+// admission plugin and the ResourceQuota controller both use it, so that their counts agree.
 package quota
 
 import (
@@ -16,7 +16,7 @@ import (
 
 const countPrefix = "count/"
 
-// The resources whose objects cost more than their count. For any other, metadata is enough.
+// The resources whose usage depends on an object's spec. All others are only counted, for which metadata is enough.
 var (
 	Pods           = corev1.Resource("pods")
 	Services       = corev1.Resource("services")
@@ -25,10 +25,12 @@ var (
 )
 
 // countedByBareName are the core resources whose count also goes by a name without countPrefix.
-var countedByBareName = []string{"configmaps", "persistentvolumeclaims", "replicationcontrollers", "resourcequotas", "secrets", "services"}
+var countedByBareName = []string{
+	"configmaps", "persistentvolumeclaims", "replicationcontrollers", "resourcequotas", "secrets", "services",
+}
 
-// Spender returns the resource whose objects use up an entry of a quota's hard limits, if there is one.
-func Spender(name corev1.ResourceName) (spender schema.GroupResource, known bool) {
+// ConsumingResource returns the API resource whose objects count against an entry of spec.hard, if there is one.
+func ConsumingResource(name corev1.ResourceName) (consumer schema.GroupResource, known bool) {
 	text := string(name)
 	switch counted, isCount := strings.CutPrefix(text, countPrefix); {
 	case isCount:
@@ -44,10 +46,10 @@ func Spender(name corev1.ResourceName) (spender schema.GroupResource, known bool
 	case isPodResource(name):
 		return Pods, true
 	}
-	return spender, false
+	return consumer, false
 }
 
-// Usage returns what one object of a resource costs. Reached tells whether a time has come.
+// Usage returns the quota usage of one object of a resource. The function reached reports whether a time has passed.
 func Usage(of schema.GroupResource, obj runtime.Object, reached func(time.Time) bool) corev1.ResourceList {
 	usage := corev1.ResourceList{corev1.ResourceName(countPrefix + of.String()): count(1)}
 	if of.Group == "" && slices.Contains(countedByBareName, of.Resource) {
@@ -66,8 +68,8 @@ func Usage(of schema.GroupResource, obj runtime.Object, reached func(time.Time) 
 	return usage
 }
 
-// Used sums what the objects of a resource cost a quota. It has an entry, if only a zero, for each of
-// names that the resource spends, and no others.
+// Used sums the usage of those objects that are in a quota's scope. The result has an entry, possibly zero, for each of
+// names that the resource counts against, and no others.
 func Used[T runtime.Object](quota *corev1.ResourceQuota, names []corev1.ResourceName, of schema.GroupResource, objects []T,
 	reached func(time.Time) bool,
 ) corev1.ResourceList {
@@ -92,11 +94,11 @@ func Used[T runtime.Object](quota *corev1.ResourceQuota, names []corev1.Resource
 	return used
 }
 
-// SpentBy returns those of the names that objects of a resource use up.
+// SpentBy returns those of the quota entries in names that objects of a resource count against.
 func SpentBy(of schema.GroupResource, names []corev1.ResourceName) []corev1.ResourceName {
 	return slices.DeleteFunc(slices.Clone(names), func(name corev1.ResourceName) bool {
-		spender, known := Spender(name)
-		return !known || spender != of
+		consumer, known := ConsumingResource(name)
+		return !known || consumer != of
 	})
 }
 
@@ -109,7 +111,8 @@ func addService(usage corev1.ResourceList, service *corev1.Service) {
 	}
 	allocates := service.Spec.AllocateLoadBalancerNodePorts
 	for _, port := range service.Spec.Ports {
-		if service.Spec.Type == corev1.ServiceTypeNodePort || balancers > 0 && (allocates == nil || *allocates || port.NodePort != 0) {
+		if service.Spec.Type == corev1.ServiceTypeNodePort ||
+			balancers > 0 && (allocates == nil || *allocates || port.NodePort != 0) {
 			nodePorts++
 		}
 	}

@@ -11,25 +11,27 @@ import (
 // InScope reports whether an object meets all scopes of a quota.
 func InScope(quota *corev1.ResourceQuota, obj runtime.Object) bool {
 	for _, scope := range quota.Spec.Scopes {
-		if !meets(obj, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists}) {
+		exists := corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists}
+		if !matchesScope(obj, exists) {
 			return false
 		}
 	}
 	for _, requirement := range ptr.Deref(quota.Spec.ScopeSelector, corev1.ScopeSelector{}).MatchExpressions {
-		if !meets(obj, requirement) {
+		if !matchesScope(obj, requirement) {
 			return false
 		}
 	}
 	return true
 }
 
-func meets(obj runtime.Object, requirement corev1.ScopedResourceSelectorRequirement) bool {
+func matchesScope(obj runtime.Object, requirement corev1.ScopedResourceSelectorRequirement) bool {
 	switch obj := obj.(type) {
 	case *corev1.Pod:
-		return podMeets(&obj.Spec, requirement)
+		return podMatchesScope(&obj.Spec, requirement)
 	case *corev1.PersistentVolumeClaim:
-		// During a change of class, a claim counts for the old one and the new one.
-		return requirement.ScopeName == corev1.ResourceQuotaScopeVolumeAttributesClass && selects(requirement,
+		// While its VolumeAttributesClass changes, a PersistentVolumeClaim counts for both the old class and the new
+		// one.
+		return requirement.ScopeName == corev1.ResourceQuotaScopeVolumeAttributesClass && matchesClass(requirement,
 			ptr.Deref(obj.Spec.VolumeAttributesClassName, ""),
 			ptr.Deref(obj.Status.CurrentVolumeAttributesClassName, ""),
 			ptr.Deref(obj.Status.ModifyVolumeStatus, corev1.ModifyVolumeStatus{}).TargetVolumeAttributesClassName)
@@ -37,7 +39,7 @@ func meets(obj runtime.Object, requirement corev1.ScopedResourceSelectorRequirem
 	return false
 }
 
-func podMeets(spec *corev1.PodSpec, requirement corev1.ScopedResourceSelectorRequirement) bool {
+func podMatchesScope(spec *corev1.PodSpec, requirement corev1.ScopedResourceSelectorRequirement) bool {
 	switch requirement.ScopeName {
 	case corev1.ResourceQuotaScopeTerminating:
 		return spec.ActiveDeadlineSeconds != nil
@@ -48,15 +50,17 @@ func podMeets(spec *corev1.PodSpec, requirement corev1.ScopedResourceSelectorReq
 	case corev1.ResourceQuotaScopeNotBestEffort:
 		return !isBestEffort(spec)
 	case corev1.ResourceQuotaScopePriorityClass:
-		return selects(requirement, spec.PriorityClassName)
+		return matchesClass(requirement, spec.PriorityClassName)
 	case corev1.ResourceQuotaScopeCrossNamespacePodAffinity:
-		return slices.ContainsFunc(affinityTerms(spec), func(t corev1.PodAffinityTerm) bool { return len(t.Namespaces) > 0 || t.NamespaceSelector != nil })
+		return slices.ContainsFunc(affinityTerms(spec), func(t corev1.PodAffinityTerm) bool {
+			return len(t.Namespaces) > 0 || t.NamespaceSelector != nil
+		})
 	}
 	return false
 }
 
-// selects reports whether one of an object's classes meets a requirement. Empty names stand for no class.
-func selects(requirement corev1.ScopedResourceSelectorRequirement, classes ...string) bool {
+// matchesClass reports whether one of an object's classes meets a requirement. Empty names stand for no class.
+func matchesClass(requirement corev1.ScopedResourceSelectorRequirement, classes ...string) bool {
 	classes = slices.DeleteFunc(classes, func(class string) bool { return class == "" })
 	listed := func(class string) bool { return slices.Contains(requirement.Values, class) }
 	switch requirement.Operator {
@@ -73,19 +77,25 @@ func selects(requirement corev1.ScopedResourceSelectorRequirement, classes ...st
 }
 
 func isBestEffort(spec *corev1.PodSpec) bool {
-	asks := func(r corev1.ResourceRequirements) bool {
-		return r.Requests.Cpu().Sign() > 0 || r.Requests.Memory().Sign() > 0 || r.Limits.Cpu().Sign() > 0 || r.Limits.Memory().Sign() > 0
+	hasRequestOrLimit := func(r corev1.ResourceRequirements) bool {
+		return r.Requests.Cpu().Sign() > 0 || r.Requests.Memory().Sign() > 0 || r.Limits.Cpu().Sign() > 0 ||
+			r.Limits.Memory().Sign() > 0
 	}
-	containerAsks := func(c corev1.Container) bool { return asks(c.Resources) }
-	return !asks(ptr.Deref(spec.Resources, corev1.ResourceRequirements{})) &&
-		!slices.ContainsFunc(spec.Containers, containerAsks) && !slices.ContainsFunc(spec.InitContainers, containerAsks)
+	containerHasRequestOrLimit := func(c corev1.Container) bool { return hasRequestOrLimit(c.Resources) }
+	return !hasRequestOrLimit(ptr.Deref(spec.Resources, corev1.ResourceRequirements{})) &&
+		!slices.ContainsFunc(spec.Containers, containerHasRequestOrLimit) &&
+		!slices.ContainsFunc(spec.InitContainers, containerHasRequestOrLimit)
 }
 
 func affinityTerms(spec *corev1.PodSpec) []corev1.PodAffinityTerm {
 	affinity := ptr.Deref(spec.Affinity, corev1.Affinity{})
-	with, against := ptr.Deref(affinity.PodAffinity, corev1.PodAffinity{}), ptr.Deref(affinity.PodAntiAffinity, corev1.PodAntiAffinity{})
-	terms := slices.Concat(with.RequiredDuringSchedulingIgnoredDuringExecution, against.RequiredDuringSchedulingIgnoredDuringExecution)
-	for _, weighted := range slices.Concat(with.PreferredDuringSchedulingIgnoredDuringExecution, against.PreferredDuringSchedulingIgnoredDuringExecution) {
+	with := ptr.Deref(affinity.PodAffinity, corev1.PodAffinity{})
+	against := ptr.Deref(affinity.PodAntiAffinity, corev1.PodAntiAffinity{})
+	terms := slices.Concat(with.RequiredDuringSchedulingIgnoredDuringExecution,
+		against.RequiredDuringSchedulingIgnoredDuringExecution)
+	preferred := slices.Concat(with.PreferredDuringSchedulingIgnoredDuringExecution,
+		against.PreferredDuringSchedulingIgnoredDuringExecution)
+	for _, weighted := range preferred {
 		terms = append(terms, weighted.PodAffinityTerm)
 	}
 	return terms

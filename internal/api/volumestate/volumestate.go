@@ -1,5 +1,5 @@
-// Package volumestate answers the questions about claims and volumes that the scheduler and several
-// controllers must answer alike: which claims a Pod has, and which volume a claim should get.
+// Package volumestate matches PersistentVolumeClaims with PersistentVolumes, so that the scheduler and the volume
+// controllers agree on which claims a Pod has and on which volume a claim should get.
 package volumestate
 
 import (
@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// ClaimName returns the claim behind one of a Pod's volumes, or "" for another kind of volume.
+// ClaimName returns the name of the PersistentVolumeClaim behind one of a Pod's volumes, or "" if it has none.
 func ClaimName(pod *corev1.Pod, volume *corev1.Volume) string {
 	switch {
 	case volume.PersistentVolumeClaim != nil:
@@ -31,7 +31,8 @@ func Bound(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Spec.VolumeName != "" && metav1.HasAnnotation(claim.ObjectMeta, volumehelper.AnnBindCompleted)
 }
 
-// WaitsForConsumer reports whether the scheduler picks the volumes of a class, which may be nil.
+// WaitsForConsumer reports whether a StorageClass, which may be nil, has the binding mode WaitForFirstConsumer. The
+// scheduler then picks the volume.
 func WaitsForConsumer(class *storagev1.StorageClass) bool {
 	return class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 }
@@ -41,7 +42,7 @@ func Free(volume *corev1.PersistentVolume) bool {
 	return volume.Spec.ClaimRef == nil && volume.Status.Phase == corev1.VolumeAvailable && volume.DeletionTimestamp == nil
 }
 
-// Mismatch says why a volume cannot serve a claim, whatever their classes and labels. It is "" if it can.
+// Mismatch returns why a volume cannot satisfy a claim, or "" if it can. It ignores StorageClasses and selectors.
 func Mismatch(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) string {
 	switch {
 	case volume.DeletionTimestamp != nil:
@@ -58,12 +59,12 @@ func Mismatch(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeCla
 	return ""
 }
 
-// ReservedFor reports whether the volume names the claim and can serve it.
+// ReservedFor reports whether the volume's claimRef names the claim, and the volume satisfies it.
 func ReservedFor(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
 	return volumehelper.IsVolumeBoundToClaim(volume, claim) && Mismatch(volume, claim) == ""
 }
 
-// Suits returns a test for the free volumes that the claim may take.
+// Suits returns a predicate that is true for the free volumes that the claim may be bound to.
 func Suits(claim *corev1.PersistentVolumeClaim) func(*corev1.PersistentVolume) bool {
 	class := volumehelper.GetPersistentVolumeClaimClass(claim)
 	selector, err := metav1.LabelSelectorAsSelector(cmp.Or(claim.Spec.Selector, &metav1.LabelSelector{}))
@@ -74,23 +75,23 @@ func Suits(claim *corev1.PersistentVolumeClaim) func(*corev1.PersistentVolume) b
 }
 
 // ByFit orders volumes by how little of them the claim would waste: fewest access modes, then least size.
-// Each claim ranks equal volumes differently, so that claims bound at one time seldom race for the same.
+// Each claim breaks ties by a different hash, so that claims bound at one time seldom race for the same volume.
 func ByFit(claim *corev1.PersistentVolumeClaim) func(a, b *corev1.PersistentVolume) int {
-	lot := func(volume *corev1.PersistentVolume) uint32 {
+	tieBreaker := func(volume *corev1.PersistentVolume) uint32 {
 		return crc32.ChecksumIEEE([]byte(volume.Name + claim.Name))
 	}
 	return func(a, b *corev1.PersistentVolume) int {
 		return cmp.Or(
 			cmp.Compare(len(a.Spec.AccessModes), len(b.Spec.AccessModes)),
 			a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()),
-			cmp.Compare(lot(a), lot(b)),
+			cmp.Compare(tieBreaker(a), tieBreaker(b)),
 			cmp.Compare(a.Name, b.Name),
 		)
 	}
 }
 
-// Reserve edits a volume to belong to the claim. The update that stores this is what keeps two claims
-// from getting one volume.
+// Reserve sets the volume's claimRef to the claim. Two claims may race for one volume: the update that stores this
+// change is conditional on the resourceVersion, so only one of them wins.
 func Reserve(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) {
 	if volume.Spec.ClaimRef == nil {
 		metav1.SetMetaDataAnnotation(&volume.ObjectMeta, volumehelper.AnnBoundByController, "yes")
@@ -111,7 +112,7 @@ const DefaultAnnotation = "storageclass.kubernetes.io/is-default-class"
 
 const betaDefaultAnnotation = "storageclass.beta.kubernetes.io/is-default-class"
 
-// DefaultClass returns the newest default class, or nil. A tie goes to the earlier in the list.
+// DefaultClass returns the newest default StorageClass, or nil. A tie goes to the one that is earlier in the list.
 func DefaultClass(classes []*storagev1.StorageClass) (newest *storagev1.StorageClass) {
 	for _, class := range classes {
 		isDefault := class.Annotations[DefaultAnnotation] == "true" || class.Annotations[betaDefaultAnnotation] == "true"

@@ -9,13 +9,13 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// A behavior is an autoscaler's rules, with every default filled in.
+// A behavior is a HorizontalPodAutoscaler's spec.behavior, with every default filled in.
 type behavior struct {
-	up, down    rules
-	least, most int32
+	up, down                 rules
+	minReplicas, maxReplicas int32
 }
 
-// rules are for one direction.
+// rules are the scaling rules for one direction.
 type rules struct {
 	sign      int64 // 1 for up and -1 for down
 	window    time.Duration
@@ -25,10 +25,13 @@ type rules struct {
 }
 
 func (o Options) behavior(hpa autoscaler) behavior {
-	wholeSize := autoscalingv2.HPAScalingPolicy{Type: autoscalingv2.PercentScalingPolicy, Value: 100, PeriodSeconds: 15}
+	hundredPercent := autoscalingv2.HPAScalingPolicy{Type: autoscalingv2.PercentScalingPolicy, Value: 100, PeriodSeconds: 15}
 	fourPods := autoscalingv2.HPAScalingPolicy{Type: autoscalingv2.PodsScalingPolicy, Value: 4, PeriodSeconds: 15}
-	up := rules{sign: 1, tolerance: o.Tolerance, policies: []autoscalingv2.HPAScalingPolicy{wholeSize, fourPods}}
-	down := rules{sign: -1, tolerance: o.Tolerance, policies: []autoscalingv2.HPAScalingPolicy{wholeSize}, window: o.DownscaleStabilization}
+	up := rules{sign: 1, tolerance: o.Tolerance, policies: []autoscalingv2.HPAScalingPolicy{hundredPercent, fourPods}}
+	down := rules{
+		sign: -1, tolerance: o.Tolerance, policies: []autoscalingv2.HPAScalingPolicy{hundredPercent},
+		window: o.DownscaleStabilization,
+	}
 	stated := ptr.Deref(hpa.Spec.Behavior, autoscalingv2.HorizontalPodAutoscalerBehavior{})
 	return behavior{up.with(stated.ScaleUp), down.with(stated.ScaleDown), *hpa.Spec.MinReplicas, hpa.Spec.MaxReplicas}
 }
@@ -55,38 +58,54 @@ func (b behavior) tolerates(ratio float64) bool {
 	return 1-b.down.tolerance <= ratio && ratio <= 1+b.up.tolerance
 }
 
-// A verdict is the reason and the message of a condition.
-type verdict struct{ reason, message string }
+// A conditionText is the reason and the message of a condition.
+type conditionText struct{ reason, message string }
 
-// stabilize goes up only as far as all proposals in the one window, and down only as far as all in the other.
-func (b behavior) stabilize(h history, current, proposed int32, now time.Time) (int32, verdict) {
-	atLeast := slices.Min(append(h.proposedAfter(now.Add(-b.up.window)), proposed))
-	atMost := slices.Max(append(h.proposedAfter(now.Add(-b.down.window)), proposed))
+// stabilize scales up no further than the lowest recommendation in the scale-up window, and down no further than the
+// highest in the scale-down window.
+func (b behavior) stabilize(h history, current, recommended int32, now time.Time) (int32, conditionText) {
+	atLeast := slices.Min(append(h.recommendedAfter(now.Add(-b.up.window)), recommended))
+	atMost := slices.Max(append(h.recommendedAfter(now.Add(-b.down.window)), recommended))
 	switch stable := min(max(current, atLeast), atMost); {
-	case stable < proposed:
-		return stable, verdict{"ScaleUpStabilized", "recent recommendations were lower than current one, applying the lowest recent recommendation"}
-	case stable > proposed:
-		return stable, verdict{"ScaleDownStabilized", "recent recommendations were higher than current one, applying the highest recent recommendation"}
-	}
-	return proposed, verdict{"ReadyForNewScale", "recommended size matches current size"}
-}
-
-// limit returns how near to wanted the policies and the range let the size come, and what stops it there.
-func (b behavior) limit(h history, current, wanted int32, now time.Time) (int32, verdict) {
-	if wanted > current {
-		if reach := b.up.reach(h, current, now); reach < b.most {
-			return min(wanted, reach), verdict{"ScaleUpLimit", "the desired replica count is increasing faster than the maximum scale rate"}
+	case stable < recommended:
+		return stable, conditionText{
+			"ScaleUpStabilized",
+			"recent recommendations were lower than current one, applying the lowest recent recommendation",
 		}
-		return min(wanted, b.most), verdict{"TooManyReplicas", "the desired replica count is more than the maximum replica count"}
+	case stable > recommended:
+		return stable, conditionText{
+			"ScaleDownStabilized",
+			"recent recommendations were higher than current one, applying the highest recent recommendation",
+		}
 	}
-	if reach := b.down.reach(h, current, now); reach > b.least {
-		return max(wanted, reach), verdict{"ScaleDownLimit", "the desired replica count is decreasing faster than the maximum scale rate"}
-	}
-	return max(wanted, b.least), verdict{"TooFewReplicas", "the desired replica count is less than the minimum replica count"}
+	return recommended, conditionText{"ReadyForNewScale", "recommended size matches current size"}
 }
 
-// reach returns the farthest size that the policies allow now.
-func (r rules) reach(h history, current int32, now time.Time) int32 {
+// limit returns the replica count nearest to wanted that the policies and the bounds allow, and the reason to report if
+// that is not wanted itself.
+func (b behavior) limit(h history, current, wanted int32, now time.Time) (int32, conditionText) {
+	if wanted > current {
+		if most := b.up.rateLimit(h, current, now); most < b.maxReplicas {
+			return min(wanted, most), conditionText{
+				"ScaleUpLimit", "the desired replica count is increasing faster than the maximum scale rate",
+			}
+		}
+		return min(wanted, b.maxReplicas), conditionText{
+			"TooManyReplicas", "the desired replica count is more than the maximum replica count",
+		}
+	}
+	if least := b.down.rateLimit(h, current, now); least > b.minReplicas {
+		return max(wanted, least), conditionText{
+			"ScaleDownLimit", "the desired replica count is decreasing faster than the maximum scale rate",
+		}
+	}
+	return max(wanted, b.minReplicas), conditionText{
+		"TooFewReplicas", "the desired replica count is less than the minimum replica count",
+	}
+}
+
+// rateLimit returns the farthest replica count in this direction that the policies allow now.
+func (r rules) rateLimit(h history, current int32, now time.Time) int32 {
 	steps := make([]int64, len(r.policies))
 	for i, policy := range r.policies {
 		start, known := h.sizeAt(now.Add(-time.Duration(policy.PeriodSeconds)*time.Second), current)

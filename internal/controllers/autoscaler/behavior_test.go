@@ -15,26 +15,27 @@ import (
 )
 
 func TestDefaultBehavior(t *testing.T) {
-	run(t, withoutPods, func(w world) {
-		w.deploy("web", 1, "0m")
-		w.queue(500)
-		w.autoscale("web", `minReplicas: 1, metrics: [`+byQueue+`]`)
-		w.wantCondition("web", "ScalingLimited=True ScaleUpLimit")
-		w.wantAmong(w.Events("web"), "SuccessfulRescale: New size: 5; reason: external metric queue(nil) above target")
-		w.wantSizes(period, 5, 10, 20, 40, 80, 100)
-		w.wantCondition("web", "ScalingLimited=True TooManyReplicas")
+	run(t, withoutPods, func(f fixture) {
+		f.deploy("web", 1, "0m")
+		f.queue(500)
+		f.autoscale("web", `minReplicas: 1, metrics: [`+byQueue+`]`)
+		f.wantCondition("web", "ScalingLimited=True ScaleUpLimit")
+		f.wantAmong(f.Events("web"), "SuccessfulRescale: New size: 5; reason: external metric queue(nil) above target")
+		f.wantSizes(period, 5, 10, 20, 40, 80, 100)
+		f.wantCondition("web", "ScalingLimited=True TooManyReplicas")
 
-		w.queue(0)
-		w.wantSizes(5*time.Minute-time.Second, 100, 100)
-		w.wantCondition("web", "AbleToScale=True ScaleDownStabilized")
-		w.wantSizes(time.Second, 100, 1)
-		w.wantCondition("web", "ScalingLimited=True TooFewReplicas")
-		w.wantAmong(w.Events("web"), "SuccessfulRescale: New size: 1; reason: All metrics below target")
+		f.queue(0)
+		f.wantSizes(5*time.Minute-time.Second, 100, 100)
+		f.wantCondition("web", "AbleToScale=True ScaleDownStabilized")
+		f.wantSizes(time.Second, 100, 1)
+		f.wantCondition("web", "ScalingLimited=True TooFewReplicas")
+		f.wantAmong(f.Events("web"), "SuccessfulRescale: New size: 1; reason: All metrics below target")
 	})
 }
 
 func TestPolicies(t *testing.T) {
-	const policies = `stabilizationWindowSeconds: 0, policies: [{type: Pods, value: 4, periodSeconds: 60}, {type: Percent, value: 10, periodSeconds: 60}]`
+	const policies = `stabilizationWindowSeconds: 0,
+		policies: [{type: Pods, value: 4, periodSeconds: 60}, {type: Percent, value: 10, periodSeconds: 60}]`
 	for name, test := range map[string]struct {
 		behavior string
 		queue    int
@@ -47,53 +48,56 @@ func TestPolicies(t *testing.T) {
 		"the gentler up":   {`scaleUp: {selectPolicy: Min, ` + policies + `}`, 99, []int32{54, 54, 58}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, withoutPods, func(w world) {
-				w.deploy("web", 50, "0m")
-				w.queue(test.queue)
-				w.autoscale("web", `metrics: [`+byQueue+`], behavior: {`+test.behavior+`}`)
-				w.wantSizes(2*period, test.want...)
+			run(t, withoutPods, func(f fixture) {
+				f.deploy("web", 50, "0m")
+				f.queue(test.queue)
+				f.autoscale("web", `metrics: [`+byQueue+`], behavior: {`+test.behavior+`}`)
+				f.wantSizes(2*period, test.want...)
 			})
 		})
 	}
 }
 
 func TestBothWindowsHoldThroughASpikeAndARestart(t *testing.T) {
-	run(t, withoutPods, func(w world) {
-		w.deploy("web", 5, "0m")
-		w.queue(5)
-		w.autoscale("web", `metrics: [`+byQueue+`], behavior: {scaleUp: {stabilizationWindowSeconds: 60}, scaleDown: {stabilizationWindowSeconds: 60}}`)
+	run(t, withoutPods, func(f fixture) {
+		f.deploy("web", 5, "0m")
+		f.queue(5)
+		f.autoscale("web", `metrics: [`+byQueue+`],
+			behavior: {scaleUp: {stabilizationWindowSeconds: 60}, scaleDown: {stabilizationWindowSeconds: 60}}`)
 		for _, restarts := range []bool{false, true} {
 			for _, length := range []int{9, 2} {
-				if w.queue(length); restarts {
-					w.restart()
+				f.queue(length)
+				if restarts {
+					f.restart()
 				}
-				w.wantSizes(period, 5, 5, 5, 5)
+				f.wantSizes(period, 5, 5, 5, 5)
 			}
 		}
-		w.queue(9)
-		w.wantSizes(period, 5, 5, 5, 5)
-		w.wantCondition("web", "AbleToScale=True ScaleUpStabilized")
-		w.wantSizes(period, 5, 9)
+		f.queue(9)
+		f.wantSizes(period, 5, 5, 5, 5)
+		f.wantCondition("web", "AbleToScale=True ScaleUpStabilized")
+		f.wantSizes(period, 5, 9)
 	})
 }
 
-const twoPodsAMinute = `metrics: [` + byQueue + `], behavior: {scaleUp: {policies: [{type: Pods, value: 2, periodSeconds: 60}]}}`
+const twoPodsAMinute = `metrics: [` + byQueue + `],
+	behavior: {scaleUp: {policies: [{type: Pods, value: 2, periodSeconds: 60}]}}`
 
 func TestARestartGivesNoNewAllowance(t *testing.T) {
-	run(t, withoutPods, func(w world) {
-		w.deploy("web", 1, "0m")
-		w.queue(50)
-		w.autoscale("web", twoPodsAMinute)
-		w.restart()
-		w.wantSizes(period, 3, 3, 3, 3, 5)
+	run(t, withoutPods, func(f fixture) {
+		f.deploy("web", 1, "0m")
+		f.queue(50)
+		f.autoscale("web", twoPodsAMinute)
+		f.restart()
+		f.wantSizes(period, 3, 3, 3, 3, 5)
 	})
 }
 
 func TestOnlyAChangeThatWasMadeUsesTheAllowance(t *testing.T) {
-	run(t, withoutPods, func(w world) {
+	run(t, withoutPods, func(f fixture) {
 		var refusing atomic.Bool
 		refusing.Store(true)
-		w.Intercept(func(r faults.Request) (*http.Response, error) {
+		f.Intercept(func(r faults.Request) (*http.Response, error) {
 			if !r.Is("update", "deployments/scale") {
 				return r.Send()
 			}
@@ -105,17 +109,18 @@ func TestOnlyAChangeThatWasMadeUsesTheAllowance(t *testing.T) {
 			}
 			return nil, faults.ErrLost
 		})
-		w.deploy("web", 1, "0m")
-		w.queue(50)
-		w.autoscale("web", twoPodsAMinute)
-		w.wantCondition("web", `AbleToScale=False FailedUpdateScale: the HPA controller was unable to update the target scale: deployments.apps "web" is forbidden: frozen`)
-		w.wantAmong(w.Events("web"), "FailedRescale: New size: 3; reason: external metric queue(nil) above target; error: ")
-		if last := clustertest.Get[autoscaler](w, "web").Status.LastScaleTime; last != nil {
-			w.t.Errorf("lastScaleTime is %v, though nothing was scaled", last)
+		f.deploy("web", 1, "0m")
+		f.queue(50)
+		f.autoscale("web", twoPodsAMinute)
+		f.wantCondition("web", `AbleToScale=False FailedUpdateScale: the HPA controller was unable to update the target scale: `+
+			`deployments.apps "web" is forbidden: frozen`)
+		f.wantAmong(f.Events("web"), "FailedRescale: New size: 3; reason: external metric queue(nil) above target; error: ")
+		if last := clustertest.Get[autoscaler](f, "web").Status.LastScaleTime; last != nil {
+			f.t.Errorf("lastScaleTime is %v, though nothing was scaled", last)
 		}
 		refusing.Store(false)
-		w.Advance(time.Second)
-		w.wantCondition("web", "AbleToScale=True SucceededRescale")
-		w.wantSizes(period, 3, 3, 3, 3, 5)
+		f.Advance(time.Second)
+		f.wantCondition("web", "AbleToScale=True SucceededRescale")
+		f.wantSizes(period, 3, 3, 3, 3, 5)
 	})
 }

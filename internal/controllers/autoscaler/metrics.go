@@ -14,15 +14,15 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// A proposal is the size that one metric calls for.
-type proposal struct {
+// A recommendation is the replica count that one metric calls for.
+type recommendation struct {
 	replicas int32
 	metric   string // as conditions and events name it
 	status   autoscalingv2.MetricStatus
 }
 
-// highestProposal asks every metric. If some fail, the others may still raise the size but not lower it.
-func (r *round) highestProposal(scale *autoscalingv1.Scale) (highest proposal, err error) {
+// highestRecommendation evaluates every metric. If some fail, the others may still scale up, but not down.
+func (r *reconciler) highestRecommendation(scale *autoscalingv1.Scale) (highest recommendation, err error) {
 	w, err := r.workload(scale)
 	if err != nil {
 		return highest, err
@@ -31,17 +31,17 @@ func (r *round) highestProposal(scale *autoscalingv1.Scale) (highest proposal, e
 	r.status.CurrentMetrics = make([]autoscalingv2.MetricStatus, len(specs)) // kubectl pairs them by position
 	var (
 		failed   int
-		first    verdict
+		first    conditionText
 		firstErr error
 	)
 	for i, spec := range specs {
-		p, err := w.propose(spec)
+		p, err := w.recommend(spec)
 		if err != nil {
 			reason := fmt.Sprintf("FailedGet%sMetric", spec.Type)
 			r.report.Warn(reason, err.Error())
 			failed++
-			first = cmp.Or(first, verdict{reason, "the HPA was unable to compute the replica count: " + err.Error()})
-			firstErr = cmp.Or(firstErr, fmt.Errorf("failed to get %s metric value: %w", subject(spec), err))
+			first = cmp.Or(first, conditionText{reason, "the HPA was unable to compute the replica count: " + err.Error()})
+			firstErr = cmp.Or(firstErr, fmt.Errorf("failed to get %s metric value: %w", metricName(spec), err))
 			continue
 		}
 		r.status.CurrentMetrics[i] = p.status
@@ -53,12 +53,13 @@ func (r *round) highestProposal(scale *autoscalingv1.Scale) (highest proposal, e
 		r.fail(autoscalingv2.ScalingActive, first.reason, first.message)
 		return highest, fmt.Errorf("invalid metrics (%d invalid out of %d), first error is: %w", failed, len(specs), firstErr)
 	}
-	r.set(autoscalingv2.ScalingActive, corev1.ConditionTrue, "ValidMetricFound", "the HPA was able to successfully calculate a replica count from "+highest.metric)
+	r.set(autoscalingv2.ScalingActive, corev1.ConditionTrue, "ValidMetricFound",
+		"the HPA was able to successfully calculate a replica count from "+highest.metric)
 	return highest, nil
 }
 
-// workload finds the target's Pods, which must be this autoscaler's alone.
-func (r *round) workload(scale *autoscalingv1.Scale) (*workload, error) {
+// workload finds the target's Pods. It fails if another HorizontalPodAutoscaler's target selects any of them.
+func (r *reconciler) workload(scale *autoscalingv1.Scale) (*workload, error) {
 	refuse := func(reason, message string) error {
 		r.report.Warn(reason, message)
 		r.fail(autoscalingv2.ScalingActive, reason, message)
@@ -72,7 +73,8 @@ func (r *round) workload(scale *autoscalingv1.Scale) (*workload, error) {
 	}
 	selector, err := labels.Parse(scale.Status.Selector)
 	if err != nil {
-		return nil, refuse("InvalidSelector", "couldn't convert selector into a corresponding internal selector object: "+err.Error())
+		return nil, refuse("InvalidSelector",
+			"couldn't convert selector into a corresponding internal selector object: "+err.Error())
 	}
 	pods := kinds.Pods.List(r.view, r.hpa.Namespace, selector)
 	if all := autoscalersOf(r.view, r.hpa, pods); len(all) > 1 {
@@ -83,7 +85,8 @@ func (r *round) workload(scale *autoscalingv1.Scale) (*workload, error) {
 				r.report.WaitFor(autoscalers.Ref(hpa))
 			}
 		}
-		return nil, refuse("AmbiguousSelector", fmt.Sprintf("pods by selector %s are controlled by multiple HPAs: %v", scale.Status.Selector, names))
+		return nil, refuse("AmbiguousSelector",
+			fmt.Sprintf("pods by selector %s are controlled by multiple HPAs: %v", scale.Status.Selector, names))
 	}
 	return &workload{
 		Options: r.Options, behavior: r.behavior(r.hpa), sources: sources{r.view, r.hpa.Namespace, selector},
@@ -91,8 +94,8 @@ func (r *round) workload(scale *autoscalingv1.Scale) (*workload, error) {
 	}, nil
 }
 
-// subject names a metric in an error.
-func subject(spec autoscalingv2.MetricSpec) string {
+// metricName names a metric in an error.
+func metricName(spec autoscalingv2.MetricSpec) string {
 	switch spec.Type {
 	case autoscalingv2.ResourceMetricSourceType:
 		return string(spec.Resource.Name) + " resource"
@@ -105,16 +108,17 @@ func subject(spec autoscalingv2.MetricSpec) string {
 	}
 }
 
-func (w *workload) propose(spec autoscalingv2.MetricSpec) (p proposal, err error) {
+func (w *workload) recommend(spec autoscalingv2.MetricSpec) (p recommendation, err error) {
 	p.status.Type = spec.Type
 	switch spec.Type {
 	case autoscalingv2.ResourceMetricSourceType:
 		m := spec.Resource
-		p.metric, p.status.Resource = string(m.Name)+" resource"+measure(m.Target), &autoscalingv2.ResourceMetricStatus{Name: m.Name}
+		p.metric = string(m.Name) + " resource" + utilizationSuffix(m.Target)
+		p.status.Resource = &autoscalingv2.ResourceMetricStatus{Name: m.Name}
 		p.replicas, p.status.Resource.Current, err = w.byResource(m.Name, "", m.Target)
 	case autoscalingv2.ContainerResourceMetricSourceType:
 		m := spec.ContainerResource
-		p.metric = string(m.Name) + " container resource" + measure(m.Target)
+		p.metric = string(m.Name) + " container resource" + utilizationSuffix(m.Target)
 		p.status.ContainerResource = &autoscalingv2.ContainerResourceMetricStatus{Name: m.Name, Container: m.Container}
 		p.replicas, p.status.ContainerResource.Current, err = w.byResource(m.Name, m.Container, m.Target)
 	case autoscalingv2.PodsMetricSourceType:
@@ -128,7 +132,8 @@ func (w *workload) propose(spec autoscalingv2.MetricSpec) (p proposal, err error
 		p.replicas, p.status.Object.Current, err = w.byObjectMetric(m)
 	case autoscalingv2.ExternalMetricSourceType:
 		m := spec.External
-		p.metric, p.status.External = fmt.Sprintf("external metric %s(%v)", m.Metric.Name, m.Metric.Selector), &autoscalingv2.ExternalMetricStatus{Metric: m.Metric}
+		p.metric = fmt.Sprintf("external metric %s(%v)", m.Metric.Name, m.Metric.Selector)
+		p.status.External = &autoscalingv2.ExternalMetricStatus{Metric: m.Metric}
 		p.replicas, p.status.External.Current, err = w.byExternalMetric(m)
 	default:
 		err = fmt.Errorf("unknown metric source type %q", spec.Type)
@@ -136,20 +141,24 @@ func (w *workload) propose(spec autoscalingv2.MetricSpec) (p proposal, err error
 	return p, err
 }
 
-func measure(target autoscalingv2.MetricTarget) string {
+func utilizationSuffix(target autoscalingv2.MetricTarget) string {
 	if target.AverageValue != nil {
 		return ""
 	}
 	return " utilization (percentage of request)"
 }
 
-func (w *workload) byResource(name corev1.ResourceName, container string, target autoscalingv2.MetricTarget) (int32, value, error) {
+func (w *workload) byResource(
+	name corev1.ResourceName, container string, target autoscalingv2.MetricTarget,
+) (int32, value, error) {
 	if target.AverageValue == nil && target.AverageUtilization == nil {
-		return 0, value{}, errors.New("invalid resource metric source: neither an average utilization target nor an average value (usage) target was set")
+		return 0, value{}, errors.New("invalid resource metric source: " +
+			"neither an average utilization target nor an average value (usage) target was set")
 	}
 	samples, err := w.resourceSamples(name, container)
 	if err != nil {
-		return 0, value{}, fmt.Errorf("failed to get %s %s: unable to get metrics for resource %s: %w", name, usageOrUtilization(target), name, err)
+		return 0, value{}, fmt.Errorf("failed to get %s %s: unable to get metrics for resource %s: %w", name,
+			usageOrUtilization(target), name, err)
 	}
 	replicas, current, err := w.byPodSamples(samples, name, container, target)
 	if err != nil {
@@ -179,7 +188,8 @@ func (w *workload) byPodsMetric(m *autoscalingv2.PodsMetricSource) (int32, value
 func (w *workload) byObjectMetric(m *autoscalingv2.ObjectMetricSource) (int32, value, error) {
 	total, err := w.objectValue(m.DescribedObject, m.Metric)
 	if err != nil {
-		return 0, value{}, fmt.Errorf("unable to get metric %s: %s on %s %s/%w", m.Metric.Name, m.DescribedObject.Kind, w.namespace, m.DescribedObject.Name, err)
+		return 0, value{}, fmt.Errorf("unable to get metric %s: %s on %s %s/%w", m.Metric.Name, m.DescribedObject.Kind,
+			w.namespace, m.DescribedObject.Name, err)
 	}
 	return w.byTotal(total, m.Target)
 }
@@ -187,7 +197,8 @@ func (w *workload) byObjectMetric(m *autoscalingv2.ObjectMetricSource) (int32, v
 func (w *workload) byExternalMetric(m *autoscalingv2.ExternalMetricSource) (int32, value, error) {
 	total, err := w.externalValue(m.Metric)
 	if err != nil {
-		return 0, value{}, fmt.Errorf("unable to get external metric %s/%s/%v: %w", w.namespace, m.Metric.Name, m.Metric.Selector, err)
+		return 0, value{},
+			fmt.Errorf("unable to get external metric %s/%s/%v: %w", w.namespace, m.Metric.Name, m.Metric.Selector, err)
 	}
 	return w.byTotal(total, m.Target)
 }

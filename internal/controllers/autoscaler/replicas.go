@@ -17,21 +17,22 @@ import (
 
 type value = autoscalingv2.MetricValueStatus
 
-// A workload is a target as its metrics see it.
+// A workload is a scale target with its Pods, from which the metrics calculate replica counts.
 type workload struct {
 	Options
 	sources
 	behavior behavior
 	now      time.Time
 	pods     []*corev1.Pod
-	// current is the size that it is set to, and existing the size that it has.
+	// current is spec.replicas of the target's scale, and existing is its status.replicas.
 	current, existing int32
 }
 
 var errNoPods = errors.New("no pods returned by selector while calculating replica count")
 
-// resize returns the size at which a metric that is spread over some Pods would meet its target.
-// A surge or a shortfall of Pods never turns that against the direction in which the metric points.
+// resize returns the replica count at which a metric that is spread over some Pods would meet its target. During a
+// rollout there are more or fewer Pods than spec.replicas, which must not reverse the direction that the metric calls
+// for.
 func (w *workload) resize(amount, target float64, pods int32) int32 {
 	ratio, size := amount/target, wholeReplicas(amount*float64(pods)/target)
 	switch {
@@ -51,7 +52,9 @@ func (w *workload) byTotal(total float64, target autoscalingv2.MetricTarget) (in
 	average := target.AverageValue != nil && (target.Value == nil || target.Type != autoscalingv2.ValueMetricType)
 	goal, current := target.Value, value{Value: quantity(total, resource.DecimalSI)}
 	if average {
-		goal, current = target.AverageValue, value{AverageValue: quantity(math.Ceil(total/float64(max(w.existing, 1))), resource.DecimalSI)}
+		goal, current = target.AverageValue, value{
+			AverageValue: quantity(math.Ceil(total/float64(max(w.existing, 1))), resource.DecimalSI),
+		}
 	}
 	switch {
 	case goal == nil || goal.Sign() <= 0:
@@ -72,27 +75,29 @@ func (w *workload) byTotal(total float64, target autoscalingv2.MetricTarget) (in
 	return w.resize(total, milli(*goal), serving), current, nil
 }
 
-// A tally adds up some Pods.
-type tally struct {
+// A podTotals adds up some Pods.
+type podTotals struct {
 	pods            int32
 	used, requested float64
 }
 
-func (t *tally) add(other tally) {
+func (t *podTotals) add(other podTotals) {
 	t.pods, t.used, t.requested = t.pods+other.pods, t.used+other.used, t.requested+other.requested
 }
 
-func (t tally) average() float64 { return math.Trunc(t.used / float64(t.pods)) }
+func (t podTotals) average() float64 { return math.Trunc(t.used / float64(t.pods)) }
 
-func (t tally) utilization() float64 { return math.Trunc(t.used * 100 / t.requested) }
+func (t podTotals) utilization() float64 { return math.Trunc(t.used * 100 / t.requested) }
 
-// A census sorts the active Pods by how far their samples can be trusted.
-type census struct{ measured, unmeasured, starting tally }
+// podGroups sorts the active Pods by how far their samples can be trusted.
+type podGroups struct{ measured, missing, starting podTotals }
 
 // byPodSamples is for a metric that has a value for each Pod. The name is empty for a custom metric.
-func (w *workload) byPodSamples(samples map[string]sample, name corev1.ResourceName, container string, target autoscalingv2.MetricTarget) (int32, value, error) {
+func (w *workload) byPodSamples(
+	samples map[string]sample, name corev1.ResourceName, container string, target autoscalingv2.MetricTarget,
+) (int32, value, error) {
 	relative := target.AverageValue == nil
-	c, err := w.census(samples, name, container, relative)
+	c, err := w.groupPods(samples, name, container, relative)
 	if err != nil {
 		return 0, value{}, err
 	}
@@ -103,34 +108,37 @@ func (w *workload) byPodSamples(samples map[string]sample, name corev1.ResourceN
 	current := value{AverageValue: quantity(c.measured.average(), format)}
 	if !relative {
 		goal := milli(*target.AverageValue)
-		c.unmeasured.used = goal * float64(c.unmeasured.pods)
-		return w.cautiously(c, tally.average, goal), current, nil
+		c.missing.used = goal * float64(c.missing.pods)
+		return w.resizeConservatively(c, podTotals.average, goal), current, nil
 	}
 	if c.measured.requested == 0 {
 		return 0, value{}, fmt.Errorf("the Pods request no %s", name)
 	}
 	goal := float64(*target.AverageUtilization)
-	c.unmeasured.used = c.unmeasured.requested * max(100, goal) / 100
+	c.missing.used = c.missing.requested * max(100, goal) / 100
 	current.AverageUtilization = new(wholeReplicas(c.measured.utilization()))
-	return w.cautiously(c, tally.utilization, goal), current, nil
+	return w.resizeConservatively(c, podTotals.utilization, goal), current, nil
 }
 
-// cautiously assumes of the Pods without a good sample whatever speaks against a change. For going up
-// they use nothing. For going down, those that are starting are left out and the others are busy.
-func (w *workload) cautiously(c census, level func(tally) float64, goal float64) int32 {
+// resizeConservatively assumes of the Pods without a usable sample whatever speaks against a change. For scaling up,
+// they use nothing. For scaling down, those that are starting are left out and those without a sample are fully used.
+func (w *workload) resizeConservatively(c podGroups, level func(podTotals) float64, goal float64) int32 {
 	all, up := c.measured, level(c.measured) > goal
 	if up {
-		c.unmeasured.used = 0
+		c.missing.used = 0
 		all.add(c.starting)
 	}
-	all.add(c.unmeasured)
+	all.add(c.missing)
 	if up != (level(all) > goal) {
 		return w.current
 	}
 	return w.resize(level(all), goal, all.pods)
 }
 
-func (w *workload) census(samples map[string]sample, name corev1.ResourceName, container string, withRequests bool) (c census, err error) {
+// groupPods sorts the active Pods into those with a usable sample, those without, and those that are starting.
+func (w *workload) groupPods(
+	samples map[string]sample, name corev1.ResourceName, container string, withRequests bool,
+) (c podGroups, err error) {
 	if len(w.pods) == 0 {
 		return c, errNoPods
 	}
@@ -138,17 +146,18 @@ func (w *workload) census(samples map[string]sample, name corev1.ResourceName, c
 		if !podstate.Active(pod) {
 			continue
 		}
-		one := tally{pods: 1}
+		one := podTotals{pods: 1}
 		if withRequests {
-			if one.requested, err = request(pod, name, container); err != nil {
+			one.requested, err = request(pod, name, container)
+			if err != nil {
 				return c, err
 			}
 		}
 		switch s, sampled := samples[pod.Name]; {
-		case pod.Status.Phase == corev1.PodPending, sampled && name == corev1.ResourceCPU && w.warmingUp(pod, s):
+		case pod.Status.Phase == corev1.PodPending, sampled && name == corev1.ResourceCPU && w.isInitializing(pod, s):
 			c.starting.add(one)
 		case !sampled:
-			c.unmeasured.add(one)
+			c.missing.add(one)
 		default:
 			one.used = s.amount
 			c.measured.add(one)
@@ -160,13 +169,14 @@ func (w *workload) census(samples map[string]sample, name corev1.ResourceName, c
 	return c, nil
 }
 
-// warmingUp reports whether a Pod's CPU use may be that of its start rather than of its work.
-func (w *workload) warmingUp(pod *corev1.Pod, s sample) bool {
+// isInitializing reports whether a Pod's CPU use may be that of its start rather than of its work.
+func (w *workload) isInitializing(pod *corev1.Pod, s sample) bool {
 	i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
 	if i < 0 || pod.Status.StartTime == nil {
 		return true
 	}
-	started, changed, unready := pod.Status.StartTime, pod.Status.Conditions[i].LastTransitionTime.Time, pod.Status.Conditions[i].Status == corev1.ConditionFalse
+	started, changed := pod.Status.StartTime, pod.Status.Conditions[i].LastTransitionTime.Time
+	unready := pod.Status.Conditions[i].Status == corev1.ConditionFalse
 	if w.now.Before(started.Add(w.CPUInitializationPeriod)) {
 		return unready || s.since.Before(changed)
 	}

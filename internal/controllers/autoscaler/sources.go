@@ -24,14 +24,16 @@ import (
 var podMetrics = control.Resource{GroupVersionResource: metricsv1beta1.SchemeGroupVersion.WithResource("pods")}
 
 func customMetrics(version, of string) control.Resource {
-	return control.Resource{GroupVersionResource: schema.GroupVersionResource{Group: "custom.metrics.k8s.io", Version: version, Resource: of}}
+	return control.Resource{
+		GroupVersionResource: schema.GroupVersionResource{Group: "custom.metrics.k8s.io", Version: version, Resource: of},
+	}
 }
 
 func externalMetrics(name string) control.Resource {
 	return control.Resource{GroupVersionResource: externalv1beta1.SchemeGroupVersion.WithResource(name)}
 }
 
-// Amounts are whole thousandths, held as floats so that no sum or product overflows.
+// milli converts a quantity to whole thousandths. They are held as floats so that no sum or product overflows.
 func milli(q resource.Quantity) float64 {
 	if rough := q.AsApproximateFloat64(); math.Abs(rough) > float64(resource.MaxMilliValue) {
 		return rough * 1000
@@ -53,7 +55,7 @@ type sample struct {
 	since  time.Time
 }
 
-// sources asks the three metrics APIs about one target.
+// sources queries the resource, custom and external metrics APIs about one target.
 type sources struct {
 	view      control.View
 	namespace string
@@ -103,7 +105,9 @@ type customValues struct {
 }
 
 // custom falls back on the older version of the API, which is all that many adapters register.
-func (s sources) custom(of, name, subresource string, metric autoscalingv2.MetricIdentifier, query url.Values) (*customValues, error) {
+func (s sources) custom(
+	of, name, subresource string, metric autoscalingv2.MetricIdentifier, query url.Values,
+) (*customValues, error) {
 	if err := addSelector(query, "metricLabelSelector", metric.Selector); err != nil {
 		return nil, err
 	}
@@ -114,7 +118,7 @@ func (s sources) custom(of, name, subresource string, metric autoscalingv2.Metri
 	}
 	values, err := ask("v1beta2")
 	if apierrors.IsNotFound(err) {
-		// If both fail, the telling error is the one that an adapter wrote.
+		// If both versions fail, prefer an error that an adapter wrote to a bare 404.
 		if older, olderErr := ask("v1beta1"); olderErr == nil || !apierrors.IsUnexpectedServerError(olderErr) {
 			values, err = older, olderErr
 		}
@@ -148,7 +152,9 @@ func (s sources) podSamples(metric autoscalingv2.MetricIdentifier) (map[string]s
 	return samples, nil
 }
 
-func (s sources) objectValue(object autoscalingv2.CrossVersionObjectReference, metric autoscalingv2.MetricIdentifier) (float64, error) {
+func (s sources) objectValue(
+	object autoscalingv2.CrossVersionObjectReference, metric autoscalingv2.MetricIdentifier,
+) (float64, error) {
 	kind, err := s.view.Catalog().Served(groupKind(object))
 	if err != nil {
 		return 0, err
@@ -173,7 +179,9 @@ func (s sources) externalValue(metric autoscalingv2.MetricIdentifier) (sum float
 	if err := addSelector(query, "labelSelector", metric.Selector); err != nil {
 		return 0, err
 	}
-	list, err := control.Question[externalv1beta1.ExternalMetricValueList]{Resource: externalMetrics(metric.Name), Namespace: s.namespace, Query: query}.Ask(s.view)
+	list, err := control.Question[externalv1beta1.ExternalMetricValueList]{
+		Resource: externalMetrics(metric.Name), Namespace: s.namespace, Query: query,
+	}.Ask(s.view)
 	if err != nil {
 		return 0, fmt.Errorf("unable to fetch metrics from external metrics API: %w", err)
 	}

@@ -1,4 +1,5 @@
-// Package bootstraptoken decides which bootstrap tokens vouch for the cluster to a joining node, and when one is deleted.
+// Package bootstraptoken implements the bootstrap signer, which signs the cluster-info ConfigMap with bootstrap tokens
+// so that a joining node can verify it, and the token cleaner, which deletes expired tokens.
 package bootstraptoken
 
 import (
@@ -45,7 +46,7 @@ func isToken(secret *corev1.Secret) bool {
 	return secret.Namespace == metav1.NamespaceSystem && secret.Type == corev1.SecretTypeBootstrapToken
 }
 
-// hasExpired is also true of a time that cannot be read.
+// hasExpired reports whether a token's expiration has passed or cannot be parsed.
 func hasExpired(v control.View, token *corev1.Secret) bool {
 	stated := string(token.Data["expiration"])
 	expiry, err := time.Parse(time.RFC3339, stated)
@@ -56,7 +57,10 @@ func hasExpired(v control.View, token *corev1.Secret) bool {
 var Signer = control.Controller[*corev1.ConfigMap]{
 	Identity: control.Identity{Name: "bootstrapsigner", Component: "bootstrap-signer"},
 	For:      kinds.ConfigMaps,
-	Uses:     []control.Access{kinds.Secrets.Read(), {Resource: kinds.ConfigMaps.Resource, Verbs: []control.Verb{control.Update}, Names: []string{clusterInfo}}},
+	Uses: []control.Access{
+		kinds.Secrets.Read(),
+		{Resource: kinds.ConfigMaps.Resource, Verbs: []control.Verb{control.Update}, Names: []string{clusterInfo}},
+	},
 	When: func(info *corev1.ConfigMap) bool {
 		return info.Namespace == metav1.NamespacePublic && info.Name == clusterInfo && info.Data["kubeconfig"] != ""
 	},
@@ -81,7 +85,8 @@ func planSignatures(v control.View, info *corev1.ConfigMap) (p control.Plan[*cor
 	return p
 }
 
-// sign returns a JSON Web Signature with its content left out. kubeadm compares it as text with one of its own.
+// sign returns a detached JSON Web Signature. kubeadm compares it as text with one of its own, so the header must be
+// spelled exactly like this.
 func sign(content, id string, key []byte) string {
 	encode := base64.RawURLEncoding.EncodeToString
 	header := encode([]byte(`{"alg":"HS256","kid":"` + id + `"}`))

@@ -12,10 +12,11 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// No watch tells when an authorizer changes its mind. It is asked again after half the request's age, within these bounds.
+// No watch reports a change in what an authorizer allows. A denied SubjectAccessReview is therefore repeated after half
+// the request's age, within these bounds.
 const (
-	soonestReview = time.Second
-	latestReview  = 5 * time.Minute
+	minReviewInterval = time.Second
+	maxReviewInterval = 5 * time.Minute
 )
 
 // Approver approves a kubelet's client certificate if the requester has the right to ask for one.
@@ -28,17 +29,19 @@ var Approver = control.Controller[request]{
 		onSigners("approve", certificatesv1.KubeAPIServerClientKubeletSignerName),
 	},
 	When: func(r request) bool {
-		return r.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName && open(r) && !has(r, certificatesv1.CertificateApproved)
+		return r.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName && isPending(r) &&
+			!hasCondition(r, certificatesv1.CertificateApproved)
 	},
 	Plan: planApproval,
 }
 
-// A ground for approval is the right to create a subresource that exists only in roles.
-type ground struct{ subresource, message string }
+// An approvalRule approves a request whose requester may create a subresource of certificatesigningrequests. The
+// subresource is not served, and exists only in RBAC rules.
+type approvalRule struct{ subresource, message string }
 
 var (
-	renewal   = ground{"selfnodeclient", "Auto approving self kubelet client certificate after SubjectAccessReview."}
-	bootstrap = ground{"nodeclient", "Auto approving kubelet client certificate after SubjectAccessReview."}
+	renewal   = approvalRule{"selfnodeclient", "Auto approving self kubelet client certificate after SubjectAccessReview."}
+	bootstrap = approvalRule{"nodeclient", "Auto approving kubelet client certificate after SubjectAccessReview."}
 )
 
 func planApproval(v control.View, r request) (p plan) {
@@ -47,12 +50,12 @@ func planApproval(v control.View, r request) (p plan) {
 		p.Why = "it is not a kubelet's request: " + err.Error()
 		return p
 	}
-	grounds := []ground{bootstrap}
+	rules := []approvalRule{bootstrap}
 	if parsed.Subject.CommonName == r.Spec.Username {
-		grounds = []ground{renewal, bootstrap}
+		rules = []approvalRule{renewal, bootstrap}
 	}
-	for _, g := range grounds {
-		allowed, err := v.Allows(review(r.Spec, g))
+	for _, rule := range rules {
+		allowed, err := v.Allows(review(r.Spec, rule))
 		if err != nil {
 			p.Why = "the review of the requester's rights failed: " + err.Error()
 			return p
@@ -60,19 +63,21 @@ func planApproval(v control.View, r request) (p plan) {
 		if allowed {
 			p.Add(kinds.CertificateSigningRequests.UpdateSubresource(r, "approval", func(r request) {
 				r.Status.Conditions = append(r.Status.Conditions, condition{
-					Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "AutoApproved", Message: g.message,
+					Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "AutoApproved",
+					Message: rule.message,
 				})
 			}))
-			p.Why = fmt.Sprintf("%s may create certificatesigningrequests/%s", r.Spec.Username, g.subresource)
+			p.Why = fmt.Sprintf("%s may create certificatesigningrequests/%s", r.Spec.Username, rule.subresource)
 			return p
 		}
 	}
-	v.Reached(v.Now().Add(min(max(v.Now().Sub(r.CreationTimestamp.Time)/2, soonestReview), latestReview)))
-	p.Why = fmt.Sprintf("%s may not create certificatesigningrequests/%s, so somebody has to approve it", r.Spec.Username, grounds[0].subresource)
+	v.Reached(v.Now().Add(min(max(v.Now().Sub(r.CreationTimestamp.Time)/2, minReviewInterval), maxReviewInterval)))
+	p.Why = fmt.Sprintf("%s may not create certificatesigningrequests/%s, so somebody has to approve it",
+		r.Spec.Username, rules[0].subresource)
 	return p
 }
 
-func review(spec certificatesv1.CertificateSigningRequestSpec, g ground) authorizationv1.SubjectAccessReviewSpec {
+func review(spec certificatesv1.CertificateSigningRequestSpec, rule approvalRule) authorizationv1.SubjectAccessReviewSpec {
 	extra := map[string]authorizationv1.ExtraValue{}
 	for key, values := range spec.Extra {
 		extra[key] = authorizationv1.ExtraValue(values)
@@ -81,7 +86,7 @@ func review(spec certificatesv1.CertificateSigningRequestSpec, g ground) authori
 	return authorizationv1.SubjectAccessReviewSpec{
 		User: spec.Username, UID: spec.UID, Groups: spec.Groups, Extra: extra,
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Verb: "create", Group: requests.Group, Version: "*", Resource: requests.Resource, Subresource: g.subresource,
+			Verb: "create", Group: requests.Group, Version: "*", Resource: requests.Resource, Subresource: rule.subresource,
 		},
 	}
 }

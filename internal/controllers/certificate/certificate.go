@@ -1,5 +1,5 @@
-// Package certificate decides which CertificateSigningRequests are approved without a person, what the
-// certificates of Kubernetes' own signers say, and when a request is of no more use.
+// Package certificate implements the controllers of CertificateSigningRequests: the approver of kubelets' client
+// certificates, the signer for the kubernetes.io signer names, and the cleaner of old requests.
 package certificate
 
 import (
@@ -23,19 +23,20 @@ func identity(name string) control.Identity {
 	return control.Identity{Name: name, Component: "certificate-controller"}
 }
 
-// onSigners declares the right that admission asks of whoever approves or signs for the named signers.
+// onSigners declares the permission that admission requires of whoever approves or signs for the named signers.
 func onSigners(verb control.Verb, names ...string) control.Access {
 	signers := control.Resource{GroupVersionResource: certificatesv1.SchemeGroupVersion.WithResource("signers")}
 	return control.Access{Resource: signers, Verbs: []control.Verb{verb}, Names: names}
 }
 
-func has(r request, kinds ...certificatesv1.RequestConditionType) bool {
+func hasCondition(r request, kinds ...certificatesv1.RequestConditionType) bool {
 	return slices.ContainsFunc(r.Status.Conditions, func(c condition) bool { return slices.Contains(kinds, c.Type) })
 }
 
-// open reports whether a request has been neither answered nor turned down.
-func open(r request) bool {
-	return len(r.Status.Certificate) == 0 && !has(r, certificatesv1.CertificateDenied, certificatesv1.CertificateFailed)
+// isPending reports whether a request has no certificate yet, and is neither denied nor failed.
+func isPending(r request) bool {
+	return len(r.Status.Certificate) == 0 &&
+		!hasCondition(r, certificatesv1.CertificateDenied, certificatesv1.CertificateFailed)
 }
 
 // parse returns the PKCS #10 request, if its signer may sign it.

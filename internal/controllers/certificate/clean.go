@@ -15,7 +15,7 @@ import (
 
 const (
 	keepDecided = time.Hour
-	keepOpen    = 24 * time.Hour
+	keepPending = 24 * time.Hour
 )
 
 // Cleaner deletes the requests, to any signer, that nobody needs any more.
@@ -27,7 +27,9 @@ var Cleaner = control.Controller[request]{
 	Plan: func(v control.View, r request) (p plan) {
 		end := keptUntil(r)
 		if v.Reached(end) {
-			p.Add(kinds.CertificateSigningRequests.DeleteWith(r, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &r.ResourceVersion}}))
+			p.Add(kinds.CertificateSigningRequests.DeleteWith(r, metav1.DeleteOptions{
+				Preconditions: &metav1.Preconditions{ResourceVersion: &r.ResourceVersion},
+			}))
 		}
 		p.Why = "it is kept until " + end.UTC().Format(time.RFC3339)
 		return p
@@ -45,7 +47,7 @@ func keptUntil(r request) time.Time {
 		case c.Type == certificatesv1.CertificateApproved && leaf == nil:
 			waitingSince = decided
 		case c.Type == certificatesv1.CertificateApproved:
-			// Only the certificate tells that its signer was late. The requester still needs time to fetch it.
+			// If the signer was late, count from the certificate's start, so that the requester has time to fetch it.
 			if leaf.NotBefore.After(decided) {
 				decided = leaf.NotBefore
 			}
@@ -53,7 +55,7 @@ func keptUntil(r request) time.Time {
 		}
 	}
 	if len(ends) == 0 {
-		ends = append(ends, waitingSince.Add(keepOpen))
+		ends = append(ends, waitingSince.Add(keepPending))
 	}
 	if leaf != nil {
 		ends = append(ends, leaf.NotAfter)

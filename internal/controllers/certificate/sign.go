@@ -19,14 +19,14 @@ const (
 	DefaultLifetime = 365 * 24 * time.Hour
 	// clockSkew lets a machine whose clock is behind accept a new certificate.
 	clockSkew = 5 * time.Minute
-	// shortLifetime is below which the skew comes on top of the lifetime, rather than out of it.
+	// shortLifetime is the lifetime below which clockSkew is added to it, rather than taken out of it.
 	shortLifetime = 8 * time.Hour
 )
 
 // Certify signs a template for a key, and returns PEM.
 type Certify func(template x509.Certificate, key crypto.PublicKey) ([]byte, error)
 
-// OneAuthority has all of Kubernetes' own signers sign alike.
+// OneAuthority returns a SignerOptions.Signers in which one CA signs for all the kubernetes.io signer names.
 func OneAuthority(certify Certify) map[string]Certify {
 	all := map[string]Certify{}
 	for name := range signers {
@@ -37,7 +37,7 @@ func OneAuthority(certify Certify) map[string]Certify {
 
 // SignerOptions say how certificates are made.
 type SignerOptions struct {
-	// Signers are by name. Requests to any other are left to somebody else.
+	// Signers maps a signer name to its CA. Requests for any other name are left to an external signer.
 	Signers map[string]Certify
 	// Lifetime is that of a certificate whose request asks for no shorter one.
 	Lifetime time.Duration
@@ -49,13 +49,13 @@ func Signer(options SignerOptions) control.Controller[request] {
 		Identity: identity("csrsigning"),
 		For:      kinds.CertificateSigningRequests,
 		Uses:     []control.Access{onSigners("sign", slices.Sorted(maps.Keys(signers))...)},
-		When:     func(r request) bool { return options.Signers[r.Spec.SignerName] != nil && open(r) },
+		When:     func(r request) bool { return options.Signers[r.Spec.SignerName] != nil && isPending(r) },
 		Plan:     options.plan,
 	}
 }
 
 func (o SignerOptions) plan(v control.View, r request) (p plan) {
-	if !has(r, certificatesv1.CertificateApproved) {
+	if !hasCondition(r, certificatesv1.CertificateApproved) {
 		p.Why = "it has not been approved"
 		return p
 	}
@@ -67,7 +67,8 @@ func (o SignerOptions) plan(v control.View, r request) (p plan) {
 	p.Why = "it is approved, and gets its certificate"
 	if err != nil {
 		status.Conditions = append(status.Conditions, condition{
-			Type: certificatesv1.CertificateFailed, Status: corev1.ConditionTrue, Reason: "SignerValidationFailure", Message: err.Error(),
+			Type: certificatesv1.CertificateFailed, Status: corev1.ConditionTrue, Reason: "SignerValidationFailure",
+			Message: err.Error(),
 		})
 		p.Why = "its signer refuses it: " + err.Error()
 	}
@@ -76,7 +77,9 @@ func (o SignerOptions) plan(v control.View, r request) (p plan) {
 }
 
 // template takes the names from a request, and none of its other extensions.
-func (o SignerOptions) template(parsed *x509.CertificateRequest, spec certificatesv1.CertificateSigningRequestSpec, now time.Time) x509.Certificate {
+func (o SignerOptions) template(
+	parsed *x509.CertificateRequest, spec certificatesv1.CertificateSigningRequestSpec, now time.Time,
+) x509.Certificate {
 	lifetime := o.Lifetime
 	if spec.ExpirationSeconds != nil {
 		lifetime = min(lifetime, time.Duration(*spec.ExpirationSeconds)*time.Second)
@@ -85,7 +88,8 @@ func (o SignerOptions) template(parsed *x509.CertificateRequest, spec certificat
 		lifetime += clockSkew
 	}
 	template := x509.Certificate{
-		Subject: parsed.Subject, DNSNames: parsed.DNSNames, IPAddresses: parsed.IPAddresses, EmailAddresses: parsed.EmailAddresses, URIs: parsed.URIs,
+		Subject: parsed.Subject, DNSNames: parsed.DNSNames, IPAddresses: parsed.IPAddresses,
+		EmailAddresses: parsed.EmailAddresses, URIs: parsed.URIs,
 		NotBefore: now.Add(-clockSkew), NotAfter: now.Add(lifetime - clockSkew),
 	}
 	for _, u := range spec.Usages {

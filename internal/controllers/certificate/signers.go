@@ -13,18 +13,19 @@ import (
 
 type usage = certificatesv1.KeyUsage
 
-// signers says, for each of Kubernetes' own, why it would not sign a request.
+// signers maps each kubernetes.io signer name to the check that a request must pass.
 var signers = map[string]func(*x509.CertificateRequest, []usage) error{
 	certificatesv1.KubeAPIServerClientSignerName:        checkClient,
 	certificatesv1.KubeAPIServerClientKubeletSignerName: checkKubeletClient,
 	certificatesv1.KubeletServingSignerName:             checkKubeletServing,
-	// Only clusters that served v1beta1 have such requests. Anything goes.
+	// Only clusters that served v1beta1 have such requests, and the signer puts no limits on them.
 	"kubernetes.io/legacy-unknown": func(*x509.CertificateRequest, []usage) error { return nil },
 }
 
 func checkClient(_ *x509.CertificateRequest, usages []usage) error {
 	for _, u := range usages {
-		if u != certificatesv1.UsageClientAuth && u != certificatesv1.UsageDigitalSignature && u != certificatesv1.UsageKeyEncipherment {
+		if u != certificatesv1.UsageClientAuth && u != certificatesv1.UsageDigitalSignature &&
+			u != certificatesv1.UsageKeyEncipherment {
 			return fmt.Errorf("invalid usage for client certificate: %s", u)
 		}
 	}

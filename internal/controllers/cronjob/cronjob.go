@@ -1,6 +1,6 @@
-// Package cronjob decides when a CronJob starts a Job, and which of its old Jobs go.
+// Package cronjob implements the CronJob controller, which starts Jobs on a schedule and deletes old ones.
 //
-// Only the latest slot that has come is ever started, however many were missed.
+// However many scheduled times were missed, only the most recent one gets a Job.
 package cronjob
 
 import (
@@ -25,76 +25,79 @@ var Controller = control.Controller[*batchv1.CronJob]{
 
 type cronPlan = control.Plan[*batchv1.CronJob]
 
-// lastStart is remembered until the status has it. A short Job with a TTL can be gone before that,
-// and its slot would run again.
-type lastStart struct{ slot time.Time }
+// lastStart is the scheduled time of the last Job that was created. It is remembered until status.lastScheduleTime has
+// it: a short Job with a TTL can be gone before that status is stored, and would be started again.
+type lastStart struct{ scheduledTime time.Time }
 
 func plan(v control.View, cj *batchv1.CronJob) (p cronPlan) {
-	b := broodOf(v, cj)
-	p.Status = &batchv1.CronJob{Status: statusOf(cj, b)}
+	owned := ownedJobsOf(v, cj)
+	p.Status = &batchv1.CronJob{Status: statusOf(cj, owned)}
 	status := &p.Status.Status
 	remembered, _ := control.Recall[lastStart](v)
-	status.LastScheduleTime = latest(status.LastScheduleTime, remembered.slot)
+	status.LastScheduleTime = latest(status.LastScheduleTime, remembered.scheduledTime)
 	if cj.DeletionTimestamp != nil {
 		p.Why = "it is being deleted"
 		return p
 	}
 
-	slot, due := dueSlot(v, &p, cj)
+	scheduledTime, due := dueTime(v, &p, cj)
 	if due {
-		start(v, &p, cj, b, slot)
+		start(v, &p, cj, owned, scheduledTime)
 	}
-	p.Events = append(p.Events, departures(cj, b, due && cj.Spec.ConcurrencyPolicy == batchv1.ReplaceConcurrent)...)
+	p.Events = append(p.Events,
+		inactiveJobEvents(cj, owned, due && cj.Spec.ConcurrencyPolicy == batchv1.ReplaceConcurrent)...)
 
-	if equality.Semantic.DeepEqual(*status, cj.Status) { // a Job goes only once the status has all that it tells
-		p.Add(remove(beyond(cj.Spec.SuccessfulJobsHistoryLimit, b.succeeded))...)
-		p.Add(remove(beyond(cj.Spec.FailedJobsHistoryLimit, b.failed))...)
+	if equality.Semantic.DeepEqual(*status, cj.Status) { // delete no Job until the stored status reflects it
+		p.Add(remove(beyondLimit(cj.Spec.SuccessfulJobsHistoryLimit, owned.succeeded))...)
+		p.Add(remove(beyondLimit(cj.Spec.FailedJobsHistoryLimit, owned.failed))...)
 	} else if status.LastScheduleTime != nil {
 		p.Memory = control.Remember(lastStart{status.LastScheduleTime.Time})
 	}
 	return p
 }
 
-// dueSlot returns the slot that should start now, if any, and has the CronJob woken for the next.
-func dueSlot(v control.View, p *cronPlan, cj *batchv1.CronJob) (slot time.Time, due bool) {
+// dueTime returns the scheduled time whose Job should start now, if any, and requests a reconcile at the next one.
+func dueTime(v control.View, p *cronPlan, cj *batchv1.CronJob) (scheduledTime time.Time, due bool) {
 	if *cj.Spec.Suspend {
 		p.Why = "it is suspended"
-		return slot, false
+		return scheduledTime, false
 	}
-	slots, warning := scheduleOf(&cj.Spec)
+	sched, warning := scheduleOf(&cj.Spec)
 	if warning != nil {
 		p.Events, p.Why = append(p.Events, *warning), warning.Message
-		return slot, false
+		return scheduledTime, false
 	}
 	since := cmp.Or(p.Status.Status.LastScheduleTime, &cj.CreationTimestamp).Time
-	if slot, due = slots.latest(since, v.Now()); due {
-		since = slot
+	scheduledTime, due = sched.latest(since, v.Now())
+	if due {
+		since = scheduledTime
 	}
 	p.Why = "its schedule names no date that comes"
-	if next, found := slots.next(since); found && !v.Reached(next) {
+	if next, found := sched.next(since); found && !v.Reached(next) {
 		p.Why = "the next Job is due at " + next.Format(time.RFC3339)
 	}
-	if deadline := cj.Spec.StartingDeadlineSeconds; due && deadline != nil && v.Now().Unix()-slot.Unix() > *deadline {
-		p.Warn("MissSchedule", "Missed scheduled time to start a job: "+slot.UTC().Format(time.RFC1123Z))
-		return slot, false
+	if deadline := cj.Spec.StartingDeadlineSeconds; due && deadline != nil &&
+		v.Now().Unix()-scheduledTime.Unix() > *deadline {
+		p.Warn("MissSchedule", "Missed scheduled time to start a job: "+scheduledTime.UTC().Format(time.RFC1123Z))
+		return scheduledTime, false
 	}
-	return slot, due
+	return scheduledTime, due
 }
 
-// start makes the Job for a slot, as far as the concurrency policy lets it.
-func start(v control.View, p *cronPlan, cj *batchv1.CronJob, b brood, slot time.Time) {
-	namesake, taken := jobs.Get(v, cj.Namespace, jobName(cj, slot))
-	switch policy, replaced := cj.Spec.ConcurrencyPolicy, remove(b.running); {
-	case taken && metav1.IsControlledBy(namesake, cj): // it has lost its annotation, or "@every" has two slots in a minute
-		p.Status.Status.LastScheduleTime = &metav1.Time{Time: slot}
+// start creates the Job for a scheduled time, if the concurrency policy allows it.
+func start(v control.View, p *cronPlan, cj *batchv1.CronJob, owned ownedJobs, scheduledTime time.Time) {
+	existing, taken := jobs.Get(v, cj.Namespace, jobName(cj, scheduledTime))
+	switch policy, replaced := cj.Spec.ConcurrencyPolicy, remove(owned.running); {
+	case taken && metav1.IsControlledBy(existing, cj): // it lost its annotation, or "@every" is due twice in a minute
+		p.Status.Status.LastScheduleTime = &metav1.Time{Time: scheduledTime}
 	case taken:
 		p.Why = "a Job is due, but another has its name"
-		p.Warn("FailedCreate", "Error creating job: "+namesake.Name+" already exists, and belongs to something else")
-		p.WaitFor(kinds.Jobs.Ref(namesake))
-	case policy == batchv1.ForbidConcurrent && len(b.running) > 0:
+		p.Warn("FailedCreate", "Error creating job: "+existing.Name+" already exists, and belongs to something else")
+		p.WaitFor(kinds.Jobs.Ref(existing))
+	case policy == batchv1.ForbidConcurrent && len(owned.running) > 0:
 		p.Why = "a Job is due, but an earlier one still runs"
 		p.Note("JobAlreadyActive", "Not starting job because prior execution is running and concurrency policy is Forbid")
-		for _, job := range b.running {
+		for _, job := range owned.running {
 			p.WaitFor(kinds.Jobs.Ref(job))
 		}
 	case policy == batchv1.ReplaceConcurrent && len(replaced) > 0:
@@ -102,7 +105,7 @@ func start(v control.View, p *cronPlan, cj *batchv1.CronJob, b brood, slot time.
 		p.Add(replaced...)
 	default:
 		p.Why = "a Job is due"
-		p.Add(create(cj, slot).Remembering(control.Remember(lastStart{slot})))
+		p.Add(create(cj, scheduledTime).Remembering(control.Remember(lastStart{scheduledTime})))
 	}
 	for _, refused := range v.Failures() {
 		p.Why += ", but: " + refused.Err.Error()

@@ -17,21 +17,23 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/cronjob"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/controllertest"
 )
 
 // run leaves it to the test to finish Jobs. Virtual time begins on Saturday, 1 January 2000, at 00:00 UTC.
-func run(t *testing.T, play func(t *testing.T, c *clustertest.Cluster), also ...string) {
+func run(t *testing.T, test func(t *testing.T, c *clustertest.Cluster), also ...string) {
 	opts := clustertest.Options{Controllers: append(also, "cronjob")}
 	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {
 		c.ForbidBadWrites()
-		play(t, c)
+		test(t, c)
 	})
 }
 
 // create makes a CronJob whose Jobs have nothing to do.
 func create(c *clustertest.Cluster, spec string) {
 	c.Create(`{apiVersion: batch/v1, kind: CronJob, metadata: {name: tick}, spec: {` + spec + `,
-		jobTemplate: {spec: {completions: 0, template: {spec: {restartPolicy: Never, containers: [{name: main, image: tick}]}}}}}}`)
+		jobTemplate: {spec: {completions: 0,
+		template: {spec: {restartPolicy: Never, containers: [{name: main, image: tick}]}}}}}}`)
 	c.Settle()
 }
 
@@ -42,12 +44,12 @@ func edit(c *clustertest.Cluster, change func(*batchv1.CronJobSpec)) {
 
 func jobs(c *clustertest.Cluster) []*batchv1.Job { return clustertest.List[*batchv1.Job](c, "") }
 
-// slots lists what the Jobs were made for, in a layout of package time.
-func slots(c *clustertest.Cluster, layout string) string {
+// scheduledTimes lists the scheduled times of the Jobs, in a layout of package time.
+func scheduledTimes(c *clustertest.Cluster, layout string) string {
 	var all []string
 	for _, job := range jobs(c) {
-		slot, _ := time.Parse(time.RFC3339, job.Annotations[batchv1.CronJobScheduledTimestampAnnotation])
-		all = append(all, slot.Format(layout))
+		scheduledTime, _ := time.Parse(time.RFC3339, job.Annotations[batchv1.CronJobScheduledTimestampAnnotation])
+		all = append(all, scheduledTime.Format(layout))
 	}
 	return strings.Join(all, ", ")
 }
@@ -61,21 +63,15 @@ func fail(c *clustertest.Cluster, job *batchv1.Job) {
 	clustertest.EditStatus(c, job.Name, func(job *batchv1.Job) {
 		job.Status.StartTime = &job.CreationTimestamp
 		job.Status.Conditions = []batchv1.JobCondition{
-			{Type: batchv1.JobFailureTarget, Status: corev1.ConditionTrue}, {Type: batchv1.JobFailed, Status: corev1.ConditionTrue},
+			{Type: batchv1.JobFailureTarget, Status: corev1.ConditionTrue},
+			{Type: batchv1.JobFailed, Status: corev1.ConditionTrue},
 		}
 	})
 	c.Settle()
 }
 
-func told(c *clustertest.Cluster, reason string) bool {
+func hasEvent(c *clustertest.Cluster, reason string) bool {
 	return slices.ContainsFunc(c.Events("tick"), func(event string) bool { return strings.HasPrefix(event, reason+":") })
-}
-
-func expect[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
 }
 
 func TestAWeekRunsExactlyTheRightJobs(t *testing.T) {
@@ -85,7 +81,8 @@ func TestAWeekRunsExactlyTheRightJobs(t *testing.T) {
 		stop := clustertest.Always(c, "", func(all []*batchv1.Job) error {
 			for _, job := range all {
 				if stamp := job.Annotations[batchv1.CronJobScheduledTimestampAnnotation]; !seen[string(job.UID)] {
-					seen[string(job.UID)], ran = true, append(ran, stamp+" at "+job.CreationTimestamp.UTC().Format(time.DateTime))
+					seen[string(job.UID)] = true
+					ran = append(ran, stamp+" at "+job.CreationTimestamp.UTC().Format(time.DateTime))
 				}
 			}
 			return nil
@@ -99,14 +96,15 @@ func TestAWeekRunsExactlyTheRightJobs(t *testing.T) {
 		stop()
 		for monthDay := 3; monthDay <= 7; monthDay++ {
 			for _, hour := range []int{6, 10, 14} {
-				want = append(want, fmt.Sprintf("2000-01-%02dT%02d:30:00-05:00 at 2000-01-%02[1]d %[3]d:30:00", monthDay, hour, hour+5))
+				want = append(want,
+					fmt.Sprintf("2000-01-%02dT%02d:30:00-05:00 at 2000-01-%02[1]d %[3]d:30:00", monthDay, hour, hour+5))
 			}
 		}
-		expect(t, "Jobs", strings.Join(ran, "\n"), strings.Join(want, "\n"))
-		expect(t, "history", slots(c, "Mon 15:04"), "Fri 06:30, Fri 10:30, Fri 14:30")
+		controllertest.Want(t, "Jobs", strings.Join(ran, "\n"), strings.Join(want, "\n"))
+		controllertest.Want(t, "history", scheduledTimes(c, "Mon 15:04"), "Fri 06:30, Fri 10:30, Fri 14:30")
 		status := clustertest.Get[*batchv1.CronJob](c, "tick").Status
-		expect(t, "last success", status.LastSuccessfulTime.UTC().Format(time.DateTime), "2000-01-07 19:30:00")
-		expect(t, "active", len(status.Active), 0)
+		controllertest.Want(t, "last success", status.LastSuccessfulTime.UTC().Format(time.DateTime), "2000-01-07 19:30:00")
+		controllertest.Want(t, "active", len(status.Active), 0)
 	}, "job")
 }
 
@@ -116,27 +114,28 @@ func TestHundredsOfMissedStartsMakeOneJobWithinTheDeadline(t *testing.T) {
 			create(c, `schedule: "* * * * *", timeZone: UTC, suspend: true, startingDeadlineSeconds: `+deadline)
 			advanceTo(c, 8*time.Hour+30*time.Second)
 			edit(c, func(spec *batchv1.CronJobSpec) { spec.Suspend = new(false) })
-			expect(t, "Jobs with the deadline "+deadline, slots(c, "15:04"), want)
-			expect(t, "told of a miss", told(c, "MissSchedule"), want == "")
+			controllertest.Want(t, "Jobs with the deadline "+deadline, scheduledTimes(c, "15:04"), want)
+			controllertest.Want(t, "has the event MissSchedule", hasEvent(c, "MissSchedule"), want == "")
 			advanceTo(c, 8*time.Hour+time.Minute)
-			expect(t, "Jobs a slot later", slots(c, "15:04"), strings.TrimPrefix(want+", 08:01", ", "))
+			controllertest.Want(t, "Jobs a minute later", scheduledTimes(c, "15:04"),
+				strings.TrimPrefix(want+", 08:01", ", "))
 		})
 	}
 }
 
 func TestADateThatNeverComesCostsNothing(t *testing.T) {
-	var passes atomic.Int64
+	var reconciles atomic.Int64
 	counted := cronjob.Controller
 	counted.Plan = func(v control.View, cj *batchv1.CronJob) control.Plan[*batchv1.CronJob] {
-		passes.Add(1)
+		reconciles.Add(1)
 		return cronjob.Controller.Plan(v, cj)
 	}
 	opts := clustertest.Options{Controllers: []string{"none"}, Extra: []control.Runner{counted}}
 	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {
 		create(c, `schedule: "0 0 31 2 *"`)
 		c.Advance(time.Hour)
-		expect(t, "passes", passes.Load(), 1)
-		expect(t, "Jobs", len(jobs(c)), 0)
+		controllertest.Want(t, "reconciles", reconciles.Load(), 1)
+		controllertest.Want(t, "Jobs", len(jobs(c)), 0)
 	})
 }
 
@@ -145,10 +144,10 @@ func TestAForbiddenStartFollowsTheRunningJobWithinTheDeadline(t *testing.T) {
 		create(c, `schedule: "*/10 * * * *", timeZone: UTC, concurrencyPolicy: Forbid, startingDeadlineSeconds: 120`)
 		advanceTo(c, 31*time.Minute)
 		fail(c, jobs(c)[0])
-		expect(t, "Jobs", slots(c, "15:04"), "00:10, 00:30")
+		controllertest.Want(t, "Jobs", scheduledTimes(c, "15:04"), "00:10, 00:30")
 		advanceTo(c, 43*time.Minute)
 		fail(c, jobs(c)[1])
-		expect(t, "Jobs, with one failure kept", slots(c, "15:04"), "00:30")
+		controllertest.Want(t, "Jobs, with one failure kept", scheduledTimes(c, "15:04"), "00:30")
 	})
 }
 
@@ -157,11 +156,11 @@ func TestAReplacementWaitsForTheDelete(t *testing.T) {
 		create(c, `schedule: "* * * * *", timeZone: UTC, concurrencyPolicy: Replace`)
 		allow := lose(c, "delete", "jobs")
 		advanceTo(c, 2*time.Minute+time.Second)
-		expect(t, "Jobs", slots(c, "15:04"), "00:01")
+		controllertest.Want(t, "Jobs", scheduledTimes(c, "15:04"), "00:01")
 		allow()
 		c.Advance(10 * time.Second)
-		expect(t, "Jobs", slots(c, "15:04"), "00:02")
-		expect(t, "told of a missing Job", told(c, "MissingJob"), false)
+		controllertest.Want(t, "Jobs", scheduledTimes(c, "15:04"), "00:02")
+		controllertest.Want(t, "has the event MissingJob", hasEvent(c, "MissingJob"), false)
 	})
 }
 
@@ -174,7 +173,7 @@ func lose(c *clustertest.Cluster, verb, resource string) (stop func()) {
 	})
 }
 
-func TestASlotRunsOnceThoughItsJobIsGoneBeforeAnyPassSeesIt(t *testing.T) {
+func TestAScheduledTimeRunsOnceThoughItsJobIsGoneBeforeAnyReconcileSeesIt(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		create(c, `schedule: "* * * * *", timeZone: UTC`)
 		var creates atomic.Int64
@@ -189,8 +188,9 @@ func TestASlotRunsOnceThoughItsJobIsGoneBeforeAnyPassSeesIt(t *testing.T) {
 		advanceTo(c, 65*time.Second)
 		allow()
 		advanceTo(c, 90*time.Second)
-		expect(t, "creates", creates.Load(), 1)
-		expect(t, "last schedule", clustertest.Get[*batchv1.CronJob](c, "tick").Status.LastScheduleTime.UTC().Minute(), 1)
+		controllertest.Want(t, "creates", creates.Load(), 1)
+		controllertest.Want(t, "last schedule",
+			clustertest.Get[*batchv1.CronJob](c, "tick").Status.LastScheduleTime.UTC().Minute(), 1)
 	})
 }
 
@@ -199,24 +199,25 @@ func TestHistoryIsKeptUntilTheStatusHasIt(t *testing.T) {
 		create(c, `schedule: "* * * * *", timeZone: UTC, successfulJobsHistoryLimit: 0`)
 		creates, allow := c.CountWrites("create", "jobs"), lose(c, "update", "cronjobs/status")
 		advanceTo(c, 65*time.Second)
-		expect(t, "Jobs", slots(c, "15:04"), "00:01")
+		controllertest.Want(t, "Jobs", scheduledTimes(c, "15:04"), "00:01")
 		c.StopControllers()
 		allow()
 		c.StartControllers()
 		c.Settle()
-		expect(t, "Jobs", len(jobs(c)), 0)
-		expect(t, "creates", creates(), 1)
+		controllertest.Want(t, "Jobs", len(jobs(c)), 0)
+		controllertest.Want(t, "creates", creates(), 1)
 	}, "job")
 }
 
-func TestAStrangersJobWithTheSlotsNameCostsOnlyThatSlot(t *testing.T) {
+func TestAnUnrelatedJobWithTheSameNameBlocksOnlyOneRun(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		create(c, `schedule: "* * * * *", concurrencyPolicy: Replace`)
 		c.Create(fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: tick-%d},
-			spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: other}]}}}}`, time.Now().Unix()/60+1))
+			spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: other}]}}}}`,
+			time.Now().Unix()/60+1))
 		advanceTo(c, 2*time.Minute)
-		expect(t, "told", told(c, "FailedCreate"), true)
-		expect(t, "Jobs", len(jobs(c)), 2)
-		expect(t, "active", clustertest.Get[*batchv1.CronJob](c, "tick").Status.Active[0].Name, jobs(c)[1].Name)
+		controllertest.Want(t, "has the event FailedCreate", hasEvent(c, "FailedCreate"), true)
+		controllertest.Want(t, "Jobs", len(jobs(c)), 2)
+		controllertest.Want(t, "active", clustertest.Get[*batchv1.CronJob](c, "tick").Status.Active[0].Name, jobs(c)[1].Name)
 	})
 }

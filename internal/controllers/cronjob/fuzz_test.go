@@ -21,8 +21,8 @@ func FuzzSchedule(f *testing.F) {
 			t.Errorf("the start after %v is at %v", now, next)
 		}
 		since := now.AddDate(0, -1, 0)
-		if slot, found := s.latest(since, now); found && (slot.After(now) || slot.Before(since)) {
-			t.Errorf("the latest start from %v to %v is at %v", since, now, slot)
+		if scheduledTime, found := s.latest(since, now); found && (scheduledTime.After(now) || scheduledTime.Before(since)) {
+			t.Errorf("the latest start from %v to %v is at %v", since, now, scheduledTime)
 		}
 	})
 }

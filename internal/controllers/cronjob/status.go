@@ -13,21 +13,23 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// statusOf adds what the Jobs tell to the stored status. Its times never go back.
-func statusOf(cj *batchv1.CronJob, b brood) batchv1.CronJobStatus {
-	status := batchv1.CronJobStatus{LastScheduleTime: cj.Status.LastScheduleTime, LastSuccessfulTime: cj.Status.LastSuccessfulTime}
-	for _, job := range b.all {
-		if slot, scheduled := slotOf(cj, job); scheduled {
-			status.LastScheduleTime = latest(status.LastScheduleTime, slot)
+// statusOf updates the stored status from the Jobs. Its timestamps never move backwards.
+func statusOf(cj *batchv1.CronJob, owned ownedJobs) batchv1.CronJobStatus {
+	status := batchv1.CronJobStatus{
+		LastScheduleTime: cj.Status.LastScheduleTime, LastSuccessfulTime: cj.Status.LastSuccessfulTime,
+	}
+	for _, job := range owned.all {
+		if scheduledTime, scheduled := scheduledTimeOf(cj, job); scheduled {
+			status.LastScheduleTime = latest(status.LastScheduleTime, scheduledTime)
 		}
 	}
-	for _, job := range b.succeeded {
+	for _, job := range owned.succeeded {
 		if end := job.Status.CompletionTime; end != nil {
 			status.LastSuccessfulTime = latest(status.LastSuccessfulTime, end.Time)
 		}
 	}
-	for _, job := range b.running {
-		status.Active = append(status.Active, b.referenceTo(job))
+	for _, job := range owned.running {
+		status.Active = append(status.Active, owned.referenceTo(job))
 	}
 	return status
 }
@@ -39,9 +41,9 @@ func latest(known *metav1.Time, other time.Time) *metav1.Time {
 	return &metav1.Time{Time: other}
 }
 
-// referenceTo keeps a stored reference, whose version would otherwise change with the Job's.
-func (b brood) referenceTo(job *batchv1.Job) corev1.ObjectReference {
-	if stored, listed := b.listed[job.UID]; listed {
+// referenceTo reuses a stored reference, whose resourceVersion would otherwise change with each update of the Job.
+func (owned ownedJobs) referenceTo(job *batchv1.Job) corev1.ObjectReference {
+	if stored, listed := owned.listed[job.UID]; listed {
 		return stored
 	}
 	return corev1.ObjectReference{
@@ -50,10 +52,11 @@ func (b brood) referenceTo(job *batchv1.Job) corev1.ObjectReference {
 	}
 }
 
-// departures tells of the Jobs that leave the active list. Replaced ones have had their event.
-func departures(cj *batchv1.CronJob, b brood, replacing bool) (events []control.Event) {
+// inactiveJobEvents returns an event for each Job that leaves status.active. A Job that the policy Replace deleted has
+// had its event already.
+func inactiveJobEvents(cj *batchv1.CronJob, owned ownedJobs, replacing bool) (events []control.Event) {
 	for _, ref := range cj.Status.Active {
-		switch job := b.all[ref.UID]; {
+		switch job := owned.all[ref.UID]; {
 		case job == nil && !replacing:
 			events = append(events, control.Normal("MissingJob", "Active job went missing: "+ref.Name))
 		case job != nil && jobstate.Finished(job):

@@ -12,59 +12,63 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
-// A fit is what a node allows a DaemonSet.
+// A fit says whether a node should have a Pod of a DaemonSet.
 type fit int
 
 const (
-	// barred nodes must have no Pod.
-	barred fit = iota
-	// closed nodes get no new Pod, but may keep the one that they have.
-	closed
-	// welcome nodes should have a Pod.
-	welcome
+	// mustNotRun is for a node that does not match, or has an untolerated NoExecute taint.
+	mustNotRun fit = iota
+	// mayKeepRunning is for a node with an untolerated NoSchedule taint. It gets no new Pod, but keeps the one it has.
+	mayKeepRunning
+	// shouldRun is for a node that should have a Pod.
+	shouldRun
 )
 
-// demands are what a template asks of a node. Room is left to the scheduler, which can preempt for it.
-type demands struct {
+// nodeRequirements are what a Pod template requires of a node. Free resources are left to the scheduler, which can
+// preempt other Pods for them.
+type nodeRequirements struct {
 	nodeName    string
 	affinity    nodeaffinity.RequiredNodeAffinity
 	tolerations []corev1.Toleration
 }
 
-func demandsOf(spec *corev1.PodSpec) demands {
-	return demands{spec.NodeName, nodeaffinity.NewRequiredNodeAffinity(spec.NodeSelector, spec.Affinity), tolerationsOf(spec)}
+func nodeRequirementsOf(spec *corev1.PodSpec) nodeRequirements {
+	return nodeRequirements{
+		spec.NodeName, nodeaffinity.NewRequiredNodeAffinity(spec.NodeSelector, spec.Affinity), tolerationsOf(spec),
+	}
 }
 
-func (d demands) fit(node *corev1.Node) fit {
+func (d nodeRequirements) fit(node *corev1.Node) fit {
 	if d.nodeName != "" && d.nodeName != node.Name {
-		return barred
+		return mustNotRun
 	}
 	if matches, _ := d.affinity.Match(node); !matches { // a term that cannot be parsed matches no node
-		return barred
+		return mustNotRun
 	}
-	verdict := welcome
+	result := shouldRun
 	for i := range node.Spec.Taints {
 		const comparisons = true // a server that lacks the operators Lt and Gt stores none
 		switch taint := &node.Spec.Taints[i]; {
 		case scheduling.TolerationsTolerateTaint(logr.Discard(), d.tolerations, taint, comparisons):
 		case taint.Effect == corev1.TaintEffectNoExecute:
-			return barred
+			return mustNotRun
 		case taint.Effect == corev1.TaintEffectNoSchedule:
-			verdict = closed
+			result = mayKeepRunning
 		}
 	}
-	return verdict
+	return result
 }
 
-// fitMayChange is false for a heartbeat, and for all else that fit does not read.
+// fitMayChange reports whether a node's labels or taints changed, which is all that fit reads. A heartbeat does not.
 func fitMayChange(old, cur *corev1.Node) bool {
-	return !maps.Equal(old.Labels, cur.Labels) || !slices.EqualFunc(old.Spec.Taints, cur.Spec.Taints, func(a, b corev1.Taint) bool {
-		return a.MatchTaint(&b) && a.Value == b.Value
-	})
+	return !maps.Equal(old.Labels, cur.Labels) ||
+		!slices.EqualFunc(old.Spec.Taints, cur.Spec.Taints, func(a, b corev1.Taint) bool {
+			return a.MatchTaint(&b) && a.Value == b.Value
+		})
 }
 
-// tolerationsOf adds those that keep a daemon on a node in trouble, which it may be there to mend.
-// They replace the template's own for the same taints, and so any time limit.
+// tolerationsOf adds the tolerations that keep a daemon on an unhealthy node, which it may be there to repair. They
+// replace the template's own for the same taints, and so remove any tolerationSeconds.
 func tolerationsOf(spec *corev1.PodSpec) []corev1.Toleration {
 	all := slices.Clone(spec.Tolerations)
 	add := func(effect corev1.TaintEffect, keys ...string) {
@@ -83,7 +87,8 @@ func tolerationsOf(spec *corev1.PodSpec) []corev1.Toleration {
 	}
 	add(corev1.TaintEffectNoExecute, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable)
 	add(corev1.TaintEffectNoSchedule,
-		corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure, corev1.TaintNodeUnschedulable)
+		corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure,
+		corev1.TaintNodeUnschedulable)
 	if spec.HostNetwork {
 		add(corev1.TaintEffectNoSchedule, corev1.TaintNodeNetworkUnavailable)
 	}
@@ -105,7 +110,8 @@ func pin(pod *corev1.Pod, node string) {
 // nodeOf returns the node that a Pod is bound or pinned to, or "".
 func nodeOf(pod *corev1.Pod) string {
 	affinity := pod.Spec.Affinity
-	if pod.Spec.NodeName != "" || affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+	if pod.Spec.NodeName != "" || affinity == nil || affinity.NodeAffinity == nil ||
+		affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
 		return pod.Spec.NodeName
 	}
 	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {

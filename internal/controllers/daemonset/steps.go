@@ -7,21 +7,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// limits are a strategy in numbers of nodes.
+// limits are an update strategy in numbers of nodes.
 type limits struct {
-	// budget is how many nodes may be in mid-update. It is 0 for OnDelete.
-	budget int
+	// maxUpdating is how many nodes may be in the middle of an update. It is 0 for OnDelete.
+	maxUpdating int
 	// surge says that a new Pod starts beside the old one, and not after it.
 	surge bool
 }
 
-func rolls(ds *appsv1.DaemonSet) bool {
+func isRollingUpdate(ds *appsv1.DaemonSet) bool {
 	return ds.Spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType
 }
 
 func limitsOf(ds *appsv1.DaemonSet, desired int) limits {
 	rolling := ds.Spec.UpdateStrategy.RollingUpdate
-	if !rolls(ds) || rolling == nil {
+	if !isRollingUpdate(ds) || rolling == nil {
 		return limits{}
 	}
 	nodes := func(limit *intstr.IntOrString) int {
@@ -29,49 +29,50 @@ func limitsOf(ds *appsv1.DaemonSet, desired int) limits {
 		return count
 	}
 	if surge := nodes(rolling.MaxSurge); surge > 0 {
-		return limits{budget: surge, surge: true}
+		return limits{maxUpdating: surge, surge: true}
 	}
-	return limits{budget: max(nodes(rolling.MaxUnavailable), 1)}
+	return limits{maxUpdating: max(nodes(rolling.MaxUnavailable), 1)}
 }
 
-// A step is what to do on all nodes.
+// A step is the creates and deletes of one reconcile, on all nodes.
 type step struct {
 	create []string // nodes
-	remove []*daemon
+	remove []*daemonPod
 
-	// busy counts the nodes that use up the budget, and candidates have an available old Pod and wait for a share of it.
-	busy       int
+	// updating counts the nodes that count against maxUpdating. The candidates have an available old Pod, and are
+	// updated only as far as that limit leaves room.
+	updating   int
 	candidates []candidate
-	// queued counts the candidates that got none, and delayed the nodes on which a replacement waits.
+	// queued counts the candidates for which there was no room, and delayed the nodes whose replacement is in back-off.
 	queued, delayed int
 }
 
 type candidate struct {
-	site
-	old *daemon
+	nodeState
+	old *daemonPod
 }
 
-func (f *fleet) decide(l limits) step {
-	next := step{remove: slices.Clone(f.strays)}
-	for _, s := range f.sites {
+func (state *daemonSetState) decide(l limits) step {
+	next := step{remove: slices.Clone(state.podsOfMissingNodes)}
+	for _, s := range state.nodes {
 		switch {
-		case s.fit == barred:
-			next.remove = append(next.remove, slices.DeleteFunc(slices.Clone(s.pods), (*daemon).terminating)...)
+		case s.fit == mustNotRun:
+			next.remove = append(next.remove, slices.DeleteFunc(slices.Clone(s.pods), (*daemonPod).terminating)...)
 		case l.surge:
-			next.overlap(s, next.sweep(s, f.backOff.Waiting(s.node) == 0))
+			next.planWithSurge(s, next.deleteStopped(s, state.backOff.Waiting(s.node) == 0))
 		default:
-			next.alternate(s, next.sweep(s, f.backOff.Waiting(s.node) == 0), l.budget > 0)
+			next.planWithoutSurge(s, next.deleteStopped(s, state.backOff.Waiting(s.node) == 0), l.maxUpdating > 0)
 		}
 	}
-	next.spend(l)
+	next.startUpdates(l)
 	wanted := len(next.create)
-	next.create = slices.DeleteFunc(next.create, func(node string) bool { return f.backOff.Waiting(node) > 0 })
+	next.create = slices.DeleteFunc(next.create, func(node string) bool { return state.backOff.Waiting(node) > 0 })
 	next.delayed += wanted - len(next.create)
 	return next
 }
 
-// sweep deletes a node's stopped Pods if that is due, and returns the active ones.
-func (next *step) sweep(s site, due bool) (active []*daemon) {
+// deleteStopped deletes a node's stopped Pods if that is due, and returns the active ones.
+func (next *step) deleteStopped(s nodeState, due bool) (active []*daemonPod) {
 	for _, d := range s.pods {
 		switch {
 		case d.stopped() && due:
@@ -80,16 +81,17 @@ func (next *step) sweep(s site, due bool) (active []*daemon) {
 			active = append(active, d)
 		}
 	}
-	if !due && slices.ContainsFunc(s.pods, (*daemon).stopped) {
+	if !due && slices.ContainsFunc(s.pods, (*daemonPod).stopped) {
 		next.delayed++
 	}
 	return active
 }
 
-// alternate keeps one Pod on a node. The next starts only when the last is gone, since both may want the same port.
-func (next *step) alternate(s site, active []*daemon, updating bool) {
+// planWithoutSurge keeps one Pod on a node. The new one is created only when the old one is gone, since both may need
+// the same host port.
+func (next *step) planWithoutSurge(s nodeState, active []*daemonPod, rolling bool) {
 	if len(active) == 0 {
-		next.busy++
+		next.updating++
 		if len(s.pods) == 0 {
 			next.create = append(next.create, s.node)
 		}
@@ -97,20 +99,20 @@ func (next *step) alternate(s site, active []*daemon, updating bool) {
 	}
 	kept := active[0]
 	next.remove = append(next.remove, active[1:]...)
-	switch outdated := updating && !kept.upToDate; {
+	switch outdated := rolling && !kept.upToDate; {
 	case outdated && kept.available:
 		next.candidates = append(next.candidates, candidate{s, kept})
-	case outdated: // nothing is lost with it
+	case outdated: // it is unavailable, so deleting it costs no availability
 		next.remove = append(next.remove, kept)
-		next.busy++
-	case !kept.available: // also on a closed node, which this very Pod may have broken
-		next.busy++
+		next.updating++
+	case !kept.available: // also on a tainted node, which this very Pod may have broken
+		next.updating++
 	}
 }
 
-// overlap keeps at most one old and one new Pod on a node, and the old one only until the new one is available.
-func (next *step) overlap(s site, active []*daemon) {
-	var old, fresh *daemon
+// planWithSurge keeps at most one old and one new Pod on a node, and the old one only until the new one is available.
+func (next *step) planWithSurge(s nodeState, active []*daemonPod) {
+	var old, fresh *daemonPod
 	for _, d := range active {
 		switch {
 		case d.upToDate && fresh == nil:
@@ -125,31 +127,31 @@ func (next *step) overlap(s site, active []*daemon) {
 		next.remove = append(next.remove, old)
 	}
 	switch {
-	case fresh != nil || slices.ContainsFunc(s.pods, (*daemon).stopped):
+	case fresh != nil || slices.ContainsFunc(s.pods, (*daemonPod).stopped):
 		if old != nil && old.ready { // even if it is to be deleted now, which may fail
-			next.busy++
+			next.updating++
 		}
 	case old != nil && old.available:
 		next.candidates = append(next.candidates, candidate{s, old})
-	case s.fit == welcome:
+	case s.fit == shouldRun:
 		next.create = append(next.create, s.node)
 	case old != nil:
 		next.remove = append(next.remove, old)
 	}
 }
 
-// spend starts the update on as many nodes as the budget has room for. Closed nodes come last, since
-// they only lose their Pod: a bad template stops before them.
-func (next *step) spend(l limits) {
-	room := l.budget - next.busy
-	for _, turn := range []fit{welcome, closed} {
+// startUpdates updates as many candidates as maxUpdating has room for. Nodes that get no new Pod come last, since they
+// only lose the old one: a bad template stalls the rollout before it reaches them.
+func (next *step) startUpdates(l limits) {
+	room := l.maxUpdating - next.updating
+	for _, wanted := range []fit{shouldRun, mayKeepRunning} {
 		for _, c := range next.candidates {
 			switch {
-			case c.fit != turn:
+			case c.fit != wanted:
 				continue
 			case room <= 0:
 				next.queued++
-			case l.surge && c.fit == welcome:
+			case l.surge && c.fit == shouldRun:
 				next.create = append(next.create, c.node)
 			default:
 				next.remove = append(next.remove, c.old)

@@ -1,4 +1,4 @@
-// Package deployment decides which ReplicaSets a Deployment has, and how large each is, so that its
+// Package deployment implements the Deployment controller. It creates and scales ReplicaSets so that a Deployment's
 // Pods move from one template to the next within the limits of its strategy.
 package deployment
 
@@ -34,7 +34,7 @@ type rollout struct {
 	old, all []*appsv1.ReplicaSet
 }
 
-// A step is a decision about sizes.
+// A step is the replica counts that one reconcile gives to the ReplicaSets.
 type step struct {
 	// sizes has the ReplicaSets that were sized for the Deployment as it is now, changed or not.
 	sizes map[*appsv1.ReplicaSet]int
@@ -44,7 +44,7 @@ type step struct {
 }
 
 func plan(v control.View, d *appsv1.Deployment) (p control.Plan[*appsv1.Deployment]) {
-	r := survey(d, kinds.ReplicaSets.Claim(v, d, d.Spec.Selector))
+	r := newRollout(d, kinds.ReplicaSets.Claim(v, d, d.Spec.Selector))
 	status := r.count()
 	p.Status, p.Why = &appsv1.Deployment{}, r.explain(status)
 	creating := false
@@ -58,17 +58,17 @@ func plan(v control.View, d *appsv1.Deployment) (p control.Plan[*appsv1.Deployme
 			p.Add(r.trimHistory()...)
 		}
 		if next.newSize != nil {
-			switch holder, taken := kinds.ReplicaSets.Get(v, d.Namespace, r.newName()); {
+			switch existing, taken := kinds.ReplicaSets.Get(v, d.Namespace, r.newName()); {
 			case !taken && kinds.ReplicaSets.CreateBackOff(v).Waiting[r.newName()] > 0:
 				p.Why += "; its ReplicaSet keeps being deleted, so the next one waits"
 			case !taken:
 				p.Add(r.create(*next.newSize))
 				creating = true
-			case !metav1.IsControlledBy(holder, d) || slices.Contains(r.old, holder):
-				if v.Reached(holder.CreationTimestamp.Add(history.CollisionPause(r.collisions()))) {
+			case !metav1.IsControlledBy(existing, d) || slices.Contains(r.old, existing):
+				if v.Reached(existing.CreationTimestamp.Add(history.CollisionBackOff(r.collisions()))) {
 					status.CollisionCount = new(r.collisions() + 1)
 				}
-			default: // it is ours, and arrived after Claim looked
+			default: // it is ours, and reached the cache after Claim had read it
 			}
 		}
 	}
@@ -83,8 +83,10 @@ func plan(v control.View, d *appsv1.Deployment) (p control.Plan[*appsv1.Deployme
 	return p
 }
 
-func survey(d *appsv1.Deployment, sets []*appsv1.ReplicaSet) rollout {
-	slices.SortStableFunc(sets, func(a, b *appsv1.ReplicaSet) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+func newRollout(d *appsv1.Deployment, sets []*appsv1.ReplicaSet) rollout {
+	slices.SortStableFunc(sets, func(a, b *appsv1.ReplicaSet) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
 	r := rollout{d: d, limits: limitsOf(d), all: sets}
 	r.current = r.findCurrent()
 	r.old = slices.DeleteFunc(slices.Clone(sets), func(rs *appsv1.ReplicaSet) bool { return rs == r.current })
@@ -134,7 +136,9 @@ func scalingEvents(name string, from, to int) []control.Event {
 	if to < from {
 		direction = "down"
 	}
-	return []control.Event{control.Normal("ScalingReplicaSet", fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, name, from, to))}
+	return []control.Event{
+		control.Normal("ScalingReplicaSet", fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, name, from, to)),
+	}
 }
 
 func (r rollout) explain(status appsv1.DeploymentStatus) string {

@@ -10,7 +10,7 @@ func TestHistoryDropsItsOldestEntries(t *testing.T) {
 	for revision := 1000; revision < 2000; revision++ {
 		history = extendHistory(history, revision)
 	}
-	if len(history) > longestHistory || !strings.HasPrefix(history, "1600,") || !strings.HasSuffix(history, ",1999") {
+	if len(history) > maxHistoryLength || !strings.HasPrefix(history, "1600,") || !strings.HasSuffix(history, ",1999") {
 		t.Errorf("the history is %q", history)
 	}
 }

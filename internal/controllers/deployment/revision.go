@@ -18,17 +18,17 @@ const (
 	revisionAnnotation = "deployment.kubernetes.io/revision"
 	// historyAnnotation lists the revisions that a ReplicaSet had before it was rolled back to.
 	historyAnnotation = "deployment.kubernetes.io/revision-history"
-	longestHistory    = 2000
+	maxHistoryLength  = 2000
 )
 
 func revision(rs *appsv1.ReplicaSet) int {
-	n, _ := number(rs, revisionAnnotation)
+	n, _ := intAnnotation(rs, revisionAnnotation)
 	return n
 }
 
 func byRevision(a, b *appsv1.ReplicaSet) int { return cmp.Compare(revision(a), revision(b)) }
 
-// nextRevision is the least that the current ReplicaSet may have.
+// nextRevision returns the lowest revision that the current ReplicaSet may have: one more than any old one's.
 func (r rollout) nextRevision() int {
 	if len(r.old) == 0 {
 		return 1
@@ -36,15 +36,18 @@ func (r rollout) nextRevision() int {
 	return revision(slices.MaxFunc(r.old, byRevision)) + 1
 }
 
-// numbered reports whether the current ReplicaSet is stored with the highest revision.
-func (r rollout) numbered() bool { return r.current != nil && revision(r.current) >= r.nextRevision() }
+// hasLatestRevision reports whether the current ReplicaSet is stored with the highest revision.
+func (r rollout) hasLatestRevision() bool {
+	return r.current != nil && revision(r.current) >= r.nextRevision()
+}
 
-// markCurrent gives rs the highest revision, and what the Deployment passes on without a rollout.
+// markCurrent gives rs the highest revision, and the Deployment's annotations and minReadySeconds, which change without
+// a rollout.
 func (r rollout) markCurrent(rs *appsv1.ReplicaSet) {
 	annotate := func(name, value string) { metav1.SetMetaDataAnnotation(&rs.ObjectMeta, name, value) }
 	rs.Spec.MinReadySeconds = r.d.Spec.MinReadySeconds
 	for name, value := range r.d.Annotations {
-		if inherited(name) {
+		if isCopiedToReplicaSet(name) {
 			annotate(name, value)
 		}
 	}
@@ -59,7 +62,7 @@ func (r rollout) markCurrent(rs *appsv1.ReplicaSet) {
 	}
 }
 
-func inherited(annotation string) bool {
+func isCopiedToReplicaSet(annotation string) bool {
 	switch annotation {
 	case corev1.LastAppliedConfigAnnotation, appsv1.DeprecatedRollbackTo,
 		revisionAnnotation, historyAnnotation, desiredAnnotation, maxTotalAnnotation, mutatedAnnotation:
@@ -70,7 +73,7 @@ func inherited(annotation string) bool {
 
 func extendHistory(history string, revision int) string {
 	history = strings.TrimPrefix(history+","+strconv.Itoa(revision), ",")
-	for len(history) > longestHistory {
+	for len(history) > maxHistoryLength {
 		_, history, _ = strings.Cut(history, ",")
 	}
 	return history
@@ -79,7 +82,7 @@ func extendHistory(history string, revision int) string {
 // publishRevision copies the current revision to the Deployment. It goes through the status, because
 // any other change of an annotation raises the generation.
 func (r rollout) publishRevision() []control.Write {
-	if !r.numbered() || r.d.Annotations[revisionAnnotation] == r.current.Annotations[revisionAnnotation] {
+	if !r.hasLatestRevision() || r.d.Annotations[revisionAnnotation] == r.current.Annotations[revisionAnnotation] {
 		return nil
 	}
 	return []control.Write{kinds.Deployments.UpdateSubresource(r.d, "status", func(d *appsv1.Deployment) {
@@ -89,8 +92,8 @@ func (r rollout) publishRevision() []control.Write {
 
 // trimHistory deletes the oldest revisions beyond the limit, unless they have Pods.
 func (r rollout) trimHistory() (writes []control.Write) {
-	if r.current != nil && !r.numbered() {
-		return nil // its number will follow from theirs
+	if r.current != nil && !r.hasLatestRevision() {
+		return nil // the current ReplicaSet's revision is yet to be derived from the old ones
 	}
 	history := slices.DeleteFunc(slices.Clone(r.old), func(rs *appsv1.ReplicaSet) bool { return rs.DeletionTimestamp != nil })
 	slices.SortStableFunc(history, byRevision)

@@ -16,30 +16,31 @@ import (
 )
 
 func TestRollsOutStepByStep(t *testing.T) {
-	run(t, func(s scenario) {
-		s.deploy(`replicas: 2`)
-		s.expectComplete()
-		s.rollOut("v2")
-		s.expectComplete()
-		s.expectSets("1:v1=0 2:v2=2")
-		expect(s, "revision", s.web().Annotations[revision], "2")
-		expect(s, "generation", s.web().Generation, 2)
+	run(t, func(f fixture) {
+		f.deploy(`replicas: 2`)
+		f.expectComplete()
+		f.rollOut("v2")
+		f.expectComplete()
+		f.expectSets("1:v1=0 2:v2=2")
+		expect(f, "revision", f.web().Annotations[revision], "2")
+		expect(f, "generation", f.web().Generation, 2)
 
-		names := strings.NewReplacer(s.replicaSet("v1").Name, "v1", s.replicaSet("v2").Name, "v2", "ScalingReplicaSet: ", "")
-		expect(s, "events", names.Replace(strings.Join(s.Events("web"), "\n")), `Scaled up replica set v1 from 0 to 2
+		names := strings.NewReplacer(f.replicaSet("v1").Name, "v1", f.replicaSet("v2").Name, "v2", "ScalingReplicaSet: ", "")
+		expect(f, "events", names.Replace(strings.Join(f.Events("web"), "\n")), `Scaled up replica set v1 from 0 to 2
 Scaled up replica set v2 from 0 to 1
 Scaled down replica set v1 from 2 to 1
 Scaled up replica set v2 from 1 to 2
 Scaled down replica set v1 from 1 to 0`)
 
 		updates := []func() int{
-			s.CountWrites("update", "deployments/status"), s.CountWrites("update", "replicasets"), s.CountWrites("update", "replicasets/status"),
+			f.CountWrites("update", "deployments/status"), f.CountWrites("update", "replicasets"),
+			f.CountWrites("update", "replicasets/status"),
 		}
-		s.StopControllers()
-		s.StartControllers()
-		s.Advance(11 * time.Minute)
+		f.StopControllers()
+		f.StartControllers()
+		f.Advance(11 * time.Minute)
 		for _, count := range updates {
-			expect(s, "writes once settled", count(), 0)
+			expect(f, "writes once settled", count(), 0)
 		}
 	})
 }
@@ -55,40 +56,40 @@ func TestStaysWithinItsLimitsThroughRestarts(t *testing.T) {
 		"both round to 0":   {`strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1%}}`, 5, 6},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, func(s scenario) {
-				s.deploy(`replicas: 6, ` + test.spec)
-				s.alwaysWithin(test.minAvailable, test.maxTotal)
+			run(t, func(f fixture) {
+				f.deploy(`replicas: 6, ` + test.spec)
+				f.alwaysWithin(test.minAvailable, test.maxTotal)
 				for _, image := range []string{"v2", "v3"} {
-					s.setImage(image)
-					s.Advance(6 * time.Second)
-					s.StopControllers()
-					s.StartControllers()
+					f.setImage(image)
+					f.Advance(6 * time.Second)
+					f.StopControllers()
+					f.StartControllers()
 				}
-				s.Advance(2 * ample)
-				s.expectSets("1:v1=0 2:v2=0 3:v3=6")
-				s.expectComplete()
+				f.Advance(2 * rolloutTime)
+				f.expectSets("1:v1=0 2:v2=0 3:v3=6")
+				f.expectComplete()
 			})
 		})
 	}
 }
 
 func TestUnhealthyPodsGoFirst(t *testing.T) {
-	run(t, func(s scenario) {
-		s.deploy(`replicas: 4`)
-		s.alwaysWithin(3, 5)
-		s.rollOut("bad")
-		s.expectSets("1:v1=3 2:bad=2")
-		s.setImage("v3")
-		s.expectSets("1:v1=3 2:bad=0 3:v3=2")
-		s.Advance(ample)
-		s.expectComplete()
+	run(t, func(f fixture) {
+		f.deploy(`replicas: 4`)
+		f.alwaysWithin(3, 5)
+		f.rollOut("bad")
+		f.expectSets("1:v1=3 2:bad=2")
+		f.setImage("v3")
+		f.expectSets("1:v1=3 2:bad=0 3:v3=2")
+		f.Advance(rolloutTime)
+		f.expectComplete()
 	})
 }
 
 func TestRecreateNeverRunsTwoVersions(t *testing.T) {
-	run(t, func(s scenario) {
-		s.deploy(`replicas: 3, strategy: {type: Recreate}`)
-		s.always(func(pods map[string]*corev1.Pod) {
+	run(t, func(f fixture) {
+		f.deploy(`replicas: 3, strategy: {type: Recreate}`)
+		f.always(func(pods map[string]*corev1.Pod) {
 			images := sets.New[string]()
 			for _, pod := range pods {
 				if !podstate.Finished(pod) {
@@ -96,105 +97,108 @@ func TestRecreateNeverRunsTwoVersions(t *testing.T) {
 				}
 			}
 			if len(images) > 1 {
-				s.t.Errorf("%v run together", sets.List(images))
+				f.t.Errorf("%v run together", sets.List(images))
 			}
 		})
 		// No node answers for this Pod, so it stays terminating.
-		stuck := s.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, spec: {nodeName: silent, containers: [{name: web, image: v1}]},
-			metadata: {name: stuck, labels: {app: web, pod-template-hash: %q}}}`, s.replicaSet("v1").Labels["pod-template-hash"]))
-		s.Settle()
-		s.rollOut("v2")
-		s.expectSets("1:v1=0")
-		s.Delete(stuck, *metav1.NewDeleteOptions(0))
-		s.Advance(ample)
-		s.expectSets("1:v1=0 2:v2=3")
-		s.rollOut("v1")
-		s.expectSets("2:v2=0 3:v1=3")
-		s.expectComplete()
+		stuck := f.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod,
+			spec: {nodeName: silent, containers: [{name: web, image: v1}]},
+			metadata: {name: stuck, labels: {app: web, pod-template-hash: %q}}}`,
+			f.replicaSet("v1").Labels["pod-template-hash"]))
+		f.Settle()
+		f.rollOut("v2")
+		f.expectSets("1:v1=0")
+		f.Delete(stuck, *metav1.NewDeleteOptions(0))
+		f.Advance(rolloutTime)
+		f.expectSets("1:v1=0 2:v2=3")
+		f.rollOut("v1")
+		f.expectSets("2:v2=0 3:v1=3")
+		f.expectComplete()
 	})
 }
 
 func TestScalesInProportion(t *testing.T) {
-	run(t, func(s scenario) {
-		s.deploy(`replicas: 10, strategy: {rollingUpdate: {maxSurge: 3, maxUnavailable: 2}}`)
-		s.alwaysWithin(0, 18)
-		s.rollOut("bad")
-		s.expectSets("1:v1=8 2:bad=5")
-		s.pause(true)
-		s.expectProgress("Unknown DeploymentPaused")
-		s.scale(15)
-		s.expectSets("1:v1=11 2:bad=7")
-		expect(s, "max-replicas", s.replicaSet("v1").Annotations["deployment.kubernetes.io/max-replicas"], "18")
-		s.pause(false)
-		s.Advance(ample)
-		s.expectSets("1:v1=11 2:bad=7")
-		s.scale(6)
-		s.expectSets("1:v1=4 2:bad=5") // 6 and 3 by proportion, and then the rollout goes on
-		s.scale(0)
-		s.expectSets("1:v1=0 2:bad=0")
+	run(t, func(f fixture) {
+		f.deploy(`replicas: 10, strategy: {rollingUpdate: {maxSurge: 3, maxUnavailable: 2}}`)
+		f.alwaysWithin(0, 18)
+		f.rollOut("bad")
+		f.expectSets("1:v1=8 2:bad=5")
+		f.pause(true)
+		f.expectProgress("Unknown DeploymentPaused")
+		f.scale(15)
+		f.expectSets("1:v1=11 2:bad=7")
+		expect(f, "max-replicas", f.replicaSet("v1").Annotations["deployment.kubernetes.io/max-replicas"], "18")
+		f.pause(false)
+		f.Advance(rolloutTime)
+		f.expectSets("1:v1=11 2:bad=7")
+		f.scale(6)
+		f.expectSets("1:v1=4 2:bad=5") // 6 and 3 by proportion, and then the rollout goes on
+		f.scale(0)
+		f.expectSets("1:v1=0 2:bad=0")
 	})
 }
 
 func TestAPausedDeploymentOnlyScales(t *testing.T) {
-	run(t, func(s scenario) {
-		s.deploy(`replicas: 2, progressDeadlineSeconds: 10, revisionHistoryLimit: 0`)
-		s.pause(true)
-		s.rollOut("v2")
-		s.scale(0)
-		s.scale(3)
-		s.expectSets("1:v1=3")
-		s.expectProgress("Unknown DeploymentPaused")
-		s.pause(false)
-		s.Advance(ample)
-		s.expectSets("2:v2=3")
-		s.expectComplete()
+	run(t, func(f fixture) {
+		f.deploy(`replicas: 2, progressDeadlineSeconds: 10, revisionHistoryLimit: 0`)
+		f.pause(true)
+		f.rollOut("v2")
+		f.scale(0)
+		f.scale(3)
+		f.expectSets("1:v1=3")
+		f.expectProgress("Unknown DeploymentPaused")
+		f.pause(false)
+		f.Advance(rolloutTime)
+		f.expectSets("2:v2=3")
+		f.expectComplete()
 	})
 }
 
 func TestProgressDeadline(t *testing.T) {
-	run(t, func(s scenario) {
-		s.deploy(`replicas: 1, progressDeadlineSeconds: 60`)
+	run(t, func(f fixture) {
+		f.deploy(`replicas: 1, progressDeadlineSeconds: 60`)
 		expectTimeOutAfter := func(start func()) {
 			deadline := time.Now().Truncate(time.Second).Add(time.Minute)
 			start()
-			s.Advance(time.Until(deadline) - time.Millisecond)
-			if c := conditionOf(s.web(), appsv1.DeploymentProgressing); c.Status == corev1.ConditionFalse {
-				s.t.Fatalf("too early: %v", c)
+			f.Advance(time.Until(deadline) - time.Millisecond)
+			if c := conditionOf(f.web(), appsv1.DeploymentProgressing); c.Status == corev1.ConditionFalse {
+				f.t.Fatalf("too early: %v", c)
 			}
-			s.Advance(time.Millisecond)
-			s.expectProgress("False ProgressDeadlineExceeded")
+			f.Advance(time.Millisecond)
+			f.expectProgress("False ProgressDeadlineExceeded")
 		}
-		expectTimeOutAfter(func() { s.setImage("bad") })
-		expect(s, "message", conditionOf(s.web(), appsv1.DeploymentProgressing).Message,
-			fmt.Sprintf("ReplicaSet %q has timed out progressing.", s.replicaSet("bad").Name))
+		expectTimeOutAfter(func() { f.setImage("bad") })
+		expect(f, "message", conditionOf(f.web(), appsv1.DeploymentProgressing).Message,
+			fmt.Sprintf("ReplicaSet %q has timed out progressing.", f.replicaSet("bad").Name))
 
-		s.setImage("bad2")
-		s.expectProgress("True ReplicaSetUpdated")
-		s.pause(true)
-		s.Advance(2 * time.Minute)
-		expectTimeOutAfter(func() { s.pause(false) })
+		f.setImage("bad2")
+		f.expectProgress("True ReplicaSetUpdated")
+		f.pause(true)
+		f.Advance(2 * time.Minute)
+		expectTimeOutAfter(func() { f.pause(false) })
 
-		s.rollOut("v1")
-		s.expectComplete()
+		f.rollOut("v1")
+		f.expectComplete()
 	})
 }
 
 func TestOnlyAStalledRolloutTimesOut(t *testing.T) {
-	run(t, func(s scenario) {
-		s.deploy(`replicas: 4, progressDeadlineSeconds: 10, strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}`)
-		w, err := s.Client.AppsV1().Deployments("").Watch(s.t.Context(), metav1.ListOptions{})
-		s.follow(w, err, func(event watch.Event) {
-			if c := conditionOf(event.Object.(*appsv1.Deployment), appsv1.DeploymentProgressing); c.Status == corev1.ConditionFalse {
-				s.t.Errorf("timed out: %v", c)
+	run(t, func(f fixture) {
+		f.deploy(`replicas: 4, progressDeadlineSeconds: 10, strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}`)
+		w, err := f.Client.AppsV1().Deployments("").Watch(f.t.Context(), metav1.ListOptions{})
+		f.follow(w, err, func(event watch.Event) {
+			c := conditionOf(event.Object.(*appsv1.Deployment), appsv1.DeploymentProgressing)
+			if c.Status == corev1.ConditionFalse {
+				f.t.Errorf("timed out: %v", c)
 			}
 		})
 		for _, image := range []string{"v2", "v1"} { // each takes twice the deadline
-			s.Advance(time.Minute)
-			s.rollOut(image)
+			f.Advance(time.Minute)
+			f.rollOut(image)
 		}
-		s.scale(5)
-		s.expectProgress("True NewReplicaSetAvailable")
-		s.Advance(ample)
-		s.expectComplete()
+		f.scale(5)
+		f.expectProgress("True NewReplicaSetAvailable")
+		f.Advance(rolloutTime)
+		f.expectComplete()
 	})
 }

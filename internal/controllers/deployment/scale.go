@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// These record on a ReplicaSet the limits that it was last sized for.
+// These annotations record on a ReplicaSet the Deployment's limits at the time that it was last scaled.
 const (
 	desiredAnnotation  = "deployment.kubernetes.io/desired-replicas"
 	maxTotalAnnotation = "deployment.kubernetes.io/max-replicas"
@@ -22,8 +22,8 @@ func (r rollout) resize(rs *appsv1.ReplicaSet, to int) {
 	metav1.SetMetaDataAnnotation(&rs.ObjectMeta, maxTotalAnnotation, strconv.Itoa(r.maxTotal))
 }
 
-// number reads an annotation, which anyone may have removed or spoilt.
-func number(rs *appsv1.ReplicaSet, annotation string) (n int, valid bool) {
+// intAnnotation parses an annotation, which a user may have removed or made invalid.
+func intAnnotation(rs *appsv1.ReplicaSet, annotation string) (n int, valid bool) {
 	n, err := strconv.Atoi(rs.Annotations[annotation])
 	if err != nil || n < 0 {
 		return 0, false
@@ -38,7 +38,7 @@ func (r rollout) rescaled() bool {
 		return false // Recreate has no proportions to keep, and ends at the right size anyway
 	}
 	return slices.ContainsFunc(running, func(rs *appsv1.ReplicaSet) bool {
-		desired, valid := number(rs, desiredAnnotation)
+		desired, valid := intAnnotation(rs, desiredAnnotation)
 		return valid && desired != r.desired
 	})
 }
@@ -70,13 +70,13 @@ func (r rollout) saturated() bool {
 	if r.current == nil {
 		return false
 	}
-	sizedFor, valid := number(r.current, desiredAnnotation)
+	sizedFor, valid := intAnnotation(r.current, desiredAnnotation)
 	return valid && sizedFor == r.desired && size(r.current) == r.desired && available(r.current) == r.desired
 }
 
-// inProportion shares the allowed total among ReplicaSets, so that scaling in mid-rollout bets no more
-// on either template than before. Each one's share follows from its own annotation: if only some of
-// the writes are made, the next pass finishes the job.
+// inProportion divides the allowed total among the ReplicaSets, so that scaling during a rollout keeps the ratio of old
+// to new Pods. Each one's share follows from its own max-replicas annotation, so if only some of the writes succeed,
+// the next reconcile makes the rest.
 func (r rollout) inProportion(sets []*appsv1.ReplicaSet) map[*appsv1.ReplicaSet]int {
 	total, before := r.maxTotal, sum(sets, size)
 	if r.desired == 0 {
@@ -90,7 +90,7 @@ func (r rollout) inProportion(sets []*appsv1.ReplicaSet) map[*appsv1.ReplicaSet]
 
 	sizes, left := map[*appsv1.ReplicaSet]int{}, total-before
 	for _, rs := range sets {
-		earlierTotal, _ := number(rs, maxTotalAnnotation)
+		earlierTotal, _ := intAnnotation(rs, maxTotalAnnotation)
 		share := int(math.Round(float64(size(rs)) * float64(total) / float64(cmp.Or(earlierTotal, before))))
 		change := min(max(share-size(rs), min(left, 0)), max(left, 0))
 		sizes[rs], left = size(rs)+change, left-change

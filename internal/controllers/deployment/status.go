@@ -20,14 +20,14 @@ import (
 
 // Reasons of the Progressing condition.
 const (
-	created     = "NewReplicaSetCreated"
-	createError = "ReplicaSetCreateError"
-	found       = "FoundNewReplicaSet"
-	updated     = "ReplicaSetUpdated"
-	finished    = "NewReplicaSetAvailable"
-	timedOut    = "ProgressDeadlineExceeded"
-	paused      = "DeploymentPaused"
-	resumed     = "DeploymentResumed"
+	reasonCreated     = "NewReplicaSetCreated"
+	reasonCreateError = "ReplicaSetCreateError"
+	reasonFound       = "FoundNewReplicaSet"
+	reasonUpdated     = "ReplicaSetUpdated"
+	reasonAvailable   = "NewReplicaSetAvailable"
+	reasonTimedOut    = "ProgressDeadlineExceeded"
+	reasonPaused      = "DeploymentPaused"
+	reasonResumed     = "DeploymentResumed"
 )
 
 // noDeadline is the progressDeadlineSeconds that switches the Progressing condition off.
@@ -38,8 +38,9 @@ type condition = appsv1.DeploymentCondition
 // count returns the status without its conditions.
 func (r rollout) count() appsv1.DeploymentStatus {
 	status := appsv1.DeploymentStatus{
-		CollisionCount:      r.d.Status.CollisionCount,
-		TerminatingReplicas: podstate.TerminatingReplicas(int32(sum(r.all, terminating)), r.d.Status.TerminatingReplicas, r.d.Status.ObservedGeneration),
+		CollisionCount: r.d.Status.CollisionCount,
+		TerminatingReplicas: podstate.TerminatingReplicas(int32(sum(r.all, terminating)),
+			r.d.Status.TerminatingReplicas, r.d.Status.ObservedGeneration),
 	}
 	for _, rs := range r.all {
 		status.Replicas += rs.Status.Replicas
@@ -55,23 +56,24 @@ func (r rollout) count() appsv1.DeploymentStatus {
 
 func (r rollout) complete(status appsv1.DeploymentStatus) bool {
 	desired := int32(r.desired)
-	return r.current != nil && status.UpdatedReplicas == desired && status.Replicas == desired && status.AvailableReplicas == desired
+	return r.current != nil && status.UpdatedReplicas == desired && status.Replicas == desired &&
+		status.AvailableReplicas == desired
 }
 
 func (r rollout) conditions(v control.View, status appsv1.DeploymentStatus, creating bool) []condition {
 	var earlier condition
-	var foreign []condition
+	var others []condition
 	for _, c := range r.d.Status.Conditions {
 		switch c.Type {
 		case appsv1.DeploymentProgressing:
 			earlier = c
 		case appsv1.DeploymentAvailable, appsv1.DeploymentReplicaFailure:
 		default:
-			foreign = append(foreign, c)
+			others = append(others, c)
 		}
 	}
 	ours := []condition{r.availability(status), r.progress(v, earlier, status, creating), r.replicaFailure(v)}
-	return append(slices.DeleteFunc(ours, func(c condition) bool { return c.Type == "" }), foreign...)
+	return append(slices.DeleteFunc(ours, func(c condition) bool { return c.Type == "" }), others...)
 }
 
 func (r rollout) availability(status appsv1.DeploymentStatus) condition {
@@ -87,10 +89,10 @@ func (r rollout) availability(status appsv1.DeploymentStatus) condition {
 	}
 }
 
-// progress returns the Progressing condition, or the zero one. Its lastUpdateTime is the clock of the
-// deadline, and its message says which rollout that clock is for.
+// progress returns the Progressing condition, or the zero value for none. The progress deadline counts from its
+// lastUpdateTime, and its message names the ReplicaSet whose rollout that time belongs to.
 func (r rollout) progress(v control.View, earlier condition, status appsv1.DeploymentStatus, creating bool) condition {
-	says := func(state corev1.ConditionStatus, reason, message string) condition {
+	progressing := func(state corev1.ConditionStatus, reason, message string) condition {
 		return condition{Type: appsv1.DeploymentProgressing, Status: state, Reason: reason, Message: message}
 	}
 	kind, name := "Deployment", r.d.Name
@@ -98,57 +100,63 @@ func (r rollout) progress(v control.View, earlier condition, status appsv1.Deplo
 		kind, name = "ReplicaSet", r.current.Name
 	}
 	subject := kind + " " + strconv.Quote(name)
-	sameRollout := strings.Contains(earlier.Message, strconv.Quote(name)) || earlier.Reason == resumed
+	sameRollout := strings.Contains(earlier.Message, strconv.Quote(name)) || earlier.Reason == reasonResumed
 	deadline := *r.d.Spec.ProgressDeadlineSeconds
-	refusal, refused := firstFailure(v, control.Create)
+	failed, refused := firstFailure(v, control.Create)
 
 	switch {
 	case deadline == noDeadline:
 		return condition{}
-	case r.d.DeletionTimestamp != nil, r.d.Spec.Paused && earlier.Reason == timedOut:
+	case r.d.DeletionTimestamp != nil, r.d.Spec.Paused && earlier.Reason == reasonTimedOut:
 		return earlier
 	case r.d.Spec.Paused:
-		return says(corev1.ConditionUnknown, paused, "Deployment is paused")
+		return progressing(corev1.ConditionUnknown, reasonPaused, "Deployment is paused")
 	case creating && refused:
-		return says(corev1.ConditionFalse, createError, createErrorMessage(refusal.Target.Name, refusal.Err.Error()))
+		return progressing(corev1.ConditionFalse, reasonCreateError,
+			createErrorMessage(failed.Target.Name, failed.Err.Error()))
 	case creating:
-		return says(corev1.ConditionTrue, created, fmt.Sprintf("Created new replica set %q", r.newName()))
+		return progressing(corev1.ConditionTrue, reasonCreated, fmt.Sprintf("Created new replica set %q", r.newName()))
 	case r.complete(status):
-		return says(corev1.ConditionTrue, finished, subject+" has successfully progressed.")
-	case earlier.Reason == paused:
-		return says(corev1.ConditionUnknown, resumed, "Deployment is resumed")
+		return progressing(corev1.ConditionTrue, reasonAvailable, subject+" has successfully progressed.")
+	case earlier.Reason == reasonPaused:
+		return progressing(corev1.ConditionUnknown, reasonResumed, "Deployment is resumed")
 	case earlier.Type == "" && r.current != nil:
-		return says(corev1.ConditionTrue, found, fmt.Sprintf("Found new replica set %q", name))
-	case sameRollout && earlier.Reason == finished && status.Replicas == status.UpdatedReplicas:
+		return progressing(corev1.ConditionTrue, reasonFound, fmt.Sprintf("Found new replica set %q", name))
+	case sameRollout && earlier.Reason == reasonAvailable && status.Replicas == status.UpdatedReplicas:
 		return earlier // scaling, or losing a Pod, is no rollout and has no deadline
-	case !sameRollout, earlier.Reason == finished, earlier.Reason == createError, advanced(r.d.Status, status):
-		moving := says(corev1.ConditionTrue, updated, subject+" is progressing.")
+	case !sameRollout, earlier.Reason == reasonAvailable, earlier.Reason == reasonCreateError,
+		hasProgressed(r.d.Status, status):
+		moving := progressing(corev1.ConditionTrue, reasonUpdated, subject+" is progressing.")
 		moving.LastUpdateTime = metav1.NewTime(v.Now().Truncate(time.Second))
 		return moving
-	case earlier.Reason != timedOut && v.Reached(earlier.LastUpdateTime.Add(time.Duration(deadline)*time.Second)):
-		return says(corev1.ConditionFalse, timedOut, subject+" has timed out progressing.")
+	case earlier.Reason != reasonTimedOut && v.Reached(earlier.LastUpdateTime.Add(time.Duration(deadline)*time.Second)):
+		return progressing(corev1.ConditionFalse, reasonTimedOut, subject+" has timed out progressing.")
 	}
 	return earlier
 }
 
-func advanced(from, to appsv1.DeploymentStatus) bool {
+func hasProgressed(from, to appsv1.DeploymentStatus) bool {
 	return to.UpdatedReplicas > from.UpdatedReplicas ||
 		to.Replicas-to.UpdatedReplicas < from.Replicas-from.UpdatedReplicas ||
 		to.ReadyReplicas > from.ReadyReplicas ||
 		to.AvailableReplicas > from.AvailableReplicas
 }
 
-// replicaFailure tells of a refused update of a ReplicaSet or of ReplicaSets that keep being deleted, or else passes on
-// a ReplicaSet's own condition, the current one's first. Without any it returns the zero condition.
+// replicaFailure returns the ReplicaFailure condition, or the zero value for none. It reports a refused update of a
+// ReplicaSet, or ReplicaSets that keep being deleted. Otherwise it copies a ReplicaSet's own condition, preferring the
+// current one's.
 func (r rollout) replicaFailure(v control.View) condition {
-	if refusal, refused := firstFailure(v, control.Update); refused {
+	if failed, refused := firstFailure(v, control.Update); refused {
 		return condition{
 			Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: "ReplicaSetUpdateError",
-			Message: fmt.Sprintf("Failed to update replica set %q: %v", refusal.Target.Name, refusal.Err),
+			Message: fmt.Sprintf("Failed to update replica set %q: %v", failed.Target.Name, failed.Err),
 		}
 	}
 	if failure := podcontrol.BackOffOf(v, kinds.ReplicaSets); failure.Reason != "" {
-		return condition{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message}
+		return condition{
+			Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason,
+			Message: failure.Message,
+		}
 	}
 	sets := r.old
 	if r.current != nil {
@@ -157,7 +165,9 @@ func (r rollout) replicaFailure(v control.View) condition {
 	for _, rs := range sets {
 		for _, c := range rs.Status.Conditions {
 			if c.Type == appsv1.ReplicaSetReplicaFailure {
-				return condition{Type: appsv1.DeploymentReplicaFailure, Status: c.Status, Reason: c.Reason, Message: c.Message}
+				return condition{
+					Type: appsv1.DeploymentReplicaFailure, Status: c.Status, Reason: c.Reason, Message: c.Message,
+				}
 			}
 		}
 	}

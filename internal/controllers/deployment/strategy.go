@@ -33,9 +33,10 @@ func limitsOf(d *appsv1.Deployment) limits {
 
 func size(rs *appsv1.ReplicaSet) int { return int(*rs.Spec.Replicas) }
 
-// A ReplicaSet's status trails its size. These two take whichever is the worse for the limits.
+// A ReplicaSet's status lags behind its spec. These two functions take the more cautious of the two: the higher for
+// maxSurge, and the lower for maxUnavailable.
 
-func footprint(rs *appsv1.ReplicaSet) int { return max(size(rs), int(rs.Status.Replicas)) }
+func maxPods(rs *appsv1.ReplicaSet) int   { return max(size(rs), int(rs.Status.Replicas)) }
 func available(rs *appsv1.ReplicaSet) int { return min(size(rs), int(rs.Status.AvailableReplicas)) }
 
 func sum(sets []*appsv1.ReplicaSet, of func(*appsv1.ReplicaSet) int) (total int) {
@@ -52,19 +53,19 @@ func active(sets []*appsv1.ReplicaSet) []*appsv1.ReplicaSet {
 
 // drained reports whether a ReplicaSet has no active Pods and is about to make none.
 func drained(rs *appsv1.ReplicaSet) bool {
-	return footprint(rs) == 0 && rs.Status.ObservedGeneration >= rs.Generation
+	return maxPods(rs) == 0 && rs.Status.ObservedGeneration >= rs.Generation
 }
 
-// mayHideNewPods is true of a ReplicaSet that was resized since its last report. Pods that it made for
-// a greater size may then be in neither its size nor its status.
+// mayHideNewPods reports whether a ReplicaSet was scaled since it last wrote its status. If it was scaled up and then
+// down, Pods that it created in between show in neither its spec nor its status, and the rollout would exceed maxSurge.
 func mayHideNewPods(rs *appsv1.ReplicaSet) bool {
 	return rs.Generation > 1 && rs.Status.ObservedGeneration < rs.Generation
 }
 
-// roll grows the current ReplicaSet if there is room, and otherwise shrinks the old ones. It never
-// counts on the one to do the other, since either write may fail.
+// roll scales up the current ReplicaSet if maxSurge leaves room, and otherwise scales down the old ones. It never does
+// both at once on the assumption that the other succeeds, since either write may fail.
 func (r rollout) roll() step {
-	room := max(r.maxTotal-sum(r.all, footprint), 0)
+	room := max(r.maxTotal-sum(r.all, maxPods), 0)
 	if slices.ContainsFunc(r.old, mayHideNewPods) {
 		room = 0
 	}
@@ -76,14 +77,14 @@ func (r rollout) roll() step {
 		return step{sizes: sizes}
 	}
 
-	// Pods that do not serve go first, or they could block the very rollout that mends them. But enough
-	// of them stay to reach the minimum if they recover, since the new ones may be no better.
-	spare := sum(r.all, available) - r.minAvailable
-	spareUnhealthy := sum(r.old, size) + available(r.current) - r.minAvailable
+	// Unavailable Pods go first, or they could block the very rollout that fixes them. But enough of them stay to reach
+	// minAvailable if they recover, since the new ones may be no better.
+	canScaleDown := sum(r.all, available) - r.minAvailable
+	canScaleDownUnhealthy := sum(r.old, size) + available(r.current) - r.minAvailable
 	for _, rs := range r.old {
-		unhealthy := max(min(size(rs)-available(rs), spareUnhealthy), 0)
-		healthy := max(min(available(rs), spare), 0)
-		spareUnhealthy, spare = spareUnhealthy-unhealthy, spare-healthy
+		unhealthy := max(min(size(rs)-available(rs), canScaleDownUnhealthy), 0)
+		healthy := max(min(available(rs), canScaleDown), 0)
+		canScaleDownUnhealthy, canScaleDown = canScaleDownUnhealthy-unhealthy, canScaleDown-healthy
 		if unhealthy+healthy > 0 {
 			sizes[rs] = size(rs) - unhealthy - healthy
 		}
@@ -98,7 +99,7 @@ func (r rollout) recreate(v control.View) step {
 		if size(rs) > 0 {
 			next.sizes[rs] = 0
 		}
-		next.waiting = append(next.waiting, remains(v, rs)...)
+		next.waiting = append(next.waiting, runningLeftovers(v, rs)...)
 	}
 	switch {
 	case len(next.waiting) > 0:
@@ -110,9 +111,9 @@ func (r rollout) recreate(v control.View) step {
 	return next
 }
 
-// remains returns what may still run of an old ReplicaSet. It asks both the Pods and the status,
-// since either may lag.
-func remains(v control.View, rs *appsv1.ReplicaSet) (refs []control.Ref) {
+// runningLeftovers returns the Pods of an old ReplicaSet that may still run, or else the ReplicaSet itself if its
+// status says that there are some. It checks both, since the cache of either kind may lag.
+func runningLeftovers(v control.View, rs *appsv1.ReplicaSet) (refs []control.Ref) {
 	for _, pod := range kinds.Pods.OwnedBy(v, rs.UID) {
 		if !podstate.Finished(pod) && metav1.IsControlledBy(pod, rs) {
 			refs = append(refs, kinds.Pods.Ref(pod))

@@ -25,15 +25,16 @@ const (
 
 func (r rollout) collisions() int32 { return ptr.Deref(r.d.Status.CollisionCount, 0) }
 
-// findCurrent goes by the template before the hash, because other controllers hash differently.
+// findCurrent returns the ReplicaSet that has the Deployment's template, or nil. It compares templates before names,
+// because upstream's controller calculates other hashes.
 func (r rollout) findCurrent() *appsv1.ReplicaSet {
 	for _, rs := range r.all {
 		if r.hasTemplate(rs) {
 			return rs
 		}
 	}
-	// One that was made from this template and never edited differs only by what admission did to it,
-	// and so would any replacement. The annotation keeps that fact once scaling raises the generation.
+	// A ReplicaSet that was created from this template and never edited differs from it only by what a mutating webhook
+	// did, and so would any replacement. Once scaling raises the generation, mutatedAnnotation records that.
 	name := r.newName()
 	for _, rs := range r.all {
 		if rs.Name == name && (rs.Generation == 1 || metav1.HasAnnotation(rs.ObjectMeta, mutatedAnnotation)) {
@@ -77,9 +78,9 @@ func (r rollout) create(replicas int) control.Write {
 	r.resize(rs, replicas)
 	r.markCurrent(rs)
 	return kinds.ReplicaSets.Create(rs).
-		Provided(control.Alive(kinds.Deployments.Ref(r.d))). // the last one may be missing because it was collected
+		Provided(control.Alive(kinds.Deployments.Ref(r.d))). // the garbage collector may have deleted the last one
 		OnSuccess(scalingEvents(rs.Name, 0, replicas)...).
-		OnFailure(control.Warning(createError, createErrorMessage(rs.Name, control.Cause)))
+		OnFailure(control.Warning(reasonCreateError, createErrorMessage(rs.Name, control.Cause)))
 }
 
 func createErrorMessage(name, cause string) string {

@@ -17,7 +17,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// scalePeriod is how often a scale subresource is read again, since no watch shows it.
+// scalePeriod is how often a scale subresource is read again, since it cannot be watched.
 const scalePeriod = 30 * time.Second
 
 var (
@@ -27,7 +27,7 @@ var (
 	replicationControllers = kinds.ReplicationControllers.Only(resized[*corev1.ReplicationController])
 )
 
-// resized reports whether an update can have changed the size that counts for a workload.
+// resized reports whether an update can have changed a workload's replicas or its controller.
 func resized[T control.Object](old, cur T) bool {
 	return old.GetGeneration() != cur.GetGeneration() || !sameController(old, cur)
 }
@@ -43,8 +43,8 @@ type workload struct {
 	replicas int32
 }
 
-// intendedPods adds up the replicas of the Pods' controllers. A Pod without one adds nothing.
-func intendedPods(v control.View, pods []*corev1.Pod) (total int32, err error) {
+// expectedScale adds up the replicas of the Pods' controllers. A Pod without one adds nothing.
+func expectedScale(v control.View, pods []*corev1.Pod) (total int32, err error) {
 	asked, counted := map[types.UID]bool{}, map[types.UID]bool{}
 	for _, pod := range pods {
 		owner := metav1.GetControllerOfNoCopy(pod)
@@ -56,7 +56,7 @@ func intendedPods(v control.View, pods []*corev1.Pod) (total int32, err error) {
 		if !found {
 			var askErr error
 			w, askErr = scaledWorkload(v, pod, owner)
-			err = cmp.Or(err, askErr) // and on, so that all owners are asked at once
+			err = cmp.Or(err, askErr) // go on, so that the scales of all owners are fetched together
 		}
 		if !counted[w.uid] {
 			counted[w.uid] = true
@@ -66,7 +66,7 @@ func intendedPods(v control.View, pods []*corev1.Pod) (total int32, err error) {
 	return total, err
 }
 
-// scaledWorkload asks the server about an owner of any kind.
+// scaledWorkload reads the scale subresource of an owner of any kind from the API server.
 func scaledWorkload(v control.View, pod *corev1.Pod, owner *metav1.OwnerReference) (workload, error) {
 	v.Reached(v.Now().Add(scalePeriod))
 	kind, err := v.Catalog().Served(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind())
@@ -85,24 +85,27 @@ func scaledWorkload(v control.View, pod *corev1.Pod, owner *metav1.OwnerReferenc
 
 func cachedWorkload(v control.View, namespace string, owner *metav1.OwnerReference) (workload, bool) {
 	// During a rollout the sum of a Deployment's ReplicaSets is off by the surge.
-	if rs, found := named(v, replicaSets, namespace, owner); found {
-		if d, found := named(v, deployments, namespace, metav1.GetControllerOfNoCopy(rs)); found {
+	if rs, found := getOwner(v, replicaSets, namespace, owner); found {
+		if d, found := getOwner(v, deployments, namespace, metav1.GetControllerOfNoCopy(rs)); found {
 			return workload{d.UID, *d.Spec.Replicas}, true
 		}
 		return workload{rs.UID, *rs.Spec.Replicas}, true
 	}
-	if set, found := named(v, statefulSets, namespace, owner); found {
+	if set, found := getOwner(v, statefulSets, namespace, owner); found {
 		return workload{set.UID, *set.Spec.Replicas}, true
 	}
-	if rc, found := named(v, replicationControllers, namespace, owner); found {
+	if rc, found := getOwner(v, replicationControllers, namespace, owner); found {
 		return workload{rc.UID, *rc.Spec.Replicas}, true
 	}
 	return workload{}, false
 }
 
-// named returns the object that a reference names, if it is of the kind.
-func named[T control.Object](v control.View, kind control.Kind[T], namespace string, owner *metav1.OwnerReference) (obj T, found bool) {
-	if owner == nil || schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() != kind.GroupVersionKind().GroupKind() {
+// getOwner returns the object that a reference names, if it is of the kind.
+func getOwner[T control.Object](
+	v control.View, kind control.Kind[T], namespace string, owner *metav1.OwnerReference,
+) (obj T, found bool) {
+	if owner == nil ||
+		schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() != kind.GroupVersionKind().GroupKind() {
 		return obj, false
 	}
 	obj, found = kind.Get(v, namespace, owner.Name)

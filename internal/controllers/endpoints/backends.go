@@ -1,13 +1,11 @@
-// Package endpoints decides where a Service's traffic goes. It lists the Service's Pods in
-// EndpointSlices and in the older Endpoints, and mirrors hand-made Endpoints into slices.
+// Package endpoints implements the Endpoints, EndpointSlice and EndpointSlice mirroring controllers. They list a
+// Service's Pods in EndpointSlices and in the older Endpoints, and copy Endpoints that users wrote into EndpointSlices.
 package endpoints
 
 import (
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -21,14 +19,15 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// selectsPods is false for a Service whose endpoints are someone else's to list, or that has none.
+// selectsPods reports whether these controllers list the Service's endpoints: it has a selector, and is no
+// ExternalName.
 func selectsPods(svc *corev1.Service) bool {
 	return len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName
 }
 
 func isHeadless(svc *corev1.Service) bool { return svc.Spec.ClusterIP == corev1.ClusterIPNone }
 
-// podsAsBackends lists all that can change in a Pod and shows in an endpoint.
+// podsAsBackends filters out the updates of a Pod that change no endpoint.
 var podsAsBackends = kinds.Pods.Only(func(old, cur *corev1.Pod) bool {
 	return podstate.Ready(old) != podstate.Ready(cur) || podstate.Finished(old) != podstate.Finished(cur) ||
 		podstate.Terminating(old) != podstate.Terminating(cur) ||
@@ -37,10 +36,11 @@ var podsAsBackends = kinds.Pods.Only(func(old, cur *corev1.Pod) bool {
 
 // backends returns the Service's Pods that have not finished.
 func backends(v control.View, svc *corev1.Service) []*corev1.Pod {
-	return slices.DeleteFunc(podsAsBackends.List(v, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector)), podstate.Finished)
+	return slices.DeleteFunc(podsAsBackends.List(v, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector)),
+		podstate.Finished)
 }
 
-// explain says how a Service stands, and waits for its Pods if none of them serves.
+// explain sets the plan's Why, and makes it wait for the Service's Pods if none of them is ready.
 func explain(p *control.Plan[*corev1.Service], svc *corev1.Service, pods []*corev1.Pod) {
 	var unready []control.Ref
 	for _, pod := range pods {
@@ -48,7 +48,8 @@ func explain(p *control.Plan[*corev1.Service], svc *corev1.Service, pods []*core
 			unready = append(unready, kinds.Pods.Ref(pod))
 		}
 	}
-	p.Why = fmt.Sprintf("%d of the %d Pods that match %s are ready", len(pods)-len(unready), len(pods), labels.Set(svc.Spec.Selector))
+	p.Why = fmt.Sprintf("%d of the %d Pods that match %s are ready", len(pods)-len(unready), len(pods),
+		labels.Set(svc.Spec.Selector))
 	if len(pods) == 0 {
 		p.Why = fmt.Sprintf("no Pod matches %s", labels.Set(svc.Spec.Selector))
 	}
@@ -57,12 +58,13 @@ func explain(p *control.Plan[*corev1.Service], svc *corev1.Service, pods []*core
 	}
 }
 
-// parseAddress returns an IP in canonical form, unless it is one that no endpoint may have. A single
-// such address would get all the others refused with it.
+// parseAddress returns an IP in canonical form, unless validation forbids it in an endpoint. One such address would
+// make the server refuse the whole object.
 func parseAddress(ip string) (address string, family discoveryv1.AddressType, usable bool) {
 	parsed, valid := netip.AddrFromSlice(netutils.ParseIPSloppy(ip))
 	parsed = parsed.Unmap()
-	if !valid || parsed.IsUnspecified() || parsed.IsLoopback() || parsed.IsLinkLocalUnicast() || parsed.IsLinkLocalMulticast() {
+	if !valid || parsed.IsUnspecified() || parsed.IsLoopback() || parsed.IsLinkLocalUnicast() ||
+		parsed.IsLinkLocalMulticast() {
 		return "", "", false
 	}
 	if parsed.Is4() {
@@ -73,7 +75,7 @@ func parseAddress(ip string) (address string, family discoveryv1.AddressType, us
 
 func addressOf(pod *corev1.Pod, family discoveryv1.AddressType) (string, bool) {
 	for _, ip := range pod.Status.PodIPs {
-		if address, its, usable := parseAddress(ip.IP); usable && its == family {
+		if address, addressFamily, usable := parseAddress(ip.IP); usable && addressFamily == family {
 			return address, true
 		}
 	}
@@ -99,7 +101,9 @@ func portsOf(svc *corev1.Service, pod *corev1.Pod) (ports []corev1.EndpointPort)
 			number, found = namedPort(pod, port.TargetPort.StrVal, port.Protocol)
 		}
 		if found {
-			ports = append(ports, corev1.EndpointPort{Name: port.Name, Port: number, Protocol: port.Protocol, AppProtocol: port.AppProtocol})
+			ports = append(ports, corev1.EndpointPort{
+				Name: port.Name, Port: number, Protocol: port.Protocol, AppProtocol: port.AppProtocol,
+			})
 		}
 	}
 	return ports
@@ -118,16 +122,19 @@ func namedPort(pod *corev1.Pod, name string, protocol corev1.Protocol) (number i
 		search(&pod.Spec.Containers[i])
 	}
 	for i := range pod.Spec.InitContainers {
-		if container := &pod.Spec.InitContainers[i]; ptr.Deref(container.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+		container := &pod.Spec.InitContainers[i]
+		if ptr.Deref(container.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
 			search(container)
 		}
 	}
 	return number, found
 }
 
-// addressFor describes a Pod as Endpoints do. Slices say the same in other fields.
+// addressFor returns a Pod's entry in Endpoints. The entry in an EndpointSlice is derived from it.
 func addressFor(svc *corev1.Service, pod *corev1.Pod, ip string) corev1.EndpointAddress {
-	address := corev1.EndpointAddress{IP: ip, TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}}
+	address := corev1.EndpointAddress{
+		IP: ip, TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+	}
 	if pod.Spec.NodeName != "" {
 		address.NodeName = new(pod.Spec.NodeName)
 	}
@@ -137,7 +144,7 @@ func addressFor(svc *corev1.Service, pod *corev1.Pod, ip string) corev1.Endpoint
 	return address
 }
 
-// inheritedLabels are the Service's, and the one that tells proxies to pass over a headless Service.
+// inheritedLabels returns the Service's labels, plus the one that tells proxies to skip a headless Service.
 func inheritedLabels(svc *corev1.Service) map[string]string {
 	inherited := labels.Merge(svc.Labels, nil)
 	delete(inherited, corev1.IsHeadlessService)
@@ -145,34 +152,6 @@ func inheritedLabels(svc *corev1.Service) map[string]string {
 		inherited[corev1.IsHeadlessService] = ""
 	}
 	return inherited
-}
-
-// triggerTime returns the time of the change that this pass acts on, from which proxies measure
-// their latency. It is zero for a change that leaves no time behind, such as a deletion.
-func triggerTime(v control.View, svc *corev1.Service, pods []*corev1.Pod) (time.Time, control.Memory) {
-	latest := svc.CreationTimestamp.Time
-	for _, pod := range pods {
-		for _, condition := range pod.Status.Conditions {
-			if condition.Type == corev1.PodReady && condition.LastTransitionTime.After(latest) {
-				latest = condition.LastTransitionTime.Time
-			}
-		}
-	}
-	if known, _ := control.Recall[time.Time](v); !latest.After(known) {
-		return time.Time{}, control.Remember(known)
-	}
-	return latest, control.Remember(latest)
-}
-
-// withTrigger returns a copy of annotations that tells of this trigger, and of no earlier one.
-func withTrigger(annotations map[string]string, trigger time.Time) map[string]string {
-	stamped := make(map[string]string, len(annotations)+1)
-	maps.Copy(stamped, annotations)
-	delete(stamped, corev1.EndpointsLastChangeTriggerTime)
-	if !trigger.IsZero() {
-		stamped[corev1.EndpointsLastChangeTriggerTime] = trigger.UTC().Format(time.RFC3339Nano)
-	}
-	return stamped
 }
 
 // keyOfPort returns a port in a form that can be compared and sorted.

@@ -48,31 +48,34 @@ func planLegacy(v control.View, svc *corev1.Service) (p control.Plan[*corev1.Ser
 		fill(created)
 		p.Add(kinds.Endpoints.Create(created).OnFailure(control.Warning("FailedToCreateEndpoint",
 			fmt.Sprintf("Failed to create endpoint for service %s/%s: %s", svc.Namespace, svc.Name, control.Cause))))
-	case !maps.Equal(stored.Labels, labels) || metav1.HasAnnotation(stored.ObjectMeta, corev1.EndpointsOverCapacity) != truncated || !sameSubsets(stored.Subsets, subsets):
+	case !maps.Equal(stored.Labels, labels) ||
+		metav1.HasAnnotation(stored.ObjectMeta, corev1.EndpointsOverCapacity) != truncated ||
+		!sameSubsets(stored.Subsets, subsets):
 		p.Add(kinds.Endpoints.Update(stored, fill).OnFailure(control.Warning("FailedToUpdateEndpoint",
 			fmt.Sprintf("Failed to update endpoint %s/%s: %s", svc.Namespace, svc.Name, control.Cause))))
 	}
 	return p
 }
 
-// LegacyCleaner deletes the Endpoints of a Service that is gone or has become an ExternalName.
-// Endpoints have no owner reference by which the garbage collector could.
+// LegacyCleaner deletes the Endpoints of a Service that is gone or has become an ExternalName. Endpoints have no owner
+// reference, so the garbage collector cannot do it.
 var LegacyCleaner = control.Controller[*corev1.Endpoints]{
 	Identity: control.Identity{Name: "endpoint-cleaner", Component: legacyManager},
 	For:      kinds.Endpoints,
 	Uses:     []control.Access{kinds.Services.Read(), kinds.Endpoints.Read(control.Delete)},
-	When:     func(e *corev1.Endpoints) bool { return e.DeletionTimestamp == nil && !isServersOwn(e) },
+	When:     func(e *corev1.Endpoints) bool { return e.DeletionTimestamp == nil && !isAPIServerEndpoints(e) },
 	Plan:     planCleaning,
 }
 
-// isServersOwn is true of the Endpoints that the API server keeps for itself, whatever becomes of their Service.
-func isServersOwn(e *corev1.Endpoints) bool {
+// isAPIServerEndpoints reports whether e is default/kubernetes, which the API server maintains itself.
+func isAPIServerEndpoints(e *corev1.Endpoints) bool {
 	return e.Namespace == metav1.NamespaceDefault && e.Name == "kubernetes"
 }
 
 var serviceTypes = kinds.Services.Only(func(old, cur *corev1.Service) bool { return old.Spec.Type != cur.Spec.Type })
 
-// hadService is remembered of Endpoints whose Service was seen. Hand-made ones may come before theirs, and must wait for it.
+// hadService is remembered for Endpoints whose Service has been seen. A user may create Endpoints before their Service,
+// and those must not be deleted as if it were gone.
 type hadService struct{}
 
 func planCleaning(v control.View, e *corev1.Endpoints) (p control.Plan[*corev1.Endpoints]) {
@@ -83,7 +86,9 @@ func planCleaning(v control.View, e *corev1.Endpoints) (p control.Plan[*corev1.E
 	}
 	switch ours := e.Labels[managedByLabel] == legacyManager; {
 	case !exists && (ours || existed):
-		p.Add(kinds.Endpoints.Delete(e).Provided(control.Gone(control.Ref{Resource: kinds.Services.Resource, Namespace: e.Namespace, Name: e.Name})))
+		p.Add(kinds.Endpoints.Delete(e).Provided(control.Gone(control.Ref{
+			Resource: kinds.Services.Resource, Namespace: e.Namespace, Name: e.Name,
+		})))
 		p.Why = "its Service is gone"
 	case exists && ours && svc.Spec.Type == corev1.ServiceTypeExternalName:
 		p.Add(kinds.Endpoints.Delete(e))

@@ -30,7 +30,9 @@ var Mirroring = control.Controller[*corev1.Endpoints]{
 	Plan: planMirror,
 }
 
-var serviceSelectors = kinds.Services.Only(func(old, cur *corev1.Service) bool { return !maps.Equal(old.Spec.Selector, cur.Spec.Selector) })
+var serviceSelectors = kinds.Services.Only(func(old, cur *corev1.Service) bool {
+	return !maps.Equal(old.Spec.Selector, cur.Spec.Selector)
+})
 
 func isMirrored(v control.View, source *corev1.Endpoints) bool {
 	if _, isLock := source.Annotations[leaderAnnotation]; isLock || source.Labels[discoveryv1.LabelSkipMirror] == "true" {
@@ -54,7 +56,8 @@ func planMirror(v control.View, source *corev1.Endpoints) (p control.Plan[*corev
 		}
 		if skipped > 0 {
 			p.Warn("TooManyAddressesToMirror", fmt.Sprintf(
-				"A max of %d addresses can be mirrored to EndpointSlices per Endpoints subset. %d addresses were skipped", mirroredPerSubset, skipped))
+				"A max of %d addresses can be mirrored to EndpointSlices per Endpoints subset. "+
+					"%d addresses were skipped", mirroredPerSubset, skipped))
 		}
 		p.Why = "its Service has no selector, so it is mirrored into EndpointSlices"
 	}

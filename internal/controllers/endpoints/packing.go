@@ -10,37 +10,43 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// A shape is what all endpoints of one slice have in common.
-type shape struct {
+// A sliceKey is what all endpoints of one EndpointSlice have in common: the address type and the ports.
+type sliceKey struct {
 	family discoveryv1.AddressType
 	ports  string
 }
 
-// shapeOf ignores the order of ports, so that slices written by upstream stay as they are.
-func shapeOf(family discoveryv1.AddressType, ports []corev1.EndpointPort) shape {
+// sliceKeyOf ignores the order of ports, so that slices written by upstream stay as they are.
+func sliceKeyOf(family discoveryv1.AddressType, ports []corev1.EndpointPort) sliceKey {
 	keys := make([]string, len(ports))
 	for i, port := range ports {
 		keys[i] = keyOfPort(port)
 	}
 	slices.Sort(keys)
-	return shape{family, strings.Join(keys, "")}
+	return sliceKey{family, strings.Join(keys, "")}
 }
 
 func storedPorts(slice *discoveryv1.EndpointSlice) (ports []corev1.EndpointPort) {
 	for _, p := range slice.Ports {
-		ports = append(ports, corev1.EndpointPort{Name: ptr.Deref(p.Name, ""), Port: ptr.Deref(p.Port, 0), Protocol: ptr.Deref(p.Protocol, ""), AppProtocol: p.AppProtocol})
+		ports = append(ports, corev1.EndpointPort{
+			Name: ptr.Deref(p.Name, ""), Port: ptr.Deref(p.Port, 0), Protocol: ptr.Deref(p.Protocol, ""),
+			AppProtocol: p.AppProtocol,
+		})
 	}
 	return ports
 }
 
 func slicePorts(ports []corev1.EndpointPort) (converted []discoveryv1.EndpointPort) {
 	for _, p := range ports {
-		converted = append(converted, discoveryv1.EndpointPort{Name: &p.Name, Port: &p.Port, Protocol: &p.Protocol, AppProtocol: p.AppProtocol})
+		converted = append(converted, discoveryv1.EndpointPort{
+			Name: &p.Name, Port: &p.Port, Protocol: &p.Protocol, AppProtocol: p.AppProtocol,
+		})
 	}
 	return converted
 }
 
-// An endpointKey follows an endpoint through changes of its conditions. Pods on the host's network share their address.
+// An endpointKey identifies an endpoint while its conditions change. It includes the Pod's name because Pods on the
+// host's network share their address.
 type endpointKey struct{ address, target string }
 
 func keyOf(endpoint discoveryv1.Endpoint) endpointKey {
@@ -51,17 +57,17 @@ func keyOf(endpoint discoveryv1.Endpoint) endpointKey {
 	return key
 }
 
-// A group is the endpoints of one shape, and the slices that have that shape.
+// A group is the wanted endpoints and the stored EndpointSlices that have one sliceKey.
 type group struct {
-	family discoveryv1.AddressType
-	ports  []corev1.EndpointPort
-	wanted map[endpointKey]discoveryv1.Endpoint // pack takes out those that it has placed
-	order  []endpointKey
-	drafts []*draft
+	family  discoveryv1.AddressType
+	ports   []corev1.EndpointPort
+	wanted  map[endpointKey]discoveryv1.Endpoint // pack takes out those that it has placed
+	order   []endpointKey
+	planned []*plannedSlice
 }
 
-// A draft is a slice as it is going to be.
-type draft struct {
+// A plannedSlice is an EndpointSlice as it will be after this reconcile.
+type plannedSlice struct {
 	group     *group
 	stored    *discoveryv1.EndpointSlice // nil for a new one
 	endpoints []discoveryv1.Endpoint
@@ -76,13 +82,14 @@ func (g *group) add(endpoint discoveryv1.Endpoint) {
 	}
 }
 
-// pack prefers few writes to full slices. No endpoint moves, so no subset of the writes loses one.
-// New endpoints go first into slices that change anyway, and then into one more write for each slice's worth.
-func (g *group) pack(capacity int) (used []*draft, emptied []*discoveryv1.EndpointSlice) {
+// pack distributes the group's endpoints over its slices, and prefers few writes to full slices. It never moves an
+// endpoint between slices, so none is lost if only some of the writes succeed. New endpoints go first into slices that
+// change anyway, then into the fullest slice that has room for all the rest, and else into new slices.
+func (g *group) pack(capacity int) (used []*plannedSlice, emptied []*discoveryv1.EndpointSlice) {
 	if len(g.order) == 0 {
 		return g.placeholder()
 	}
-	for _, d := range g.drafts {
+	for _, d := range g.planned {
 		g.retain(d)
 		if len(d.endpoints) == 0 {
 			emptied = append(emptied, d.stored)
@@ -90,42 +97,42 @@ func (g *group) pack(capacity int) (used []*draft, emptied []*discoveryv1.Endpoi
 			used = append(used, d)
 		}
 	}
-	var homeless []discoveryv1.Endpoint
+	var unplacedEndpoints []discoveryv1.Endpoint
 	for _, key := range g.order {
 		if endpoint, unplaced := g.wanted[key]; unplaced {
-			homeless = append(homeless, endpoint)
+			unplacedEndpoints = append(unplacedEndpoints, endpoint)
 		}
 	}
 	for _, d := range used {
 		if d.changed {
-			homeless = d.take(homeless, capacity)
+			unplacedEndpoints = d.take(unplacedEndpoints, capacity)
 		}
 	}
-	for len(homeless) > 0 {
-		d := fullestWithRoom(used, capacity-len(homeless))
+	for len(unplacedEndpoints) > 0 {
+		d := fullestWithRoom(used, capacity-len(unplacedEndpoints))
 		if d == nil {
-			d = &draft{group: g}
+			d = &plannedSlice{group: g}
 			used = append(used, d)
 		}
-		homeless = d.take(homeless, capacity)
+		unplacedEndpoints = d.take(unplacedEndpoints, capacity)
 	}
 	return used, emptied
 }
 
 // placeholder packs a group without endpoints into a single empty slice.
-func (g *group) placeholder() (used []*draft, emptied []*discoveryv1.EndpointSlice) {
-	if len(g.drafts) == 0 {
-		return []*draft{{group: g, changed: true}}, nil
+func (g *group) placeholder() (used []*plannedSlice, emptied []*discoveryv1.EndpointSlice) {
+	if len(g.planned) == 0 {
+		return []*plannedSlice{{group: g, changed: true}}, nil
 	}
-	g.retain(g.drafts[0])
-	for _, d := range g.drafts[1:] {
+	g.retain(g.planned[0])
+	for _, d := range g.planned[1:] {
 		emptied = append(emptied, d.stored)
 	}
-	return g.drafts[:1], emptied
+	return g.planned[:1], emptied
 }
 
 // retain keeps, and brings up to date, the stored endpoints that are wanted and in no earlier slice.
-func (g *group) retain(d *draft) {
+func (g *group) retain(d *plannedSlice) {
 	for _, stored := range d.stored.Endpoints {
 		key := keyOf(stored)
 		endpoint, wanted := g.wanted[key]
@@ -137,14 +144,14 @@ func (g *group) retain(d *draft) {
 	}
 }
 
-func (d *draft) take(endpoints []discoveryv1.Endpoint, capacity int) (rest []discoveryv1.Endpoint) {
+func (d *plannedSlice) take(endpoints []discoveryv1.Endpoint, capacity int) (rest []discoveryv1.Endpoint) {
 	n := min(len(endpoints), max(capacity-len(d.endpoints), 0))
 	d.endpoints, d.changed = append(d.endpoints, endpoints[:n]...), true
 	return endpoints[n:]
 }
 
-func fullestWithRoom(drafts []*draft, atMost int) (fullest *draft) {
-	for _, d := range drafts {
+func fullestWithRoom(planned []*plannedSlice, atMost int) (fullest *plannedSlice) {
+	for _, d := range planned {
 		if len(d.endpoints) <= atMost && (fullest == nil || len(d.endpoints) > len(fullest.endpoints)) {
 			fullest = d
 		}

@@ -50,10 +50,12 @@ func (o SliceOptions) plan(v control.View, svc *corev1.Service) (p control.Plan[
 		set.placeholders = families(svc)
 		listPods(v, svc, pods, &set)
 		if wantsAutomaticHints(svc) {
-			p.Warn("TopologyAwareHintsDisabled", "The topology mode Auto is not supported, so endpoints have no hints: use spec.trafficDistribution")
+			p.Warn("TopologyAwareHintsDisabled",
+				"The topology mode Auto is not supported, so endpoints have no hints: use spec.trafficDistribution")
 		}
 	}
-	failed := control.Warning("FailedToUpdateEndpointSlices", fmt.Sprintf("Error updating Endpoint Slices for Service %s/%s: %s", svc.Namespace, svc.Name, control.Cause))
+	failed := control.Warning("FailedToUpdateEndpointSlices",
+		fmt.Sprintf("Error updating Endpoint Slices for Service %s/%s: %s", svc.Namespace, svc.Name, control.Cause))
 	for _, write := range set.writes(v) {
 		p.Add(write.OnFailure(failed))
 	}
@@ -77,7 +79,7 @@ func listPods(v control.View, svc *corev1.Service, pods []*corev1.Pod, into *sli
 				node, _ = nodeZones.Get(v, "", pod.Spec.NodeName)
 				nodes[pod.Spec.NodeName] = node
 			}
-			// A Pod whose node is gone still says Ready, until it is collected.
+			// A Pod whose Node is gone is still Ready until the Pod garbage collector deletes it, so it is left out.
 			if node != nil || pod.Spec.NodeName == "" || svc.Spec.PublishNotReadyAddresses {
 				into.add(family, portsOf(svc, pod), podEndpoint(svc, pod, ip, node))
 			}
@@ -109,7 +111,8 @@ func endpointAt(address corev1.EndpointAddress, ready bool) discoveryv1.Endpoint
 
 // wantsAutomaticHints reads the annotations that take precedence over trafficDistribution.
 func wantsAutomaticHints(svc *corev1.Service) bool {
-	return strings.EqualFold(cmp.Or(svc.Annotations[corev1.DeprecatedAnnotationTopologyAwareHints], svc.Annotations[corev1.AnnotationTopologyMode]), "auto")
+	return strings.EqualFold(cmp.Or(svc.Annotations[corev1.DeprecatedAnnotationTopologyAwareHints],
+		svc.Annotations[corev1.AnnotationTopologyMode]), "auto")
 }
 
 // hints tell proxies which clients should prefer a ready endpoint.
@@ -117,15 +120,15 @@ func hints(svc *corev1.Service, endpoint discoveryv1.Endpoint) *discoveryv1.Endp
 	if svc.Spec.TrafficDistribution == nil || !*endpoint.Conditions.Ready || wantsAutomaticHints(svc) {
 		return nil
 	}
-	var near discoveryv1.EndpointHints
+	var result discoveryv1.EndpointHints
 	if endpoint.Zone != nil && *endpoint.Zone != "" {
-		near.ForZones = []discoveryv1.ForZone{{Name: *endpoint.Zone}}
+		result.ForZones = []discoveryv1.ForZone{{Name: *endpoint.Zone}}
 	}
 	if *svc.Spec.TrafficDistribution == corev1.ServiceTrafficDistributionPreferSameNode && endpoint.NodeName != nil {
-		near.ForNodes = []discoveryv1.ForNode{{Name: *endpoint.NodeName}}
+		result.ForNodes = []discoveryv1.ForNode{{Name: *endpoint.NodeName}}
 	}
-	if near.ForZones == nil && near.ForNodes == nil {
+	if result.ForZones == nil && result.ForNodes == nil {
 		return nil
 	}
-	return &near
+	return &result
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// A sliceSet is what one manager's EndpointSlices for a Service should say. With nothing added, there should be none.
+// A sliceSet is the desired state of the EndpointSlices that one controller manages for a Service. If nothing is added
+// to it, there should be none.
 type sliceSet struct {
 	owner      metav1.Object // has the Service's name
 	references []metav1.OwnerReference
@@ -29,20 +30,20 @@ type sliceSet struct {
 	// consumer "no endpoints" from "not listed yet".
 	placeholders []discoveryv1.AddressType
 
-	groups  []*group
-	byShape map[shape]*group
+	groups []*group
+	byKey  map[sliceKey]*group
 }
 
 func (s *sliceSet) group(family discoveryv1.AddressType, ports []corev1.EndpointPort) *group {
-	key := shapeOf(family, ports)
-	if s.byShape[key] == nil {
-		if s.byShape == nil {
-			s.byShape = map[shape]*group{}
+	key := sliceKeyOf(family, ports)
+	if s.byKey[key] == nil {
+		if s.byKey == nil {
+			s.byKey = map[sliceKey]*group{}
 		}
-		s.byShape[key] = &group{family: family, ports: ports, wanted: map[endpointKey]discoveryv1.Endpoint{}}
-		s.groups = append(s.groups, s.byShape[key])
+		s.byKey[key] = &group{family: family, ports: ports, wanted: map[endpointKey]discoveryv1.Endpoint{}}
+		s.groups = append(s.groups, s.byKey[key])
 	}
-	return s.byShape[key]
+	return s.byKey[key]
 }
 
 func (s *sliceSet) add(family discoveryv1.AddressType, ports []corev1.EndpointPort, endpoint discoveryv1.Endpoint) {
@@ -53,7 +54,8 @@ func (s *sliceSet) identifyingLabels() labels.Set {
 	return labels.Set{discoveryv1.LabelServiceName: s.owner.GetName(), discoveryv1.LabelManagedBy: s.manager}
 }
 
-// writes returns the few writes that make the slices say so. Each slice that changes goes to every node.
+// writes returns the writes that bring the stored slices to the desired state. It keeps them few, because each slice
+// that changes is sent to every node.
 func (s *sliceSet) writes(v control.View) (writes []control.Write) {
 	s.labels = labels.Merge(s.labels, s.identifyingLabels())
 	for _, family := range s.placeholders {
@@ -61,68 +63,77 @@ func (s *sliceSet) writes(v control.View) (writes []control.Write) {
 			s.group(family, nil)
 		}
 	}
-	spare, foreign := s.sort(kinds.EndpointSlices.List(v, s.owner.GetNamespace(), labels.SelectorFromValidatedSet(s.identifyingLabels())))
-	var drafts []*draft
+	unused, stale := s.assignToGroups(kinds.EndpointSlices.List(v, s.owner.GetNamespace(),
+		labels.SelectorFromValidatedSet(s.identifyingLabels())))
+	var planned []*plannedSlice
 	for _, g := range s.groups {
 		used, emptied := g.pack(s.capacity)
-		drafts, spare = append(drafts, used...), append(spare, emptied...)
+		planned, unused = append(planned, used...), append(unused, emptied...)
 	}
-	for _, d := range drafts {
+	for _, d := range planned {
 		if d.stored == nil {
-			d.stored, spare = recycle(spare, d.group.family)
+			d.stored, unused = reuse(unused, d.group.family)
 		}
 		switch {
 		case d.stored != nil && d.changed:
-			writes = append(writes, kinds.EndpointSlices.Update(d.stored, func(slice *discoveryv1.EndpointSlice) { s.fill(slice, d) }))
-		case d.stored == nil && s.owner.GetDeletionTimestamp() == nil: // the collector would delete it again
+			writes = append(writes,
+				kinds.EndpointSlices.Update(d.stored, func(slice *discoveryv1.EndpointSlice) { s.fill(slice, d) }))
+		case d.stored == nil && s.owner.GetDeletionTimestamp() == nil: // or else the garbage collector would delete it again
 			writes = append(writes, kinds.EndpointSlices.Create(s.newSlice(d)))
 		}
 	}
-	for _, slice := range slices.Concat(spare, foreign) {
+	for _, slice := range slices.Concat(unused, stale) {
 		writes = append(writes, kinds.EndpointSlices.Delete(slice))
 	}
 	return writes
 }
 
-// recycle takes a spare slice, if there is one. An update in place of a create and a delete leaves no moment without endpoints.
-func recycle(spare []*discoveryv1.EndpointSlice, family discoveryv1.AddressType) (taken *discoveryv1.EndpointSlice, rest []*discoveryv1.EndpointSlice) {
-	for i, slice := range spare {
+// reuse takes an unused slice of an address type, if there is one. An update in place of a create and a delete leaves
+// no moment without endpoints.
+func reuse(
+	unused []*discoveryv1.EndpointSlice, family discoveryv1.AddressType,
+) (taken *discoveryv1.EndpointSlice, rest []*discoveryv1.EndpointSlice) {
+	for i, slice := range unused {
 		if slice.AddressType == family {
-			return slice, slices.Delete(spare, i, i+1)
+			return slice, slices.Delete(unused, i, i+1)
 		}
 	}
-	return nil, spare
+	return nil, unused
 }
 
-// sort gives each stored slice to its group. Spare ones fit none, and foreign ones are left from an earlier owner of the name.
-func (s *sliceSet) sort(stored []*discoveryv1.EndpointSlice) (spare, foreign []*discoveryv1.EndpointSlice) {
+// assignToGroups gives each stored slice to its group. It returns those that fit no group, and those that are left from
+// an earlier owner of the same name.
+func (s *sliceSet) assignToGroups(stored []*discoveryv1.EndpointSlice) (unused, stale []*discoveryv1.EndpointSlice) {
 	for _, slice := range stored {
-		switch g := s.byShape[shapeOf(slice.AddressType, storedPorts(slice))]; {
+		switch g := s.byKey[sliceKeyOf(slice.AddressType, storedPorts(slice))]; {
 		case slice.DeletionTimestamp != nil:
 		case !metav1.IsControlledBy(slice, s.owner):
 			if s.owner.GetDeletionTimestamp() == nil { // or else it is being orphaned
-				foreign = append(foreign, slice)
+				stale = append(stale, slice)
 			}
 		case g == nil:
-			spare = append(spare, slice)
+			unused = append(unused, slice)
 		default:
-			relabelled := !maps.Equal(slice.Labels, s.labels) || s.annotations != nil && !maps.Equal(slice.Annotations, s.annotations)
-			g.drafts = append(g.drafts, &draft{group: g, stored: slice, changed: relabelled})
+			relabelled := !maps.Equal(slice.Labels, s.labels) ||
+				s.annotations != nil && !maps.Equal(slice.Annotations, s.annotations)
+			g.planned = append(g.planned, &plannedSlice{group: g, stored: slice, changed: relabelled})
 		}
 	}
-	return spare, foreign
+	return unused, stale
 }
 
-func (s *sliceSet) newSlice(d *draft) *discoveryv1.EndpointSlice {
+func (s *sliceSet) newSlice(d *plannedSlice) *discoveryv1.EndpointSlice {
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta:  metav1.ObjectMeta{Namespace: s.owner.GetNamespace(), GenerateName: s.owner.GetName() + "-", OwnerReferences: s.references},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: s.owner.GetNamespace(), GenerateName: s.owner.GetName() + "-", OwnerReferences: s.references,
+		},
 		AddressType: d.group.family,
 	}
 	s.fill(slice, d)
 	return slice
 }
 
-func (s *sliceSet) fill(slice *discoveryv1.EndpointSlice, d *draft) {
+func (s *sliceSet) fill(slice *discoveryv1.EndpointSlice, d *plannedSlice) {
 	slice.Labels, slice.Endpoints, slice.Ports = s.labels, d.endpoints, slicePorts(d.group.ports)
 	if s.annotations != nil {
 		slice.Annotations = s.annotations

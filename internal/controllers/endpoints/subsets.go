@@ -12,28 +12,28 @@ import (
 	"github.com/setpoint/setpoint/internal/api/podstate"
 )
 
-// legacyCapacity is the most addresses that Endpoints list.
-const legacyCapacity = 1000
+// maxEndpointsAddresses is the most addresses that Endpoints list.
+const maxEndpointsAddresses = 1000
 
-// A member is one address behind a port.
-type member struct {
+// A backendAddress is one Pod's address, and whether it is ready.
+type backendAddress struct {
 	corev1.EndpointAddress
 	ready bool
 }
 
-// A served port has the members that listen on it. A headless Service without ports has one zero port.
-type served struct {
-	port    corev1.EndpointPort
-	members []*member
+// A portBackends is a port with the addresses that listen on it. A headless Service without ports has one zero port.
+type portBackends struct {
+	port     corev1.EndpointPort
+	backends []*backendAddress
 }
 
-// subsetsOf puts ports that have the same members into one subset.
+// subsetsOf puts ports that have the same addresses into one subset.
 func subsetsOf(svc *corev1.Service, pods []*corev1.Pod) (subsets []corev1.EndpointSubset) {
-	var listed [][]*member // by subset
+	var listed [][]*backendAddress // by subset
 	for _, s := range servedPorts(svc, pods) {
-		i := slices.IndexFunc(listed, func(members []*member) bool { return slices.Equal(members, s.members) })
+		i := slices.IndexFunc(listed, func(backends []*backendAddress) bool { return slices.Equal(backends, s.backends) })
 		if i < 0 {
-			i, listed, subsets = len(listed), append(listed, s.members), append(subsets, subsetWith(s.members))
+			i, listed, subsets = len(listed), append(listed, s.backends), append(subsets, subsetWith(s.backends))
 		}
 		if s.port.Port != 0 {
 			subsets[i].Ports = append(subsets[i].Ports, s.port)
@@ -42,21 +42,21 @@ func subsetsOf(svc *corev1.Service, pods []*corev1.Pod) (subsets []corev1.Endpoi
 	return subsets
 }
 
-func servedPorts(svc *corev1.Service, pods []*corev1.Pod) (all []served) {
-	byPort, family := map[string]served{}, families(svc)[0]
+func servedPorts(svc *corev1.Service, pods []*corev1.Pod) (all []portBackends) {
+	byPort, family := map[string]portBackends{}, families(svc)[0]
 	for _, pod := range pods {
 		ip, found := addressOf(pod, family)
 		if !found || podstate.Terminating(pod) && !svc.Spec.PublishNotReadyAddresses {
 			continue
 		}
-		m := &member{addressFor(svc, pod, ip), svc.Spec.PublishNotReadyAddresses || podstate.Ready(pod)}
+		m := &backendAddress{addressFor(svc, pod, ip), svc.Spec.PublishNotReadyAddresses || podstate.Ready(pod)}
 		ports := portsOf(svc, pod)
 		if len(svc.Spec.Ports) == 0 {
 			ports = []corev1.EndpointPort{{}}
 		}
 		for _, port := range ports {
 			key := keyOfPort(port)
-			byPort[key] = served{port, append(byPort[key].members, m)}
+			byPort[key] = portBackends{port, append(byPort[key].backends, m)}
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(byPort)) {
@@ -65,8 +65,8 @@ func servedPorts(svc *corev1.Service, pods []*corev1.Pod) (all []served) {
 	return all
 }
 
-func subsetWith(members []*member) (s corev1.EndpointSubset) {
-	for _, m := range members {
+func subsetWith(backends []*backendAddress) (s corev1.EndpointSubset) {
+	for _, m := range backends {
 		if m.ready {
 			s.Addresses = append(s.Addresses, m.EndpointAddress)
 		} else {
@@ -91,10 +91,12 @@ func sortedAddresses(addresses []corev1.EndpointAddress) []corev1.EndpointAddres
 
 // sameSubsets ignores all order, so that Endpoints written by upstream stay as they are.
 func sameSubsets(a, b []corev1.EndpointSubset) bool {
-	byPorts := func(subsets []corev1.EndpointSubset) map[shape]corev1.EndpointSubset {
-		sorted := make(map[shape]corev1.EndpointSubset, len(subsets))
+	byPorts := func(subsets []corev1.EndpointSubset) map[sliceKey]corev1.EndpointSubset {
+		sorted := make(map[sliceKey]corev1.EndpointSubset, len(subsets))
 		for _, s := range subsets {
-			sorted[shapeOf("", s.Ports)] = corev1.EndpointSubset{Addresses: sortedAddresses(s.Addresses), NotReadyAddresses: sortedAddresses(s.NotReadyAddresses)}
+			sorted[sliceKeyOf("", s.Ports)] = corev1.EndpointSubset{
+				Addresses: sortedAddresses(s.Addresses), NotReadyAddresses: sortedAddresses(s.NotReadyAddresses),
+			}
 		}
 		return sorted
 	}
@@ -107,12 +109,14 @@ func truncate(subsets []corev1.EndpointSubset) (kept []corev1.EndpointSubset, tr
 	for i := range subsets {
 		ready, unready = append(ready, &subsets[i].Addresses), append(unready, &subsets[i].NotReadyAddresses)
 	}
-	if total(ready)+total(unready) <= legacyCapacity {
+	if total(ready)+total(unready) <= maxEndpointsAddresses {
 		return subsets, false
 	}
-	shrink(ready, legacyCapacity)
-	shrink(unready, legacyCapacity-total(ready))
-	return slices.DeleteFunc(subsets, func(s corev1.EndpointSubset) bool { return len(s.Addresses)+len(s.NotReadyAddresses) == 0 }), true
+	shrink(ready, maxEndpointsAddresses)
+	shrink(unready, maxEndpointsAddresses-total(ready))
+	return slices.DeleteFunc(subsets, func(s corev1.EndpointSubset) bool {
+		return len(s.Addresses)+len(s.NotReadyAddresses) == 0
+	}), true
 }
 
 func total(lists []*[]corev1.EndpointAddress) (n int) {
@@ -122,7 +126,8 @@ func total(lists []*[]corev1.EndpointAddress) (n int) {
 	return n
 }
 
-// shrink cuts lists in proportion to their lengths. The short ones choose first and round up, so that a rare port is not lost.
+// shrink cuts lists in proportion to their lengths. The short ones go first and are rounded up, so that a port with few
+// addresses is not lost.
 func shrink(lists []*[]corev1.EndpointAddress, room int) {
 	slices.SortStableFunc(lists, func(a, b *[]corev1.EndpointAddress) int { return len(*a) - len(*b) })
 	left := total(lists)

@@ -21,7 +21,10 @@ func TestTruncate(t *testing.T) {
 	} {
 		var subsets []corev1.EndpointSubset
 		for _, size := range test.of {
-			subsets = append(subsets, corev1.EndpointSubset{Addresses: make([]corev1.EndpointAddress, size[0]), NotReadyAddresses: make([]corev1.EndpointAddress, size[1])})
+			subsets = append(subsets, corev1.EndpointSubset{
+				Addresses:         make([]corev1.EndpointAddress, size[0]),
+				NotReadyAddresses: make([]corev1.EndpointAddress, size[1]),
+			})
 		}
 		kept, truncated := truncate(subsets)
 		var left sizes

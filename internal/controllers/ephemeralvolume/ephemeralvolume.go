@@ -1,5 +1,5 @@
-// Package ephemeralvolume decides which claims to create for a Pod's generic ephemeral volumes.
-// The Pod owns them, so the garbage collector removes them with it.
+// Package ephemeralvolume implements the controller that creates the PersistentVolumeClaims of a Pod's generic
+// ephemeral volumes. The Pod owns them, so the garbage collector deletes them with it.
 package ephemeralvolume
 
 import (
@@ -21,7 +21,8 @@ var Controller = control.Controller[*corev1.Pod]{
 	For:      kinds.Pods.Only(func(_, _ *corev1.Pod) bool { return false }), // a Pod's volumes never change
 	Uses:     []control.Access{kinds.PersistentVolumeClaims.Read(control.Create)},
 	When: func(pod *corev1.Pod) bool {
-		return podstate.Active(pod) && slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Ephemeral != nil })
+		return podstate.Active(pod) &&
+			slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Ephemeral != nil })
 	},
 	Plan: plan,
 }
@@ -35,10 +36,12 @@ func plan(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod]) {
 		claim, found := kinds.PersistentVolumeClaims.Get(v, pod.Namespace, name)
 		if !found {
 			p.Why = fmt.Sprintf("its claim %s does not exist yet", name)
-			// The claim may be missing because the Pod is gone, and the collector was quicker than the cache.
+			// The claim may be missing because the Pod is gone and the garbage collector has deleted it, while the
+			// cache still shows the Pod. So the server is asked first.
 			p.Add(kinds.PersistentVolumeClaims.Create(claimFor(pod, name, volume.Ephemeral.VolumeClaimTemplate)).
 				Provided(control.Alive(kinds.Pods.Ref(pod))).
-				OnFailure(control.Warning("FailedBinding", fmt.Sprintf("ephemeral volume %s: create PVC %s: %s", volume.Name, name, control.Cause))))
+				OnFailure(control.Warning("FailedBinding",
+					fmt.Sprintf("ephemeral volume %s: create PVC %s: %s", volume.Name, name, control.Cause))))
 		} else if err := ephemeral.VolumeIsForPod(pod, claim); err != nil {
 			p.Why = fmt.Sprintf("ephemeral volume %s: %v", volume.Name, err)
 			p.Warn("FailedBinding", p.Why)

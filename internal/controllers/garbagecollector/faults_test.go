@@ -13,128 +13,130 @@ import (
 )
 
 func TestAnOwnerThatTheCacheHasNotSeenIsNotGone(t *testing.T) {
-	overWatches(t, func(w world) {
-		w.Lag("leases")
-		w.account("child", ownedBy(w.lease("top")))
-		w.Advance(10 * time.Minute)
-		w.want("top", "child of top")
+	withClientGoFeed(t, func(f fixture) {
+		f.Lag("leases")
+		f.account("child", ownedBy(f.lease("top")))
+		f.Advance(10 * time.Minute)
+		f.want("top", "child of top")
 	})
 }
 
 func TestADependentThatWasAdoptedMeanwhileStays(t *testing.T) {
-	overWatches(t, func(w world) {
-		top, other := w.account("top"), w.account("other")
-		w.lease("child", ownedBy(top))
-		w.Settle()
-		release := w.Lag("leases")
-		w.editLease("child", ownedBy(other))
-		w.remove(top, background)
+	withClientGoFeed(t, func(f fixture) {
+		top, other := f.account("top"), f.account("other")
+		f.lease("child", ownedBy(top))
+		f.Settle()
+		release := f.Lag("leases")
+		f.editLease("child", ownedBy(other))
+		f.remove(top, background)
 		release()
-		w.want("other", "child of other")
+		f.want("other", "child of other")
 	})
 }
 
 func TestAnOwnerWaitsForDependentsThatTheCacheHasNotSeen(t *testing.T) {
 	for policy, left := range map[metav1.DeletionPropagation][]string{orphan: {"child"}, foreground: nil} {
 		t.Run(string(policy), func(t *testing.T) {
-			overWatches(t, func(w world) {
-				release := w.Lag("serviceaccounts")
-				top := w.lease("top")
-				w.account("child", blocking(top))
-				w.remove(top, policy)
-				w.Advance(10 * time.Minute)
-				w.want("top (deleting)", "child of top")
+			withClientGoFeed(t, func(f fixture) {
+				release := f.Lag("serviceaccounts")
+				top := f.lease("top")
+				f.account("child", blocking(top))
+				f.remove(top, policy)
+				f.Advance(10 * time.Minute)
+				f.want("top (deleting)", "child of top")
 				release()
-				w.want(left...)
+				f.want(left...)
 			})
 		})
 	}
 }
 
 func TestAForegroundDeletionThatBecameAnOrphaningSparesDependents(t *testing.T) {
-	overWatches(t, func(w world) {
-		top := w.lease("top")
-		releaseChild := w.Lag("serviceaccounts")
-		w.account("child", blocking(top))
-		w.remove(top, foreground)
-		releaseOwner := w.Lag("leases")
-		w.remove(top, orphan)
+	withClientGoFeed(t, func(f fixture) {
+		top := f.lease("top")
+		releaseChild := f.Lag("serviceaccounts")
+		f.account("child", blocking(top))
+		f.remove(top, foreground)
+		releaseOwner := f.Lag("leases")
+		f.remove(top, orphan)
 		releaseChild()
-		w.want("top (deleting)", "child of top")
+		f.want("top (deleting)", "child of top")
 		releaseOwner()
-		w.want("child")
+		f.want("child")
 	})
 }
 
 func TestOrphaningWaitsForAKindThatIsStillLoading(t *testing.T) {
-	overWatches(t, func(w world) {
-		top := w.lease("top")
-		w.account("child", ownedBy(top))
-		w.StopControllers()
-		w.remove(top, orphan)
+	withClientGoFeed(t, func(f fixture) {
+		top := f.lease("top")
+		f.account("child", ownedBy(top))
+		f.StopControllers()
+		f.remove(top, orphan)
 		loaded := make(chan struct{})
-		w.Intercept(func(r faults.Request) (*http.Response, error) {
+		f.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Resource == "serviceaccounts" && r.Namespace == "" {
 				select {
 				case <-loaded:
-				case <-w.t.Context().Done():
+				case <-f.t.Context().Done():
 				}
 			}
 			return r.Send()
 		})
-		w.StartControllers()
-		w.want("top (deleting)", "child of top")
+		f.StartControllers()
+		f.want("top (deleting)", "child of top")
 		close(loaded)
-		w.want("child")
+		f.want("child")
 	})
 }
 
 func TestAnUnlistableKindHoldsUpNoOther(t *testing.T) {
-	overWatches(t, func(w world) {
-		quick, patient, broken := w.lease("quick"), w.lease("patient"), w.account("broken")
-		w.lease("a", blocking(quick))
-		w.lease("b", blocking(patient))
-		w.lease("c", blocking(broken))
-		repair := w.restartWithout("serviceaccounts")
-		w.remove(quick, background)
-		w.remove(patient, foreground)
-		w.remove(broken, background)
-		w.want("c of broken")
+	withClientGoFeed(t, func(f fixture) {
+		quick, patient, broken := f.lease("quick"), f.lease("patient"), f.account("broken")
+		f.lease("a", blocking(quick))
+		f.lease("b", blocking(patient))
+		f.lease("c", blocking(broken))
+		repair := f.restartWithout("serviceaccounts")
+		f.remove(quick, background)
+		f.remove(patient, foreground)
+		f.remove(broken, background)
+		f.want("c of broken")
 		repair()
-		w.Advance(time.Minute)
-		w.want()
+		f.Advance(time.Minute)
+		f.want()
 	})
 }
 
 func TestOrphaningNamesTheUnlistableKindThatItWaitsFor(t *testing.T) {
-	overWatches(t, func(w world) {
-		top := w.lease("top")
-		w.lease("seen", ownedBy(top))
-		w.account("unseen", ownedBy(top))
-		repair := w.restartWithout("serviceaccounts")
-		w.remove(top, orphan)
-		w.want("top (deleting)", "seen", "unseen of top")
-		w.wantEvent("top", "FailedOrphan")
+	withClientGoFeed(t, func(f fixture) {
+		top := f.lease("top")
+		f.lease("seen", ownedBy(top))
+		f.account("unseen", ownedBy(top))
+		repair := f.restartWithout("serviceaccounts")
+		f.remove(top, orphan)
+		f.want("top (deleting)", "seen", "unseen of top")
+		f.wantEvent("top", "FailedOrphan")
 		repair()
-		w.Advance(time.Minute)
-		w.want("seen", "unseen")
+		f.Advance(time.Minute)
+		f.want("seen", "unseen")
 	})
 }
 
 func TestAPathThatIsNotServedProvesNoOwnerGone(t *testing.T) {
-	bothFeeds(t, func(w world) {
-		top := w.lease("top")
-		w.account("child", ownedBy(top))
-		repair := w.Intercept(func(r faults.Request) (*http.Response, error) {
+	bothFeeds(t, func(f fixture) {
+		top := f.lease("top")
+		f.account("child", ownedBy(top))
+		repair := f.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("get", "leases") {
-				return &http.Response{StatusCode: http.StatusNotFound, Body: io.NopCloser(strings.NewReader("404 page not found"))}, nil
+				return &http.Response{
+					StatusCode: http.StatusNotFound, Body: io.NopCloser(strings.NewReader("404 page not found")),
+				}, nil
 			}
 			return r.Send()
 		})
-		w.remove(top, background)
-		w.want("child of top")
+		f.remove(top, background)
+		f.want("child of top")
 		repair()
-		w.Advance(time.Second)
-		w.want()
+		f.Advance(time.Second)
+		f.want()
 	})
 }

@@ -1,8 +1,8 @@
-// Package garbagecollector decides what becomes of an object whose owners are deleted, and when an
-// owner that waits for its dependents may go.
+// Package garbagecollector implements the garbage collector, which deletes or orphans the dependents of deleted owners.
 //
-// There is no graph. Each object looks at its owners and deletes or frees itself (dependent.go), and
-// an owner only watches that happen and then lifts its finalizer (owner.go).
+// Unlike upstream's, it keeps no graph. The reconcile of a dependent looks at its owners, and deletes it or removes
+// their references (dependent.go). The reconcile of an owner only waits for that, and then removes the owner's
+// finalizer (owner.go).
 package garbagecollector
 
 import (
@@ -27,16 +27,17 @@ var Controller = control.Controller[control.Object]{
 }
 
 func plan(v control.View, obj control.Object) (p control.Plan[control.Object]) {
-	followOwners(v, obj, &p)
+	checkOwners(v, obj, &p)
 	switch stateOf(obj) {
 	case orphaning:
 		finishOrphaning(v, obj, &p)
-	case cascading:
-		finishCascading(v, obj, &p)
+	case deletingDependents:
+		finishForegroundDeletion(v, obj, &p)
 	default:
 	}
 	if len(p.Writes) > 0 {
-		// The writes are conditional on this version, so for once any newer one is of interest.
+		// The writes are conditional on this version. Reading the object without the filter on ownership makes any
+		// newer version cause another reconcile.
 		v.Subject().Get(v, obj.GetNamespace(), obj.GetName())
 	}
 	return p
@@ -46,11 +47,11 @@ func plan(v control.View, obj control.Object) (p control.Plan[control.Object]) {
 type state int
 
 const (
-	present   state = iota // it keeps them, also while other finalizers hold it
-	orphaning              // it is being deleted, and they are to stay
-	cascading              // it is being deleted, and they are to go first
-	absent                 // the cache does not have it
-	unknown                // there is no telling, so it keeps them
+	present            state = iota // it keeps its dependents, also while it is terminating for other finalizers
+	orphaning                       // it is being deleted, and they are to stay
+	deletingDependents              // it is being deleted, and they are to go first
+	absent                          // it is not in the cache
+	unknown                         // its kind cannot be read, so it keeps its dependents
 )
 
 func stateOf(obj control.Object) state {
@@ -60,7 +61,7 @@ func stateOf(obj control.Object) state {
 	case slices.Contains(obj.GetFinalizers(), metav1.FinalizerOrphanDependents):
 		return orphaning
 	case slices.Contains(obj.GetFinalizers(), metav1.FinalizerDeleteDependents):
-		return cascading
+		return deletingDependents
 	}
 	return present
 }
@@ -68,5 +69,6 @@ func stateOf(obj control.Object) state {
 func stateChanged(old, new control.Object) bool { return stateOf(old) != stateOf(new) }
 
 func ownershipChanged(old, new control.Object) bool {
-	return stateChanged(old, new) || !objectwalk.EqualValues(reflect.ValueOf(old.GetOwnerReferences()), reflect.ValueOf(new.GetOwnerReferences()))
+	return stateChanged(old, new) ||
+		!objectwalk.EqualValues(reflect.ValueOf(old.GetOwnerReferences()), reflect.ValueOf(new.GetOwnerReferences()))
 }

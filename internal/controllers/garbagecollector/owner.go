@@ -19,15 +19,15 @@ type dependent struct {
 
 func (d dependent) ref() control.Ref { return d.kind.Ref(d.Object) }
 
-// ownable narrows kinds to those that can have dependents of the owner.
-func ownable(kinds []control.Kind[control.Object], owner control.Ref) []control.Kind[control.Object] {
+// dependentKinds narrows kinds to those that can have dependents of the owner.
+func dependentKinds(kinds []control.Kind[control.Object], owner control.Ref) []control.Kind[control.Object] {
 	return slices.DeleteFunc(slices.Clone(kinds), func(kind control.Kind[control.Object]) bool {
 		return owner.Resource.Namespaced && !kind.Namespaced
 	})
 }
 
 func dependentsOf(v control.View, owner control.Ref) (dependents []dependent) {
-	for _, kind := range ownable(v.Catalog().Kinds, owner) {
+	for _, kind := range dependentKinds(v.Catalog().Kinds, owner) {
 		for _, obj := range kind.Only(ownershipChanged).OwnedBy(v, owner.UID) {
 			if owner.Owns(obj) {
 				dependents = append(dependents, dependent{obj, kind})
@@ -37,19 +37,20 @@ func dependentsOf(v control.View, owner control.Ref) (dependents []dependent) {
 	return dependents
 }
 
-// finishOrphaning lets an owner go once nothing refers to it. A dependent that the cache has missed
-// would then be deleted against the user's wish, so the server has to vouch for every kind.
+// finishOrphaning removes the orphan finalizer once nothing refers to the owner. A dependent that the cache has not
+// seen yet would then be deleted against the user's wish, so the API server must confirm for every kind that none is
+// left.
 func finishOrphaning(v control.View, obj control.Object, p *control.Plan[control.Object]) {
 	self, catalog := v.Subject().Ref(obj), v.Catalog()
 	if dependents := dependentsOf(v, self); len(dependents) > 0 {
 		waitFor(p, dependents, "to be orphaned")
 		return
 	}
-	proofs := []control.Check{catalog.Current()}
-	for _, kind := range ownable(catalog.All(), self) {
-		proofs = append(proofs, control.NoDependents(kind.Resource, self))
+	checks := []control.Check{catalog.Current()}
+	for _, kind := range dependentKinds(catalog.All(), self) {
+		checks = append(checks, control.NoDependents(kind.Resource, self))
 	}
-	p.Add(v.Subject().RemoveFinalizer(obj, metav1.FinalizerOrphanDependents).Provided(proofs...))
+	p.Add(v.Subject().RemoveFinalizer(obj, metav1.FinalizerOrphanDependents).Provided(checks...))
 	p.Why = "its dependents are orphaned"
 	for _, failure := range v.Failures() {
 		p.Why = fmt.Sprintf("cannot finish orphaning: %s %s: %v", failure.Verb, failure.Target.Resource, failure.Err)
@@ -57,9 +58,9 @@ func finishOrphaning(v control.View, obj control.Object, p *control.Plan[control
 	}
 }
 
-// finishCascading lets an owner go once nothing blocks it. A kind that cannot be listed does not hold
-// it up: dependents of that kind still go, only later.
-func finishCascading(v control.View, obj control.Object, p *control.Plan[control.Object]) {
+// finishForegroundDeletion removes the foregroundDeletion finalizer once no dependent blocks the owner. A kind that
+// cannot be listed does not hold it up: dependents of that kind are still deleted, only later.
+func finishForegroundDeletion(v control.View, obj control.Object, p *control.Plan[control.Object]) {
 	self := v.Subject().Ref(obj)
 	blockers := slices.DeleteFunc(dependentsOf(v, self), func(d dependent) bool { return !self.IsBlockedBy(d.Object) })
 	if len(blockers) > 0 {
@@ -67,11 +68,11 @@ func finishCascading(v control.View, obj control.Object, p *control.Plan[control
 		breakCycles(v, obj, blockers, p)
 		return
 	}
-	var proofs []control.Check
-	for _, kind := range ownable(v.Catalog().All(), self) {
-		proofs = append(proofs, control.NoBlockers(kind.Resource, self).IfAnswered())
+	var checks []control.Check
+	for _, kind := range dependentKinds(v.Catalog().All(), self) {
+		checks = append(checks, control.NoBlockers(kind.Resource, self).IfAnswered())
 	}
-	p.Add(v.Subject().RemoveFinalizer(obj, metav1.FinalizerDeleteDependents).Provided(proofs...))
+	p.Add(v.Subject().RemoveFinalizer(obj, metav1.FinalizerDeleteDependents).Provided(checks...))
 	p.Why = "no dependent blocks its deletion"
 }
 
@@ -82,7 +83,8 @@ func waitFor(p *control.Plan[control.Object], dependents []dependent, what strin
 	p.Why = fmt.Sprintf("dependents still %s: %d", what, len(dependents))
 }
 
-// breakCycles stops waiting for blockers that in turn wait for obj, once no others are left.
+// breakCycles clears blockOwnerDeletion on dependents that in turn wait for obj, once they are its only blockers.
+// Otherwise a cycle of owner references would never be deleted.
 func breakCycles(v control.View, obj control.Object, blockers []dependent, p *control.Plan[control.Object]) {
 	waiters := sets.New[types.UID]()
 	addWaiters(v, obj, waiters)
@@ -109,7 +111,8 @@ func addWaiters(v control.View, obj control.Object, waiters sets.Set[types.UID])
 			continue
 		}
 		waiter, found := kind.Only(ownershipChanged).Get(v, obj.GetNamespace(), reference.Name)
-		if found && stateOf(waiter) == cascading && kind.Ref(waiter).IsBlockedBy(obj) && waiter.GetUID() == reference.UID {
+		if found && stateOf(waiter) == deletingDependents && kind.Ref(waiter).IsBlockedBy(obj) &&
+			waiter.GetUID() == reference.UID {
 			waiters.Insert(reference.UID)
 			addWaiters(v, waiter, waiters)
 		}

@@ -25,16 +25,16 @@ spec:
     spec: {containers: [{name: web, image: nginx}]}`
 
 // wantWorkload waits a minute, and counts Deployments, ReplicaSets and Pods.
-func (w world) wantWorkload(want ...int) {
-	w.t.Helper()
-	w.Advance(time.Minute)
+func (f fixture) wantWorkload(want ...int) {
+	f.t.Helper()
+	f.Advance(time.Minute)
 	got := []int{
-		len(clustertest.List[*appsv1.Deployment](w.Cluster, "")),
-		len(clustertest.List[*appsv1.ReplicaSet](w.Cluster, "")),
-		len(clustertest.List[*corev1.Pod](w.Cluster, "")),
+		len(clustertest.List[*appsv1.Deployment](f.Cluster, "")),
+		len(clustertest.List[*appsv1.ReplicaSet](f.Cluster, "")),
+		len(clustertest.List[*corev1.Pod](f.Cluster, "")),
 	}
 	if !slices.Equal(got, want) {
-		w.t.Fatalf("there are %v Deployments, ReplicaSets and Pods, want %v", got, want)
+		f.t.Fatalf("there are %v Deployments, ReplicaSets and Pods, want %v", got, want)
 	}
 }
 
@@ -47,14 +47,14 @@ func TestDeletingADeployment(t *testing.T) {
 	} {
 		t.Run(string(policy), func(t *testing.T) {
 			clustertest.Run(t, clustertest.Options{Nodes: 1}, func(t *testing.T, c *clustertest.Cluster) {
-				w, web := world{c, t}, c.Create(deployment)
-				w.wantWorkload(1, 1, 3)
+				f, web := fixture{c, t}, c.Create(deployment)
+				f.wantWorkload(1, 1, 3)
 				slow := clustertest.List[*corev1.Pod](c, "")[0].Name
 				clustertest.Edit(c, slow, func(pod *corev1.Pod) { pod.Finalizers = []string{hold} })
-				w.remove(web, policy)
-				w.wantWorkload(want.held...)
+				f.remove(web, policy)
+				f.wantWorkload(want.held...)
 				clustertest.Edit(c, slow, func(pod *corev1.Pod) { pod.Finalizers = nil })
-				w.wantWorkload(want.atLast...)
+				f.wantWorkload(want.atLast...)
 			})
 		})
 	}
@@ -66,16 +66,16 @@ func TestOrphansAreNotAdoptedAgainByAnOwnerThatLags(t *testing.T) {
 	options := clustertest.Options{Controllers: []string{"deployment", "replicaset", "serviceaccount"}}
 	clustertest.RunWith(t, clustertest.ClientGo, options, func(t *testing.T, c *clustertest.Cluster) {
 		defer c.Control().Start(garbagecollector.Controller)()
-		w, web := world{c, t}, c.Create(deployment)
-		w.wantWorkload(1, 1, 3)
-		w.remove(web, orphan)
+		f, web := fixture{c, t}, c.Create(deployment)
+		f.wantWorkload(1, 1, 3)
+		f.remove(web, orphan)
 		before := clustertest.List[*corev1.Pod](c, "")
 
 		release := c.Lag("replicasets")
-		w.remove(clustertest.List[*appsv1.ReplicaSet](c, "")[0], orphan)
-		w.wantWorkload(0, 0, 3)
+		f.remove(clustertest.List[*appsv1.ReplicaSet](c, "")[0], orphan)
+		f.wantWorkload(0, 0, 3)
 		release()
-		w.wantWorkload(0, 0, 3)
+		f.wantWorkload(0, 0, 3)
 		for i, pod := range clustertest.List[*corev1.Pod](c, "") {
 			if pod.UID != before[i].UID || len(pod.OwnerReferences) > 0 {
 				t.Errorf("found %s, want %s without an owner", describe(pod), before[i].Name)

@@ -22,8 +22,8 @@ type LoadBalancerOptions struct {
 	Range netip.Prefix
 }
 
-// LoadBalancers gives an address to each LoadBalancer Service that names no class, so that tools
-// which wait for one go on. Nothing answers there. The server clears it when the type changes.
+// LoadBalancers gives an ingress IP to each LoadBalancer Service that has no loadBalancerClass, so that tools which
+// wait for one can go on. Nothing listens on the address. The API server clears it when the Service's type changes.
 func LoadBalancers(o LoadBalancerOptions) control.Runner {
 	o.Range = cmp.Or(o.Range, netip.MustParsePrefix("198.19.128.0/17"))
 	return control.Controller[*control.Cluster]{
@@ -38,29 +38,31 @@ var servicesByType = kinds.Services.Index(func(svc *corev1.Service) []string { r
 
 func (o LoadBalancerOptions) plan(v control.View, _ *control.Cluster) (p control.Plan[*control.Cluster]) {
 	services := servicesByType.Get(v, string(corev1.ServiceTypeLoadBalancer))
-	slices.SortStableFunc(services, func(a, b *corev1.Service) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	slices.SortStableFunc(services, func(a, b *corev1.Service) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
 	addresses := newPool(o.Range, 32)
-	lacking := o.takeStock(services, addresses)
+	unassigned := o.markUsed(services, addresses)
 
-	granted := offers{}
+	granted := assignments{}
 	var others []types.UID
 	for _, svc := range services {
 		if o.mayAssign(svc) && addresses.claim(requested(svc)) {
 			granted[svc.UID] = requested(svc)
-		} else if lacking.Has(svc.UID) {
+		} else if unassigned.Has(svc.UID) {
 			others = append(others, svc.UID)
 		}
 	}
-	earlier, _ := control.Recall[offers](v)
-	made := addresses.offer(others, earlier)
-	maps.Copy(made, granted)
-	p.Memory = control.Remember(made)
+	earlier, _ := control.Recall[assignments](v)
+	assigned := addresses.assign(others, earlier)
+	maps.Copy(assigned, granted)
+	p.Memory = control.Remember(assigned)
 
 	for _, svc := range services {
-		if address, found := made[svc.UID]; found {
+		if address, found := assigned[svc.UID]; found {
 			p.Add(o.assign(svc, address))
-		} else if lacking.Has(svc.UID) {
-			p.Events = append(p.Events, about(svc, syncFailed("no address is left in "+o.Range.String())))
+		} else if unassigned.Has(svc.UID) {
+			p.Events = append(p.Events, eventOn(svc, syncFailed("no address is left in "+o.Range.String())))
 			p.WaitFor(kinds.Services.Ref(svc))
 		}
 	}
@@ -68,42 +70,48 @@ func (o LoadBalancerOptions) plan(v control.View, _ *control.Cluster) (p control
 	return p
 }
 
-// takeStock takes the addresses in use, and returns the Services that need one. Of two that show the same, the older keeps it.
-func (o LoadBalancerOptions) takeStock(oldestFirst []*corev1.Service, addresses *pool) sets.Set[types.UID] {
-	lacking := sets.New[types.UID]()
+// markUsed marks the addresses in use as taken, and returns the Services that need one. If two Services have the same
+// address, the older keeps it.
+func (o LoadBalancerOptions) markUsed(oldestFirst []*corev1.Service, addresses *pool) sets.Set[types.UID] {
+	unassigned := sets.New[types.UID]()
 	for _, svc := range oldestFirst {
-		served := false
+		hasAddress := false
 		for _, ingress := range svc.Status.LoadBalancer.Ingress {
-			served = addresses.claim(single(ingress.IP)) || served
+			hasAddress = addresses.claim(hostPrefix(ingress.IP)) || hasAddress
 		}
-		if !served && o.mayAssign(svc) {
-			lacking.Insert(svc.UID)
+		if !hasAddress && o.mayAssign(svc) {
+			unassigned.Insert(svc.UID)
 		}
 	}
-	return lacking
+	return unassigned
 }
 
 // mayAssign is false for a Service that another load balancer has served, with or without a class.
 func (o LoadBalancerOptions) mayAssign(svc *corev1.Service) bool {
-	foreign := func(ingress corev1.LoadBalancerIngress) bool { return !o.Range.Contains(single(ingress.IP).Addr()) }
-	return svc.Spec.LoadBalancerClass == nil && svc.DeletionTimestamp == nil && !slices.ContainsFunc(svc.Status.LoadBalancer.Ingress, foreign)
+	outOfRange := func(ingress corev1.LoadBalancerIngress) bool { return !o.Range.Contains(hostPrefix(ingress.IP).Addr()) }
+	return svc.Spec.LoadBalancerClass == nil && svc.DeletionTimestamp == nil &&
+		!slices.ContainsFunc(svc.Status.LoadBalancer.Ingress, outOfRange)
 }
 
-// single returns the block of one address, or an invalid one.
-func single(ip string) netip.Prefix {
+// hostPrefix returns the block of one address, or an invalid one.
+func hostPrefix(ip string) netip.Prefix {
 	address, _ := netip.ParseAddr(ip)
 	return netip.PrefixFrom(address, address.BitLen())
 }
 
-func requested(svc *corev1.Service) netip.Prefix { return single(svc.Spec.LoadBalancerIP) }
+func requested(svc *corev1.Service) netip.Prefix { return hostPrefix(svc.Spec.LoadBalancerIP) }
 
 func (o LoadBalancerOptions) assign(svc *corev1.Service, address netip.Prefix) control.Write {
 	write := kinds.Services.UpdateSubresource(svc, "status", func(svc *corev1.Service) {
-		svc.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: address.Addr().String(), IPMode: new(corev1.LoadBalancerIPModeVIP)}}
-	}).OnSuccess(about(svc, control.Normal("EnsuredLoadBalancer", "Ensured load balancer"))).OnFailure(about(svc, syncFailed(control.Cause)))
+		svc.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{
+			{IP: address.Addr().String(), IPMode: new(corev1.LoadBalancerIPModeVIP)},
+		}
+	}).OnSuccess(eventOn(svc, control.Normal("EnsuredLoadBalancer", "Ensured load balancer"))).
+		OnFailure(eventOn(svc, syncFailed(control.Cause)))
 	if svc.Spec.LoadBalancerIP != "" && requested(svc) != address {
-		message := fmt.Sprintf("loadBalancerIP %s is not a free address in %s, so the Service has another", svc.Spec.LoadBalancerIP, o.Range)
-		write = write.OnSuccess(about(svc, control.Warning("LoadBalancerIPUnavailable", message)))
+		message := fmt.Sprintf("loadBalancerIP %s is not a free address in %s, so the Service has another",
+			svc.Spec.LoadBalancerIP, o.Range)
+		write = write.OnSuccess(eventOn(svc, control.Warning("LoadBalancerIPUnavailable", message)))
 	}
 	return write
 }
@@ -112,7 +120,7 @@ func syncFailed(cause string) control.Event {
 	return control.Warning("SyncLoadBalancerFailed", "Error syncing load balancer: "+cause)
 }
 
-func about(svc *corev1.Service, event control.Event) control.Event {
+func eventOn(svc *corev1.Service, event control.Event) control.Event {
 	event.About = kinds.Services.Ref(svc)
 	return event
 }

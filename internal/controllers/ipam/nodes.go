@@ -40,7 +40,7 @@ var nodeRanges = kinds.Nodes.Only(func(old, cur *corev1.Node) bool { return old.
 func (o NodeOptions) plan(v control.View, _ *control.Cluster) (p control.Plan[*control.Cluster]) {
 	ranges := newPool(o.ClusterCIDR, o.MaskSize)
 	ranges.occupy(o.Reserved)
-	var lacking []*corev1.Node
+	var unassigned []*corev1.Node
 	var owners []types.UID
 	for _, node := range nodeRanges.List(v, "", labels.Everything()) {
 		for _, cidr := range node.Spec.PodCIDRs {
@@ -49,14 +49,14 @@ func (o NodeOptions) plan(v control.View, _ *control.Cluster) (p control.Plan[*c
 			}
 		}
 		if len(node.Spec.PodCIDRs) == 0 && node.DeletionTimestamp == nil {
-			lacking, owners = append(lacking, node), append(owners, node.UID)
+			unassigned, owners = append(unassigned, node), append(owners, node.UID)
 		}
 	}
-	earlier, _ := control.Recall[offers](v)
-	made := ranges.offer(owners, earlier)
-	p.Memory = control.Remember(made)
-	for _, node := range lacking {
-		block, found := made[node.UID]
+	earlier, _ := control.Recall[assignments](v)
+	assigned := ranges.assign(owners, earlier)
+	p.Memory = control.Remember(assigned)
+	for _, node := range unassigned {
+		block, found := assigned[node.UID]
 		if !found {
 			p.Events = append(p.Events, nodeEvent(node, "CIDRNotAvailable"))
 			p.WaitFor(kinds.Nodes.Ref(node))
@@ -66,7 +66,8 @@ func (o NodeOptions) plan(v control.View, _ *control.Cluster) (p control.Plan[*c
 			node.Spec.PodCIDR, node.Spec.PodCIDRs = block.String(), []string{block.String()}
 		}).OnFailure(nodeEvent(node, "CIDRAssignmentFailed")))
 	}
-	p.Why = fmt.Sprintf("%d nodes have no range, and %s has room for %d of them", len(lacking), o.ClusterCIDR, len(made))
+	p.Why = fmt.Sprintf("%d nodes have no range, and %s has room for %d of them", len(unassigned), o.ClusterCIDR,
+		len(assigned))
 	return p
 }
 

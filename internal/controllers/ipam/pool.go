@@ -1,5 +1,5 @@
-// Package ipam decides which addresses things get: a range for the Pods of each node, and an address
-// for each LoadBalancer Service. The objects are the only record, so a restart loses nothing.
+// Package ipam allocates a Pod CIDR to each node, and an ingress IP to each LoadBalancer Service. The objects are the
+// only record of what is allocated, so a restart loses nothing.
 package ipam
 
 import (
@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// A pool hands out equal blocks of an IPv4 range during one pass.
+// A pool hands out equal blocks of an IPv4 range during one reconcile.
 type pool struct {
 	within netip.Prefix
 	bits   int // the prefix length of a block
@@ -72,25 +72,25 @@ func (p *pool) next(owner types.UID) (block netip.Prefix, found bool) {
 	return p.block(index), true
 }
 
-// offers are the blocks that the latest pass tried to write. A write whose answer was lost may
-// still land, so its block goes to nobody else.
-type offers map[types.UID]netip.Prefix
+// assignments are the blocks that the latest reconcile tried to write. A write that timed out may still be stored
+// later, so its block must not go to another owner.
+type assignments map[types.UID]netip.Prefix
 
-// offer finds a block for each owner, as far as they last.
-func (p *pool) offer(owners []types.UID, earlier offers) offers {
-	made := offers{}
+// assign finds a block for each owner until the pool is exhausted. An owner keeps its earlier block if that is free.
+func (p *pool) assign(owners []types.UID, earlier assignments) assignments {
+	assigned := assignments{}
 	for _, owner := range owners {
 		if p.claim(earlier[owner]) {
-			made[owner] = earlier[owner]
+			assigned[owner] = earlier[owner]
 		}
 	}
 	for _, owner := range owners {
-		if _, served := made[owner]; served {
+		if _, hasAddress := assigned[owner]; hasAddress {
 			continue
 		}
 		if block, found := p.next(owner); found {
-			made[owner] = block
+			assigned[owner] = block
 		}
 	}
-	return made
+	return assigned
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/controllertest"
 )
 
 func tracked(pod *corev1.Pod) bool {
@@ -26,8 +27,8 @@ func TestAJobMadeAgainUnderItsNameGetsItsOwnPods(t *testing.T) {
 		create(c, `parallelism: 3`)
 		release()
 		c.Settle()
-		expect(t, "status", summary(c), "3 active, 0 succeeded, 0 failed")
-		expect(t, "Pods", len(pods(c)), 3)
+		controllertest.Want(t, "status", summary(c), "3 active, 0 succeeded, 0 failed")
+		controllertest.Want(t, "Pods", len(pods(c)), 3)
 	})
 }
 
@@ -44,9 +45,9 @@ func TestDeletedPodsStayCountedAndDoNotRunAgain(t *testing.T) {
 				}
 				restart(c)
 			}
-			expect(t, mode, summary(c), "0 active, 4 succeeded, 0 failed, SuccessCriteriaMet, Complete")
-			expect(t, "creates", creates(), 4)
-			expect(t, "Pods", len(pods(c)), 0)
+			controllertest.Want(t, mode, summary(c), "0 active, 4 succeeded, 0 failed, SuccessCriteriaMet, Complete")
+			controllertest.Want(t, "creates", creates(), 4)
+			controllertest.Want(t, "Pods", len(pods(c)), 0)
 		})
 	}
 }
@@ -57,17 +58,17 @@ func TestEachStepOfCountingWaitsForTheOneBefore(t *testing.T) {
 		allowStatus, allowPatch := refuse(c, "update", "jobs/status"), refuse(c, "patch", "pods")
 		patches := c.CountWrites("patch", "pods")
 		exit(c, 0, active(c)...)
-		expect(t, "patches before the Pod is entered", patches(), 0)
+		controllertest.Want(t, "patches before the Pod is recorded", patches(), 0)
 
 		allowStatus()
 		restart(c)
-		expect(t, "entered", work(c).Status.UncountedTerminatedPods.Succeeded[0], pods(c)[0].UID)
-		expect(t, "status", summary(c), "0 active, 0 succeeded, 0 failed, SuccessCriteriaMet")
+		controllertest.Want(t, "recorded", work(c).Status.UncountedTerminatedPods.Succeeded[0], pods(c)[0].UID)
+		controllertest.Want(t, "status", summary(c), "0 active, 0 succeeded, 0 failed, SuccessCriteriaMet")
 
 		allowPatch()
 		restart(c)
-		expect(t, "status", summary(c), "0 active, 1 succeeded, 0 failed, SuccessCriteriaMet, Complete")
-		expect(t, "Pods", len(pods(c)), 1)
+		controllertest.Want(t, "status", summary(c), "0 active, 1 succeeded, 0 failed, SuccessCriteriaMet, Complete")
+		controllertest.Want(t, "Pods", len(pods(c)), 1)
 	})
 }
 
@@ -87,48 +88,50 @@ func TestNoFinalizerOutlivesAJobThatGoesAsItsPodFinishes(t *testing.T) {
 				}
 				restart(c)
 				c.Advance(time.Minute)
-				expect(t, "a Pod is tracked", slices.ContainsFunc(pods(c), tracked), false)
-				expect(t, "Pods are left", len(pods(c)) > 0, how == "Orphan")
-				expect(t, "Jobs", len(clustertest.List[*batchv1.Job](c, "")), 0)
+				controllertest.Want(t, "a Pod is tracked", slices.ContainsFunc(pods(c), tracked), false)
+				controllertest.Want(t, "Pods are left", len(pods(c)) > 0, how == "Orphan")
+				controllertest.Want(t, "Jobs", len(clustertest.List[*batchv1.Job](c, "")), 0)
 			})
 		})
 	}
 }
 
-// plant makes a tracked Pod for a Job, as another controller or a late create would.
-func plant(c *clustertest.Cluster, name string, job metav1.Object, annotations string) {
+// createTrackedPod makes a tracked Pod for a Job, as another controller or a late create would.
+func createTrackedPod(c *clustertest.Cluster, name string, job metav1.Object, annotations string) {
 	c.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, spec: {restartPolicy: Never, containers: [{name: main, image: work}]},
 		metadata: {name: %s, finalizers: [batch.kubernetes.io/job-tracking], annotations: {%s},
 			labels: {app: work, batch.kubernetes.io/controller-uid: %[3]s},
-			ownerReferences: [{apiVersion: batch/v1, kind: Job, name: work, uid: %[3]s, controller: true}]}}`, name, annotations, job.GetUID()))
+			ownerReferences: [{apiVersion: batch/v1, kind: Job, name: work, uid: %[3]s, controller: true}]}}`, name,
+		annotations, job.GetUID()))
 	c.Settle()
 }
 
-func TestALatePodOfAFinishedJobIsLetGo(t *testing.T) {
+func TestALatePodOfAFinishedJobLosesItsFinalizer(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		create(c, `completions: 0`)
-		plant(c, "late", work(c), "")
-		expect(t, "tracked", tracked(pods(c)[0]), false)
+		createTrackedPod(c, "late", work(c), "")
+		controllertest.Want(t, "tracked", tracked(pods(c)[0]), false)
 	})
 }
 
 func TestAnotherManagersPodKeepsItsFinalizerEvenIfTheJobIsNotSeenYet(t *testing.T) {
 	runWith(t, clustertest.ClientGo, func(t *testing.T, c *clustertest.Cluster) {
 		release := c.Lag("jobs")
-		plant(c, "theirs", c.Create(manifest(`managedBy: example.com/queue`)), "")
+		createTrackedPod(c, "theirs", c.Create(manifest(`managedBy: example.com/queue`)), "")
 		exit(c, 0, active(c)...)
 		release()
 		c.Advance(time.Minute)
-		expect(t, "tracked", tracked(pods(c)[0]), true)
+		controllertest.Want(t, "tracked", tracked(pods(c)[0]), true)
 	})
 }
 
 func TestAnAdoptedPodCountsEvenIfItHasFinished(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
-		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: earlier, labels: {app: work}}, spec: {restartPolicy: Never, containers: [{name: main, image: work}]}}`)
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: earlier, labels: {app: work}},
+			spec: {restartPolicy: Never, containers: [{name: main, image: work}]}}`)
 		exit(c, 0, active(c)...)
 		create(c, `completions: 2, manualSelector: true, selector: {matchLabels: {app: work}}`)
-		expect(t, "status", summary(c), "1 active, 1 succeeded, 0 failed")
+		controllertest.Want(t, "status", summary(c), "1 active, 1 succeeded, 0 failed")
 	})
 }
 
@@ -139,8 +142,8 @@ func TestACountedPodIsStillReleased(t *testing.T) {
 		exit(c, 0, first)
 		clustertest.Edit(c, first.Name, func(pod *corev1.Pod) { delete(pod.Labels, batchv1.ControllerUidLabel) })
 		c.Settle()
-		expect(t, "owners", len(clustertest.Get[*corev1.Pod](c, first.Name).OwnerReferences), 0)
-		expect(t, "status", summary(c), "1 active, 1 succeeded, 0 failed")
+		controllertest.Want(t, "owners", len(clustertest.Get[*corev1.Pod](c, first.Name).OwnerReferences), 0)
+		controllertest.Want(t, "status", summary(c), "1 active, 1 succeeded, 0 failed")
 	})
 }
 
@@ -148,14 +151,15 @@ func TestPodsThatTheJobStopsHaveNotFailed(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		create(c, `parallelism: 4, backoffLimit: 0`)
 		edit(c, func(spec *batchv1.JobSpec) { spec.Parallelism = new(int32(2)) })
-		expect(t, "status", summary(c), "2 active, 0 succeeded, 0 failed")
+		controllertest.Want(t, "status", summary(c), "2 active, 0 succeeded, 0 failed")
 
 		allow := refuse(c, "delete", "pods")
 		edit(c, func(spec *batchv1.JobSpec) { spec.Suspend = new(true) })
 		edit(c, func(spec *batchv1.JobSpec) { spec.Suspend = new(false) })
 		allow()
 		exit(c, 0, active(c)...)
-		expect(t, "Pods that were spared count again", summary(c), "0 active, 2 succeeded, 0 failed, SuccessCriteriaMet, Complete")
+		controllertest.Want(t, "Pods that were spared count again", summary(c),
+			"0 active, 2 succeeded, 0 failed, SuccessCriteriaMet, Complete")
 	})
 }
 
@@ -164,10 +168,10 @@ func TestAnIndexHasOnePod(t *testing.T) {
 		create(c, `completionMode: Indexed, completions: 3, parallelism: 3`)
 		exit(c, 0, active(c)[0])
 		for name, index := range map[string]string{"done": "0", "work-1-twin": "1", "beyond": "3", "garbled": "x"} {
-			plant(c, name, work(c), batchv1.JobCompletionIndexAnnotation+`: "`+index+`"`)
+			createTrackedPod(c, name, work(c), batchv1.JobCompletionIndexAnnotation+`: "`+index+`"`)
 		}
-		expect(t, "indexes", activeIndexes(c), "1 2")
-		expect(t, "status", summary(c), "2 active, 1 succeeded, 0 failed")
+		controllertest.Want(t, "indexes", activeIndexes(c), "1 2")
+		controllertest.Want(t, "status", summary(c), "2 active, 1 succeeded, 0 failed")
 	})
 }
 
@@ -176,8 +180,8 @@ func TestALongNameLeavesRoomForTheIndex(t *testing.T) {
 		long := strings.Repeat("w", 61)
 		c.Create(strings.Replace(manifest(`completionMode: Indexed, completions: 1`), "{name: work}", "{name: "+long+"}", 1))
 		c.Settle()
-		expect(t, "name", pods(c)[0].Name[:58], long[:55]+"-0-")
-		expect(t, "host name", pods(c)[0].Spec.Hostname, long+"-0")
+		controllertest.Want(t, "name", pods(c)[0].Name[:58], long[:55]+"-0-")
+		controllertest.Want(t, "host name", pods(c)[0].Spec.Hostname, long+"-0")
 	})
 }
 
@@ -190,8 +194,8 @@ func TestAJobShrunkAndThenThrottledStillEnds(t *testing.T) {
 		edit(c, func(spec *batchv1.JobSpec) { spec.Parallelism = new(int32(1)) })
 		restart(c)
 		exit(c, 0, active(c)...)
-		expect(t, "status", summary(c), "0 active, 3 succeeded, 0 failed, SuccessCriteriaMet, Complete")
-		expect(t, "completed", work(c).Status.CompletedIndexes, "0,1")
+		controllertest.Want(t, "status", summary(c), "0 active, 3 succeeded, 0 failed, SuccessCriteriaMet, Complete")
+		controllertest.Want(t, "completed", work(c).Status.CompletedIndexes, "0,1")
 	})
 }
 
@@ -203,6 +207,7 @@ func TestAJobEndsAlsoAfterAQueueHasClearedItsStartTime(t *testing.T) {
 		edit(c, func(spec *batchv1.JobSpec) { spec.Suspend = new(true) })
 		clustertest.EditStatus(c, "work", func(job *batchv1.Job) { job.Status.StartTime = nil })
 		restart(c)
-		expect(t, "status", summary(c), "0 active, 1 succeeded, 0 failed, Suspended, SuccessCriteriaMet, Complete")
+		controllertest.Want(t, "status", summary(c),
+			"0 active, 1 succeeded, 0 failed, Suspended, SuccessCriteriaMet, Complete")
 	})
 }

@@ -9,7 +9,8 @@ import (
 	"strings"
 )
 
-// An indexSet is ascending spans of completion indexes that do not touch. Its cost goes by the spans.
+// An indexSet is a set of completion indexes, as ascending spans that do not touch. Its cost depends on the number of
+// spans, and not on the number of indexes.
 type indexSet []span
 
 type span struct{ first, last int }
@@ -24,7 +25,8 @@ func parseIndexes(text string, limit int) indexSet {
 		}
 		first, firstErr := strconv.Atoi(from)
 		last, lastErr := strconv.Atoi(to)
-		if last = min(last, limit-1); firstErr == nil && lastErr == nil && first <= last {
+		last = min(last, limit-1)
+		if firstErr == nil && lastErr == nil && first <= last {
 			spans = append(spans, span{first, last})
 		}
 	}
@@ -54,7 +56,9 @@ func (s indexSet) with(indexes []int) indexSet {
 func (s indexSet) union(other indexSet) indexSet { return merge(slices.Concat(s, other)) }
 
 func (s indexSet) has(index int) bool {
-	i, _ := slices.BinarySearchFunc(s, index, func(candidate span, index int) int { return cmp.Compare(candidate.last, index) })
+	i, _ := slices.BinarySearchFunc(s, index, func(candidate span, index int) int {
+		return cmp.Compare(candidate.last, index)
+	})
 	return i < len(s) && s[i].first <= index
 }
 

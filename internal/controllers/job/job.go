@@ -1,8 +1,10 @@
-// Package job decides which Pods a Job runs, what their results add up to, and when the Job is done.
+// Package job implements the Job controller. It runs a Job's Pods, counts their results, and decides when the Job is
+// Complete or Failed.
 //
-// Each Pod carries a finalizer until its result is in the Job's status, so that none is counted twice or
-// missed, whoever deletes it and whenever a controller stops. A pass sorts the Pods (pods.go), counts the
-// new results (ledger.go), judges the Job (verdict.go), and starts or stops Pods (staffing.go).
+// Each Pod has the job-tracking finalizer until its result is in the Job's status. So no result is counted twice or
+// missed, whoever deletes the Pod and whenever the controller restarts. A reconcile classifies the Pods (pods.go),
+// counts the new results (counts.go), checks whether the Job has succeeded or failed (outcome.go), and creates or
+// deletes Pods (manage.go).
 package job
 
 import (
@@ -19,8 +21,8 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
-// burst bounds each sort of write in one pass, so that a change of mind is soon noticed.
-const burst = 500
+// maxWritesPerReconcile limits each type of write in one reconcile, so that a change to the spec is noticed soon.
+const maxWritesPerReconcile = 500
 
 // Controller runs each Job to its end.
 var Controller = control.Controller[*batchv1.Job]{
@@ -38,20 +40,20 @@ func plan(v control.View, job *batchv1.Job) (p jobPlan) {
 		p.Why = "it is managed by " + *job.Spec.ManagedBy
 		return p
 	}
-	pods := sortPods(job, openPods.Claim(v, job, job.Spec.Selector, batchv1.JobTrackingFinalizer))
-	books := openLedger(job, pods)
-	status := newReport(job, pods, v.Now())
+	pods := classifyPods(job, uncountedPods.Claim(v, job, job.Spec.Selector, batchv1.JobTrackingFinalizer))
+	counts := readCounts(job, pods)
+	status := newStatusBuilder(job, pods, v.Now())
 
 	switch decided := jobstate.Condition(job, batchv1.JobFailureTarget, batchv1.JobSuccessCriteriaMet); {
-	case job.DeletionTimestamp != nil: // the Untracker lets its Pods go
+	case job.DeletionTimestamp != nil: // the Untracker removes the finalizers of its Pods
 		p.Why = "it is being deleted"
 	case decided != nil:
-		windDown(&p, verdictOf(decided), pods, books, status)
+		terminate(&p, outcomeOf(decided), pods, counts, status)
 	default:
-		advance(v, &p, job, pods, books, status)
+		planRunning(v, &p, job, pods, counts, status)
 	}
 
-	books.writeTo(&status.JobStatus)
+	counts.writeTo(&status.JobStatus)
 	p.Status, p.Events = &batchv1.Job{Status: status.JobStatus}, status.events
 	return p
 }
@@ -60,59 +62,63 @@ func managedHere(job *batchv1.Job) bool {
 	return ptr.Deref(job.Spec.ManagedBy, batchv1.JobControllerName) == batchv1.JobControllerName
 }
 
-// advance plans for a Job whose outcome is open, or becomes clear in this pass.
-func advance(v control.View, p *jobPlan, job *batchv1.Job, pods podSets, books *ledger, status *report) {
-	status.followSuspension()
-	streak := recallStreak(v, job).including(pods)
-	p.Memory = control.Remember(streak)
-	books.enterIndexes()
+// planRunning plans for a Job that has no stored outcome yet.
+func planRunning(v control.View, p *jobPlan, job *batchv1.Job, pods podSets, counts *podCounts, status *statusBuilder) {
+	status.syncSuspension()
+	backOff := recallBackOff(v, job).including(pods)
+	p.Memory = control.Remember(backOff)
+	counts.recordIndexes()
 
-	if verdict, decided := judge(v, job, pods, books, status.StartTime, streak.lastSuccess); decided {
-		p.Why = verdict.message
-		pronounce(verdict, pods, books, status)
+	if outcome, decided := findOutcome(v, job, pods, counts, status.StartTime, backOff.lastSuccess); decided {
+		p.Why = outcome.message
+		recordOutcome(outcome, pods, counts, status)
 	} else {
-		retries := retriesAmong(job, pods, books)
-		books.enterResults(retries.held())
-		s := staffing{job, pods, books, streak, retries, podcontrol.ReadBackOff(v, pods.active, len(retries), burst)}
-		s.plan(v, p)
-		status.tell(s.failure(v))
+		retries := retriesAmong(job, pods, counts)
+		counts.recordResults(retries.held())
+		manager := podManager{
+			job, pods, counts, backOff, retries,
+			podcontrol.ReadBackOff(v, pods.active, len(retries), maxWritesPerReconcile),
+		}
+		manager.plan(v, p)
+		status.setReplicaFailure(manager.failure(v))
 	}
-	p.Add(untrack(books.settled)...)
+	p.Add(untrack(counts.releasable)...)
 }
 
-// pronounce stops no Pod yet: with the Pods would go the grounds for a verdict that is not stored.
-func pronounce(verdict verdict, pods podSets, books *ledger, status *report) {
-	books.enterResults(nil)
+// recordOutcome sets FailureTarget or SuccessCriteriaMet. It deletes no Pod yet: if the status write failed, the Pods
+// that caused the outcome would be gone, and the next reconcile could decide otherwise.
+func recordOutcome(outcome outcome, pods podSets, counts *podCounts, status *statusBuilder) {
+	counts.recordResults(nil)
 	switch {
-	case verdict.failure:
-		books.enterFailures(pods.undecided)
-		status.announce(verdict)
-	case !books.full: // nothing is entered after a success, so all must be in by then
-		status.announce(verdict)
+	case outcome.failure:
+		counts.recordFailures(pods.undecided)
+		status.setInterimCondition(outcome)
+	case !counts.full: // nothing is recorded after a success, so all results must be in by then
+		status.setInterimCondition(outcome)
 	}
 }
 
-// windDown stops the Pods of a Job whose verdict is stored, and ends the Job once they have stopped.
-func windDown(p *jobPlan, verdict verdict, pods podSets, books *ledger, status *report) {
-	settled := pods.tracked
-	if verdict.failure {
-		books.enterIndexes()
-		books.enterResults(nil)
-		books.enterFailures(pods.undecided)
-		settled = books.settled
+// terminate deletes the active Pods of a Job whose outcome is stored, and finishes the Job once all have stopped.
+func terminate(p *jobPlan, outcome outcome, pods podSets, counts *podCounts, status *statusBuilder) {
+	releasable := pods.tracked
+	if outcome.failure {
+		counts.recordIndexes()
+		counts.recordResults(nil)
+		counts.recordFailures(pods.undecided)
+		releasable = counts.releasable
 	}
 	p.Add(remove(pods.active)...)
-	p.Add(untrack(filter(settled, func(pod *corev1.Pod) bool { return !podstate.Active(pod) }))...)
+	p.Add(untrack(filter(releasable, func(pod *corev1.Pod) bool { return !podstate.Active(pod) }))...)
 
 	running := pods.unfinished()
 	p.WaitFor(refs(running)...)
 	switch {
 	case len(running) > 0:
-		p.Why = fmt.Sprintf("%s, and %d Pods have yet to stop", verdict.message, len(running))
+		p.Why = fmt.Sprintf("%s, and %d Pods have yet to stop", outcome.message, len(running))
 	case len(pods.tracked) > 0:
-		p.Why = verdict.message + ", and its last Pods are being counted"
+		p.Why = outcome.message + ", and its last Pods are being counted"
 	default:
-		p.Why = verdict.message
-		status.finish(verdict)
+		p.Why = outcome.message
+		status.finish(outcome)
 	}
 }

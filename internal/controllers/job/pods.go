@@ -15,9 +15,9 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// openPods files Pods under their Job until they have finished and been counted. A pass then costs
-// as much as the Job's parallelism, however many Pods have run before.
-var openPods = kinds.Pods.Only(mattersToJob).Index(func(pod *corev1.Pod) []string {
+// uncountedPods indexes Pods by their Job until they have finished and been counted. The cost of a reconcile then
+// depends on the Job's parallelism, and not on how many Pods have run before.
+var uncountedPods = kinds.Pods.Only(mattersToJob).Index(func(pod *corev1.Pod) []string {
 	owner := jobOf(pod)
 	if owner == nil {
 		return nil
@@ -30,7 +30,8 @@ var openPods = kinds.Pods.Only(mattersToJob).Index(func(pod *corev1.Pod) []strin
 })
 
 func mattersToJob(old, cur *corev1.Pod) bool {
-	return podstate.Finished(cur) || podstate.Active(old) != podstate.Active(cur) || podstate.Ready(old) != podstate.Ready(cur) ||
+	return podstate.Finished(cur) || podstate.Active(old) != podstate.Active(cur) ||
+		podstate.Ready(old) != podstate.Ready(cur) ||
 		podstate.Started(old) != podstate.Started(cur) || tracked(old) != tracked(cur) || restarts(old) != restarts(cur) ||
 		!maps.Equal(old.Labels, cur.Labels) || !maps.Equal(old.Annotations, cur.Annotations)
 }
@@ -48,15 +49,18 @@ func tracked(pod *corev1.Pod) bool {
 	return slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer)
 }
 
-// podSets are a Job's open Pods.
+// podSets are the Pods of a Job that are running or not yet counted, by state.
 type podSets struct {
 	active, terminating []*corev1.Pod
 	// tracked Pods have the finalizer. Each is also in one of the other three sets.
 	tracked, succeeded, failed, undecided []*corev1.Pod
 }
 
-func sortPods(job *batchv1.Job, pods []*corev1.Pod) podSets {
-	sets := podSets{active: filter(pods, podstate.Active), terminating: filter(pods, podstate.Terminating), tracked: filter(pods, tracked)}
+func classifyPods(job *batchv1.Job, pods []*corev1.Pod) podSets {
+	sets := podSets{
+		active: filter(pods, podstate.Active), terminating: filter(pods, podstate.Terminating),
+		tracked: filter(pods, tracked),
+	}
 	for _, pod := range sets.tracked {
 		switch {
 		case pod.Status.Phase == corev1.PodSucceeded:
@@ -72,7 +76,8 @@ func sortPods(job *batchv1.Job, pods []*corev1.Pod) podSets {
 
 func (s podSets) unfinished() []*corev1.Pod { return slices.Concat(s.active, s.terminating) }
 
-// awaitsTermination reports whether a deleted Pod keeps its place until it has stopped. If not, it has failed at once.
+// awaitsTermination reports whether a terminating Pod is replaced only once it has stopped. If not, it counts as failed
+// as soon as it is deleted.
 func awaitsTermination(job *batchv1.Job) bool {
 	return ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed || job.Spec.PodFailurePolicy != nil
 }

@@ -9,8 +9,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// A ruling is what the podFailurePolicy makes of one Pod.
-type ruling struct {
+// A policyMatch is the action that the podFailurePolicy gives for one Pod.
+type policyMatch struct {
 	action  batchv1.PodFailurePolicyAction
 	message string
 }
@@ -20,26 +20,29 @@ var knownActions = []batchv1.PodFailurePolicyAction{
 	batchv1.PodFailurePolicyActionFailIndex, batchv1.PodFailurePolicyActionFailJob,
 }
 
-// ruleFor applies the first rule that matches a Failed Pod.
-func ruleFor(job *batchv1.Job, pod *corev1.Pod) ruling {
+// matchFailurePolicy applies the first rule that matches a Failed Pod.
+func matchFailurePolicy(job *batchv1.Job, pod *corev1.Pod) policyMatch {
 	if policy := job.Spec.PodFailurePolicy; policy != nil && pod.Status.Phase == corev1.PodFailed {
 		for i, rule := range policy.Rules {
-			if finding, matched := match(rule, pod); matched && slices.Contains(knownActions, rule.Action) {
-				return ruling{rule.Action, fmt.Sprintf("%s matching %s rule at index %d", finding, rule.Action, i)}
+			if description, matched := match(rule, pod); matched && slices.Contains(knownActions, rule.Action) {
+				return policyMatch{rule.Action, fmt.Sprintf("%s matching %s rule at index %d", description, rule.Action, i)}
 			}
 		}
 	}
-	return ruling{action: batchv1.PodFailurePolicyActionCount}
+	return policyMatch{action: batchv1.PodFailurePolicyActionCount}
 }
 
-func match(rule batchv1.PodFailurePolicyRule, pod *corev1.Pod) (finding string, matched bool) {
+func match(rule batchv1.PodFailurePolicyRule, pod *corev1.Pod) (description string, matched bool) {
 	for _, container := range containerStatuses(pod) {
-		if end := container.State.Terminated; end != nil && rule.OnExitCodes != nil && coversExit(rule.OnExitCodes, container.Name, end.ExitCode) {
-			return fmt.Sprintf("Container %s for pod %s/%s failed with exit code %d", container.Name, pod.Namespace, pod.Name, end.ExitCode), true
+		if end := container.State.Terminated; end != nil && rule.OnExitCodes != nil &&
+			coversExit(rule.OnExitCodes, container.Name, end.ExitCode) {
+			return fmt.Sprintf("Container %s for pod %s/%s failed with exit code %d", container.Name, pod.Namespace,
+				pod.Name, end.ExitCode), true
 		}
 	}
 	for _, condition := range pod.Status.Conditions {
-		if slices.Contains(rule.OnPodConditions, batchv1.PodFailurePolicyOnPodConditionsPattern{Type: condition.Type, Status: condition.Status}) {
+		pattern := batchv1.PodFailurePolicyOnPodConditionsPattern{Type: condition.Type, Status: condition.Status}
+		if slices.Contains(rule.OnPodConditions, pattern) {
 			return fmt.Sprintf("Pod %s/%s has condition %s", pod.Namespace, pod.Name, condition.Type), true
 		}
 	}
@@ -59,7 +62,9 @@ func coversExit(codes *batchv1.PodFailurePolicyOnExitCodesRequirement, container
 // failsIndex reports whether a failed Pod was the last try for its index.
 func failsIndex(job *batchv1.Job, pod *corev1.Pod) bool {
 	limit := job.Spec.BackoffLimitPerIndex
-	return limit != nil && (ruleFor(job, pod).action == batchv1.PodFailurePolicyActionFailIndex || attemptsWith(job, pod).counted > int(*limit))
+	return limit != nil &&
+		(matchFailurePolicy(job, pod).action == batchv1.PodFailurePolicyActionFailIndex ||
+			attemptsWith(job, pod).counted > int(*limit))
 }
 
 // metSuccessRule returns the first rule of the successPolicy that the completed indexes satisfy.

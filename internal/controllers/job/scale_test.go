@@ -13,6 +13,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/job"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/controllertest"
 )
 
 var completions = flag.Int("completions", 60, "the size of the long Indexed Job")
@@ -31,23 +32,24 @@ var instantNode = control.Controller[*corev1.Pod]{
 	},
 }
 
-// Reading is subscribing, so Pods whose deletion wakes no pass are not read by any.
+// A change to a Pod causes a reconcile only if the last one read it. So if deleting the counted Pods causes none, they
+// were not read.
 func TestALongJobDoesNotReadItsCountedPods(t *testing.T) {
-	var passes atomic.Int64
+	var reconciles atomic.Int64
 	counted := job.Controller
 	counted.Plan = func(v control.View, j *batchv1.Job) control.Plan[*batchv1.Job] {
-		passes.Add(1)
+		reconciles.Add(1)
 		return job.Controller.Plan(v, j)
 	}
 	opts := clustertest.Options{Controllers: []string{"serviceaccount"}, Extra: []control.Runner{counted, instantNode}}
 	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {
 		create(c, fmt.Sprintf(`completionMode: Indexed, completions: %d, parallelism: 10`, *completions))
-		expect(t, "completed", work(c).Status.CompletedIndexes, fmt.Sprintf("1-%d", *completions-1))
-		before := passes.Load()
+		controllertest.Want(t, "completed", work(c).Status.CompletedIndexes, fmt.Sprintf("1-%d", *completions-1))
+		before := reconciles.Load()
 		for _, pod := range pods(c)[1:10] {
 			c.Delete(pod)
 		}
 		c.Settle()
-		expect(t, "further passes", passes.Load()-before, 0)
+		controllertest.Want(t, "further reconciles", reconciles.Load()-before, 0)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/controllertest"
 )
 
 // thisSecond is now, as an object would store it.
@@ -16,9 +17,9 @@ func thisSecond() time.Time { return time.Now().Truncate(time.Second) }
 func expectChangeAt[T comparable](t *testing.T, c *clustertest.Cluster, at time.Time, observe func() T, before, after T) {
 	t.Helper()
 	c.Advance(time.Until(at) - time.Millisecond)
-	expect(t, "just before", observe(), before)
+	controllertest.Want(t, "just before", observe(), before)
 	c.Advance(time.Millisecond)
-	expect(t, "on time", observe(), after)
+	controllertest.Want(t, "on time", observe(), after)
 }
 
 func TestBackOffDoublesSurvivesARestartAndEndsWithASuccess(t *testing.T) {
@@ -27,7 +28,8 @@ func TestBackOffDoublesSurvivesARestartAndEndsWithASuccess(t *testing.T) {
 		create(c, `completions: 2, backoffLimit: 20`)
 		for i, delay := range []time.Duration{10, 20, 40, 80, 160, 320, 600, 600} {
 			failed := thisSecond()
-			if exit(c, 1, active(c)...); i%2 == 1 {
+			exit(c, 1, active(c)...)
+			if i%2 == 1 {
 				restart(c)
 			}
 			expectChangeAt(t, c, failed.Add(delay*time.Second), running, 0, 1)
@@ -36,7 +38,7 @@ func TestBackOffDoublesSurvivesARestartAndEndsWithASuccess(t *testing.T) {
 		failed := thisSecond()
 		exit(c, 1, active(c)...)
 		expectChangeAt(t, c, failed.Add(10*time.Second), running, 0, 1)
-		expect(t, "status", summary(c), "1 active, 1 succeeded, 9 failed")
+		controllertest.Want(t, "status", summary(c), "1 active, 1 succeeded, 9 failed")
 	})
 }
 
@@ -46,7 +48,7 @@ func TestBackOffOutlivesTheFailedPod(t *testing.T) {
 		c.Advance(time.Minute)
 		c.Delete(active(c)[0])
 		expectChangeAt(t, c, thisSecond().Add(10*time.Second), func() int { return len(pods(c)) }, 0, 1)
-		expect(t, "status", summary(c), "1 active, 0 succeeded, 1 failed")
+		controllertest.Want(t, "status", summary(c), "1 active, 0 succeeded, 1 failed")
 	})
 }
 
@@ -66,12 +68,12 @@ func TestEachIndexHasItsOwnBackOffWhichItsPodsCarry(t *testing.T) {
 		exit(c, 7, active(c)[0])
 		expectChangeAt(t, c, failed.Add(20*time.Second), indexes, "2", "0 2")
 		third := active(c)[0]
-		expect(t, "counted", third.Annotations[batchv1.JobIndexFailureCountAnnotation], "1")
-		expect(t, "ignored", third.Annotations[batchv1.JobIndexIgnoredFailureCountAnnotation], "1")
+		controllertest.Want(t, "counted", third.Annotations[batchv1.JobIndexFailureCountAnnotation], "1")
+		controllertest.Want(t, "ignored", third.Annotations[batchv1.JobIndexIgnoredFailureCountAnnotation], "1")
 
 		exit(c, 1, third)
-		expect(t, "failed indexes", *work(c).Status.FailedIndexes, "0")
-		expect(t, "status", summary(c), "1 active, 1 succeeded, 2 failed")
+		controllertest.Want(t, "failed indexes", *work(c).Status.FailedIndexes, "0")
+		controllertest.Want(t, "status", summary(c), "1 active, 1 succeeded, 2 failed")
 	})
 }
 
@@ -82,7 +84,7 @@ func TestTheDeadlineCountsFromTheLastResumption(t *testing.T) {
 		edit(c, func(spec *batchv1.JobSpec) { spec.Suspend = new(true) })
 		exit(c, 143, pods(c)...)
 		c.Advance(5 * time.Minute)
-		expect(t, "status", summary(c), "0 active, 0 succeeded, 0 failed, Suspended")
+		controllertest.Want(t, "status", summary(c), "0 active, 0 succeeded, 0 failed, Suspended")
 
 		resumed := thisSecond()
 		edit(c, func(spec *batchv1.JobSpec) { spec.Suspend = new(false) })
@@ -92,7 +94,7 @@ func TestTheDeadlineCountsFromTheLastResumption(t *testing.T) {
 	})
 }
 
-func TestWorkSeenAfterTheDeadlineIsJudgedByWhenItEnded(t *testing.T) {
+func TestWorkSeenAfterTheDeadlineCountsByWhenItEnded(t *testing.T) {
 	for ended, want := range map[time.Duration]string{
 		59 * time.Second: "0 active, 1 succeeded, 0 failed, SuccessCriteriaMet, Complete",
 		61 * time.Second: "0 active, 1 succeeded, 0 failed, FailureTarget, Failed",
@@ -104,7 +106,7 @@ func TestWorkSeenAfterTheDeadlineIsJudgedByWhenItEnded(t *testing.T) {
 			exit(c, 0, active(c)...)
 			c.Advance(time.Minute)
 			restart(c)
-			expect(t, "status", summary(c), want)
+			controllertest.Want(t, "status", summary(c), want)
 		})
 	}
 }
@@ -122,7 +124,7 @@ func TestAFinishedJobExpiresAtItsLatestTTL(t *testing.T) {
 		}
 		expectChangeAt(t, c, work(c).Status.CompletionTime.Add(90*time.Second), untouched, true, false)
 		c.Settle()
-		expect(t, "Pods", len(pods(c)), 0)
+		controllertest.Want(t, "Pods", len(pods(c)), 0)
 	})
 }
 
@@ -132,6 +134,6 @@ func TestATTLThatWasJustRaisedHolds(t *testing.T) {
 		defer c.Lag("jobs")()
 		edit(c, func(spec *batchv1.JobSpec) { spec.TTLSecondsAfterFinished = new(int32(3600)) })
 		c.Advance(time.Minute)
-		expect(t, "deleted", work(c).DeletionTimestamp, nil)
+		controllertest.Want(t, "deleted", work(c).DeletionTimestamp, nil)
 	})
 }

@@ -22,15 +22,17 @@ var Untracker = control.Controller[*corev1.Pod]{
 	Plan: planUntracking,
 }
 
-var endingJobs = kinds.Jobs.Only(func(old, cur *batchv1.Job) bool { return jobstate.Over(old) != jobstate.Over(cur) })
+var endingJobs = kinds.Jobs.Only(func(old, cur *batchv1.Job) bool {
+	return jobstate.FinishedOrDeleting(old) != jobstate.FinishedOrDeleting(cur)
+})
 
 func planUntracking(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod]) {
-	letGo := kinds.Pods.RemoveFinalizer(pod, batchv1.JobTrackingFinalizer)
+	removeFinalizer := kinds.Pods.RemoveFinalizer(pod, batchv1.JobTrackingFinalizer)
 	owner := jobOf(pod)
 	if owner == nil {
 		if metav1.GetControllerOfNoCopy(pod) == nil { // another kind of controller may count its Pods by the same finalizer
 			p.Why = "nothing controls it"
-			p.Add(letGo)
+			p.Add(removeFinalizer)
 		}
 		return p
 	}
@@ -38,10 +40,10 @@ func planUntracking(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod
 	switch job, found := endingJobs.Get(v, pod.Namespace, owner.Name); {
 	case !found || job.UID != owner.UID:
 		p.Why = "its Job is gone"
-		p.Add(letGo.Provided(control.Gone(ref))) // the cache may not show a new Job yet
-	case managedHere(job) && jobstate.Over(job):
+		p.Add(removeFinalizer.Provided(control.Gone(ref))) // the cache may not show a new Job yet
+	case managedHere(job) && jobstate.FinishedOrDeleting(job):
 		p.Why = "its Job is over"
-		p.Add(letGo)
+		p.Add(removeFinalizer)
 	default:
 		p.Why = "it is kept until its Job has counted it"
 		if pod.DeletionTimestamp != nil {

@@ -17,8 +17,8 @@ import (
 
 const (
 	indexVariable = "JOB_COMPLETION_INDEX"
-	// longestPrefix is how much of a generateName ends up in the name.
-	longestPrefix = 58
+	// maxGenerateNameLength is how much of a generateName ends up in the name.
+	maxGenerateNameLength = 58
 )
 
 func newPod(job *batchv1.Job) *corev1.Pod {
@@ -31,7 +31,7 @@ func newPod(job *batchv1.Job) *corev1.Pod {
 
 func newIndexedPod(job *batchv1.Job, index int, earlier attempts) *corev1.Pod {
 	pod, suffix := newPod(job), fmt.Sprintf("-%d-", index)
-	pod.GenerateName = job.Name[:min(len(job.Name), longestPrefix-len(suffix))] + suffix
+	pod.GenerateName = job.Name[:min(len(job.Name), maxGenerateNameLength-len(suffix))] + suffix
 	pod.Spec.Hostname = fmt.Sprintf("%s-%d", job.Name, index)
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, batchv1.JobCompletionIndexAnnotation, strconv.Itoa(index))
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, batchv1.JobCompletionIndexAnnotation, strconv.Itoa(index))
@@ -47,13 +47,16 @@ func exposeIndex(containers []corev1.Container) {
 	for i, container := range containers {
 		if !slices.ContainsFunc(container.Env, func(variable corev1.EnvVar) bool { return variable.Name == indexVariable }) {
 			containers[i].Env = append(containers[i].Env, corev1.EnvVar{Name: indexVariable, ValueFrom: &corev1.EnvVarSource{
-				FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.labels['" + batchv1.JobCompletionIndexAnnotation + "']"},
+				FieldRef: &corev1.ObjectFieldSelector{
+					FieldPath: "metadata.labels['" + batchv1.JobCompletionIndexAnnotation + "']",
+				},
 			}})
 		}
 	}
 }
 
-// create also follows the Pod for the runtime's back-off. The Job's own is longer, but sees only the Pods that it counts.
+// create returns the write that creates a Pod, with package control's create back-off. The Job's own back-off is
+// longer, but sees only the Pods that it counts.
 func create(job *batchv1.Job, pod *corev1.Pod) control.Write {
 	var slot string
 	if indexed(job) {
@@ -86,7 +89,7 @@ func untrack(pods []*corev1.Pod) []control.Write {
 }
 
 func writeEach(pods []*corev1.Pod, write func(*corev1.Pod) control.Write) (writes []control.Write) {
-	for _, pod := range pods[:min(len(pods), burst)] {
+	for _, pod := range pods[:min(len(pods), maxWritesPerReconcile)] {
 		writes = append(writes, write(pod))
 	}
 	return writes

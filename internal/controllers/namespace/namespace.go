@@ -1,4 +1,5 @@
-// Package namespace decides that a deleted namespace loses all its contents, and when it may go.
+// Package namespace implements the namespace controller, which deletes all objects in a terminating namespace and then
+// finalizes it.
 package namespace
 
 import (
@@ -19,13 +20,14 @@ var Controller = control.Controller[*corev1.Namespace]{
 	Identity: control.Identity{Name: "namespace"},
 	For:      kinds.Namespaces,
 	Uses: []control.Access{
-		control.AnyKind.Read(control.Delete, control.DeleteCollection), kinds.Namespaces.Subresource("finalize", control.Update),
+		control.AnyKind.Read(control.Delete, control.DeleteCollection),
+		kinds.Namespaces.Subresource("finalize", control.Update),
 	},
 	When: func(ns *corev1.Namespace) bool { return ns.DeletionTimestamp != nil },
 	Plan: plan,
 }
 
-// events are in no catalog, and go last, all at once.
+// Events are not cached and so are not in the catalog. They are deleted last, with one request.
 var events = control.Namespaced[*corev1.Event](corev1.SchemeGroupVersion, "events")
 
 // An item is an object of any kind.
@@ -39,18 +41,18 @@ func (i item) isPod() bool { return i.kind.Resource == kinds.Pods.Resource }
 func plan(v control.View, ns *corev1.Namespace) (p control.Plan[*corev1.Namespace]) {
 	catalog := v.Catalog()
 	contents := contentsOf(v, catalog, ns)
-	done, _ := control.Recall[swept](v)
+	done, _ := control.Recall[emptiedKinds](v)
 	p.Memory = control.Remember(done)
-	unswept := slices.DeleteFunc(slices.Clone(catalog.Unlistable), func(kind control.Kind[control.Object]) bool {
+	notEmptied := slices.DeleteFunc(slices.Clone(catalog.Unlistable), func(kind control.Kind[control.Object]) bool {
 		return !kind.Namespaced || slices.Contains(done, kind.Resource)
 	})
 	switch {
 	case len(contents) > 0:
-		sweep(ns, contents, &p)
+		deleteContents(ns, contents, &p)
 	case len(catalog.Undiscovered) > 0:
 		p.Why = "an API group that does not answer may have objects in it"
-	case len(unswept) > 0:
-		sweepUnlistable(v, ns, unswept[0], done, &p)
+	case len(notEmptied) > 0:
+		deleteUnlistable(v, ns, notEmptied[0], done, &p)
 	case slices.Contains(ns.Spec.Finalizers, corev1.FinalizerKubernetes):
 		p.Add(events.DeleteAll(ns.Name).Provided(control.Exists(kinds.Namespaces.Ref(ns))), finalize(catalog, ns))
 		p.Why = "it is empty"
@@ -73,12 +75,14 @@ func contentsOf(v control.View, catalog control.Catalog, ns *corev1.Namespace) (
 }
 
 func deletionChanged(old, new control.Object) bool {
-	return !old.GetDeletionTimestamp().Equal(new.GetDeletionTimestamp()) || !slices.Equal(old.GetFinalizers(), new.GetFinalizers())
+	return !old.GetDeletionTimestamp().Equal(new.GetDeletionTimestamp()) ||
+		!slices.Equal(old.GetFinalizers(), new.GetFinalizers())
 }
 
-// sweep deletes Pods first, so that none runs without the policies and secrets around it. Each delete
-// asks about the namespace: a cached one may be gone, and these the contents of a new one of its name.
-func sweep(ns *corev1.Namespace, contents []item, p *control.Plan[*corev1.Namespace]) {
+// deleteContents deletes Pods first, so that none runs without its NetworkPolicies and Secrets. Each delete first
+// confirms that the namespace still exists: the cached one may be gone, and these may be the contents of a new
+// namespace of the same name.
+func deleteContents(ns *corev1.Namespace, contents []item, p *control.Plan[*corev1.Namespace]) {
 	podsRemain := slices.ContainsFunc(contents, item.isPod)
 	for _, i := range contents {
 		if podsRemain && !i.isPod() {
@@ -88,8 +92,8 @@ func sweep(ns *corev1.Namespace, contents []item, p *control.Plan[*corev1.Namesp
 		if i.GetDeletionTimestamp() != nil {
 			continue
 		}
-		deletion := i.kind.DeleteWith(i.Object, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}).
-			Provided(control.Exists(kinds.Namespaces.Ref(ns)))
+		background := metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}
+		deletion := i.kind.DeleteWith(i.Object, background).Provided(control.Exists(kinds.Namespaces.Ref(ns)))
 		if !i.isPod() {
 			deletion = deletion.Provided(control.Empty(kinds.Pods.Resource, ns.Name))
 		}
@@ -98,28 +102,35 @@ func sweep(ns *corev1.Namespace, contents []item, p *control.Plan[*corev1.Namesp
 	p.Why = fmt.Sprintf("objects still in it: %d", len(contents))
 }
 
-// swept are the kinds without a list that have been emptied. Nothing but a successful delete tells of that.
-type swept []control.Resource
+// emptiedKinds are the kinds without the verb list that have been emptied. Only a successful deletecollection shows
+// that, so it is remembered.
+type emptiedKinds []control.Resource
 
-func sweepUnlistable(v control.View, ns *corev1.Namespace, kind control.Kind[control.Object], done swept, p *control.Plan[*corev1.Namespace]) {
+func deleteUnlistable(
+	v control.View, ns *corev1.Namespace, kind control.Kind[control.Object], done emptiedKinds,
+	p *control.Plan[*corev1.Namespace],
+) {
 	p.Add(kind.DeleteAll(ns.Name).
 		Provided(control.Exists(kinds.Namespaces.Ref(ns)), control.Empty(kinds.Pods.Resource, ns.Name)).
 		Remembering(control.Remember(append(slices.Clip(done), kind.Resource))))
 	p.Why = "it may have " + kind.String() + ", which cannot be listed"
-	if len(v.Failures()) == 0 { // no watch brings the next pass
+	if len(v.Failures()) == 0 { // no watch event will cause the next reconcile
 		v.Reached(v.Now().Add(time.Second))
 	}
 }
 
-// finalize asks the server first: an object that the cache has missed would outlive the namespace.
+// finalize removes the "kubernetes" finalizer. The API server must first confirm that every kind is empty, since an
+// object that the cache has not seen yet would outlive the namespace.
 func finalize(catalog control.Catalog, ns *corev1.Namespace) control.Write {
-	proofs := []control.Check{catalog.Current(), control.Empty(events.Resource, ns.Name)}
+	checks := []control.Check{catalog.Current(), control.Empty(events.Resource, ns.Name)}
 	for _, kind := range catalog.All() {
 		if kind.Namespaced {
-			proofs = append(proofs, control.Empty(kind.Resource, ns.Name))
+			checks = append(checks, control.Empty(kind.Resource, ns.Name))
 		}
 	}
 	return kinds.Namespaces.UpdateSubresource(ns, "finalize", func(ns *corev1.Namespace) {
-		ns.Spec.Finalizers = slices.DeleteFunc(ns.Spec.Finalizers, func(name corev1.FinalizerName) bool { return name == corev1.FinalizerKubernetes })
-	}).Provided(proofs...)
+		ns.Spec.Finalizers = slices.DeleteFunc(ns.Spec.Finalizers, func(name corev1.FinalizerName) bool {
+			return name == corev1.FinalizerKubernetes
+		})
+	}).Provided(checks...)
 }

@@ -11,46 +11,51 @@ import (
 	"github.com/setpoint/setpoint/control"
 )
 
-// An obstacle is something that can keep a namespace from going, as a condition words it.
-type obstacle struct {
+// A deletionCondition is one of the conditions of a terminating namespace, with its texts for False and for True.
+type deletionCondition struct {
 	condition                 corev1.NamespaceConditionType
 	clearReason, clearMessage string
 	reason, heading           string
 }
 
 var (
-	discoveryFailure = obstacle{
+	discoveryFailure = deletionCondition{
 		corev1.NamespaceDeletionDiscoveryFailure,
 		"ResourcesDiscovered", "All resources successfully discovered",
 		"DiscoveryFailed", "Discovery failed for some groups",
 	}
 	// parsingFailure never arises, since the catalog holds only parsed versions. Tools expect the condition.
-	parsingFailure = obstacle{
+	parsingFailure = deletionCondition{
 		condition:   corev1.NamespaceDeletionGVParsingFailure,
 		clearReason: "ParsedGroupVersions", clearMessage: "All legacy kube types successfully parsed",
 	}
-	deletionFailure = obstacle{
+	deletionFailure = deletionCondition{
 		corev1.NamespaceDeletionContentFailure,
 		"ContentDeleted", "All content successfully deleted, may be waiting on finalization",
 		"ContentDeletionFailed", "Failed to delete all resource types",
 	}
-	contentRemaining = obstacle{
+	contentRemaining = deletionCondition{
 		corev1.NamespaceContentRemaining,
 		"ContentRemoved", "All content successfully removed",
 		"SomeResourcesRemain", "Some resources are remaining",
 	}
-	finalizersRemaining = obstacle{
+	finalizersRemaining = deletionCondition{
 		corev1.NamespaceFinalizersRemaining,
 		"ContentHasNoFinalizers", "All content-preserving finalizers finished",
 		"SomeFinalizersRemain", "Some content in the namespace has finalizers remaining",
 	}
 )
 
-func (o obstacle) given(instances []string) corev1.NamespaceCondition {
+func (o deletionCondition) with(instances []string) corev1.NamespaceCondition {
 	if len(instances) == 0 {
-		return corev1.NamespaceCondition{Type: o.condition, Status: corev1.ConditionFalse, Reason: o.clearReason, Message: o.clearMessage}
+		return corev1.NamespaceCondition{
+			Type: o.condition, Status: corev1.ConditionFalse, Reason: o.clearReason, Message: o.clearMessage,
+		}
 	}
-	return corev1.NamespaceCondition{Type: o.condition, Status: corev1.ConditionTrue, Reason: o.reason, Message: o.heading + ": " + strings.Join(instances, ", ")}
+	return corev1.NamespaceCondition{
+		Type: o.condition, Status: corev1.ConditionTrue, Reason: o.reason,
+		Message: o.heading + ": " + strings.Join(instances, ", "),
+	}
 }
 
 func status(ns *corev1.Namespace, catalog control.Catalog, contents []item, failures []control.Failure) *corev1.Namespace {
@@ -66,11 +71,11 @@ func status(ns *corev1.Namespace, catalog control.Catalog, contents []item, fail
 		}
 	}
 	conditions := []corev1.NamespaceCondition{
-		discoveryFailure.given(describe("%s: %s", undiscovered)),
-		parsingFailure.given(nil),
-		deletionFailure.given(describe("%s: %s", troubledResources(catalog, failures))),
-		contentRemaining.given(describe("%s has %d resource instances", resources)),
-		finalizersRemaining.given(describe("%s in %d resource instances", finalizers)),
+		discoveryFailure.with(describe("%s: %s", undiscovered)),
+		parsingFailure.with(nil),
+		deletionFailure.with(describe("%s: %s", failedResources(catalog, failures))),
+		contentRemaining.with(describe("%s has %d resource instances", resources)),
+		finalizersRemaining.with(describe("%s in %d resource instances", finalizers)),
 	}
 	for _, other := range ns.Status.Conditions {
 		if !slices.ContainsFunc(conditions, func(c corev1.NamespaceCondition) bool { return c.Type == other.Type }) {
@@ -80,8 +85,8 @@ func status(ns *corev1.Namespace, catalog control.Catalog, contents []item, fail
 	return &corev1.Namespace{Status: corev1.NamespaceStatus{Phase: corev1.NamespaceTerminating, Conditions: conditions}}
 }
 
-// troubledResources gives one cause for each resource that cannot be emptied.
-func troubledResources(catalog control.Catalog, failures []control.Failure) map[string]string {
+// failedResources gives one cause for each resource that cannot be emptied.
+func failedResources(catalog control.Catalog, failures []control.Failure) map[string]string {
 	causes := map[string]string{}
 	for _, kind := range catalog.Unreadable {
 		if kind.Namespaced {

@@ -1,5 +1,6 @@
-// Package nodelifecycle decides when a node has fallen silent, and what follows from a node's
-// conditions: its taints, and that its Pods are not ready. It evicts nothing itself.
+// Package nodelifecycle implements the node lifecycle controller. It notices when a node stops sending heartbeats,
+// taints nodes according to their conditions, and marks the Pods of a node that is down as not ready. It evicts
+// nothing: package tainteviction acts on the taints.
 package nodelifecycle
 
 import (
@@ -10,7 +11,7 @@ import (
 	"github.com/setpoint/setpoint/control"
 )
 
-// Options are the tunables.
+// Options configure the controller, as kube-controller-manager's flags do.
 type Options struct {
 	// GracePeriod is how long a node may send no heartbeat.
 	GracePeriod time.Duration
@@ -34,9 +35,9 @@ func DefaultOptions() Options {
 	}
 }
 
-// Runners returns the parts of the controller. A heartbeat wakes only the monitor, and only for its own node.
+// Runners returns the parts of the controller. A heartbeat causes a reconcile only in the monitor, for that node.
 func Runners(o Options) []control.Runner {
-	return []control.Runner{marker, o.monitor(), o.evictor(), podReadiness}
+	return []control.Runner{noScheduleTainter, o.monitor(), o.noExecuteTainter(), podReadiness}
 }
 
 func identity(name string) control.Identity {
@@ -53,7 +54,7 @@ func readiness(node *corev1.Node) corev1.NodeCondition {
 	return corev1.NodeCondition{}
 }
 
-// isDown is false for a node that is still within its start-up grace.
+// isDown reports whether the Ready condition is False or Unknown. A new node that has none yet is not down.
 func isDown(node *corev1.Node) bool {
 	status := readiness(node).Status
 	return status == corev1.ConditionFalse || status == corev1.ConditionUnknown

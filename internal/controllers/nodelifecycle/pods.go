@@ -27,8 +27,9 @@ func readinessChanged(old, cur *corev1.Node) bool {
 	return readiness(old).Status != readiness(cur).Status
 }
 
-// relapsePause keeps this controller and a kubelet that has just come back from overwriting each other at full speed.
-const relapsePause = 5 * time.Second
+// remarkDelay is how long a Pod that turned ready again is left so. It keeps this controller and a kubelet that has
+// just come back from overwriting each other's Ready condition in a hot loop.
+const remarkDelay = 5 * time.Second
 
 // An outage is a stretch of time in which a node's Ready condition has one status other than True.
 type outage struct {
@@ -37,25 +38,25 @@ type outage struct {
 	markedAt time.Time
 }
 
-// spares reports whether a ready Pod stays so. One that turned ready during the outage has a live
-// kubelet's word for it, which counts for as long as the node is heard from.
-func (o outage) spares(v control.View, pod *corev1.Pod) bool {
-	return o.unready.Has(pod.UID) && (o.status == corev1.ConditionFalse || !v.Reached(o.markedAt.Add(relapsePause)))
+// staysReady reports whether to leave a ready Pod alone. If it turned ready during the outage, a live kubelet wrote
+// that, which is trusted for as long as the node sends heartbeats.
+func (o outage) staysReady(v control.View, pod *corev1.Pod) bool {
+	return o.unready.Has(pod.UID) && (o.status == corev1.ConditionFalse || !v.Reached(o.markedAt.Add(remarkDelay)))
 }
 
 func planPods(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
 	status := readiness(node).Status
-	sofar, _ := control.Recall[outage](v)
-	if sofar.status != status {
-		sofar = outage{status: status}
+	last, _ := control.Recall[outage](v)
+	if last.status != status {
+		last = outage{status: status}
 	}
-	next := outage{status, sets.New[types.UID](), sofar.markedAt}
+	next := outage{status, sets.New[types.UID](), last.markedAt}
 	for _, pod := range kinds.PodsByNode.Get(v, node.Name) {
 		ready := podstate.Ready(pod)
-		if !ready || sofar.unready.Has(pod.UID) {
+		if !ready || last.unready.Has(pod.UID) {
 			next.unready.Insert(pod.UID)
 		}
-		if ready && !sofar.spares(v, pod) {
+		if ready && !last.staysReady(v, pod) {
 			p.Add(markNotReady(pod, v.Now()))
 		}
 	}

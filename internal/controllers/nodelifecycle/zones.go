@@ -10,12 +10,12 @@ import (
 
 const (
 	excludeLabel = "node.kubernetes.io/exclude-disruption"
-	// fewestUnhealthy is how many nodes must be down before their share of a zone matters.
-	fewestUnhealthy = 3
+	// minUnhealthyNodes is how many nodes must be down before their share of a zone matters.
+	minUnhealthyNodes = 3
 )
 
-// counts reports whether the node's health says something about its zone's.
-func counts(node *corev1.Node) bool {
+// countsForZone reports whether the node's health says something about its zone's.
+func countsForZone(node *corev1.Node) bool {
 	_, excluded := node.Labels[excludeLabel]
 	return !excluded
 }
@@ -28,7 +28,7 @@ type zone struct {
 	taints         []corev1.Taint
 }
 
-func intoZones(nodes []*corev1.Node) (zones []*zone) {
+func groupByZone(nodes []*corev1.Node) (zones []*zone) {
 	byKey := map[string]*zone{}
 	for _, node := range nodes {
 		key := topology.GetZoneKey(node)
@@ -43,7 +43,7 @@ func intoZones(nodes []*corev1.Node) (zones []*zone) {
 
 func (z *zone) add(node *corev1.Node) {
 	switch {
-	case !counts(node):
+	case !countsForZone(node):
 	case readiness(node).Status == corev1.ConditionTrue:
 		z.ready++
 	default:
@@ -56,8 +56,8 @@ func (z *zone) add(node *corev1.Node) {
 	}
 }
 
-// isBlackout reports whether every node is down. The likelier cause is that the control plane is cut off.
-func isBlackout(zones []*zone) bool {
+// isFullDisruption reports whether every node is down. The likelier cause is then that the control plane is cut off.
+func isFullDisruption(zones []*zone) bool {
 	return slices.ContainsFunc(zones, func(z *zone) bool { return z.unready > 0 }) &&
 		!slices.ContainsFunc(zones, func(z *zone) bool { return z.ready > 0 })
 }
@@ -67,7 +67,7 @@ func isBlackout(zones []*zone) bool {
 func (o Options) interval(z *zone) (interval time.Duration, allowed bool) {
 	size := z.ready + z.unready
 	var rate float64
-	if z.ready == 0 || z.unready < fewestUnhealthy || float64(z.unready)/float64(size) < o.UnhealthyZoneThreshold {
+	if z.ready == 0 || z.unready < minUnhealthyNodes || float64(z.unready)/float64(size) < o.UnhealthyZoneThreshold {
 		rate = o.EvictionRate
 	} else if size > o.LargeZoneThreshold {
 		rate = o.SecondaryEvictionRate
@@ -76,17 +76,17 @@ func (o Options) interval(z *zone) (interval time.Duration, allowed bool) {
 	return time.Duration(min(float64(time.Second)/rate, float64(longest))), rate > 0
 }
 
-// A zonePace spaces out one zone's taints.
-type zonePace struct {
-	// tainted is the time of the latest taint that was seen. The nodes tell it after a restart, and
-	// memory tells it after that node has recovered or gone.
+// A zoneLimiter limits the rate of NoExecute taints in one zone.
+type zoneLimiter struct {
+	// tainted is the time of the latest taint that was seen. After a restart it is recovered from the nodes' taints. It
+	// is also remembered, since that node may recover or be deleted.
 	tainted time.Time
-	// turn names the node that was last chosen.
-	turn      string
-	turnBegan time.Time
+	// chosen names the node that was last chosen.
+	chosen   string
+	chosenAt time.Time
 }
 
-func (p zonePace) seeing(z *zone, now time.Time) zonePace {
+func (p zoneLimiter) observe(z *zone, now time.Time) zoneLimiter {
 	for _, taint := range z.taints {
 		if added := taint.TimeAdded; added != nil && added.After(p.tainted) && !added.After(now) {
 			p.tainted = added.Time
@@ -95,13 +95,14 @@ func (p zonePace) seeing(z *zone, now time.Time) zonePace {
 	return p
 }
 
-// take chooses the next node. One whose write fails keeps its turn for an interval, in which that
-// write may yet land, and then goes to the back, so that it holds up no other.
-func (p zonePace) take(waiting []*corev1.Node, now time.Time, interval time.Duration) (*corev1.Node, zonePace) {
-	if i := slices.IndexFunc(waiting, func(n *corev1.Node) bool { return n.Name == p.turn }); i >= 0 && now.Sub(p.turnBegan) < interval {
+// take chooses the next node to taint. A node whose update fails stays chosen for one interval, during which that
+// update may still be stored. Then the next node by name is chosen, so that one node cannot block the others.
+func (p zoneLimiter) take(waiting []*corev1.Node, now time.Time, interval time.Duration) (*corev1.Node, zoneLimiter) {
+	if i := slices.IndexFunc(waiting, func(n *corev1.Node) bool { return n.Name == p.chosen }); i >= 0 &&
+		now.Sub(p.chosenAt) < interval {
 		return waiting[i], p
 	}
-	node := waiting[max(0, slices.IndexFunc(waiting, func(n *corev1.Node) bool { return n.Name > p.turn }))]
-	p.turn, p.turnBegan = node.Name, now
+	node := waiting[max(0, slices.IndexFunc(waiting, func(n *corev1.Node) bool { return n.Name > p.chosen }))]
+	p.chosen, p.chosenAt = node.Name, now
 	return node, p
 }

@@ -1,4 +1,5 @@
-// Package podgc decides which Pods to remove because no kubelet ever will, or because too many have finished.
+// Package podgc implements the Pod garbage collector. It deletes Pods that no kubelet will ever terminate, and the
+// finished Pods beyond a threshold.
 package podgc
 
 import (
@@ -14,7 +15,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// Options are the tunables.
+// Options configure the controller.
 type Options struct {
 	// Quarantine is how long a node must be missing before its Pods go. It may be registering anew.
 	Quarantine time.Duration
@@ -30,45 +31,49 @@ func DefaultOptions() Options {
 // Runners returns the parts of the controller.
 func Runners(o Options) []control.Runner {
 	if o.TerminatedThreshold <= 0 {
-		return []control.Runner{o.stranded()}
+		return []control.Runner{o.orphans()}
 	}
-	return []control.Runner{o.stranded(), o.surplus()}
+	return []control.Runner{o.orphans(), o.terminated()}
 }
 
 var identity = control.Identity{Name: "podgc", Component: "pod-garbage-collector"}
 
-// stranded removes the Pods that have no kubelet to end them.
-func (o Options) stranded() control.Runner {
+// orphans deletes the Pods of a missing node, and the terminating Pods that have no node or one that is out of service.
+func (o Options) orphans() control.Runner {
 	return control.Controller[*corev1.Pod]{
 		Identity: identity,
 		For: kinds.Pods.Only(func(old, cur *corev1.Pod) bool {
 			return old.Spec.NodeName != cur.Spec.NodeName || !old.DeletionTimestamp.Equal(cur.DeletionTimestamp)
 		}),
-		Uses: []control.Access{kinds.Nodes.Read(), kinds.Pods.Read(control.Delete), kinds.Pods.Subresource("status", control.Patch)},
+		Uses: []control.Access{
+			kinds.Nodes.Read(), kinds.Pods.Read(control.Delete), kinds.Pods.Subresource("status", control.Patch),
+		},
 		When: func(pod *corev1.Pod) bool {
 			if pod.DeletionTimestamp == nil {
 				return pod.Spec.NodeName != ""
 			}
 			return !podstate.Finished(pod) || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 // or only finalizers hold it
 		},
-		Plan: o.planStranded,
+		Plan: o.planOrphans,
 	}
 }
 
 var (
-	nodeExistence = kinds.Nodes.Only(func(_, _ *corev1.Node) bool { return false })
-	nodeService   = kinds.Nodes.Only(func(old, cur *corev1.Node) bool { return outOfService(old) != outOfService(cur) })
+	nodeExistence     = kinds.Nodes.Only(func(_, _ *corev1.Node) bool { return false })
+	nodesOutOfService = kinds.Nodes.Only(func(old, cur *corev1.Node) bool { return outOfService(old) != outOfService(cur) })
 )
 
-// outOfService reports whether an administrator vouches that the node is shut down.
+// outOfService reports whether the node is not ready and has the out-of-service taint, by which an administrator states
+// that it is shut down.
 func outOfService(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }) &&
+	isOutOfService := func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }
+	return slices.ContainsFunc(node.Spec.Taints, isOutOfService) &&
 		!slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 		})
 }
 
-func (o Options) planStranded(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod]) {
+func (o Options) planOrphans(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod]) {
 	if pod.Spec.NodeName == "" {
 		p.Add(remove(pod, func(*corev1.Pod) {}))
 		p.Why = "it was deleted before it had a node"
@@ -76,11 +81,11 @@ func (o Options) planStranded(v control.View, pod *corev1.Pod) (p control.Plan[*
 	}
 	nodes := nodeExistence
 	if pod.DeletionTimestamp != nil {
-		nodes = nodeService
+		nodes = nodesOutOfService
 	}
 	node, exists := nodes.Get(v, "", pod.Spec.NodeName)
 	if !exists {
-		return o.planOrphan(v, pod)
+		return o.planMissingNode(v, pod)
 	}
 	if pod.DeletionTimestamp != nil && outOfService(node) {
 		p.Add(remove(pod, func(*corev1.Pod) {}))
@@ -89,7 +94,7 @@ func (o Options) planStranded(v control.View, pod *corev1.Pod) (p control.Plan[*
 	return p
 }
 
-func (o Options) planOrphan(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod]) {
+func (o Options) planMissingNode(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod]) {
 	missingSince, known := control.Recall[time.Time](v)
 	if !known {
 		missingSince = v.Now()
@@ -107,7 +112,8 @@ func (o Options) planOrphan(v control.View, pod *corev1.Pod) (p control.Plan[*co
 	return p
 }
 
-// remove first fails the Pod, since a Job holds on to one until it has finished, and then deletes it at once.
+// remove sets the Pod's phase to Failed, since a Job keeps its finalizer on a Pod until that has finished. The next
+// reconcile deletes it with no grace period.
 func remove(pod *corev1.Pod, explain func(*corev1.Pod)) control.Write {
 	if podstate.Finished(pod) {
 		return kinds.Pods.DeleteWith(pod, *metav1.NewDeleteOptions(0))

@@ -1,10 +1,6 @@
 package provisioner
 
 import (
-	"maps"
-	"slices"
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,8 +14,8 @@ import (
 )
 
 const (
-	// erasing holds a volume until its node has deleted the folder.
-	erasing = "setpoint.dev/erase-local-volume"
+	// eraseFinalizer keeps a PersistentVolume until its node has deleted the folder.
+	eraseFinalizer = "setpoint.dev/erase-local-volume"
 	// nodeAttribute, in a volume's source, names that node.
 	nodeAttribute = "node"
 
@@ -27,21 +23,34 @@ const (
 )
 
 // local makes a volume for the node that the scheduler has chosen. The node makes the folder on first use.
-var local = system{
-	identity:    control.Identity{Name: "local-provisioner", Component: "local-provisioner", FieldManager: "local-provisioner"},
+var local = backend{
+	identity: control.Identity{
+		Name: "local-provisioner", Component: "local-provisioner", FieldManager: "local-provisioner",
+	},
 	provisioner: "setpoint.dev/local", driver: volumestate.LocalDriver, nodeLabel: volumestate.LocalLabel,
-	offered: "setpoint.dev/local-storage-class-offered",
-	class:   localClass, place: placeOnNode,
+	classCreatedAnnotation: "setpoint.dev/local-storage-class-offered",
+	class:                  localClass, place: placeOnNode,
 }
 
 // Local returns the controllers of the volumes that are folders on a node.
-func Local() []control.Runner { return append(local.runners(), eraser, errands, defaultHandover) }
+func Local() []control.Runner {
+	return append(local.runners(), eraser, eraseAnnotationCleaner, defaultClassSwitcher)
+}
 
-// localClass is the default unless another is. That of simulated nodes does not count once there are none.
+// localClass returns the StorageClass "local". It is the default unless another class is, not counting the simulated
+// class of a cluster that has no simulated nodes left.
 func localClass(v control.View) *storagev1.StorageClass {
 	class := &storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: localClassName}, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), AllowVolumeExpansion: new(true),
-		AllowedTopologies: []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: volumestate.LocalLabel, Values: []string{"true"}}}}},
+		ObjectMeta:           metav1.ObjectMeta{Name: localClassName},
+		VolumeBindingMode:    new(storagev1.VolumeBindingWaitForFirstConsumer),
+		AllowVolumeExpansion: new(true),
+		AllowedTopologies: []corev1.TopologySelectorTerm{
+			{
+				MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+					{Key: volumestate.LocalLabel, Values: []string{"true"}},
+				},
+			},
+		},
 	}
 	other := volumestate.DefaultClass(kinds.StorageClasses.List(v, "", labels.Everything()))
 	if other == nil || other.Provisioner == simulatedProvisioner && !hasNodes(v, simulatedLabel) {
@@ -50,8 +59,9 @@ func localClass(v control.View) *storagev1.StorageClass {
 	return class
 }
 
-// defaultHandover makes the local class the default once the simulated nodes have left, whose class no Pod can use.
-var defaultHandover = control.Controller[*storagev1.StorageClass]{
+// defaultClassSwitcher makes the local class the default once the simulated nodes have left, whose class no Pod can
+// use.
+var defaultClassSwitcher = control.Controller[*storagev1.StorageClass]{
 	Identity: local.identity,
 	For:      kinds.StorageClasses,
 	Uses:     []control.Access{kinds.StorageClasses.Read(control.Update), kinds.Nodes.Read()},
@@ -60,7 +70,8 @@ var defaultHandover = control.Controller[*storagev1.StorageClass]{
 	},
 	Plan: func(v control.View, simulated *storagev1.StorageClass) (p control.Plan[*storagev1.StorageClass]) {
 		successor, found := kinds.StorageClasses.Get(v, "", localClassName)
-		if !found || successor.Provisioner != local.provisioner || hasNodes(v, simulatedLabel) || !hasNodes(v, local.nodeLabel) {
+		if !found || successor.Provisioner != local.provisioner || hasNodes(v, simulatedLabel) ||
+			!hasNodes(v, local.nodeLabel) {
 			return p
 		}
 		setDefault := func(class *storagev1.StorageClass, value string) control.Write {
@@ -79,7 +90,9 @@ var defaultHandover = control.Controller[*storagev1.StorageClass]{
 	},
 }
 
-func placeOnNode(v control.View, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (refusal string) {
+func placeOnNode(
+	v control.View, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass,
+) (problem string) {
 	node, found := kinds.Nodes.Get(v, "", claim.Annotations[volumehelper.AnnSelectedNode])
 	switch {
 	case !volumestate.WaitsForConsumer(class):
@@ -93,66 +106,12 @@ func placeOnNode(v control.View, volume *corev1.PersistentVolume, claim *corev1.
 	case len(class.MountOptions)+len(class.Parameters) > 0:
 		return "a folder takes no mountOptions and no parameters"
 	}
-	volume.Finalizers = []string{erasing}
-	volume.Spec.CSI.VolumeAttributes = map[string]string{nodeAttribute: node.Name, volumestate.FolderAttribute: node.Annotations[volumestate.FolderAnnotation]}
+	volume.Finalizers = []string{eraseFinalizer}
+	volume.Spec.CSI.VolumeAttributes = map[string]string{
+		nodeAttribute: node.Name, volumestate.FolderAttribute: node.Annotations[volumestate.FolderAnnotation],
+	}
 	volume.Spec.NodeAffinity = requireNodes(corev1.NodeSelectorTerm{
 		MatchExpressions: []corev1.NodeSelectorRequirement{labelIn(corev1.LabelHostname, node.Labels[corev1.LabelHostname])},
 	})
 	return ""
-}
-
-func awaitsErasure(volume *corev1.PersistentVolume) bool {
-	return volume.DeletionTimestamp != nil && slices.Contains(volume.Finalizers, erasing) && volume.Status.Phase != corev1.VolumeBound && volume.Spec.CSI != nil
-}
-
-// eraser lets a deleted volume go once its data has, if its reclaim policy says that it must.
-var eraser = control.Controller[*corev1.PersistentVolume]{
-	Identity: local.identity,
-	For:      kinds.PersistentVolumes,
-	Uses:     []control.Access{kinds.PersistentVolumes.Read(control.Patch), kinds.Nodes.Read(control.Update)},
-	When:     awaitsErasure,
-	Plan: func(v control.View, volume *corev1.PersistentVolume) (p control.Plan[*corev1.PersistentVolume]) {
-		errand := volumestate.ErasePrefix + volume.Spec.CSI.VolumeHandle
-		node, found := kinds.Nodes.Get(v, "", volume.Spec.CSI.VolumeAttributes[nodeAttribute])
-		if !found || volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || node.Annotations[errand] == volumestate.EraseDone {
-			p.Why = "nothing is left to erase"
-			p.Add(kinds.PersistentVolumes.RemoveFinalizer(volume, erasing))
-			return p
-		}
-		p.Why = "its node has yet to erase its folder"
-		p.WaitFor(kinds.Nodes.Ref(node))
-		if node.Annotations[errand] == "" {
-			p.Add(kinds.Nodes.Update(node, func(node *corev1.Node) {
-				metav1.SetMetaDataAnnotation(&node.ObjectMeta, errand, volumestate.EraseWanted)
-			}))
-		}
-		return p
-	},
-}
-
-var erasedByHandle = kinds.PersistentVolumes.Index(func(volume *corev1.PersistentVolume) []string {
-	if !awaitsErasure(volume) {
-		return nil
-	}
-	return []string{volume.Spec.CSI.VolumeHandle}
-})
-
-// errands takes off a Node the answers that nobody waits for any more.
-var errands = control.Controller[*corev1.Node]{
-	Identity: local.identity,
-	For:      kinds.Nodes,
-	Uses:     []control.Access{kinds.PersistentVolumes.Read(), kinds.Nodes.Read(control.Update)},
-	When:     func(node *corev1.Node) bool { return node.Labels[volumestate.LocalLabel] == "true" },
-	Plan: func(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
-		kept := maps.Clone(node.Annotations)
-		maps.DeleteFunc(kept, func(key, value string) bool {
-			handle, isErrand := strings.CutPrefix(key, volumestate.ErasePrefix)
-			return isErrand && value == volumestate.EraseDone && len(erasedByHandle.Get(v, handle)) == 0
-		})
-		if len(kept) < len(node.Annotations) {
-			p.Why = "the volumes that it has erased are gone"
-			p.Add(kinds.Nodes.Update(node, func(node *corev1.Node) { node.Annotations = kept }))
-		}
-		return p
-	},
 }

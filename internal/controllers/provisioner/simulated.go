@@ -21,11 +21,13 @@ const (
 
 // Simulated returns the controllers that stand in for a storage system on simulated nodes.
 func Simulated() []control.Runner {
-	return system{
-		identity:    control.Identity{Name: "simulated-provisioner", Component: "simulated-provisioner", FieldManager: "simulated-provisioner"},
+	return backend{
+		identity: control.Identity{
+			Name: "simulated-provisioner", Component: "simulated-provisioner", FieldManager: "simulated-provisioner",
+		},
 		provisioner: simulatedProvisioner, driver: "simulated.setpoint.dev", nodeLabel: simulatedLabel,
-		offered: "setpoint.dev/default-storage-class-offered",
-		class:   standardClass, place: placeInZone,
+		classCreatedAnnotation: "setpoint.dev/default-storage-class-offered",
+		class:                  standardClass, place: placeInZone,
 	}.runners()
 }
 
@@ -34,7 +36,9 @@ func standardClass(v control.View) *storagev1.StorageClass {
 		return nil
 	}
 	return &storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: "standard", Annotations: map[string]string{volumestate.DefaultAnnotation: "true"}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "standard", Annotations: map[string]string{volumestate.DefaultAnnotation: "true"},
+		},
 		// `helm install --wait` waits for every claim to be bound, also for one that no Pod uses.
 		VolumeBindingMode:    new(storagev1.VolumeBindingImmediate),
 		AllowVolumeExpansion: new(true),
@@ -43,12 +47,15 @@ func standardClass(v control.View) *storagev1.StorageClass {
 
 // placeInZone selects the simulated nodes that the class allows. Like a cloud's disk, a volume that is made
 // for a node stays in that node's zone.
-func placeInZone(v control.View, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (refusal string) {
+func placeInZone(
+	v control.View, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass,
+) (problem string) {
 	if !hasNodes(v, simulatedLabel) && len(kinds.Nodes.List(v, "", labels.Everything())) > 0 {
 		return "its volumes hold no data and are only for simulated nodes, which this cluster does not have"
 	}
 	always := []corev1.NodeSelectorRequirement{labelIn(simulatedLabel, "true")}
-	if node, found := kinds.Nodes.Get(v, "", claim.Annotations[volumehelper.AnnSelectedNode]); found && node.Labels[corev1.LabelTopologyZone] != "" {
+	if node, found := kinds.Nodes.Get(v, "", claim.Annotations[volumehelper.AnnSelectedNode]); found &&
+		node.Labels[corev1.LabelTopologyZone] != "" {
 		always = append(always, labelIn(corev1.LabelTopologyZone, node.Labels[corev1.LabelTopologyZone]))
 	}
 	var terms []corev1.NodeSelectorTerm

@@ -14,19 +14,22 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// claims makes a volume for each claim that the binder hands over, and keeps it as the claim asks.
-func (s system) claims() control.Runner {
+// claims provisions a volume for each claim that the binder has annotated for this provisioner, and later expands or
+// modifies it as the claim asks.
+func (b backend) claims() control.Runner {
 	return control.Controller[*corev1.PersistentVolumeClaim]{
-		Identity: s.identity,
+		Identity: b.identity,
 		For:      kinds.PersistentVolumeClaims,
-		Uses:     []control.Access{kinds.PersistentVolumes.Read(control.Create, control.Update), kinds.StorageClasses.Read(), kinds.Nodes.Read()},
-		When:     func(claim *corev1.PersistentVolumeClaim) bool { return claim.DeletionTimestamp == nil },
+		Uses: []control.Access{
+			kinds.PersistentVolumes.Read(control.Create, control.Update), kinds.StorageClasses.Read(), kinds.Nodes.Read(),
+		},
+		When: func(claim *corev1.PersistentVolumeClaim) bool { return claim.DeletionTimestamp == nil },
 		Plan: func(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
 			switch {
 			case claim.Status.Phase == corev1.ClaimBound:
-				return s.modify(v, claim)
-			case claim.Spec.VolumeName == "" && claim.Annotations[volumehelper.AnnStorageProvisioner] == s.provisioner:
-				return s.provision(v, claim)
+				return b.modify(v, claim)
+			case claim.Spec.VolumeName == "" && claim.Annotations[volumehelper.AnnStorageProvisioner] == b.provisioner:
+				return b.provision(v, claim)
 			}
 			return p
 		},
@@ -34,18 +37,20 @@ func (s system) claims() control.Runner {
 }
 
 // volumes deletes the released ones whose reclaim policy says so.
-func (s system) volumes() control.Runner {
+func (b backend) volumes() control.Runner {
 	return control.Controller[*corev1.PersistentVolume]{
-		Identity: s.identity,
+		Identity: b.identity,
 		For:      kinds.PersistentVolumes,
 		Uses:     []control.Access{kinds.PersistentVolumes.Read(control.Delete)},
 		When: func(volume *corev1.PersistentVolume) bool {
-			return s.made(volume) && volume.DeletionTimestamp == nil && volume.Status.Phase == corev1.VolumeReleased &&
-				volume.Spec.ClaimRef != nil && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+			return b.provisioned(volume) && volume.DeletionTimestamp == nil && volume.Status.Phase == corev1.VolumeReleased &&
+				volume.Spec.ClaimRef != nil &&
+				volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 		},
 		Plan: func(_ control.View, volume *corev1.PersistentVolume) (p control.Plan[*corev1.PersistentVolume]) {
 			p.Why = "it is released, and its reclaim policy is Delete"
-			p.Add(kinds.PersistentVolumes.DeleteWith(volume, *metav1.NewRVDeletionPrecondition(volume.ResourceVersion))) // the policy may just have changed
+			// The delete is conditional, since the reclaim policy may just have changed.
+			p.Add(kinds.PersistentVolumes.DeleteWith(volume, *metav1.NewRVDeletionPrecondition(volume.ResourceVersion)))
 			return p
 		},
 	}
@@ -53,27 +58,28 @@ func (s system) volumes() control.Runner {
 
 type claimPlan = control.Plan[*corev1.PersistentVolumeClaim]
 
-func (s system) made(volume *corev1.PersistentVolume) bool {
-	return volume.Annotations[volumehelper.AnnDynamicallyProvisioned] == s.provisioner
+func (b backend) provisioned(volume *corev1.PersistentVolume) bool {
+	return volume.Annotations[volumehelper.AnnDynamicallyProvisioned] == b.provisioner
 }
 
-func (s system) provision(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
+func (b backend) provision(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
 	name := "pvc-" + string(claim.UID)
-	if _, made := kinds.PersistentVolumes.Get(v, "", name); made {
+	if _, provisioned := kinds.PersistentVolumes.Get(v, "", name); provisioned {
 		return p
 	}
 	class, found := kinds.StorageClasses.Get(v, "", volumehelper.GetPersistentVolumeClaimClass(claim))
-	if !found || class.Provisioner != s.provisioner || volumestate.WaitsForConsumer(class) && !volumehelper.IsDelayBindingProvisioning(claim) {
-		return p // the binder tells what it waits for
+	if !found || class.Provisioner != b.provisioner ||
+		volumestate.WaitsForConsumer(class) && !volumehelper.IsDelayBindingProvisioning(claim) {
+		return p // the binder reports what the claim waits for
 	}
 	failure := fmt.Sprintf("failed to provision volume with StorageClass %q: ", class.Name)
-	volume := s.volumeFor(name, claim, class)
-	refusal := s.place(v, volume, claim, class)
+	volume := b.volumeFor(name, claim, class)
+	problem := b.place(v, volume, claim, class)
 	if claim.Spec.Selector != nil {
-		refusal = "claim Selector is not supported"
+		problem = "claim Selector is not supported"
 	}
-	if refusal != "" {
-		p.Why = failure + refusal
+	if problem != "" {
+		p.Why = failure + problem
 		p.Warn("ProvisioningFailed", p.Why)
 		return p
 	}
@@ -85,13 +91,21 @@ func (s system) provision(v control.View, claim *corev1.PersistentVolumeClaim) (
 	return p
 }
 
-func (s system) volumeFor(name string, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) *corev1.PersistentVolume {
+func (b backend) volumeFor(
+	name string, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass,
+) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{volumehelper.AnnDynamicallyProvisioned: s.provisioner}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Annotations: map[string]string{volumehelper.AnnDynamicallyProvisioned: b.provisioner},
+		},
 		Spec: corev1.PersistentVolumeSpec{
-			PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: s.driver, VolumeHandle: name}},
-			ClaimRef:                      volumestate.Reference(claim),
-			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: *claim.Spec.Resources.Requests.Storage()},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				CSI: &corev1.CSIPersistentVolumeSource{Driver: b.driver, VolumeHandle: name},
+			},
+			ClaimRef: volumestate.Reference(claim),
+			Capacity: corev1.ResourceList{
+				corev1.ResourceStorage: *claim.Spec.Resources.Requests.Storage(),
+			},
 			AccessModes:                   claim.Spec.AccessModes,
 			VolumeMode:                    claim.Spec.VolumeMode,
 			VolumeAttributesClassName:     attributesClass(claim),
@@ -118,20 +132,24 @@ func requireNodes(terms ...corev1.NodeSelectorTerm) *corev1.VolumeNodeAffinity {
 	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
 }
 
-// modify gives a bound volume the size and attributes class that its claim asks for, and then tells the claim.
-func (s system) modify(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
+// modify gives a bound volume the size and attributes class that its claim asks for, and then updates the
+// claim's status.
+func (b backend) modify(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
 	volume, found := kinds.PersistentVolumes.Get(v, "", claim.Spec.VolumeName)
-	if !found || !s.made(volume) || !volumehelper.IsVolumeBoundToClaim(volume, claim) {
+	if !found || !b.provisioned(volume) || !volumehelper.IsVolumeBoundToClaim(volume, claim) {
 		return p
 	}
 	size, attributes := claim.Spec.Resources.Requests.Storage(), attributesClass(claim)
 	editStatus := func(edit func(*corev1.PersistentVolumeClaimStatus)) control.Write {
-		return kinds.PersistentVolumeClaims.UpdateSubresource(claim, "status", func(claim *corev1.PersistentVolumeClaim) { edit(&claim.Status) })
+		return kinds.PersistentVolumeClaims.UpdateSubresource(claim, "status",
+			func(claim *corev1.PersistentVolumeClaim) { edit(&claim.Status) })
 	}
 	switch {
 	case volume.Spec.Capacity.Storage().Cmp(*size) < 0:
 		p.Why = "its volume is growing to " + size.String()
-		p.Add(kinds.PersistentVolumes.Update(volume, func(volume *corev1.PersistentVolume) { volume.Spec.Capacity[corev1.ResourceStorage] = *size }).
+		p.Add(kinds.PersistentVolumes.Update(volume, func(volume *corev1.PersistentVolume) {
+			volume.Spec.Capacity[corev1.ResourceStorage] = *size
+		}).
 			OnSuccess(control.Normal("Resizing", "External resizer is resizing volume "+volume.Name)).
 			OnFailure(control.Warning("VolumeResizeFailed", control.Cause)))
 	case claim.Status.Capacity.Storage().Cmp(*volume.Spec.Capacity.Storage()) < 0:
@@ -139,10 +157,14 @@ func (s system) modify(v control.View, claim *corev1.PersistentVolumeClaim) (p c
 			OnSuccess(control.Normal("VolumeResizeSuccessful", "Resize volume succeeded")))
 	case attributes != nil && !ptr.Equal(attributes, volume.Spec.VolumeAttributesClassName):
 		p.Why = "its volume is changing to the attributes class " + *attributes
-		p.Add(kinds.PersistentVolumes.Update(volume, func(volume *corev1.PersistentVolume) { volume.Spec.VolumeAttributesClassName = attributes }).
+		p.Add(kinds.PersistentVolumes.Update(volume, func(volume *corev1.PersistentVolume) {
+			volume.Spec.VolumeAttributesClassName = attributes
+		}).
 			OnFailure(control.Warning("VolumeModifyFailed", control.Cause)))
 	case attributes != nil && !ptr.Equal(attributes, claim.Status.CurrentVolumeAttributesClassName):
-		p.Add(editStatus(func(status *corev1.PersistentVolumeClaimStatus) { status.CurrentVolumeAttributesClassName = attributes }))
+		p.Add(editStatus(func(status *corev1.PersistentVolumeClaimStatus) {
+			status.CurrentVolumeAttributesClassName = attributes
+		}))
 	}
 	return p
 }

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// A Pod that fails within shortLife of its creation has failed early.
-	shortLife = time.Minute
-	// keptFailures is how many of those stay for somebody to look at.
+	// A Pod that fails within earlyFailureWindow of its creation has failed early.
+	earlyFailureWindow = time.Minute
+	// keptFailures is how many such Pods are kept for debugging.
 	keptFailures = 10
 )
 
@@ -27,9 +27,11 @@ func excessFailures(pods []*corev1.Pod) []*corev1.Pod {
 	return failed[min(len(failed), keptFailures):]
 }
 
-// failedEarly goes by the last time in the Pod's status, since none records the failure itself.
+// failedEarly uses the last transition time in the Pod's status, since none records the failure itself.
 func failedEarly(pod *corev1.Pod) bool {
-	grownUp := pod.CreationTimestamp.Add(shortLife)
+	windowEnd := pod.CreationTimestamp.Add(earlyFailureWindow)
 	return pod.Status.Phase == corev1.PodFailed &&
-		!slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.LastTransitionTime.After(grownUp) })
+		!slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.LastTransitionTime.After(windowEnd)
+		})
 }

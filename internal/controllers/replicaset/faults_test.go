@@ -21,6 +21,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
+	"github.com/setpoint/setpoint/internal/testonly/controllertest"
 )
 
 // failure returns "Reason: message" of the ReplicaSet's condition, or nothing.
@@ -47,11 +48,12 @@ func TestSlowsDownWhenEveryPodFailsAtOnce(t *testing.T) {
 		creates := c.CountWrites("create", "pods")
 		create(c, 3)
 		c.Advance(10 * time.Minute)
-		expect(t, "creates in eleven rounds", creates(), 33)
+		controllertest.Want(t, "creates in eleven rounds", creates(), 33)
 		c.Advance(10 * time.Minute)
-		expect(t, "creates after two more", creates(), 39)
-		expect(t, "Failed Pods", len(pods(c)), 10)
-		expect(t, "condition", failure(c), "PodsFailing: New Pods keep failing, so they are replaced more slowly: OutOfcpu")
+		controllertest.Want(t, "creates after two more", creates(), 39)
+		controllertest.Want(t, "Failed Pods", len(pods(c)), 10)
+		controllertest.Want(t, "condition", failure(c),
+			"PodsFailing: New Pods keep failing, so they are replaced more slowly: OutOfcpu")
 
 		edit(c, func(rs *appsv1.ReplicaSet) { rs.Spec.Template.Labels["tier"] = "small" })
 		c.Advance(5 * time.Minute)
@@ -61,10 +63,10 @@ func TestSlowsDownWhenEveryPodFailsAtOnce(t *testing.T) {
 			}
 		}
 		c.Settle()
-		expect(t, "ready", web(c).Status.ReadyReplicas, 3)
-		expect(t, "condition", failure(c), "")
+		controllertest.Want(t, "ready", web(c).Status.ReadyReplicas, 3)
+		controllertest.Want(t, "condition", failure(c), "")
 		scale(c, 4)
-		expect(t, "replicas, without back-off", web(c).Status.Replicas, 4)
+		controllertest.Want(t, "replicas, without back-off", web(c).Status.Replicas, 4)
 	})
 }
 
@@ -75,11 +77,13 @@ func TestReplacesAnEvictedPodAtOnceAndKeepsIt(t *testing.T) {
 		for _, pod := range pods(c) {
 			clustertest.EditStatus(c, pod.Name, func(pod *corev1.Pod) {
 				pod.Status.Phase = corev1.PodFailed
-				pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: metav1.Now()}}
+				pod.Status.Conditions = []corev1.PodCondition{
+					{Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: metav1.Now()},
+				}
 			})
 		}
 		c.Settle()
-		expect(t, "Pods", len(pods(c)), 24)
+		controllertest.Want(t, "Pods", len(pods(c)), 24)
 	})
 }
 
@@ -91,8 +95,8 @@ func TestWaitsOutALaggingWatch(t *testing.T) {
 		c.Advance(10 * time.Minute)
 		release()
 		c.Settle()
-		expect(t, "creates", creates(), 3)
-		expect(t, "replicas", web(c).Status.Replicas, 3)
+		controllertest.Want(t, "creates", creates(), 3)
+		controllertest.Want(t, "replicas", web(c).Status.Replicas, 3)
 	})
 }
 
@@ -120,24 +124,25 @@ func TestSurvivesALostCreate(t *testing.T) {
 				deletes := c.CountWrites("delete", "pods")
 				create(c, 3)
 				c.Advance(time.Minute)
-				expect(t, "Pods", len(pods(c)), 3)
-				expect(t, "deletes", deletes(), 0)
-				expect(t, "condition", failure(c), "")
+				controllertest.Want(t, "Pods", len(pods(c)), 3)
+				controllertest.Want(t, "deletes", deletes(), 0)
+				controllertest.Want(t, "condition", failure(c), "")
 			})
 		})
 	}
 }
 
-func TestTellsOfAQuotaUntilItFrees(t *testing.T) {
+func TestReportsAQuotaUntilItFrees(t *testing.T) {
 	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
 		free := refuse(c, "create", "exceeded quota")
 		create(c, 3)
-		expect(t, "condition", failure(c), "FailedCreate: pods is forbidden: exceeded quota")
-		expect(t, "event", slices.Contains(c.Events("web"), "FailedCreate: Error creating: pods is forbidden: exceeded quota"), true)
+		controllertest.Want(t, "condition", failure(c), "FailedCreate: pods is forbidden: exceeded quota")
+		controllertest.Want(t, "event",
+			slices.Contains(c.Events("web"), "FailedCreate: Error creating: pods is forbidden: exceeded quota"), true)
 		free()
 		c.Advance(time.Second)
-		expect(t, "replicas", web(c).Status.Replicas, 3)
-		expect(t, "condition", failure(c), "")
+		controllertest.Want(t, "replicas", web(c).Status.Replicas, 3)
+		controllertest.Want(t, "condition", failure(c), "")
 	})
 }
 
@@ -156,33 +161,34 @@ func TestARefusalThatNamesThePodDoesNotLoop(t *testing.T) {
 	})
 }
 
-func TestTellsOfARefusedDelete(t *testing.T) {
+func TestReportsARefusedDelete(t *testing.T) {
 	clustertest.Run(t, alone, func(t *testing.T, c *clustertest.Cluster) {
 		create(c, 1)
 		allow := refuse(c, "delete", "protected")
 		scale(c, 0)
-		expect(t, "condition", failure(c), fmt.Sprintf("FailedDelete: pods %q is forbidden: protected", pods(c)[0].Name))
+		controllertest.Want(t, "condition", failure(c),
+			fmt.Sprintf("FailedDelete: pods %q is forbidden: protected", pods(c)[0].Name))
 		allow()
 		c.Advance(time.Second)
-		expect(t, "Pods", len(pods(c)), 0)
-		expect(t, "condition", failure(c), "")
+		controllertest.Want(t, "Pods", len(pods(c)), 0)
+		controllertest.Want(t, "condition", failure(c), "")
 	})
 }
 
-func TestSleepsThroughAPodsOwnNews(t *testing.T) {
-	var passes atomic.Int64
+func TestIgnoresAPodsStatusMessage(t *testing.T) {
+	var reconciles atomic.Int64
 	counted := replicaset.Controller
 	counted.Plan = func(v control.View, rs *appsv1.ReplicaSet) control.Plan[*appsv1.ReplicaSet] {
-		passes.Add(1)
+		reconciles.Add(1)
 		return replicaset.Controller.Plan(v, rs)
 	}
 	opts := clustertest.Options{Controllers: []string{"serviceaccount"}, Extra: []control.Runner{counted}}
 	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {
 		create(c, 1)
-		before := passes.Load()
+		before := reconciles.Load()
 		clustertest.EditStatus(c, pods(c)[0].Name, func(pod *corev1.Pod) { pod.Status.Message = "pulling" })
 		c.Settle()
-		expect(t, "passes", passes.Load(), before)
+		controllertest.Want(t, "reconciles", reconciles.Load(), before)
 	})
 }
 

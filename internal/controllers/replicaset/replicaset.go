@@ -1,7 +1,7 @@
-// Package replicaset decides which Pods to create and delete so that a ReplicaSet or a
-// ReplicationController has as many as it asks for.
+// Package replicaset implements the ReplicaSet and ReplicationController controllers, which create and delete Pods
+// until there are as many as spec.replicas.
 //
-// One file knows each of the two types. The rest speaks of a herd: any number of like Pods with one owner.
+// The logic that both share is in replicas.go. Each kind has a file that converts its spec and status.
 package replicaset
 
 import (
@@ -26,7 +26,7 @@ var Controller = control.Controller[*appsv1.ReplicaSet]{
 
 func plan(v control.View, rs *appsv1.ReplicaSet) control.Plan[*appsv1.ReplicaSet] {
 	pods := watchedPods.Claim(v, rs, rs.Spec.Selector)
-	next := herd{
+	next := replicas{
 		owner:           rs,
 		references:      kinds.ReplicaSets.ControlledBy(rs),
 		template:        &rs.Spec.Template,
@@ -72,7 +72,8 @@ func status(rs *appsv1.ReplicaSet, next step) appsv1.ReplicaSetStatus {
 		FullyLabeledReplicas: next.fullyLabeled,
 		ReadyReplicas:        next.ready,
 		AvailableReplicas:    next.available,
-		TerminatingReplicas:  podstate.TerminatingReplicas(next.terminating, rs.Status.TerminatingReplicas, rs.Status.ObservedGeneration),
-		Conditions:           conditions,
+		TerminatingReplicas: podstate.TerminatingReplicas(next.terminating, rs.Status.TerminatingReplicas,
+			rs.Status.ObservedGeneration),
+		Conditions: conditions,
 	}
 }

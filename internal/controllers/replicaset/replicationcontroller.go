@@ -20,7 +20,7 @@ var ReplicationController = control.Controller[*corev1.ReplicationController]{
 
 func planReplicationController(v control.View, rc *corev1.ReplicationController) control.Plan[*corev1.ReplicationController] {
 	pods := watchedPods.Claim(v, rc, &metav1.LabelSelector{MatchLabels: rc.Spec.Selector})
-	next := herd{
+	next := replicas{
 		owner:           rc,
 		references:      kinds.ReplicationControllers.ControlledBy(rc),
 		template:        rc.Spec.Template,

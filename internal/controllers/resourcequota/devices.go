@@ -13,10 +13,11 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// Before 1.34 ResourceClaims are served only in an alpha or beta version, of which the cache has just the metadata.
-// That wakes the plan, since a claim's spec never changes, and the specs are then asked for.
+// Before 1.34, ResourceClaims are served only in an alpha or beta version, of which the cache has just the metadata.
+// That is enough to trigger reconciles, since a claim's spec never changes. The reconcile then lists the specs from the
+// API server.
 
-// oldClaims holds what a quota goes by, in any version.
+// oldClaims is a list of ResourceClaims in any version, with only the fields that quota needs.
 type oldClaims struct {
 	Items []struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`

@@ -1,4 +1,4 @@
-// Package roleaggregation decides the rules of a ClusterRole that has an aggregation rule.
+// Package roleaggregation implements the controller that fills in the rules of ClusterRoles with an aggregationRule.
 package roleaggregation
 
 import (
@@ -25,7 +25,9 @@ func plan(v control.View, role *rbacv1.ClusterRole) (p control.Plan[*rbacv1.Clus
 	var rules []rbacv1.PolicyRule
 	for _, source := range sources(v, role, map[string]bool{role.Name: true}) {
 		for _, rule := range source.Rules {
-			if !slices.ContainsFunc(rules, func(have rbacv1.PolicyRule) bool { return equality.Semantic.DeepEqual(have, rule) }) {
+			if !slices.ContainsFunc(rules, func(have rbacv1.PolicyRule) bool {
+				return equality.Semantic.DeepEqual(have, rule)
+			}) {
 				rules = append(rules, rule)
 			}
 		}
@@ -37,8 +39,9 @@ func plan(v control.View, role *rbacv1.ClusterRole) (p control.Plan[*rbacv1.Clus
 	return p
 }
 
-// sources follows aggregated roles down to plain ones, and never trusts their own rules: two roles that
-// select each other would keep a withdrawn rule alive for ever.
+// sources returns the roles without an aggregationRule that a role selects, directly or through other aggregated roles.
+// It ignores the stored rules of aggregated roles: two that select each other would keep a withdrawn rule alive for
+// ever.
 func sources(v control.View, role *rbacv1.ClusterRole, seen map[string]bool) (plain []*rbacv1.ClusterRole) {
 	for _, matching := range role.AggregationRule.ClusterRoleSelectors {
 		selector, err := metav1.LabelSelectorAsSelector(&matching)

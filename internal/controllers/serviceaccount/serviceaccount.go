@@ -1,5 +1,5 @@
-// Package serviceaccount decides what lets a client in a namespace reach the API: that there is an account named
-// "default", that the root CA is published, and what the Secrets for tokens hold.
+// Package serviceaccount implements the controllers that let Pods reach the API server. They create each namespace's
+// default ServiceAccount, publish the root CA in a ConfigMap, and fill in the Secrets of legacy tokens.
 package serviceaccount
 
 import (
@@ -25,7 +25,9 @@ func active(ns *corev1.Namespace) bool { return ns.DeletionTimestamp == nil }
 
 func plan(v control.View, ns *corev1.Namespace) (p control.Plan[*corev1.Namespace]) {
 	if _, exists := kinds.ServiceAccounts.Get(v, ns.Name, defaultName); !exists {
-		p.Add(kinds.ServiceAccounts.Create(&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: ns.Name, Name: defaultName}}))
+		p.Add(kinds.ServiceAccounts.Create(&corev1.ServiceAccount{
+			ObjectMeta: metav1.ObjectMeta{Namespace: ns.Name, Name: defaultName},
+		}))
 		p.Why = "the default ServiceAccount is missing"
 	}
 	return p

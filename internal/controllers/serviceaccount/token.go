@@ -41,20 +41,24 @@ var accounts = kinds.ServiceAccounts.Only(func(_, _ *corev1.ServiceAccount) bool
 func (t tokens) plan(v control.View, secret *corev1.Secret) (p control.Plan[*corev1.Secret]) {
 	named := control.Ref{
 		Resource: accounts.Resource, Namespace: secret.Namespace,
-		Name: secret.Annotations[corev1.ServiceAccountNameKey], UID: types.UID(secret.Annotations[corev1.ServiceAccountUIDKey]),
+		Name: secret.Annotations[corev1.ServiceAccountNameKey],
+		UID:  types.UID(secret.Annotations[corev1.ServiceAccountUIDKey]),
 	}
 	account, exists := accounts.Get(v, named.Namespace, named.Name)
 	if !exists || named.UID != "" && named.UID != account.UID {
-		deletion := kinds.Secrets.DeleteWith(secret, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &secret.ResourceVersion}})
-		if len(content.IsPathSegmentName(named.Name)) == 0 { // else it cannot be asked about, or exist
-			deletion = deletion.Provided(control.Gone(named)) // the two are often created together
+		deletion := kinds.Secrets.DeleteWith(secret, metav1.DeleteOptions{
+			Preconditions: &metav1.Preconditions{ResourceVersion: &secret.ResourceVersion},
+		})
+		if len(content.IsPathSegmentName(named.Name)) == 0 { // an invalid name can neither exist nor be looked up
+			deletion = deletion.Provided(control.Gone(named)) // the cache may show the Secret before its ServiceAccount
 		}
 		p.Add(deletion)
 		p.Why = fmt.Sprintf("its ServiceAccount %q is gone", named.Name)
 		return p
 	}
 	token := secret.Data[corev1.ServiceAccountTokenKey]
-	if len(token) > 0 && len(secret.Data[corev1.ServiceAccountNamespaceKey]) > 0 && bytes.Equal(secret.Data[corev1.ServiceAccountRootCAKey], t.rootCA) {
+	if len(token) > 0 && len(secret.Data[corev1.ServiceAccountNamespaceKey]) > 0 &&
+		bytes.Equal(secret.Data[corev1.ServiceAccountRootCAKey], t.rootCA) {
 		return p
 	}
 	if ptr.Deref(secret.Immutable, false) {
@@ -77,7 +81,7 @@ func (t tokens) plan(v control.View, secret *corev1.Secret) (p control.Plan[*cor
 		secret.Data[corev1.ServiceAccountNamespaceKey] = []byte(secret.Namespace)
 		secret.Data[corev1.ServiceAccountRootCAKey] = t.rootCA
 		secret.Annotations[corev1.ServiceAccountUIDKey] = string(account.UID)
-	}).Provided(control.Exists(accounts.Ref(account)))) // with an earlier account's UID, the Secret would be deleted
+	}).Provided(control.Exists(accounts.Ref(account)))) // the cache may still show a deleted account of the same name
 	p.Why = "it lacks its token, its namespace or the current root CA"
 	return p
 }

@@ -6,9 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/podstate"
@@ -16,8 +14,8 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
-// burst bounds the creates of one pass, so that a change of mind is soon noticed.
-const burst = 500
+// burstReplicas limits the creates of one reconcile, so that a change to the spec is noticed soon.
+const burstReplicas = 500
 
 // A step is what to do about one or more ordinals, and what holds them up.
 type step struct {
@@ -26,7 +24,7 @@ type step struct {
 	why     string
 }
 
-// join keeps the first reason.
+// join adds the writes and waits of another step, and keeps the first why.
 func (s *step) join(other step) {
 	s.writes = append(s.writes, other.writes...)
 	s.waiting = append(s.waiting, other.waiting...)
@@ -37,62 +35,64 @@ func waitFor(pod *corev1.Pod, state string) step {
 	return step{waiting: []control.Ref{kinds.Pods.Ref(pod)}, why: "Pod " + pod.Name + " " + state}
 }
 
-func (r *roster) decide(v control.View) step {
+func (r *setState) decide(v control.View) step {
 	if r.set.Spec.PodManagementPolicy == appsv1.ParallelPodManagement {
-		return r.inParallel(v)
+		return r.planParallel(v)
 	}
-	return r.inOrder(v)
+	return r.planOrdered(v)
 }
 
-// inOrder attends to one thing: the lowest ordinal that is not available, or else the highest surplus
-// Pod, or else the update.
-func (r *roster) inOrder(v control.View) step {
+// planOrdered implements OrderedReady, which does one thing at a time. It handles the lowest ordinal that is not
+// available, or else the highest condemned Pod, or else the rolling update.
+func (r *setState) planOrdered(v control.View) step {
 	for i, m := range r.wanted {
 		switch {
 		case m.ordinal != r.start+i:
-			return r.fill(v, r.start+i)
+			return r.ensurePod(v, r.start+i)
 		case podstate.Active(m.Pod) && !running(m.Pod) && r.dueForUpdate(m):
-			return waitFor(m.Pod, "is not ready, and OrderedReady does not update it until it is: delete it if its old template is at fault")
+			return waitFor(m.Pod, "is not ready, and OrderedReady does not update it until it is: "+
+				"delete it if its old template is at fault")
 		case !m.available():
-			return r.tend(m)
+			return r.awaitOrReplace(m)
 		}
 	}
 	if next := r.start + len(r.wanted); next < r.end {
-		return r.fill(v, next)
+		return r.ensurePod(v, next)
 	}
-	if len(r.surplus) > 0 {
-		return r.shrink()
+	if len(r.condemned) > 0 {
+		return r.scaleDown()
 	}
 	return r.update()
 }
 
-// shrink lets an unavailable Pod go only if all before it are available: it may be the next to recover.
-func (r *roster) shrink() step {
-	last := r.surplus[len(r.surplus)-1]
+// scaleDown deletes the highest condemned Pod. If that is unavailable, all condemned Pods before it must be available
+// first, since it may be the next to recover.
+func (r *setState) scaleDown() step {
+	last := r.condemned[len(r.condemned)-1]
 	if podstate.Active(last.Pod) && !last.available() {
-		for _, m := range r.surplus {
+		for _, m := range r.condemned {
 			if m != last && !m.available() && !podstate.Finished(m.Pod) {
-				return r.tend(m)
+				return r.awaitOrReplace(m)
 			}
 		}
 	}
 	return r.remove(last, "is surplus")
 }
 
-func (r *roster) inParallel(v control.View) (s step) {
+func (r *setState) planParallel(v control.View) (s step) {
 	ahead, allowed := r.wanted, r.backOff.Allowed
 	for ordinal := r.start; ordinal < r.end && allowed > 0; ordinal++ {
 		if len(ahead) > 0 && ahead[0].ordinal == ordinal {
 			ahead = ahead[1:]
 			continue
 		}
-		filling := r.fill(v, ordinal)
-		if len(filling.writes) > 0 {
+		ensured := r.ensurePod(v, ordinal)
+		if len(ensured.writes) > 0 {
 			allowed--
 		}
-		s.join(filling)
+		s.join(ensured)
 	}
-	for _, m := range slices.Backward(r.surplus) {
+	for _, m := range slices.Backward(r.condemned) {
 		s.join(r.remove(m, "is surplus"))
 	}
 	updating := sets.New(r.nextToUpdate()...)
@@ -100,14 +100,14 @@ func (r *roster) inParallel(v control.View) (s step) {
 		if updating.Has(m) {
 			s.join(r.replace(m))
 		} else {
-			s.join(r.tend(m))
+			s.join(r.awaitOrReplace(m))
 		}
 	}
 	return s
 }
 
-// tend replaces a Pod that has finished, and waits for any other that is not available.
-func (r *roster) tend(m *member) step {
+// awaitOrReplace replaces a Pod that has finished, and waits for any other that is not available.
+func (r *setState) awaitOrReplace(m *replica) step {
 	switch {
 	case m.available():
 		return step{}
@@ -124,9 +124,9 @@ func (r *roster) tend(m *member) step {
 	}
 }
 
-// remove deletes a Pod once its claims have the right owners. Afterwards it would be too late, both
-// to have a claim go with the Pod and to save one.
-func (r *roster) remove(m *member, because string) step {
+// remove deletes a Pod, but only once its claims have the owners that the retention policy asks for. After the Pod is
+// gone it is too late: the garbage collector would keep a claim that should go, or delete one that should stay.
+func (r *setState) remove(m *replica, because string) step {
 	if m.terminating() {
 		return waitFor(m.Pod, "is terminating")
 	}
@@ -135,71 +135,6 @@ func (r *roster) remove(m *member, because string) step {
 		s.why += ", and goes once its claims follow the retention policy"
 		return s
 	}
-	s.writes = []control.Write{r.announced(podcontrol.Remove(m.Pod))}
+	s.writes = []control.Write{r.withEvents(podcontrol.DeleteWithoutEvents(m.Pod))}
 	return s
-}
-
-func (r *roster) rolls() bool {
-	return r.set.Spec.UpdateStrategy.Type == appsv1.RollingUpdateStatefulSetStrategyType
-}
-
-func (r *roster) rolling() appsv1.RollingUpdateStatefulSetStrategy {
-	return ptr.Deref(r.set.Spec.UpdateStrategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{})
-}
-
-// heldBack reports whether the partition, which counts from the start ordinal, keeps an ordinal on the current revision.
-func (r *roster) heldBack(ordinal int) bool {
-	return r.rolls() && ordinal-r.start < int(ptr.Deref(r.rolling().Partition, 0))
-}
-
-func (r *roster) dueForUpdate(m *member) bool {
-	return r.rolls() && !m.upToDate && !r.heldBack(m.ordinal)
-}
-
-func (r *roster) update() (s step) {
-	for _, m := range r.nextToUpdate() {
-		s.join(r.replace(m))
-	}
-	return s
-}
-
-func (r *roster) replace(m *member) step { return r.remove(m, "has an old template") }
-
-// nextToUpdate walks down from the highest ordinal. Each that is missing, unavailable or replaced takes
-// one of the turns, so a bad template stops there, and a corrected one gets through.
-func (r *roster) nextToUpdate() (next []*member) {
-	turns, spare := r.budget()
-	above := r.end
-	for _, m := range slices.Backward(r.wanted) {
-		turns -= above - m.ordinal - 1
-		above = m.ordinal
-		switch due := r.dueForUpdate(m) && podstate.Active(m.Pod); {
-		case turns <= 0:
-			return next
-		case !m.available():
-			turns--
-			if due {
-				next = append(next, m)
-			}
-		case due && spare > 0:
-			turns, spare = turns-1, spare-1
-			next = append(next, m)
-		}
-	}
-	return next
-}
-
-// budget returns how many Pods may be in mid-update, and how many available ones may be taken down.
-func (r *roster) budget() (turns, spare int) {
-	limit := cmp.Or(r.rolling().MaxUnavailable, new(intstr.FromInt32(1)))
-	replicas := r.end - r.start
-	turns, _ = intstr.GetScaledValueFromIntOrPercent(limit, replicas, true) // validation refuses other strings
-	turns = max(turns, 1)
-	spare = turns - replicas
-	for _, m := range r.wanted {
-		if m.available() {
-			spare++
-		}
-	}
-	return turns, spare
 }

@@ -9,10 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// longestToleration is the most seconds that a Duration can hold.
-const longestToleration = int64(math.MaxInt64 / time.Second)
+// maxTolerationSeconds is the most seconds that a Duration can hold.
+const maxTolerationSeconds = int64(math.MaxInt64 / time.Second)
 
-// startTimes goes by timeAdded. A taint that has none, as from kubectl, or one in the future, starts when it is first seen.
+// startTimes returns when each taint began, which is its timeAdded. A taint that has none, as from kubectl, or one in
+// the future, begins when it is first seen.
 func startTimes(taints []corev1.Taint, known map[string]time.Time, now time.Time) map[string]time.Time {
 	since := make(map[string]time.Time, len(taints))
 	for _, taint := range taints {
@@ -28,10 +29,13 @@ func startTimes(taints []corev1.Taint, known map[string]time.Time, now time.Time
 	return since
 }
 
-// stayUntil returns when the first of the Pod's tolerations runs out. For each taint, the first one that matches counts.
-func stayUntil(pod *corev1.Pod, taints []corev1.Taint, since map[string]time.Time) (deadline time.Time, limited bool) {
+// evictionTime returns when the first of the Pod's tolerations runs out. For each taint, the first one that matches
+// counts.
+func evictionTime(pod *corev1.Pod, taints []corev1.Taint, since map[string]time.Time) (deadline time.Time, limited bool) {
 	for _, taint := range taints {
-		i := slices.IndexFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) })
+		i := slices.IndexFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+			return t.ToleratesTaint(logr.Discard(), &taint, true)
+		})
 		if i < 0 {
 			return time.Time{}, true
 		}
@@ -39,7 +43,8 @@ func stayUntil(pod *corev1.Pod, taints []corev1.Taint, since map[string]time.Tim
 		if seconds == nil {
 			continue
 		}
-		end := later(since[taint.Key], arrival(pod)).Add(time.Duration(min(max(*seconds, 0), longestToleration)) * time.Second)
+		tolerated := time.Duration(min(max(*seconds, 0), maxTolerationSeconds)) * time.Second
+		end := later(since[taint.Key], scheduledAt(pod)).Add(tolerated)
 		if !limited || end.Before(deadline) {
 			deadline, limited = end, true
 		}
@@ -47,8 +52,8 @@ func stayUntil(pod *corev1.Pod, taints []corev1.Taint, since map[string]time.Tim
 	return deadline, limited
 }
 
-// arrival is when the Pod came to its node.
-func arrival(pod *corev1.Pod) time.Time {
+// scheduledAt is when the Pod came to its node.
+func scheduledAt(pod *corev1.Pod) time.Time {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionTrue {
 			return later(condition.LastTransitionTime.Time, pod.CreationTimestamp.Time)
@@ -64,8 +69,9 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-// Deadline returns when a Pod has to leave its node, if ever. A taint that does not say when it was added counts from now.
+// Deadline returns when a Pod has to leave its node, if ever. A taint that does not say when it was added counts from
+// now.
 func Deadline(pod *corev1.Pod, node *corev1.Node, now time.Time) (deadline time.Time, limited bool) {
-	taints := evicting(node)
-	return stayUntil(pod, taints, startTimes(taints, nil, now))
+	taints := noExecuteTaints(node)
+	return evictionTime(pod, taints, startTimes(taints, nil, now))
 }

@@ -1,4 +1,4 @@
-// Package ttlafterfinished decides when a finished Job has been kept for its ttlSecondsAfterFinished.
+// Package ttlafterfinished implements the controller that deletes a Job once its ttlSecondsAfterFinished have passed.
 package ttlafterfinished
 
 import (

@@ -1,7 +1,8 @@
-// Package volumebinder decides which PersistentVolume each claim gets, and the phases of both.
+// Package volumebinder implements the PersistentVolume controller. It binds PersistentVolumeClaims to
+// PersistentVolumes, and keeps the phases of both.
 //
-// A binding takes four writes, each made once the one before shows: the volume names the claim, the
-// volume turns Bound and is thereby protected, the claim names the volume, and the claim turns Bound.
+// A binding takes four writes, each made once the cache shows the one before: the volume's claimRef is set, the volume
+// becomes Bound and is thereby protected from deletion, the claim's volumeName is set, and the claim becomes Bound.
 package volumebinder
 
 import (
@@ -55,7 +56,7 @@ var freeVolumesByClass = kinds.PersistentVolumes.Index(func(volume *corev1.Persi
 func planClaim(v control.View, claim *corev1.PersistentVolumeClaim) claimPlan {
 	switch {
 	case metav1.HasAnnotation(claim.ObjectMeta, volumehelper.AnnBindCompleted):
-		return keepBound(v, claim)
+		return syncBound(v, claim)
 	case claim.DeletionTimestamp != nil:
 		return claimPlan{Why: "it is being deleted"}
 	case claim.Spec.VolumeName != "":
@@ -65,7 +66,7 @@ func planClaim(v control.View, claim *corev1.PersistentVolumeClaim) claimPlan {
 	}
 }
 
-// bindBest serves a claim that names no volume.
+// bindBest binds a claim that has no volumeName to a volume that is reserved for it, or else to the best free one.
 func bindBest(v control.View, claim *corev1.PersistentVolumeClaim) claimPlan {
 	for _, volume := range volumesByClaim.Get(v, claim.Namespace+"/"+claim.Name) {
 		if volumestate.ReservedFor(volume, claim) {
@@ -76,7 +77,8 @@ func bindBest(v control.View, claim *corev1.PersistentVolumeClaim) claimPlan {
 	class, _ := kinds.StorageClasses.Get(v, "", className)
 	if !volumestate.WaitsForConsumer(class) {
 		suits := volumestate.Suits(claim)
-		free := slices.DeleteFunc(freeVolumesByClass.Get(v, className), func(volume *corev1.PersistentVolume) bool { return !suits(volume) })
+		free := slices.DeleteFunc(freeVolumesByClass.Get(v, className),
+			func(volume *corev1.PersistentVolume) bool { return !suits(volume) })
 		if len(free) > 0 {
 			return bind(claim, slices.MinFunc(free, volumestate.ByFit(claim)))
 		}
@@ -84,7 +86,7 @@ func bindBest(v control.View, claim *corev1.PersistentVolumeClaim) claimPlan {
 	return awaitVolume(v, claim, class)
 }
 
-// bindNamed serves a claim whose author chose the volume.
+// bindNamed binds a claim whose volumeName a user has set.
 func bindNamed(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
 	name := claim.Spec.VolumeName
 	volume, found := kinds.PersistentVolumes.Get(v, "", name)
@@ -111,28 +113,32 @@ func bindNamed(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan
 	return p
 }
 
-// keepBound looks after a claim that has been bound once.
-func keepBound(v control.View, claim *corev1.PersistentVolumeClaim) claimPlan {
+// syncBound checks the volume of a claim that has been bound before, and marks the claim Lost if the binding is broken.
+func syncBound(v control.View, claim *corev1.PersistentVolumeClaim) claimPlan {
 	name := claim.Spec.VolumeName
 	volume, found := kinds.PersistentVolumes.Get(v, "", name)
 	switch {
 	case name == "":
-		return lose(claim, control.Warning("ClaimLost", "Bound claim has lost reference to PersistentVolume. Data on the volume is lost!"))
+		return markLost(claim, control.Warning("ClaimLost",
+			"Bound claim has lost reference to PersistentVolume. Data on the volume is lost!"))
 	case !found:
-		return lose(claim, control.Warning("ClaimLost", "Bound claim has lost its PersistentVolume. Data on the volume is lost!"), control.Gone(volumeRef(name)))
+		return markLost(claim, control.Warning("ClaimLost",
+			"Bound claim has lost its PersistentVolume. Data on the volume is lost!"), control.Gone(volumeRef(name)))
 	case volume.Spec.ClaimRef == nil || volumehelper.IsVolumeBoundToClaim(volume, claim):
 		return bind(claim, volume)
 	default:
-		return lose(claim, control.Warning("ClaimMisbound", "Two claims are bound to the same volume, this one is bound incorrectly"))
+		return markLost(claim,
+			control.Warning("ClaimMisbound", "Two claims are bound to the same volume, this one is bound incorrectly"))
 	}
 }
 
-func lose(claim *corev1.PersistentVolumeClaim, reason control.Event, checks ...control.Check) (p claimPlan) {
+func markLost(claim *corev1.PersistentVolumeClaim, reason control.Event, checks ...control.Check) (p claimPlan) {
 	p.Why = reason.Message
 	if claim.Status.Phase != corev1.ClaimLost {
 		p.Add(kinds.PersistentVolumeClaims.UpdateSubresource(claim, "status", func(claim *corev1.PersistentVolumeClaim) {
 			status := &claim.Status
-			status.Phase, status.AccessModes, status.Capacity, status.CurrentVolumeAttributesClassName = corev1.ClaimLost, nil, nil, nil
+			status.Phase = corev1.ClaimLost
+			status.AccessModes, status.Capacity, status.CurrentVolumeAttributesClassName = nil, nil, nil
 		}).Provided(checks...).OnSuccess(reason))
 	}
 	return p
@@ -143,8 +149,11 @@ func bind(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) 
 	p.Why = fmt.Sprintf("it is being bound to volume %q", volume.Name)
 	switch ref := volume.Spec.ClaimRef; {
 	case ref == nil || ref.UID != claim.UID:
-		// A volume given to a claim that is gone would be released, and perhaps deleted.
-		p.Add(kinds.PersistentVolumes.Update(volume, func(volume *corev1.PersistentVolume) { volumestate.Reserve(volume, claim) }).
+		// The cache may show a claim that is already deleted. A volume bound to it would be released, and perhaps
+		// deleted.
+		p.Add(kinds.PersistentVolumes.Update(volume, func(volume *corev1.PersistentVolume) {
+			volumestate.Reserve(volume, claim)
+		}).
 			Provided(control.Exists(kinds.PersistentVolumeClaims.Ref(claim))))
 	case volume.Status.Phase != corev1.VolumeBound:
 		p.WaitFor(kinds.PersistentVolumes.Ref(volume))
@@ -164,7 +173,9 @@ func bind(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) 
 }
 
 // boundStatus sets size and attributes only at first. Later changes are for the resizer to report.
-func boundStatus(status corev1.PersistentVolumeClaimStatus, volume *corev1.PersistentVolume) corev1.PersistentVolumeClaimStatus {
+func boundStatus(
+	status corev1.PersistentVolumeClaimStatus, volume *corev1.PersistentVolume,
+) corev1.PersistentVolumeClaimStatus {
 	if status.Phase != corev1.ClaimBound {
 		status.Capacity, status.CurrentVolumeAttributesClassName = volume.Spec.Capacity, volume.Spec.VolumeAttributesClassName
 		if usable, err := quantity.Parse(volume.Annotations[preResizeCapacity]); err == nil && usable.Sign() > 0 {

@@ -17,7 +17,8 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// awaitVolume plans for a claim that no existing volume serves. Class is nil if it has none that exists.
+// awaitVolume plans for a claim that no existing volume satisfies. The class is nil if the claim has none, or if it
+// does not exist.
 func awaitVolume(v control.View, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (p claimPlan) {
 	switch className := volumehelper.GetPersistentVolumeClaimClass(claim); {
 	case className == "":
@@ -39,7 +40,9 @@ func awaitClass(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPla
 	if !volumehelper.PersistentVolumeClaimHasClass(claim) {
 		if class := volumestate.DefaultClass(kinds.StorageClasses.List(v, "", labels.Everything())); class != nil {
 			p.Why = fmt.Sprintf("it gets the default class %q", class.Name)
-			p.Add(kinds.PersistentVolumeClaims.Update(claim, func(claim *corev1.PersistentVolumeClaim) { claim.Spec.StorageClassName = &class.Name }))
+			p.Add(kinds.PersistentVolumeClaims.Update(claim, func(claim *corev1.PersistentVolumeClaim) {
+				claim.Spec.StorageClassName = &class.Name
+			}))
 			return p
 		}
 	}
@@ -48,7 +51,9 @@ func awaitClass(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPla
 	return p
 }
 
-var unscheduledPodsByClaim = kinds.Pods.Only(func(_, _ *corev1.Pod) bool { return false }).Index(func(pod *corev1.Pod) (claims []string) {
+var unscheduledPodsByClaim = kinds.Pods.Only(func(_, _ *corev1.Pod) bool {
+	return false // a Pod's volumes never change
+}).Index(func(pod *corev1.Pod) (claims []string) {
 	if pod.Spec.NodeName != "" || podstate.Finished(pod) {
 		return nil
 	}
@@ -60,13 +65,13 @@ var unscheduledPodsByClaim = kinds.Pods.Only(func(_, _ *corev1.Pod) bool { retur
 	return claims
 })
 
-// namedConsumers bounds the length of an event.
-const namedConsumers = 10
+// maxPodsInEvent bounds the length of an event.
+const maxPodsInEvent = 10
 
 func awaitConsumer(v control.View, claim *corev1.PersistentVolumeClaim) (p claimPlan) {
 	var names []string
 	for _, pod := range unscheduledPodsByClaim.Get(v, claim.Namespace+"/"+claim.Name) {
-		if len(names) == namedConsumers {
+		if len(names) == maxPodsInEvent {
 			break
 		}
 		names = append(names, pod.Name)
@@ -85,11 +90,11 @@ func awaitConsumer(v control.View, claim *corev1.PersistentVolumeClaim) (p claim
 	return p
 }
 
-// builtInPrefix begins the names of the provisioners that were once part of Kubernetes itself.
-const builtInPrefix = "kubernetes.io/"
+// inTreePrefix begins the names of the provisioners that were once part of Kubernetes itself.
+const inTreePrefix = "kubernetes.io/"
 
-// successors are the CSI drivers that have taken over from those.
-var successors = map[string]string{
+// csiMigrations maps each in-tree provisioner to the CSI driver that has replaced it.
+var csiMigrations = map[string]string{
 	"kubernetes.io/aws-ebs":         "ebs.csi.aws.com",
 	"kubernetes.io/azure-disk":      "disk.csi.azure.com",
 	"kubernetes.io/azure-file":      "file.csi.azure.com",
@@ -101,8 +106,8 @@ var successors = map[string]string{
 
 // awaitProvisioner sets the annotations by which a provisioner knows that no existing volume will do.
 func awaitProvisioner(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (p claimPlan) {
-	provisioner := cmp.Or(successors[class.Provisioner], class.Provisioner)
-	if strings.HasPrefix(provisioner, builtInPrefix) {
+	provisioner := cmp.Or(csiMigrations[class.Provisioner], class.Provisioner)
+	if strings.HasPrefix(provisioner, inTreePrefix) {
 		p.Why = "no volume plugin matched name: " + provisioner
 		p.Warn("ProvisioningFailed", p.Why)
 		return p
@@ -114,7 +119,9 @@ func awaitProvisioner(claim *corev1.PersistentVolumeClaim, class *storagev1.Stor
 		}))
 	}
 	p.Why = fmt.Sprintf("the provisioner %s has not made its volume yet", provisioner)
-	p.Note("ExternalProvisioning", fmt.Sprintf("Waiting for a volume to be created either by the external provisioner '%s' or manually by the system administrator. "+
-		"If volume creation is delayed, please verify that the provisioner is running and correctly registered.", provisioner))
+	p.Note("ExternalProvisioning", fmt.Sprintf("Waiting for a volume to be created either by the external provisioner '%s' "+
+		"or manually by the system administrator. "+
+		"If volume creation is delayed, please verify that the provisioner is running and correctly registered.",
+		provisioner))
 	return p
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// Volumes keeps the phase of each volume, and frees one whose claim went elsewhere.
+// Volumes keeps the phase of each PersistentVolume, and unbinds one whose claim was bound to another volume.
 var Volumes = control.Controller[*corev1.PersistentVolume]{
 	Identity: identity,
 	For:      kinds.PersistentVolumes,
@@ -26,9 +26,11 @@ type volumePlan = control.Plan[*corev1.PersistentVolume]
 func planVolume(v control.View, volume *corev1.PersistentVolume) (p volumePlan) {
 	ref := volume.Spec.ClaimRef
 	if ref == nil || ref.UID == "" {
-		return enter(volume, corev1.VolumeAvailable, "no claim has it")
+		return ensurePhase(volume, corev1.VolumeAvailable, "no claim has it")
 	}
-	claimRef := control.Ref{Resource: kinds.PersistentVolumeClaims.Resource, Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}
+	claimRef := control.Ref{
+		Resource: kinds.PersistentVolumeClaims.Resource, Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID,
+	}
 	claim, found := kinds.PersistentVolumeClaims.Get(v, ref.Namespace, ref.Name)
 	switch {
 	case ref.Name == "" || ref.Namespace == "":
@@ -36,10 +38,11 @@ func planVolume(v control.View, volume *corev1.PersistentVolume) (p volumePlan) 
 	case !found || claim.UID != ref.UID:
 		return release(volume, control.Gone(claimRef))
 	case claim.Spec.VolumeName == volume.Name, claim.Spec.VolumeName == "" && volumestate.ReservedFor(volume, claim):
-		return enter(volume, corev1.VolumeBound, fmt.Sprintf("claim %s/%s has it", ref.Namespace, ref.Name))
+		return ensurePhase(volume, corev1.VolumeBound, fmt.Sprintf("claim %s/%s has it", ref.Namespace, ref.Name))
 	case claim.Spec.VolumeName == "":
-		p = enter(volume, corev1.VolumeAvailable,
-			fmt.Sprintf("Cannot bind PersistentVolume to requested PersistentVolumeClaim %q: %s", claim.Name, volumestate.Mismatch(volume, claim)))
+		p = ensurePhase(volume, corev1.VolumeAvailable,
+			fmt.Sprintf("Cannot bind PersistentVolume to requested PersistentVolumeClaim %q: %s", claim.Name,
+				volumestate.Mismatch(volume, claim)))
 		p.Warn("VolumeMismatch", p.Why)
 		p.WaitFor(claimRef)
 		return p
@@ -53,8 +56,9 @@ func planVolume(v control.View, volume *corev1.PersistentVolume) (p volumePlan) 
 	}
 }
 
-func enter(volume *corev1.PersistentVolume, phase corev1.PersistentVolumePhase, why string) (p volumePlan) {
-	if p.Why = why; volume.Status.Phase != phase {
+func ensurePhase(volume *corev1.PersistentVolume, phase corev1.PersistentVolumePhase, why string) (p volumePlan) {
+	p.Why = why
+	if volume.Status.Phase != phase {
 		p.Add(setPhase(volume, phase, ""))
 	}
 	return p
@@ -76,12 +80,12 @@ func unbind(volume *corev1.PersistentVolume) {
 	}
 }
 
-// release hands a volume over to its reclaim policy. A provisioner deletes the data of a Released
-// volume, so the checks must rule out that the cache just lacks the claim.
+// release hands a volume over to its reclaim policy. A provisioner deletes the data of a Released volume, so the checks
+// must confirm with the API server that the claim is gone, and not merely missing from the cache.
 func release(volume *corev1.PersistentVolume, checks ...control.Check) (p volumePlan) {
 	p.Why = "its claim is gone, and its reclaim policy is " + string(volume.Spec.PersistentVolumeReclaimPolicy)
 	failure, fails := reclaimFailure(volume)
-	successor := successors[volume.Annotations[volumehelper.AnnDynamicallyProvisioned]]
+	csiDriver := csiMigrations[volume.Annotations[volumehelper.AnnDynamicallyProvisioned]]
 	switch {
 	case volume.Status.Phase == corev1.VolumeFailed:
 		p.Why = volume.Status.Message
@@ -89,21 +93,25 @@ func release(volume *corev1.PersistentVolume, checks ...control.Check) (p volume
 		p.Add(setPhase(volume, corev1.VolumeReleased, "").Provided(checks...))
 	case fails:
 		p.Add(setPhase(volume, corev1.VolumeFailed, failure.Message).OnSuccess(failure))
-	case successor != "" && volume.Annotations[volumehelper.AnnMigratedTo] != successor: // which tells the driver to reclaim it
-		p.Add(kinds.PersistentVolumes.Update(volume, func(volume *corev1.PersistentVolume) { volume.Annotations[volumehelper.AnnMigratedTo] = successor }))
+	case csiDriver != "" && volume.Annotations[volumehelper.AnnMigratedTo] != csiDriver: // which tells the driver to reclaim it
+		p.Add(kinds.PersistentVolumes.Update(volume, func(volume *corev1.PersistentVolume) {
+			volume.Annotations[volumehelper.AnnMigratedTo] = csiDriver
+		}))
 	}
 	return p
 }
 
-// reclaimFailure tells of a reclaim policy that nobody will carry out.
+// reclaimFailure returns the event for a reclaim policy that nothing will carry out.
 func reclaimFailure(volume *corev1.PersistentVolume) (failure control.Event, fails bool) {
 	switch volume.Spec.PersistentVolumeReclaimPolicy {
 	case corev1.PersistentVolumeReclaimRecycle:
 		return control.Warning("VolumeFailedRecycle", "No recycler plugin found for the volume!"), true
 	case corev1.PersistentVolumeReclaimDelete:
 		provisioner := volume.Annotations[volumehelper.AnnDynamicallyProvisioned]
-		external := volume.Spec.CSI != nil || successors[provisioner] != "" || provisioner != "" && !strings.HasPrefix(provisioner, builtInPrefix)
-		message := fmt.Sprintf("error getting deleter volume plugin for volume %q: no deletable volume plugin matched", volume.Name)
+		external := volume.Spec.CSI != nil || csiMigrations[provisioner] != "" ||
+			provisioner != "" && !strings.HasPrefix(provisioner, inTreePrefix)
+		message := fmt.Sprintf("error getting deleter volume plugin for volume %q: no deletable volume plugin matched",
+			volume.Name)
 		return control.Warning("VolumeFailedDelete", message), !external
 	}
 	return control.Event{}, false

@@ -15,7 +15,7 @@ import (
 type term struct {
 	scope
 	topologyKey string
-	// weight is how much it draws Pods together, or if negative apart.
+	// weight is positive for affinity and negative for preferred anti-affinity.
 	weight int
 	// id is the same for terms that mean the same.
 	id string
@@ -23,10 +23,11 @@ type term struct {
 
 // The weights of required terms.
 const (
-	// forbids marks required anti-affinity, which is no matter of degree.
-	forbids = 0
-	// requiredPull is how much a placed Pod's required affinity draws the Pods that it asks for.
-	requiredPull = 1
+	// hardAntiAffinityWeight marks required anti-affinity, which filters nodes and has no part in the score.
+	hardAntiAffinityWeight = 0
+	// hardAffinityWeight is what a placed Pod's required affinity adds to the score of the Pods that it selects. It is
+	// upstream's default hardPodAffinityWeight.
+	hardAffinityWeight = 1
 )
 
 func (p *Pod) parseAffinity() {
@@ -35,18 +36,18 @@ func (p *Pod) parseAffinity() {
 	}
 	if affinity := p.Spec.Affinity.PodAffinity; affinity != nil {
 		for _, required := range affinity.RequiredDuringSchedulingIgnoredDuringExecution {
-			p.seeks = p.appendTerm(p.seeks, required, requiredPull)
+			p.requiredAffinity = p.appendTerm(p.requiredAffinity, required, hardAffinityWeight)
 		}
 		for _, preferred := range affinity.PreferredDuringSchedulingIgnoredDuringExecution {
-			p.leanings = p.appendTerm(p.leanings, preferred.PodAffinityTerm, int(preferred.Weight))
+			p.preferredTerms = p.appendTerm(p.preferredTerms, preferred.PodAffinityTerm, int(preferred.Weight))
 		}
 	}
-	if aversion := p.Spec.Affinity.PodAntiAffinity; aversion != nil {
-		for _, required := range aversion.RequiredDuringSchedulingIgnoredDuringExecution {
-			p.shuns = p.appendTerm(p.shuns, required, forbids)
+	if antiAffinity := p.Spec.Affinity.PodAntiAffinity; antiAffinity != nil {
+		for _, required := range antiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
+			p.requiredAntiAffinity = p.appendTerm(p.requiredAntiAffinity, required, hardAntiAffinityWeight)
 		}
-		for _, preferred := range aversion.PreferredDuringSchedulingIgnoredDuringExecution {
-			p.leanings = p.appendTerm(p.leanings, preferred.PodAffinityTerm, -int(preferred.Weight))
+		for _, preferred := range antiAffinity.PreferredDuringSchedulingIgnoredDuringExecution {
+			p.preferredTerms = p.appendTerm(p.preferredTerms, preferred.PodAffinityTerm, -int(preferred.Weight))
 		}
 	}
 }
@@ -66,126 +67,131 @@ func (p *Pod) appendTerm(terms []term, spec corev1.PodAffinityTerm, weight int) 
 	} else if len(spec.Namespaces) == 0 {
 		t.namespaces = []string{p.Namespace}
 	}
-	t.id = fmt.Sprintf("%s %d %q %s %s", t.topologyKey, weight, t.namespaces, spell(pods), spell(namespaces))
+	t.id = fmt.Sprintf("%s %d %q %s %s", t.topologyKey, weight, t.namespaces, selectorKey(pods), selectorKey(namespaces))
 	return append(terms, t)
 }
 
-// spell tells the selector of everything from that of nothing, which print alike.
-func spell(selector labels.Selector) string { return fmt.Sprintf("%t(%s)", selector.Empty(), selector) }
-
-// A neighbourhood counts, by domain, the placed Pods that bear on where one Pod may go.
-type neighbourhood struct {
-	sought   domainCounts // those that all its affinity terms select
-	shunned  domainCounts // those that it must stay away from
-	shunning domainCounts // those that must be kept away from it
+// selectorKey returns a string that identifies a selector. String alone is the same for Everything and Nothing.
+func selectorKey(selector labels.Selector) string {
+	return fmt.Sprintf("%t(%s)", selector.Empty(), selector)
 }
 
-func (c *Cluster) neighbourhoodOf(pod *Pod) neighbourhood {
-	near := neighbourhood{domainCounts{}, domainCounts{}, domainCounts{}}
-	if len(pod.seeks) > 0 {
-		for f := range c.flocksIn(pod.seeks[0].scope) {
-			if c.allSelect(pod.seeks, f.look) {
-				for _, t := range pod.seeks {
-					near.sought.addAll(f.members, t.topologyKey, 1)
+// affinityCounts counts, by topology domain, the placed Pods that matter to one Pod's required affinity.
+type affinityCounts struct {
+	affinity             domainCounts // those that all its affinity terms select
+	antiAffinity         domainCounts // those that one of its anti-affinity terms selects
+	existingAntiAffinity domainCounts // those whose own anti-affinity selects it
+}
+
+func (c *Cluster) affinityCountsOf(pod *Pod) affinityCounts {
+	termCounts := affinityCounts{domainCounts{}, domainCounts{}, domainCounts{}}
+	if len(pod.requiredAffinity) > 0 {
+		for g := range c.groupsIn(pod.requiredAffinity[0].scope) {
+			if c.allSelect(pod.requiredAffinity, g.attributes) {
+				for _, t := range pod.requiredAffinity {
+					termCounts.affinity.addAll(g.members, t.topologyKey, 1)
 				}
 			}
 		}
 	}
-	for _, t := range pod.shuns {
-		for f := range c.flocksIn(t.scope) {
-			near.shunned.addAll(f.members, t.topologyKey, 1)
+	for _, t := range pod.requiredAntiAffinity {
+		for g := range c.groupsIn(t.scope) {
+			termCounts.antiAffinity.addAll(g.members, t.topologyKey, 1)
 		}
 	}
-	for r := range c.rulesOn(pod) {
-		if r.weight == forbids {
-			near.shunning.addAll(r.holders, r.topologyKey, 1)
+	for r := range c.termsSelecting(pod) {
+		if r.weight == hardAntiAffinityWeight {
+			termCounts.existingAntiAffinity.addAll(r.holders, r.topologyKey, 1)
 		}
 	}
-	return near
+	return termCounts
 }
 
-func (c *Cluster) allSelect(terms []term, pod look) bool {
+func (c *Cluster) allSelect(terms []term, pod attributes) bool {
 	return !slices.ContainsFunc(terms, func(t term) bool { return !c.includes(t.scope, pod) })
 }
 
-func (c *Cluster) anySelects(terms []term, pod look) bool {
+func (c *Cluster) anySelects(terms []term, pod attributes) bool {
 	return slices.ContainsFunc(terms, func(t term) bool { return c.includes(t.scope, pod) })
 }
 
-// countNeighbour changes the neighbourhood as if another Pod arrived on a node or left it.
-func (s *search) countNeighbour(other *Pod, n *node, delta int) {
-	if s.allSelect(s.pod.seeks, other.look) {
-		for _, t := range s.pod.seeks {
-			s.near.sought.add(n, t.topologyKey, delta)
+// countAffinity updates the affinityCounts as if another Pod were added to a node or removed from it.
+func (s *search) countAffinity(other *Pod, n *node, delta int) {
+	if s.allSelect(s.pod.requiredAffinity, other.attributes) {
+		for _, t := range s.pod.requiredAffinity {
+			s.termCounts.affinity.add(n, t.topologyKey, delta)
 		}
 	}
-	for _, t := range s.pod.shuns {
-		if s.includes(t.scope, other.look) {
-			s.near.shunned.add(n, t.topologyKey, delta)
+	for _, t := range s.pod.requiredAntiAffinity {
+		if s.includes(t.scope, other.attributes) {
+			s.termCounts.antiAffinity.add(n, t.topologyKey, delta)
 		}
 	}
-	for _, t := range other.shuns {
-		if s.includes(t.scope, s.pod.look) {
-			s.near.shunning.add(n, t.topologyKey, delta)
+	for _, t := range other.requiredAntiAffinity {
+		if s.includes(t.scope, s.pod.attributes) {
+			s.termCounts.existingAntiAffinity.add(n, t.topologyKey, delta)
 		}
 	}
 }
 
-func (s *search) podAffinity(n *node) refusal {
+func (s *search) podAffinity(n *node) filterResult {
 	switch {
-	case !s.hasCompany(n):
-		return refuse("node(s) didn't match pod affinity rules", byNeighbours)
-	case s.near.shunned.around(n) > 0:
-		return refuse("node(s) didn't match pod anti-affinity rules", byNeighbours|curable)
-	case s.near.shunning.around(n) > 0:
-		return refuse("node(s) didn't satisfy existing pods anti-affinity rules", byNeighbours|curable)
+	case !s.satisfiesAffinity(n):
+		return reject("node(s) didn't match pod affinity rules", dependsOnOtherPods)
+	case s.termCounts.antiAffinity.around(n) > 0:
+		return reject("node(s) didn't match pod anti-affinity rules", dependsOnOtherPods|preemptionMayHelp)
+	case s.termCounts.existingAntiAffinity.around(n) > 0:
+		return reject("node(s) didn't satisfy existing pods anti-affinity rules", dependsOnOtherPods|preemptionMayHelp)
 	}
-	return refusal{}
+	return filterResult{}
 }
 
-func (s *search) hasCompany(n *node) bool {
-	for _, t := range s.pod.seeks {
-		if _, has := n.domain(t.topologyKey); !has || s.near.sought.in(n, t.topologyKey) == 0 && !s.foundsGroup() {
+func (s *search) satisfiesAffinity(n *node) bool {
+	for _, t := range s.pod.requiredAffinity {
+		if _, has := n.domain(t.topologyKey); !has || s.termCounts.affinity.in(n, t.topologyKey) == 0 && !s.isFirstOfGroup() {
 			return false
 		}
 	}
 	return true
 }
 
-// foundsGroup reports whether the Pod is the first of a group that wants to be together, with nobody to join.
-func (s *search) foundsGroup() bool {
-	for _, found := range s.near.sought {
+// isFirstOfGroup reports whether no placed Pod satisfies the Pod's affinity, but the Pod itself does. It may then go
+// anywhere, or else a group of Pods with affinity to each other could never start.
+func (s *search) isFirstOfGroup() bool {
+	for _, found := range s.termCounts.affinity {
 		if len(found) > 0 {
 			return false
 		}
 	}
-	return s.allSelect(s.pod.seeks, s.pod.look)
+	return s.allSelect(s.pod.requiredAffinity, s.pod.attributes)
 }
 
-// attraction sums, by domain, the Pod's preferences for other Pods and theirs for it.
-func (c *Cluster) attraction(pod *Pod) domainCounts {
-	pull := domainCounts{}
-	for _, t := range pod.leanings {
-		for f := range c.flocksIn(t.scope) {
-			pull.addAll(f.members, t.topologyKey, t.weight)
+// affinityWeights sums, by topology domain, the Pod's preferences for other Pods and theirs for it.
+func (c *Cluster) affinityWeights(pod *Pod) domainCounts {
+	weights := domainCounts{}
+	for _, t := range pod.preferredTerms {
+		for g := range c.groupsIn(t.scope) {
+			weights.addAll(g.members, t.topologyKey, t.weight)
 		}
 	}
-	for r := range c.rulesOn(pod) {
-		if r.weight != forbids {
-			pull.addAll(r.holders, r.topologyKey, r.weight)
+	for r := range c.termsSelecting(pod) {
+		if r.weight != hardAntiAffinityWeight {
+			weights.addAll(r.holders, r.topologyKey, r.weight)
 		}
 	}
-	return pull
+	return weights
 }
 
-// HelpedByArrival reports whether a Pod that awaits neighbours may fit now that another has been placed.
+// HelpedByArrival reports whether an unschedulable Pod with [Choice.DependsOnOtherPods] may fit now that another Pod
+// has been placed.
 func (c *Cluster) HelpedByArrival(pod, other *Pod) bool {
-	return len(pod.seeks) > 0 && c.allSelect(pod.seeks, other.look) ||
-		slices.ContainsFunc(pod.hardSpreads, func(s spread) bool { return c.counts(s, other.look) })
+	return len(pod.requiredAffinity) > 0 && c.allSelect(pod.requiredAffinity, other.attributes) ||
+		slices.ContainsFunc(pod.hardSpreads, func(s spread) bool { return c.counts(s, other.attributes) })
 }
 
 // HelpedByDeparture is the same for another Pod that has left its node.
 func (c *Cluster) HelpedByDeparture(pod, other *Pod) bool {
-	return c.HelpedByArrival(pod, other) || c.anySelects(pod.shuns, other.look) || c.anySelects(other.shuns, pod.look) ||
+	return c.HelpedByArrival(pod, other) || c.anySelects(pod.requiredAntiAffinity, other.attributes) ||
+		c.anySelects(other.requiredAntiAffinity, pod.attributes) ||
 		slices.ContainsFunc(pod.Claims, func(claim types.NamespacedName) bool { return slices.Contains(other.Claims, claim) })
 }

@@ -7,37 +7,39 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// The resources that nearly every Pod asks for. A search reads them of a hundred nodes, so they are plain numbers.
+// The resources that nearly every Pod requests. A search reads them for a hundred nodes, so they are plain integers.
 const (
 	cpu = iota // in thousandths
 	memory
 	podCount
 )
 
-var usualNames = [...]corev1.ResourceName{cpu: corev1.ResourceCPU, memory: corev1.ResourceMemory, podCount: corev1.ResourcePods}
+var commonNames = [...]corev1.ResourceName{
+	cpu: corev1.ResourceCPU, memory: corev1.ResourceMemory, podCount: corev1.ResourcePods,
+}
 
-// plenty stands for any amount that no machine has, so that sums cannot overflow.
-const plenty = 1 << 50
+// maxAmount caps every amount at more than any machine has, so that sums cannot overflow.
+const maxAmount = 1 << 50
 
-// amounts are of resources.
+// amounts is a ResourceList in a form that is fast to add and to compare.
 type amounts struct {
-	usual  [len(usualNames)]int64
+	common [len(commonNames)]int64
 	others corev1.ResourceList
 }
 
-// amountsOf rounds up, and counts no more of a usual resource than the limit.
+// amountsOf converts a ResourceList. It rounds up, and caps each common resource at limit.
 func amountsOf(list corev1.ResourceList, limit int64) (a amounts) {
 	for name, amount := range list {
 		switch name {
 		case corev1.ResourceCPU:
-			a.usual[cpu] = scaled(amount, resource.Milli, limit)
+			a.common[cpu] = scaled(amount, resource.Milli, limit)
 		case corev1.ResourceMemory:
-			a.usual[memory] = scaled(amount, 0, limit)
+			a.common[memory] = scaled(amount, 0, limit)
 		case corev1.ResourcePods:
-			a.usual[podCount] = scaled(amount, 0, limit)
+			a.common[podCount] = scaled(amount, 0, limit)
 		default:
 			if !amount.IsZero() {
-				a.addOther(name, amount, arrives)
+				a.addOther(name, amount, podAdded)
 			}
 		}
 	}
@@ -52,8 +54,8 @@ func scaled(amount resource.Quantity, scale resource.Scale, limit int64) int64 {
 }
 
 func (a *amounts) add(more amounts, delta int) {
-	for i, amount := range more.usual {
-		a.usual[i] += int64(delta) * amount
+	for i, amount := range more.common {
+		a.common[i] += int64(delta) * amount
 	}
 	for name, amount := range more.others {
 		a.addOther(name, amount, delta)
@@ -65,7 +67,7 @@ func (a *amounts) addOther(name corev1.ResourceName, amount resource.Quantity, d
 		a.others = corev1.ResourceList{}
 	}
 	sum := a.others[name]
-	if delta == arrives {
+	if delta == podAdded {
 		sum.Add(amount)
 	} else {
 		sum.Sub(amount)
@@ -74,5 +76,5 @@ func (a *amounts) addOther(name corev1.ResourceName, amount resource.Quantity, d
 }
 
 func (a amounts) equal(other amounts) bool {
-	return a.usual == other.usual && maps.EqualFunc(a.others, other.others, resource.Quantity.Equal)
+	return a.common == other.common && maps.EqualFunc(a.others, other.others, resource.Quantity.Equal)
 }

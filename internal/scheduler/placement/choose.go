@@ -9,98 +9,106 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// enoughCandidates ends a search early, so that its cost does not grow with the cluster.
-// The next search goes on from there.
-const enoughCandidates = 100
+// feasibleNodesToFind ends a search early, so that its cost does not grow with the cluster. The next search starts at
+// the node after the last one that was tried.
+const feasibleNodesToFind = 100
 
 // A Choice has either a node or the reason why there is none.
 type Choice struct {
 	Node string
 	// AwaitsVolumes says that the Pod must not be bound yet, since some of its claims are not.
 	AwaitsVolumes bool
-	// Reservations are those of the claims that nobody has asked a volume for.
+	// Reservations say how to get a volume for each claim that has not been given or promised one yet.
 	Reservations []Reservation
 
 	WhyNot string
-	// Nominee is the node on which the Pod fits once Victims are gone, and those that are leaving already.
-	Nominee string
-	Victims []*Pod
-	// AwaitsNeighbours says that a change to a Pod on any node may let this one fit.
-	AwaitsNeighbours bool
+	// NominatedNode is the node on which the Pod fits once Victims are gone, and the Pods that are terminating already.
+	NominatedNode string
+	Victims       []*Pod
+	// DependsOnOtherPods says that a change to a Pod on any node may let this one fit.
+	DependsOnOtherPods bool
 }
 
-// Choose finds the best node for a Pod. It does not place the Pod there. Promised is a node that was
-// kept for the Pod earlier, or "": it wins if it will still do.
-func (c *Cluster) Choose(pod *Pod, promised string) Choice {
+// Choose finds the best node for a Pod, and does not place the Pod there. The argument previousNode is a node that the
+// Pod was nominated for or assumed on, or "". It is chosen if the Pod still fits there.
+func (c *Cluster) Choose(pod *Pod, previousNode string) Choice {
 	if field := unsupportedField(&pod.Spec); field != "" {
 		return Choice{WhyNot: "Setpoint's scheduler does not support " + field + ": remove it to have the Pod scheduled."}
 	}
 	if pod.malformed != nil {
-		return Choice{WhyNot: "A selector in spec.affinity or spec.topologySpreadConstraints is malformed: " + pod.malformed.Error()}
+		return Choice{
+			WhyNot: "A selector in spec.affinity or spec.topologySpreadConstraints is malformed: " + pod.malformed.Error(),
+		}
 	}
 	if len(c.nodes) == 0 {
 		return Choice{WhyNot: "no nodes available to schedule pods"}
 	}
-	// A Pod with a promise may be a nominee, and so in the way of all but itself.
-	if earlier, found := c.precedents[pod.controller]; found && promised == "" && earlier.pod.fitsLike(pod) {
+	// A Pod with a previous node may be nominated there. It then blocks all equivalent Pods but not itself, so the
+	// cached choice does not apply to it.
+	if earlier, found := c.equivalenceCache[pod.controller]; found && previousNode == "" && earlier.pod.isEquivalent(pod) {
 		return earlier.choice
 	}
-	choice := c.search(pod, c.existing(promised))
-	if choice.Node+choice.Nominee+promised == "" {
-		if c.precedents == nil {
-			c.precedents = map[types.UID]precedent{}
+	choice := c.search(pod, c.existing(previousNode))
+	if choice.Node+choice.NominatedNode+previousNode == "" {
+		if c.equivalenceCache == nil {
+			c.equivalenceCache = map[types.UID]cachedChoice{}
 		}
-		c.precedents[pod.controller] = precedent{pod, choice}
+		c.equivalenceCache[pod.controller] = cachedChoice{pod, choice}
 	}
 	return choice
 }
 
-// A precedent spares a search for each of the thousands of like Pods that can wait in a full cluster.
-type precedent struct {
+// A cachedChoice is an entry of the equivalence cache. It saves a search for each of the thousands of equivalent Pods
+// that can be pending in a full cluster.
+type cachedChoice struct {
 	pod    *Pod
 	choice Choice
 }
 
-func (c *Cluster) search(pod *Pod, kept *node) Choice {
+func (c *Cluster) search(pod *Pod, previous *node) Choice {
 	volumes, err := c.needsOf(pod)
 	if err != nil {
-		return Choice{WhyNot: fmt.Sprintf("0/%d nodes are available: %v. preemption: %s", len(c.nodes), err, c.explain(tally[string]{unhelpful: len(c.nodes)}))}
+		return Choice{
+			WhyNot: fmt.Sprintf("0/%d nodes are available: %v. preemption: %s", len(c.nodes), err,
+				c.explain(counter[string]{preemptionNotHelpful: len(c.nodes)})),
+		}
 	}
 	s := c.newSearch(pod, volumes)
-	if kept != nil && !s.check(kept).stands() {
-		return s.settleOn(kept)
+	if previous != nil && !s.check(previous).rejected() {
+		return s.choiceFor(previous)
 	}
-	found := s.survey()
-	if len(found.fitting) > 0 {
-		return s.settleOn(c.best(pod, found.fitting))
+	found := s.findFeasibleNodes()
+	if len(found.feasible) > 0 {
+		return s.choiceFor(c.best(pod, found.feasible))
 	}
-	choice := s.preempt(found.curable, kept)
+	choice := s.preempt(found.preemptionMayHelp, previous)
 	choice.WhyNot = strings.TrimSpace(c.explain(found.reasons) + " " + choice.WhyNot)
-	choice.AwaitsNeighbours = choice.AwaitsNeighbours || found.byNeighbours
+	choice.DependsOnOtherPods = choice.DependsOnOtherPods || found.dependsOnOtherPods
 	return choice
 }
 
-func (s *search) settleOn(n *node) Choice {
+func (s *search) choiceFor(n *node) Choice {
 	reservations, _ := s.volumes.reserveOn(n)
-	return Choice{Node: n.name, AwaitsVolumes: len(s.volumes.late) > 0, Reservations: reservations}
+	return Choice{Node: n.name, AwaitsVolumes: len(s.volumes.delayed) > 0, Reservations: reservations}
 }
 
-// findings sort the nodes that a search has looked at. If none fits, that was all of them.
-type findings struct {
-	fitting, curable []*node
-	reasons          tally[string]
-	byNeighbours     bool
+// feasibility is the result of filtering nodes. If none is feasible, all nodes were tried.
+type feasibility struct {
+	feasible, preemptionMayHelp []*node
+	reasons                     counter[string]
+	dependsOnOtherPods          bool
 }
 
-func (s *search) survey() findings {
-	found, seen, untainted := findings{fitting: make([]*node, 0, min(len(s.nodes), enoughCandidates)), reasons: tally[string]{}}, 0, false
-	choosy := s.pod.isChoosy()
-	for n := range s.round(s.pod) {
+func (s *search) findFeasibleNodes() feasibility {
+	found := feasibility{feasible: make([]*node, 0, min(len(s.nodes), feasibleNodesToFind)), reasons: counter[string]{}}
+	seen, untainted := 0, false
+	checkAll := s.pod.hasNodePreferences()
+	for n := range s.nodesToTry(s.pod) {
 		seen++
 		r := s.check(n)
-		if !r.stands() {
-			found.fitting, untainted = append(found.fitting, n), untainted || s.pod.softTaints(n) == 0
-			if len(found.fitting) >= enoughCandidates && untainted && !choosy {
+		if !r.rejected() {
+			found.feasible, untainted = append(found.feasible, n), untainted || s.pod.softTaints(n) == 0
+			if len(found.feasible) >= feasibleNodesToFind && untainted && !checkAll {
 				break
 			}
 			continue
@@ -108,16 +116,17 @@ func (s *search) survey() findings {
 		for _, reason := range r.reasons {
 			found.reasons[reason]++
 		}
-		if found.byNeighbours = found.byNeighbours || r.nature&byNeighbours != 0; r.nature&curable != 0 {
-			found.curable = append(found.curable, n)
+		found.dependsOnOtherPods = found.dependsOnOtherPods || r.flags&dependsOnOtherPods != 0
+		if r.flags&preemptionMayHelp != 0 {
+			found.preemptionMayHelp = append(found.preemptionMayHelp, n)
 		}
 	}
 	found.reasons.add("node(s) didn't satisfy plugin(s) [NodeAffinity]", len(s.nodes)-seen)
 	return found
 }
 
-// round yields the nodes that a Pod is pinned to, or else all of them from the cursor on.
-func (c *Cluster) round(pod *Pod) iter.Seq[*node] {
+// nodesToTry yields the nodes that a Pod is pinned to, or else all of them from the cursor on.
+func (c *Cluster) nodesToTry(pod *Pod) iter.Seq[*node] {
 	return func(yield func(*node) bool) {
 		if pod.pinnedTo != nil {
 			for _, name := range pod.pinnedTo {
@@ -139,24 +148,24 @@ func (c *Cluster) round(pod *Pod) iter.Seq[*node] {
 // MayFit reports whether a Pod that fitted nowhere is worth another try now that a Pod has left the node.
 func (c *Cluster) MayFit(pod *Pod, nodeName string) bool {
 	n := c.existing(nodeName)
-	if n == nil || pod.pinnedTo != nil && !slices.Contains(pod.pinnedTo, nodeName) || pod.suitability(n).stands() {
+	if n == nil || pod.pinnedTo != nil && !slices.Contains(pod.pinnedTo, nodeName) || pod.checkNode(n).rejected() {
 		return false
 	}
 	if !pod.mayPreempt() {
-		return !pod.room(n).stands()
+		return !pod.checkResources(n).rejected()
 	}
-	lower := n.below(pod.priority)
+	lower := n.podsBelow(pod.priority)
 	for _, other := range lower {
-		n.use(other, leaves)
+		n.use(other, podRemoved)
 	}
-	fits := !pod.room(n).stands()
+	fits := !pod.checkResources(n).rejected()
 	for _, other := range lower {
-		n.use(other, arrives)
+		n.use(other, podAdded)
 	}
 	return fits
 }
 
-func (c *Cluster) explain(reasons tally[string]) string {
+func (c *Cluster) explain(reasons counter[string]) string {
 	var counted []string
 	for reason, count := range reasons {
 		counted = append(counted, fmt.Sprintf("%d %s", count, reason))

@@ -1,5 +1,6 @@
-// Package placement decides on which node a Pod should run, which Pods must make way for it, or why it
-// fits nowhere. It keeps account of the cluster as it is told of it, and has no clock and no client.
+// Package placement is the scheduling algorithm. It filters and scores nodes for a Pod, selects victims for preemption,
+// or explains why the Pod fits nowhere. It works on a model of the cluster that the caller keeps up to date, and has no
+// clock and no client.
 package placement
 
 import (
@@ -14,32 +15,36 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// A Cluster is the nodes and what is placed on them. It is not safe for concurrent use.
+// A Cluster is a model of the nodes and of the Pods that are bound to them or assumed on them.
+//
+// It is not safe for concurrent use. That includes Choose and MayFit, which change the nodes' usage to simulate
+// preemption and restore it before they return.
 type Cluster struct {
 	Storage
 
 	// byName also has the nodes that Pods name but that do not exist, since they may yet appear.
 	byName map[string]*node
-	// nodes are those that exist, in a shuffled order: any run of them has all zones and pools in it.
+	// nodes are those that exist, in a shuffled order, so that a search which ends early still samples all zones.
 	nodes []*node
 	// cursor is where in nodes the next search begins.
 	cursor     int
-	census     census
+	podIndex   podIndex
 	namespaces map[string]labels.Set
-	budgets    map[string]map[string]budget // by namespace and name
-	// doomed are the victims whose deletion does not show yet.
-	doomed sets.Set[types.UID]
-	// precedents has each controller's latest Pod that fitted nowhere. Any change that could alter that empties it.
-	precedents map[types.UID]precedent
-	// domains has the answers of domainsOf that go by topology keys alone, until a node changes.
+	budgets    map[string]map[string]disruptionBudget // by namespace and name
+	// markedVictims are the victims of preemption whose deletion the cache does not show yet.
+	markedVictims sets.Set[types.UID]
+	// equivalenceCache has, for each controller, its latest Pod that fitted nowhere. Any change that could let such a
+	// Pod fit must clear it.
+	equivalenceCache map[types.UID]cachedChoice
+	// domains caches the results of domainsOf that depend only on topology keys. A change to a node clears it.
 	domains map[string][]string
 }
 
 // NewCluster returns a Cluster without nodes.
 func NewCluster() *Cluster {
 	return &Cluster{
-		Storage: newStorage(), census: newCensus(), byName: map[string]*node{}, namespaces: map[string]labels.Set{},
-		budgets: map[string]map[string]budget{}, doomed: sets.New[types.UID](),
+		Storage: newStorage(), podIndex: newPodIndex(), byName: map[string]*node{}, namespaces: map[string]labels.Set{},
+		budgets: map[string]map[string]disruptionBudget{}, markedVictims: sets.New[types.UID](),
 	}
 }
 
@@ -53,10 +58,10 @@ func NodeChangeMatters(old, new *corev1.Node) bool {
 
 // SetNode adds or updates a node.
 func (c *Cluster) SetNode(object *corev1.Node) {
-	n := c.account(object.Name)
+	n := c.ensureNode(object.Name)
 	n.setObject(object)
-	c.census.rezone(n, object.Labels[corev1.LabelTopologyZone])
-	c.precedents, c.domains = nil, nil
+	c.podIndex.rezone(n, object.Labels[corev1.LabelTopologyZone])
+	c.equivalenceCache, c.domains = nil, nil
 	if at, found := c.position(n); !found {
 		c.nodes = slices.Insert(c.nodes, at, n)
 	}
@@ -66,21 +71,22 @@ func (c *Cluster) SetNode(object *corev1.Node) {
 func (c *Cluster) RemoveNode(name string) {
 	if n := c.existing(name); n != nil {
 		at, _ := c.position(n)
-		c.census.rezone(n, "")
-		n.object, c.nodes, c.precedents, c.domains = nil, slices.Delete(c.nodes, at, at+1), nil, nil
-		c.closeIfUnused(n)
+		c.podIndex.rezone(n, "")
+		n.object, c.nodes = nil, slices.Delete(c.nodes, at, at+1)
+		c.equivalenceCache, c.domains = nil, nil
+		c.dropIfUnused(n)
 	}
 }
 
 // SetNamespace records a namespace's labels, by which affinity rules can select it.
 func (c *Cluster) SetNamespace(namespace *corev1.Namespace) {
-	c.namespaces[namespace.Name], c.precedents = namespace.Labels, nil
+	c.namespaces[namespace.Name], c.equivalenceCache = namespace.Labels, nil
 }
 
 // RemoveNamespace forgets a namespace's labels.
 func (c *Cluster) RemoveNamespace(name string) {
 	delete(c.namespaces, name)
-	c.precedents = nil
+	c.equivalenceCache = nil
 }
 
 // Placed returns the version of a Pod that counts against a node, or nil.
@@ -94,9 +100,9 @@ func (c *Cluster) Placed(uid types.UID, nodeName string) *Pod {
 // Place counts a Pod against a node, in place of any earlier version of it there.
 func (c *Cluster) Place(pod *Pod, nodeName string) {
 	c.Release(pod.UID, nodeName)
-	n := c.account(nodeName)
+	n := c.ensureNode(nodeName)
 	n.pods[pod.UID] = pod
-	c.count(pod, n, arrives)
+	c.count(pod, n, podAdded)
 }
 
 // Release undoes Place. It returns the Pod, or nil if there was nothing to undo.
@@ -105,8 +111,8 @@ func (c *Cluster) Release(uid types.UID, nodeName string) *Pod {
 	if pod != nil {
 		n := c.byName[nodeName]
 		delete(n.pods, uid)
-		c.count(pod, n, leaves)
-		c.closeIfUnused(n)
+		c.count(pod, n, podRemoved)
+		c.dropIfUnused(n)
 	}
 	return pod
 }
@@ -114,32 +120,32 @@ func (c *Cluster) Release(uid types.UID, nodeName string) *Pod {
 func (c *Cluster) count(pod *Pod, n *node, delta int) {
 	n.use(pod, delta)
 	n.priorities.add(pod.priority, delta)
-	c.census.count(pod, n, delta)
-	c.precedents = nil
+	c.podIndex.count(pod, n, delta)
+	c.equivalenceCache = nil
 }
 
 // Nominate keeps room on a node for a Pod, against all Pods of the same or a lower priority.
 func (c *Cluster) Nominate(pod *Pod, nodeName string) {
-	n := c.account(nodeName)
-	if n.nominees == nil {
-		n.nominees = map[types.UID]*Pod{}
+	n := c.ensureNode(nodeName)
+	if n.nominatedPods == nil {
+		n.nominatedPods = map[types.UID]*Pod{}
 	}
-	n.nominees[pod.UID], c.precedents = pod, nil
+	n.nominatedPods[pod.UID], c.equivalenceCache = pod, nil
 }
 
-// Withdraw undoes Nominate.
-func (c *Cluster) Withdraw(uid types.UID, nodeName string) {
+// RemoveNomination undoes Nominate.
+func (c *Cluster) RemoveNomination(uid types.UID, nodeName string) {
 	if n := c.byName[nodeName]; n != nil {
-		delete(n.nominees, uid)
-		c.precedents = nil
-		c.closeIfUnused(n)
+		delete(n.nominatedPods, uid)
+		c.equivalenceCache = nil
+		c.dropIfUnused(n)
 	}
 }
 
-// Nominees returns the Pods for which a node keeps room.
-func (c *Cluster) Nominees(nodeName string) []types.UID {
+// NominatedPods returns the Pods for which a node keeps room.
+func (c *Cluster) NominatedPods(nodeName string) []types.UID {
 	if n := c.byName[nodeName]; n != nil {
-		return slices.Collect(maps.Keys(n.nominees))
+		return slices.Collect(maps.Keys(n.nominatedPods))
 	}
 	return nil
 }
@@ -151,19 +157,21 @@ func (c *Cluster) existing(name string) *node {
 	return nil
 }
 
-func (c *Cluster) account(name string) *node {
+func (c *Cluster) ensureNode(name string) *node {
 	if c.byName[name] == nil {
 		c.byName[name] = newNode(name)
 	}
 	return c.byName[name]
 }
 
-func (c *Cluster) closeIfUnused(n *node) {
-	if n.object == nil && len(n.pods)+len(n.nominees) == 0 {
+func (c *Cluster) dropIfUnused(n *node) {
+	if n.object == nil && len(n.pods)+len(n.nominatedPods) == 0 {
 		delete(c.byName, n.name)
 	}
 }
 
 func (c *Cluster) position(n *node) (at int, found bool) {
-	return slices.BinarySearchFunc(c.nodes, n, func(a, b *node) int { return cmp.Or(cmp.Compare(a.lot, b.lot), cmp.Compare(a.name, b.name)) })
+	return slices.BinarySearchFunc(c.nodes, n, func(a, b *node) int {
+		return cmp.Or(cmp.Compare(a.shuffleKey, b.shuffleKey), cmp.Compare(a.name, b.name))
+	})
 }

@@ -14,7 +14,7 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 )
 
-// This file has the limits that CSI drivers publish.
+// This file models the limits that CSI drivers publish: attach limits and storage capacity.
 
 // SetAttachLimits records how many volumes each CSI driver can attach to a node.
 func (s *Storage) SetAttachLimits(nodeName string, drivers []storagev1.CSINodeDriver) {
@@ -47,15 +47,16 @@ func (s *Storage) driverOf(name types.NamespacedName) string {
 	return ""
 }
 
-// overAttaches reports whether a Pod would bring a node more volumes of some driver than it takes.
-func (s *Storage) overAttaches(pod *Pod, n *node) bool {
+// exceedsAttachLimit reports whether a Pod would bring a node more volumes of some driver than it takes.
+func (s *Storage) exceedsAttachLimit(pod *Pod, n *node) bool {
 	for _, claim := range pod.Claims {
 		driver := s.driverOf(claim)
 		limit, limited := s.attachable[n.name][driver]
 		if !limited || n.claims[claim] > 0 {
 			continue
 		}
-		added := slices.DeleteFunc(slices.Clone(pod.Claims), func(claim types.NamespacedName) bool { return n.claims[claim] > 0 })
+		added := slices.DeleteFunc(slices.Clone(pod.Claims),
+			func(claim types.NamespacedName) bool { return n.claims[claim] > 0 })
 		all := slices.AppendSeq(added, maps.Keys(n.claims))
 		if len(slices.DeleteFunc(all, func(claim types.NamespacedName) bool { return s.driverOf(claim) != driver })) > limit {
 			return true
@@ -70,10 +71,12 @@ type capacity struct {
 	largest resource.Quantity
 }
 
-// SetMetered records whether a driver publishes its capacity. If so, it has none but that.
-func (s *Storage) SetMetered(driver string, metered bool) {
-	if s.metered.Delete(driver); metered {
-		s.metered.Insert(driver)
+// SetPublishesCapacity records whether a CSI driver publishes CSIStorageCapacity objects. If so, it can provision only
+// where one of them has room.
+func (s *Storage) SetPublishesCapacity(driver string, publishesCapacity bool) {
+	s.publishesCapacity.Delete(driver)
+	if publishesCapacity {
+		s.publishesCapacity.Insert(driver)
 	}
 }
 
@@ -92,14 +95,15 @@ func (s *Storage) SetCapacity(object *storagev1.CSIStorageCapacity) {
 
 // RemoveCapacity undoes SetCapacity.
 func (s *Storage) RemoveCapacity(object *storagev1.CSIStorageCapacity) {
-	if delete(s.capacities[object.StorageClassName], object.UID); len(s.capacities[object.StorageClassName]) == 0 {
+	delete(s.capacities[object.StorageClassName], object.UID)
+	if len(s.capacities[object.StorageClassName]) == 0 {
 		delete(s.capacities, object.StorageClassName)
 	}
 }
 
 // roomFor selects the nodes for which a class's driver has enough left to make the claim's volume.
 func (s *Storage) roomFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (nodes []labels.Selector) {
-	if !s.metered.Has(class.Provisioner) {
+	if !s.publishesCapacity.Has(class.Provisioner) {
 		return []labels.Selector{labels.Everything()}
 	}
 	for _, published := range s.capacities[class.Name] {

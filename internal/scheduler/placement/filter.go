@@ -8,107 +8,111 @@ import (
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 )
 
-// A refusal is what keeps a Pod off a node, in the words that people know from Kubernetes.
-// The zero value lets it on.
-type refusal struct {
+// A filterResult says why a Pod does not fit a node, in upstream's words. The zero value means that it fits.
+type filterResult struct {
 	reasons []string
-	nature  nature
+	flags   flags
 }
 
-type nature uint8
+type flags uint8
 
 const (
-	// curable says that preempting Pods on the node may help.
-	curable nature = 1 << iota
-	// byNeighbours says that Pods on other nodes have a part in it.
-	byNeighbours
+	// preemptionMayHelp says that preempting Pods on the node may help.
+	preemptionMayHelp flags = 1 << iota
+	// dependsOnOtherPods says that Pods on other nodes are part of the reason.
+	dependsOnOtherPods
 )
 
-func refuse(reason string, of nature) refusal { return refusal{[]string{reason}, of} }
+func reject(reason string, of flags) filterResult { return filterResult{[]string{reason}, of} }
 
-func (r refusal) stands() bool { return r.reasons != nil }
+func (r filterResult) rejected() bool { return r.reasons != nil }
 
-// A search is one Pod's view of the cluster.
+// A search is the state of one Pod's scheduling cycle.
 type search struct {
 	*Cluster
-	pod     *Pod
-	volumes volumeNeeds
-	near    neighbourhood
-	skews   []*skew
-	// rivals counts the placed Pods that have one of its ReadWriteOncePod claims.
-	rivals int
+	pod        *Pod
+	volumes    volumeNeeds
+	termCounts affinityCounts
+	skews      []*skew
+	// exclusiveClaimUsers counts the placed Pods that have one of its ReadWriteOncePod claims.
+	exclusiveClaimUsers int
 }
 
 func (c *Cluster) newSearch(pod *Pod, volumes volumeNeeds) *search {
-	s := &search{Cluster: c, pod: pod, volumes: volumes, near: c.neighbourhoodOf(pod)}
+	s := &search{Cluster: c, pod: pod, volumes: volumes, termCounts: c.affinityCountsOf(pod)}
 	for _, constraint := range pod.hardSpreads {
 		s.skews = append(s.skews, c.skewOf(pod, constraint))
 	}
 	for _, claim := range volumes.exclusive {
-		s.rivals += c.census.claimUsers[claim]
+		s.exclusiveClaimUsers += c.podIndex.claimUsers[claim]
 	}
 	return s
 }
 
-// suppose counts other Pods as if they arrived on a node or left it. The caller must suppose the opposite afterwards.
-func (s *search) suppose(delta int, n *node, others ...*Pod) {
+// simulate counts other Pods as if they were added to a node or removed from it. It changes the node, so the caller
+// must simulate the opposite afterwards.
+func (s *search) simulate(delta int, n *node, others ...*Pod) {
 	for _, other := range others {
 		n.use(other, delta)
-		s.countNeighbour(other, n, delta)
+		s.countAffinity(other, n, delta)
 		s.countSpread(other, n, delta)
 		for _, claim := range s.volumes.exclusive {
 			if slices.Contains(other.Claims, claim) {
-				s.rivals += delta
+				s.exclusiveClaimUsers += delta
 			}
 		}
 	}
 }
 
-// check says what keeps the Pod off a node. It must fit both with and without the nominees that go
-// before it, since they may never come.
-func (s *search) check(n *node) refusal {
-	if r := s.pod.suitability(n); r.stands() {
+// check runs all filters on a node. The Pod must fit both with and without the nominated Pods of the same or a higher
+// priority, since they may never be bound there.
+func (s *search) check(n *node) filterResult {
+	if r := s.pod.checkNode(n); r.rejected() {
 		return r
 	}
 	var ahead []*Pod
-	for uid, nominee := range n.nominees {
-		if uid != s.pod.UID && nominee.priority >= s.pod.priority {
-			ahead = append(ahead, nominee)
+	for uid, nominated := range n.nominatedPods {
+		if uid != s.pod.UID && nominated.priority >= s.pod.priority {
+			ahead = append(ahead, nominated)
 		}
 	}
 	if len(ahead) > 0 {
-		s.suppose(arrives, n, ahead...)
+		s.simulate(podAdded, n, ahead...)
 		r := s.checkAmongPods(n)
-		s.suppose(leaves, n, ahead...)
-		if r.stands() {
+		s.simulate(podRemoved, n, ahead...)
+		if r.rejected() {
 			return r
 		}
 	}
 	return s.checkAmongPods(n)
 }
 
-// checkAmongPods goes in upstream's order, since only the first refusal is told.
-func (s *search) checkAmongPods(n *node) refusal {
-	for _, filter := range [...]func(*node) refusal{s.pod.room, s.volumeUse, s.volumeReach, s.topologySpread, s.podAffinity} {
-		if r := filter(n); r.stands() {
+// checkAmongPods runs the filters that depend on other Pods and on volumes. They run in upstream's order, since only
+// the first failure is reported.
+func (s *search) checkAmongPods(n *node) filterResult {
+	for _, filter := range [...]func(*node) filterResult{
+		s.pod.checkResources, s.volumeUse, s.volumeReach, s.topologySpread, s.podAffinity,
+	} {
+		if r := filter(n); r.rejected() {
 			return r
 		}
 	}
-	return refusal{}
+	return filterResult{}
 }
 
-// suitability goes by the node alone, whatever runs on it.
-func (p *Pod) suitability(n *node) refusal {
-	if !n.open && n.object.Spec.Unschedulable && !p.tolerates(&corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}) {
-		return refuse("node(s) were unschedulable", 0)
+// checkNode runs the filters that depend only on the Node object: cordon, taints and node affinity.
+func (p *Pod) checkNode(n *node) filterResult {
+	if !n.unrestricted && n.object.Spec.Unschedulable &&
+		!p.tolerates(&corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}) {
+		return reject("node(s) were unschedulable", 0)
 	}
-	if !n.open && p.isRepelledBy(n) {
-		return refuse("node(s) had untolerated taint(s)", 0) // unnamed, since a Pod's owner may have no right to read Nodes
+	if !n.unrestricted && p.hasUntoleratedTaint(n) {
+		return reject("node(s) had untolerated taint(s)", 0) // unnamed, since a Pod's owner may have no right to read Nodes
 	}
 	if !p.selects(n) {
-		return refuse("node(s) didn't match Pod's node affinity/selector", 0)
+		return reject("node(s) didn't match Pod's node affinity/selector", 0)
 	}
-	return refusal{}
+	return filterResult{}
 }
 
 func (p *Pod) tolerates(taint *corev1.Taint) bool {
@@ -116,7 +120,7 @@ func (p *Pod) tolerates(taint *corev1.Taint) bool {
 	return schedulinghelper.TolerationsTolerateTaint(logr.Discard(), p.Spec.Tolerations, taint, comparisonOperators)
 }
 
-func (p *Pod) isRepelledBy(n *node) bool {
+func (p *Pod) hasUntoleratedTaint(n *node) bool {
 	for i := range n.object.Spec.Taints {
 		if taint := &n.object.Spec.Taints[i]; taint.Effect != corev1.TaintEffectPreferNoSchedule && !p.tolerates(taint) {
 			return true
@@ -133,30 +137,33 @@ func (p *Pod) selects(n *node) bool {
 	return matches
 }
 
-func (p *Pod) room(n *node) refusal {
+// checkResources filters by host ports and by requests.
+func (p *Pod) checkResources(n *node) filterResult {
 	for _, port := range p.ports {
 		if slices.ContainsFunc(n.ports, port.collidesWith) {
-			return refuse("node(s) didn't have free ports for the requested pod ports", curable)
+			return reject("node(s) didn't have free ports for the requested pod ports", preemptionMayHelp)
 		}
 	}
-	short := refusal{nature: curable}
+	short := filterResult{flags: preemptionMayHelp}
 	lacks := func(name corev1.ResourceName, evenIfEmpty bool) {
 		reason := "Too many pods"
 		if name != corev1.ResourcePods {
 			reason = "Insufficient " + string(name)
 		}
-		if short.reasons = append(short.reasons, reason); evenIfEmpty {
-			short.nature = 0
+		short.reasons = append(short.reasons, reason)
+		if evenIfEmpty {
+			short.flags = 0
 		}
 	}
-	for i, amount := range p.requests.usual {
-		if amount > 0 && n.used.usual[i]+amount > n.allocatable.usual[i] {
-			lacks(usualNames[i], amount > n.allocatable.usual[i])
+	for i, amount := range p.requests.common {
+		if amount > 0 && n.used.common[i]+amount > n.allocatable.common[i] {
+			lacks(commonNames[i], amount > n.allocatable.common[i])
 		}
 	}
 	for name, amount := range p.requests.others {
 		needed, allocatable := n.used.others[name].DeepCopy(), n.allocatable.others[name]
-		if needed.Add(amount); needed.Cmp(allocatable) > 0 {
+		needed.Add(amount)
+		if needed.Cmp(allocatable) > 0 {
 			lacks(name, allocatable.Cmp(amount) < 0)
 		}
 	}

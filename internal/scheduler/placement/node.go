@@ -9,61 +9,62 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// The two ways in which a Pod changes a count.
+// The deltas by which a Pod changes a count.
 const (
-	arrives = 1
-	leaves  = -1
+	podAdded   = 1
+	podRemoved = -1
 )
 
-// A tally counts things, and has no entry for those that it counts zero of.
-type tally[K comparable] map[K]int
+// A counter counts by key, and has no entry for a count of zero.
+type counter[K comparable] map[K]int
 
-func (t tally[K]) add(key K, delta int) {
-	if t[key] += delta; t[key] == 0 {
+func (t counter[K]) add(key K, delta int) {
+	t[key] += delta
+	if t[key] == 0 {
 		delete(t, key)
 	}
 }
 
-// A node is the account of one node.
+// A node is a Node with the Pods that are placed on it, like upstream's NodeInfo.
 type node struct {
-	name       string
-	lot        uint64       // its place in the shuffled order
-	object     *corev1.Node // nil while it does not exist
-	pods       map[types.UID]*Pod
-	nominees   map[types.UID]*Pod
-	priorities tally[int32]
+	name          string
+	shuffleKey    uint64       // its place in the shuffled order
+	object        *corev1.Node // nil while it does not exist
+	pods          map[types.UID]*Pod
+	nominatedPods map[types.UID]*Pod
+	priorities    counter[int32]
 
-	// These are the object's, and spare a search the way there.
-	allocatable amounts
-	zone        string
-	open        bool // to any Pod: it is schedulable, and has no taint
+	// These are derived from object, so that a search need not read it.
+	allocatable  amounts
+	zone         string
+	unrestricted bool // it is schedulable and has no taint
 
-	// What its Pods take. A search changes these to try something out, and changes them back.
-	used    amounts
-	padding padding
-	ports   []hostPort
-	claims  tally[types.NamespacedName]
+	// These are the totals of its Pods. A search changes them to simulate preemption, and restores them.
+	used            amounts
+	missingRequests missingRequests
+	ports           []hostPort
+	claims          counter[types.NamespacedName]
 }
 
 func newNode(name string) *node {
 	hash := sha256.Sum256([]byte(name))
 	return &node{
-		name: name, lot: binary.BigEndian.Uint64(hash[:]), pods: map[types.UID]*Pod{},
-		priorities: tally[int32]{}, claims: tally[types.NamespacedName]{},
+		name: name, shuffleKey: binary.BigEndian.Uint64(hash[:]), pods: map[types.UID]*Pod{},
+		priorities: counter[int32]{}, claims: counter[types.NamespacedName]{},
 	}
 }
 
 func (n *node) setObject(object *corev1.Node) {
-	n.object, n.allocatable = object, amountsOf(object.Status.Allocatable, plenty)
-	n.open = !object.Spec.Unschedulable && len(object.Spec.Taints) == 0
+	n.object, n.allocatable = object, amountsOf(object.Status.Allocatable, maxAmount)
+	n.unrestricted = !object.Spec.Unschedulable && len(object.Spec.Taints) == 0
 }
 
 func (n *node) use(pod *Pod, delta int) {
 	n.used.add(pod.requests, delta)
-	n.padding.cpu += delta * pod.padding.cpu
-	n.padding.memory += delta * pod.padding.memory
+	n.missingRequests.cpu += delta * pod.missingRequests.cpu
+	n.missingRequests.memory += delta * pod.missingRequests.memory
 	for _, port := range pod.ports {
-		if delta == arrives {
+		if delta == podAdded {
 			n.ports = append(n.ports, port)
 		} else {
 			at := slices.Index(n.ports, port)
@@ -75,8 +76,8 @@ func (n *node) use(pod *Pod, delta int) {
 	}
 }
 
-// below returns the Pods of a lower priority. Finding that there are none costs no look at any Pod.
-func (n *node) below(priority int32) (lower []*Pod) {
+// podsBelow returns the Pods of a lower priority. If there are none, it does not scan the Pods.
+func (n *node) podsBelow(priority int32) (lower []*Pod) {
 	for present := range n.priorities {
 		if present < priority {
 			for _, pod := range n.pods {
@@ -99,18 +100,18 @@ func (n *node) domain(key string) (value string, has bool) {
 }
 
 // domainCounts has a number for some domains: by topology key, and then by its value.
-type domainCounts map[string]tally[string]
+type domainCounts map[string]counter[string]
 
 func (d domainCounts) add(n *node, key string, delta int) {
 	if value, has := n.domain(key); has {
 		if d[key] == nil {
-			d[key] = tally[string]{}
+			d[key] = counter[string]{}
 		}
 		d[key].add(value, delta)
 	}
 }
 
-func (d domainCounts) addAll(perNode tally[*node], key string, weight int) {
+func (d domainCounts) addAll(perNode counter[*node], key string, weight int) {
 	for n, count := range perNode {
 		d.add(n, key, count*weight)
 	}

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -16,23 +15,23 @@ import (
 	"github.com/setpoint/setpoint/internal/api/volumestate"
 )
 
-// A Pod is an API Pod with what it takes from a node, worked out once.
+// A Pod is an API Pod with its requests and constraints parsed, like upstream's PodInfo.
 type Pod struct {
-	// Pod may be replaced by a later version that differs in nothing that placement goes by.
+	// Pod may be replaced by a later version that is equal in all fields that this package reads.
 	*corev1.Pod
 	// Claims are the PersistentVolumeClaims behind its volumes.
 	Claims []types.NamespacedName
 
-	priority   int32
-	requests   amounts
-	padding    padding
-	ports      []hostPort
-	controller types.UID // empty without one
-	look       look
-	lookID     string
+	priority        int32
+	requests        amounts
+	missingRequests missingRequests
+	ports           []hostPort
+	controller      types.UID // empty without one
+	attributes      attributes
+	attributesKey   string
 
-	seeks, shuns []term // required affinity and anti-affinity
-	leanings     []term // the preferred ones
+	requiredAffinity, requiredAntiAffinity []term // required affinity and anti-affinity
+	preferredTerms                         []term // the preferred ones
 
 	// Only a Pod without a node has the rest.
 	nodes                    nodeaffinity.RequiredNodeAffinity
@@ -44,10 +43,11 @@ type Pod struct {
 // NewPod works out what pod takes from a node.
 func NewPod(pod *corev1.Pod) *Pod {
 	p := &Pod{
-		Pod: pod, priority: schedulinghelper.PodPriority(pod), requests: requests(pod), padding: paddingOf(pod), ports: hostPorts(pod),
-		look: look{pod.Namespace, pod.Labels, pod.DeletionTimestamp != nil},
+		Pod: pod, priority: schedulinghelper.PodPriority(pod), requests: requests(pod),
+		missingRequests: missingRequestsOf(pod), ports: hostPorts(pod),
+		attributes: attributes{pod.Namespace, pod.Labels, pod.DeletionTimestamp != nil},
 	}
-	p.lookID = fmt.Sprintf("%s %t %s", p.look.namespace, p.look.terminating, p.look.labels)
+	p.attributesKey = fmt.Sprintf("%s %t %s", p.attributes.namespace, p.attributes.terminating, p.attributes.labels)
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		p.controller = owner.UID
 	}
@@ -65,20 +65,23 @@ func NewPod(pod *corev1.Pod) *Pod {
 	return p
 }
 
-// Resembles reports whether two versions of a Pod are the same to the Pods around them.
-func (p *Pod) Resembles(other *Pod) bool {
-	return p.lookID == other.lookID && p.requests.equal(other.requests)
+// SameLabelsAndRequests reports whether two Pods are equal in what affects other Pods: namespace, labels, requests, and
+// whether they are terminating.
+func (p *Pod) SameLabelsAndRequests(other *Pod) bool {
+	return p.attributesKey == other.attributesKey && p.requests.equal(other.requests)
 }
 
-// fitsLike reports whether two Pods without claims are sure to fit the same nodes.
-func (p *Pod) fitsLike(other *Pod) bool {
+// isEquivalent reports whether two Pods without claims are sure to fit the same nodes.
+func (p *Pod) isEquivalent(other *Pod) bool {
 	demands := func(p *Pod) corev1.PodSpec {
 		return corev1.PodSpec{
 			Priority: p.Spec.Priority, PreemptionPolicy: p.Spec.PreemptionPolicy, Tolerations: p.Spec.Tolerations,
-			NodeSelector: p.Spec.NodeSelector, Affinity: p.Spec.Affinity, TopologySpreadConstraints: p.Spec.TopologySpreadConstraints,
+			NodeSelector: p.Spec.NodeSelector, Affinity: p.Spec.Affinity,
+			TopologySpreadConstraints: p.Spec.TopologySpreadConstraints,
 		}
 	}
-	return len(p.Claims)+len(other.Claims) == 0 && p.Resembles(other) && slices.Equal(p.ports, other.ports) && reflect.DeepEqual(demands(p), demands(other))
+	return len(p.Claims)+len(other.Claims) == 0 && p.SameLabelsAndRequests(other) &&
+		slices.Equal(p.ports, other.ports) && reflect.DeepEqual(demands(p), demands(other))
 }
 
 // PinnedTo returns the nodes that the Pod asks for by name, as a DaemonSet's does, or nil if others may do.
@@ -86,16 +89,17 @@ func (p *Pod) PinnedTo() []string { return p.pinnedTo }
 
 // requests counts a Pod that is being resized with the larger of its two sizes. One that was never edited has only one.
 func requests(pod *corev1.Pod) amounts {
-	asked := amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: pod.Generation != 1}), plenty+1)
-	asked.usual[podCount] = 1
+	asked := amountsOf(resourcehelper.PodRequests(pod,
+		resourcehelper.PodResourcesOptions{UseStatusResources: pod.Generation != 1}), maxAmount+1)
+	asked.common[podCount] = 1
 	return asked
 }
 
-// padding counts the containers that request no CPU, and those that request no memory. They fit
-// anywhere, but weigh a little in the score, or they would all pile up on one node.
-type padding struct{ cpu, memory int }
+// missingRequests counts the containers that request no CPU, and those that request no memory. They fit anywhere, but
+// the score gives each a default request, or they would all pile up on one node.
+type missingRequests struct{ cpu, memory int }
 
-func paddingOf(pod *corev1.Pod) padding {
+func missingRequestsOf(pod *corev1.Pod) missingRequests {
 	unstated := func(name corev1.ResourceName) (count int) {
 		if whole := pod.Spec.Resources; whole != nil && !whole.Requests.Name(name, "").IsZero() {
 			return 0
@@ -107,13 +111,14 @@ func paddingOf(pod *corev1.Pod) padding {
 		}
 		return count
 	}
-	return padding{unstated(corev1.ResourceCPU), unstated(corev1.ResourceMemory)}
+	return missingRequests{unstated(corev1.ResourceCPU), unstated(corev1.ResourceMemory)}
 }
 
 // pinnedNodes returns nil unless each term of the required node affinity asks for nodes by name.
 func pinnedNodes(pod *corev1.Pod) (names []string) {
 	affinity := pod.Spec.Affinity
-	if affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+	if affinity == nil || affinity.NodeAffinity == nil ||
+		affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
 		return nil
 	}
 	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
@@ -127,40 +132,6 @@ func pinnedNodes(pod *corev1.Pod) (names []string) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-// everyAddress is the host IP of a port that names none.
-const everyAddress = "0.0.0.0"
-
-type hostPort struct {
-	address  string
-	protocol corev1.Protocol
-	number   int32
-}
-
-func (p hostPort) collidesWith(other hostPort) bool {
-	return p.number == other.number && p.protocol == other.protocol &&
-		(p.address == other.address || p.address == everyAddress || other.address == everyAddress)
-}
-
-// hostPorts leaves out the init containers that exit, which hold no port for long.
-func hostPorts(pod *corev1.Pod) (ports []hostPort) {
-	add := func(c *corev1.Container) {
-		for _, port := range c.Ports {
-			if port.HostPort > 0 {
-				ports = append(ports, hostPort{cmp.Or(port.HostIP, everyAddress), cmp.Or(port.Protocol, corev1.ProtocolTCP), port.HostPort})
-			}
-		}
-	}
-	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
-			add(c)
-		}
-	}
-	for i := range pod.Spec.Containers {
-		add(&pod.Spec.Containers[i])
-	}
-	return ports
 }
 
 // unsupportedField names a hard constraint of the Pod that this package cannot check, if it has one.

@@ -101,7 +101,8 @@ func BenchmarkChoose(b *testing.B) {
 				if kind.name == "unschedulable" {
 					c.RemoveNamespace("other") // any change rules out the answer of the last round
 				}
-				if choice := c.Choose(pod, ""); (choice.Node+choice.Nominee == "") != strings.HasPrefix(kind.name, "unschedulable") {
+				choice := c.Choose(pod, "")
+				if (choice.Node+choice.NominatedNode == "") != strings.HasPrefix(kind.name, "unschedulable") {
 					b.Fatalf("got %+v", choice)
 				}
 			}

@@ -20,13 +20,13 @@ func (c *Cluster) best(pod *Pod, nodes []*node) *node {
 			totals[i] += weight * score
 		}
 	}
-	add(-3, shareOfMost(scoreEach(nodes, func(n *node) float64 { return float64(pod.softTaints(n)) })))
+	add(-3, normalizeByMax(scoreEach(nodes, func(n *node) float64 { return float64(pod.softTaints(n)) })))
 	if preferred := pod.preferredNodes(); preferred != nil {
-		add(2, shareOfMost(scoreEach(nodes, func(n *node) float64 { return float64(preferred.Score(n.object)) })))
+		add(2, normalizeByMax(scoreEach(nodes, func(n *node) float64 { return float64(preferred.Score(n.object)) })))
 	}
 	add(2, c.spreadScores(pod, nodes))
-	if pull := c.attraction(pod); len(pull) > 0 {
-		add(2, shareOfRange(scoreEach(nodes, func(n *node) float64 { return float64(pull.around(n)) })))
+	if weights := c.affinityWeights(pod); len(weights) > 0 {
+		add(2, normalizeByRange(scoreEach(nodes, func(n *node) float64 { return float64(weights.around(n)) })))
 	}
 	add(1, scoreEach(nodes, pod.resourceScore))
 
@@ -47,8 +47,8 @@ func scoreEach(nodes []*node, score func(*node) float64) []float64 {
 	return scores
 }
 
-// shareOfMost scales values that are not negative, so that the greatest is 1.
-func shareOfMost(values []float64) []float64 {
+// normalizeByMax scales values that are not negative, so that the greatest is 1.
+func normalizeByMax(values []float64) []float64 {
 	if most := slices.Max(values); most > 0 {
 		for i := range values {
 			values[i] /= most
@@ -57,18 +57,18 @@ func shareOfMost(values []float64) []float64 {
 	return values
 }
 
-// shareOfRange scales values so that the least is 0 and the greatest 1.
-func shareOfRange(values []float64) []float64 {
+// normalizeByRange scales values so that the least is 0 and the greatest 1.
+func normalizeByRange(values []float64) []float64 {
 	least := slices.Min(values)
 	for i := range values {
 		values[i] -= least
 	}
-	return shareOfMost(values)
+	return normalizeByMax(values)
 }
 
 // softTaints counts the PreferNoSchedule taints that the Pod does not tolerate.
 func (p *Pod) softTaints(n *node) (count int) {
-	if n.open {
+	if n.unrestricted {
 		return 0
 	}
 	for i := range n.object.Spec.Taints {
@@ -82,43 +82,47 @@ func (p *Pod) softTaints(n *node) (count int) {
 // preferredNodes returns nil for a Pod with no preference, or with a malformed one.
 func (p *Pod) preferredNodes() *nodeaffinity.PreferredSchedulingTerms {
 	affinity := p.Spec.Affinity
-	if affinity == nil || affinity.NodeAffinity == nil || len(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) == 0 {
+	if affinity == nil || affinity.NodeAffinity == nil ||
+		len(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) == 0 {
 		return nil
 	}
-	terms, _ := nodeaffinity.NewPreferredSchedulingTerms(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	terms, _ := nodeaffinity.NewPreferredSchedulingTerms(
+		affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
 	return terms
 }
 
-// isChoosy reports whether the Pod is drawn to certain nodes, which a sample of a large cluster could miss.
-func (p *Pod) isChoosy() bool {
-	return p.preferredNodes() != nil || slices.ContainsFunc(p.leanings, func(t term) bool { return t.weight > 0 })
+// hasNodePreferences reports whether the Pod prefers certain nodes, which a search that ends early could miss.
+func (p *Pod) hasNodePreferences() bool {
+	return p.preferredNodes() != nil || slices.ContainsFunc(p.preferredTerms, func(t term) bool { return t.weight > 0 })
 }
 
 // What a container without a request is taken to use.
 const (
-	assumedCPU    = 100
-	assumedMemory = 200 << 20
+	defaultMilliCPURequest = 100
+	defaultMemoryRequest   = 200 << 20
 )
 
-// resourceScore is the sum of two scores: for what the Pod would leave free, and for leaving alike
-// shares of CPU and memory.
+// resourceScore is the sum of two scores: for the resources that the Pod would leave free (upstream's LeastAllocated),
+// and for using equal shares of CPU and memory (BalancedAllocation).
 func (p *Pod) resourceScore(n *node) float64 {
-	bareCPU, paddedCPU := p.shareOf(n, cpu, assumedCPU*float64(n.padding.cpu+p.padding.cpu))
-	bareMemory, paddedMemory := p.shareOf(n, memory, assumedMemory*float64(n.padding.memory+p.padding.memory))
+	bareCPU, paddedCPU := p.shareOf(n, cpu, defaultMilliCPURequest*float64(n.missingRequests.cpu+p.missingRequests.cpu))
+	bareMemory, paddedMemory := p.shareOf(n, memory,
+		defaultMemoryRequest*float64(n.missingRequests.memory+p.missingRequests.memory))
 	free, balance := 1-(paddedCPU+paddedMemory)/2, 1.0
-	if p.requests.usual[cpu]+p.requests.usual[memory] > 0 {
+	if p.requests.common[cpu]+p.requests.common[memory] > 0 {
 		balance -= math.Abs(bareCPU-bareMemory) / 2
 	}
-	// The Pod count settles it where the rest is level, as on nodes that report no size.
+	// The Pod count breaks ties, as between nodes that report no allocatable resources.
 	const slight = 1e-6
-	return free + balance - slight*float64(n.used.usual[podCount])
+	return free + balance - slight*float64(n.used.common[podCount])
 }
 
-// shareOf returns how much of a resource would be requested with the Pod on the node, without and with padding.
-func (p *Pod) shareOf(n *node, resource int, padding float64) (bare, padded float64) {
-	requested, total := float64(n.used.usual[resource]+p.requests.usual[resource]), float64(n.allocatable.usual[resource])
+// shareOf returns the fraction of a resource that would be requested with the Pod on the node, without and with the
+// default requests.
+func (p *Pod) shareOf(n *node, resource int, defaults float64) (bare, padded float64) {
+	requested, total := float64(n.used.common[resource]+p.requests.common[resource]), float64(n.allocatable.common[resource])
 	if total == 0 {
 		return 1, 1
 	}
-	return min(requested/total, 1), min((requested+padding)/total, 1)
+	return min(requested/total, 1), min((requested+defaults)/total, 1)
 }

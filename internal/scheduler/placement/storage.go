@@ -14,25 +14,25 @@ import (
 	"github.com/setpoint/setpoint/internal/api/volumestate"
 )
 
-// Storage is the cluster's claims, volumes and classes.
+// Storage is a model of the cluster's PersistentVolumeClaims, PersistentVolumes, StorageClasses and CSI drivers.
 type Storage struct {
 	claims  map[types.NamespacedName]*corev1.PersistentVolumeClaim
 	classes map[string]*storagev1.StorageClass
 	volumes map[string]*volume
-	// filed has a volume under the claim that it names, or under its class if it is free.
-	filed shelves[*volume]
+	// volumeIndex has a volume under the claim that it names, or under its class if it is free.
+	volumeIndex index[*volume]
 	// attachable is how many volumes a node takes, by node and driver.
 	attachable map[string]map[string]int
-	// metered are the drivers that publish their capacity.
-	metered    sets.Set[string]
-	capacities map[string]map[types.UID]capacity // by class
+	// publishesCapacity are the drivers that publish their capacity.
+	publishesCapacity sets.Set[string]
+	capacities        map[string]map[types.UID]capacity // by class
 }
 
 func newStorage() Storage {
 	return Storage{
 		claims: map[types.NamespacedName]*corev1.PersistentVolumeClaim{}, classes: map[string]*storagev1.StorageClass{},
-		volumes: map[string]*volume{}, filed: shelves[*volume]{}, attachable: map[string]map[string]int{},
-		metered: sets.New[string](), capacities: map[string]map[types.UID]capacity{},
+		volumes: map[string]*volume{}, volumeIndex: index[*volume]{}, attachable: map[string]map[string]int{},
+		publishesCapacity: sets.New[string](), capacities: map[string]map[types.UID]capacity{},
 	}
 }
 
@@ -42,16 +42,16 @@ type volume struct {
 	nodes *nodeaffinity.LazyErrorNodeSelector // nil for all
 }
 
-func forClaim(namespace, name string) anchor { return anchor{"claim", namespace + "/" + name} }
+func forClaim(namespace, name string) indexKey { return indexKey{"claim", namespace + "/" + name} }
 
-func freeIn(class string) anchor { return anchor{"class", class} }
+func freeIn(class string) indexKey { return indexKey{"class", class} }
 
-func (v *volume) anchors() []anchor {
+func (v *volume) indexKeys() []indexKey {
 	if ref := v.Spec.ClaimRef; ref != nil {
-		return []anchor{forClaim(ref.Namespace, ref.Name)}
+		return []indexKey{forClaim(ref.Namespace, ref.Name)}
 	}
 	if volumestate.Free(v.PersistentVolume) {
-		return []anchor{freeIn(volumehelper.GetPersistentVolumeClass(v.PersistentVolume))}
+		return []indexKey{freeIn(volumehelper.GetPersistentVolumeClass(v.PersistentVolume))}
 	}
 	return nil
 }
@@ -72,14 +72,14 @@ func (s *Storage) SetVolume(object *corev1.PersistentVolume) {
 		v.nodes = nodeaffinity.NewLazyErrorNodeSelector(affinity.Required)
 	}
 	s.volumes[v.Name] = v
-	s.filed.put(v, v.anchors())
+	s.volumeIndex.put(v, v.indexKeys())
 }
 
 // RemoveVolume forgets a volume.
 func (s *Storage) RemoveVolume(name string) {
 	if v := s.volumes[name]; v != nil {
 		delete(s.volumes, name)
-		s.filed.remove(v, v.anchors())
+		s.volumeIndex.remove(v, v.indexKeys())
 	}
 }
 
@@ -126,7 +126,8 @@ func (v *volume) inZoneOf(n *node) bool {
 	zoned, matches := false, true
 	for key, successor := range zoneLabels {
 		place, has := n.domain(key)
-		if zoned = zoned || has; !has {
+		zoned = zoned || has
+		if !has {
 			place, _ = n.domain(successor)
 		}
 		if places := v.Labels[key]; places != "" && !slices.Contains(strings.Split(places, "__"), place) {

@@ -24,17 +24,17 @@ type Reservation struct {
 // volumeNeeds are what a Pod's claims ask of a node.
 type volumeNeeds struct {
 	bound     []*volume              // nil for one that does not exist
-	late      []lateClaim            // the smallest first, so that it takes no volume that a larger one needs
+	delayed   []delayedClaim         // the smallest first, so that it takes no volume that a larger one needs
 	exclusive []types.NamespacedName // the ReadWriteOncePod claims
 }
 
-// A lateClaim waits for its first consumer.
-type lateClaim struct {
+// A delayedClaim is an unbound claim whose class has the binding mode WaitForFirstConsumer.
+type delayedClaim struct {
 	*corev1.PersistentVolumeClaim
-	class    *storagev1.StorageClass
-	reserved *volume           // one that names the claim, which the binder will take
-	offers   []*volume         // or else the free ones that suit it, the best first
-	room     []labels.Selector // the nodes for which a new one would not be too large
+	class        *storagev1.StorageClass
+	reserved     *volume           // one that names the claim, which the binder will take
+	available    []*volume         // or else the free ones that suit it, the best first
+	withCapacity []labels.Selector // the nodes for which a new one would not be too large
 }
 
 // needsOf fails if the state of a claim keeps the Pod off all nodes.
@@ -50,7 +50,7 @@ func (s *Storage) needsOf(pod *Pod) (needs volumeNeeds, err error) {
 		case volumestate.Bound(claim):
 			needs.bound = append(needs.bound, s.volumes[claim.Spec.VolumeName])
 		case claim.Spec.VolumeName == "" && volumestate.WaitsForConsumer(class):
-			needs.late = append(needs.late, s.optionsOf(claim, class))
+			needs.delayed = append(needs.delayed, s.optionsOf(claim, class))
 		default:
 			return needs, errors.New("pod has unbound immediate PersistentVolumeClaims")
 		}
@@ -58,7 +58,7 @@ func (s *Storage) needsOf(pod *Pod) (needs volumeNeeds, err error) {
 			needs.exclusive = append(needs.exclusive, name)
 		}
 	}
-	slices.SortStableFunc(needs.late, func(a, b lateClaim) int {
+	slices.SortStableFunc(needs.delayed, func(a, b delayedClaim) int {
 		return a.Spec.Resources.Requests.Storage().Cmp(*b.Spec.Resources.Requests.Storage())
 	})
 	return needs, nil
@@ -83,33 +83,33 @@ func (s *Storage) checkClaim(pod *Pod, of *corev1.Volume) error {
 	return nil
 }
 
-func (s *Storage) optionsOf(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) lateClaim {
-	late := lateClaim{PersistentVolumeClaim: claim, class: class, room: s.roomFor(claim, class)}
-	for v := range s.filed[forClaim(claim.Namespace, claim.Name)] {
-		if volumestate.ReservedFor(v.PersistentVolume, claim) && (late.reserved == nil || v.Name < late.reserved.Name) {
-			late.reserved = v
+func (s *Storage) optionsOf(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) delayedClaim {
+	delayed := delayedClaim{PersistentVolumeClaim: claim, class: class, withCapacity: s.roomFor(claim, class)}
+	for v := range s.volumeIndex[forClaim(claim.Namespace, claim.Name)] {
+		if volumestate.ReservedFor(v.PersistentVolume, claim) && (delayed.reserved == nil || v.Name < delayed.reserved.Name) {
+			delayed.reserved = v
 		}
 	}
-	if late.reserved == nil && !volumehelper.IsDelayBindingProvisioning(claim) {
+	if delayed.reserved == nil && !volumehelper.IsDelayBindingProvisioning(claim) {
 		suits, byFit := volumestate.Suits(claim), volumestate.ByFit(claim)
-		late.offers = slices.SortedFunc(
-			s.filed.find([]anchor{freeIn(class.Name)}, func(v *volume) bool { return suits(v.PersistentVolume) }),
+		delayed.available = slices.SortedFunc(
+			s.volumeIndex.find([]indexKey{freeIn(class.Name)}, func(v *volume) bool { return suits(v.PersistentVolume) }),
 			func(a, b *volume) int { return byFit(a.PersistentVolume, b.PersistentVolume) })
 	}
-	return late
+	return delayed
 }
 
-// reserveOn finds each late claim a volume that the node can reach, or a provisioner that can make one.
-// If there is neither, it says so.
+// reserveOn finds each delayed claim a volume that the node can reach, or a provisioner that can make one. If there is
+// neither, it returns the reason.
 func (needs volumeNeeds) reserveOn(n *node) (reservations []Reservation, whyNot string) {
 	const noVolume = "node(s) didn't find available persistent volumes to bind"
 	usable := func(v *volume) bool {
 		taken := slices.ContainsFunc(reservations, func(r Reservation) bool { return r.Volume == v.PersistentVolume })
 		return !taken && v.reaches(n) && v.inZoneOf(n)
 	}
-	for _, claim := range needs.late {
+	for _, claim := range needs.delayed {
 		selected, asked := claim.Annotations[volumehelper.AnnSelectedNode]
-		switch offer := slices.IndexFunc(claim.offers, usable); {
+		switch match := slices.IndexFunc(claim.available, usable); {
 		case claim.reserved != nil:
 			if !usable(claim.reserved) {
 				return nil, noVolume
@@ -118,11 +118,15 @@ func (needs volumeNeeds) reserveOn(n *node) (reservations []Reservation, whyNot 
 			if selected != n.name {
 				return nil, noVolume
 			}
-		case offer >= 0:
-			reservations = append(reservations, Reservation{claim.PersistentVolumeClaim, claim.offers[offer].PersistentVolume})
+		case match >= 0:
+			reservations = append(reservations, Reservation{
+				claim.PersistentVolumeClaim, claim.available[match].PersistentVolume,
+			})
 		case !provisionsFor(claim.class, n):
 			return nil, noVolume
-		case !slices.ContainsFunc(claim.room, func(nodes labels.Selector) bool { return nodes.Matches(labels.Set(n.object.Labels)) }):
+		case !slices.ContainsFunc(claim.withCapacity, func(nodes labels.Selector) bool {
+			return nodes.Matches(labels.Set(n.object.Labels))
+		}):
 			return nil, "node(s) did not have enough free storage"
 		default:
 			reservations = append(reservations, Reservation{Claim: claim.PersistentVolumeClaim})
@@ -143,22 +147,23 @@ func provisionsFor(class *storagev1.StorageClass, n *node) bool {
 		(len(class.AllowedTopologies) == 0 || slices.ContainsFunc(class.AllowedTopologies, allows))
 }
 
-// volumeUse refuses a node because of the volumes that other Pods have.
-func (s *search) volumeUse(n *node) refusal {
-	if s.rivals > 0 {
-		return refuse("node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod", byNeighbours|curable)
+// volumeUse filters by the volumes that other Pods use: ReadWriteOncePod claims and attach limits.
+func (s *search) volumeUse(n *node) filterResult {
+	if s.exclusiveClaimUsers > 0 {
+		return reject("node(s) unavailable due to PersistentVolumeClaim "+
+			"with ReadWriteOncePod access mode already in-use by another pod", dependsOnOtherPods|preemptionMayHelp)
 	}
-	if s.overAttaches(s.pod, n) {
-		return refuse("node(s) exceed max volume count", curable)
+	if s.exceedsAttachLimit(s.pod, n) {
+		return reject("node(s) exceed max volume count", preemptionMayHelp)
 	}
-	return refusal{}
+	return filterResult{}
 }
 
-// volumeReach refuses a node from which the Pod could not get at its volumes.
-func (s *search) volumeReach(n *node) (r refusal) {
+// volumeReach filters by whether the Pod's volumes are accessible from the node.
+func (s *search) volumeReach(n *node) (r filterResult) {
 	bound := s.volumes.bound
 	if slices.Contains(bound, nil) {
-		return refuse("node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)", 0)
+		return reject("node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)", 0)
 	}
 	if slices.ContainsFunc(bound, func(v *volume) bool { return !v.reaches(n) }) {
 		r.reasons = append(r.reasons, "node(s) didn't match PersistentVolume's node affinity")
@@ -166,8 +171,8 @@ func (s *search) volumeReach(n *node) (r refusal) {
 	if _, whyNot := s.volumes.reserveOn(n); whyNot != "" {
 		r.reasons = append(r.reasons, whyNot)
 	}
-	if !r.stands() && slices.ContainsFunc(bound, func(v *volume) bool { return !v.inZoneOf(n) }) {
-		return refuse("node(s) had no available volume zone", 0)
+	if !r.rejected() && slices.ContainsFunc(bound, func(v *volume) bool { return !v.inZoneOf(n) }) {
+		return reject("node(s) had no available volume zone", 0)
 	}
 	return r
 }

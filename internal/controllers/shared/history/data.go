@@ -40,9 +40,9 @@ func decode(revision *appsv1.ControllerRevision) *corev1.PodTemplateSpec {
 	return data.Spec.Template
 }
 
-// records reports whether a revision means the template, however it is spelled. Data is stored as it
-// came, while a workload gains the defaults of each new release.
-func records(revision *appsv1.ControllerRevision, template *corev1.PodTemplateSpec) bool {
+// hasTemplate reports whether a revision holds the template, ignoring defaults. A revision's data is stored as it was
+// written, while a workload's template gains the defaults of each new release.
+func hasTemplate(revision *appsv1.ControllerRevision, template *corev1.PodTemplateSpec) bool {
 	recorded := decode(revision)
 	if recorded == nil {
 		return false

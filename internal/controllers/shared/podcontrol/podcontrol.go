@@ -11,14 +11,15 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-// Reasons of the events that tell of a refusal.
+// The reasons of the events and conditions for a refused write.
 const (
 	FailedCreate = "FailedCreate"
 	FailedDelete = "FailedDelete"
 )
 
-// Add makes a Pod that is meant to run on. The slot is the place that it fills, such as a node, or "" for any.
-func Add(pod *corev1.Pod, slot string) control.Write {
+// CreateWithoutEvents returns the write that creates a Pod which is not meant to finish. The slot is the place that the
+// Pod fills, such as a node's name, or "" for any. Each slot has its own back-off.
+func CreateWithoutEvents(pod *corev1.Pod, slot string) control.Write {
 	return kinds.Pods.CreateReplica(pod, slot, func(pod *corev1.Pod) control.ReplicaState {
 		if podstate.Finished(pod) {
 			return control.ReplicaFailed
@@ -27,8 +28,10 @@ func Add(pod *corev1.Pod, slot string) control.Write {
 	})
 }
 
-// Create is Add with the events.
-func Create(pod *corev1.Pod, slot string) control.Write { return WithCreateEvents(Add(pod, slot)) }
+// Create is [CreateWithoutEvents] with the events SuccessfulCreate and FailedCreate.
+func Create(pod *corev1.Pod, slot string) control.Write {
+	return WithCreateEvents(CreateWithoutEvents(pod, slot))
+}
 
 // WithCreateEvents adds the events to the create of a Pod.
 func WithCreateEvents(create control.Write) control.Write {
@@ -37,18 +40,18 @@ func WithCreateEvents(create control.Write) control.Write {
 		OnFailure(control.Warning(FailedCreate, "Error creating: "+control.Cause))
 }
 
-// Remove is Delete without the events. A Pod that is not ready counts as no loss to its workload, so it
-// goes only if it has not changed since: it may have become ready while the cache lagged.
-func Remove(pod *corev1.Pod) control.Write {
+// DeleteWithoutEvents returns the write that deletes a Pod. Deleting an unready Pod is taken to cost no availability,
+// but it may have become ready while the cache lagged. So that delete is conditional on the resourceVersion.
+func DeleteWithoutEvents(pod *corev1.Pod) control.Write {
 	if podstate.Active(pod) && !podstate.Ready(pod) {
 		return kinds.Pods.DeleteWith(pod, *metav1.NewRVDeletionPrecondition(pod.ResourceVersion))
 	}
 	return kinds.Pods.Delete(pod)
 }
 
-// Delete removes a Pod.
+// Delete is [DeleteWithoutEvents] with the events SuccessfulDelete and FailedDelete.
 func Delete(pod *corev1.Pod) control.Write {
-	return Remove(pod).
+	return DeleteWithoutEvents(pod).
 		OnSuccess(control.Normal("SuccessfulDelete", "Deleted pod: "+pod.Name)).
 		OnFailure(control.Warning(FailedDelete, "Error deleting: "+control.Cause))
 }
