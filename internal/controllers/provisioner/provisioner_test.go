@@ -2,6 +2,7 @@ package provisioner_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -129,5 +130,53 @@ func TestLocalVolumesAreRefusedKeptOrGivenUp(t *testing.T) {
 		clustertest.Get[*corev1.PersistentVolume](c, lost.Spec.VolumeName)
 		c.Delete(node)
 		clustertest.AwaitGone[*corev1.PersistentVolume](c, lost.Spec.VolumeName)
+	})
+}
+
+func TestASimulatedVolumeWaitsForItsDataSource(t *testing.T) {
+	clustertest.RunWith(t, clustertest.Embedded, controllertest.StorageOnly, func(t *testing.T, c *clustertest.Cluster) {
+		c.ForbidBadWrites()
+		phase := func(name string) corev1.PersistentVolumeClaimPhase {
+			c.Settle()
+			return clustertest.Get[*corev1.PersistentVolumeClaim](c, name).Status.Phase
+		}
+		wantPending := func(name, problem string) {
+			t.Helper()
+			controllertest.Want(t, name, phase(name), corev1.ClaimPending)
+			want := `ProvisioningFailed: failed to provision volume with StorageClass "standard": ` + problem
+			if events := c.Events(name); !slices.Contains(events, want) {
+				t.Errorf("the events of %s are %q, want %q among them", name, events, want)
+			}
+		}
+		clone := func(name, source string) {
+			controllertest.CreateClaim(c, name, "dataSource: {kind: PersistentVolumeClaim, name: "+source+"}")
+		}
+		c.Create(simulatedNode)
+		c.Settle()
+
+		clone("clone", "source")
+		wantPending("clone", `its dataSource, the PersistentVolumeClaim "source", does not exist`)
+		controllertest.CreateClaim(c, "source", "storageClassName: late")
+		wantPending("clone", `its dataSource, the PersistentVolumeClaim "source", is not Bound`)
+		c.Create(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: late},
+			provisioner: setpoint.dev/simulated, allowVolumeExpansion: true}`)
+		controllertest.Want(t, "clone", phase("clone"), corev1.ClaimBound)
+
+		source := clustertest.Edit(c, "source", func(claim *corev1.PersistentVolumeClaim) {
+			claim.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("2Gi")
+			claim.Finalizers = append(claim.Finalizers, "example.com/hold")
+		})
+		c.Settle()
+		clone("small", "source")
+		wantPending("small", `its dataSource, the PersistentVolumeClaim "source", has 2Gi, which is more than the clone requests`)
+		c.Delete(source)
+		wantPending("small", `its dataSource, the PersistentVolumeClaim "source", is being deleted`)
+
+		controllertest.CreateClaim(c, "restored",
+			"dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: monday}")
+		wantPending("restored",
+			"a dataSource of kind VolumeSnapshot.snapshot.storage.k8s.io is not supported, only a PersistentVolumeClaim")
+		controllertest.CreateClaim(c, "populated", "dataSourceRef: {apiGroup: example.com, kind: Seed, name: clone}")
+		wantPending("populated", "a dataSource of kind Seed.example.com is not supported, only a PersistentVolumeClaim")
 	})
 }
