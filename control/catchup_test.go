@@ -41,7 +41,10 @@ func standBy(t *testing.T, c *clustertest.Cluster) *standby {
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
-		opts := control.Options{Lease: types.NamespacedName{Namespace: "default", Name: "lock"}, Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
+		opts := control.Options{
+			Lease: types.NamespacedName{Namespace: "default", Name: "lock"},
+			Log:   slog.New(slog.NewTextHandler(t.Output(), nil)),
+		}
 		if err := control.Run(ctx, config, opts, replicaset.Controller); err != nil {
 			t.Error(err)
 		}
@@ -66,28 +69,31 @@ func TestANewLeaderCatchesUp(t *testing.T) {
 		"and passes over Pods that have come and gone": {[]int32{0, 4, 0}, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Controllers: []string{"serviceaccount"}}, func(t *testing.T, c *clustertest.Cluster) {
-				first, second := standBy(t, c), standBy(t, c)
-				c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: web}, spec: {replicas: 2, selector: {matchLabels: {app: web}},
+			clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Controllers: []string{"serviceaccount"}},
+				func(t *testing.T, c *clustertest.Cluster) {
+					first, second := standBy(t, c), standBy(t, c)
+					c.Create(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: web}, spec: {replicas: 2, selector: {matchLabels: {app: web}},
 					template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: web}]}}}}`)
-				c.Settle()
-				release, size := second.network.Hold("pods"), int32(2)
-				for _, size = range test.unseen {
-					scale(c, size)
-				}
-				first.stop()
-				c.Settle()
-				before := clustertest.Get[*appsv1.ReplicaSet](c, "web").ResourceVersion
-				release()
-				c.Settle()
-				if after := clustertest.Get[*appsv1.ReplicaSet](c, "web").ResourceVersion; after != before {
-					t.Error("the late events changed the ReplicaSet's status")
-				}
-				scale(c, size+1)
-				if pods := len(clustertest.List[*corev1.Pod](c, "")); pods != int(size)+1 || second.creates.Load() != 1 || second.downloads.Load() != test.downloads {
-					t.Errorf("%d Pods, of which the second made %d after %d downloads; want %d, 1 and %d", pods, second.creates.Load(), second.downloads.Load(), size+1, test.downloads)
-				}
-			})
+					c.Settle()
+					release, size := second.network.Hold("pods"), int32(2)
+					for _, size = range test.unseen {
+						scale(c, size)
+					}
+					first.stop()
+					c.Settle()
+					before := clustertest.Get[*appsv1.ReplicaSet](c, "web").ResourceVersion
+					release()
+					c.Settle()
+					if after := clustertest.Get[*appsv1.ReplicaSet](c, "web").ResourceVersion; after != before {
+						t.Error("the late events changed the ReplicaSet's status")
+					}
+					scale(c, size+1)
+					if pods := len(clustertest.List[*corev1.Pod](c, "")); pods != int(size)+1 ||
+						second.creates.Load() != 1 || second.downloads.Load() != test.downloads {
+						t.Errorf("%d Pods, of which the second made %d after %d downloads; want %d, 1 and %d", pods,
+							second.creates.Load(), second.downloads.Load(), size+1, test.downloads)
+					}
+				})
 		})
 	}
 }

@@ -1,32 +1,13 @@
-// Package control runs controllers. A controller looks and decides; this package does the rest.
-//
-// A controller is a pure function from an object and a [View] of the cluster to a [Plan].
-// Three rules make that enough:
-//
-//   - Reading is subscribing. Whatever a pass asked the View wakes it again when the answer changes.
-//   - A plan is data. Its writes have no order and any subset of them is safe. If B needs A, the plan
-//     writes A, and the next pass sees it.
-//   - A pass sees the writes of the passes before it. An object is not planned again until the cache
-//     shows them, however long that takes.
-//
-// Most controllers need only [Namespaced], [Controller], [Kind.Ensure], [Run] and perhaps an [Outside].
-// The rest is what Setpoint's own controllers need. docs/writing-controllers.md is the guide.
 package control
 
 import (
 	"cmp"
-	"context"
+	"errors"
+	"fmt"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"github.com/setpoint/setpoint/internal/engine"
+	"github.com/setpoint/setpoint/internal/engine/object"
 )
-
-// An Object is a pointer to an API type with metadata. Objects that a View returns are shared:
-// nobody may change them.
-type Object interface {
-	metav1.Object
-	runtime.Object
-}
 
 // A Controller keeps the objects of one kind as their specs ask.
 type Controller[T Object] struct {
@@ -35,23 +16,16 @@ type Controller[T Object] struct {
 	For Kind[T]
 	// Uses lists all that Plan reads and writes, beyond reading For and writing its status.
 	Uses []Access
-	// When optionally spares the objects for which it is false any pass at all.
+	// When optionally selects the objects to reconcile. It runs while the cache is locked, so it must be quick.
 	When func(T) bool
-	// Plan decides the next step. It must not block, and must depend on nothing but its arguments.
+	// Plan decides the next writes for one object. It is called concurrently for different objects, and not for an
+	// object that is gone. It must not block, change its arguments, or depend on anything else.
 	Plan func(View, T) Plan[T]
-}
-
-// A Loop is for work that is not one object's decision, such as scheduling.
-type Loop struct {
-	Identity
-	Uses []Access
-	// Run starts once all of Uses is cached, and returns when ctx ends. After a panic it is started again.
-	Run func(ctx context.Context, h *Handle)
 }
 
 // Identity is how a controller is known to the cluster.
 type Identity struct {
-	// Name switches the controller on and off, and names it in logs.
+	// Name is required. It names the controller in logs and metrics.
 	Name string
 	// Component is the source of its events. The default is Name and "-controller".
 	Component string
@@ -64,25 +38,63 @@ func (id Identity) withDefaults() Identity {
 	return id
 }
 
-// A Runner is a Controller of any kind, or a Loop.
+// A Runner is a [Controller] of any kind, or a [Loop].
 type Runner interface {
-	// Describe returns who it is and all that it may do.
+	// Describe returns the controller's identity, with its defaults, and all that it may do.
 	Describe() (Identity, []Access)
-	check() error
-	run(ctx context.Context, h *Handle)
+
+	validate() error
+	untyped() engine.Controller
 }
 
-// Describe implements Runner.
+// Describe implements [Runner].
 func (c Controller[T]) Describe() (Identity, []Access) {
-	if c.For.Resource == wholeResource {
+	if c.For.Resource == object.WholeCluster {
 		return c.withDefaults(), c.Uses
 	}
 	uses := append([]Access{c.For.Read()}, c.Uses...)
-	if hasStatus[T]() {
+	if engine.HasStatus[T]() {
 		uses = append(uses, c.For.Subresource("status", Update))
 	}
 	return c.withDefaults(), uses
 }
 
-// Describe implements Runner.
-func (l Loop) Describe() (Identity, []Access) { return l.withDefaults(), l.Uses }
+func (c Controller[T]) validate() error {
+	switch {
+	case c.For.Resource == (Resource{}):
+		return errors.New("it has no For")
+	case c.Plan == nil:
+		return errors.New("it has no Plan")
+	}
+	return engine.CheckStatus[T]()
+}
+
+func (c Controller[T]) untyped() engine.Controller {
+	untyped, catalogs := describe(c), &catalogMemo{}
+	untyped.For, untyped.Matters = c.For.Resource, c.For.matters
+	untyped.When = func(obj Object) bool {
+		subject, fits := obj.(T)
+		return fits && (c.When == nil || c.When(subject))
+	}
+	untyped.Plan = func(reconcile *engine.Reconcile, obj Object) engine.Plan {
+		return c.Plan(View{reconcile, catalogs}, obj.(T)).untyped()
+	}
+	return untyped
+}
+
+func describe(runner Runner) engine.Controller {
+	id, uses := runner.Describe()
+	return engine.Controller{Name: id.Name, Component: id.Component, FieldManager: id.FieldManager, Uses: uses}
+}
+
+// validated returns the runners as the engine takes them, or the first fault in their declarations.
+func validated(runners ...Runner) ([]engine.Controller, error) {
+	controllers := make([]engine.Controller, len(runners))
+	for i, runner := range runners {
+		controllers[i] = runner.untyped()
+		if err := runner.validate(); err != nil && controllers[i].Name != "" { // the engine reports a missing name
+			return nil, fmt.Errorf("the controller %s: %w", controllers[i].Name, err)
+		}
+	}
+	return controllers, engine.Validate(controllers...)
+}

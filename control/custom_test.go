@@ -74,7 +74,8 @@ func withLamps(t *testing.T, test func(*testing.T, *setpointtest.Cluster)) {
 }
 
 func operate(c *setpointtest.Cluster, opts control.Options, runner control.Runner) *setpointtest.Operator {
-	return c.StartOperator("", func(ctx context.Context, config *rest.Config) error { return control.Run(ctx, config, opts, runner) })
+	return c.StartOperator("",
+		func(ctx context.Context, config *rest.Config) error { return control.Run(ctx, config, opts, runner) })
 }
 
 func TestAnObjectThatDoesNotFitItsTypeStopsNoOther(t *testing.T) {
@@ -94,15 +95,18 @@ func TestAnObjectThatDoesNotFitItsTypeStopsNoOther(t *testing.T) {
 func TestEnsureOwnsJustWhatItSets(t *testing.T) {
 	withLamps(t, func(_ *testing.T, c *setpointtest.Cluster) {
 		op := operate(c, control.Options{}, lampController(func(v control.View, l *Lamp) (p control.Plan[*Lamp]) {
-			labels, container := map[string]string{"lamp": l.Name}, corev1.Container{Name: "bulb", Image: "bulb", Args: []string{"on"}}
+			labels, container := map[string]string{"lamp": l.Name}, corev1.Container{Name: "bulb", Image: "bulb",
+				Args: []string{"on"}}
 			for _, name := range slices.Sorted(maps.Keys(l.Spec)) {
 				container.Env = append(container.Env, corev1.EnvVar{Name: name, Value: l.Spec[name]})
 			}
 			p.Add(kinds.Deployments.Ensure(v, &appsv1.Deployment{
 				ObjectMeta: metav1.ObjectMeta{Namespace: l.Namespace, Name: l.Name, OwnerReferences: lamps.ControlledBy(l)},
-				Spec: appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{
-					ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{container}},
-				}},
+				Spec: appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: labels},
+					Template: corev1.PodTemplateSpec{
+						ObjectMeta: metav1.ObjectMeta{Labels: labels},
+						Spec:       corev1.PodSpec{Containers: []corev1.Container{container}},
+					}},
 			})...)
 			return p
 		}, kinds.Deployments.Own()))
@@ -122,7 +126,7 @@ func TestEnsureOwnsJustWhatItSets(t *testing.T) {
 		c.Settle()
 		c.WantField("deploy/a", containers+"[*].env", "")
 
-		// Were it to send even a write that changes nothing, Settle would tell of the error.
+		// Were it to send even a write that changes nothing, Settle would report the error.
 		c.Fail(setpointtest.Requests{Resource: "deployments"})
 		c.WantNoWrites(op.Restart)
 		c.AllowErrors("default/b keeps failing")
@@ -146,19 +150,20 @@ func TestEnsureTakesOverNothingThatTheCacheHasMissed(t *testing.T) {
 	})
 }
 
-func TestAnOutsideHasItsOwnRateAndHoldsNobodyUp(t *testing.T) {
+func TestAnOutsideHasItsOwnRateAndBlocksNoOtherObject(t *testing.T) {
 	withLamps(t, func(t *testing.T, c *setpointtest.Cluster) {
 		const slow = 40 // more than there are workers
 		var (
 			calls atomic.Int32
 			on    [slow]atomic.Bool
 		)
-		sockets := control.Outside[int, bool]{Name: "sockets", PerSecond: 2, Recheck: time.Hour, Look: func(_ context.Context, n int) (bool, error) {
-			if calls.Add(1) == 3 {
-				panic("a fault in the caller's code")
-			}
-			return on[n].Load(), nil
-		}}
+		sockets := control.Outside[int, bool]{Name: "sockets", PerSecond: 2, Recheck: time.Hour,
+			Look: func(_ context.Context, n int) (bool, error) {
+				if calls.Add(1) == 3 {
+					panic("a fault in the caller's code")
+				}
+				return on[n].Load(), nil
+			}}
 		operate(c, control.Options{}, lampController(func(v control.View, l *Lamp) (p control.Plan[*Lamp]) {
 			var n int
 			if _, err := fmt.Sscanf(l.Name, "slow-%d", &n); err != nil {
@@ -218,11 +223,13 @@ func metric(t *testing.T, registry *prometheus.Registry, name string) (sum float
 
 func TestOneReplicaLeads(t *testing.T) {
 	withLamps(t, func(t *testing.T, c *setpointtest.Cluster) {
-		lease, first, second := types.NamespacedName{Namespace: "default", Name: "lamp"}, prometheus.NewRegistry(), prometheus.NewRegistry()
+		lease, first, second := types.NamespacedName{Namespace: "default",
+			Name: "lamp"}, prometheus.NewRegistry(), prometheus.NewRegistry()
 		wantLeaders := func(message string, ofFirst, ofSecond float64) {
 			t.Helper()
 			c.WantField("lamp/a", ".status.conditions[0].message", message)
-			if a, b := metric(t, first, "leader_election_master_status"), metric(t, second, "leader_election_master_status"); a != ofFirst || b != ofSecond {
+			if a, b := metric(t, first, "leader_election_master_status"), metric(t, second,
+				"leader_election_master_status"); a != ofFirst || b != ofSecond {
 				t.Fatalf("the replicas say %v and %v of their leadership, want %v and %v", a, b, ofFirst, ofSecond)
 			}
 		}
@@ -231,7 +238,8 @@ func TestOneReplicaLeads(t *testing.T) {
 		operate(c, control.Options{Lease: lease, Metrics: second}, lighter("second"))
 		c.Settle()
 		wantLeaders("first", 1, 0)
-		for name, want := range map[string]float64{"setpoint_reconcile_total": 2, "setpoint_fence_wait_seconds": 1, "workqueue_adds_total": 2, "workqueue_depth": 0} {
+		for name, want := range map[string]float64{"setpoint_reconcile_total": 2, "setpoint_fence_wait_seconds": 1,
+			"workqueue_adds_total": 2, "workqueue_depth": 0} {
 			if got := metric(t, first, name); got != want {
 				t.Errorf("%s is %v, want %v", name, got, want)
 			}
@@ -241,13 +249,13 @@ func TestOneReplicaLeads(t *testing.T) {
 		c.Advance(5 * time.Second) // much less than the Lease lasts
 		wantLeaders("second", 0, 1)
 
-		mend := c.Fail(setpointtest.Requests{Resource: "leases"})
+		endFault := c.Fail(setpointtest.Requests{Resource: "leases"})
 		c.Advance(13 * time.Second)
 		c.ApplyYAML(lamp("b", ""))
 		c.Advance(time.Minute)
 		wantLeaders("second", 0, 0)
 		c.WantField("lamp/b", ".status", "")
-		mend()
+		endFault()
 		c.Settle()
 		c.WantCondition("lamp/b", "Lit", "True")
 	})
@@ -264,7 +272,8 @@ func TestFaultyDeclarationsAreRefused(t *testing.T) {
 		unscoped, misnamed := lighter(""), lighter("")
 		unscoped.For.Namespaced, misnamed.For.Kind = false, "Light"
 		wantRefused := func(runner control.Runner, want string) {
-			if err := control.Run(t.Context(), c.Config(), control.Options{}, runner); err == nil || !strings.Contains(err.Error(), want) {
+			if err := control.Run(t.Context(), c.Config(), control.Options{}, runner); err == nil ||
+				!strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)
 			}
 		}

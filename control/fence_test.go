@@ -15,9 +15,11 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-// withVictim has a Pod that lingers once it is deleted, and a controller that makes a write about it in every pass.
-func withVictim(t *testing.T, write func(*corev1.Pod, child) control.Write, test func(c *clustertest.Cluster, passes *atomic.Int32)) {
-	var passes atomic.Int32
+// withLingeringPod has a Pod that lingers once it is deleted, and a controller that makes a write about it in every reconcile.
+func withLingeringPod(
+	t *testing.T, write func(*corev1.Pod, child) control.Write, test func(c *clustertest.Cluster, reconciles *atomic.Int32),
+) {
+	var reconciles atomic.Int32
 	opts := clustertest.Options{Controllers: []string{"none"}, Extra: []control.Runner{control.Controller[subject]{
 		Identity: control.Identity{Name: "test"},
 		For:      kinds.ReplicaSets,
@@ -26,7 +28,7 @@ func withVictim(t *testing.T, write func(*corev1.Pod, child) control.Write, test
 			children.Read(), children.Subresource("token", control.Create),
 		},
 		Plan: func(v control.View, _ subject) plan {
-			passes.Add(1)
+			reconciles.Add(1)
 			pod, _ := kinds.Pods.Get(v, "default", "victim")
 			account, _ := children.Get(v, "default", "default")
 			return plan{Writes: []control.Write{write(pod, account)}}
@@ -37,7 +39,7 @@ func withVictim(t *testing.T, write func(*corev1.Pod, child) control.Write, test
 		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: victim}, spec: {nodeName: far, containers: [{name: c, image: i}]}}`)
 		clustertest.EditStatus(c, "victim", func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodRunning })
 		c.Settle()
-		test(c, &passes)
+		test(c, &reconciles)
 	})
 }
 
@@ -48,12 +50,12 @@ func evict(options *metav1.DeleteOptions) func(*corev1.Pod, child) control.Write
 	}
 }
 
-func nudge(c *clustertest.Cluster) {
+func editOwner(c *clustertest.Cluster) {
 	clustertest.Edit(c, "owner", func(rs subject) { rs.Spec.MinReadySeconds++ })
 	c.Advance(time.Minute)
 }
 
-func TestAWriteThatChangesNothingHoldsNoPassBack(t *testing.T) {
+func TestAWriteThatChangesNothingHoldsNoReconcileBack(t *testing.T) {
 	dryRun := metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}
 	for name, write := range map[string]func(*corev1.Pod, child) control.Write{
 		"a second eviction":        evict(nil),
@@ -65,26 +67,26 @@ func TestAWriteThatChangesNothingHoldsNoPassBack(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withVictim(t, write, func(c *clustertest.Cluster, passes *atomic.Int32) {
+			withLingeringPod(t, write, func(c *clustertest.Cluster, reconciles *atomic.Int32) {
 				createSubject(c, 0)
 				c.Settle()
-				before := passes.Load()
-				nudge(c)
-				wantEqual(t, "passes after a change", passes.Load()-before, 1)
+				before := reconciles.Load()
+				editOwner(c)
+				wantEqual(t, "reconciles after a change", reconciles.Load()-before, 1)
 			})
 		})
 	}
 }
 
 func TestAnEvictionIsFenced(t *testing.T) {
-	withVictim(t, evict(nil), func(c *clustertest.Cluster, passes *atomic.Int32) {
+	withLingeringPod(t, evict(nil), func(c *clustertest.Cluster, reconciles *atomic.Int32) {
 		release := c.Lag("pods")
 		createSubject(c, 0)
 		c.Settle()
-		nudge(c)
-		wantEqual(t, "passes while the cache lags", passes.Load(), 1)
+		editOwner(c)
+		wantEqual(t, "reconciles while the cache lags", reconciles.Load(), 1)
 		release()
 		c.Settle()
-		wantEqual(t, "more passes afterwards", passes.Load() > 1, true)
+		wantEqual(t, "more reconciles afterwards", reconciles.Load() > 1, true)
 	})
 }

@@ -3,26 +3,28 @@ package control
 import (
 	"reflect"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/setpoint/setpoint/internal/engine/object"
 )
 
-// A Resource says where the API serves a kind.
-type Resource struct {
-	schema.GroupVersionResource
-	Kind       string
-	Namespaced bool
-}
+// An Object is a pointer to an API type with metadata: it is both a metav1.Object and a runtime.Object. The objects
+// that a plan is given or reads are shared with the cache, and must not be changed.
+type Object = object.Object
 
-// GroupVersionKind returns the kind as owner references and events name it.
-func (r Resource) GroupVersionKind() schema.GroupVersionKind {
-	return r.GroupVersion().WithKind(r.Kind)
-}
+// A Resource says where the API serves a kind. It embeds a schema.GroupVersionResource, and has the fields Kind and
+// Namespaced. Its method String spells it as kubectl does, GroupVersionKind returns the kind as owner references name
+// it, and Ask returns the [Access] that a [Question] needs.
+type Resource = object.Resource
 
-// String returns the resource as kubectl spells it, as in "deployments.apps".
-func (r Resource) String() string { return r.GroupResource().String() }
+// A Ref names one object, by the fields Resource, Namespace, Name and UID. The UID is empty for an object that does not
+// exist yet. Its method Owns reports whether an object has a valid owner reference to it, and IsBlockedBy whether its
+// foreground deletion has to wait for an object.
+type Ref = object.Ref
 
-// A Kind is the typed handle through which plans read and write one kind of object.
+// A Kind is the typed handle through which plans read and write one kind of object. It is a plain value, usually a
+// package variable.
 type Kind[T Object] struct {
 	Resource
 	matters func(old, cur Object) bool
@@ -38,17 +40,12 @@ func Namespaced[T Object](version schema.GroupVersion, resource string) Kind[T] 
 
 // ClusterScoped declares a kind whose objects have no namespace.
 func ClusterScoped[T Object](version schema.GroupVersion, resource string) Kind[T] {
-	return Kind[T]{Resource: Resource{GroupVersionResource: version.WithResource(resource), Kind: reflect.TypeFor[T]().Elem().Name()}}
+	name := reflect.TypeFor[T]().Elem().Name()
+	return Kind[T]{Resource: Resource{GroupVersionResource: version.WithResource(resource), Kind: name}}
 }
 
-// AnyKind stands for every kind that the cluster serves, now or later. Its objects offer only
-// their metadata. To read or write one, take the Kind from [View.Subject] or [View.Catalog].
-var AnyKind = Kind[Object]{Resource: anyResource}
-
-var anyResource = Resource{GroupVersionResource: schema.GroupVersionResource{Group: "*", Resource: "*"}}
-
-// Only narrows what wakes a reader to the updates for which matters is true. Objects that
-// appear or disappear always wake it.
+// Only returns a handle whose reads bring another reconcile only at the updates for which matters is true. An object
+// that appears or disappears always brings one. Matters runs while the cache is locked, so it must be quick.
 func (k Kind[T]) Only(matters func(old, cur T) bool) Kind[T] {
 	k.matters = func(old, cur Object) bool {
 		was, wasTyped := old.(T)
@@ -58,26 +55,25 @@ func (k Kind[T]) Only(matters func(old, cur T) bool) Kind[T] {
 	return k
 }
 
-// A Ref names one object.
-type Ref struct {
-	Resource        Resource
-	Namespace, Name string
-	// UID is empty for an object that does not exist yet.
-	UID types.UID
-}
-
 // Ref names obj.
-func (k Kind[T]) Ref(obj T) Ref { return refTo(k.Resource, obj) }
+func (k Kind[T]) Ref(obj T) Ref { return object.RefTo(k.Resource, obj) }
 
-func refTo(resource Resource, obj Object) Ref {
-	return Ref{resource, obj.GetNamespace(), obj.GetName(), obj.GetUID()}
+// ControlledBy returns the owner references for a new child of owner.
+func (k Kind[T]) ControlledBy(owner T) []metav1.OwnerReference {
+	return []metav1.OwnerReference{controllerReference(k.Ref(owner))}
 }
 
-func (r Ref) key() objectKey { return objectKey{r.Namespace, r.Name} }
+func controllerReference(r Ref) metav1.OwnerReference {
+	return *metav1.NewControllerRef(&metav1.ObjectMeta{Name: r.Name, UID: r.UID}, r.Resource.GroupVersionKind())
+}
 
-// An objectKey finds an object within its kind.
-type objectKey struct{ namespace, name string }
+// AnyKind stands for every kind that the cluster serves, now or later. Its objects offer only
+// their metadata. To read or write one, take the Kind from [View.Subject] or [View.Catalog].
+var AnyKind = Kind[Object]{Resource: object.AnyResource}
 
-func keyOf(obj Object) objectKey { return objectKey{obj.GetNamespace(), obj.GetName()} }
+// WholeCluster is the For of a controller that shares something out among many objects, such as
+// addresses or a rate. Its reconciles run one at a time, and each sees the writes of all before it.
+var WholeCluster = Kind[*Cluster]{Resource: object.WholeCluster}
 
-func clone[T Object](obj T) T { return obj.DeepCopyObject().(T) }
+// A Cluster is the one object of [WholeCluster]. No server has it, so an event must name what it is About.
+type Cluster = object.Cluster

@@ -26,24 +26,27 @@ func TestAFinalizerOutlastsAFailedChangeThatMayYetLand(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withLamps(t, func(t *testing.T, c *setpointtest.Cluster) {
 				var on, landed atomic.Bool
-				sockets := control.Outside[int, bool]{Name: "sockets", Look: func(context.Context, int) (bool, error) { return on.Load(), nil }}
+				sockets := control.Outside[int, bool]{
+					Name: "sockets", Look: func(context.Context, int) (bool, error) { return on.Load(), nil },
+				}
 				timeOut := func(context.Context) error {
 					time.AfterFunc(4*time.Second, func() { on.Store(true); landed.Store(true) })
 					return errors.New("timed out")
 				}
 				var sent atomic.Bool
-				op := operate(c, control.Options{Lease: tc.lease}, lampController(func(v control.View, l *Lamp) (p control.Plan[*Lamp]) {
-					switch isOn, err := sockets.See(v, 0); {
-					case err != nil:
-					case l.DeletionTimestamp == nil && !sent.Swap(true):
-						p.Add(sockets.Change("switch on", timeOut))
-					case l.DeletionTimestamp != nil && isOn:
-						p.Add(sockets.Change("switch off", func(context.Context) error { on.Store(false); return nil }))
-					case l.DeletionTimestamp != nil:
-						p.Add(lamps.RemoveFinalizer(l, finalizer))
-					}
-					return p
-				}, lamps.Read(control.Patch), sockets.Use()))
+				op := operate(c, control.Options{Lease: tc.lease},
+					lampController(func(v control.View, l *Lamp) (p control.Plan[*Lamp]) {
+						switch isOn, err := sockets.See(v, 0); {
+						case err != nil:
+						case l.DeletionTimestamp == nil && !sent.Swap(true):
+							p.Add(sockets.Change("switch on", timeOut))
+						case l.DeletionTimestamp != nil && isOn:
+							p.Add(sockets.Change("switch off", func(context.Context) error { on.Store(false); return nil }))
+						case l.DeletionTimestamp != nil:
+							p.Add(lamps.RemoveFinalizer(l, finalizer))
+						}
+						return p
+					}, lamps.Read(control.Patch), sockets.Use()))
 				c.Settle()
 				c.ApplyYAML(`{apiVersion: example.com/v1, kind: Lamp, metadata: {name: a, finalizers: [` + finalizer + `]}}`)
 				c.Advance(time.Second / 2)

@@ -52,16 +52,22 @@ func TestAPanicAboutOneObjectStopsNoOther(t *testing.T) {
 	plain := func(_ control.View, obj child) plan { return mark(obj) }
 	filtered := children.Only(func(_, cur child) bool { return panicAtBad(cur) })
 	index := children.Index(func(obj child) []string { panicAtBad(obj); return []string{"all"} })
-	system := control.Outside[int, bool]{Name: "system", Look: func(context.Context, int) (bool, error) { return false, (*nilError)(nil) }}
+	system := control.Outside[int, bool]{
+		Name: "system", Look: func(context.Context, int) (bool, error) { return false, (*nilError)(nil) },
+	}
 	for name, tc := range map[string]struct {
 		controller
-		planned bool // whether the bad object still gets its passes
+		planned bool // whether the bad object still gets its reconciles
 	}{
-		"When":                         {controller{For: children, When: func(obj child) bool { return panicAtBad(obj) }, Plan: plain}, false},
-		"Only in For":                  {controller{For: filtered, Plan: plain}, true},
-		"Only in a get":                {before(func(v control.View, _ child) { filtered.Get(v, "default", "bad") }), true},
-		"an index":                     {before(func(v control.View, _ child) { index.Get(v, "all") }), true},
-		"a status that the kind lacks": {forBad(func(control.View) plan { return plan{Status: &corev1.ServiceAccount{}} }), false},
+		"When": {
+			controller{For: children, When: func(obj child) bool { return panicAtBad(obj) }, Plan: plain}, false,
+		},
+		"Only in For":   {controller{For: filtered, Plan: plain}, true},
+		"Only in a get": {before(func(v control.View, _ child) { filtered.Get(v, "default", "bad") }), true},
+		"an index":      {before(func(v control.View, _ child) { index.Get(v, "all") }), true},
+		"a status that the kind lacks": {
+			forBad(func(control.View) plan { return plan{Status: &corev1.ServiceAccount{}} }), false,
+		},
 		"a write made by hand": {forBad(func(control.View) plan {
 			return plan{Writes: []control.Write{{Verb: control.Update, Target: control.Ref{Resource: children.Resource}}}}
 		}), false},
@@ -76,7 +82,8 @@ func TestAPanicAboutOneObjectStopsNoOther(t *testing.T) {
 				for _, when := range []string{"as it appears", "as it changes", "at a start"} {
 					c.Settle()
 					wantEqual(t, "the good one, "+when, clustertest.Get[child](c, "good").Labels["app"], "seen")
-					wantEqual(t, "the bad one is planned, "+when, clustertest.Get[child](c, "bad").Labels["app"] == "seen", tc.planned)
+					wantEqual(t, "the bad one is planned, "+when,
+						clustertest.Get[child](c, "bad").Labels["app"] == "seen", tc.planned)
 					if when == "as it changes" {
 						c.StopControllers()
 					}
@@ -94,13 +101,14 @@ func TestAPanicAboutOneObjectStopsNoOther(t *testing.T) {
 
 func TestALoopOutlivesItsPanics(t *testing.T) {
 	var starts, seen atomic.Int32
-	loop := control.Loop{Identity: control.Identity{Name: "test"}, Uses: []control.Access{children.Read()}, Run: func(ctx context.Context, h *control.Handle) {
-		if starts.Add(1) == 1 {
-			panic("a bug")
-		}
-		defer children.Observe(h, func(_, cur child) { panicAtBad(cur); seen.Add(1) })()
-		<-ctx.Done()
-	}}
+	loop := control.Loop{Identity: control.Identity{Name: "test"}, Uses: []control.Access{children.Read()},
+		Run: func(ctx context.Context, h *control.Handle) {
+			if starts.Add(1) == 1 {
+				panic("a bug")
+			}
+			defer children.Observe(h, func(_, cur child) { panicAtBad(cur); seen.Add(1) })()
+			<-ctx.Done()
+		}}
 	opts := clustertest.Options{Controllers: []string{"none"}, Extra: []control.Runner{loop}}
 	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {
 		createChild(c, "bad", "a")

@@ -48,7 +48,7 @@ func TestOnlyAPlanWithAllItsAnswersCountsAndAFailedQuestionIsAskedAgain(t *testi
 
 		asked := c.CountWrites("get", "configmaps")
 		c.Advance(time.Hour)
-		wantEqual(t, "questions in a settled world", asked(), 0)
+		wantEqual(t, "questions in an idle cluster", asked(), 0)
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-func TestWriteToTheSubjectBringsAPassThatOnlyWouldFilterOut(t *testing.T) {
+func TestWriteToTheSubjectBringsAReconcileThatOnlyWouldFilterOut(t *testing.T) {
 	opts := clustertest.Options{Controllers: []string{"none"}, Extra: []control.Runner{control.Controller[subject]{
 		Identity: control.Identity{Name: "test"},
 		For:      kinds.ReplicaSets.Only(func(old, cur subject) bool { return old.Generation != cur.Generation }),
@@ -58,7 +58,7 @@ func TestRemovingTheLastFinalizerIsFenced(t *testing.T) {
 	})
 }
 
-func TestPassThatWasSuspendedDoesNotRestForHours(t *testing.T) {
+func TestAReconcileThatWasSuspendedDoesNotRestForHours(t *testing.T) {
 	var suspended atomic.Bool
 	opts := options(func(v control.View, rs subject) plan {
 		if !suspended.Swap(true) {
@@ -88,7 +88,7 @@ func TestABurstOfFailuresDoesNotLengthenTheBackOff(t *testing.T) {
 	})
 }
 
-func TestChildrenThatAreBornStrangersComeSlowly(t *testing.T) {
+func TestChildrenThatMissTheSelectorAreReplacedSlowly(t *testing.T) {
 	clustertest.Run(t, options(keepCount), func(t *testing.T, c *clustertest.Cluster) {
 		stop := c.Intercept(func(r faults.Request) (*http.Response, error) {
 			if r.Is("create", "serviceaccounts") {
@@ -110,7 +110,9 @@ func TestTheOrderOfConditionsIsNoChange(t *testing.T) {
 	opts := options(func(_ control.View, rs subject) plan {
 		status := &appsv1.ReplicaSet{}
 		for _, name := range strings.Fields(rs.Annotations["conditions"]) {
-			status.Status.Conditions = append(status.Status.Conditions, appsv1.ReplicaSetCondition{Type: appsv1.ReplicaSetConditionType(name), Status: "True"})
+			status.Status.Conditions = append(status.Status.Conditions, appsv1.ReplicaSetCondition{
+				Type: appsv1.ReplicaSetConditionType(name), Status: "True",
+			})
 		}
 		return plan{Status: status}
 	})
@@ -125,11 +127,12 @@ func TestTheOrderOfConditionsIsNoChange(t *testing.T) {
 	})
 }
 
-func TestAPlanThatTellsOfAFailureIsDroppedLikeAnyOther(t *testing.T) {
+func TestAPlanThatReportsAFailureIsDroppedLikeAnyOther(t *testing.T) {
 	opts := options(func(v control.View, rs subject) plan {
 		p := keepCount(v, rs)
 		if len(v.Failures()) > 0 {
-			if _, err := (control.Question[corev1.ServiceAccountList]{Resource: children.Resource, Namespace: "default"}).Ask(v); err != nil {
+			if _, err := (control.Question[corev1.ServiceAccountList]{Resource: children.Resource,
+				Namespace: "default"}).Ask(v); err != nil {
 				p.Warn("Unanswered", err.Error())
 				p.Status.Status.Conditions[0].Status = corev1.ConditionUnknown
 			}

@@ -49,7 +49,8 @@ func TestAnUpdateOfMetadataAloneKeepsTheRest(t *testing.T) {
 	withLamps(t, func(_ *testing.T, c *setpointtest.Cluster) {
 		c.ApplyYAML(lamp("a", "colour: red"))
 		operate(c, control.Options{}, control.Controller[control.Object]{
-			Identity: control.Identity{Name: "labeller"}, For: control.AnyKind, Uses: []control.Access{control.AnyKind.Read(control.Update)},
+			Identity: control.Identity{Name: "labeller"}, For: control.AnyKind,
+			Uses: []control.Access{control.AnyKind.Read(control.Update)},
 			When: func(obj control.Object) bool { return obj.GetName() == "a" && len(obj.GetLabels()) == 0 },
 			Plan: func(v control.View, obj control.Object) (p control.Plan[control.Object]) {
 				p.Add(v.Subject().Update(obj, func(obj control.Object) { obj.SetLabels(map[string]string{"seen": "yes"}) }))
@@ -103,7 +104,8 @@ func TestUpdatesKeepTheFieldsOfANewerServer(t *testing.T) {
 		c.StartOperator("", func(ctx context.Context, config *rest.Config) error {
 			config.Wrap(func(next http.RoundTripper) http.RoundTripper { return newer.Before(next, "") })
 			return control.Run(ctx, config, control.Options{}, control.Controller[child]{
-				Identity: control.Identity{Name: "labeller"}, For: children, Uses: []control.Access{children.Read(control.Update)},
+				Identity: control.Identity{Name: "labeller"}, For: children,
+				Uses: []control.Access{children.Read(control.Update)},
 				When: func(obj child) bool { return obj.Namespace == "default" && len(obj.Labels) == 0 },
 				Plan: func(_ control.View, obj child) (p control.Plan[child]) {
 					p.Add(children.Update(obj, func(obj child) { obj.Labels = map[string]string{"seen": "yes"} }))

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/engine/passes"
+	"github.com/setpoint/setpoint/internal/engine"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 	"github.com/setpoint/setpoint/internal/testkit/settle"
 )
@@ -29,11 +29,12 @@ type Operator struct {
 	groups []string
 	run    func(context.Context, *rest.Config) error
 
-	// current holds the running life, or nil. Taking it is the lock: a mutex would stop virtual time.
+	// current holds the running life, or nil. Receiving from it locks the operator, and sending unlocks it. A
+	// goroutine that waits for a mutex would keep virtual time from advancing.
 	current chan *life
 }
 
-// A life is one call of an operator's function, which stands for one process.
+// A life is one call of an operator's function, which stands for one process from its start to its end.
 type life struct {
 	stop    context.CancelFunc
 	passes  *settle.Passes
@@ -53,7 +54,8 @@ type lifeKey struct{}
 // operator is an administrator.
 //
 // Settle knows the reconciles of control.Run, and of a manager that crtest starts. Of any other operator
-// it sees only the writes.
+// it sees only the writes. It learns of reconciles through config.Transport, so add to that with config.Wrap, and
+// do not replace it.
 func (c *Cluster) StartOperator(as string, run func(ctx context.Context, config *rest.Config) error) *Operator {
 	c.t.Helper()
 	o := &Operator{c: c, user: "operator", groups: []string{user.SystemPrivilegedGroup}, run: run, current: make(chan *life, 1)}
@@ -62,7 +64,8 @@ func (c *Cluster) StartOperator(as string, run func(ctx context.Context, config 
 		if name == "" {
 			c.t.Fatalf("the operator cannot run as %q: give NAMESPACE/NAME of a ServiceAccount", as)
 		}
-		if _, err := c.named(namespace+"/serviceaccount/"+name).Get(context.Background(), name, metav1.GetOptions{}); err != nil {
+		if _, err := c.named(namespace+"/serviceaccount/"+name).Get(context.Background(), name,
+			metav1.GetOptions{}); err != nil {
 			c.t.Fatalf("the operator cannot run as %q: apply that ServiceAccount first: %v", as, err)
 		}
 		o.user, o.groups = serviceaccount.MakeUsername(namespace, name), serviceaccount.MakeGroupNames(namespace)
@@ -105,16 +108,16 @@ func (o *Operator) replace(begin func() *life) (next *life) {
 	return next
 }
 
-// stopPatience outlasts a manager's own time to shut down.
-const stopPatience = time.Minute
+// stopTimeout outlasts a manager's own time to shut down.
+const stopTimeout = time.Minute
 
 func (o *Operator) end(l *life) {
 	l.stop()
 	select {
 	case <-l.ended:
-	case <-time.After(stopPatience):
+	case <-time.After(stopTimeout):
 		if !l.crashed.Load() {
-			o.c.ledger.Trouble(fmt.Sprintf("%s still runs, %v after its context has ended", o.user, stopPatience), true)
+			o.c.ledger.Trouble(fmt.Sprintf("%s still runs, %v after its context has ended", o.user, stopTimeout), true)
 		}
 	}
 	l.crashed.Store(true) // whatever it has left behind must not write
@@ -124,10 +127,10 @@ func (o *Operator) end(l *life) {
 func (o *Operator) begin() *life {
 	l := &life{passes: o.c.ledger.NewPasses(o.user), up: make(chan struct{}), ended: make(chan struct{})}
 	l.markUp = sync.OnceFunc(func() { close(l.up) })
-	ctx := logr.NewContextWithSlogLogger(passes.With(context.WithValue(context.Background(), lifeKey{}, l), l.passes), o.c.log)
+	ctx := logr.NewContextWithSlogLogger(context.WithValue(context.Background(), lifeKey{}, l), o.c.log)
 	ctx, l.stop = context.WithCancel(ctx)
 	config := o.c.cluster.InProcess(o.user, o.groups...)
-	config.Transport = o.connect(l, config.Transport)
+	config.Transport = &engine.ObservedTransport{RoundTripper: o.connect(l, config.Transport), Observer: l.passes}
 	go func() {
 		defer close(l.ended)
 		if err := o.run(ctx, config); ctx.Err() == nil {
@@ -185,5 +188,6 @@ func missingRule(user string, r faults.Request) string {
 	if r.Namespace != "" {
 		where = "in the namespace " + r.Namespace
 	}
-	return fmt.Sprintf("%s lacks this RBAC rule %s: {apiGroups: [%q], resources: [%s], verbs: [%s]}", user, where, r.APIGroup, r.FullResource(), r.Verb)
+	return fmt.Sprintf("%s lacks this RBAC rule %s: {apiGroups: [%q], resources: [%s], verbs: [%s]}", user, where,
+		r.APIGroup, r.FullResource(), r.Verb)
 }

@@ -20,17 +20,18 @@ import (
 func controllersCommand() *cobra.Command {
 	var keys standalone.KeyFiles
 	var ranges rangeFlags
-	g := &guest{tuning: builtin.DefaultTuning(), foreign: managerForeignFlags}
-	g.complete = func(config *builtin.Config, cluster *rest.Config) (err error) {
+	f := &standaloneFlags{tuning: builtin.DefaultTuning(), ignored: managerIgnoredFlags}
+	f.complete = func(config *builtin.Config, cluster *rest.Config) (err error) {
 		if config.Tuning.NodeRanges, err = ranges.options(); err != nil || cluster == nil {
 			return err
 		}
 		return keys.Load(config, cluster)
 	}
-	flags := g.clusterFlags()
-	flags.StringSliceVar(&g.controllers, "controllers", []string{"*"}, controllersUsage())
-	flags.BoolVar(&g.ownAccounts, "use-service-account-credentials", false, "have each controller write as a ServiceAccount of its own")
-	return g.command(&cobra.Command{
+	flags := f.clusterFlags()
+	flags.StringSliceVar(&f.controllers, "controllers", []string{"*"}, controllersUsage())
+	flags.BoolVar(&f.ownAccounts, "use-service-account-credentials", false,
+		"have each controller write as a ServiceAccount of its own")
+	return f.command(&cobra.Command{
 		Use:   "controllers",
 		Short: "Run the controllers on any cluster, in the place of kube-controller-manager",
 		Long: `Run the controllers on any cluster, in the place of kube-controller-manager.
@@ -44,31 +45,36 @@ A flag that is not listed here is accepted with a warning, or refused if ignorin
   # Take over Deployments from one that runs with --controllers '*,-deployment'
   setpoint controllers --kubeconfig admin.conf --controllers deployment \
     --leader-elect-resource-name setpoint --secure-port 0`,
-	}, flags, keyFlags(&keys), ranges.declare(), g.electionFlags(builtin.ManagerLease), g.servingFlags(10257), tuningFlags(&g.tuning))
+	}, flags, keyFlags(&keys), ranges.declare(), f.electionFlags(builtin.ManagerLease), f.servingFlags(10257), tuningFlags(&f.tuning))
 }
 
 func controllersUsage() string {
-	return "`list` of controllers to run: * for the usual ones, NAME, -NAME to leave one out, or none\nnames: " + strings.Join(builtin.Names(), ", ")
+	return "`list` of controllers to run: * for the usual ones, NAME, -NAME to leave one out, or none\nnames: " +
+		strings.Join(builtin.Names(), ", ")
 }
 
 func schedulerCommand() *cobra.Command {
-	g := &guest{tuning: builtin.DefaultTuning(), foreign: schedulerForeignFlags, controllers: []string{builtin.Scheduler}}
-	flags := g.clusterFlags()
-	rateFlags(flags, &g.tuning)
-	return g.command(&cobra.Command{
+	f := &standaloneFlags{
+		tuning: builtin.DefaultTuning(), ignored: schedulerIgnoredFlags, controllers: []string{builtin.Scheduler},
+	}
+	flags := f.clusterFlags()
+	rateFlags(flags, &f.tuning)
+	return f.command(&cobra.Command{
 		Use:   "scheduler",
 		Short: "Run the scheduler on any cluster, in the place of kube-scheduler",
 		Long: `Run the scheduler on any cluster, in the place of kube-scheduler.
 
 It takes kube-scheduler's flags, except --config, and holds the same Lease, so only one of the two works at a time.`,
 		Example: `  setpoint scheduler --kubeconfig scheduler.conf`,
-	}, flags, g.electionFlags(builtin.SchedulerLease), g.servingFlags(10259))
+	}, flags, f.electionFlags(builtin.SchedulerLease), f.servingFlags(10259))
 }
 
 func keyFlags(keys *standalone.KeyFiles) *pflag.FlagSet {
 	flags := newFlagSet("Keys")
-	flags.StringVar(&keys.RootCA, "root-ca-file", "", "`file` with the CA that Pods are to trust the API server by (default the kubeconfig's)")
-	flags.StringVar(&keys.TokenKey, "service-account-private-key-file", "", "`file` with the key that signs the tokens in Secrets")
+	flags.StringVar(&keys.RootCA, "root-ca-file", "",
+		"`file` with the CA that Pods are to trust the API server by (default the kubeconfig's)")
+	flags.StringVar(&keys.TokenKey, "service-account-private-key-file", "",
+		"`file` with the key that signs the tokens in Secrets")
 	authority := func(files *standalone.AuthorityFiles, prefix, forWhom string) {
 		flags.StringVar(&files.Cert, prefix+"-cert-file", "", "`file` with the CA that answers signing requests to "+forWhom)
 		flags.StringVar(&files.Key, prefix+"-key-file", "", "`file` with its key")
@@ -121,9 +127,11 @@ func (f *rangeFlags) options() (o ipam.NodeOptions, err error) {
 	if len(pods) > 1 || !o.ClusterCIDR.Addr().Is4() {
 		return o, errors.New("--cluster-cidr must be one IPv4 range: for IPv6, leave nodeipam to kube-controller-manager")
 	}
-	const mostNodes = 16 // bits, as upstream has it
-	if o.MaskSize = cmp.Or(f.maskIP4, f.maskSize, 24); o.MaskSize < o.ClusterCIDR.Bits() || o.MaskSize > o.ClusterCIDR.Bits()+mostNodes {
-		return o, fmt.Errorf("a node's prefix length is %d: for %s it must be from %d to %d", o.MaskSize, o.ClusterCIDR, o.ClusterCIDR.Bits(), min(32, o.ClusterCIDR.Bits()+mostNodes))
+	const maxNodeBits = 16 // as upstream has it
+	o.MaskSize = cmp.Or(f.maskIP4, f.maskSize, 24)
+	if o.MaskSize < o.ClusterCIDR.Bits() || o.MaskSize > o.ClusterCIDR.Bits()+maxNodeBits {
+		return o, fmt.Errorf("a node's prefix length is %d: for %s it must be from %d to %d", o.MaskSize,
+			o.ClusterCIDR, o.ClusterCIDR.Bits(), min(32, o.ClusterCIDR.Bits()+maxNodeBits))
 	}
 	for _, text := range splitRanges(f.services) {
 		services, err := netip.ParsePrefix(text)

@@ -13,16 +13,16 @@ import (
 	"github.com/setpoint/setpoint/internal/engine/leaderelection"
 )
 
-// A bounded is a flag for a number, which it checks as it is parsed.
-type bounded[T int | float32 | float64 | time.Duration] struct {
+// A boundedFlag is a flag for a number, whose range it checks as it is parsed.
+type boundedFlag[T int | float32 | float64 | time.Duration] struct {
 	value       T
 	least, most T
 	store       func(T)
 }
 
-func (b *bounded[T]) String() string { return fmt.Sprint(b.value) }
+func (b *boundedFlag[T]) String() string { return fmt.Sprint(b.value) }
 
-func (b *bounded[T]) Type() string {
+func (b *boundedFlag[T]) Type() string {
 	switch any(b.value).(type) {
 	case time.Duration:
 		return "duration"
@@ -32,7 +32,7 @@ func (b *bounded[T]) Type() string {
 	return "float"
 }
 
-func (b *bounded[T]) Set(text string) error {
+func (b *boundedFlag[T]) Set(text string) error {
 	var number float64
 	var err error
 	switch b.Type() {
@@ -61,14 +61,16 @@ func (b *bounded[T]) Set(text string) error {
 }
 
 // number declares a flag whose default is what target holds.
-func number[T int | float32 | float64 | time.Duration](flags *pflag.FlagSet, target *T, name string, least, most T, usage string) {
-	flags.Var(&bounded[T]{*target, least, most, func(value T) { *target = value }}, name, usage)
+func number[T int | float32 | float64 | time.Duration](
+	flags *pflag.FlagSet, target *T, name string, least, most T, usage string,
+) {
+	flags.Var(&boundedFlag[T]{*target, least, most, func(value T) { *target = value }}, name, usage)
 }
 
 const (
-	instant = time.Millisecond
-	century = 100 * 365 * 24 * time.Hour
-	plenty  = math.MaxInt32
+	minDuration = time.Millisecond
+	maxDuration = 100 * 365 * 24 * time.Hour
+	unbounded   = math.MaxInt32
 )
 
 // workerFlags has upstream's flag for the workers of each controller.
@@ -94,7 +96,7 @@ var workerFlags = [][2]string{
 }
 
 // resyncFlags are the periods at which upstream's controllers poll. Ours act when something changes or
-// falls due, so for them a period only adds a pass over every object.
+// falls due, so for them a period only adds a reconcile of every object.
 var resyncFlags = [][2]string{
 	{"namespace-sync-period", "namespace"},
 	{"node-monitor-period", "nodelifecycle"},
@@ -107,38 +109,54 @@ func tuningFlags(t *builtin.Tuning) *pflag.FlagSet {
 	flags := newFlagSet("Tuning")
 	rateFlags(flags, t)
 	for _, f := range workerFlags {
-		flags.Var(&bounded[int]{0, 1, 10_000, func(n int) { t.Workers[f[1]] = n }}, f[0], "workers of "+f[1]+" (default 16)")
+		flags.Var(&boundedFlag[int]{0, 1, 10_000, func(n int) { t.Workers[f[1]] = n }}, f[0],
+			"workers of "+f[1]+" (default 16)")
 	}
-	number(flags, &t.DefaultResync, "min-resync-period", time.Second, century, "how often every object is looked at though nothing has changed (default 12h)")
+	number(flags, &t.DefaultResync, "min-resync-period", time.Second, maxDuration,
+		"how often every object is looked at though nothing has changed (default 12h)")
 	for _, f := range resyncFlags {
-		flags.Var(&bounded[time.Duration]{0, instant, century, func(d time.Duration) { t.Resync[f[1]] = d }}, f[0], "the same for "+f[1]+" alone")
+		flags.Var(&boundedFlag[time.Duration]{
+			0, minDuration, maxDuration, func(d time.Duration) { t.Resync[f[1]] = d },
+		}, f[0], "the same for "+f[1]+" alone")
 	}
 	flags.BoolVar(&t.CollectGarbage, "enable-garbage-collector", t.CollectGarbage, "run garbagecollector")
-	number(flags, &t.CertificateLifetime, "cluster-signing-duration", time.Second, century, "longest life of a signed certificate")
-	number(flags, &t.Pods.TerminatedThreshold, "terminated-pod-gc-threshold", -plenty, plenty, "finished Pods to keep; 0 or less keeps all")
-	number(flags, &t.Slices.EndpointsPerSlice, "max-endpoints-per-slice", 1, 1000, "endpoints in an EndpointSlice (default 100)")
+	number(flags, &t.CertificateLifetime, "cluster-signing-duration", time.Second, maxDuration,
+		"longest life of a signed certificate")
+	number(flags, &t.Pods.TerminatedThreshold, "terminated-pod-gc-threshold", -unbounded, unbounded,
+		"finished Pods to keep; 0 or less keeps all")
+	number(flags, &t.Slices.EndpointsPerSlice, "max-endpoints-per-slice", 1, 1000,
+		"endpoints in an EndpointSlice (default 100)")
 
 	nodes := &t.Nodes
-	number(flags, &nodes.GracePeriod, "node-monitor-grace-period", instant, century, "how long a node may be silent")
-	number(flags, &nodes.StartupGracePeriod, "node-startup-grace-period", instant, century, "the same for a node that has never reported")
-	number(flags, &nodes.EvictionRate, "node-eviction-rate", 0, plenty, "failed nodes of a zone that lose their Pods in a second")
-	number(flags, &nodes.SecondaryEvictionRate, "secondary-node-eviction-rate", 0, plenty, "the same in a large zone that is unhealthy")
-	number(flags, &nodes.UnhealthyZoneThreshold, "unhealthy-zone-threshold", 0, 1, "share of failed nodes that makes a zone unhealthy")
-	number(flags, &nodes.LargeZoneThreshold, "large-cluster-size-threshold", 0, plenty, "nodes that a zone must exceed to be large")
+	number(flags, &nodes.GracePeriod, "node-monitor-grace-period", minDuration, maxDuration, "how long a node may be silent")
+	number(flags, &nodes.StartupGracePeriod, "node-startup-grace-period", minDuration, maxDuration,
+		"the same for a node that has never reported")
+	number(flags, &nodes.EvictionRate, "node-eviction-rate", 0, unbounded,
+		"failed nodes of a zone that lose their Pods in a second")
+	number(flags, &nodes.SecondaryEvictionRate, "secondary-node-eviction-rate", 0, unbounded,
+		"the same in a large zone that is unhealthy")
+	number(flags, &nodes.UnhealthyZoneThreshold, "unhealthy-zone-threshold", 0, 1,
+		"share of failed nodes that makes a zone unhealthy")
+	number(flags, &nodes.LargeZoneThreshold, "large-cluster-size-threshold", 0, unbounded,
+		"nodes that a zone must exceed to be large")
 
 	const hpa = "horizontal-pod-autoscaler-"
 	scaling := &t.Autoscaler
-	number(flags, &scaling.SyncPeriod, hpa+"sync-period", instant, century, "time between two decisions of an autoscaler")
-	number(flags, &scaling.Tolerance, hpa+"tolerance", 0, plenty, "how far a metric may be off its target, as a share of it")
-	number(flags, &scaling.DownscaleStabilization, hpa+"downscale-stabilization", 0, century, "for how long a higher recommendation counts")
-	number(flags, &scaling.CPUInitializationPeriod, hpa+"cpu-initialization-period", 0, century, "for how long a new Pod's CPU use counts only while it is ready")
-	number(flags, &scaling.InitialReadinessDelay, hpa+"initial-readiness-delay", 0, century, "how soon a Pod must turn unready to count as never ready")
+	number(flags, &scaling.SyncPeriod, hpa+"sync-period", minDuration, maxDuration,
+		"time between two decisions of an autoscaler")
+	number(flags, &scaling.Tolerance, hpa+"tolerance", 0, unbounded, "how far a metric may be off its target, as a share of it")
+	number(flags, &scaling.DownscaleStabilization, hpa+"downscale-stabilization", 0, maxDuration,
+		"for how long a higher recommendation counts")
+	number(flags, &scaling.CPUInitializationPeriod, hpa+"cpu-initialization-period", 0, maxDuration,
+		"for how long a new Pod's CPU use counts only while it is ready")
+	number(flags, &scaling.InitialReadinessDelay, hpa+"initial-readiness-delay", 0, maxDuration,
+		"how soon a Pod must turn unready to count as never ready")
 	return flags
 }
 
 func rateFlags(flags *pflag.FlagSet, t *builtin.Tuning) {
-	number(flags, &t.QPS, "kube-api-qps", -1, plenty, "requests a second that each controller may make (default no limit)")
-	number(flags, &t.Burst, "kube-api-burst", 1, plenty, "requests that it may make at once under that limit")
+	number(flags, &t.QPS, "kube-api-qps", -1, unbounded, "requests a second that each controller may make (default no limit)")
+	number(flags, &t.Burst, "kube-api-burst", 1, unbounded, "requests that it may make at once under that limit")
 }
 
 // electionFlags are upstream's for leader election.
@@ -151,9 +169,12 @@ func (f *electionFlags) declare() *pflag.FlagSet {
 	flags := newFlagSet("Leader election")
 	f.Timing = leaderelection.DefaultTiming()
 	flags.BoolVar(&f.enabled, "leader-elect", true, "write only while holding the Lease")
-	number(flags, &f.LeaseDuration, "leader-elect-lease-duration", instant, 24*time.Hour, "how long the others wait after the leader's last renewal")
-	number(flags, &f.RenewDeadline, "leader-elect-renew-deadline", instant, 24*time.Hour, "how long the leader goes on after its last renewal")
-	number(flags, &f.RetryPeriod, "leader-elect-retry-period", instant, 24*time.Hour, "time between two renewals, or two tries to get the Lease")
+	number(flags, &f.LeaseDuration, "leader-elect-lease-duration", minDuration, 24*time.Hour,
+		"how long the others wait after the leader's last renewal")
+	number(flags, &f.RenewDeadline, "leader-elect-renew-deadline", minDuration, 24*time.Hour,
+		"how long the leader goes on after its last renewal")
+	number(flags, &f.RetryPeriod, "leader-elect-retry-period", minDuration, 24*time.Hour,
+		"time between two renewals, or two tries to get the Lease")
 	return flags
 }
 

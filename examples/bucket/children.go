@@ -35,7 +35,9 @@ func serversFor(b *Bucket) *appsv1.StatefulSet {
 			ObjectMeta: metav1.ObjectMeta{Labels: labelsOf(b)},
 			Spec: corev1.PodSpec{
 				AutomountServiceAccountToken: new(false),
-				Containers:                   []corev1.Container{{Name: "server", Image: image, Env: []corev1.EnvVar{{Name: "BUCKET", Value: folderOf(b)}}}},
+				Containers: []corev1.Container{
+					{Name: "server", Image: image, Env: []corev1.EnvVar{{Name: "BUCKET", Value: folderOf(b)}}},
+				},
 			},
 		},
 	}}

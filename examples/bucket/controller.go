@@ -42,7 +42,8 @@ func newController(d disk) control.Controller[*Bucket] {
 	}
 }
 
-// folderOf needs no record, which a crash could lose. With the UID, no Bucket can get at another's folder.
+// folderOf derives the folder's name, because a crash could lose one that had to be recorded. With the UID in it, no
+// Bucket can reach another's folder.
 func folderOf(b *Bucket) string { return fmt.Sprintf("%s_%s_%s", b.Namespace, b.Name, b.UID) }
 
 func (c planner) plan(v control.View, b *Bucket) (p control.Plan[*Bucket]) {
@@ -71,7 +72,8 @@ func (c planner) plan(v control.View, b *Bucket) (p control.Plan[*Bucket]) {
 		p.Status = status(b, "FolderUnreadable", err.Error())
 	case len(v.Failures()) > 0:
 		p.Status = status(b, "WriteFailed", v.Failures()[0].Err.Error())
-	case len(p.Writes) > 0 || !exist || servers.Status.ObservedGeneration < servers.Generation || servers.Status.ReadyReplicas < b.Spec.Replicas:
+	case len(p.Writes) > 0 || !exist ||
+		servers.Status.ObservedGeneration < servers.Generation || servers.Status.ReadyReplicas < b.Spec.Replicas:
 		p.Status = status(b, "Progressing", "The folder or the servers are not ready yet.")
 	default:
 		p.Status = status(b, "Ready", "")
@@ -84,7 +86,8 @@ func (c planner) repairs(b *Bucket, found folder) (writes []control.Write) {
 	if !found.exists {
 		create := c.folders.Change("create "+name, func(context.Context) error { return c.disk.create(name) })
 		// A stale cache may still show a Bucket whose folder has been removed for good.
-		return []control.Write{create.Provided(control.Alive(buckets.Ref(b))).OnSuccess(control.Normal("FolderCreated", "Created the folder "+name))}
+		create = create.Provided(control.Alive(buckets.Ref(b)))
+		return []control.Write{create.OnSuccess(control.Normal("FolderCreated", "Created the folder "+name))}
 	}
 	for file, content := range b.Spec.Files {
 		if !found.has(file, content) {
@@ -95,7 +98,7 @@ func (c planner) repairs(b *Bucket, found folder) (writes []control.Write) {
 	return writes
 }
 
-// cleanUp lets the Bucket go once its folder is seen to be gone. The garbage collector takes the servers.
+// cleanUp lets the Bucket go once its folder is seen to be gone. The garbage collector deletes the StatefulSet and the Service.
 func (c planner) cleanUp(v control.View, b *Bucket) (p control.Plan[*Bucket]) {
 	if !slices.Contains(b.Finalizers, finalizer) {
 		return p

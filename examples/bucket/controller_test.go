@@ -107,7 +107,8 @@ func TestTheSpecIsNotTrusted(t *testing.T) {
 	t.Parallel()
 	setpointtest.Run(t, func(t *testing.T, c *setpointtest.Cluster) {
 		_, folders := start(t, c)
-		for i, spec := range []string{`files: {../escape: x}`, `files: {/etc/escape: x}`, `files: {"..": x}`, `files: {'a\b': x}`, `replicas: 100000`} {
+		for i, spec := range []string{`files: {../escape: x}`, `files: {/etc/escape: x}`, `files: {"..": x}`,
+			`files: {'a\b': x}`, `replicas: 100000`} {
 			c.ApplyYAML(fmt.Sprintf(`{apiVersion: example.setpoint.dev/v1, kind: Bucket, metadata: {name: bad-%d}, spec: {%s}}`, i, spec))
 			c.Settle()
 			c.WantField(fmt.Sprint("bucket/bad-", i), ".status.conditions[0].reason", "InvalidSpec")

@@ -35,7 +35,7 @@ func (d disk) look(name string) (folder, error) {
 	}
 	found := folder{exists: true, sums: map[string][sha256.Size]byte{}}
 	for _, entry := range entries {
-		if info, err := entry.Info(); err != nil || !info.Mode().IsRegular() || info.Size() > largestFile {
+		if info, err := entry.Info(); err != nil || !info.Mode().IsRegular() || info.Size() > maxFileSize {
 			continue
 		}
 		if content, err := within.ReadFile(entry.Name()); err == nil { // one that cannot be read is written anew

@@ -33,10 +33,11 @@ func TestUnderEnvtest(t *testing.T) {
 	eventually := func(try func(context.Context) error) {
 		t.Helper()
 		var last error
-		_ = wait.PollUntilContextTimeout(t.Context(), 20*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-			last = try(ctx)
-			return last == nil, nil
-		})
+		_ = wait.PollUntilContextTimeout(t.Context(), 20*time.Millisecond, time.Minute, true,
+			func(ctx context.Context) (bool, error) {
+				last = try(ctx)
+				return last == nil, nil
+			})
 		must(last)
 	}
 	ctrl.SetLogger(logr.Discard())
@@ -50,8 +51,11 @@ func TestUnderEnvtest(t *testing.T) {
 
 	serving := env.WebhookInstallOptions
 	mgr, err := ctrl.NewManager(restConfig, ctrl.Options{
-		Scheme: scheme, Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
-		WebhookServer: webhook.NewServer(webhook.Options{Host: serving.LocalServingHost, Port: serving.LocalServingPort, CertDir: serving.LocalServingCertDir}),
+		Scheme: scheme, Metrics: metricsserver.Options{BindAddress: "0"},
+		Controller: config.Controller{SkipNameValidation: new(true)},
+		WebhookServer: webhook.NewServer(webhook.Options{
+			Host: serving.LocalServingHost, Port: serving.LocalServingPort, CertDir: serving.LocalServingCertDir,
+		}),
 	})
 	must(err)
 	must(setup(mgr))

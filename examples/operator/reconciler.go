@@ -83,7 +83,8 @@ func (r *reconciler) keepDeployment(ctx context.Context, app *App, issued time.T
 		labels, pod := map[string]string{"example.setpoint.dev/app": app.Name}, &deployment.Spec.Template
 		deployment.Spec.Replicas = new(ptr.Deref(app.Spec.Replicas, 1))
 		deployment.Spec.Selector, pod.Labels = &metav1.LabelSelector{MatchLabels: labels}, labels
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, issuedAt, issued.Format(time.RFC3339)) // so that a new token rolls the Pods
+		// So that a new token rolls the Pods.
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, issuedAt, issued.Format(time.RFC3339))
 		if len(pod.Spec.Containers) == 0 {
 			token := corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: app.Name}}
 			pod.Spec.Containers = []corev1.Container{{Name: "app", EnvFrom: []corev1.EnvFromSource{{SecretRef: &token}}}}
@@ -95,9 +96,12 @@ func (r *reconciler) keepDeployment(ctx context.Context, app *App, issued time.T
 }
 
 func readiness(app *App, deployment *appsv1.Deployment) metav1.Condition {
-	ready := metav1.Condition{Type: "Ready", Status: metav1.ConditionFalse, Reason: "RollingOut", ObservedGeneration: app.Generation}
+	ready := metav1.Condition{
+		Type: "Ready", Status: metav1.ConditionFalse, Reason: "RollingOut", ObservedGeneration: app.Generation,
+	}
 	status, want := deployment.Status, *deployment.Spec.Replicas
-	if status.ObservedGeneration == deployment.Generation && status.Replicas == want && status.UpdatedReplicas == want && status.AvailableReplicas == want {
+	if status.ObservedGeneration == deployment.Generation && status.Replicas == want &&
+		status.UpdatedReplicas == want && status.AvailableReplicas == want {
 		ready.Status, ready.Reason = metav1.ConditionTrue, "Available"
 	}
 	return ready

@@ -1,5 +1,5 @@
 // Package scheduler decides which waiting Pod is tried next, and carries out what package placement
-// chooses for it: it binds the Pod, reserves its volumes, evicts Pods for it, or tells why it fits nowhere.
+// chooses for it: it binds the Pod, reserves its volumes, evicts Pods for it, or reports why it fits nowhere.
 //
 // One goroutine owns all state and decides for one Pod after another. Only the writes are concurrent.
 package scheduler
@@ -43,47 +43,49 @@ var Controller = control.Loop{
 }
 
 func run(ctx context.Context, h *control.Handle) {
-	s, news := newState(), newInbox()
-	defer follow(h, news, kinds.CSIDrivers, s.driverChanged)()
-	defer follow(h, news, kinds.CSINodes, s.attachLimitsChanged)()
-	defer follow(h, news, storageCapacities, s.capacityChanged)()
-	defer follow(h, news, kinds.Namespaces, s.namespaceChanged)()
-	defer follow(h, news, kinds.Nodes.Only(placement.NodeChangeMatters), s.nodeChanged)()
-	defer follow(h, news, kinds.PersistentVolumeClaims, s.claimChanged)()
-	defer follow(h, news, kinds.PersistentVolumes, s.volumeChanged)()
-	defer follow(h, news, kinds.PodDisruptionBudgets, s.budgetChanged)()
-	defer follow(h, news, kinds.StorageClasses, s.classChanged)()
-	defer follow(h, news, kinds.Pods, s.podChanged)()
+	s, updates := newState(), newInbox()
+	defer follow(h, updates, kinds.CSIDrivers, s.driverChanged)()
+	defer follow(h, updates, kinds.CSINodes, s.attachLimitsChanged)()
+	defer follow(h, updates, storageCapacities, s.capacityChanged)()
+	defer follow(h, updates, kinds.Namespaces, s.namespaceChanged)()
+	defer follow(h, updates, kinds.Nodes.Only(placement.NodeChangeMatters), s.nodeChanged)()
+	defer follow(h, updates, kinds.PersistentVolumeClaims, s.claimChanged)()
+	defer follow(h, updates, kinds.PersistentVolumes, s.volumeChanged)()
+	defer follow(h, updates, kinds.PodDisruptionBudgets, s.budgetChanged)()
+	defer follow(h, updates, kinds.StorageClasses, s.classChanged)()
+	defer follow(h, updates, kinds.Pods, s.podChanged)()
 
 	writing := workerpool.New()
-	defer writing.Dismiss()
+	defer writing.Close()
 	inFlight := 0
-	carryOut := func(a *attempt) {
+	execute := func(a *attempt) {
 		err := a.write(ctx, h)
-		news.post(func() { inFlight-- })
+		updates.post(func() { inFlight-- })
 		if err == nil {
 			return
 		}
-		news.post(func() { s.failed(a, err) })
+		updates.post(func() { s.failed(a, err) })
 		select {
 		case <-time.After(a.retryDelay):
-			news.post(func() { s.retry(a) })
+			updates.post(func() { s.retry(a) })
 		case <-ctx.Done():
 		}
 	}
-	for news.deliver(ctx) {
+	for updates.deliver(ctx) {
 		for inFlight < concurrentAttempts {
 			a := s.next()
 			if a == nil {
 				break
 			}
 			inFlight++
-			writing.Go(func() { carryOut(a) })
+			writing.Go(func() { execute(a) })
 		}
 	}
 }
 
-// follow has the goroutine that owns the state hear of each change to a kind.
-func follow[T control.Object](h *control.Handle, news *inbox, kind control.Kind[T], changed func(old, new T)) (stop func()) {
-	return kind.Observe(h, func(old, new T) { news.post(func() { changed(old, new) }) })
+// follow passes each change of a kind to the goroutine that owns the state.
+func follow[T control.Object](
+	h *control.Handle, updates *inbox, kind control.Kind[T], changed func(old, new T),
+) (stop func()) {
+	return kind.Observe(h, func(old, new T) { updates.post(func() { changed(old, new) }) })
 }

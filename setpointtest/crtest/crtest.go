@@ -17,7 +17,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"github.com/setpoint/setpoint/internal/engine/passes"
+	"github.com/setpoint/setpoint/internal/engine"
 	"github.com/setpoint/setpoint/setpointtest"
 )
 
@@ -50,7 +50,7 @@ func Start(c *setpointtest.Cluster, opts Options) *setpointtest.Operator {
 		webhooks := http.NewServeMux()
 		base, endRunnables := context.WithCancel(context.WithoutCancel(ctx))
 		defer endRunnables()
-		mgr, err := manager.New(config, opts.forManager(base, webhooks))
+		mgr, err := manager.New(config, opts.forManager(base, engine.ObserverOf(config), webhooks))
 		if err != nil {
 			return fmt.Errorf("making the manager: %w", err)
 		}
@@ -62,11 +62,11 @@ func Start(c *setpointtest.Cluster, opts Options) *setpointtest.Operator {
 	})
 }
 
-// startPatience is how long a manager that is to stop gets to finish starting.
-const startPatience = 5 * time.Second
+// startTimeout is how long a manager that is to stop gets to finish starting.
+const startTimeout = 5 * time.Second
 
 // run never cancels a manager that still waits for its caches. That one would spin until they have
-// synced, which in virtual time is for ever. It is left behind instead.
+// synced, which in virtual time is forever. It is left behind instead.
 func run(ctx context.Context, mgr manager.Manager) error {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	ended := make(chan error, 1)
@@ -83,21 +83,23 @@ func run(ctx context.Context, mgr manager.Manager) error {
 	case <-mgr.Elected():
 		stop()
 		return <-ended
-	case <-time.After(startPatience):
+	case <-time.After(startTimeout):
 		return nil
 	}
 }
 
-func (o Options) forManager(ctx context.Context, webhooks *http.ServeMux) manager.Options {
+func (o Options) forManager(ctx context.Context, observer engine.Observer, webhooks *http.ServeMux) manager.Options {
 	const off = "0"
 	m := o.Manager
 	m.Scheme = cmp.Or(o.Scheme, m.Scheme)
 	m.Metrics, m.HealthProbeBindAddress, m.PprofBindAddress = metricsserver.Options{BindAddress: off}, off, off
 	m.WebhookServer = webhook.NewServer(webhook.Options{Port: -1, WebhookMux: webhooks})
-	m.Logger = logr.New(newListener(logr.FromContextOrDiscard(ctx), passes.From(ctx), ptr.Deref(m.Controller.SkipNameValidation, false)))
+	mayShareNames := ptr.Deref(m.Controller.SkipNameValidation, false)
+	m.Logger = logr.New(newListener(logr.FromContextOrDiscard(ctx), observer, mayShareNames))
 	m.Controller.Logger = m.Logger
 	m.BaseContext = func() context.Context { return ctx }
-	m.Controller.SkipNameValidation = new(true) // it would compare with all the managers of this process, so the listener does it
-	m.LeaderElection = false                    // a restart would wait for the Lease, and seem to do nothing
+	// The manager would compare names with all managers of this process, so the listener checks them instead.
+	m.Controller.SkipNameValidation = new(true)
+	m.LeaderElection = false // a restart would wait for the Lease, and seem to do nothing
 	return m
 }

@@ -9,17 +9,17 @@ import (
 
 	"github.com/go-logr/logr"
 
-	"github.com/setpoint/setpoint/internal/engine/passes"
+	"github.com/setpoint/setpoint/internal/engine"
 )
 
-// reconcileLevel is where controller-runtime tells of each reconcile. Operators log "Reconciling" too, but louder.
+// reconcileLevel is where controller-runtime logs each reconcile. Operators log "Reconciling" too, at lower levels.
 const reconcileLevel = 5
 
 // A listener is a log sink that learns from controller-runtime's messages when reconciles begin and end.
-// No hook tells of that. The tests pin the wording.
+// It has no hook for that. The tests pin the wording.
 type listener struct {
 	log      logr.Logger
-	observer passes.Observer
+	observer engine.Observer
 	started  *sync.Map // the names of the controllers that have their workers
 
 	mayShareNames bool
@@ -30,7 +30,7 @@ type listener struct {
 	identified bool
 }
 
-func newListener(log logr.Logger, observer passes.Observer, mayShareNames bool) listener {
+func newListener(log logr.Logger, observer engine.Observer, mayShareNames bool) listener {
 	return listener{log: log, observer: observer, started: &sync.Map{}, mayShareNames: mayShareNames}
 }
 

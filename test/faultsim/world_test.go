@@ -18,13 +18,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/setpoint/setpoint/internal/api/podstate"
-	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine/cache"
 	"github.com/setpoint/setpoint/internal/node/simulated"
 )
 
 var followed = []schema.GroupResource{
 	corev1.Resource("pods"), corev1.Resource("nodes"), batchv1.Resource("jobs"), appsv1.Resource("deployments"),
-	appsv1.Resource("replicasets"), appsv1.Resource("statefulsets"), appsv1.Resource("daemonsets"), appsv1.Resource("controllerrevisions"),
+	appsv1.Resource("replicasets"), appsv1.Resource("statefulsets"), appsv1.Resource("daemonsets"),
+	appsv1.Resource("controllerrevisions"),
 }
 
 func isFollowed(resource string) bool {
@@ -32,7 +33,8 @@ func isFollowed(resource string) bool {
 		slices.ContainsFunc(followed, func(r schema.GroupResource) bool { return r.Resource == resource })
 }
 
-// A world is the truth. It hears of each change inside its commit, so it sees every state that the cluster has had.
+// A world is the true state of the cluster. It is told of each change inside the store's commit, so it sees every state
+// that the cluster has had. mu guards all its fields, and is taken after the store's lock.
 type world struct {
 	mu        sync.Mutex
 	began     time.Time
@@ -56,40 +58,45 @@ type entry struct {
 
 func newWorld() *world {
 	return &world{
-		began: time.Now(), objects: map[string]map[string]metav1.Object{}, workloads: map[string]workload{}, doomed: map[string]bool{},
-		rules: rules{owners: map[types.UID]*account{}, served: map[string]*service{}, named: map[string]bool{}, tainted: map[string]bool{}},
+		began: time.Now(), objects: map[string]map[string]metav1.Object{}, workloads: map[string]workload{},
+		doomed: map[string]bool{},
+		rules: rules{
+			owners: map[types.UID]*account{}, served: map[string]*service{}, named: map[string]bool{},
+			tainted: map[string]bool{},
+		},
 	}
 }
 
-func (w *world) follow(feed host.LocalFeed) {
+func (w *world) follow(feed cache.LocalFeed) {
 	for _, resource := range followed {
 		w.objects[resource.Resource] = map[string]metav1.Object{}
 	}
 	for _, resource := range followed {
-		feed(resource, sink{w, resource.Resource})
+		feed(resource, subscriber{w, resource.Resource})
 	}
 }
 
-type sink struct {
+type subscriber struct {
 	*world
 	resource string
 }
 
-func (s sink) Reset(objects []runtime.Object, _ uint64) {
+func (s subscriber) Reset(objects []runtime.Object, _ uint64) {
 	for _, obj := range objects {
 		s.change(obj.(metav1.Object), false)
 	}
 }
 
-func (s sink) Put(obj runtime.Object, _ uint64)    { s.change(obj.(metav1.Object), false) }
-func (s sink) Remove(obj runtime.Object, _ uint64) { s.change(obj.(metav1.Object), true) }
+func (s subscriber) Put(obj runtime.Object, _ uint64)    { s.change(obj.(metav1.Object), false) }
+func (s subscriber) Remove(obj runtime.Object, _ uint64) { s.change(obj.(metav1.Object), true) }
 
-func (s sink) change(obj metav1.Object, removed bool) {
+func (s subscriber) change(obj metav1.Object, removed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.changed, s.history = time.Now(), append(s.history, entry{time.Since(s.began), s.resource, obj, removed})
 	old, cur := s.objects[s.resource][obj.GetName()], obj
-	if s.objects[s.resource][obj.GetName()] = obj; removed {
+	s.objects[s.resource][obj.GetName()] = obj
+	if removed {
 		delete(s.objects[s.resource], obj.GetName())
 		cur = nil
 	}
@@ -187,7 +194,7 @@ func (w *world) ownerOf(obj metav1.Object) metav1.Object {
 	return nil
 }
 
-// verdict tells the history up to the first breach.
+// verdict returns the first broken rules, and the history up to the first of them.
 func (w *world) verdict() (broken []string, history string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -211,11 +218,14 @@ func (e entry) String() string {
 	var state string
 	switch obj := e.object.(type) {
 	case *corev1.Pod:
-		state = fmt.Sprintf("%s on %s, %s, ready %t", obj.Spec.Containers[0].Image, cmp.Or(obj.Spec.NodeName, "no node"), obj.Status.Phase, podstate.Ready(obj))
+		state = fmt.Sprintf("%s on %s, %s, ready %t", obj.Spec.Containers[0].Image,
+			cmp.Or(obj.Spec.NodeName, "no node"), obj.Status.Phase, podstate.Ready(obj))
 	case *appsv1.ReplicaSet:
-		state = fmt.Sprintf("wants %d, has %d, available %d, generation %d of %d", *obj.Spec.Replicas, obj.Status.Replicas, obj.Status.AvailableReplicas, obj.Status.ObservedGeneration, obj.Generation)
+		state = fmt.Sprintf("wants %d, has %d, available %d, generation %d of %d", *obj.Spec.Replicas,
+			obj.Status.Replicas, obj.Status.AvailableReplicas, obj.Status.ObservedGeneration, obj.Generation)
 	case *batchv1.Job:
-		state = fmt.Sprintf("active %d, succeeded %d, failed %d, uncounted %v", obj.Status.Active, obj.Status.Succeeded, obj.Status.Failed, obj.Status.UncountedTerminatedPods)
+		state = fmt.Sprintf("active %d, succeeded %d, failed %d, uncounted %v", obj.Status.Active,
+			obj.Status.Succeeded, obj.Status.Failed, obj.Status.UncountedTerminatedPods)
 	case *corev1.Node:
 		state = fmt.Sprint(len(obj.Spec.Taints), " taints")
 	}
@@ -224,5 +234,6 @@ func (e entry) String() string {
 	} else if e.object.GetDeletionTimestamp() != nil {
 		state += ", terminating"
 	}
-	return fmt.Sprintf("%s/%s %s %v, %d owners", e.text, e.object.GetName(), state, e.object.GetFinalizers(), len(e.object.GetOwnerReferences()))
+	return fmt.Sprintf("%s/%s %s %v, %d owners", e.text, e.object.GetName(), state, e.object.GetFinalizers(),
+		len(e.object.GetOwnerReferences()))
 }

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// A TypedWrite is a request that has not been encoded.
+// A TypedWrite is a write request that has not been encoded, as the API server's fast path takes it.
 type TypedWrite struct {
 	Verb                         string
 	Resource                     schema.GroupVersionResource

@@ -42,7 +42,7 @@ import (
 // Scheduler is the name of the one controller that upstream keeps in a program of its own.
 const Scheduler = "scheduler"
 
-// A Controller is what one name switches. It has a runner for each kind that it plans.
+// A Controller is what one name in --controllers switches on or off. It has a runner for each kind that it plans.
 type Controller struct {
 	// Name and LongName are both upstream's.
 	Name, LongName string
@@ -51,7 +51,7 @@ type Controller struct {
 	Runners []control.Runner
 
 	optIn bool   // "*" leaves it out
-	lacks string // what it would need to run
+	lacks string // the flags without which it cannot run
 }
 
 // Config is what the controllers are made from. With the zero value they can be described, but not run.
@@ -64,8 +64,9 @@ type Config struct {
 	TokenKey crypto.Signer
 	// Signers answer signing requests, by the signer's name.
 	Signers map[string]certificate.Certify
-	// Guest says that the cluster is somebody else's: nothing is simulated, and keys may be missing.
-	Guest bool
+	// Standalone says that the controllers run without Setpoint's API server, against any cluster. Nothing is
+	// simulated, and keys may be missing.
+	Standalone bool
 }
 
 // named takes the short name from the first runner.
@@ -98,7 +99,7 @@ func All(c Config) []Controller {
 		named("certificatesigningrequest-cleaner-controller", "certificate-controller", certificate.Cleaner),
 		named("certificatesigningrequest-signing-controller", "certificate-controller",
 			certificate.Signer(certificate.SignerOptions{Signers: c.Signers, Lifetime: t.CertificateLifetime})).
-			needs("--cluster-signing-cert-file and --cluster-signing-key-file", !c.Guest || len(c.Signers) > 0),
+			needs("--cluster-signing-cert-file and --cluster-signing-key-file", !c.Standalone || len(c.Signers) > 0),
 		named("clusterrole-aggregation-controller", "clusterrole-aggregation-controller", roleaggregation.Controller),
 		named("cronjob-controller", "cronjob-controller", cronjob.Controller),
 		named("daemonset-controller", "daemon-set-controller", daemonset.Controller),
@@ -112,11 +113,11 @@ func All(c Config) []Controller {
 			needs("--enable-garbage-collector", t.CollectGarbage),
 		named("horizontal-pod-autoscaler-controller", "horizontal-pod-autoscaler", autoscaler.New(t.Autoscaler)),
 		named("job-controller", "job-controller", job.Controller, job.Untracker),
-		named("kube-scheduler", "", scheduler.Controller).onlyByName(c.Guest),
-		named("local-provisioner-controller", "local-provisioner", provisioner.Local()...).onlyByName(c.Guest),
+		named("kube-scheduler", "", scheduler.Controller).onlyByName(c.Standalone),
+		named("local-provisioner-controller", "local-provisioner", provisioner.Local()...).onlyByName(c.Standalone),
 		named("namespace-controller", "namespace-controller", namespace.Controller),
 		named("node-ipam-controller", "node-controller", ipam.Nodes(t.NodeRanges)).
-			needs("--allocate-node-cidrs", !c.Guest || t.NodeRanges.ClusterCIDR.IsValid()),
+			needs("--allocate-node-cidrs", !c.Standalone || t.NodeRanges.ClusterCIDR.IsValid()),
 		named("node-lifecycle-controller", "node-controller", nodelifecycle.Runners(t.Nodes)...),
 		named("persistentvolume-binder-controller", "persistent-volume-binder", volumebinder.Claims, volumebinder.Volumes),
 		named("persistentvolume-protection-controller", "pv-protection-controller", protection.Volumes),
@@ -126,17 +127,19 @@ func All(c Config) []Controller {
 		named("replicationcontroller-controller", "replication-controller", replicaset.ReplicationController),
 		named("resourcequota-controller", "resourcequota-controller", resourcequota.Controller),
 		named("root-ca-certificate-publisher-controller", "root-ca-cert-publisher", serviceaccount.RootCAPublisher(c.RootCA)).
-			needs("--root-ca-file", !c.Guest || len(c.RootCA) > 0),
-		named("service-lb-controller", "service-controller", ipam.LoadBalancers(ipam.LoadBalancerOptions{})).onlyByName(c.Guest),
+			needs("--root-ca-file", !c.Standalone || len(c.RootCA) > 0),
+		named("service-lb-controller", "service-controller",
+			ipam.LoadBalancers(ipam.LoadBalancerOptions{})).onlyByName(c.Standalone),
 		named("serviceaccount-controller", "service-account-controller", serviceaccount.Controller),
 		named("serviceaccount-token-controller", "", serviceaccount.Tokens(signToken, c.RootCA)).
-			needs("--service-account-private-key-file", !c.Guest || c.TokenKey != nil),
-		named("simulated-provisioner-controller", "simulated-provisioner", provisioner.Simulated()...).onlyByName(c.Guest),
+			needs("--service-account-private-key-file", !c.Standalone || c.TokenKey != nil),
+		named("simulated-provisioner-controller", "simulated-provisioner", provisioner.Simulated()...).onlyByName(c.Standalone),
 		named("statefulset-controller", "statefulset-controller", statefulset.Controller),
 		named("taint-eviction-controller", "node-controller", tainteviction.Controller),
 		named("token-cleaner-controller", "token-cleaner", bootstraptoken.Cleaner).onlyByName(true),
 		named("ttl-after-finished-controller", "ttl-after-finished-controller", ttlafterfinished.Controller),
-		named("volumeattributesclass-protection-controller", "volumeattributesclass-protection-controller", protection.AttributesClasses),
+		named("volumeattributesclass-protection-controller", "volumeattributesclass-protection-controller",
+			protection.AttributesClasses),
 	}
 	slices.SortFunc(all, func(a, b Controller) int { return strings.Compare(a.Name, b.Name) })
 	return all
@@ -150,8 +153,8 @@ func Names() (names []string) {
 	return names
 }
 
-// absent has upstream's controllers that have no counterpart here, each with its short name first if it has one.
-var absent = [][]string{
+// unimplemented has upstream's controllers that have no counterpart here, each with its short name first if it has one.
+var unimplemented = [][]string{
 	{"attachdetach", "persistentvolume-attach-detach-controller"},
 	{"cloud-node-lifecycle", "cloud-node-lifecycle-controller"},
 	{"device-taint-eviction-controller"},
@@ -169,9 +172,9 @@ var absent = [][]string{
 	{"validatingadmissionpolicy-status-controller"},
 }
 
-// absentName returns the first name of an absent controller, or "".
-func absentName(name string) string {
-	for _, names := range absent {
+// unimplementedName returns the first name of an unimplemented controller, or "".
+func unimplementedName(name string) string {
+	for _, names := range unimplemented {
 		if slices.Contains(names, name) {
 			return names[0]
 		}
@@ -179,5 +182,5 @@ func absentName(name string) string {
 	return ""
 }
 
-// IsAbsent reports whether a name is that of one of upstream's controllers that has no counterpart here.
-func IsAbsent(name string) bool { return absentName(name) != "" }
+// IsUnimplemented reports whether a name is that of one of upstream's controllers that has no counterpart here.
+func IsUnimplemented(name string) bool { return unimplementedName(name) != "" }

@@ -11,20 +11,20 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine"
 	"github.com/setpoint/setpoint/internal/engine/leaderelection"
 )
 
 // A Selection is the controllers that are to run.
 type Selection struct {
 	Controllers []Controller
-	// Lacking has, for each controller that was asked for and cannot run, what it needs.
-	Lacking map[string]string
-	Tuning  Tuning
-	// Usual says that the list has "*". Otherwise Unmentioned has those that "*" would add.
-	Usual       bool
+	// MissingFlags has, for each controller that was asked for and cannot run, the flags that it needs.
+	MissingFlags map[string]string
+	Tuning       Tuning
+	// HasWildcard says that the list has "*". Otherwise Unmentioned has those that "*" would add.
+	HasWildcard bool
 	Unmentioned []string
-	// SwitchedOff has the short names of those that the list switches off, absent ones included.
+	// SwitchedOff has the short names of those that the list switches off, unimplemented ones included.
 	SwitchedOff sets.Set[string]
 }
 
@@ -38,12 +38,12 @@ func Select(list []string, config Config) (Selection, error) {
 	if list == nil {
 		list = []string{"*"}
 	}
-	all, s := All(config), Selection{Lacking: map[string]string{}, Tuning: config.tuning()}
-	enabled, err := switches(list, all, config.Guest)
+	all, s := All(config), Selection{MissingFlags: map[string]string{}, Tuning: config.tuning()}
+	enabled, err := parseList(list, all, config.Standalone)
 	if err != nil {
 		return s, err
 	}
-	s.Usual, s.SwitchedOff = enabled["*"], sets.New[string]()
+	s.HasWildcard, s.SwitchedOff = enabled["*"], sets.New[string]()
 	for name, on := range enabled {
 		if !on {
 			s.SwitchedOff.Insert(name)
@@ -52,10 +52,10 @@ func Select(list []string, config Config) (Selection, error) {
 	for _, c := range all {
 		switch on, mentioned := enabled[c.Name]; {
 		case !on && (mentioned || c.optIn):
-		case !on && !s.Usual:
+		case !on && !s.HasWildcard:
 			s.Unmentioned = append(s.Unmentioned, c.Name)
 		case c.lacks != "":
-			s.Lacking[c.Name] = c.lacks
+			s.MissingFlags[c.Name] = c.lacks
 		default:
 			s.Controllers = append(s.Controllers, c)
 		}
@@ -63,7 +63,7 @@ func Select(list []string, config Config) (Selection, error) {
 	return s, nil
 }
 
-func switches(list []string, all []Controller, guest bool) (map[string]bool, error) {
+func parseList(list []string, all []Controller, standalone bool) (map[string]bool, error) {
 	enabled := map[string]bool{}
 	for _, item := range list {
 		name, off := strings.CutPrefix(strings.TrimSpace(item), "-")
@@ -71,7 +71,7 @@ func switches(list []string, all []Controller, guest bool) (map[string]bool, err
 		switch {
 		case name == simulatedLoadBalancer:
 			name = "service"
-		case known >= 0 && all[known].Name == "service" && guest && !off:
+		case known >= 0 && all[known].Name == "service" && standalone && !off:
 			return nil, fmt.Errorf("upstream's controller %q needs a cloud provider, so it can only be switched off: "+
 				"for addresses that are not real, name %s", name, simulatedLoadBalancer)
 		case known >= 0:
@@ -80,13 +80,15 @@ func switches(list []string, all []Controller, guest bool) (map[string]bool, err
 			if len(list) > 1 {
 				return nil, errors.New(`the controller list has "none" beside other names: give it alone`)
 			}
-		case IsAbsent(name):
+		case IsUnimplemented(name):
 			if !off {
-				return nil, fmt.Errorf("upstream's controller %q has no counterpart in Setpoint, so it can only be switched off", name)
+				return nil, fmt.Errorf("upstream's controller %q has no counterpart in Setpoint, so it can only be "+
+					"switched off", name)
 			}
-			name = absentName(name)
+			name = unimplementedName(name)
 		case name != "*" || off:
-			return nil, fmt.Errorf("unknown controller %q: the names are %s, or * for all, or none", name, strings.Join(Names(), ", "))
+			return nil, fmt.Errorf("unknown controller %q: the names are %s, or * for all, or none", name,
+				strings.Join(Names(), ", "))
 		}
 		if _, mentioned := enabled[name]; !mentioned {
 			enabled[name] = !off
@@ -95,7 +97,7 @@ func switches(list []string, all []Controller, guest bool) (map[string]bool, err
 	return enabled, nil
 }
 
-// Runners returns those of all selected controllers.
+// Runners returns the runners of all selected controllers.
 func (s Selection) Runners() (runners []control.Runner) {
 	for _, c := range s.Controllers {
 		runners = append(runners, c.Runners...)
@@ -103,7 +105,7 @@ func (s Selection) Runners() (runners []control.Runner) {
 	return runners
 }
 
-// The Leases that upstream's programs lead by.
+// The Leases that upstream's programs use for leader election.
 var (
 	ManagerLease   = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: "kube-controller-manager"}
 	SchedulerLease = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: "kube-scheduler"}
@@ -121,12 +123,14 @@ func (e Elections) Of(c Controller) *leaderelection.Candidate {
 }
 
 // Settings returns how each runner runs.
-func (s Selection) Settings(elections Elections) map[string]host.Settings {
-	settings := map[string]host.Settings{}
+func (s Selection) Settings(elections Elections) map[string]engine.Settings {
+	settings := map[string]engine.Settings{}
 	for _, c := range s.Controllers {
 		for _, runner := range c.Runners {
 			id, _ := runner.Describe()
-			settings[id.Name] = host.Settings{Election: elections.Of(c), Workers: s.Tuning.Workers[c.Name], Resync: s.Tuning.resyncOf(c.Name)}
+			settings[id.Name] = engine.Settings{
+				Election: elections.Of(c), Workers: s.Tuning.Workers[c.Name], Resync: s.Tuning.resyncOf(c.Name),
+			}
 		}
 	}
 	return settings

@@ -19,24 +19,26 @@ func allBut(names ...string) []string {
 	return slices.DeleteFunc(Names(), func(name string) bool { return slices.Contains(names, name) })
 }
 
-func TestAGuestSimulatesNothingAndSaysWhatItLacks(t *testing.T) {
-	s, err := Select(nil, Config{Guest: true, RootCA: []byte("a CA")})
+func TestAStandaloneProcessSimulatesNothingAndNamesItsMissingFlags(t *testing.T) {
+	s, err := Select(nil, Config{Standalone: true, RootCA: []byte("a CA")})
 	lacking := []string{"csrsigning", "nodeipam", "serviceaccount-token"}
-	if want := allBut(append(lacking, "bootstrapsigner", "tokencleaner", "local-provisioner", "scheduler", "service", "simulated-provisioner")...); err != nil || !slices.Equal(namesOf(s), want) {
+	if want := allBut(append(lacking, "bootstrapsigner", "tokencleaner", "local-provisioner", "scheduler", "service",
+		"simulated-provisioner")...); err != nil || !slices.Equal(namesOf(s), want) {
 		t.Errorf("got %q and %v, want %q", namesOf(s), err, want)
 	}
-	if got := slices.Sorted(maps.Keys(s.Lacking)); !slices.Equal(got, lacking) {
+	if got := slices.Sorted(maps.Keys(s.MissingFlags)); !slices.Equal(got, lacking) {
 		t.Errorf("%q lack something, want %q", got, lacking)
 	}
 }
 
 func TestUpstreamsNameSimulatesNoLoadBalancerOnAnotherCluster(t *testing.T) {
 	for _, name := range []string{"service", "service-lb-controller"} {
-		if _, err := Select([]string{"*", name}, Config{Guest: true}); err == nil || !strings.Contains(err.Error(), "cloud provider") {
+		if _, err := Select([]string{"*", name}, Config{Standalone: true}); err == nil ||
+			!strings.Contains(err.Error(), "cloud provider") {
 			t.Errorf("%s: got %v, want a refusal", name, err)
 		}
 	}
-	s, err := Select([]string{"simulated-load-balancer", "-service"}, Config{Guest: true})
+	s, err := Select([]string{"simulated-load-balancer", "-service"}, Config{Standalone: true})
 	if err != nil || !slices.Equal(namesOf(s), []string{"service"}) {
 		t.Errorf("got %q and %v, want the controller that was named", namesOf(s), err)
 	}

@@ -34,11 +34,12 @@ type Tuning struct {
 	Slices              endpoints.SliceOptions
 }
 
-// DefaultTuning has upstream's values wherever they decide an outcome, and none of its brakes.
+// DefaultTuning has upstream's values wherever they decide an outcome, and none of its rate limits.
 func DefaultTuning() Tuning {
 	return Tuning{
-		Workers: map[string]int{}, Resync: map[string]time.Duration{}, Burst: 30, CollectGarbage: true, CertificateLifetime: certificate.DefaultLifetime,
-		Autoscaler: autoscaler.DefaultOptions(), Nodes: nodelifecycle.DefaultOptions(), Pods: podgc.DefaultOptions(),
+		Workers: map[string]int{}, Resync: map[string]time.Duration{}, Burst: 30, CollectGarbage: true,
+		CertificateLifetime: certificate.DefaultLifetime,
+		Autoscaler:          autoscaler.DefaultOptions(), Nodes: nodelifecycle.DefaultOptions(), Pods: podgc.DefaultOptions(),
 	}
 }
 

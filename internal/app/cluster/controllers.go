@@ -17,20 +17,23 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/inprocess"
 	"github.com/setpoint/setpoint/internal/app/builtin"
-	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine"
+	"github.com/setpoint/setpoint/internal/engine/apiclient"
 	"github.com/setpoint/setpoint/internal/engine/leaderelection"
 	"github.com/setpoint/setpoint/internal/node/simulated"
 )
 
-// replicaLease is held by the replica that plays the simulated nodes, and that the Service default/kubernetes
+// replicaLease is held by the replica that runs the simulated nodes, and that the Service default/kubernetes
 // leads to. It is not the controllers' Lease, which somebody else's controller manager may hold.
 var replicaLease = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: "setpoint"}
 
-// soleIdentity leads on a store that has one server. A Lease under that name is from an earlier run, so a
+// soleIdentity holds the Leases on a store that has only one server. A Lease under that name is from an earlier run, so a
 // restart need not wait for it.
 const soleIdentity = "setpoint-up"
 
-func (c *Cluster) startControllers(ctx context.Context, opts Options, selection builtin.Selection, metrics prometheus.Registerer) error {
+func (c *Cluster) startControllers(
+	ctx context.Context, opts Options, selection builtin.Selection, metrics prometheus.Registerer,
+) error {
 	own, err := c.registerNodes(ctx, opts)
 	if err != nil {
 		return err
@@ -46,13 +49,15 @@ func (c *Cluster) startControllers(ctx context.Context, opts Options, selection 
 	}
 	config := c.tunedControl(selection.Tuning)
 	config.Metrics = metrics
-	config.Settings = selection.Settings(builtin.Elections{Manager: candidate(builtin.ManagerLease), Scheduler: candidate(builtin.SchedulerLease)})
+	config.Settings = selection.Settings(builtin.Elections{
+		Manager: candidate(builtin.ManagerLease), Scheduler: candidate(builtin.SchedulerLease),
+	})
 	if c.store.IsShared() {
 		own = append(own, c.advertiser())
 		replica := candidate(replicaLease)
 		for _, runner := range own {
 			id, _ := runner.Describe()
-			config.Settings[id.Name] = host.Settings{Election: replica}
+			config.Settings[id.Name] = engine.Settings{Election: replica}
 		}
 	}
 	run := opts.RunControllers
@@ -78,7 +83,7 @@ func (c *Cluster) advertiser() control.Runner {
 
 // A Control is what controllers need to run inside a cluster's process.
 type Control struct {
-	host.Host
+	engine.Host
 	// Reader lists and watches for the shared cache, and holds the Leases.
 	Reader  *rest.Config
 	Metrics prometheus.Registerer // optional
@@ -89,14 +94,14 @@ type Control struct {
 func (c *Cluster) Control() Control { return c.tunedControl(builtin.DefaultTuning()) }
 
 func (c *Cluster) tunedControl(tuning builtin.Tuning) Control {
-	return Control{Reader: tuning.Limit(c.asComponent(cacheAccount)), Log: c.log, Host: host.Host{
+	return Control{Reader: tuning.Limit(c.asComponent(cacheAccount)), Log: c.log, Host: engine.Host{
 		Writer: func(_, component string) *rest.Config {
-			if component == simulated.Account { // a node is no part of the controller manager
+			if component == simulated.Account { // a node is not part of the controller manager
 				return c.asComponent(component)
 			}
 			return tuning.Limit(c.asComponent(component))
 		},
-		FastPath: func(component, manager string) host.FastPath {
+		FastPath: func(component, manager string) apiclient.FastPath {
 			fastPath := c.server.FastPath(accountOf(component), manager)
 			return func(ctx context.Context, w inprocess.TypedWrite) (runtime.Object, bool, error) {
 				return fastPath.Write(ctx, w)
@@ -115,10 +120,11 @@ func (c *Cluster) tunedControl(tuning builtin.Tuning) Control {
 
 // Start runs controllers until stop is called, which waits for them.
 func (c Control) Start(runners ...control.Runner) (stop func()) {
-	ctx, cancel := context.WithCancel(host.With(context.Background(), c.Host))
+	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := control.Run(ctx, c.Reader, control.Options{Log: c.Log, Metrics: c.Metrics}, runners...); err != nil {
+		opts := control.Options{Log: c.Log, Metrics: c.Metrics, Host: &c.Host}
+		if err := control.Run(ctx, c.Reader, opts, runners...); err != nil {
 			c.Log.Error("The controllers cannot run", "err", err)
 		}
 	})

@@ -25,10 +25,13 @@ func (o Options) writers() (func(controller, component string) *rest.Config, err
 	for _, c := range o.Controllers {
 		config := o.Cluster
 		if o.OwnAccounts && c.Account != "" {
-			as := &account{accounts: client.ServiceAccounts(metav1.NamespaceSystem), name: c.Account, mayCreate: o.DryRun == nil, turn: make(chan struct{}, 1)}
+			as := &account{
+				accounts: client.ServiceAccounts(metav1.NamespaceSystem), name: c.Account, mayCreate: o.DryRun == nil,
+				lock: make(chan struct{}, 1),
+			}
 			config = rest.AnonymousClientConfig(config)
 			config.Transport = o.Cluster.Transport
-			config.Wrap(func(next http.RoundTripper) http.RoundTripper { return asAccount{as, next} })
+			config.Wrap(func(next http.RoundTripper) http.RoundTripper { return accountTransport{as, next} })
 		}
 		for _, runner := range c.Runners {
 			id, _ := runner.Describe()
@@ -47,7 +50,7 @@ type account struct {
 	name      string
 	mayCreate bool
 
-	turn    chan struct{} // a lock that can be waited for with a context
+	lock    chan struct{} // held while a token is fetched; unlike a mutex, it can be waited for with a context
 	current atomic.Pointer[accountToken]
 }
 
@@ -56,12 +59,12 @@ type accountToken struct {
 	renewAt time.Time
 }
 
-type asAccount struct {
+type accountTransport struct {
 	*account
 	next http.RoundTripper
 }
 
-func (a asAccount) RoundTrip(req *http.Request) (*http.Response, error) {
+func (a accountTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	token, err := a.token(req.Context())
 	if err != nil {
 		return nil, err
@@ -77,8 +80,8 @@ func (a asAccount) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func (a *account) token(ctx context.Context) (*accountToken, error) {
 	select {
-	case a.turn <- struct{}{}:
-		defer func() { <-a.turn }()
+	case a.lock <- struct{}{}:
+		defer func() { <-a.lock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -86,10 +89,13 @@ func (a *account) token(ctx context.Context) (*accountToken, error) {
 	if known := a.current.Load(); known != nil && asked.Before(known.renewAt) {
 		return known, nil
 	}
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenLifetime.Seconds()))}}
+	request := &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenLifetime.Seconds()))},
+	}
 	issued, err := a.accounts.CreateToken(ctx, a.name, request, metav1.CreateOptions{})
 	if apierrors.IsNotFound(err) && a.mayCreate {
-		_, err = a.accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: a.name}}, metav1.CreateOptions{})
+		_, err = a.accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: a.name}},
+			metav1.CreateOptions{})
 		if err == nil || apierrors.IsAlreadyExists(err) {
 			issued, err = a.accounts.CreateToken(ctx, a.name, request, metav1.CreateOptions{})
 		}

@@ -62,19 +62,27 @@ var deviceDrivers = []evidence{anyOf(resourcev1.Resource("deviceclasses")), anyO
 func managerNeeds() []need {
 	return []need{
 		{"attachdetach", "volumes do not reach their Pods", attachedVolumes()},
-		{"persistentvolume-expander", "in-tree volumes do not grow", []evidence{someOf(storagev1.Resource("storageclasses"), expandsInTree)}},
+		{
+			"persistentvolume-expander", "in-tree volumes do not grow", []evidence{
+				someOf(storagev1.Resource("storageclasses"), expandsInTree),
+			},
+		},
 		{"resource-claim-controller", "Pods get no claims from templates, and devices are never freed", deviceDrivers},
-		{"device-taint-eviction-controller", "Pods stay on tainted devices", []evidence{anyOf(resourcev1.Resource("devicetaintrules"))}},
+		{
+			"device-taint-eviction-controller", "Pods stay on tainted devices",
+			[]evidence{anyOf(resourcev1.Resource("devicetaintrules"))},
+		},
 		{"service-cidr-controller", "a ServiceCIDR is neither marked ready nor protected while in use", []evidence{
 			someOf(networkingv1.Resource("servicecidrs"), func(cidr *metav1.PartialObjectMetadata) bool {
 				return cidr.Name != "kubernetes" || cidr.DeletionTimestamp != nil // the API server looks after the first
 			}),
 		}},
-		{"kube-apiserver-serving-clustertrustbundle-publisher-controller", "the API server's trust bundle goes stale", []evidence{
-			someOf(certificatesv1.Resource("clustertrustbundles"), func(bundle *metav1.PartialObjectMetadata) bool {
-				return strings.HasPrefix(bundle.Name, "kubernetes.io:kube-apiserver-serving:")
-			}),
-		}},
+		{"kube-apiserver-serving-clustertrustbundle-publisher-controller", "the API server's trust bundle goes stale",
+			[]evidence{
+				someOf(certificatesv1.Resource("clustertrustbundles"), func(bundle *metav1.PartialObjectMetadata) bool {
+					return strings.HasPrefix(bundle.Name, "kubernetes.io:kube-apiserver-serving:")
+				}),
+			}},
 		{"podcertificaterequest-cleaner-controller", "answered requests pile up", []evidence{
 			anyOf(certificatesv1.Resource("podcertificaterequests")),
 		}},
@@ -89,7 +97,8 @@ func managerNeeds() []need {
 			someOf(certificatesv1.Resource("certificatesigningrequests"), isApprovedForBuiltInSigner),
 		}},
 		{"nodeipam", "new nodes get no range for their Pods", []evidence{
-			someOf(corev1.Resource("nodes"), func(node *metav1.PartialObjectMetadata) bool { return isSetByUpstream(node, "podCIDR") }),
+			someOf(corev1.Resource("nodes"),
+				func(node *metav1.PartialObjectMetadata) bool { return isSetByUpstream(node, "podCIDR") }),
 		}},
 		{"serviceaccount-token", "token Secrets stay empty", []evidence{
 			someOf(corev1.Resource("secrets"), func(secret *corev1.Secret) bool {

@@ -33,7 +33,10 @@ func (o Options) RBAC(name string) []runtime.Object {
 		}
 	}
 	objects := []runtime.Object{
-		&corev1.ServiceAccount{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}},
+		&corev1.ServiceAccount{
+			TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"},
+			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name},
+		},
 		own, bindingOf(own, name),
 	}
 	for _, account := range slices.Sorted(maps.Keys(byAccount)) {
@@ -44,10 +47,13 @@ func (o Options) RBAC(name string) []runtime.Object {
 			continue
 		}
 		own.Rules = merge(own.Rules, append(cacheRules(role.Rules), rule("", "serviceaccounts", "create"),
-			rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"serviceaccounts/token"}, Verbs: []string{"create"}, ResourceNames: []string{account}}))
+			rbacv1.PolicyRule{
+				APIGroups: []string{""}, Resources: []string{"serviceaccounts/token"}, Verbs: []string{"create"},
+				ResourceNames: []string{account},
+			}))
 		objects = append(objects, role, bindingOf(role, account))
 	}
-	for _, d := range o.demands() {
+	for _, d := range o.requirements() {
 		for _, e := range d.evidence {
 			search := rule(e.resource.Group, e.resource.Resource, "list")
 			if e.name != "" {
@@ -58,8 +64,12 @@ func (o Options) RBAC(name string) []runtime.Object {
 	}
 	if o.Serving.Port != 0 {
 		own.Rules = merge(own.Rules, []rbacv1.PolicyRule{
-			rule(authenticationv1.GroupName, "tokenreviews", "create"), rule(authorizationv1.GroupName, "subjectaccessreviews", "create"),
-			{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"list", "watch"}, ResourceNames: []string{authenticationConfigMap}},
+			rule(authenticationv1.GroupName, "tokenreviews", "create"),
+			rule(authorizationv1.GroupName, "subjectaccessreviews", "create"),
+			{
+				APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"list", "watch"},
+				ResourceNames: []string{authenticationConfigMap},
+			},
 		})
 	}
 	return objects
@@ -84,7 +94,8 @@ func cacheRules(rules []rbacv1.PolicyRule) (reads []rbacv1.PolicyRule) {
 func ownerRules(runners []control.Runner) (rules []rbacv1.PolicyRule) {
 	for _, runner := range runners {
 		_, uses := runner.Describe()
-		if slices.ContainsFunc(uses, func(a control.Access) bool { return slices.Contains(a.Verbs, control.Create) && a.Subresource == "" }) {
+		if slices.ContainsFunc(uses,
+			func(a control.Access) bool { return slices.Contains(a.Verbs, control.Create) && a.Subresource == "" }) {
 			planned := uses[0].Resource
 			rules = append(rules, rule(planned.Group, planned.Resource+"/finalizers", "update"))
 		}
@@ -96,10 +107,13 @@ func ownerRules(runners []control.Runner) (rules []rbacv1.PolicyRule) {
 func merge(rules, more []rbacv1.PolicyRule) []rbacv1.PolicyRule {
 	for _, add := range more {
 		i := slices.IndexFunc(rules, func(r rbacv1.PolicyRule) bool {
-			return r.APIGroups[0] == add.APIGroups[0] && r.Resources[0] == add.Resources[0] && slices.Equal(r.ResourceNames, add.ResourceNames)
+			return r.APIGroups[0] == add.APIGroups[0] && r.Resources[0] == add.Resources[0] &&
+				slices.Equal(r.ResourceNames, add.ResourceNames)
 		})
 		if i < 0 {
-			i, rules = len(rules), append(rules, rbacv1.PolicyRule{APIGroups: add.APIGroups, Resources: add.Resources, ResourceNames: add.ResourceNames})
+			i, rules = len(rules), append(rules, rbacv1.PolicyRule{
+				APIGroups: add.APIGroups, Resources: add.Resources, ResourceNames: add.ResourceNames,
+			})
 		}
 		rules[i].Verbs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(rules[i].Verbs, add.Verbs))))
 	}

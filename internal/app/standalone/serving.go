@@ -43,7 +43,8 @@ type Serving struct {
 	CipherSuites      []uint16
 	// ClientCAFile defaults to what the cluster publishes.
 	ClientCAFile string
-	// Authentication and Authorization are the clusters that review tokens and access. Each defaults to the one at work.
+	// Authentication and Authorization are the clusters that review tokens and access. Each defaults to the one that
+	// the controllers run against.
 	Authentication, Authorization *rest.Config
 	// OpenPaths need no authorization. One that ends in * stands for all that begin so.
 	OpenPaths []string
@@ -61,7 +62,7 @@ func (o Options) serve(metrics prometheus.Gatherer, unmet func() error, uncached
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the serving certificate: %w", err)
 	}
-	handler, clientCAs, err := o.guard(o.router(metrics, unmet, uncached))
+	handler, clientCAs, err := o.withAuth(o.router(metrics, unmet, uncached))
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +72,8 @@ func (o Options) serve(metrics prometheus.Gatherer, unmet func() error, uncached
 		return nil, fmt.Errorf("cannot serve probes and metrics (%w): choose another --secure-port, or 0 for none", err)
 	}
 	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 90 * time.Second, ErrorLog: slog.NewLogLogger(o.Log.Handler(), slog.LevelDebug),
+		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 90 * time.Second,
+		ErrorLog: slog.NewLogLogger(o.Log.Handler(), slog.LevelDebug),
 		TLSConfig: &tls.Config{
 			MinVersion: cmp.Or(s.MinTLSVersion, tls.VersionTLS12), CipherSuites: s.CipherSuites,
 			Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequestClientCert,
@@ -137,8 +139,8 @@ type caSource interface {
 	dynamiccertificates.ControllerRunner
 }
 
-// guard has the cluster say who is asking, and whether they may.
-func (o Options) guard(router http.Handler) (http.Handler, caSource, error) {
+// withAuth delegates authentication and authorization to the cluster.
+func (o Options) withAuth(router http.Handler) (http.Handler, caSource, error) {
 	s := o.Serving
 	identities, identitiesErr := kubernetes.NewForConfig(cmp.Or(s.Authentication, o.Cluster))
 	rights, rightsErr := kubernetes.NewForConfig(cmp.Or(s.Authorization, o.Cluster))
@@ -150,14 +152,16 @@ func (o Options) guard(router http.Handler) (http.Handler, caSource, error) {
 	if s.ClientCAFile != "" {
 		clientCAs, err = dynamiccertificates.NewDynamicCAContentFromFile("client-ca", s.ClientCAFile)
 	} else {
-		clientCAs, err = dynamiccertificates.NewDynamicCAFromConfigMapController("client-ca", metav1.NamespaceSystem, authenticationConfigMap, "client-ca-file", identities)
+		clientCAs, err = dynamiccertificates.NewDynamicCAFromConfigMapController("client-ca", metav1.NamespaceSystem,
+			authenticationConfigMap, "client-ca-file", identities)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot use the CA of clients: %w", err)
 	}
 	authenticator, authenticatorErr := delegatedauth.Authenticator(identities, clientCAs, true)
 	authorizer, authorizerErr := delegatedauth.Authorizer(rights)
-	guarded := filters.WithAuthentication(filters.WithAuthorization(router, authorizer, scheme.Codecs), authenticator, filters.Unauthorized(scheme.Codecs), nil, nil)
+	guarded := filters.WithAuthentication(filters.WithAuthorization(router, authorizer, scheme.Codecs), authenticator,
+		filters.Unauthorized(scheme.Codecs), nil, nil)
 	return filters.WithRequestInfo(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if s.isOpen(req.URL.Path) { // a probe must get its answer while the API server is down
 			router.ServeHTTP(w, req)

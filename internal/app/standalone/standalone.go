@@ -1,5 +1,5 @@
-// Package standalone runs built-in controllers against somebody else's cluster, in the place of
-// kube-controller-manager or kube-scheduler. It decides as whom they act, and what the process tells of itself.
+// Package standalone runs built-in controllers against any cluster, in the place of
+// kube-controller-manager or kube-scheduler. It decides as whom they act, and which probes and metrics the process serves.
 package standalone
 
 import (
@@ -15,7 +15,7 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/app/builtin"
-	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine"
 	"github.com/setpoint/setpoint/internal/engine/leaderelection"
 )
 
@@ -30,21 +30,22 @@ type Options struct {
 	WithoutDevices bool
 	// OwnAccounts has each controller write as its ServiceAccount.
 	OwnAccounts bool
-	// DryRun optionally hears of each step in place of the cluster. No Lease is taken then.
-	DryRun  func(host.Step)
+	// DryRun is optionally given the writes in place of the cluster. No Lease is taken then.
+	DryRun  func(control.DryRunStep)
 	Serving Serving
 	Log     *slog.Logger
 }
 
 // Run returns once the context has ended, the controllers have stopped and their Lease is handed over.
-// It waits for a cluster that cannot be reached, and refuses one that it is not fit for.
+// It waits for a cluster that cannot be reached, and refuses one that is newer than its types or needs a controller
+// that it lacks.
 func Run(ctx context.Context, o Options) error {
 	for _, candidate := range []*leaderelection.Candidate{o.Elections.Manager, o.Elections.Scheduler} {
 		if candidate != nil { // it stays the same when the controllers start again
 			candidate.Identity = leaderelection.NewIdentity()
 		}
 	}
-	surveyor, err := o.surveyor()
+	inspector, err := o.newInspector()
 	if err != nil {
 		return err
 	}
@@ -58,13 +59,15 @@ func Run(ctx context.Context, o Options) error {
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	var uncached atomic.Pointer[func() []string]
-	s := &supervisor{surveyor: surveyor, run: func(ctx context.Context, unserved sets.Set[schema.GroupVersionResource]) error {
-		ctx = host.With(ctx, host.Host{
-			Writer: writer, Settings: o.Settings(o.Elections), DryRun: o.DryRun, Unserved: unserved,
-			Caching: func(missing func() []string) { uncached.Store(&missing) },
-		})
-		return control.Run(ctx, o.Tuning.Limit(o.Cluster), control.Options{Log: o.Log, Metrics: metrics}, o.Runners()...)
-	}}
+	s := &supervisor{inspector: inspector}
+	s.run = func(ctx context.Context, unserved sets.Set[schema.GroupVersionResource]) error {
+		host := &engine.Host{
+			Writer: writer, Settings: o.Settings(o.Elections), Unserved: unserved,
+			CacheOpened: func(unsynced func() []string) { uncached.Store(&unsynced) },
+		}
+		opts := control.Options{Log: o.Log, Metrics: metrics, DryRun: o.DryRun, Host: host}
+		return control.Run(ctx, o.Tuning.Limit(o.Cluster), opts, o.Runners()...)
+	}
 	stop, err := o.serve(metrics, s.unmet, func() []string {
 		if missing := uncached.Load(); missing != nil {
 			return (*missing)()

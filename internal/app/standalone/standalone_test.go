@@ -31,21 +31,22 @@ import (
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-// A site is a cluster without controllers, which may pose as another release.
-type site struct {
+// A testCluster is a cluster without controllers, whose answers a test can rewrite.
+type testCluster struct {
 	*clustertest.Cluster
-	t        *testing.T
-	disguise faults.Chain
+	t            *testing.T
+	interceptors faults.Chain
 }
 
-func withSite(t *testing.T, test func(*site)) {
+func withCluster(t *testing.T, test func(*testCluster)) {
 	t.Parallel()
-	clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Controllers: []string{"none"}}, func(t *testing.T, c *clustertest.Cluster) {
-		test(&site{Cluster: c, t: t})
-	})
+	clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Controllers: []string{"none"}},
+		func(t *testing.T, c *clustertest.Cluster) {
+			test(&testCluster{Cluster: c, t: t})
+		})
 }
 
-// A process is one call of manager.Run.
+// A process is one call of standalone.Run.
 type process struct {
 	t     *testing.T
 	ended chan struct{}
@@ -53,16 +54,19 @@ type process struct {
 	stop  func()
 }
 
-func (s *site) start(controllers string, edits ...func(*standalone.Options)) *process {
-	selection, err := builtin.Select(strings.Split(controllers, ","), builtin.Config{Guest: true})
+func (s *testCluster) start(controllers string, edits ...func(*standalone.Options)) *process {
+	selection, err := builtin.Select(strings.Split(controllers, ","), builtin.Config{Standalone: true})
 	if err != nil {
 		s.t.Fatal(err)
 	}
 	o := standalone.Options{
 		Cluster: rest.CopyConfig(s.Config()), Selection: selection, Log: slog.New(slog.NewTextHandler(s.t.Output(), nil)),
-		Elections: builtin.Elections{Manager: &leaderelection.Candidate{Lease: builtin.ManagerLease}, Scheduler: &leaderelection.Candidate{Lease: builtin.SchedulerLease}},
+		Elections: builtin.Elections{
+			Manager:   &leaderelection.Candidate{Lease: builtin.ManagerLease},
+			Scheduler: &leaderelection.Candidate{Lease: builtin.SchedulerLease},
+		},
 	}
-	o.Cluster.Transport = s.disguise.Before(o.Cluster.Transport, "")
+	o.Cluster.Transport = s.interceptors.Before(o.Cluster.Transport, "")
 	for _, edit := range edits {
 		edit(&o)
 	}
@@ -102,7 +106,7 @@ func (p *process) wantRunning() *process {
 	return p
 }
 
-func (s *site) holder() string {
+func (s *testCluster) holder() string {
 	lease, _ := clustertest.Find[*coordinationv1.Lease](s, builtin.ManagerLease.String())
 	return ptr.Deref(lease.Spec.HolderIdentity, "")
 }
@@ -119,8 +123,8 @@ func rewrite(about func(faults.Request) bool, change func([]byte) []byte) faults
 	}
 }
 
-func rewriteJSON[T any](s *site, path string, change func(*T)) (undo func()) {
-	return s.disguise.Add(rewrite(func(r faults.Request) bool { return r.Path == path }, func(body []byte) []byte {
+func rewriteJSON[T any](s *testCluster, path string, change func(*T)) (undo func()) {
+	return s.interceptors.Add(rewrite(func(r faults.Request) bool { return r.Path == path }, func(body []byte) []byte {
 		var value T
 		decodeErr := json.Unmarshal(body, &value)
 		change(&value)
@@ -133,7 +137,7 @@ func rewriteJSON[T any](s *site, path string, change func(*T)) (undo func()) {
 }
 
 // hide takes resources out of discovery, and answers 404 for them.
-func (s *site) hide(resources ...string) (show func()) {
+func (s *testCluster) hide(resources ...string) (show func()) {
 	undo := rewriteJSON(s, "/apis", func(groups *apidiscoveryv2.APIGroupDiscoveryList) {
 		for _, group := range groups.Items {
 			for i, v := range group.Versions {
@@ -143,7 +147,7 @@ func (s *site) hide(resources ...string) (show func()) {
 			}
 		}
 	})
-	serve := s.disguise.Add(func(r faults.Request) (*http.Response, error) {
+	serve := s.interceptors.Add(func(r faults.Request) (*http.Response, error) {
 		if slices.Contains(resources, r.Resource) {
 			return faults.Refuse(apierrors.NewNotFound(schema.GroupResource{}, ""))
 		}
@@ -152,7 +156,7 @@ func (s *site) hide(resources ...string) (show func()) {
 	return func() { undo(); serve() }
 }
 
-func (s *site) wantUsed(name corev1.ResourceName, want string) {
+func (s *testCluster) wantUsed(name corev1.ResourceName, want string) {
 	s.t.Helper()
 	used, counted := clustertest.Get[*corev1.ResourceQuota](s, "q").Status.Used[name]
 	if !counted || used.String() != want {
@@ -169,7 +173,7 @@ const (
 )
 
 func TestKindsAreOptionalByDiscovery(t *testing.T) {
-	withSite(t, func(s *site) {
+	withCluster(t, func(s *testCluster) {
 		s.Create(claim)
 		s.Create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}`)
 		s.Create(quota)
@@ -185,7 +189,7 @@ func TestKindsAreOptionalByDiscovery(t *testing.T) {
 }
 
 func TestDevicesAreCountedInAnOlderVersion(t *testing.T) {
-	withSite(t, func(s *site) {
+	withCluster(t, func(s *testCluster) {
 		s.Create(claim)
 		s.Create(quota)
 		rewriteJSON(s, "/apis", func(groups *apidiscoveryv2.APIGroupDiscoveryList) {
@@ -195,14 +199,16 @@ func TestDevicesAreCountedInAnOlderVersion(t *testing.T) {
 				}
 			}
 		})
-		s.disguise.Add(func(r faults.Request) (*http.Response, error) {
+		s.interceptors.Add(func(r faults.Request) (*http.Response, error) {
 			if r.APIGroup == "resource.k8s.io" && r.APIVersion == "v1" {
 				return faults.Refuse(apierrors.NewNotFound(schema.GroupResource{}, ""))
 			}
 			r.Raw.URL.Path = strings.Replace(r.Raw.URL.Path, "/v1beta1/", "/v1/", 1)
 			return r.Send()
 		})
-		s.disguise.Add(rewrite(func(r faults.Request) bool { return r.Is("list", "resourceclaims") && r.Namespace != "" }, func(body []byte) []byte {
+		s.interceptors.Add(rewrite(func(r faults.Request) bool {
+			return r.Is("list", "resourceclaims") && r.Namespace != ""
+		}, func(body []byte) []byte {
 			const flat = `"deviceClassName":"gpu","allocationMode":"ExactCount","count":3`
 			older := bytes.ReplaceAll(body, []byte(`"exactly":{`+flat+`}`), []byte(flat))
 			if bytes.Equal(older, body) {
@@ -216,21 +222,21 @@ func TestDevicesAreCountedInAnOlderVersion(t *testing.T) {
 }
 
 func TestAServerThatIsNewerThanTheTypesIsRefused(t *testing.T) {
-	withSite(t, func(s *site) {
-		var posing atomic.Pointer[version.Info]
-		rewriteJSON(s, "/version", func(info *version.Info) { *info = *posing.Load() })
+	withCluster(t, func(s *testCluster) {
+		var reported atomic.Pointer[version.Info]
+		rewriteJSON(s, "/version", func(info *version.Info) { *info = *reported.Load() })
 		for _, info := range []version.Info{{GitVersion: "v1.99.0-eks-1"}, {GitVersion: "v2.0.0"}, {GitVersion: "unknown"}} {
-			posing.Store(&info)
+			reported.Store(&info)
 			s.start("deployment").wantRefused(info.GitVersion, "strip")
 			s.start("scheduler").wantRefused(info.GitVersion, "strip")
 		}
 		if holder := s.holder(); holder != "" {
 			t.Errorf("%s has taken the Lease", holder)
 		}
-		posing.Store(&version.Info{GitVersion: "v1.99.0", EmulationMajor: "1", EmulationMinor: "34"})
+		reported.Store(&version.Info{GitVersion: "v1.99.0", EmulationMajor: "1", EmulationMinor: "34"})
 		p := s.start("deployment").wantRunning()
 
-		posing.Store(&version.Info{GitVersion: "v1.99.0"})
+		reported.Store(&version.Info{GitVersion: "v1.99.0"})
 		s.Advance(15 * time.Second)
 		p.wantRefused("v1.99.0")
 	})
@@ -238,7 +244,7 @@ func TestAServerThatIsNewerThanTheTypesIsRefused(t *testing.T) {
 
 func TestAClusterThatNeedsAMissingControllerIsRefused(t *testing.T) {
 	const volume = `{apiVersion: v1, kind: PersistentVolume, metadata: {name: a}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], `
-	withSite(t, func(s *site) {
+	withCluster(t, func(s *testCluster) {
 		// None of these shows a need, and neither does what a tenant can make.
 		s.Create(`{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: files.example.com}, spec: {attachRequired: false}}`)
 		s.Create(strings.Replace(volume, "name: a", "name: files", 1) + `csi: {driver: files.example.com, volumeHandle: a}}}`)
@@ -254,15 +260,28 @@ func TestAClusterThatNeedsAMissingControllerIsRefused(t *testing.T) {
 			{"attachdetach", volume + `iscsi: {targetPortal: 192.0.2.1, iqn: "iqn.2001-04.com.example:a", lun: 0}}}`},
 			{"attachdetach", `{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: a},
 				spec: {attacher: disks.example.com, nodeName: a, source: {persistentVolumeName: a}}}`},
-			{"attachdetach", `{apiVersion: v1, kind: Node, metadata: {name: a}, status: {volumesAttached: [{name: a, devicePath: a}]}}`},
+			{
+				"attachdetach", `{apiVersion: v1, kind: Node, metadata: {name: a}, status: {volumesAttached: [{name: a, devicePath: a}]}}`,
+			},
 			{"persistentvolume-expander", `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: a},
 				provisioner: kubernetes.io/aws-ebs, allowVolumeExpansion: true}`},
-			{"resource-claim-controller", `{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, spec: {}}`},
-			{"service-cidr-controller", `{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: more}, spec: {cidrs: [10.200.0.0/24]}}`},
+			{
+				"resource-claim-controller",
+				`{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, spec: {}}`,
+			},
+			{
+				"service-cidr-controller",
+				`{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: more}, spec: {cidrs: [10.200.0.0/24]}}`,
+			},
 			{"serviceaccount-token", `{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
 				metadata: {namespace: kube-system, name: a, annotations: {kubernetes.io/service-account.name: a}}}`},
-			{"root-ca-cert-publisher", `{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-system, name: kube-root-ca.crt}}`},
-			{"bootstrapsigner", `{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-public, name: cluster-info}, data: {jws-kubeconfig-abcdef: a}}`},
+			{
+				"root-ca-cert-publisher",
+				`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-system, name: kube-root-ca.crt}}`,
+			},
+			{
+				"bootstrapsigner", `{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-public, name: cluster-info}, data: {jws-kubeconfig-abcdef: a}}`,
+			},
 		} {
 			controller, evidence := tc[0], s.Create(tc[1])
 			s.start("*").wantRefused("needs "+controller, evidence.GetKind(), "-"+controller)
@@ -286,7 +305,7 @@ func TestAClusterThatNeedsAMissingControllerIsRefused(t *testing.T) {
 }
 
 func TestWhatUpstreamHasDoneShowsWhatIsNeeded(t *testing.T) {
-	withSite(t, func(s *site) {
+	withCluster(t, func(s *testCluster) {
 		apply := func(path, manifest string) {
 			err := s.Client.Discovery().RESTClient().Patch(types.ApplyPatchType).AbsPath(path).
 				Param("fieldManager", "kube-controller-manager").Body([]byte(manifest)).Do(s.t.Context()).Error()
@@ -308,7 +327,7 @@ func TestWhatUpstreamHasDoneShowsWhatIsNeeded(t *testing.T) {
 
 func TestANeedThatAppearsLater(t *testing.T) {
 	t.Run("a leader yields to one that can do more", func(t *testing.T) {
-		withSite(t, func(s *site) {
+		withCluster(t, func(s *testCluster) {
 			leader, standby := s.start("serviceaccount"), s.start("serviceaccount")
 			s.start("serviceaccount,-attachdetach").wantRunning() // it plays kube-controller-manager
 			first := s.holder()
@@ -322,7 +341,7 @@ func TestANeedThatAppearsLater(t *testing.T) {
 		})
 	})
 	t.Run("the only leader goes on", func(t *testing.T) {
-		withSite(t, func(s *site) {
+		withCluster(t, func(s *testCluster) {
 			leader := s.start("serviceaccount")
 			s.Create(driver)
 			s.Advance(time.Minute)

@@ -15,36 +15,37 @@ import (
 	"github.com/setpoint/setpoint/internal/engine/leaderelection"
 )
 
-// The cluster is surveyed before the controllers start, and again while they run, since it can be upgraded or get
-// a storage driver at any time. What a later survey finds has these effects:
+// The cluster is inspected before the controllers start, and again while they run, since it can be upgraded or get
+// a storage driver at any time. What a later inspection finds has these effects:
 //
 //	a server that is too new   the process ends
 //	other kinds served         the controllers start again
 //	an unmet need              a standby ends, and the leader offers its Lease to whoever can do more
 //
-// A leader whose offer nobody takes goes on, and is not ready. To end would stop all controllers for want of one.
+// A leader whose offer nobody takes goes on, and is not ready. To end would stop all controllers because one is missing.
 
 const (
-	surveyPeriod = 10 * time.Second
-	// On a large cluster a survey is costly, so the pause is at least so many times as long as the last one took.
-	surveyRest    = 20
-	longestPeriod = 5 * time.Minute
-	surveyRetry   = time.Second
+	inspectionPeriod = 10 * time.Second
+	// On a large cluster an inspection is costly, so the pause is at least so many times as long as the last one took.
+	restFactor      = 20
+	longestPeriod   = 5 * time.Minute
+	inspectionRetry = time.Second
 )
 
 var errRestart = errors.New("the controllers are to start again")
 
-// A supervisor runs the controllers for as long as they are fit for the cluster.
+// A supervisor runs the controllers for as long as the cluster allows it. One goroutine at a time inspects and
+// uses pause. The probes read only latest.
 type supervisor struct {
-	*surveyor
+	*inspector
 	run func(context.Context, sets.Set[schema.GroupVersionResource]) error
 
-	latest atomic.Pointer[survey] // nil until the cluster has answered
-	pause  time.Duration          // before the next survey
+	latest atomic.Pointer[inspection] // nil until the cluster has answered
+	pause  time.Duration              // before the next inspection
 }
 
 func (s *supervisor) supervise(ctx context.Context) error {
-	first, ok := s.nextSurvey(ctx)
+	first, ok := s.nextInspection(ctx)
 	if !ok {
 		return nil
 	}
@@ -57,7 +58,8 @@ func (s *supervisor) supervise(ctx context.Context) error {
 	for {
 		unserved := s.latest.Load().unserved
 		for resource := range unserved {
-			s.Log.Info("A kind is not served, and counts as empty", "resource", resource.GroupResource().String(), "version", resource.Version)
+			s.Log.Info("A kind is not served, and counts as empty", "resource", resource.GroupResource().String(),
+				"version", resource.Version)
 		}
 		group, running := errgroup.WithContext(ctx)
 		group.Go(func() error { return s.run(running, unserved) })
@@ -80,7 +82,7 @@ func (s *supervisor) supervise(ctx context.Context) error {
 func (s *supervisor) follow(ctx context.Context) error {
 	for {
 		last := s.latest.Load()
-		next, ok := s.nextSurvey(ctx)
+		next, ok := s.nextInspection(ctx)
 		if !ok {
 			return nil
 		}
@@ -104,20 +106,21 @@ func (s *supervisor) follow(ctx context.Context) error {
 	}
 }
 
-// nextSurvey tries until the cluster answers, or returns false once the context has ended.
-func (s *supervisor) nextSurvey(ctx context.Context) (*survey, bool) {
-	for told := ""; sleep(ctx, s.pause); {
+// nextInspection tries until the cluster answers, or returns false once the context has ended.
+func (s *supervisor) nextInspection(ctx context.Context) (*inspection, bool) {
+	for logged := ""; sleep(ctx, s.pause); {
 		began := time.Now()
-		found, err := s.survey(ctx)
-		rest := min(surveyRest*time.Since(began), longestPeriod)
+		found, err := s.inspect(ctx)
+		rest := min(restFactor*time.Since(began), longestPeriod)
 		if err == nil {
-			s.pause = max(surveyPeriod, rest)
+			s.pause = max(inspectionPeriod, rest)
 			s.latest.Store(&found)
 			return &found, true
 		}
-		if s.pause = max(s.pause, surveyRetry); ctx.Err() == nil && err.Error() != told {
-			told = err.Error()
-			s.Log.Warn("Cannot survey the cluster, and will try again", "err", err)
+		s.pause = max(s.pause, inspectionRetry)
+		if ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
+			s.Log.Warn("Cannot inspect the cluster, and will try again", "err", err)
 		}
 	}
 	return nil, false

@@ -1,5 +1,5 @@
 // Package workerpool runs functions on goroutines that it keeps. A write needs a deep stack, and growing one
-// for each write would cost a good part of the write.
+// for each write would cost a good part of the write. BenchmarkWorkerPool, in the root package, measures that.
 package workerpool
 
 import (
@@ -7,47 +7,49 @@ import (
 	"sync/atomic"
 )
 
-// mostIdle bounds the stacks that are kept after a burst.
-const mostIdle = 128
+// maxIdle bounds the stacks that are kept after a burst.
+const maxIdle = 128
 
-// A Crew has as many goroutines as there is work at once.
-type Crew struct {
-	work    chan func()
-	idle    atomic.Int32
-	members sync.WaitGroup
+// A Pool has as many goroutines as there is work at once, so Go never waits. It is safe for concurrent use until Close.
+//
+// It has no lock. Work is handed over by an unbuffered channel, so only a goroutine that is idle can take it.
+type Pool struct {
+	work       chan func()
+	idle       atomic.Int32
+	goroutines sync.WaitGroup
 }
 
-// New returns a Crew, which must be dismissed.
-func New() *Crew { return &Crew{work: make(chan func())} }
+// New returns a Pool, which must be closed.
+func New() *Pool { return &Pool{work: make(chan func())} }
 
 // Go calls f without waiting for it.
-func (c *Crew) Go(f func()) {
+func (p *Pool) Go(f func()) {
 	select {
-	case c.work <- f:
+	case p.work <- f:
 	default:
-		c.members.Go(func() {
+		p.goroutines.Go(func() {
 			GrowStack()
-			for job := f; job != nil; job = c.next() {
+			for job := f; job != nil; job = p.next() {
 				job()
 			}
 		})
 	}
 }
 
-func (c *Crew) next() func() {
-	defer c.idle.Add(-1)
-	if c.idle.Add(1) > mostIdle {
+func (p *Pool) next() func() {
+	defer p.idle.Add(-1)
+	if p.idle.Add(1) > maxIdle {
 		return nil
 	}
-	return <-c.work
+	return <-p.work
 }
 
 // Each calls f for 0 to n-1, all at once, and waits for that.
-func (c *Crew) Each(n int, f func(i int)) {
+func (p *Pool) Each(n int, f func(i int)) {
 	var running sync.WaitGroup
 	for i := 1; i < n; i++ {
 		running.Add(1)
-		c.Go(func() {
+		p.Go(func() {
 			defer running.Done()
 			f(i)
 		})
@@ -58,10 +60,10 @@ func (c *Crew) Each(n int, f func(i int)) {
 	running.Wait()
 }
 
-// Dismiss waits for all work. Nobody may bring more.
-func (c *Crew) Dismiss() {
-	close(c.work)
-	c.members.Wait()
+// Close waits for all work. Go and Each must not be called from then on.
+func (p *Pool) Close() {
+	close(p.work)
+	p.goroutines.Wait()
 }
 
 // GrowStack gives a new goroutine the stack that a write needs in one step, while there is little to copy.

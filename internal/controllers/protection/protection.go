@@ -1,5 +1,5 @@
-// Package protection decides when a deleted claim, volume or attributes class is no longer in use.
-// Each has a finalizer, from admission or else from here, and these controllers take it off.
+// Package protection decides when a deleted PersistentVolumeClaim, PersistentVolume or VolumeAttributesClass is no
+// longer in use. Each has a finalizer, from admission or else from here, and these controllers remove it.
 package protection
 
 import (
@@ -26,7 +26,9 @@ var Volumes = protect(kinds.PersistentVolumes, "pv-protection", volumeUsers)
 var AttributesClasses = protect(kinds.VolumeAttributesClasses, "vac-protection", classUsers,
 	kinds.PersistentVolumeClaims.Read(), kinds.PersistentVolumes.Read())
 
-func protect[T control.Object](kind control.Kind[T], name string, users func(control.View, T) ([]control.Ref, error), reads ...control.Access) control.Controller[T] {
+func protect[T control.Object](
+	kind control.Kind[T], name string, users func(control.View, T) ([]control.Ref, error), reads ...control.Access,
+) control.Controller[T] {
 	finalizer := "kubernetes.io/" + name
 	return control.Controller[T]{
 		Identity: control.Identity{Name: name},
@@ -49,7 +51,8 @@ func protect[T control.Object](kind control.Kind[T], name string, users func(con
 				p.Why, p.Waiting = "it is still in use", using
 			default:
 				p.Add(kind.Update(obj, func(obj T) {
-					obj.SetFinalizers(slices.DeleteFunc(obj.GetFinalizers(), func(name string) bool { return name == finalizer }))
+					obj.SetFinalizers(slices.DeleteFunc(obj.GetFinalizers(),
+						func(name string) bool { return name == finalizer }))
 				}))
 			}
 			return p
@@ -59,7 +62,7 @@ func protect[T control.Object](kind control.Kind[T], name string, users func(con
 
 var podsByClaim = kinds.Pods.Index(claimsInUse)
 
-// claimsInUse has none for a Pod without a node, which cannot start on a deleted claim.
+// claimsInUse returns none for a Pod without a node, which cannot start on a deleted claim.
 func claimsInUse(pod *corev1.Pod) (claims []string) {
 	if pod.Spec.NodeName == "" {
 		return nil
@@ -78,21 +81,17 @@ func claimsInUse(pod *corev1.Pod) (claims []string) {
 // claimUsers asks the server if the cache knows of none: a Pod may have been bound a moment ago.
 func claimUsers(v control.View, claim *corev1.PersistentVolumeClaim) (users []control.Ref, err error) {
 	key := claim.Namespace + "/" + claim.Name
-	for _, pod := range podsByClaim.Get(v, key) {
-		users = append(users, kinds.Pods.Ref(pod))
-	}
-	if len(users) > 0 || !kinds.Pods.MayLag(v) {
-		return users, nil
-	}
-	live, err := control.Question[corev1.PodList]{Resource: kinds.Pods.Resource, Namespace: claim.Namespace}.Ask(v)
-	if err != nil {
-		return nil, err
-	}
-	for i := range live.Items {
-		if pod := &live.Items[i]; slices.Contains(claimsInUse(pod), key) {
-			users = append(users, kinds.Pods.Ref(pod))
+	pods := podsByClaim.Get(v, key)
+	if len(pods) == 0 {
+		if pods, err = podsByClaim.GetLive(v, claim.Namespace, key); err != nil {
+			return nil, err
+		}
+		if len(pods) > 0 {
 			v.Reached(v.Now().Add(recheckAfter)) // the Pod may be gone again before the cache shows it
 		}
+	}
+	for _, pod := range pods {
+		users = append(users, kinds.Pods.Ref(pod))
 	}
 	return users, nil
 }
@@ -104,7 +103,9 @@ func volumeUsers(_ control.View, volume *corev1.PersistentVolume) ([]control.Ref
 		return nil, nil
 	}
 	claim := ptr.Deref(volume.Spec.ClaimRef, corev1.ObjectReference{})
-	return []control.Ref{{Resource: kinds.PersistentVolumeClaims.Resource, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}}, nil
+	return []control.Ref{{
+		Resource: kinds.PersistentVolumeClaims.Resource, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
+	}}, nil
 }
 
 func classUsers(v control.View, class *storagev1.VolumeAttributesClass) (users []control.Ref, _ error) {

@@ -32,7 +32,7 @@ var Controller = control.Controller[*corev1.ResourceQuota]{
 
 func plan(v control.View, q *corev1.ResourceQuota) (p control.Plan[*corev1.ResourceQuota]) {
 	names := slices.Sorted(maps.Keys(q.Spec.Hard))
-	// What cannot be counted now keeps its last figure. Without any, admission refuses to spend it.
+	// A resource that cannot be counted now keeps its last figure. If it has none, admission refuses to use it.
 	used := corev1.ResourceList{}
 	for name, last := range q.Status.Used {
 		if slices.Contains(names, name) {
@@ -52,49 +52,43 @@ func plan(v control.View, q *corev1.ResourceQuota) (p control.Plan[*corev1.Resou
 		}
 		maps.Copy(used, quota.Used(q, names, kind.GroupResource(), objects, v.Reached))
 	}
-	if kinds.Pods.MayLag(v) {
-		var next tally
-		used, next = keepingCharges(v, q.Status.Used, used)
-		p.Memory = control.Remember(next)
-	}
+	used, next := keepingCharges(v, q.Status.Used, used)
+	p.Memory = control.Remember(next)
 	p.Status = &corev1.ResourceQuota{Status: corev1.ResourceQuotaStatus{Hard: q.Spec.Hard, Used: used}}
 	p.Why = explain(names, p.Status.Status)
 	return p
 }
 
-// chargePatience is how long an object that admission has charged for may take to show in the cache.
-const chargePatience = 5 * time.Second
-
-// A tally is what the last pass saw.
-type tally struct {
+// A lastUsage is what the last reconcile saw.
+type lastUsage struct {
 	published, counted corev1.ResourceList
 	charged            time.Time // when the published usage last rose
 }
 
-// keepingCharges lowers the usage only by what has been freed, until admission has been quiet for a while.
-// A plain count would hand out again the share of each object that is admitted and not yet seen. Only a
-// server that has its store to itself guards against that.
-func keepingCharges(v control.View, published, counted corev1.ResourceList) (corev1.ResourceList, tally) {
-	last, known := control.Recall[tally](v)
-	next := tally{published, counted, last.charged}
+// keepingCharges lowers the usage only by what has been freed, until the cache has had time to show all that admission
+// has charged for. A plain count would hand out again the share of each object that is admitted and not yet cached.
+func keepingCharges(v control.View, published, counted corev1.ResourceList) (corev1.ResourceList, lastUsage) {
+	last, known := control.Recall[lastUsage](v)
+	next := lastUsage{published, counted, last.charged}
 	if !known || !quotamath.IsZero(quotamath.SubtractWithNonNegativeResult(published, last.published)) {
 		next.charged = v.Now()
 	}
 	freed := quotamath.SubtractWithNonNegativeResult(last.counted, counted)
 	cautious := quotamath.Mask(quotamath.Max(counted, quotamath.Subtract(published, freed)), quotamath.ResourceNames(counted))
-	if quotamath.Equals(cautious, counted) || v.Reached(next.charged.Add(chargePatience)) {
+	if quotamath.Equals(cautious, counted) || kinds.Pods.CaughtUp(v, next.charged) {
 		return counted, next
 	}
 	return cautious, next
 }
 
-// mayChangeCost spares a recount for the updates of objects that are only counted, and for a Pod's
+// mayChangeCost avoids a recount for the updates of objects that are only counted, and for a Pod's
 // changes of readiness.
 func mayChangeCost(old, cur control.Object) bool {
 	switch cur := cur.(type) {
 	case *corev1.Pod:
 		old := old.(*corev1.Pod)
-		return old.Generation != cur.Generation || podstate.Finished(old) != podstate.Finished(cur) || cur.DeletionTimestamp != nil ||
+		return old.Generation != cur.Generation || podstate.Finished(old) != podstate.Finished(cur) ||
+			cur.DeletionTimestamp != nil ||
 			podstate.ResizeAnswered(old, cur)
 	case *corev1.Service, *corev1.PersistentVolumeClaim:
 		return true

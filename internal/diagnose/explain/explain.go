@@ -24,15 +24,16 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/statefulset"
 	"github.com/setpoint/setpoint/internal/controllers/volumebinder"
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
-	"github.com/setpoint/setpoint/internal/engine/consult"
-	"github.com/setpoint/setpoint/internal/engine/host"
 )
 
 var sliceController = endpoints.Slices(endpoints.SliceOptions{})
 
+// consulted are the controllers whose plans are evaluated.
 var consulted = []control.Runner{
-	cronjob.Controller, daemonset.Controller, deployment.Controller, garbagecollector.Controller, job.Controller, namespace.Controller,
-	protection.Claims, replicaset.Controller, replicaset.ReplicationController, sliceController, statefulset.Controller, volumebinder.Claims,
+	cronjob.Controller, daemonset.Controller, deployment.Controller, garbagecollector.Controller, job.Controller,
+	namespace.Controller,
+	protection.Claims, replicaset.Controller, replicaset.ReplicationController, sliceController,
+	statefulset.Controller, volumebinder.Claims,
 }
 
 // An Explainer answers for one cluster. It keeps nothing between answers, and is safe for concurrent use.
@@ -40,22 +41,19 @@ type Explainer struct {
 	*reader.Client
 	// Cached optionally has all objects of a collection, which are then not fetched.
 	Cached func(reader.Collection) (objects []control.Object, has bool)
-
-	panel consult.Panel
 }
 
-// New makes no request.
+// New returns an Explainer, and makes no request.
 func New(config *rest.Config) (e *Explainer, err error) {
 	e = &Explainer{}
 	if e.Client, err = reader.New(config); err != nil {
 		return nil, err
 	}
-	lent := host.Host{Consult: func(panel consult.Panel) { e.panel = panel }}
-	return e, control.Run(host.With(context.Background(), lent), config, control.Options{}, consulted...)
+	return e, nil
 }
 
-// Object explains one. It fails with the server's error if that object is missing or may not be read,
-// and rather than call one settled of which it could see nothing that tells.
+// Object explains one object. It fails with the server's error if the object is missing or may not be read. It also
+// fails if it could read nothing that shows the object's state, because to call it settled would be a guess.
 func (e *Explainer) Object(ctx context.Context, ref control.Ref) (*Report, error) {
 	q := e.newInquiry(ctx)
 	ref.Resource = inKnownVersion(ref.Resource)
@@ -63,16 +61,17 @@ func (e *Explainer) Object(ctx context.Context, ref control.Ref) (*Report, error
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", reader.Spell(ref.Resource.Kind, ref.Namespace, ref.Name, ""), err)
 	}
-	q.now = e.Now() // the first answer has told the server's time
+	q.now = e.Now() // the first answer has given the server's time
 	f := q.examineAsked(ref.Resource, obj)
 	report, err := q.report(ref.Namespace, f)
 	if err == nil && f.isUntold && f.State == Settled {
-		return nil, fmt.Errorf("cannot tell how %s stands: %s", reader.Spell(f.Kind, f.Namespace, f.Name, ""), strings.Join(report.Unseen, "; "))
+		return nil, fmt.Errorf("cannot tell how %s stands: %s", reader.Spell(f.Kind, f.Namespace, f.Name, ""),
+			strings.Join(report.Unseen, "; "))
 	}
 	return report, err
 }
 
-// Namespace explains all that is unsettled in one, or for "" in the whole cluster.
+// Namespace explains all that is unsettled in a namespace, or for "" in the whole cluster.
 func (e *Explainer) Namespace(ctx context.Context, name string) (*Report, error) {
 	q := e.newInquiry(ctx)
 	findings, err := q.survey(name)

@@ -17,23 +17,21 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
-	"github.com/setpoint/setpoint/internal/engine/consult"
 )
 
 const (
 	// prompt is how soon a controller, a scheduler or a kubelet should have answered a change.
 	prompt = 10 * time.Second
-	// leisurely is for work that takes a while even when all is well.
+	// leisurely is how long to wait for work that takes a while even when all is well.
 	leisurely = time.Minute
 )
 
-// An inquiry leads to one report.
+// An inquiry is the state of the work on one report. One goroutine uses it.
 type inquiry struct {
 	*sight
-	panel consult.Panel
-	now   time.Time
+	now time.Time
 
-	// found has nil while an object is being examined, so that a circle ends.
+	// found has nil while an object is being examined, so that a cycle of waiting objects ends.
 	found map[types.UID]*Finding
 	// awaited are the objects that something else has been found to wait for.
 	awaited      sets.Set[types.UID]
@@ -43,14 +41,17 @@ type inquiry struct {
 }
 
 func (e *Explainer) newInquiry(ctx context.Context) *inquiry {
-	return &inquiry{sight: newSight(ctx, e), panel: e.panel, now: e.Now(), found: map[types.UID]*Finding{}, awaited: sets.New[types.UID]()}
+	return &inquiry{sight: newSight(ctx, e), now: e.Now(), found: map[types.UID]*Finding{}, awaited: sets.New[types.UID]()}
 }
 
 func (q *inquiry) report(namespace string, findings ...*Finding) (*Report, error) {
 	if q.broken != nil {
 		return nil, q.broken
 	}
-	r := &Report{State: Settled, Findings: append([]*Finding{}, findings...), Unseen: sets.List(q.unseen), namespace: namespace, now: q.now}
+	r := &Report{
+		State: Settled, Findings: append([]*Finding{}, findings...), Unseen: sets.List(q.unseen), namespace: namespace,
+		now: q.now,
+	}
 	for _, f := range findings {
 		if f.State.isWorseThan(r.State) {
 			r.State = f.State
@@ -71,7 +72,7 @@ func findingFor(resource control.Resource, namespace, name string) *Finding {
 	return &Finding{Kind: resource.Kind, Group: resource.Group, Namespace: namespace, Name: name, State: Settled}
 }
 
-// examineAsked is for an object that the report is about. A node then answers for its Pods too.
+// examineAsked is for an object that the report is about. For a node it examines its Pods too.
 func (q *inquiry) examineAsked(resource control.Resource, obj control.Object) *Finding {
 	f := new(*q.examine(resource, obj))
 	if node, isNode := obj.(*corev1.Node); isNode {
@@ -95,20 +96,21 @@ func (q *inquiry) followName(resource control.Resource, namespace, name string) 
 	return nil
 }
 
-func (q *inquiry) followAll(f *Finding, refs []consult.Ref) {
+func (q *inquiry) followAll(f *Finding, refs []control.Ref) {
 	for _, ref := range refs {
-		f.waitFor(q.followName(control.Resource(ref.Resource), ref.Namespace, ref.Name))
+		f.waitFor(q.followName(ref.Resource, ref.Namespace, ref.Name))
 	}
 }
 
-// examine returns nil for an object that in turn waits for the asker. Nobody may change the result.
+// examine returns nil for an object that in turn waits for the one that asks. The result must not be changed.
 func (q *inquiry) examine(resource control.Resource, obj control.Object) *Finding {
 	if f, begun := q.found[obj.GetUID()]; begun {
 		return f
 	}
 	q.found[obj.GetUID()] = nil
 	f := findingFor(resource, obj.GetNamespace(), obj.GetName())
-	if f.version = obj.GetResourceVersion(); obj.GetDeletionTimestamp() != nil {
+	f.version = obj.GetResourceVersion()
+	if obj.GetDeletionTimestamp() != nil {
 		q.deletion(f, resource, obj)
 	} else {
 		q.byKind(f, resource, obj)
@@ -153,7 +155,8 @@ func (q *inquiry) byKind(f *Finding, resource control.Resource, obj control.Obje
 
 // suspect blames a cause that may just need a moment, once that moment has passed.
 func (q *inquiry) suspect(f *Finding, cause Cause, since time.Time, patience time.Duration, advice string) {
-	if f.worsen(Progressing); q.now.Sub(since) >= patience {
+	f.worsen(Progressing)
+	if q.now.Sub(since) >= patience {
 		f.blame(cause, since, advice)
 	}
 }

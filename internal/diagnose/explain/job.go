@@ -13,11 +13,12 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/job"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
-	"github.com/setpoint/setpoint/internal/engine/consult"
 )
 
 func (q *inquiry) job(f *Finding, j *batchv1.Job) {
-	c := consultation{controller: job.Controller, resource: kinds.Jobs.Resource, subject: j, children: selectorOf(j.Spec.Selector)}
+	c := consultation{
+		controller: job.Controller, resource: kinds.Jobs.Resource, subject: j, children: selectorOf(j.Spec.Selector),
+	}
 	switch end := jobstate.End(j); {
 	case end == nil && ptr.Deref(j.Spec.Suspend, false):
 		f.say("it is suspended")
@@ -28,11 +29,14 @@ func (q *inquiry) job(f *Finding, j *batchv1.Job) {
 		f.say("it is complete")
 	case end.Reason == batchv1.JobReasonDeadlineExceeded:
 		f.say("it did not finish within its deadline of %ds", ptr.Deref(j.Spec.ActiveDeadlineSeconds, 0))
-		f.blame(DeadlineExceeded, end.LastTransitionTime.Time, "A Job that has failed is not tried again: create a new one. The events of its Pods tell whether they could not start, or needed longer.")
+		f.blame(DeadlineExceeded, end.LastTransitionTime.Time,
+			"A Job that has failed is not tried again: create a new one. "+
+				"The events of its Pods tell whether they could not start, or needed longer.")
 		f.State = Failed
 	default:
 		f.say("%s (%s)", end.Message, end.Reason)
-		f.blame(JobFailed, end.LastTransitionTime.Time, "A Job that has failed is not tried again: create a new one once the cause is gone.")
+		f.blame(JobFailed, end.LastTransitionTime.Time,
+			"A Job that has failed is not tried again: create a new one once the cause is gone.")
 		f.waitFor(q.latestFailure(c))
 		f.State = Failed
 	}
@@ -40,24 +44,26 @@ func (q *inquiry) job(f *Finding, j *batchv1.Job) {
 
 func (q *inquiry) openJob(f *Finding, j *batchv1.Job, c consultation) {
 	f.worsen(Progressing)
-	opinion, informed := q.consult(c)
-	if q.isOutdated(f, c, opinion) {
+	planned, informed := q.consult(c)
+	if q.isOutdated(f, c, planned) {
 		return
 	}
-	if f.Summary = opinion.Why; !informed {
-		f.say("its status counts %s active, %d succeeded and %d failed", count(j.Status.Active, "Pod"), j.Status.Succeeded, j.Status.Failed)
+	f.Summary = planned.Why
+	if !informed {
+		f.say("its status counts %s active, %d succeeded and %d failed", count(j.Status.Active, "Pod"),
+			j.Status.Succeeded, j.Status.Failed)
 	}
-	q.followAll(f, opinion.Waiting)
-	if len(opinion.Waiting) == 0 && j.Status.Failed > 0 {
+	q.followAll(f, planned.Waiting)
+	if len(planned.Waiting) == 0 && j.Status.Failed > 0 {
 		f.waitFor(q.latestFailure(c))
 	}
-	var told failure
+	var reported failure
 	if condition := jobstate.Condition(j, podcontrol.ReplicaFailure); condition != nil {
-		told = failure{condition.Reason, condition.Message, condition.LastTransitionTime.Time}
+		reported = failure{condition.Reason, condition.Message, condition.LastTransitionTime.Time}
 	}
-	switch due := filter(opinion.Steps, createsPod); {
-	case (len(due) > 0 || !informed) && q.refused(f, c, told.refusal()):
-	case q.backsOff(f, c, told, &j.Spec.Template.Spec):
+	switch due := filter(planned.Steps, createsPod); {
+	case (len(due) > 0 || !informed) && q.refused(f, c, reported.refusal()):
+	case q.backsOff(f, c, reported, &j.Spec.Template.Spec):
 	case len(due) > 0 && j.Status.Failed == 0: // or else a short back-off may be in its controller's memory
 		q.overdue(f, c, due)
 	}
@@ -69,7 +75,9 @@ func newest(a, b control.Object) int {
 
 // latestFailure returns nil if none of the subject's Pods has failed.
 func (q *inquiry) latestFailure(c consultation) *Finding {
-	failed := filter(q.childrenOf(c, kinds.Pods.Resource), func(pod control.Object) bool { return pod.(*corev1.Pod).Status.Phase == corev1.PodFailed })
+	failed := filter(q.childrenOf(c, kinds.Pods.Resource), func(pod control.Object) bool {
+		return pod.(*corev1.Pod).Status.Phase == corev1.PodFailed
+	})
 	if len(failed) == 0 {
 		return nil
 	}
@@ -79,8 +87,9 @@ func (q *inquiry) latestFailure(c consultation) *Finding {
 // cronJob is settled between its Jobs, and while they run well.
 func (q *inquiry) cronJob(f *Finding, cj *batchv1.CronJob) {
 	c := consultation{controller: cronjob.Controller, resource: kinds.CronJobs.Resource, subject: cj}
-	opinion, informed := q.consult(c)
-	if f.Summary = opinion.Why; !informed {
+	planned, informed := q.consult(c)
+	f.Summary = planned.Why
+	if !informed {
 		f.say("its schedule is %s", cj.Spec.Schedule)
 	}
 	jobs := q.childrenOf(c, kinds.Jobs.Resource)
@@ -91,7 +100,8 @@ func (q *inquiry) cronJob(f *Finding, cj *batchv1.CronJob) {
 			}
 		}
 	}
-	if slices.ContainsFunc(opinion.Steps, func(s consult.Step) bool { return s.Verb == "create" }) && !q.refused(f, c, refusal{}) {
+	creates := slices.ContainsFunc(planned.Steps, func(w control.Write) bool { return w.Verb == control.Create })
+	if creates && !q.refused(f, c, refusal{}) {
 		f.worsen(Progressing)
 	}
 }

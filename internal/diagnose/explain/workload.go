@@ -22,7 +22,6 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 	"github.com/setpoint/setpoint/internal/controllers/statefulset"
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
-	"github.com/setpoint/setpoint/internal/engine/consult"
 )
 
 // A workload is something that keeps Pods running, and what its status says.
@@ -42,12 +41,13 @@ func (w workload) isComplete() bool {
 }
 
 // workload quotes the controller and follows what it waits for. It returns the steps that are due.
-func (q *inquiry) workload(f *Finding, w workload) []consult.Step {
-	opinion, informed := q.consult(w.consultation)
-	if q.isOutdated(f, w.consultation, opinion) {
+func (q *inquiry) workload(f *Finding, w workload) []control.Write {
+	planned, informed := q.consult(w.consultation)
+	if q.isOutdated(f, w.consultation, planned) {
 		return nil
 	}
-	if f.Summary = opinion.Why; !informed {
+	f.Summary = planned.Why
+	if !informed {
 		f.say("its status counts %d of %d Pods, and %d available", w.existing, w.wanted, w.available)
 		for _, pod := range q.childrenOf(w.consultation, kinds.Pods.Resource) {
 			if !podstate.Finished(pod.(*corev1.Pod)) {
@@ -55,12 +55,12 @@ func (q *inquiry) workload(f *Finding, w workload) []consult.Step {
 			}
 		}
 	}
-	q.followAll(f, opinion.Waiting)
-	due := opinion.Steps
+	q.followAll(f, planned.Waiting)
+	due := planned.Steps
 	if w.isComplete() && w.observedGeneration >= w.subject.GetGeneration() { // then all else is housekeeping
 		due = filter(due, createsPod)
 	}
-	if !w.isComplete() || len(opinion.Waiting) > 0 || len(due) > 0 {
+	if !w.isComplete() || len(planned.Waiting) > 0 || len(due) > 0 {
 		f.worsen(Progressing)
 	}
 	switch {
@@ -74,9 +74,9 @@ func (q *inquiry) workload(f *Finding, w workload) []consult.Step {
 	return due
 }
 
-// isOutdated reports whether an opinion has steps only because the subject has changed since it was read.
-func (q *inquiry) isOutdated(f *Finding, c consultation, opinion consult.Opinion) bool {
-	if len(opinion.Steps) == 0 || !q.specChanged(c) {
+// isOutdated reports whether a plan has writes only because the subject has changed since it was read.
+func (q *inquiry) isOutdated(f *Finding, c consultation, planned plannedWork) bool {
+	if len(planned.Steps) == 0 || !q.specChanged(c) {
 		return false
 	}
 	f.say("it has just been changed")
@@ -91,23 +91,25 @@ func (q *inquiry) excuse(f *Finding, c consultation, dueSince time.Time) {
 	}
 }
 
-func createsPod(s consult.Step) bool {
-	return s.Verb == "create" && control.Resource(s.Target.Resource) == kinds.Pods.Resource
+func createsPod(s control.Write) bool {
+	return s.Verb == control.Create && s.Target.Resource == kinds.Pods.Resource
 }
 
 func (q *inquiry) childrenOf(c consultation, resource control.Resource) []control.Object {
-	children, _ := q.objects(query{Collection: reader.Collection{Resource: resource, Namespace: c.subject.GetNamespace()}, selector: c.children, owner: c.subject.GetUID()})
+	in := reader.Collection{Resource: resource, Namespace: c.subject.GetNamespace()}
+	children, _ := q.objects(query{Collection: in, selector: c.children, owner: c.subject.GetUID()})
 	return children
 }
 
 const checkController = "Check that its controller is running, holds its Lease and logs no errors."
 
 // unseenGeneration reports whether the status is about an earlier spec.
-func (q *inquiry) unseenGeneration(f *Finding, obj control.Object, observed int64, due []consult.Step) bool {
+func (q *inquiry) unseenGeneration(f *Finding, obj control.Object, observed int64, due []control.Write) bool {
 	if observed >= obj.GetGeneration() {
 		return false
 	}
-	if f.say("its controller has not seen generation %d", obj.GetGeneration()); observed > 0 {
+	f.say("its controller has not seen generation %d", obj.GetGeneration())
+	if observed > 0 {
 		f.Summary += fmt.Sprintf(" (the status is of %d)", observed)
 	}
 	if len(due) > 0 {
@@ -118,7 +120,7 @@ func (q *inquiry) unseenGeneration(f *Finding, obj control.Object, observed int6
 }
 
 // overdue is for steps that nothing is known to stand in the way of.
-func (q *inquiry) overdue(f *Finding, c consultation, due []consult.Step) {
+func (q *inquiry) overdue(f *Finding, c consultation, due []control.Write) {
 	f.Summary += "; its controller has yet to " + nextSteps(due)
 	f.worsen(Progressing)
 	since := lastWritten(c.subject, true)
@@ -132,8 +134,12 @@ func (q *inquiry) overdue(f *Finding, c consultation, due []consult.Step) {
 
 func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
 	w := workload{
-		consultation:       consultation{controller: deployment.Controller, resource: kinds.Deployments.Resource, subject: d, children: selectorOf(d.Spec.Selector)},
-		observedGeneration: d.Status.ObservedGeneration, wanted: *d.Spec.Replicas, existing: d.Status.Replicas, available: d.Status.AvailableReplicas,
+		consultation: consultation{
+			controller: deployment.Controller, resource: kinds.Deployments.Resource, subject: d,
+			children: selectorOf(d.Spec.Selector),
+		},
+		observedGeneration: d.Status.ObservedGeneration,
+		wanted:             *d.Spec.Replicas, existing: d.Status.Replicas, available: d.Status.AvailableReplicas,
 		outdated: *d.Spec.Replicas - d.Status.UpdatedReplicas, template: &d.Spec.Template.Spec,
 	}
 	var overran *appsv1.DeploymentCondition
@@ -145,7 +151,8 @@ func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
 			overran = &c
 		}
 	}
-	sets, rivals := q.childrenOf(w.consultation, kinds.ReplicaSets.Resource), q.rivalsOf(w.consultation) // first, since those two lists hold all that follows
+	// These come first, because their two lists hold all that the plan will read.
+	sets, overlapping := q.childrenOf(w.consultation, kinds.ReplicaSets.Resource), q.rivalsOf(w.consultation)
 	q.workload(f, w)
 	for _, rs := range sets {
 		if *rs.(*appsv1.ReplicaSet).Spec.Replicas > 0 { // its status may be stale too
@@ -157,7 +164,8 @@ func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
 		f.say("it is paused, with %d of %d Pods up to date", d.Status.UpdatedReplicas, w.wanted)
 		f.blame(Paused, lastWritten(d, false), "Resume it: kubectl rollout resume "+commandLineFor(f))
 	case current && overran != nil && f.State != Settled:
-		f.Summary += fmt.Sprintf("; it made no progress within its deadline of %ds", ptr.Deref(d.Spec.ProgressDeadlineSeconds, 0))
+		f.Summary += fmt.Sprintf("; it made no progress within its deadline of %ds",
+			ptr.Deref(d.Spec.ProgressDeadlineSeconds, 0))
 		advice := "Remove what holds it up, and the rollout goes on. Or go back: kubectl rollout undo " + commandLineFor(f)
 		if len(sets) < 2 {
 			advice = "Remove what holds it up, and the rollout goes on."
@@ -165,7 +173,7 @@ func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
 		f.blame(DeadlineExceeded, cmp.Or(f.Since, overran.LastTransitionTime.Time), advice)
 		f.State = Failed
 	}
-	rivals.tell(f)
+	overlapping.tell(f)
 }
 
 // commandLineFor names a workload, whose name needs no quoting.
@@ -179,8 +187,12 @@ func commandLineFor(f *Finding) string {
 
 func (q *inquiry) replicaSet(f *Finding, rs *appsv1.ReplicaSet) {
 	w := workload{
-		consultation:       consultation{controller: replicaset.Controller, resource: kinds.ReplicaSets.Resource, subject: rs, children: selectorOf(rs.Spec.Selector)},
-		observedGeneration: rs.Status.ObservedGeneration, wanted: *rs.Spec.Replicas, existing: rs.Status.Replicas, available: rs.Status.AvailableReplicas,
+		consultation: consultation{
+			controller: replicaset.Controller, resource: kinds.ReplicaSets.Resource, subject: rs,
+			children: selectorOf(rs.Spec.Selector),
+		},
+		observedGeneration: rs.Status.ObservedGeneration,
+		wanted:             *rs.Spec.Replicas, existing: rs.Status.Replicas, available: rs.Status.AvailableReplicas,
 		template: &rs.Spec.Template.Spec,
 	}
 	for _, c := range rs.Status.Conditions {
@@ -188,15 +200,17 @@ func (q *inquiry) replicaSet(f *Finding, rs *appsv1.ReplicaSet) {
 			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
 		}
 	}
-	q.herd(f, w)
+	q.replicated(f, w)
 }
 
 func (q *inquiry) replicationController(f *Finding, rc *corev1.ReplicationController) {
 	w := workload{
 		consultation: consultation{
-			controller: replicaset.ReplicationController, resource: kinds.ReplicationControllers.Resource, subject: rc, children: labels.SelectorFromValidatedSet(rc.Spec.Selector),
+			controller: replicaset.ReplicationController, resource: kinds.ReplicationControllers.Resource, subject: rc,
+			children: labels.SelectorFromValidatedSet(rc.Spec.Selector),
 		},
-		observedGeneration: rc.Status.ObservedGeneration, wanted: *rc.Spec.Replicas, existing: rc.Status.Replicas, available: rc.Status.AvailableReplicas,
+		observedGeneration: rc.Status.ObservedGeneration,
+		wanted:             *rc.Spec.Replicas, existing: rc.Status.Replicas, available: rc.Status.AvailableReplicas,
 		template: &rc.Spec.Template.Spec,
 	}
 	for _, c := range rc.Status.Conditions {
@@ -204,11 +218,12 @@ func (q *inquiry) replicationController(f *Finding, rc *corev1.ReplicationContro
 			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
 		}
 	}
-	q.herd(f, w)
+	q.replicated(f, w)
 }
 
-func (q *inquiry) herd(f *Finding, w workload) {
-	if q.workload(f, w); w.existing < w.wanted && f.State == Progressing && len(f.WaitingFor) == 0 {
+func (q *inquiry) replicated(f *Finding, w workload) {
+	q.workload(f, w)
+	if w.existing < w.wanted && f.State == Progressing && len(f.WaitingFor) == 0 {
 		f.waitFor(q.latestFailure(w.consultation))
 	}
 	q.rivalsOf(w.consultation).tell(f)
@@ -216,9 +231,14 @@ func (q *inquiry) herd(f *Finding, w workload) {
 
 func (q *inquiry) daemonSet(f *Finding, ds *appsv1.DaemonSet) {
 	w := workload{
-		consultation:       consultation{controller: daemonset.Controller, resource: kinds.DaemonSets.Resource, subject: ds, children: selectorOf(ds.Spec.Selector)},
-		observedGeneration: ds.Status.ObservedGeneration, wanted: ds.Status.DesiredNumberScheduled, existing: ds.Status.CurrentNumberScheduled, available: ds.Status.NumberAvailable,
-		template: &ds.Spec.Template.Spec,
+		consultation: consultation{
+			controller: daemonset.Controller, resource: kinds.DaemonSets.Resource, subject: ds,
+			children: selectorOf(ds.Spec.Selector),
+		},
+		observedGeneration: ds.Status.ObservedGeneration,
+		wanted:             ds.Status.DesiredNumberScheduled, existing: ds.Status.CurrentNumberScheduled,
+		available: ds.Status.NumberAvailable,
+		template:  &ds.Spec.Template.Spec,
 	}
 	for _, c := range ds.Status.Conditions {
 		if c.Type == podcontrol.ReplicaFailure {
@@ -234,8 +254,12 @@ func (q *inquiry) daemonSet(f *Finding, ds *appsv1.DaemonSet) {
 
 func (q *inquiry) statefulSet(f *Finding, set *appsv1.StatefulSet) {
 	w := workload{
-		consultation:       consultation{controller: statefulset.Controller, resource: kinds.StatefulSets.Resource, subject: set, children: selectorOf(set.Spec.Selector)},
-		observedGeneration: set.Status.ObservedGeneration, wanted: *set.Spec.Replicas, existing: set.Status.Replicas, available: set.Status.AvailableReplicas,
+		consultation: consultation{
+			controller: statefulset.Controller, resource: kinds.StatefulSets.Resource, subject: set,
+			children: selectorOf(set.Spec.Selector),
+		},
+		observedGeneration: set.Status.ObservedGeneration,
+		wanted:             *set.Spec.Replicas, existing: set.Status.Replicas, available: set.Status.AvailableReplicas,
 		template: &set.Spec.Template.Spec,
 	}
 	for _, c := range set.Status.Conditions {
@@ -254,12 +278,13 @@ func (q *inquiry) statefulSet(f *Finding, set *appsv1.StatefulSet) {
 	q.rivalsOf(w.consultation).tell(f)
 }
 
-// brokenRevision finds a Pod that is stuck on a template that has been replaced since. Its set would wait for it for ever.
+// brokenRevision finds a Pod that is stuck on a template that has been replaced since. Its set would wait for it forever.
 func (q *inquiry) brokenRevision(f *Finding, set *appsv1.StatefulSet, firstUpdated int32) {
 	i := slices.IndexFunc(f.WaitingFor, func(awaited *Finding) bool {
 		pod, known := get(q, kinds.Pods, awaited.Namespace, awaited.Name)
 		ordinal, _ := strconv.Atoi(strings.TrimPrefix(awaited.Name, set.Name+"-"))
-		return awaited.Kind == "Pod" && ordinal >= int(firstUpdated) && awaited.State == Stuck && awaited.Cause != "" && known == present &&
+		return awaited.Kind == "Pod" && ordinal >= int(firstUpdated) && awaited.State == Stuck &&
+			awaited.Cause != "" && known == present &&
 			podstate.Active(pod) && pod.Labels[appsv1.StatefulSetRevisionLabel] != set.Status.UpdateRevision
 	})
 	if i < 0 {
@@ -268,5 +293,6 @@ func (q *inquiry) brokenRevision(f *Finding, set *appsv1.StatefulSet, firstUpdat
 	held := f.WaitingFor[i]
 	held.Advice = "" // it is about the old template
 	f.blame(BrokenRevision, held.Since, fmt.Sprintf(
-		"The Pod %s is of an earlier revision, and is not replaced while it is not ready. If the template is right now: kubectl delete %s", held.Name, commandLineFor(held)))
+		"The Pod %s is of an earlier revision, and is not replaced while it is not ready. "+
+			"If the template is right now: kubectl delete %s", held.Name, commandLineFor(held)))
 }

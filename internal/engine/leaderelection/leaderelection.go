@@ -23,7 +23,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Timing is the pace of an election. The zero value means DefaultTiming.
+// Timing is the intervals of an election. The zero value means DefaultTiming.
 type Timing struct {
 	// LeaseDuration is how long the others wait after the last renewal that they saw.
 	LeaseDuration time.Duration
@@ -36,7 +36,7 @@ type Timing struct {
 // DefaultTiming is upstream's.
 func DefaultTiming() Timing { return Timing{15 * time.Second, 10 * time.Second, 2 * time.Second} }
 
-// Validate refuses a pace at which two could lead at once, or none for long.
+// Validate refuses intervals at which two could lead at once, or none for long.
 func (t Timing) Validate() error {
 	switch t = cmp.Or(t, DefaultTiming()); {
 	case t.RetryPeriod <= 0:
@@ -44,7 +44,8 @@ func (t Timing) Validate() error {
 	case t.RenewDeadline <= t.RetryPeriod:
 		return fmt.Errorf("the renew deadline (%v) must be longer than the retry period (%v)", t.RenewDeadline, t.RetryPeriod)
 	case t.LeaseDuration <= t.RenewDeadline:
-		return fmt.Errorf("the lease duration (%v) must be longer than the renew deadline (%v)", t.LeaseDuration, t.RenewDeadline)
+		return fmt.Errorf("the lease duration (%v) must be longer than the renew deadline (%v)", t.LeaseDuration,
+			t.RenewDeadline)
 	}
 	return nil
 }
@@ -59,7 +60,7 @@ type Candidate struct {
 	Identity string
 	Timing
 
-	current  atomic.Pointer[Term]
+	term     atomic.Pointer[Term]
 	standsBy atomic.Bool
 }
 
@@ -74,13 +75,15 @@ func (c *Candidate) StandsBy() bool { return c.standsBy.Load() }
 
 // Run calls lead for each term that the candidate wins, until the context ends or lead fails. Lead must
 // return once its own context has ended. Run then hands the Lease over.
-func (c *Candidate) Run(ctx context.Context, config *rest.Config, log *slog.Logger, lead func(context.Context, *Term) error) error {
+func (c *Candidate) Run(
+	ctx context.Context, config *rest.Config, log *slog.Logger, lead func(context.Context, *Term) error,
+) error {
 	l, err := c.connect(config, log)
 	if err != nil {
 		return err
 	}
 	var last *Term
-	defer func() { l.handOver(ctx, last.doubt()) }()
+	defer func() { l.handOver(ctx, last.unknownFor()) }()
 	for {
 		won, ok := l.win(ctx, &c.standsBy)
 		if !ok {
@@ -88,15 +91,15 @@ func (c *Candidate) Run(ctx context.Context, config *rest.Config, log *slog.Logg
 		}
 		l.log.Info("Leading", "identity", l.identity)
 		last = newTerm(l.Timing, won)
-		c.current.Store(last)
+		c.term.Store(last)
 		err := last.serve(ctx, l, lead)
-		c.current.Store(nil)
+		c.term.Store(nil)
 		if err != nil || ctx.Err() != nil {
 			return err
 		}
 		l.log.Warn("Lost the Lease, stopped the controllers, and went back to standby")
 		// The Lease may still be ours, and the next term knows nothing of this one's unanswered writes.
-		if !pause(ctx, last.doubt(), nil) {
+		if !pause(ctx, last.unknownFor(), nil) {
 			return nil
 		}
 	}
@@ -125,7 +128,7 @@ const slowestStop = 20 * time.Second
 // Check fails if a term is long over and its controllers have not stopped, so that this replica
 // can never lead again.
 func (c *Candidate) Check() error {
-	if t := c.current.Load(); t != nil && t.left() < -slowestStop {
+	if t := c.term.Load(); t != nil && t.left() < -slowestStop {
 		return fmt.Errorf("the term on the Lease %s is over, and its controllers do not stop", c.Lease)
 	}
 	return nil
@@ -140,16 +143,16 @@ func (l *lock) win(ctx context.Context, standsBy *atomic.Bool) (began time.Time,
 	defer cancel()
 	changed := make(chan struct{}, 1)
 	watch := sync.OnceFunc(func() { watching.Go(func() { l.watch(ctx, changed) }) })
-	for told := ""; ; {
+	for logged := ""; ; {
 		began = time.Now()
 		err := l.claim(ctx)
 		if err == nil {
 			return began, true
 		}
 		standsBy.Store(errors.As(err, &heldError{}))
-		if ctx.Err() == nil && err.Error() != told {
-			told = err.Error()
-			l.tellWhyNot(err)
+		if ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
+			l.logFailure(err)
 		}
 		watch()
 		wait := l.RetryPeriod
@@ -162,7 +165,7 @@ func (l *lock) win(ctx context.Context, standsBy *atomic.Bool) (began time.Time,
 	}
 }
 
-func (l *lock) tellWhyNot(err error) {
+func (l *lock) logFailure(err error) {
 	if held := (heldError{}); errors.As(err, &held) {
 		l.log.Info("Standing by", "leader", held.by)
 	} else if !isLostRace(err) {
@@ -170,7 +173,7 @@ func (l *lock) tellWhyNot(err error) {
 	}
 }
 
-// pause reports whether the context is still alive.
+// pause waits for d, or until the channel has a value, and reports whether the context is still alive.
 func pause(ctx context.Context, d time.Duration, orUntil <-chan struct{}) bool {
 	select {
 	case <-time.After(d):

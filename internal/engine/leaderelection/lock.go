@@ -14,7 +14,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// A lock is the Lease as one candidate has seen it.
+// A lock is the Lease as one candidate has seen it. It is used by one goroutine at a time, apart from watch, which
+// reads only the fields that never change.
 type lock struct {
 	Timing
 	leases         coordinationv1client.LeaseInterface
@@ -39,7 +40,7 @@ func (l *lock) holder() string {
 	return ptr.Deref(l.seen.Spec.HolderIdentity, "")
 }
 
-func (l *lock) see(lease *coordinationv1.Lease) {
+func (l *lock) observe(lease *coordinationv1.Lease) {
 	if l.seen == nil || !equality.Semantic.DeepEqual(l.seen.Spec, lease.Spec) {
 		l.expires = time.Now().Add(time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second)
 	}
@@ -62,7 +63,7 @@ func (l *lock) claim(ctx context.Context) error {
 	case err != nil:
 		return err
 	default:
-		l.see(lease)
+		l.observe(lease)
 	}
 	if holder := l.holder(); holder != "" && holder != l.identity && time.Now().Before(l.expires) {
 		return heldError{holder}
@@ -88,15 +89,16 @@ func (l *lock) write(ctx context.Context, read *coordinationv1.Lease, duration t
 		lease, err = l.leases.Update(ctx, lease, metav1.UpdateOptions{})
 	}
 	if err == nil {
-		l.see(lease)
+		l.observe(lease)
 	}
 	return err
 }
 
-// watch spares a standby the wait for its next look. The election is just as safe without it.
+// watch wakes a standby as soon as the Lease changes. The election is just as safe without it.
 func (l *lock) watch(ctx context.Context, changed chan<- struct{}) {
+	named := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", l.name).String()}
 	for {
-		changes, err := l.leases.Watch(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", l.name).String()})
+		changes, err := l.leases.Watch(ctx, named)
 		if apierrors.IsForbidden(err) {
 			return
 		}
@@ -115,7 +117,7 @@ func (l *lock) watch(ctx context.Context, changed chan<- struct{}) {
 }
 
 // handOver frees the Lease if it is ours: at once, or after the time in which an unanswered write may still land.
-func (l *lock) handOver(ctx context.Context, doubt time.Duration) {
+func (l *lock) handOver(ctx context.Context, keepFor time.Duration) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), l.RetryPeriod)
 	defer cancel()
 	for {
@@ -123,13 +125,13 @@ func (l *lock) handOver(ctx context.Context, doubt time.Duration) {
 		if err != nil || ptr.Deref(lease.Spec.HolderIdentity, "") != l.identity {
 			return
 		}
-		switch err := l.write(ctx, lease, doubt); {
+		switch err := l.write(ctx, lease, keepFor); {
 		case apierrors.IsConflict(err): // with a renewal that was broken off, and landed all the same
 			continue
 		case err != nil:
 			l.log.Warn("Cannot hand the Lease over, so it has to run out", "err", err)
-		case doubt > 0:
-			l.log.Info("Shortened the Lease: a write got no answer, and may yet land", "for", doubt.Round(time.Millisecond))
+		case keepFor > 0:
+			l.log.Info("Shortened the Lease: a write got no answer, and may yet land", "for", keepFor.Round(time.Millisecond))
 		default:
 			l.log.Info("Handed the Lease over")
 		}

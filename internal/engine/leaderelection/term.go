@@ -12,23 +12,28 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/setpoint/setpoint/internal/api/writeoutcome"
 )
 
-// A Term is one spell as leader.
+// A Term is one unbroken period as leader. It is safe for concurrent use.
+//
+// No write starts after the deadline, and the deadline is never later than RenewDeadline after the start of the last
+// renewal that succeeded. mu guards the two times, and no other lock is taken while it is held.
 type Term struct {
 	timing Timing
-	// patient ends when the writes in flight are no longer waited for.
-	patient context.Context
-	giveUp  context.CancelFunc
+	// inFlight ends when the writes in flight are no longer waited for.
+	inFlight context.Context
+	giveUp   context.CancelFunc
 
-	mu        sync.Mutex
-	deadline  time.Time
-	doubtEnds time.Time
+	mu           sync.Mutex
+	deadline     time.Time
+	unknownUntil time.Time
 }
 
 func newTerm(timing Timing, won time.Time) *Term {
 	t := &Term{timing: timing, deadline: won.Add(timing.RenewDeadline)}
-	t.patient, t.giveUp = context.WithCancel(context.Background())
+	t.inFlight, t.giveUp = context.WithCancel(context.Background())
 	return t
 }
 
@@ -40,8 +45,8 @@ func (t *Term) serve(ctx context.Context, l *lock, lead func(context.Context, *T
 		defer t.giveUp()
 		t.renew(leading, l)
 		end()
-		if ctx.Err() != nil { // with their answers in, the Lease can go to the next leader at once
-			pause(t.patient, t.timing.RetryPeriod/2, nil)
+		if ctx.Err() != nil { // once the writes in flight are answered, the Lease can go to the next leader at once
+			pause(t.inFlight, t.timing.RetryPeriod/2, nil)
 		}
 	})
 	defer renewing.Wait()
@@ -80,20 +85,20 @@ func (t *Term) left() time.Duration {
 	return time.Until(t.deadline)
 }
 
-// doubt is for how much longer a write that got no clear answer may land. A nil Term has made none.
-func (t *Term) doubt() time.Duration {
+// unknownFor returns for how much longer a write with an unknown outcome may land. A nil Term has made none.
+func (t *Term) unknownFor() time.Duration {
 	if t == nil {
 		return 0
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return max(0, time.Until(t.doubtEnds))
+	return max(0, time.Until(t.unknownUntil))
 }
 
 var errTermOver = fmt.Errorf("the Lease was not renewed in time: %w", context.Canceled)
 
 // Check fails once the term is over. It goes by the clock, so it holds even before a process that was
-// frozen has got round to its timers. A nil Term, which stands for no election, never ends.
+// frozen has run its timers. A nil Term, which stands for no election, never ends.
 func (t *Term) Check() error {
 	if t != nil && t.left() <= 0 {
 		return errTermOver
@@ -124,49 +129,44 @@ func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err := cmp.Or(req.Context().Err(), g.term.Check()); err != nil {
 		return nil, err
 	}
-	response, body, err := g.seeThrough(req)
-	if err != nil || isUnclear(response.StatusCode, body) {
-		g.term.beginDoubt()
+	response, body, err := g.awaitResponse(req)
+	if err != nil || writeoutcome.IsUnknownResponse(response.StatusCode, body) {
+		g.term.noteUnknownOutcome()
 	}
 	return response, err
 }
 
-// Guarded is Guard for a write that is no request. A nil Term lets all through.
+// Guarded is Guard for a write by the fast path. A nil Term lets all through.
 func (t *Term) Guarded(write func() error) error {
 	if err := t.Check(); err != nil {
 		return err
 	}
 	err := write()
 	var answer apierrors.APIStatus
-	if t != nil && errors.As(err, &answer) && isUnclear(int(answer.Status().Code), []byte(err.Error())) {
-		t.beginDoubt()
+	if t != nil && errors.As(err, &answer) && writeoutcome.IsUnknown(err) {
+		t.noteUnknownOutcome()
 	}
 	return err
 }
 
-// OutcomeUnknown notes a write that went round Guard and got no clear answer. A nil Term ignores it.
+// OutcomeUnknown notes a write that bypassed Guard and got no clear answer. A nil Term ignores it.
 func (t *Term) OutcomeUnknown() {
 	if t != nil {
-		t.beginDoubt()
+		t.noteUnknownOutcome()
 	}
 }
 
-func (t *Term) beginDoubt() {
+func (t *Term) noteUnknownOutcome() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.doubtEnds = time.Now().Add(t.timing.margin())
+	t.unknownUntil = time.Now().Add(t.timing.margin())
 }
 
-// isUnclear knows one server error that says nothing was stored. It is the one that can go on for hours.
-func isUnclear(code int, body []byte) bool {
-	return code == http.StatusRequestTimeout || code >= http.StatusInternalServerError && !bytes.Contains(body, []byte("failed calling webhook"))
-}
-
-// seeThrough waits for the answer even if the sender is told to stop meanwhile.
-func (g guard) seeThrough(req *http.Request) (*http.Response, []byte, error) {
+// awaitResponse waits for the answer even if the sender is told to stop meanwhile.
+func (g guard) awaitResponse(req *http.Request) (*http.Response, []byte, error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(req.Context()))
 	defer cancel()
-	defer context.AfterFunc(g.term.patient, cancel)()
+	defer context.AfterFunc(g.term.inFlight, cancel)()
 	if deadline, limited := req.Context().Deadline(); limited {
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()

@@ -25,11 +25,11 @@ type API struct {
 	// Namespace is where objects are, unless they name another.
 	Namespace string
 
-	t        *testing.T
-	config   *rest.Config
-	patience time.Duration
-	guest    bool     // other tests use the cluster too
-	served   sync.Map // by kind, its metav1.APIResource
+	t       *testing.T
+	config  *rest.Config
+	timeout time.Duration
+	shared  bool     // other tests use the cluster too
+	served  sync.Map // by kind, its metav1.APIResource
 }
 
 // A Target is an [API] or a [Cluster].
@@ -39,13 +39,13 @@ func (c *API) api() *API { return c }
 
 // How long to wait for something before the test fails.
 const (
-	virtualPatience = 30 * time.Minute
-	realPatience    = 4 * time.Minute
+	virtualTimeout = 30 * time.Minute
+	realTimeout    = 4 * time.Minute
 )
 
-func connect(t *testing.T, config *rest.Config, namespace string, patience time.Duration) *API {
+func connect(t *testing.T, config *rest.Config, namespace string, timeout time.Duration) *API {
 	t.Helper()
-	c := &API{Namespace: namespace, t: t, config: rest.CopyConfig(config), patience: patience}
+	c := &API{Namespace: namespace, t: t, config: rest.CopyConfig(config), timeout: timeout}
 	c.config.QPS, c.config.WarningHandler = -1, rest.NoWarnings{}
 	var err error
 	c.Client, err = kubernetes.NewForConfig(c.config)
@@ -57,8 +57,8 @@ func connect(t *testing.T, config *rest.Config, namespace string, patience time.
 // test creates outside it, is deleted when the test ends.
 func Visit(t *testing.T, config *rest.Config) *API {
 	t.Helper()
-	c := connect(t, config, "", realPatience)
-	c.guest = true
+	c := connect(t, config, "", realTimeout)
+	c.shared = true
 	c.Namespace = c.Create(`{apiVersion: v1, kind: Namespace, metadata: {generateName: test-}}`).GetName()
 	Await(c, "default", func(*corev1.ServiceAccount) bool { return true }) // upstream refuses Pods until then
 	return c
@@ -67,7 +67,7 @@ func Visit(t *testing.T, config *rest.Config) *API {
 // RESTConfig configures further clients, such as one for custom resources.
 func (c *API) RESTConfig() *rest.Config { return rest.CopyConfig(c.config) }
 
-func (c *API) removeAfterwards(obj *unstructured.Unstructured) {
+func (c *API) deleteOnCleanup(obj *unstructured.Unstructured) {
 	request := c.request(http.MethodDelete, obj.GroupVersionKind(), "").Name(obj.GetName())
 	c.t.Cleanup(func() {
 		if err := request.Do(context.Background()).Error(); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
@@ -91,7 +91,7 @@ func (c *API) request(method string, kind schema.GroupVersionKind, namespace str
 // collection reads the objects of a kind that are the test's concern.
 func (c *API) collection(kind schema.GroupVersionKind) *rest.Request {
 	c.t.Helper()
-	if c.guest {
+	if c.shared {
 		return c.request(http.MethodGet, kind, "")
 	}
 	return c.request(http.MethodGet, kind, "*")

@@ -18,14 +18,15 @@ import (
 func auditInputs(t *testing.T, config cluster.Control) cluster.Control {
 	feed, a := config.Local, &audit{copies: map[runtime.Object]runtime.Object{}}
 	config.Local = func(resource schema.GroupResource, into inprocess.Subscriber) (func(), bool) {
-		return feed(resource, auditedSink{into, a})
+		return feed(resource, auditedSubscriber{into, a})
 	}
 	t.Cleanup(func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		for shared, original := range a.copies {
 			if !reflect.DeepEqual(shared, original) {
-				t.Errorf("the cached %T %s was changed:\n%s", original, keyOf(original.(control.Object)), diff.Diff(original, shared))
+				t.Errorf("the cached %T %s was changed:\n%s", original, keyOf(original.(control.Object)),
+					diff.Diff(original, shared))
 			}
 		}
 	})
@@ -47,17 +48,17 @@ func (a *audit) note(objects ...runtime.Object) {
 	}
 }
 
-type auditedSink struct {
+type auditedSubscriber struct {
 	inprocess.Subscriber
 	audit *audit
 }
 
-func (s auditedSink) Reset(objects []runtime.Object, revision uint64) {
+func (s auditedSubscriber) Reset(objects []runtime.Object, revision uint64) {
 	s.audit.note(objects...)
 	s.Subscriber.Reset(objects, revision)
 }
 
-func (s auditedSink) Put(obj runtime.Object, revision uint64) {
+func (s auditedSubscriber) Put(obj runtime.Object, revision uint64) {
 	s.audit.note(obj)
 	s.Subscriber.Put(obj, revision)
 }

@@ -28,7 +28,8 @@ import (
 func Await[T control.Object](on Target, name string, wanted func(T) bool) T {
 	c := on.api()
 	c.t.Helper()
-	return await(c, name+" is not as wanted", named[T](c, name), func(found []T) bool { return len(found) == 1 && wanted(found[0]) })[0]
+	return await(c, name+" is not as wanted", named[T](c, name),
+		func(found []T) bool { return len(found) == 1 && wanted(found[0]) })[0]
 }
 
 // AwaitGone returns once no object has the name.
@@ -62,9 +63,10 @@ func (c *API) AwaitEvent(name, reason string) *corev1.Event {
 		return c.request(http.MethodGet, c.kindOf(&corev1.Event{}), "*").Param("fieldSelector", "involvedObject.name="+name)
 	}
 	matches := func(e *corev1.Event) bool {
-		return e.Reason == reason && (!c.guest || e.InvolvedObject.Namespace == "" || e.Namespace == c.Namespace)
+		return e.Reason == reason && (!c.shared || e.InvolvedObject.Namespace == "" || e.Namespace == c.Namespace)
 	}
-	events := await(c, name+" has no event "+reason, about, func(found []*corev1.Event) bool { return slices.ContainsFunc(found, matches) })
+	events := await(c, name+" has no event "+reason, about,
+		func(found []*corev1.Event) bool { return slices.ContainsFunc(found, matches) })
 	return events[slices.IndexFunc(events, matches)]
 }
 
@@ -94,7 +96,8 @@ func Always[T control.Object](on Target, selector string, check func([]T) error)
 		var broken error
 		first := true
 		last, err := follow(ctx, objects, func(found []T) bool {
-			if broken = check(found); first {
+			broken = check(found)
+			if first {
 				first = false
 				close(began)
 			}
@@ -133,11 +136,11 @@ func selected[T control.Object](c *API, selector string) query {
 
 func await[T control.Object](c *API, otherwise string, objects query, done func([]T) bool) []T {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(c.t.Context(), c.patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), c.timeout)
 	defer cancel()
 	last, err := follow(ctx, objects, done)
 	if err != nil && ctx.Err() != nil {
-		c.t.Fatalf("after %v, %s (%T):\n%s", c.patience, otherwise, newObject[T](), describe(last))
+		c.t.Fatalf("after %v, %s (%T):\n%s", c.timeout, otherwise, newObject[T](), describe(last))
 	}
 	c.must(err)
 	return last

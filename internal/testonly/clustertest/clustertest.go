@@ -18,7 +18,7 @@ import (
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
-// A test's heap is small, so at the default pace a fifth of its time goes to collecting.
+// A test's heap is small, so with the default GOGC a fifth of its time goes to collecting.
 func init() { debug.SetGCPercent(400) }
 
 // Options describe a test's cluster. The zero value has all controllers and no nodes.
@@ -85,7 +85,7 @@ func RunWith(t *testing.T, feed Feed, opts Options, test func(t *testing.T, c *C
 		})
 		c.must(err)
 		t.Cleanup(func() { c.must(c.Close()) })
-		c.API = connect(t, c.Config(), metav1.NamespaceDefault, virtualPatience)
+		c.API = connect(t, c.Config(), metav1.NamespaceDefault, virtualTimeout)
 		c.Settle()
 		test(t, c)
 	})
@@ -120,7 +120,8 @@ func (c *Cluster) Settle() {
 	for range settleLimit {
 		synctest.Wait()
 		before := c.Revision()
-		if c.Advance(quiet); c.Revision() == before {
+		c.Advance(quiet)
+		if c.Revision() == before {
 			return
 		}
 	}

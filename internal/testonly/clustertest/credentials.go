@@ -19,7 +19,7 @@ func (c *API) Impersonate(user string, groups ...string) *API {
 	c.t.Helper()
 	config := c.RESTConfig()
 	config.Impersonate.UserName, config.Impersonate.Groups = user, groups
-	return connect(c.t, config, c.Namespace, c.patience)
+	return connect(c.t, config, c.Namespace, c.timeout)
 }
 
 // SigningRequest makes a key, and returns it in PEM beside the manifest of a CertificateSigningRequest
@@ -42,7 +42,9 @@ func (c *API) Approve(name string) {
 	c.t.Helper()
 	_, err := TryEdit(c, name, "approval", func(r *certificatesv1.CertificateSigningRequest) {
 		if len(r.Status.Conditions) == 0 {
-			r.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue}}
+			r.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{
+				{Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue},
+			}
 		}
 	})
 	c.must(err)

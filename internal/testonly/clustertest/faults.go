@@ -15,11 +15,11 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/inprocess"
 	"github.com/setpoint/setpoint/internal/app/cluster"
-	"github.com/setpoint/setpoint/internal/engine/host"
+	"github.com/setpoint/setpoint/internal/engine/apiclient"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
-// SendMutated plays a mutating webhook: it changes the object of a create or an update, and sends that.
+// SendMutated acts as a mutating webhook: it changes the object of a create or an update, and sends that.
 func SendMutated[T control.Object](r faults.Request, mutate func(T)) (*http.Response, error) {
 	body, err := io.ReadAll(r.Raw.Body)
 	if err != nil {
@@ -59,7 +59,11 @@ func (c *Cluster) CountWrites(verb, resource string) (count func() int) {
 func (c *Cluster) ForbidBadWrites() {
 	c.Intercept(func(r faults.Request) (*http.Response, error) {
 		response, err := r.Send()
-		if err == nil && (response.StatusCode == http.StatusBadRequest || response.StatusCode == http.StatusUnprocessableEntity || r.DeniedByRBAC(response)) {
+		if err != nil {
+			return response, err
+		}
+		invalid := response.StatusCode == http.StatusBadRequest || response.StatusCode == http.StatusUnprocessableEntity
+		if invalid || r.DeniedByRBAC(response) {
 			c.t.Errorf("the server refused %s %s from %s: %q", r.Verb, r.Path, r.Controller, faults.Peek(response))
 		}
 		return response, err
@@ -82,10 +86,10 @@ func (c *Cluster) withFaults(config cluster.Control, feed Feed) cluster.Control 
 	}
 	writer := config.Writer
 	fastPathOf := config.FastPath
-	config.FastPath = func(component, manager string) host.FastPath {
+	config.FastPath = func(component, manager string) apiclient.FastPath {
 		fastPath := fastPathOf(component, manager)
 		return func(ctx context.Context, w inprocess.TypedWrite) (runtime.Object, bool, error) {
-			if feed == ClientGo || !c.faults.IsEmpty() { // it would go round the faults
+			if feed == ClientGo || !c.faults.IsEmpty() { // it would bypass the faults
 				return nil, false, nil
 			}
 			return fastPath(ctx, w)

@@ -58,8 +58,8 @@ func (c *API) TryCreate(manifest string) (*unstructured.Unstructured, error) {
 	c.must(obj.UnmarshalJSON(body))
 	created, err := send[*unstructured.Unstructured](c,
 		c.request(http.MethodPost, obj.GroupVersionKind(), obj.GetNamespace()).Param("fieldValidation", "Strict").Body(body))
-	if err == nil && c.guest && created.GetNamespace() == "" {
-		c.removeAfterwards(created)
+	if err == nil && c.shared && created.GetNamespace() == "" {
+		c.deleteOnCleanup(created)
 	}
 	return created, err
 }
@@ -163,11 +163,11 @@ func EditStatus[T control.Object](on Target, name string, edit func(T)) T {
 // Events returns "Reason: message" for each event about objects of a name, oldest first.
 func (c *API) Events(name string) []string {
 	c.t.Helper()
-	var told []string
+	var lines []string
 	for _, event := range List[*corev1.Event](c, "") {
 		if event.InvolvedObject.Name == name {
-			told = append(told, event.Reason+": "+event.Message)
+			lines = append(lines, event.Reason+": "+event.Message)
 		}
 	}
-	return told
+	return lines
 }

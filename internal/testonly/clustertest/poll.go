@@ -2,18 +2,18 @@ package clustertest
 
 import "time"
 
-// Poll returns once something holds that no watch can tell of.
+// Poll returns once a condition holds that cannot be watched.
 func (c *API) Poll(what string, holds func() bool) {
 	c.t.Helper()
-	for deadline := time.Now().Add(c.patience); !holds(); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(c.timeout); !holds(); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			c.t.Fatalf("waited %v for %s", c.patience, what)
+			c.t.Fatalf("waited %v for %s", c.timeout, what)
 		}
 	}
 }
 
-// AwaitServed returns once discovery lists a kind in the group version, as it does soon after the
-// definition of a custom one.
+// AwaitServed returns once discovery lists a kind in the group version, as it does soon after a
+// CustomResourceDefinition is created.
 func (c *API) AwaitServed(groupVersion string) {
 	c.t.Helper()
 	c.Poll(groupVersion+" to be served", func() bool {

@@ -1,0 +1,164 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// Upstream's remaining flags are all known, so that its command lines parse. One that is harmless to
+// ignore says that it has no effect. One that would change what happens to the cluster is refused.
+
+// An ignoredFlags is some of upstream's flags that have no effect here, and the reason that they share.
+// A name that ends in ? needs no value.
+type ignoredFlags struct {
+	names, reason string
+	// allowed, if not nil, has the only values with which the program may start.
+	allowed []string
+	// controller optionally names the unimplemented controller that they tune. Giving one of them shows that it is needed.
+	controller string
+}
+
+var commonIgnoredFlags = []ignoredFlags{
+	{names: "feature-gates emulated-version", reason: "Setpoint has no feature gates"},
+	{names: "kube-api-content-type", reason: "built-in kinds always travel as protobuf"},
+	{names: "cert-dir tls-sni-cert-key", reason: "the one serving certificate is --tls-cert-file, or else made in memory"},
+	{
+		names: "disable-http2-serving? http2-max-streams-per-connection permit-address-sharing? " +
+			"permit-port-sharing? contention-profiling?",
+		reason: "the port for probes and metrics has no such setting",
+	},
+	{
+		names: "requestheader-client-ca-file requestheader-allowed-names requestheader-username-headers " +
+			"requestheader-uid-headers requestheader-group-headers requestheader-extra-headers-prefix",
+		reason: "callers are known by a token or a client certificate, and no proxy may speak for them",
+	},
+	{
+		names: "authentication-skip-lookup? authentication-tolerate-lookup-failure? " +
+			"authentication-token-webhook-cache-ttl authorization-webhook-cache-authorized-ttl " +
+			"authorization-webhook-cache-unauthorized-ttl",
+		reason: "a failed lookup never stops the start, and verdicts on callers last 10 s",
+	},
+	{
+		names:  "allow-metric-labels allow-metric-labels-manifest disabled-metrics show-hidden-metrics-for-version",
+		reason: "all metrics are always served",
+	},
+	{
+		names: "vmodule log-flush-frequency log-json-info-buffer-size log-json-split-stream? " +
+			"log-text-info-buffer-size log-text-split-stream?",
+		reason: "the log has one level, and goes to stderr unbuffered",
+	},
+	{names: "leader-elect-resource-lock", reason: "the lock is always a Lease", allowed: []string{"leases"}},
+}
+
+const noCounterpart = "that controller has no counterpart"
+
+var managerIgnoredFlags = []ignoredFlags{
+	{
+		names: "cluster-name cloud-config configure-cloud-routes? route-reconciliation-period " +
+			"external-cloud-volume-plugin",
+		reason: "there are no cloud controllers",
+	},
+	{names: "cloud-provider", reason: "there are no cloud controllers", allowed: []string{"", "external"}},
+	{names: "cidr-allocator-type", reason: "node ranges always come from --cluster-cidr", allowed: []string{"RangeAllocator"}},
+	{names: "node-cidr-mask-size-ipv6", reason: "node ranges are IPv4"},
+	{names: "enable-leader-migration?", reason: "leader migration is not supported", allowed: []string{"false"}},
+	{names: "leader-migration-config", reason: "leader migration is not supported"},
+	{names: "controller-start-interval", reason: "each controller starts as soon as what it reads is cached"},
+	{
+		names: "endpoint-updates-batch-period endpointslice-updates-batch-period " +
+			"mirroring-endpointslice-updates-batch-period",
+		reason: "endpoints are updated at once",
+	},
+	{names: "mirroring-max-endpoints-per-subset", reason: "the limit is always 1,000"},
+	{
+		names:  "attach-detach-reconcile-sync-period disable-attach-detach-reconcile-sync? disable-force-detach-on-timeout?",
+		reason: noCounterpart, controller: "attachdetach",
+	},
+	{
+		names: "legacy-service-account-token-clean-up-period", reason: noCounterpart,
+		controller: "legacy-service-account-token-cleaner",
+	},
+	{
+		names: "concurrent-validating-admission-policy-status-syncs", reason: noCounterpart,
+		controller: "validatingadmissionpolicy-status-controller",
+	},
+	{names: "enable-hostpath-provisioner?", reason: "there are no in-tree volume plugins", allowed: []string{"false"}},
+	{
+		names: "enable-dynamic-provisioning? flex-volume-plugin-dir pv-recycler-increment-timeout-nfs " +
+			"pv-recycler-minimum-timeout-hostpath pv-recycler-minimum-timeout-nfs " +
+			"pv-recycler-pod-template-filepath-hostpath " +
+			"pv-recycler-pod-template-filepath-nfs pv-recycler-timeout-increment-hostpath",
+		reason: "there are no in-tree volume plugins",
+	},
+}
+
+var schedulerIgnoredFlags = []ignoredFlags{
+	{
+		names: "config write-config-to", reason: "there is one profile, upstream's default, and no configuration file",
+		allowed: []string{""},
+	},
+	{
+		names:  "pod-max-in-unschedulable-pods-duration",
+		reason: "a Pod is tried again when something changes that could make it fit",
+	},
+}
+
+func (f ignoredFlags) each(do func(name string, needsValue bool)) {
+	for name := range strings.FieldsSeq(f.names) {
+		name, bare := strings.CutSuffix(name, "?")
+		do(name, !bare)
+	}
+}
+
+// declareIgnored declares the flags, and hides them from help, which would otherwise be mostly about what is not there.
+func declareIgnored(all []ignoredFlags) *pflag.FlagSet {
+	flags := newFlagSet("")
+	for _, f := range all {
+		f.each(func(name string, needsValue bool) {
+			flags.String(name, "", "")
+			flag := flags.Lookup(name)
+			flag.Hidden = true
+			if !needsValue {
+				flag.NoOptDefVal = "true"
+			}
+		})
+	}
+	return flags
+}
+
+// tunedBy returns, for each absent controller, one of its flags that was given.
+func tunedBy(all []ignoredFlags, flags *pflag.FlagSet) map[string]string {
+	given := map[string]string{}
+	for _, f := range all {
+		f.each(func(name string, _ bool) {
+			if f.controller != "" && flags.Changed(name) {
+				given[f.controller] = name
+			}
+		})
+	}
+	return given
+}
+
+func isGateOff(flags *pflag.FlagSet, gate string) bool {
+	return slices.Contains(strings.Split(flags.Lookup("feature-gates").Value.String(), ","), gate+"=false")
+}
+
+// checkIgnored refuses or logs the flags that were given.
+func checkIgnored(all []ignoredFlags, flags *pflag.FlagSet, log *slog.Logger) (refusal error) {
+	for _, f := range all {
+		f.each(func(name string, _ bool) {
+			switch flag := flags.Lookup(name); {
+			case !flag.Changed:
+			case f.allowed == nil:
+				log.Warn("A flag has no effect here", "flag", "--"+name, "because", f.reason)
+			case !slices.Contains(f.allowed, flag.Value.String()):
+				refusal = fmt.Errorf("--%s=%q is not supported: %s", name, flag.Value, f.reason)
+			}
+		})
+	}
+	return refusal
+}
