@@ -77,8 +77,13 @@ func TestADryRunReportsEachStepOnceAndWritesNothing(t *testing.T) {
 		if len(steps) != 1 {
 			t.Fatalf("%d steps were reported, want 1", len(steps))
 		}
-		wantEqual(t, "step", fmt.Sprintf("%+v", <-steps), "{Controller:lamp Subject:Lamp default/a Why:1 lamps "+
-			"Writes:[patch ConfigMap default/a update the status of Lamp default/a: status]}")
+		step := <-steps
+		wantEqual(t, "step", step.Controller+": "+step.Subject+": "+step.Why, "lamp: Lamp default/a: 1 lamps")
+		wantEqual(t, "writes", len(step.Writes), 2)
+		wantEqual(t, "first write", step.Writes[0], "patch ConfigMap default/a")
+		if !strings.HasPrefix(step.Writes[1], "update the status of Lamp default/a: status.conditions[Lit].") {
+			t.Errorf("the second write is %q, want the status with its fields", step.Writes[1])
+		}
 	})
 }
 

@@ -28,7 +28,7 @@ func controllersCommand() *cobra.Command {
 		return keys.Load(config, cluster)
 	}
 	flags := f.clusterFlags()
-	flags.StringSliceVar(&f.controllers, "controllers", []string{"*"}, controllersUsage())
+	flags.StringSliceVar(&f.controllers, "controllers", []string{"*"}, usageWithNames(builtin.StandaloneNames()))
 	flags.BoolVar(&f.ownAccounts, "use-service-account-credentials", false,
 		"have each controller write as a ServiceAccount of its own")
 	return f.command(&cobra.Command{
@@ -48,9 +48,11 @@ A flag that is not listed here is accepted with a warning, or refused if ignorin
 	}, flags, keyFlags(&keys), ranges.declare(), f.electionFlags(builtin.ManagerLease), f.servingFlags(10257), tuningFlags(&f.tuning))
 }
 
-func controllersUsage() string {
+func controllersUsage() string { return usageWithNames(builtin.Names()) }
+
+func usageWithNames(names []string) string {
 	return "`list` of controllers to run: * for the usual ones, NAME, -NAME to leave one out, or none\nnames: " +
-		strings.Join(builtin.Names(), ", ")
+		strings.Join(names, ", ")
 }
 
 func schedulerCommand() *cobra.Command {

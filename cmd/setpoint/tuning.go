@@ -20,7 +20,13 @@ type boundedFlag[T int | float32 | float64 | time.Duration] struct {
 	store       func(T)
 }
 
-func (b *boundedFlag[T]) String() string { return fmt.Sprint(b.value) }
+// String returns "0" for any zero, which pflag leaves out of the help. It would print "0s" as a default.
+func (b *boundedFlag[T]) String() string {
+	if b.value == 0 {
+		return "0"
+	}
+	return fmt.Sprint(b.value)
+}
 
 func (b *boundedFlag[T]) Type() string {
 	switch any(b.value).(type) {

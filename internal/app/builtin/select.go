@@ -32,6 +32,14 @@ type Selection struct {
 // that switches it on: in a command line that was written for upstream, "service" asks for a cloud's load balancers.
 const simulatedLoadBalancer = "simulated-load-balancer"
 
+// StandaloneNames is Names for a standalone process, which takes simulatedLoadBalancer in place of "service".
+func StandaloneNames() []string {
+	names := Names()
+	names[slices.Index(names, "service")] = simulatedLoadBalancer
+	slices.Sort(names)
+	return names
+}
+
 // Select reads upstream's syntax: "name" switches one on, "-name" off, and "*" stands for all that are
 // on by default and not named. The first mention of a name counts. Nil means "*", and "none" none.
 func Select(list []string, config Config) (Selection, error) {
@@ -87,8 +95,12 @@ func parseList(list []string, all []Controller, standalone bool) (map[string]boo
 			}
 			name = unimplementedName(name)
 		case name != "*" || off:
+			names := Names()
+			if standalone {
+				names = StandaloneNames()
+			}
 			return nil, fmt.Errorf("unknown controller %q: the names are %s, or * for all, or none", name,
-				strings.Join(Names(), ", "))
+				strings.Join(names, ", "))
 		}
 		if _, mentioned := enabled[name]; !mentioned {
 			enabled[name] = !off

@@ -44,6 +44,12 @@ func TestUpstreamsNameSimulatesNoLoadBalancerOnAnotherCluster(t *testing.T) {
 	}
 }
 
+func TestAStandaloneProcessTakesEachNameThatItLists(t *testing.T) {
+	if _, err := Select(StandaloneNames(), Config{Standalone: true}); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestSelect(t *testing.T) {
 	usual, butDeployment := allBut("bootstrapsigner", "tokencleaner"), allBut("bootstrapsigner", "tokencleaner", "deployment")
 	for list, want := range map[string][]string{
