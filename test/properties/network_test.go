@@ -84,5 +84,9 @@ func TestAServiceFollowsItsPodsAndThenItsEndpoints(t *testing.T) {
 		c.Delete(svc)
 		clustertest.AwaitGone[*corev1.Endpoints](c, "web")
 		clustertest.AwaitCount[*discoveryv1.EndpointSlice](c, "kubernetes.io/service-name=web", 0)
+		// The API server has deleted the Endpoints. A controller whose cache is behind could create them again.
+		c.Create(`{apiVersion: v1, kind: Endpoints,
+			metadata: {name: web, labels: {endpoints.kubernetes.io/managed-by: endpoint-controller}}}`)
+		clustertest.AwaitGone[*corev1.Endpoints](c, "web")
 	})
 }

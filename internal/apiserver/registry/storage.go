@@ -118,3 +118,8 @@ func (k *Kind[T]) selectable(stored runtime.Object) (labels.Set, fields.Set, err
 	}
 	return obj.GetLabels(), values, nil
 }
+
+// StorageOf returns the Storage of another kind, which must have been opened. Writes to it pass no admission.
+func StorageOf[T Object](env *Env) *Storage[T] {
+	return env.opened[reflect.TypeFor[T]()].(*Storage[T])
+}

@@ -218,6 +218,36 @@ func TestKubernetesServiceComesBack(t *testing.T) {
 	})
 }
 
+func TestEndpointsAreDeletedWithTheirService(t *testing.T) {
+	run(t, func(t *testing.T, c *clustertest.Cluster) {
+		core := c.Client.CoreV1()
+		wantEndpoints := func(when, name string, want bool) {
+			t.Helper()
+			_, err := core.Endpoints("default").Get(t.Context(), name, metav1.GetOptions{})
+			if want && err != nil || !want && !apierrors.IsNotFound(err) {
+				t.Errorf("%s, getting the Endpoints %s gives %v", when, name, err)
+			}
+		}
+		for _, name := range []string{"plain", "held"} {
+			c.Create(service(name, "ports: [{port: 80}]"))
+			c.Create(`{apiVersion: v1, kind: Endpoints, metadata: {name: ` + name + `}}`)
+		}
+
+		dryRun := metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}
+		if err := core.Services("default").Delete(t.Context(), "plain", dryRun); err != nil {
+			t.Fatal(err)
+		}
+		wantEndpoints("after a dry run", "plain", true)
+		c.Delete(clustertest.Get[*corev1.Service](c, "plain"))
+		wantEndpoints("after a delete", "plain", false)
+
+		c.Delete(clustertest.Edit(c, "held", func(svc *corev1.Service) { svc.Finalizers = []string{"example.com/hold"} }))
+		wantEndpoints("while a finalizer holds the Service", "held", true)
+		clustertest.Edit(c, "held", func(svc *corev1.Service) { svc.Finalizers = nil })
+		wantEndpoints("once the finalizer is gone", "held", false)
+	})
+}
+
 func TestProxiesAreRefused(t *testing.T) {
 	run(t, func(t *testing.T, c *clustertest.Cluster) {
 		for _, path := range []string{"nodes/a/proxy", "namespaces/default/services/kubernetes:443/proxy/healthz"} {

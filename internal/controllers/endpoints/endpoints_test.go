@@ -182,6 +182,9 @@ func TestEndpointsGoWithTheirServiceAndMayComeBeforeIt(t *testing.T) {
 		f.Settle()
 		f.StopControllers()
 		f.Delete(svc)
+		// The API server has deleted the Endpoints. A controller whose cache is behind could create them again.
+		f.Create(`{apiVersion: v1, kind: Endpoints,
+			metadata: {name: web, labels: {endpoints.kubernetes.io/managed-by: endpoint-controller}}}`)
 		f.StartControllers()
 		f.Settle()
 		f.Want("Endpoints", slices.Concat(controllertest.NameIfExists[*corev1.Endpoints](f.Cluster, "web"),

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -13,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -57,14 +60,32 @@ var services = &registry.Kind[*corev1.Service]{
 	},
 	Status: &registry.Status[*corev1.Service]{Validate: check.UpdateRules(validateServiceStatus)},
 	Routes: func(s *registry.Storage[*corev1.Service]) registry.Routes {
-		// At once, so that the next request finds it again. If this fails, Env.Maintain brings it back.
-		s.AfterDelete = func(runtime.Object, *metav1.DeleteOptions) {
+		endpoints := registry.StorageOf[*corev1.Endpoints](s.Env)
+		s.AfterDelete = func(deleted runtime.Object, options *metav1.DeleteOptions) {
+			if len(options.DryRun) == 0 {
+				utilruntime.HandleError(deleteEndpointsOf(endpoints, deleted.(*corev1.Service)))
+			}
+			// At once, so that the next request finds it again. If this fails, Env.Maintain brings it back.
 			utilruntime.HandleError(s.Ensure(context.Background(), serverService(s.Env)))
 		}
 		return registry.Routes{"": newServiceRoute(s), "proxy": refusedProxy{&corev1.ServiceProxyOptions{}}}
 	},
 	Start:     startServerService,
 	Essential: serverServiceKey,
+}
+
+// deleteEndpointsOf deletes the Endpoints of a deleted Service. They have no owner reference, so they would stay for
+// good where the endpoint controller does not run. Those of the server's own Service stay, since that is back at once.
+func deleteEndpointsOf(endpoints *registry.Storage[*corev1.Endpoints], svc *corev1.Service) error {
+	if svc.Namespace == metav1.NamespaceDefault && svc.Name == serverServiceName {
+		return nil
+	}
+	ctx := request.WithNamespace(context.Background(), svc.Namespace)
+	_, _, err := endpoints.Delete(ctx, svc.Name, rest.ValidateAllObjectFunc, &metav1.DeleteOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
 
 func serviceType(svc *corev1.Service) string { return string(svc.Spec.Type) }
