@@ -26,42 +26,177 @@ linters:
           files: ["!**/cmd/**", "!**/internal/app/kubectl/**", "!$test"]
           deny:
             - {pkg: k8s.io/kubectl, desc: importers of the library must not have to compile kubectl}
-        the-page-stays-in-the-command:
+        the-web-ui-stays-in-the-command:
           files: ["!**/cmd/**"]
           deny:
-            - {pkg: github.com/setpoint/setpoint/internal/diagnose/ui, desc: importers of the library must not have to compile the page}
+            - {pkg: github.com/setpoint/setpoint/internal/diagnose/ui, desc: importers of the library must not have to compile the web UI}
         the-agent-stays-in-the-command:
           files: ["!**/cmd/**", "!**/internal/node/cri/**"]
           deny:
             - {pkg: github.com/setpoint/setpoint/internal/node/cri, desc: importers of the library must not have to compile the CRI client}
             - {pkg: k8s.io/cri-, desc: importers of the library must not have to compile the CRI client}
-        server:
-          files: ["**/internal/storage/store/**", "**/internal/apiserver/registry/**", "**/internal/apiserver/resources/**", "**/internal/apiserver/**", "**/internal/apiserver/admission/**", "**/internal/apiserver/auth/**", "**/internal/apiserver/extension/**", "!$test"]
-          deny:
-            - {pkg: github.com/setpoint/setpoint/control, desc: the server knows no controller}
-            - {pkg: github.com/setpoint/setpoint/internal/controllers, desc: the server knows no controller}
-            - {pkg: github.com/setpoint/setpoint/internal/scheduler, desc: the server knows no scheduler}
-            - {pkg: github.com/setpoint/setpoint/internal/node, desc: the server knows no node agent}
-        clients-of-the-server:
-          files: ["**/control/**", "**/internal/controllers/**", "**/internal/scheduler/**", "**/internal/node/**", "!$test"]
-          deny:
-            - {pkg: github.com/setpoint/setpoint/internal/storage/store, desc: go through the API}
-            - {pkg: github.com/setpoint/setpoint/internal/apiserver, desc: go through the API}
-            - {pkg: github.com/setpoint/setpoint/internal/apiserver/registry, desc: go through the API}
-            - {pkg: github.com/setpoint/setpoint/internal/apiserver/resources, desc: go through the API}
-            - {pkg: github.com/setpoint/setpoint/internal/controllers, desc: controllers meet only in the objects that they write}
+
+        # The layers. Of this module, each may import only what it lists.
+        base:
+          list-mode: lax
+          files: ["**/internal/base/**", "!$test"]
+          deny: &module
+            - {pkg: github.com/setpoint/setpoint, desc: docs/architecture.md has the import rules}
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+        api:
+          list-mode: lax
+          files: ["**/internal/api/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+            - github.com/setpoint/setpoint/internal/api
+        storage:
+          list-mode: lax
+          files: ["**/internal/storage/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+            - github.com/setpoint/setpoint/internal/api
+            - github.com/setpoint/setpoint/internal/storage
+        apiserver:
+          list-mode: lax
+          files: ["**/internal/apiserver/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+            - github.com/setpoint/setpoint/internal/api
+            - github.com/setpoint/setpoint/internal/storage
+            - github.com/setpoint/setpoint/internal/apiserver
+        engine:
+          list-mode: lax
+          files: ["**/internal/engine/**", "**/control/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+            - github.com/setpoint/setpoint/internal/api
+            - github.com/setpoint/setpoint/internal/engine
+        # Controllers meet only in the objects that they write, and in what is shared.
+        controllers:
+          list-mode: lax
+          files: ["**/internal/controllers/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+            - github.com/setpoint/setpoint/internal/api
+            - github.com/setpoint/setpoint/internal/engine
+            - github.com/setpoint/setpoint/control
+            - github.com/setpoint/setpoint/internal/controllers/shared
         scheduler:
-          files: ["**/control/**", "**/internal/controllers/**", "**/internal/node/**", "!$test"]
+          list-mode: lax
+          files: ["**/internal/scheduler/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+            - github.com/setpoint/setpoint/internal/api
+            - github.com/setpoint/setpoint/internal/engine
+            - github.com/setpoint/setpoint/control
+            - github.com/setpoint/setpoint/internal/controllers/shared/kinds
+            - github.com/setpoint/setpoint/internal/scheduler
+        node:
+          list-mode: lax
+          files: ["**/internal/node/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+            - github.com/setpoint/setpoint/internal/api
+            - github.com/setpoint/setpoint/internal/engine
+            - github.com/setpoint/setpoint/control
+            - github.com/setpoint/setpoint/internal/controllers/shared/kinds
+            - github.com/setpoint/setpoint/internal/node
+        diagnose:
+          list-mode: lax
+          files: ["**/internal/diagnose/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+            - github.com/setpoint/setpoint/internal/api
+            - github.com/setpoint/setpoint/internal/engine
+            - github.com/setpoint/setpoint/control
+            - github.com/setpoint/setpoint/internal/controllers
+            - github.com/setpoint/setpoint/internal/diagnose
+        # Only this layer knows both the server and its clients.
+        app:
+          list-mode: lax
+          files: ["**/internal/app/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+            - github.com/setpoint/setpoint/internal/api
+            - github.com/setpoint/setpoint/internal/engine
+            - github.com/setpoint/setpoint/control
+            - github.com/setpoint/setpoint/internal/storage
+            - github.com/setpoint/setpoint/internal/apiserver
+            - github.com/setpoint/setpoint/internal/controllers
+            - github.com/setpoint/setpoint/internal/scheduler
+            - github.com/setpoint/setpoint/internal/node
+            - github.com/setpoint/setpoint/internal/diagnose
+            - github.com/setpoint/setpoint/internal/app
+        testkit:
+          list-mode: lax
+          files: ["**/internal/testkit/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/internal/base
+            - github.com/setpoint/setpoint/internal/api
+            - github.com/setpoint/setpoint/internal/engine
+            - github.com/setpoint/setpoint/control
+            - github.com/setpoint/setpoint/internal/apiserver$
+            - github.com/setpoint/setpoint/internal/node/simulated
+            - github.com/setpoint/setpoint/internal/testkit
+        # They show what an outsider can do.
+        examples:
+          list-mode: lax
+          files: ["**/examples/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/setpoint/setpoint/control
+        # A new folder may import nothing of this module until it has a rule above.
+        unlisted:
+          files:
+            - "**/internal/**"
+            - "!$test"
+            - "!**/internal/base/**"
+            - "!**/internal/api/**"
+            - "!**/internal/storage/**"
+            - "!**/internal/apiserver/**"
+            - "!**/internal/engine/**"
+            - "!**/internal/controllers/**"
+            - "!**/internal/scheduler/**"
+            - "!**/internal/node/**"
+            - "!**/internal/diagnose/**"
+            - "!**/internal/app/**"
+            - "!**/internal/testkit/**"
+            - "!**/internal/testonly/**"
+          deny: *module
+        testonly:
+          files: ["!**/internal/testonly/**", "!**/bench/**", "!$test"]
           deny:
-            - {pkg: github.com/setpoint/setpoint/internal/scheduler, desc: only the cluster's wiring knows the scheduler}
-        nodes:
-          files: ["**/control/**", "**/internal/controllers/**", "**/internal/scheduler/**", "!$test"]
-          deny:
-            - {pkg: github.com/setpoint/setpoint/internal/node, desc: only the cluster's wiring knows the nodes}
-        # depguard sees only imports. The clock in package time, and the go statement, are checked
-        # by the test in internal/controllers.
-        plans:
-          files: ["**/internal/controllers/**", "**/internal/api/podstate/**", "**/internal/api/volumestate/**", "**/internal/api/jobstate/**", "**/internal/controllers/shared/podcontrol/**", "**/internal/controllers/shared/history/**", "**/internal/api/quota/**", "**/internal/node/cri/lifecycle/**", "**/internal/node/cri/translate/**", "**/internal/node/admit/**", "!$test"]
+            - {pkg: github.com/setpoint/setpoint/internal/testonly, desc: it is only for tests and benchmarks}
+
+        # These packages are pure: what they return depends only on their arguments. depguard sees only imports, so a test in
+        # test/properties reads this same list, and checks for clocks and goroutines.
+        pure:
+          files:
+            - "**/internal/api/jobstate/**"
+            - "**/internal/api/poddefaults/**"
+            - "**/internal/api/podrefs/**"
+            - "**/internal/api/podstate/**"
+            - "**/internal/api/quota/**"
+            - "**/internal/api/volumestate/**"
+            - "**/internal/base/backoff/**"
+            - "**/internal/controllers/**"
+            - "**/internal/node/admit/**"
+            - "**/internal/node/cri/lifecycle/**"
+            - "**/internal/node/cri/translate/**"
+            - "**/internal/node/podstatus/**"
+            - "**/internal/scheduler/placement/**"
+            - "!$test"
           deny:
             - {pkg: k8s.io/client-go, desc: a plan reads the View and returns writes}
             - {pkg: net/http, desc: a plan makes no requests}

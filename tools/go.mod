@@ -3,7 +3,10 @@ module github.com/setpoint/setpoint/tools
 
 go 1.26.0
 
-tool k8s.io/kube-openapi/cmd/openapi-gen
+tool (
+	golang.org/x/exp/cmd/apidiff
+	k8s.io/kube-openapi/cmd/openapi-gen
+)
 
 require (
 	github.com/emicklei/go-restful/v3 v3.13.0 // indirect
@@ -25,9 +28,10 @@ require (
 	github.com/google/gnostic-models v0.7.0 // indirect
 	github.com/spf13/pflag v1.0.10 // indirect
 	go.yaml.in/yaml/v3 v3.0.4 // indirect
-	golang.org/x/mod v0.33.0 // indirect
-	golang.org/x/sync v0.19.0 // indirect
-	golang.org/x/tools v0.42.0 // indirect
+	golang.org/x/exp v0.0.0-20260410095643-746e56fc9e2f // indirect
+	golang.org/x/mod v0.35.0 // indirect
+	golang.org/x/sync v0.20.0 // indirect
+	golang.org/x/tools v0.44.0 // indirect
 	google.golang.org/protobuf v1.35.1 // indirect
 	k8s.io/gengo/v2 v2.0.0-20250922181213-ec3ebc5fd46b // indirect
 	k8s.io/klog/v2 v2.140.0 // indirect
