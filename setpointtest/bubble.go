@@ -9,11 +9,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/setpoint/setpoint/internal/base/bubble"
 	"github.com/setpoint/setpoint/internal/testkit/stall"
 )
 
 // The first cluster in a bubble would replace the error handler too, but other tests may be reading it by then.
-func init() { stall.SkipErrorBackoffInBubbles() }
+func init() { bubble.SkipErrorBackoff() }
 
 // inBubble runs body in a synctest bubble, and watches from outside whether virtual time stalls. Nothing can end a
 // stalled bubble, so it runs on a goroutine of its own, which can be abandoned.
@@ -21,13 +22,13 @@ func init() { stall.SkipErrorBackoffInBubbles() }
 // That goroutine writes returned, leftBehind and skipped before it closes done. They are read only after that.
 func (o Options) inBubble(parent *testing.T, t TB, body func(t *testing.T, start func(TB) *Cluster)) {
 	t.Helper()
-	if stall.Current() != "" {
+	if bubble.Current() != "" {
 		t.Fatalf("this test is in a synctest bubble already: call Run outside it, or use Start")
 	}
 	var (
 		running    atomic.Pointer[Cluster]
 		seconds    atomic.Uint64
-		bubble     = make(chan stall.Bubble, 1)
+		id         = make(chan bubble.ID, 1)
 		done       = make(chan struct{})
 		returned   bool
 		leftBehind bool
@@ -49,7 +50,7 @@ func (o Options) inBubble(parent *testing.T, t TB, body func(t *testing.T, start
 			}
 		}()
 		synctest.Test(parent, func(t *testing.T) {
-			bubble <- stall.Current()
+			id <- bubble.Current()
 			t.Cleanup(countSeconds(&seconds))
 			defer func() { skipped = t.Skipped() }()
 			body(t, start)
@@ -62,7 +63,7 @@ func (o Options) inBubble(parent *testing.T, t TB, body func(t *testing.T, start
 		}
 		return 0
 	}
-	switch explanation := stall.Watch(<-bubble, cmp.Or(o.StuckAfter, 10*time.Second), progress, done); {
+	switch explanation := stall.Watch(<-id, cmp.Or(o.StuckAfter, 10*time.Second), progress, done); {
 	case explanation != "":
 		t.Fatalf("%s", explanation)
 	case leftBehind && !t.Failed():

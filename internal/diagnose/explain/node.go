@@ -9,11 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/identities"
 	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/controllers/tainteviction"
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
-	"github.com/setpoint/setpoint/internal/node/registration"
 )
 
 func nodeReadiness(node *corev1.Node) corev1.NodeCondition {
@@ -58,7 +58,7 @@ func (q *inquiry) silent(f *Finding, node *corev1.Node, since time.Time) {
 
 func (q *inquiry) isSimulated(name string) bool {
 	node, known := get(q, kinds.Nodes, "", name)
-	return known == present && node.Labels[registration.SimulatedLabel] == "true"
+	return known == present && node.Labels[identities.SimulatedNodeLabel] == "true"
 }
 
 // isListedWithout reports whether all nodes have already been listed, and the named one is not among them. A Pod

@@ -10,14 +10,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/setpoint/setpoint/internal/api/identities"
 )
 
 const (
 	// Component is the source of a node's Events and its field manager. Tools expect the kubelet's name there.
-	Component = "kubelet"
+	Component = identities.NodeComponent
 
 	// SimulatedLabel is "true" on a node that runs nothing, and whose addresses are made up.
-	SimulatedLabel = "setpoint.dev/simulated"
+	SimulatedLabel = identities.SimulatedNodeLabel
 
 	// EndpointAnnotation holds the HOST:PORT at which Setpoint's agent serves the kubelet API, with the node's client
 	// certificate.

@@ -11,26 +11,16 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/setpoint/setpoint/internal/base/bubble"
 )
 
-// A Bubble is the runtime's ID of a synctest bubble.
-type Bubble string
-
 var header = regexp.MustCompile(`^goroutine \d+ .*?\[([^,\]]+).*, synctest bubble (\d+)`)
-
-// Current returns the caller's bubble, or "" outside any.
-func Current() Bubble {
-	buffer := make([]byte, 256)
-	if match := header.FindSubmatch(buffer[:runtime.Stack(buffer, false)]); match != nil {
-		return Bubble(match[2])
-	}
-	return ""
-}
 
 // Watch returns "" when done is closed, or an explanation once the bubble has stood still for the timeout. It must be
 // called from outside the bubble. A stack dump pauses the process, so none is taken while the value of progress
 // changes.
-func Watch(b Bubble, timeout time.Duration, progress func() uint64, done <-chan struct{}) string {
+func Watch(b bubble.ID, timeout time.Duration, progress func() uint64, done <-chan struct{}) string {
 	// A bubble that is computing gets six times as long, because the machine may just be busy.
 	const checks, busyChecks = 4, 6 * 4
 	tick := time.NewTicker(timeout / checks)
@@ -46,7 +36,7 @@ func Watch(b Bubble, timeout time.Duration, progress func() uint64, done <-chan 
 			seen, still, last = now, 0, nil
 			continue
 		}
-		all := b.goroutines()
+		all := goroutinesOf(b)
 		same++
 		if !slices.Equal(all, last) || slices.ContainsFunc(all, goroutine.isBusy) {
 			last, same = all, 1
@@ -60,7 +50,7 @@ func Watch(b Bubble, timeout time.Duration, progress func() uint64, done <-chan 
 
 type goroutine struct{ state, stack string }
 
-func (b Bubble) goroutines() (all []goroutine) {
+func goroutinesOf(b bubble.ID) (all []goroutine) {
 	buffer := make([]byte, 4<<20)
 	size := runtime.Stack(buffer, true)
 	for size == len(buffer) {
@@ -69,7 +59,7 @@ func (b Bubble) goroutines() (all []goroutine) {
 	}
 	for dump := range strings.SplitSeq(string(buffer[:size]), "\n\n") {
 		first, stack, _ := strings.Cut(dump, "\n")
-		if match := header.FindStringSubmatch(first); match != nil && Bubble(match[2]) == b {
+		if match := header.FindStringSubmatch(first); match != nil && bubble.ID(match[2]) == b {
 			all = append(all, goroutine{match[1], stack})
 		}
 	}
