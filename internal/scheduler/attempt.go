@@ -3,8 +3,6 @@ package scheduler
 import (
 	"cmp"
 	"context"
-	"errors"
-	"net/http"
 	"slices"
 	"time"
 
@@ -15,6 +13,7 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/volumestate"
+	"github.com/setpoint/setpoint/internal/api/writeoutcome"
 	"github.com/setpoint/setpoint/internal/base/backoff"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/scheduler/placement"
@@ -202,10 +201,5 @@ func (s *state) retry(a *attempt) {
 // leavesUnbound reports whether the server has plainly refused a binding. A conflict may mean that the Pod is bound
 // already.
 func leavesUnbound(err error) bool {
-	var refusal apierrors.APIStatus
-	if !errors.As(err, &refusal) {
-		return false
-	}
-	code := refusal.Status().Code
-	return code < http.StatusInternalServerError && code != http.StatusConflict && code != http.StatusRequestTimeout
+	return !writeoutcome.IsUnknown(err) && !apierrors.IsConflict(err)
 }
