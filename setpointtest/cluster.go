@@ -26,7 +26,7 @@ type Cluster struct {
 	clock   clock
 	cluster *cluster.Cluster
 	objects *objects
-	ledger  *settle.Tracker
+	tracker *settle.Tracker
 	log     *slog.Logger
 	logTail *logTail
 
@@ -70,13 +70,13 @@ const testUser = "setpointtest"
 
 func (o Options) start(t TB, clock clock) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, clock: clock, ledger: settle.New(clock.quiet), logTail: &logTail{}, listening: o.Listen}
+	c := &Cluster{t: t, clock: clock, tracker: settle.New(clock.quiet), logTail: &logTail{}, listening: o.Listen}
 	c.log = slog.New(slog.NewTextHandler(c.logTail, nil))
 	c.faults.Latency = c.latencyOf
 	c.webhooks.mayDial = !clock.virtual
 	opts := cluster.Options{
 		Nodes: ptr.Deref(o.Nodes, 3), Controllers: o.Controllers, Log: c.log,
-		Hooks: apiserver.Hooks{Observe: c.ledger.Observe, WrapWebhooks: c.webhooks.wrap},
+		Hooks: apiserver.Hooks{Observe: c.tracker.Observe, WrapWebhooks: c.webhooks.wrap},
 	}
 	switch {
 	case o.Listen && clock.virtual:
@@ -99,7 +99,7 @@ func (o Options) start(t TB, clock clock) *Cluster {
 
 // finish logs the state of the cluster if the test has failed, and stops the operators and the cluster.
 func (c *Cluster) finish(failed bool) {
-	failures := append(c.ledger.TakeFailures(), c.ledger.LastingErrors()...)
+	failures := append(c.tracker.TakeFailures(), c.tracker.LastingErrors()...)
 	if failed || len(failures) > 0 {
 		c.t.Logf("%s", c.report())
 	}
@@ -107,10 +107,10 @@ func (c *Cluster) finish(failed bool) {
 		end()
 	}
 	if err := c.cluster.Close(); err != nil {
-		c.ledger.Trouble(err.Error(), false)
+		c.tracker.AddFailure(err.Error(), false)
 	}
 	// This comes last, because Errorf does not return under Ginkgo.
-	failures = append(failures, c.ledger.TakeFailures()...)
+	failures = append(failures, c.tracker.TakeFailures()...)
 	if len(failures) > 0 && !failed {
 		c.t.Errorf("%s", lines(failures))
 	}

@@ -67,7 +67,7 @@ func (c *Cluster) inject(requests Requests, fault faults.Interceptor) (end func(
 	var matched atomic.Int64
 	c.atFinish = append(c.atFinish, func() {
 		if matched.Load() == 0 && c.sweep.fault == nil {
-			c.ledger.Trouble(fmt.Sprintf("a fault has matched no request, so it has tested nothing: %+v", requests), false)
+			c.tracker.AddFailure(fmt.Sprintf("a fault has matched no request, so it has tested nothing: %+v", requests), false)
 		}
 	})
 	return c.faults.Add(func(r faults.Request) (*http.Response, error) {

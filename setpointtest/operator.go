@@ -31,13 +31,13 @@ type Operator struct {
 
 	// current holds the running life, or nil. Receiving from it locks the operator, and sending unlocks it. A
 	// goroutine that waits for a mutex would keep virtual time from advancing.
-	current chan *life
+	current chan *instance
 }
 
-// A life is one call of an operator's function, which stands for one process from its start to its end.
-type life struct {
+// An instance is one call of an operator's function, which stands for one process from its start to its end.
+type instance struct {
 	stop    context.CancelFunc
-	passes  *settle.Passes
+	passes  *settle.Reconciles
 	crashed atomic.Bool
 
 	up     chan struct{} // closed when it first watches, or serves webhooks
@@ -45,7 +45,7 @@ type life struct {
 	ended  chan struct{}
 }
 
-type lifeKey struct{}
+type instanceKey struct{}
 
 // StartOperator calls run in the background until the test ends, and again after each restart. Run must
 // return once its context has ended, and not before. State that it keeps outside itself survives a crash.
@@ -58,7 +58,7 @@ type lifeKey struct{}
 // do not replace it.
 func (c *Cluster) StartOperator(as string, run func(ctx context.Context, config *rest.Config) error) *Operator {
 	c.t.Helper()
-	o := &Operator{c: c, user: "operator", groups: []string{user.SystemPrivilegedGroup}, run: run, current: make(chan *life, 1)}
+	o := &Operator{c: c, user: "operator", groups: []string{user.SystemPrivilegedGroup}, run: run, current: make(chan *instance, 1)}
 	if as != "" {
 		namespace, name, _ := strings.Cut(as, "/")
 		if name == "" {
@@ -81,7 +81,7 @@ func (c *Cluster) StartOperator(as string, run func(ctx context.Context, config 
 func (o *Operator) Stop() {
 	o.c.t.Helper()
 	o.replace(nil)
-	o.c.pass(0)
+	o.c.wait(0)
 }
 
 // Restart stops the operator if it runs, and starts it afresh.
@@ -93,11 +93,11 @@ func (o *Operator) Restart() {
 	case <-next.ended:
 	case <-time.After(o.c.clock.quiet): // it may not watch at all
 	}
-	o.c.pass(0)
+	o.c.wait(0)
 }
 
 // replace ends the current life, and then calls begin unless that is nil.
-func (o *Operator) replace(begin func() *life) (next *life) {
+func (o *Operator) replace(begin func() *instance) (next *instance) {
 	if last := <-o.current; last != nil {
 		o.end(last)
 	}
@@ -111,30 +111,30 @@ func (o *Operator) replace(begin func() *life) (next *life) {
 // stopTimeout outlasts a manager's own time to shut down.
 const stopTimeout = time.Minute
 
-func (o *Operator) end(l *life) {
+func (o *Operator) end(l *instance) {
 	l.stop()
 	select {
 	case <-l.ended:
 	case <-time.After(stopTimeout):
 		if !l.crashed.Load() {
-			o.c.ledger.Trouble(fmt.Sprintf("%s still runs, %v after its context has ended", o.user, stopTimeout), true)
+			o.c.tracker.AddFailure(fmt.Sprintf("%s still runs, %v after its context has ended", o.user, stopTimeout), true)
 		}
 	}
 	l.crashed.Store(true) // whatever it has left behind must not write
 	l.passes.Forget()
 }
 
-func (o *Operator) begin() *life {
-	l := &life{passes: o.c.ledger.NewPasses(o.user), up: make(chan struct{}), ended: make(chan struct{})}
+func (o *Operator) begin() *instance {
+	l := &instance{passes: o.c.tracker.NewReconciles(o.user), up: make(chan struct{}), ended: make(chan struct{})}
 	l.markUp = sync.OnceFunc(func() { close(l.up) })
-	ctx := logr.NewContextWithSlogLogger(context.WithValue(context.Background(), lifeKey{}, l), o.c.log)
+	ctx := logr.NewContextWithSlogLogger(context.WithValue(context.Background(), instanceKey{}, l), o.c.log)
 	ctx, l.stop = context.WithCancel(ctx)
 	config := o.c.cluster.InProcess(o.user, o.groups...)
 	config.Transport = &engine.ObservedTransport{RoundTripper: o.connect(l, config.Transport), Observer: l.passes}
 	go func() {
 		defer close(l.ended)
 		if err := o.run(ctx, config); ctx.Err() == nil {
-			o.c.ledger.Trouble(fmt.Sprintf("%s has stopped by itself, with the error: %v", o.user, err), true)
+			o.c.tracker.AddFailure(fmt.Sprintf("%s has stopped by itself, with the error: %v", o.user, err), true)
 		}
 	}()
 	return l
@@ -143,7 +143,7 @@ func (o *Operator) begin() *life {
 // errCrash, from an interceptor, ends the operator's process at that request.
 var errCrash = errors.New("the operator has crashed")
 
-func (o *Operator) connect(l *life, server http.RoundTripper) http.RoundTripper {
+func (o *Operator) connect(l *instance, server http.RoundTripper) http.RoundTripper {
 	var own faults.Chain
 	own.Add(func(r faults.Request) (*http.Response, error) {
 		if l.crashed.Load() {
@@ -157,7 +157,7 @@ func (o *Operator) connect(l *life, server http.RoundTripper) http.RoundTripper 
 		}
 		response, err := r.Send()
 		if err == nil && r.DeniedByRBAC(response) {
-			o.c.ledger.Trouble(missingRule(o.user, r), false) // the next requests often lack rights too
+			o.c.tracker.AddFailure(missingRule(o.user, r), false) // the next requests often lack rights too
 		}
 		if errors.Is(err, errCrash) {
 			o.crash(l)
@@ -169,7 +169,7 @@ func (o *Operator) connect(l *life, server http.RoundTripper) http.RoundTripper 
 }
 
 // crash restarts the operator, unless the test has stopped or restarted it meanwhile.
-func (o *Operator) crash(l *life) {
+func (o *Operator) crash(l *instance) {
 	l.crashed.Store(true)
 	l.stop()
 	l.passes.Began("the restart after a crash")

@@ -43,7 +43,7 @@ func (c *Cluster) why() string {
 func (c *Cluster) report() string {
 	var text strings.Builder
 	text.WriteString(c.why())
-	if unfinished := c.ledger.Unfinished(); len(unfinished) > 0 {
+	if unfinished := c.tracker.Unfinished(); len(unfinished) > 0 {
 		text.WriteString("\nUnfinished work:\n" + lines(unfinished))
 	}
 	if logged := c.logTail.lines(); len(logged) > 0 {

@@ -19,20 +19,20 @@ import (
 // most, so it misses work that a busy machine delays for longer, or that is due a little later.
 func (c *Cluster) Settle() {
 	c.t.Helper()
-	defer c.ledger.BeginSettle()()
+	defer c.tracker.BeginSettle()()
 	for deadline := time.Now().Add(c.clock.settleTimeout); ; {
-		c.pass(time.Until(c.ledger.QuietAt()))
-		quiet, unfinished := !time.Now().Before(c.ledger.QuietAt()), c.ledger.Unfinished()
+		c.wait(time.Until(c.tracker.QuietAt()))
+		quiet, unfinished := !time.Now().Before(c.tracker.QuietAt()), c.tracker.Unfinished()
 		switch {
 		case quiet && len(unfinished) == 0:
 			return
 		case time.Now().After(deadline):
 			if !quiet {
-				unfinished = append(unfinished, c.ledger.DescribeBusiest())
+				unfinished = append(unfinished, c.tracker.DescribeBusiest())
 			}
 			c.t.Fatalf("the cluster has not settled in %v:\n%s", c.clock.settleTimeout, lines(unfinished))
 		case quiet:
-			c.pass(c.clock.quiet / 10)
+			c.wait(c.clock.quiet / 10)
 		}
 	}
 }
@@ -45,11 +45,11 @@ func (c *Cluster) Advance(d time.Duration) {
 	if !c.clock.virtual {
 		c.t.Fatalf("only virtual time can be advanced: use Run, not Start")
 	}
-	c.pass(d)
+	c.wait(d)
 }
 
-// pass waits for d, and then fails the test if the tracker has recorded a failure. An urgent one ends the wait early.
-func (c *Cluster) pass(d time.Duration) {
+// wait waits for d, and then fails the test if the tracker has recorded a failure. An urgent one ends the wait early.
+func (c *Cluster) wait(d time.Duration) {
 	c.t.Helper()
 	for timer, over := time.After(d), false; !over; {
 		select {
@@ -58,9 +58,9 @@ func (c *Cluster) pass(d time.Duration) {
 			if c.clock.virtual {
 				synctest.Wait()
 			}
-		case <-c.ledger.Interrupt():
+		case <-c.tracker.Interrupt():
 		}
-		if failures := c.ledger.TakeFailures(); len(failures) > 0 {
+		if failures := c.tracker.TakeFailures(); len(failures) > 0 {
 			c.t.Fatalf("%s", lines(failures))
 		}
 	}
@@ -73,5 +73,5 @@ func (c *Cluster) AllowErrors(pattern string) {
 	c.t.Helper()
 	compiled, err := regexp.Compile(pattern)
 	c.must(err)
-	c.ledger.Allow(compiled)
+	c.tracker.Allow(compiled)
 }

@@ -163,7 +163,7 @@ func (c *Cluster) latencyOf(resource string) time.Duration {
 }
 
 func (c *Cluster) endState() endstate.State {
-	state := endstate.Of(c.ledger.Entries(), func(writer string) bool {
+	state := endstate.Of(c.tracker.Entries(), func(writer string) bool {
 		return writer == testUser || writer == cluster.AdminName || slices.Contains(c.sweep.operators, writer)
 	}, c.sweep.ignored)
 	for _, resources := range c.sweep.outside {

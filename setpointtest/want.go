@@ -89,7 +89,7 @@ func (c *Cluster) WantNoWrites(action func()) {
 	c.t.Helper()
 	c.Settle()
 	var changes []string
-	for _, change := range c.ledger.Record(func() { c.t.Helper(); action(); c.Settle() }) {
+	for _, change := range c.tracker.Record(func() { c.t.Helper(); action(); c.Settle() }) {
 		changes = append(changes, change.String())
 	}
 	if len(changes) > 0 {

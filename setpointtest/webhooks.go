@@ -21,7 +21,7 @@ func (c *Cluster) ServeWebhooks(ctx context.Context, mux *http.ServeMux) {
 	c.webhooks.mu.Lock()
 	defer c.webhooks.mu.Unlock()
 	c.webhooks.servers = append(slices.DeleteFunc(c.webhooks.servers, webhookServer.hasEnded), webhookServer{mux, ctx.Done()})
-	if l, ofOperator := ctx.Value(lifeKey{}).(*life); ofOperator {
+	if l, ofOperator := ctx.Value(instanceKey{}).(*instance); ofOperator {
 		l.markUp()
 	}
 }

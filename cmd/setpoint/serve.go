@@ -38,7 +38,7 @@ func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging l
 		opts.LocalNode.CheckAuthority = agent.CheckAuthority
 	}
 	opts.Log = log
-	gctuning.SpareProcessor()
+	gctuning.AddProcessor()
 	running, err := cluster.Start(ctx, opts)
 	if err != nil {
 		if ctx.Err() != nil { // A signal during the start is not a failure.

@@ -111,7 +111,7 @@ func (f *traceFlags) explainEmptyTrace(
 }
 
 func (f *traceFlags) printer(cmd *cobra.Command, namespace string) func(trace.Trace) error {
-	formatter := &traceview.Teller{Namespace: namespace}
+	formatter := &traceview.Formatter{Namespace: namespace}
 	return func(t trace.Trace) error {
 		if t.Omitted > 0 {
 			cmd.PrintErrf("%d earlier changes are left out: see --tail.\n", t.Omitted)

@@ -13,6 +13,7 @@ import (
 	serverfilters "k8s.io/apiserver/pkg/server/filters"
 
 	"github.com/setpoint/setpoint/internal/apiserver/overload"
+	"github.com/setpoint/setpoint/internal/base/workerpool"
 )
 
 const (
@@ -43,6 +44,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		func(h http.Handler) http.Handler {
 			return serverfilters.WithTimeoutForNonLongRunningRequests(h, isLongRunning)
 		},
+		withDeepStack,
 		filters.WithWarningRecorder,
 		s.withCatchUp,
 		func(h http.Handler) http.Handler {
@@ -103,4 +105,14 @@ func (r lenientResolver) NewRequestInfo(req *http.Request) (*request.RequestInfo
 func isLongRunning(_ *http.Request, info *request.RequestInfo) bool {
 	return info.Verb == "watch" || info.Path == BackupPath ||
 		slices.Contains([]string{"attach", "exec", "log", "portforward", "proxy"}, info.Subresource)
+}
+
+// withDeepStack grows a write's stack in one step. It follows the filter that gives each request a goroutine of its own.
+func withDeepStack(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if req.Method != http.MethodGet {
+			workerpool.GrowStack()
+		}
+		next.ServeHTTP(w, req)
+	})
 }

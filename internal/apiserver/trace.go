@@ -32,7 +32,7 @@ func (s *Server) withTraceOrigin(next http.Handler) http.Handler {
 		if req.Method != http.MethodGet {
 			program, _, _ := strings.Cut(req.UserAgent(), "/")
 			manager := strings.Clone(
-				sanitize.Cut(cmp.Or(req.URL.Query().Get("fieldManager"), program), validation.FieldManagerMaxLength))
+				sanitize.Truncate(cmp.Or(req.URL.Query().Get("fieldManager"), program), validation.FieldManagerMaxLength))
 			ctx := tracerecorder.WithManager(req.Context(), &manager)
 			if pass := trace.PassFrom(req.Header.Get(trace.PassHeader)); pass != nil {
 				ctx = trace.WithPass(ctx, pass)

@@ -27,7 +27,7 @@ func sameForPlacement(old, new *corev1.Pod) bool {
 	return old.Spec.NodeName == new.Spec.NodeName && old.Generation == new.Generation &&
 		old.DeletionTimestamp.Equal(new.DeletionTimestamp) && maps.Equal(old.Labels, new.Labels) &&
 		objectwalk.Equal(&old.OwnerReferences, &new.OwnerReferences) &&
-		(new.Generation == 1 || !podstate.ResizeAnswered(old, new)) // a resize takes an edit of the spec first
+		(new.Generation == 1 || !podstate.ResizeStatusChanged(old, new)) // a resize takes an edit of the spec first
 }
 
 func (s *state) podChanged(old, new *corev1.Pod) {

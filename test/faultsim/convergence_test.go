@@ -13,7 +13,7 @@ import (
 )
 
 // unsettled describes something that is not yet as the user asked, or returns "".
-func (w *world) unsettled() string {
+func (w *model) unsettled() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for resource, objects := range w.objects {
@@ -42,7 +42,7 @@ func (w *world) unsettled() string {
 	return ""
 }
 
-func (w *world) unfinished(obj metav1.Object, wanted workload) string {
+func (w *model) unfinished(obj metav1.Object, wanted workload) string {
 	pods := w.pods(func(pod *corev1.Pod) bool { return pod.Labels["app"] == wanted.name && isActive(pod) })
 	want, fit := wanted.replicas, 2*len(w.objects["nodes"])
 	var reported int32
@@ -76,7 +76,7 @@ func (w *world) unfinished(obj metav1.Object, wanted workload) string {
 	return ""
 }
 
-func (w *world) unfinishedJob(job *batchv1.Job, wanted workload, active int) string {
+func (w *model) unfinishedJob(job *batchv1.Job, wanted workload, active int) string {
 	a, succeeded, failed := w.owners[job.UID], int(job.Status.Succeeded), int(job.Status.Failed)
 	finished := jobstate.Condition(job, batchv1.JobComplete) != nil
 	counted := succeeded >= wanted.replicas

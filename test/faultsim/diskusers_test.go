@@ -72,11 +72,11 @@ func (w *diskUsers) follow(config *rest.Config) (stop func()) {
 func (w *diskUsers) see(
 	known map[string]*unstructured.Unstructured, obj *unstructured.Unstructured, removed bool, check changeCheck,
 ) {
-	w.world.mu.Lock()
-	defer w.world.mu.Unlock()
+	w.model.mu.Lock()
+	defer w.model.mu.Unlock()
 	name := obj.GetName()
 	text := fmt.Sprint(obj.GetKind(), " ", obj.Object["spec"], obj.Object["data"], obj.Object["status"], " ", obj.GetUID()[:4])
-	w.world.changed, w.world.history = time.Now(), append(w.world.history, entry{time.Since(w.world.began), text, obj, removed})
+	w.model.changed, w.model.history = time.Now(), append(w.model.history, entry{time.Since(w.model.began), text, obj, removed})
 	old := known[name]
 	known[name] = obj
 	if removed {
@@ -97,20 +97,20 @@ func (w *diskUsers) typed(obj *unstructured.Unstructured) (d Disk) {
 func (w *diskUsers) checkDisk(old, cur *unstructured.Unstructured) {
 	if cur == nil {
 		if w.volumes[idOf(old)] > 0 {
-			w.world.breach("the volume %s has outlived its Disk", old.GetName())
+			w.model.addViolation("the volume %s has outlived its Disk", old.GetName())
 		}
 		return
 	}
 	if _, had := statusOf(old)["audited"]; had && statusOf(cur)["audited"] == nil {
-		w.world.breach("the Disk %s has lost a field that the operator's type lacks", cur.GetName())
+		w.model.addViolation("the Disk %s has lost a field that the operator's type lacks", cur.GetName())
 	}
 	d := w.typed(cur)
 	switch ready := meta.FindStatusCondition(d.Status.Conditions, "Ready"); {
 	case ready == nil:
 	case ready.Message != "" && ready.Message != errCloud.Error():
-		w.world.breach("the status of %s is from a plan that had no answer yet: %s", d.Name, ready.Message)
+		w.model.addViolation("the status of %s is from a plan that had no answer yet: %s", d.Name, ready.Message)
 	case isReady(d) && !w.had[idOf(&d)].Has(d.Spec.Size):
-		w.world.breach("%s is Ready, and its volume has never had the size %d", d.Name, d.Spec.Size)
+		w.model.addViolation("%s is Ready, and its volume has never had the size %d", d.Name, d.Spec.Size)
 	}
 }
 
@@ -138,17 +138,17 @@ func (w *diskUsers) checkConfigMap(old, cur *unstructured.Unstructured) {
 	was, is := metav1.GetControllerOfNoCopy(old), metav1.GetControllerOfNoCopy(cur)
 	switch {
 	case old.GetLabels()[ownLabel] != "" && (is != nil || dataOf(cur)["size"] != ""):
-		w.world.breach("the operator has taken over the user's own ConfigMap %s", cur.GetName())
+		w.model.addViolation("the operator has taken over the user's own ConfigMap %s", cur.GetName())
 	case is != nil && (was == nil || was.UID != is.UID):
-		w.world.breach("the ConfigMap %s has passed to another Disk", cur.GetName())
+		w.model.addViolation("the ConfigMap %s has passed to another Disk", cur.GetName())
 	case dataOf(old)["note"] != "" && dataOf(cur)["note"] == "":
-		w.world.breach("the ConfigMap %s has lost the user's note", cur.GetName())
+		w.model.addViolation("the ConfigMap %s has lost the user's note", cur.GetName())
 	}
 }
 
 func (w *diskUsers) sizeOf(id volumeID) int {
-	w.world.mu.Lock()
-	defer w.world.mu.Unlock()
+	w.model.mu.Lock()
+	defer w.model.mu.Unlock()
 	return w.volumes[id]
 }
 
@@ -158,17 +158,17 @@ func (w *diskUsers) resize(id volumeID, size int) {
 	body, err := w.client.Get().AbsPath(disksPath, id.name).DoRaw(context.Background())
 	exists := err == nil && disk.UnmarshalJSON(body) == nil && disk.GetUID() == id.uid
 
-	w.world.mu.Lock()
-	defer w.world.mu.Unlock()
-	w.world.log(fmt.Sprintf("the volume %s %s gets the size %d", id.name, id.uid[:4], size))
+	w.model.mu.Lock()
+	defer w.model.mu.Unlock()
+	w.model.log(fmt.Sprintf("the volume %s %s gets the size %d", id.name, id.uid[:4], size))
 	w.volumes[id], w.had[id] = size, sets.New(size).Union(w.had[id])
 	switch {
 	case size > 0 && !exists:
-		w.world.breach("the volume %s has outlived its Disk", id.name)
+		w.model.addViolation("the volume %s has outlived its Disk", id.name)
 	case size > 0 && len(disk.GetFinalizers()) == 0:
-		w.world.breach("the volume %s is made while no finalizer holds its Disk", id.name)
+		w.model.addViolation("the volume %s is made while no finalizer holds its Disk", id.name)
 	case size == 0 && exists && disk.GetDeletionTimestamp() == nil:
-		w.world.breach("the volume of the live Disk %s is removed", id.name)
+		w.model.addViolation("the volume of the live Disk %s is removed", id.name)
 	}
 }
 
@@ -176,7 +176,7 @@ func (w *diskUsers) resize(id volumeID, size int) {
 func (w *diskUsers) act() {
 	for range 25 + w.random.IntN(15) {
 		name, size := pick(w.user, "a", "b"), 1+w.random.IntN(4)
-		do := func(what string) { w.world.note(fmt.Sprintf("the user %s %s (%d)", what, name, size)) }
+		do := func(what string) { w.model.note(fmt.Sprintf("the user %s %s (%d)", what, name, size)) }
 		switch action := w.random.IntN(20); {
 		case action < 6:
 			do("creates")
@@ -198,9 +198,9 @@ func (w *diskUsers) act() {
 			w.patch(configMapsPath, name, `{"data": {"note": "mine"}}`)
 		case action < 16:
 			do("loses the volume")
-			w.world.mu.Lock()
+			w.model.mu.Lock()
 			maps.DeleteFunc(w.volumes, func(id volumeID, _ int) bool { return id.name == name })
-			w.world.mu.Unlock()
+			w.model.mu.Unlock()
 		default:
 			do("deletes the ConfigMap")
 			w.do(w.client.Delete().AbsPath(configMapsPath, name))
@@ -216,8 +216,8 @@ func (w *diskUsers) act() {
 
 // unsettled describes something that is not yet as the users asked, or returns "".
 func (w *diskUsers) unsettled() string {
-	w.world.mu.Lock()
-	defer w.world.mu.Unlock()
+	w.model.mu.Lock()
+	defer w.model.mu.Unlock()
 	for name, configMap := range w.configMaps {
 		owner := metav1.GetControllerOfNoCopy(configMap)
 		if owner != nil && (w.disks[name] == nil || w.disks[name].GetUID() != owner.UID) {

@@ -89,8 +89,8 @@ func simulate(t *testing.T, seed int, without sabotage) (broken []string, histor
 		}
 	}()
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld()
-		supervisor := &supervisor{world: w, network: newNetwork(seed, without), fewKinds: seed%20 != 10}
+		w := newModel()
+		supervisor := &supervisor{model: w, network: newNetwork(seed, without), fewKinds: seed%20 != 10}
 		tuning := builtin.DefaultTuning()
 		tuning.Nodes.GracePeriod, tuning.Pods.Quarantine = 25*time.Second, 10*time.Second
 		c, err := cluster.Start(t.Context(), cluster.Options{
@@ -121,7 +121,7 @@ func simulate(t *testing.T, seed int, without sabotage) (broken []string, histor
 }
 
 // converges waits until nothing is left to do, and checks that it stays so.
-func converges(w *world, s *supervisor, unsettled func() string) {
+func converges(w *model, s *supervisor, unsettled func() string) {
 	for began := time.Now(); unsettled() != "" && !w.isBroken(); sleep(2 * time.Second) {
 		if time.Since(began) > recovery {
 			w.report("after %v without faults, %s", recovery, unsettled())
@@ -134,7 +134,7 @@ func converges(w *world, s *supervisor, unsettled func() string) {
 
 // staysSilent waits for the last status writes, and then checks that a new leader, which reconciles everything
 // afresh, writes nothing.
-func staysSilent(w *world, s *supervisor, unsettled func() string) {
+func staysSilent(w *model, s *supervisor, unsettled func() string) {
 	const longestLag = 35 * time.Second // the longest back-off of a watch
 	for began := time.Now(); w.quietFor() < longestLag; sleep(5 * time.Second) {
 		if time.Since(began) > recovery {

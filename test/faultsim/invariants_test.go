@@ -13,24 +13,24 @@ import (
 	"github.com/setpoint/setpoint/internal/api/podstate"
 )
 
-// rules holds the state that the checks of the invariants need.
-type rules struct {
-	owners  map[types.UID]*account
-	served  map[string]*service // by app
-	named   map[string]bool     // every Pod's name so far
-	tainted map[string]bool     // the nodes that have ever been tainted
+// invariantState holds the state that the checks of the invariants need.
+type invariantState struct {
+	owners  map[types.UID]*podCounts
+	served  map[string]*availability // by app
+	named   map[string]bool          // every Pod's name so far
+	tainted map[string]bool          // the nodes that have ever been tainted
 }
 
-// An account compares the Pods that an owner has created with those that it has needed.
-type account struct {
+// A podCounts compares the Pods that an owner has created with those that it has needed.
+type podCounts struct {
 	needed, made      int
 	succeeded, failed int
 	disturbed         bool
 	largest           int // the most replicas that a ReplicaSet has asked for
 }
 
-// A service tracks how many of a workload's Pods must stay ready.
-type service struct {
+// An availability tracks how many of a workload's Pods must stay ready.
+type availability struct {
 	reached bool // The workload has reached its floor of ready Pods.
 	// lost counts the ready Pods that went through no fault of the controllers. A controller that lags may not know
 	// of them.
@@ -44,16 +44,16 @@ func entryOf[K comparable, V any](m map[K]*V, key K) *V {
 	return m[key]
 }
 
-func (w *world) accountOf(child metav1.Object) *account {
+func (w *model) podCountsOf(child metav1.Object) *podCounts {
 	if ref := metav1.GetControllerOfNoCopy(child); ref != nil {
 		return entryOf(w.owners, ref.UID)
 	}
-	return &account{}
+	return &podCounts{}
 }
 
 // check tests the safety invariants on one change. old is nil for a new object, and cur is nil for a deleted one. The
 // caller holds mu.
-func (w *world) check(old, cur metav1.Object) {
+func (w *model) check(old, cur metav1.Object) {
 	if was, is := as[*corev1.Pod](old), as[*corev1.Pod](cur); was != nil || is != nil {
 		w.checkPod(was, is)
 	}
@@ -83,7 +83,7 @@ func (w *world) check(old, cur metav1.Object) {
 
 // meantToStay counts the available Pods that a Deployment's ReplicaSets report, less those that it has already scaled
 // down.
-func (w *world) meantToStay(app string) (count int) {
+func (w *model) meantToStay(app string) (count int) {
 	for _, obj := range w.objects["replicasets"] {
 		if set := obj.(*appsv1.ReplicaSet); set.Labels["app"] == app {
 			count += int(min(*set.Spec.Replicas, set.Status.AvailableReplicas))
@@ -94,7 +94,7 @@ func (w *world) meantToStay(app string) (count int) {
 
 // isScaledInProportion reports whether the change comes from scaling a Deployment during a rollout. Its ReplicaSets
 // then share the change in proportion, regardless of which one has the ready Pods.
-func (w *world) isScaledInProportion(old, cur *appsv1.ReplicaSet) bool {
+func (w *model) isScaledInProportion(old, cur *appsv1.ReplicaSet) bool {
 	const sizedFor = "deployment.kubernetes.io/desired-replicas"
 	for _, obj := range w.objects["replicasets"] {
 		other := obj.(*appsv1.ReplicaSet)
@@ -114,13 +114,13 @@ func as[T metav1.Object](obj metav1.Object) T {
 func isActive(pod *corev1.Pod) bool  { return pod != nil && podstate.Active(pod) }
 func isServing(pod *corev1.Pod) bool { return isActive(pod) && podstate.Ready(pod) }
 
-func (w *world) checkPod(old, cur *corev1.Pod) {
+func (w *model) checkPod(old, cur *corev1.Pod) {
 	if old == nil {
 		w.checkNewPod(cur)
 		return
 	}
-	a := w.accountOf(old)
-	if isActive(old) && !isActive(cur) && w.isDoomed(old) {
+	a := w.podCountsOf(old)
+	if isActive(old) && !isActive(cur) && w.isDisrupted(old) {
 		a.needed, a.disturbed = a.needed+1, true
 	}
 	if cur != nil && !podstate.Finished(old) && cur.Status.Phase == corev1.PodSucceeded {
@@ -137,14 +137,14 @@ func (w *world) checkPod(old, cur *corev1.Pod) {
 }
 
 // checkNewPod checks that no Pod is created twice for one need, and that a rollout stays within its surge.
-func (w *world) checkNewPod(pod *corev1.Pod) {
-	app, owner, a := pod.Labels["app"], w.ownerOf(pod), w.accountOf(pod)
+func (w *model) checkNewPod(pod *corev1.Pod) {
+	app, owner, a := pod.Labels["app"], w.ownerOf(pod), w.podCountsOf(pod)
 	wanted := w.workloads[app]
 	// A client cannot take a request back. A delayed create that arrives after the Pod of its retry was deleted is
 	// stored.
 	if w.named[pod.Name] && wanted.resource != "statefulsets" {
 		w.log("a delayed create has outlived the Pod that it made")
-		w.doomed[string(pod.UID)], a.made, a.disturbed = true, a.made+1, true
+		w.disrupted[string(pod.UID)], a.made, a.disturbed = true, a.made+1, true
 		a.needed++
 		return
 	}
@@ -154,32 +154,32 @@ func (w *world) checkNewPod(pod *corev1.Pod) {
 		return
 	}
 	siblings := w.pods(func(other *corev1.Pod) bool {
-		return isActive(other) && !w.isDoomed(other) && w.ownerOf(other) == owner
+		return isActive(other) && !w.isDisrupted(other) && w.ownerOf(other) == owner
 	})
 	switch owner.(type) {
 	case *appsv1.ReplicaSet:
 		if a.made > a.needed || len(siblings) > a.largest {
-			w.breach("%s has made %d Pods and has %d, though it has needed only %d, and %d at a time", owner.GetName(),
+			w.addViolation("%s has made %d Pods and has %d, though it has needed only %d, and %d at a time", owner.GetName(),
 				a.made, len(siblings), a.needed, a.largest)
 		}
 	case *batchv1.Job:
 		if a.made > wanted.replicas+a.needed {
-			w.breach("the Job %s has made %d Pods for %d completions and %d losses", app, a.made, wanted.replicas, a.needed)
+			w.addViolation("the Job %s has made %d Pods for %d completions and %d losses", app, a.made, wanted.replicas, a.needed)
 		}
 	case *appsv1.DaemonSet:
 		if slices.ContainsFunc(siblings, func(other *corev1.Pod) bool {
 			return other != pod && meantFor(other) == meantFor(pod)
 		}) {
-			w.breach("the DaemonSet %s has two Pods for %s", app, meantFor(pod))
+			w.addViolation("the DaemonSet %s has two Pods for %s", app, meantFor(pod))
 		}
 	}
 	if wanted.resource == "deployments" {
 		siblings = w.pods(func(other *corev1.Pod) bool {
-			return isActive(other) && !w.isDoomed(other) && other.Labels["app"] == app
+			return isActive(other) && !w.isDisrupted(other) && other.Labels["app"] == app
 		})
 	}
 	if len(siblings) > wanted.ceiling {
-		w.breach("%s has %d Pods, and may have %d", app, len(siblings), wanted.ceiling)
+		w.addViolation("%s has %d Pods, and may have %d", app, len(siblings), wanted.ceiling)
 	}
 }
 
@@ -187,7 +187,7 @@ func meantFor(daemon *corev1.Pod) string {
 	return daemon.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values[0]
 }
 
-func (w *world) checkAvailability(pod *corev1.Pod, stopped bool) {
+func (w *model) checkAvailability(pod *corev1.Pod, stopped bool) {
 	app := pod.Labels["app"]
 	s, floor := entryOf(w.served, app), w.workloads[app].floor
 	if w.workloads[app].resource == "daemonsets" {
@@ -197,17 +197,17 @@ func (w *world) checkAvailability(pod *corev1.Pod, stopped bool) {
 	switch {
 	case !stopped:
 		s.reached = s.reached || ready >= floor && w.workloads[app].resource != "deployments"
-	case w.isDoomed(pod):
+	case w.isDisrupted(pod):
 		s.lost++
 	case s.reached && ready+s.lost < floor:
-		w.breach("%s was taken away, which leaves %s %d ready Pods of the %d that it must keep (%d were lost)",
+		w.addViolation("%s was taken away, which leaves %s %d ready Pods of the %d that it must keep (%d were lost)",
 			pod.Name, app, ready, floor, s.lost)
 	}
 }
 
 // nodesFor counts the nodes on which a DaemonSet must have a Pod. It starts none on an unreachable node, and may
 // learn late that the node is back.
-func (w *world) nodesFor(app string) (count int) {
+func (w *model) nodesFor(app string) (count int) {
 	for name := range w.objects["nodes"] {
 		daemons := w.pods(func(pod *corev1.Pod) bool {
 			return pod.Labels["app"] == app && isActive(pod) && meantFor(pod) == name
@@ -219,30 +219,30 @@ func (w *world) nodesFor(app string) (count int) {
 	return count
 }
 
-func (w *world) checkRoom(name string) {
+func (w *model) checkRoom(name string) {
 	node, exists := w.objects["nodes"][name].(*corev1.Node)
 	var asked resource.Quantity
 	for _, pod := range w.pods(func(pod *corev1.Pod) bool { return pod.Spec.NodeName == name && !podstate.Finished(pod) }) {
 		asked.Add(*pod.Spec.Containers[0].Resources.Requests.Memory())
 	}
 	if exists && asked.Cmp(*node.Status.Allocatable.Memory()) > 0 {
-		w.breach("the Pods on %s ask for %s", name, &asked)
+		w.addViolation("the Pods on %s ask for %s", name, &asked)
 	}
 }
 
-func (w *world) checkJob(old, cur *batchv1.Job) {
+func (w *model) checkJob(old, cur *batchv1.Job) {
 	a, status := entryOf(w.owners, cur.UID), cur.Status
 	succeeded, failed := int(status.Succeeded), int(status.Failed)
 	if old != nil && (status.Succeeded < old.Status.Succeeded || status.Failed < old.Status.Failed) {
-		w.breach("the counts of the Job %s have fallen", cur.Name)
+		w.addViolation("the counts of the Job %s have fallen", cur.Name)
 	}
 	if succeeded > a.succeeded || succeeded+failed > a.made || failed > 0 && !a.disturbed {
-		w.breach("the Job %s counts %d successes and %d failures, and its Pods are %+v", cur.Name, succeeded, failed, *a)
+		w.addViolation("the Job %s counts %d successes and %d failures, and its Pods are %+v", cur.Name, succeeded, failed, *a)
 	}
 }
 
 // isProtected reports whether the garbage collector must leave an object alone.
-func (w *world) isProtected(resource, name string) bool {
+func (w *model) isProtected(resource, name string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	obj := w.objects[resource][name]

@@ -185,7 +185,7 @@ func (c cloudClient) call(ctx context.Context, isChange bool, do func()) error {
 	}
 	do()
 	if isChange && c.happens(5*c.crashes) {
-		c.world.note("the leader crashes")
+		c.model.note("the leader crashes")
 		c.from.kill()
 		return errCloud
 	}
@@ -207,13 +207,13 @@ func (c cloudClient) size(ctx context.Context, id volumeID) (size int, err error
 
 func (c cloudClient) resize(ctx context.Context, id volumeID, size int) error {
 	if c.forbidden.Load() {
-		c.world.report("in a settled cluster, the operator wants to resize %s", id.name)
+		c.model.report("in a settled cluster, the operator wants to resize %s", id.name)
 	}
 	return c.call(ctx, true, func() { c.diskUsers.resize(id, size) })
 }
 
 // startOperator runs one replica.
-func (s *supervisor) startOperator(config *rest.Config, opts control.Options, world *diskUsers, r *replica) (stop func()) {
+func (s *supervisor) startOperator(config *rest.Config, opts control.Options, model *diskUsers, r *replica) (stop func()) {
 	chain := &faults.Chain{}
 	chain.Add(func(request faults.Request) (*http.Response, error) { return s.send(r, request) })
 	config = rest.CopyConfig(config)
@@ -225,8 +225,8 @@ func (s *supervisor) startOperator(config *rest.Config, opts control.Options, wo
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer r.terminate()
-		if err := control.Run(ctx, config, opts, diskController(cloudClient{s, r, world})); err != nil {
-			s.world.note("a replica does not start: " + err.Error())
+		if err := control.Run(ctx, config, opts, diskController(cloudClient{s, r, model})); err != nil {
+			s.model.note("a replica does not start: " + err.Error())
 		}
 	})
 	return func() { cancel(); running.Wait() }
@@ -245,24 +245,24 @@ func simulateOperator(t *testing.T, seed int, without sabotage) (broken []string
 			t.Fatal(err)
 		}
 		defer c.Close()
-		w := newWorld()
+		w := newModel()
 		u := newUser(t, c.Config(), w, rand.New(rand.NewPCG(uint64(seed), 1)))
 		u.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", diskDefinition)
 		sleep(3 * time.Second)
-		world := newDiskUsers(u)
-		defer world.follow(c.Config())()
+		model := newDiskUsers(u)
+		defer model.follow(c.Config())()
 
-		s := &supervisor{world: w, network: newNetwork(seed, without)}
+		s := &supervisor{model: w, network: newNetwork(seed, without)}
 		opts, replicas := control.Options{Log: quiet, Lease: builtin.ManagerLease}, 2
 		if seed%3 == 2 {
 			opts.Lease, replicas = types.NamespacedName{}, 1
 		}
-		defer s.supervise(replicas, func(r *replica) func() { return s.startOperator(c.Config(), opts, world, r) })()
+		defer s.supervise(replicas, func(r *replica) func() { return s.startOperator(c.Config(), opts, model, r) })()
 		sleep(time.Second)
 		stopFaults := s.startFaults()
-		world.act()
+		model.act()
 		stopFaults()
-		converges(w, s, world.unsettled)
+		converges(w, s, model.unsettled)
 		broken, history = w.verdict()
 	})
 	return broken, history

@@ -31,7 +31,7 @@ import (
 // world one at a time, and never holds one during a request.
 type supervisor struct {
 	*network
-	world *world
+	model *model
 	// fewKinds hides the kinds that the simulation does not use from the garbage collector, which halves the time of
 	// a run.
 	fewKinds bool
@@ -182,29 +182,29 @@ func (s *supervisor) send(from *replica, r faults.Request) (*http.Response, erro
 		return nil, r.Raw.Context().Err()
 	}
 	if r.Writes() && s.forbidden.Load() {
-		s.world.report("in a settled cluster, %s wants to %s %s", r.Controller, r.Verb, r.Path)
+		s.model.report("in a settled cluster, %s wants to %s %s", r.Controller, r.Verb, r.Path)
 	}
 	toServer := r.Send
 	r.Send = func() (*http.Response, error) {
-		protected := r.Controller == "garbagecollector" && r.Verb == "delete" && s.world.isProtected(r.Resource, r.Name)
+		protected := r.Controller == "garbagecollector" && r.Verb == "delete" && s.model.isProtected(r.Resource, r.Name)
 		response, err := toServer()
 		switch {
 		case err != nil:
 		case slices.Contains([]int{http.StatusBadRequest, http.StatusUnprocessableEntity}, response.StatusCode) ||
 			r.DeniedByRBAC(response):
-			s.world.report("the server refused %s %s from %s: %q", r.Verb, r.Path, r.Controller,
+			s.model.report("the server refused %s %s from %s: %q", r.Verb, r.Path, r.Controller,
 				strings.ToValidUTF8(string(faults.Peek(response)), ""))
 		case response.StatusCode >= http.StatusMultipleChoices:
 		case protected:
-			s.world.report("%s was collected, though it has a live owner or none", r.Path)
+			s.model.report("%s was collected, though it has a live owner or none", r.Path)
 		case isElection && r.Raw.Method != http.MethodGet:
 			if s.leader.Swap(from) != from {
-				s.world.note("another replica leads")
+				s.model.note("another replica leads")
 			}
 		}
 		return response, err
 	}
-	return s.carry(r, func() { s.world.note("the leader crashes"); from.kill() })
+	return s.carry(r, func() { s.model.note("the leader crashes"); from.kill() })
 }
 
 // startFaults begins to inject faults into the network and into the leader, until stopFaults is called.
@@ -220,7 +220,7 @@ func (s *supervisor) startFaults() (stopFaults func()) {
 		}
 	}
 	during := func(what string, fault *atomic.Bool) {
-		s.world.note(what)
+		s.model.note(what)
 		fault.Store(true)
 		wait(s.within(30 * time.Second))
 		fault.Store(false)
@@ -231,14 +231,14 @@ func (s *supervisor) startFaults() (stopFaults func()) {
 			switch leader, fault := s.leader.Load(), s.upTo(5); {
 			case leader == nil:
 			case fault == 0:
-				s.world.note("the leader is killed")
+				s.model.note("the leader is killed")
 				leader.kill()
 			case fault == 1:
 				during("the leader is cut off", &leader.cutOff)
 			case fault == 2:
 				during("the leader's requests for the Lease hang", &leader.muted)
 			default:
-				s.world.note("the leader is told to stop")
+				s.model.note("the leader is told to stop")
 				leader.terminate()
 			}
 		}
@@ -247,7 +247,7 @@ func (s *supervisor) startFaults() (stopFaults func()) {
 		close(stopped)
 		faulty.Wait()
 		s.faulty.Store(false)
-		s.world.note("the faults have ended")
+		s.model.note("the faults have ended")
 	}
 }
 

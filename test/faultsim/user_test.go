@@ -78,18 +78,18 @@ func (w *workload) manifest() string {
 type user struct {
 	t         *testing.T
 	client    rest.Interface
-	world     *world
+	model     *model
 	random    *rand.Rand
 	workloads []*workload
 	// victim is the one node that may fail, so that the rest always have room.
 	victim string
 }
 
-func newUser(t *testing.T, config *rest.Config, w *world, random *rand.Rand) *user {
+func newUser(t *testing.T, config *rest.Config, w *model, random *rand.Rand) *user {
 	return &user{
 		t:      t,
 		client: kubernetes.NewForConfigOrDie(config).Discovery().RESTClient(),
-		world:  w,
+		model:  w,
 		random: random,
 		victim: fmt.Sprint("node-", 1+random.IntN(nodes)),
 	}
@@ -148,7 +148,7 @@ func (u *user) add() {
 		w.ceiling, w.floor = 2, 0
 	}
 	u.workloads = append(u.workloads, w)
-	u.world.expect(*w, "creates")
+	u.model.expect(*w, "creates")
 	u.create(w.path(), w.manifest())
 }
 
@@ -183,7 +183,7 @@ func (u *user) roll(w *workload, broken bool) {
 		u.add()
 	default:
 		w.version, w.broken = w.version+1, broken
-		u.world.expect(*w, "rolls")
+		u.model.expect(*w, "rolls")
 		u.patch(w.path(), w.name, `{"spec": {"template": `+w.template()+`}}`)
 	}
 }
@@ -195,12 +195,12 @@ func (u *user) scale(w *workload) {
 	}
 	w.replicas = max(1, w.replicas+pick(u, -2, -1, 1, 2))
 	w.ceiling, w.floor = max(w.ceiling, w.replicas+w.surge), min(w.floor, w.replicas-w.unavailable)
-	u.world.expect(*w, "scales")
+	u.model.expect(*w, "scales")
 	u.patch(w.path(), w.name, fmt.Sprintf(`{"spec": {"replicas": %d}}`, w.replicas))
 }
 
 func (u *user) deletePod(w *workload) {
-	if name := u.world.doomPod(w.name, u.random.IntN(100)); name != "" {
+	if name := u.model.disruptPod(w.name, u.random.IntN(100)); name != "" {
 		u.do(u.client.Delete().AbsPath("/api/v1/namespaces/default/pods", name))
 	}
 }
@@ -213,7 +213,7 @@ func (u *user) delete(w *workload, policy metav1.DeletionPropagation) {
 	if policy == metav1.DeletePropagationOrphan && w.resource == "deployments" {
 		w.ceiling = math.MaxInt / 2
 	}
-	u.world.expect(*w, "deletes with the policy "+string(policy))
+	u.model.expect(*w, "deletes with the policy "+string(policy))
 	u.do(u.client.Delete().AbsPath(w.path(), w.name).Param("propagationPolicy", string(policy)))
 	if policy != metav1.DeletePropagationOrphan || w.resource == "jobs" {
 		return
@@ -221,12 +221,12 @@ func (u *user) delete(w *workload, policy metav1.DeletionPropagation) {
 	sleep(time.Duration(u.random.IntN(8_000)) * time.Millisecond)
 	if u.create(w.path(), w.manifest()) {
 		w.deleted = false
-		u.world.expect(*w, "creates again")
+		u.model.expect(*w, "creates again")
 	}
 }
 
 func (u *user) breakNode() {
-	u.world.doomNode(u.victim)
+	u.model.disruptNode(u.victim)
 	if u.random.IntN(2) == 0 {
 		u.do(u.client.Delete().AbsPath("/api/v1/nodes", u.victim))
 	} else {
@@ -240,9 +240,9 @@ func (u *user) silence(silent bool) {
 
 // finish undoes the changes with which the cluster could never converge.
 func (u *user) finish() {
-	if u.world.isSilent(u.victim) {
+	if u.model.isSilent(u.victim) {
 		sleep(time.Duration(u.random.IntN(60)) * time.Second)
-		u.world.note("the node is heard again")
+		u.model.note("the node is heard again")
 		u.silence(false)
 	}
 	for _, w := range u.workloads {

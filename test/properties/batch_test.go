@@ -27,7 +27,7 @@ func createJob(c *clustertest.Cluster, fields, annotations string) {
 
 func jobOutcome(c *clustertest.Cluster) string {
 	job := clustertest.Await(c, "work", jobstate.Finished)
-	return fmt.Sprintf("%s: %d succeeded, %d failed", jobstate.End(job).Reason, job.Status.Succeeded, job.Status.Failed)
+	return fmt.Sprintf("%s: %d succeeded, %d failed", jobstate.FinishedCondition(job).Reason, job.Status.Succeeded, job.Status.Failed)
 }
 
 func hasNoFinalizer(pod *corev1.Pod) bool { return len(pod.Finalizers) == 0 }

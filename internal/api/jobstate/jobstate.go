@@ -18,13 +18,13 @@ func Condition(job *batchv1.Job, types ...batchv1.JobConditionType) *batchv1.Job
 	return nil
 }
 
-// End returns the condition Complete or Failed, or nil if the Job has not finished.
-func End(job *batchv1.Job) *batchv1.JobCondition {
+// FinishedCondition returns the condition Complete or Failed, or nil if the Job has not finished.
+func FinishedCondition(job *batchv1.Job) *batchv1.JobCondition {
 	return Condition(job, batchv1.JobComplete, batchv1.JobFailed)
 }
 
 // Finished reports whether the Job is Complete or Failed.
-func Finished(job *batchv1.Job) bool { return End(job) != nil }
+func Finished(job *batchv1.Job) bool { return FinishedCondition(job) != nil }
 
 // FinishedOrDeleting reports whether the Job has finished or is being deleted. Either way it starts no more Pods.
 func FinishedOrDeleting(job *batchv1.Job) bool { return Finished(job) || job.DeletionTimestamp != nil }

@@ -8,9 +8,9 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 )
 
-// ResizeAnswered reports whether a status update can change the resources that the Pod counts as using: its kubelet has
+// ResizeStatusChanged reports whether a status update can change the resources that the Pod counts as using: its kubelet has
 // carried out an in-place resize, or has changed whether it reports one as infeasible.
-func ResizeAnswered(old, cur *corev1.Pod) bool {
+func ResizeStatusChanged(old, cur *corev1.Pod) bool {
 	return resourcehelper.IsPodResizeInfeasible(old) != resourcehelper.IsPodResizeInfeasible(cur) ||
 		!slices.EqualFunc(old.Status.ContainerStatuses, cur.Status.ContainerStatuses, sameResources) ||
 		!slices.EqualFunc(old.Status.InitContainerStatuses, cur.Status.InitContainerStatuses, sameResources)

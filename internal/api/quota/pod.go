@@ -67,9 +67,9 @@ func addPod(usage corev1.ResourceList, pod *corev1.Pod, reached func(time.Time) 
 	}
 }
 
-// Unstated returns the names of the containers that lack the request or limit which a quota's entry constrains. As
+// ContainersMissing returns the names of the containers that lack the request or limit which a quota's entry constrains. As
 // upstream, it requires them only for CPU and memory.
-func Unstated(pod *corev1.Pod, name corev1.ResourceName) (containers []string) {
+func ContainersMissing(pod *corev1.Pod, name corev1.ResourceName) (containers []string) {
 	prefix, bare := splitPrefix(name)
 	if bare != corev1.ResourceCPU && bare != corev1.ResourceMemory || resourcehelper.IsPodLevelResourcesSet(pod) {
 		return nil

@@ -74,7 +74,7 @@ func Used[T runtime.Object](quota *corev1.ResourceQuota, names []corev1.Resource
 	reached func(time.Time) bool,
 ) corev1.ResourceList {
 	used := corev1.ResourceList{}
-	for _, name := range SpentBy(of, names) {
+	for _, name := range MatchingResources(of, names) {
 		used[name] = count(0)
 	}
 	if len(used) == 0 {
@@ -94,8 +94,8 @@ func Used[T runtime.Object](quota *corev1.ResourceQuota, names []corev1.Resource
 	return used
 }
 
-// SpentBy returns those of the quota entries in names that objects of a resource count against.
-func SpentBy(of schema.GroupResource, names []corev1.ResourceName) []corev1.ResourceName {
+// MatchingResources returns those of the quota entries in names that objects of a resource count against.
+func MatchingResources(of schema.GroupResource, names []corev1.ResourceName) []corev1.ResourceName {
 	return slices.DeleteFunc(slices.Clone(names), func(name corev1.ResourceName) bool {
 		consumer, known := ConsumingResource(name)
 		return !known || consumer != of

@@ -46,7 +46,7 @@ const (
 // Header returns the value for PassHeader.
 func (p *Pass) Header() string {
 	short := *p
-	short.Why = sanitize.Cut(p.Why, maxWhyLength)
+	short.Why = sanitize.Truncate(p.Why, maxWhyLength)
 	text, _ := json.Marshal(short) // it has only strings and numbers
 	return base64.RawURLEncoding.EncodeToString(text)
 }

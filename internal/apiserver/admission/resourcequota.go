@@ -81,7 +81,7 @@ func mayCost(r request) bool {
 // quotasOn returns copies of the quotas that limit the request's resource.
 func quotasOn(cache registry.Cache, r request) (quotas []corev1.ResourceQuota) {
 	for _, q := range registry.List[*corev1.ResourceQuota](cache, r.GetNamespace()) {
-		if len(quota.SpentBy(r.resource(), quotamath.ResourceNames(q.Status.Hard))) > 0 {
+		if len(quota.MatchingResources(r.resource(), quotamath.ResourceNames(q.Status.Hard))) > 0 {
 			quotas = append(quotas, *q.DeepCopy())
 		}
 	}
@@ -138,7 +138,7 @@ func (evaluator) Matches(q *corev1.ResourceQuota, obj runtime.Object) (bool, err
 }
 
 func (e evaluator) MatchingResources(names []corev1.ResourceName) []corev1.ResourceName {
-	return quota.SpentBy(e.GroupResource(), names)
+	return quota.MatchingResources(e.GroupResource(), names)
 }
 
 func (e evaluator) Usage(obj runtime.Object) (corev1.ResourceList, error) {
@@ -152,7 +152,7 @@ func (evaluator) Constraints(limited []corev1.ResourceName, obj runtime.Object) 
 	}
 	var gaps []string
 	for _, name := range slices.Sorted(slices.Values(limited)) {
-		if unstated := quota.Unstated(pod, name); len(unstated) > 0 {
+		if unstated := quota.ContainersMissing(pod, name); len(unstated) > 0 {
 			gaps = append(gaps, fmt.Sprintf("%s for: %s", name, strings.Join(unstated, ",")))
 		}
 	}

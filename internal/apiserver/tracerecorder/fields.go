@@ -69,5 +69,5 @@ func shown(value string, hidden bool) string {
 	if hidden && value != "" {
 		return hiddenValue
 	}
-	return sanitize.Cut(value, maxValueLength)
+	return sanitize.Truncate(value, maxValueLength)
 }

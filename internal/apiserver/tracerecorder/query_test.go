@@ -67,7 +67,7 @@ func TestEachChangeNamesItsCause(t *testing.T) {
 		scale(t, c, "web", "kubectl", 2)
 		c.Settle()
 		changes := must(fetch(t, c.Config(), "deploy/web", before.Next)).Changes
-		text := (&traceview.Teller{Namespace: "default"}).Text(changes)
+		text := (&traceview.Formatter{Namespace: "default"}).Text(changes)
 		t.Log("\n" + text)
 
 		first := changes[0]
@@ -112,7 +112,7 @@ func TestAPodsTraceBeginsWithItsCausesAndOutlivesIt(t *testing.T) {
 		pod := clustertest.List[*corev1.Pod](c, "")[0]
 		c.Delete(clustertest.Get[*appsv1.Deployment](c, "web"))
 		c.Advance(time.Minute)
-		text := (&traceview.Teller{Namespace: "default"}).Text(must(fetch(t, c.Config(), "pod/"+pod.Name, 0)).Changes)
+		text := (&traceview.Formatter{Namespace: "default"}).Text(must(fetch(t, c.Config(), "pod/"+pod.Name, 0)).Changes)
 		for _, want := range []string{
 			"scaled deployment/web", "created pod/" + pod.Name, "deleted deployment/web", "garbage", "deleted pod/" + pod.Name,
 		} {

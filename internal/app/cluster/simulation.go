@@ -28,7 +28,7 @@ func (c *Cluster) Nodes() NodeCounts { return c.nodes }
 func (c *Cluster) countNodes() (counts NodeCounts) {
 	stored := c.server.Stored(corev1.Resource("nodes"))
 	for _, obj := range stored.PeekAll(stored.Prefix()) {
-		if node := obj.(*corev1.Node); simulated.IsRegistered(node) {
+		if node := obj.(*corev1.Node); simulated.IsManaged(node) {
 			counts.Simulated++
 		} else if simulated.IsReal(node) {
 			counts.Real++
@@ -82,6 +82,6 @@ func (c *Cluster) registerNodes(ctx context.Context, opts Options) ([]control.Ru
 	if !opts.NodesByDefault || settings.BesideRealNodes || settings.SimulatedNodes == 0 {
 		return runners, nil
 	}
-	withdrawal, err := simulated.Withdrawal(config, func() error { return c.remember(datadir.Settings{}) })
+	withdrawal, err := simulated.RemoveWhenRealNodeJoins(config, func() error { return c.remember(datadir.Settings{}) })
 	return append(runners, withdrawal), err
 }

@@ -11,22 +11,22 @@ import (
 	"runtime"
 )
 
-// Draft returns the path of the temporary file that Write uses. The name is fixed, so that crashes cannot pile up
+// TempPath returns the path of the temporary file that Write uses. The name is fixed, so that crashes cannot pile up
 // temporary files. A path must therefore have only one writer at a time.
-func Draft(path string) string { return path + ".new" }
+func TempPath(path string) string { return path + ".new" }
 
 // Write replaces a file with one that only its owner can read. It returns once both the content and the name are on
 // disk.
 func Write(path string, content []byte) error {
-	_ = os.Remove(Draft(path))
-	temp, err := os.OpenFile(Draft(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	_ = os.Remove(TempPath(path))
+	temp, err := os.OpenFile(TempPath(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err == nil {
 		_, err = temp.Write(content)
 		err = cmp.Or(err, temp.Sync(), temp.Close())
 		if err == nil {
-			err = Rename(Draft(path), path)
+			err = Rename(TempPath(path), path)
 		}
-		_ = os.Remove(Draft(path)) // it still exists only after a failure
+		_ = os.Remove(TempPath(path)) // it still exists only after a failure
 	}
 	if err != nil {
 		// Unwrapped, to leave out the temporary name.

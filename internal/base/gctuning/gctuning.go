@@ -54,9 +54,9 @@ func percentFor(live uint64) int {
 	return max(int(100*headroom/max(live, minHeap)), minPercent)
 }
 
-// SpareProcessor raises GOMAXPROCS by one, for a process that syncs a disk all the time. A goroutine keeps its P during
+// AddProcessor raises GOMAXPROCS by one, for a process that syncs a disk all the time. A goroutine keeps its P during
 // a short system call, so on a small machine a large share of the CPU would otherwise stand idle.
-func SpareProcessor() {
+func AddProcessor() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
 	}

@@ -37,8 +37,8 @@ func JSON(encoded []byte) (escaped []byte) {
 	return escaped
 }
 
-// Cut shortens a text to limit characters, and appends an ellipsis if it has removed any.
-func Cut(text string, limit int) string {
+// Truncate shortens a text to limit characters, and appends an ellipsis if it has removed any.
+func Truncate(text string, limit int) string {
 	for at := range text {
 		limit--
 		if limit < 0 {

@@ -46,7 +46,7 @@ func ownedJobsOf(v control.View, cj *batchv1.CronJob) ownedJobs {
 		owned.all[job.UID] = job
 		_, listed := owned.listed[job.UID]
 		_, scheduled := scheduledTimeOf(cj, job)
-		switch end := jobstate.End(job); {
+		switch end := jobstate.FinishedCondition(job); {
 		case end != nil && end.Type == batchv1.JobComplete:
 			owned.succeeded = append(owned.succeeded, job)
 		case end != nil:

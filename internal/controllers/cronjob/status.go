@@ -61,7 +61,7 @@ func inactiveJobEvents(cj *batchv1.CronJob, owned ownedJobs, replacing bool) (ev
 			events = append(events, control.Normal("MissingJob", "Active job went missing: "+ref.Name))
 		case job != nil && jobstate.Finished(job):
 			events = append(events, control.Normal("SawCompletedJob",
-				fmt.Sprintf("Saw completed job: %s, condition: %s", ref.Name, jobstate.End(job).Type)))
+				fmt.Sprintf("Saw completed job: %s, condition: %s", ref.Name, jobstate.FinishedCondition(job).Type)))
 		}
 	}
 	return events

@@ -40,7 +40,7 @@ func plan(v control.View, q *corev1.ResourceQuota) (p control.Plan[*corev1.Resou
 		}
 	}
 	for _, kind := range v.Catalog().Kinds {
-		if !kind.Namespaced || len(quota.SpentBy(kind.GroupResource(), names)) == 0 {
+		if !kind.Namespaced || len(quota.MatchingResources(kind.GroupResource(), names)) == 0 {
 			continue
 		}
 		objects := kind.Only(mayChangeCost).List(v, q.Namespace, labels.Everything())
@@ -89,7 +89,7 @@ func mayChangeCost(old, cur control.Object) bool {
 		old := old.(*corev1.Pod)
 		return old.Generation != cur.Generation || podstate.Finished(old) != podstate.Finished(cur) ||
 			cur.DeletionTimestamp != nil ||
-			podstate.ResizeAnswered(old, cur)
+			podstate.ResizeStatusChanged(old, cur)
 	case *corev1.Service, *corev1.PersistentVolumeClaim:
 		return true
 	}

@@ -24,7 +24,7 @@ var Controller = control.Controller[*batchv1.Job]{
 }
 
 func plan(v control.View, job *batchv1.Job) (p control.Plan[*batchv1.Job]) {
-	finished := jobstate.End(job).LastTransitionTime
+	finished := jobstate.FinishedCondition(job).LastTransitionTime
 	if finished.IsZero() {
 		p.Why = "it does not say when it finished, so it never expires"
 		return p

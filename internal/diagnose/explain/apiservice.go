@@ -23,14 +23,14 @@ var apiServices = control.Resource{
 const unavailableAPIAdvice = "Bring its server back, or delete the APIService if it is left over. " +
 	"Until then no namespace can finish deleting."
 
-func (q *inquiry) apiService(f *Finding, content map[string]any) {
+func (a *analysis) apiService(f *Finding, content map[string]any) {
 	for _, c := range conditions.Of(content) {
-		f.say("it is available")
+		f.setSummary("it is available")
 		if c.Type == "Available" && c.Status != metav1.ConditionTrue {
-			f.say("it is not available: %s", cmp.Or(c.Message, c.Reason))
-			f.blame(UnavailableAPI, c.LastTransitionTime.Time, unavailableAPIAdvice)
+			f.setSummary("it is not available: %s", cmp.Or(c.Message, c.Reason))
+			f.setCause(UnavailableAPI, c.LastTransitionTime.Time, unavailableAPIAdvice)
 			if service, named, _ := unstructured.NestedMap(content, "spec", "service"); named {
-				f.waitFor(q.followName(kinds.Services.Resource, fmt.Sprint(service["namespace"]), fmt.Sprint(service["name"])))
+				f.waitFor(a.followName(kinds.Services.Resource, fmt.Sprint(service["namespace"]), fmt.Sprint(service["name"])))
 			}
 			return
 		}
@@ -38,13 +38,13 @@ func (q *inquiry) apiService(f *Finding, content map[string]any) {
 }
 
 // unavailableAPI explains a group version for which discovery has failed.
-func (q *inquiry) unavailableAPI(version schema.GroupVersion, cause error) *Finding {
+func (a *analysis) unavailableAPI(version schema.GroupVersion, cause error) *Finding {
 	name := version.Version + "." + version.Group
-	if f := q.followName(apiServices, "", name); f != nil && f.State != Settled {
+	if f := a.followName(apiServices, "", name); f != nil && f.State != Settled {
 		return f
 	}
 	f := findingFor(apiServices, "", name)
-	f.say("it does not answer: %v", cause)
-	f.blame(UnavailableAPI, time.Time{}, unavailableAPIAdvice)
+	f.setSummary("it does not answer: %v", cause)
+	f.setCause(UnavailableAPI, time.Time{}, unavailableAPIAdvice)
 	return f
 }

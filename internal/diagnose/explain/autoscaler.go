@@ -9,38 +9,38 @@ import (
 
 // autoscaler examines a HorizontalPodAutoscaler by its conditions. Running its controller's plan would need the right
 // to read the metrics.
-func (q *inquiry) autoscaler(f *Finding, hpa *autoscalingv2.HorizontalPodAutoscaler) {
+func (a *analysis) autoscaler(f *Finding, hpa *autoscalingv2.HorizontalPodAutoscaler) {
 	if len(hpa.Status.Conditions) == 0 {
-		f.say("its controller has not looked at it")
-		q.suspect(f, IdleController, hpa.CreationTimestamp.Time, leisurely, checkController)
+		f.setSummary("its controller has not looked at it")
+		a.setCauseAfter(f, IdleController, hpa.CreationTimestamp.Time, longGrace, checkController)
 		return
 	}
-	f.say("it wants %s, and there are %d", count(hpa.Status.DesiredReplicas, "replica"), hpa.Status.CurrentReplicas)
+	f.setSummary("it wants %s, and there are %d", count(hpa.Status.DesiredReplicas, "replica"), hpa.Status.CurrentReplicas)
 	for _, c := range hpa.Status.Conditions {
 		switch since, failing := c.LastTransitionTime.Time, c.Status == corev1.ConditionFalse; {
 		case c.Reason == "TooManyReplicas":
-			f.note("the metrics call for more than its maxReplicas of %d", hpa.Spec.MaxReplicas)
+			f.addNote("the metrics call for more than its maxReplicas of %d", hpa.Spec.MaxReplicas)
 		case !failing || c.Type != autoscalingv2.AbleToScale && c.Type != autoscalingv2.ScalingActive:
 		case c.Reason == "ScalingDisabled":
-			f.say("it rests while its target has no replicas")
+			f.setSummary("it rests while its target has no replicas")
 		case c.Type == autoscalingv2.AbleToScale:
-			f.say("it cannot scale %s %s: %s", hpa.Spec.ScaleTargetRef.Kind, hpa.Spec.ScaleTargetRef.Name,
+			f.setSummary("it cannot scale %s %s: %s", hpa.Spec.ScaleTargetRef.Kind, hpa.Spec.ScaleTargetRef.Name,
 				trimHPAPrefix(c.Message))
-			f.blame(MissingTarget, since, "Correct the scaleTargetRef, or create what it names.")
+			f.setCause(MissingTarget, since, "Correct the scaleTargetRef, or create what it names.")
 			return
 		case c.Reason == "AmbiguousSelector":
-			f.say("its target's selector overlaps with that of another autoscaler: %s", trimHPAPrefix(c.Message))
-			f.blame(OverlappingSelectors, since,
+			f.setSummary("its target's selector overlaps with that of another autoscaler: %s", trimHPAPrefix(c.Message))
+			f.setCause(OverlappingSelectors, since,
 				"Keep one autoscaler for these Pods, or give each target a label of its own to select by.")
 		case strings.Contains(c.Message, "missing request"):
-			f.say("it cannot work out a utilization: %s", trimHPAPrefix(c.Message))
-			f.blame(NoRequests, since,
+			f.setSummary("it cannot work out a utilization: %s", trimHPAPrefix(c.Message))
+			f.setCause(NoRequests, since,
 				"Give every container of the target a request for that resource, or aim at an averageValue.")
 		default:
-			f.say("it gets no metrics: %s", trimHPAPrefix(c.Message))
-			q.suspect(f, NoMetrics, since, leisurely,
+			f.setSummary("it gets no metrics: %s", trimHPAPrefix(c.Message))
+			a.setCauseAfter(f, NoMetrics, since, longGrace,
 				"Check that metrics-server, or the adapter for these metrics, is installed and answers.")
-			q.metricsSource(f, hpa, c.Message)
+			a.metricsSource(f, hpa, c.Message)
 		}
 	}
 }
@@ -55,17 +55,17 @@ func trimHPAPrefix(message string) string {
 
 // metricsSource follows the metrics API if that is unavailable, and otherwise the target whose Pods should have
 // metrics.
-func (q *inquiry) metricsSource(f *Finding, hpa *autoscalingv2.HorizontalPodAutoscaler, message string) {
-	served := q.discover()
+func (a *analysis) metricsSource(f *Finding, hpa *autoscalingv2.HorizontalPodAutoscaler, message string) {
+	served := a.discover()
 	for version := range served.Failed {
 		if strings.Contains(message, version.Group) {
-			f.waitFor(q.unavailableAPI(version, served.Failed[version]))
+			f.waitFor(a.unavailableAPI(version, served.Failed[version]))
 		}
 	}
 	target := hpa.Spec.ScaleTargetRef
 	resource, found := served.Kind(target.APIVersion, target.Kind)
 	if found && len(f.WaitingFor) == 0 && !strings.Contains(message, "unable to fetch") {
-		f.waitFor(q.followName(resource, hpa.Namespace, target.Name))
+		f.waitFor(a.followName(resource, hpa.Namespace, target.Name))
 		if len(f.WaitingFor) > 0 && f.Cause != "" {
 			f.Advice = "Metrics come once the target's Pods are ready."
 		}

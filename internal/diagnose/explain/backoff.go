@@ -37,7 +37,7 @@ var backOffAdvice = map[string]string{
 }
 
 // backsOff reports whether the controller has slowed its creates. If so, it sets the cause and follows the reason.
-func (q *inquiry) backsOff(f *Finding, c consultation, r failure, template *corev1.PodSpec) bool {
+func (a *analysis) backsOff(f *Finding, c evaluation, r failure, template *corev1.PodSpec) bool {
 	advice, known := backOffAdvice[r.reason]
 	if !known || r.message == "" {
 		return false
@@ -49,34 +49,34 @@ func (q *inquiry) backsOff(f *Finding, c consultation, r failure, template *core
 	f.Summary += "; " + message
 	// All Pods are up, but have not yet run for long enough to end the back-off.
 	if f.State == Settled && r.reason != podcontrol.CreateBackOff {
-		f.worsen(Progressing)
+		f.escalate(Progressing)
 		return true
 	}
-	f.blame(BackOff, r.since, advice)
+	f.setCause(BackOff, r.since, advice)
 	if r.reason == podcontrol.PodsFailing {
-		f.waitFor(q.latestFailure(c))
+		f.waitFor(a.latestFailure(c))
 	}
 	if r.reason != podcontrol.CreateBackOff && template.NodeName != "" {
-		q.namedNode(f, template, r.since)
+		a.namedNode(f, template, r.since)
 	}
 	return true
 }
 
 // namedNode checks the node that a template sets in nodeName. Such Pods bypass the scheduler, which would have kept
 // them off a missing or tainted node.
-func (q *inquiry) namedNode(f *Finding, template *corev1.PodSpec, since time.Time) {
-	node, known := get(q, kinds.Nodes, "", template.NodeName)
+func (a *analysis) namedNode(f *Finding, template *corev1.PodSpec, since time.Time) {
+	node, known := get(a, kinds.Nodes, "", template.NodeName)
 	if known == absent {
 		f.waitFor(missingNode(template.NodeName, since))
 	}
 	if known != present {
 		return
 	}
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(q.now)}, Spec: *template}
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(a.now)}, Spec: *template}
 	for _, taint := range node.Spec.Taints {
 		alone := &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{taint}}}
-		if deadline, limited := tainteviction.Deadline(pod, alone, q.now); limited && deadline.Sub(q.now) < leisurely {
-			f.note("its template names the node %s, whose taint %s evicts each Pod", node.Name, taint.ToString())
+		if deadline, limited := tainteviction.Deadline(pod, alone, a.now); limited && deadline.Sub(a.now) < longGrace {
+			f.addNote("its template names the node %s, whose taint %s evicts each Pod", node.Name, taint.ToString())
 			f.Advice = "Take nodeName out of the template, give it a toleration, or remove the taint."
 			return
 		}

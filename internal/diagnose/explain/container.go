@@ -24,25 +24,25 @@ func isSidecar(pod *corev1.Pod, name string) bool {
 }
 
 // containerProblem reports whether the kubelet has said why a container does not run. If so, it sets the cause.
-func (q *inquiry) containerProblem(f *Finding, pod *corev1.Pod) bool {
+func (a *analysis) containerProblem(f *Finding, pod *corev1.Pod) bool {
 	for _, c := range containerStatuses(pod) {
 		waiting := ptr.Deref(c.State.Waiting, corev1.ContainerStateWaiting{})
 		switch waiting.Reason {
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError":
-			q.imagePullFailure(f, pod, c)
+			a.imagePullFailure(f, pod, c)
 		case "CrashLoopBackOff":
-			q.crashing(f, pod, c)
+			a.crashing(f, pod, c)
 		case "CreateContainerConfigError", "CreateContainerError", "RunContainerError", "PreStartHookError",
 			"PostStartHookError":
-			f.say("its container %s cannot be started: %s", c.Name, waiting.Message)
-			if !q.missingByMessage(f, pod, waiting.Message, unreadySince(pod)) {
-				f.blame(ContainerError, unreadySince(pod), "Correct that in the container's spec.")
+			f.setSummary("its container %s cannot be started: %s", c.Name, waiting.Message)
+			if !a.missingByMessage(f, pod, waiting.Message, unreadySince(pod)) {
+				f.setCause(ContainerError, unreadySince(pod), "Correct that in the container's spec.")
 			}
 		default:
 			if !isBetweenCrashes(c) {
 				continue
 			}
-			q.crashing(f, pod, c)
+			a.crashing(f, pod, c)
 		}
 		return true
 	}
@@ -56,30 +56,30 @@ func isBetweenCrashes(c corev1.ContainerStatus) bool {
 	return end != nil && end.ExitCode != 0 && c.RestartCount > 0
 }
 
-func (q *inquiry) imagePullFailure(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) {
+func (a *analysis) imagePullFailure(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) {
 	image, detail := specOf(pod, c.Name).Image, c.State.Waiting.Message
 	if _, cause, text := strings.Cut(detail, "ErrImagePull: "); text {
 		detail = cause
 	} else if strings.HasPrefix(detail, "Back-off") {
 		// An older kubelet gives the cause only in an Event.
-		failure := q.latestEvent(pod, corev1.EventTypeWarning, func(e *corev1.Event) bool {
+		failure := a.latestEvent(pod, corev1.EventTypeWarning, func(e *corev1.Event) bool {
 			return strings.HasPrefix(e.Message, "Failed to pull")
 		})
 		if failure != nil {
 			_, detail, _ = strings.Cut(failure.Message, `": `)
 		}
 	}
-	f.say("%s, cannot pull the image %s: %s", c.State.Waiting.Reason, image, detail)
+	f.setSummary("%s, cannot pull the image %s: %s", c.State.Waiting.Reason, image, detail)
 	advice := "Check the image's name and tag. For a private registry, give the Pod imagePullSecrets."
 	if c.State.Waiting.Reason == "ErrImageNeverPull" {
 		advice = "Load the image onto the node, or change the imagePullPolicy."
 	} else if len(pod.Spec.ImagePullSecrets) > 0 {
 		advice = "Check the image's name and tag, and the Pod's imagePullSecrets."
-		if missing := q.latestWarning(pod, "FailedToRetrieveImagePullSecret"); missing != nil {
-			f.note("%s", missing.Message)
+		if missing := a.latestWarning(pod, "FailedToRetrieveImagePullSecret"); missing != nil {
+			f.addNote("%s", missing.Message)
 		}
 	}
-	f.blame(ImagePull, unreadySince(pod), advice)
+	f.setCause(ImagePull, unreadySince(pod), advice)
 }
 
 func describeExit(end *corev1.ContainerStateTerminated) string {
@@ -103,31 +103,31 @@ func adviceOnExit(f *Finding, container string, end *corev1.ContainerStateTermin
 	return fmt.Sprintf("Read what it printed: kubectl logs %s -c %s%s", commandLineFor(f), container, flags)
 }
 
-func (q *inquiry) crashing(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) {
+func (a *analysis) crashing(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) {
 	end := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated, &corev1.ContainerStateTerminated{ExitCode: -1})
 	spec := specOf(pod, c.Name)
 	if spec.LivenessProbe != nil || spec.StartupProbe != nil {
-		if failure := q.probeFailure(pod, c.Name, "Liveness", "Startup"); failure != nil &&
+		if failure := a.probeFailure(pod, c.Name, "Liveness", "Startup"); failure != nil &&
 			!lastSeen(failure).Before(end.StartedAt.Time) {
-			f.say("its container %s has been restarted %s by a probe: %s", c.Name, count(c.RestartCount, "time"),
+			f.setSummary("its container %s has been restarted %s by a probe: %s", c.Name, count(c.RestartCount, "time"),
 				failure.Message)
-			f.blame(Probe, unreadySince(pod),
+			f.setCause(Probe, unreadySince(pod),
 				"Check the probe's port and path. If the container is just slow to start, "+
 					"give it a startupProbe with more time.")
 			return
 		}
 	}
 	if hasPostStart(spec) {
-		if failure := q.latestEvent(pod, corev1.EventTypeWarning, ofContainer(c.Name,
+		if failure := a.latestEvent(pod, corev1.EventTypeWarning, ofContainer(c.Name,
 			"FailedPostStartHook")); failure != nil && !lastSeen(failure).Before(end.StartedAt.Time) {
-			f.say("its container %s has been restarted %s by its hook: %s", c.Name, count(c.RestartCount, "time"),
+			f.setSummary("its container %s has been restarted %s by its hook: %s", c.Name, count(c.RestartCount, "time"),
 				failure.Message)
-			f.blame(CrashLoop, unreadySince(pod), "Correct the container's postStart hook.")
+			f.setCause(CrashLoop, unreadySince(pod), "Correct the container's postStart hook.")
 			return
 		}
 	}
-	f.say("CrashLoopBackOff after %s: its container %s %s", count(c.RestartCount, "restart"), c.Name, describeExit(end))
-	f.blame(CrashLoop, unreadySince(pod), adviceOnExit(f, c.Name, end, " --previous"))
+	f.setSummary("CrashLoopBackOff after %s: its container %s %s", count(c.RestartCount, "restart"), c.Name, describeExit(end))
+	f.setCause(CrashLoop, unreadySince(pod), adviceOnExit(f, c.Name, end, " --previous"))
 }
 
 func hasPostStart(c corev1.Container) bool { return c.Lifecycle != nil && c.Lifecycle.PostStart != nil }
@@ -140,14 +140,14 @@ func ofContainer(container, reason string) func(*corev1.Event) bool {
 
 // inPostStart reports whether a container has been started and is still waiting, which means that its postStart hook
 // has not returned.
-func (q *inquiry) inPostStart(f *Finding, pod *corev1.Pod) bool {
+func (a *analysis) inPostStart(f *Finding, pod *corev1.Pod) bool {
 	for _, c := range containerStatuses(pod) {
 		if c.State.Waiting == nil || !hasPostStart(specOf(pod, c.Name)) {
 			continue
 		}
-		if started := q.latestEvent(pod, corev1.EventTypeNormal, ofContainer(c.Name, "Started")); started != nil {
-			f.say("Pending until the postStart hook of its container %s returns", c.Name)
-			q.suspect(f, ContainerError, lastSeen(started), leisurely,
+		if started := a.latestEvent(pod, corev1.EventTypeNormal, ofContainer(c.Name, "Started")); started != nil {
+			f.setSummary("Pending until the postStart hook of its container %s returns", c.Name)
+			a.setCauseAfter(f, ContainerError, lastSeen(started), longGrace,
 				"Have the hook end: nothing else in the Pod starts before it does.")
 			return true
 		}

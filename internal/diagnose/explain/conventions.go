@@ -26,25 +26,25 @@ var (
 
 // byConventions examines an object of any kind by its observedGeneration and its conditions. For a custom resource it
 // also follows the children.
-func (q *inquiry) byConventions(f *Finding, resource control.Resource, obj control.Object) {
+func (a *analysis) byConventions(f *Finding, resource control.Resource, obj control.Object) {
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
-	f.say("it exists")
+	f.setSummary("it exists")
 	if err != nil {
 		return
 	}
 	if resource.GroupResource() == apiServices.GroupResource() {
-		q.apiService(f, content)
+		a.apiService(f, content)
 		return
 	}
 	if !reader.IsBuiltIn(resource) && resource.Group != "apiextensions.k8s.io" {
-		q.followChildren(f, resource, obj)
+		a.followChildren(f, resource, obj)
 	}
 	if len(f.WaitingFor) > 0 {
-		f.say("it owns something that is unsettled")
+		f.setSummary("it owns something that is unsettled")
 	} else if _, hasStatus := content["status"]; !hasStatus && content["spec"] != nil && !reader.IsBuiltIn(resource) {
-		f.say("it has no status: either its kind has none, or no controller has looked at it")
-		if q.now.Sub(obj.GetCreationTimestamp().Time) < prompt {
-			f.worsen(Progressing)
+		f.setSummary("it has no status: either its kind has none, or no controller has looked at it")
+		if a.now.Sub(obj.GetCreationTimestamp().Time) < shortGrace {
+			f.escalate(Progressing)
 		}
 	}
 	all := conditions.Of(content)
@@ -54,12 +54,12 @@ func (q *inquiry) byConventions(f *Finding, resource control.Resource, obj contr
 			observed, hasObserved = max(observed, c.ObservedGeneration), true
 		}
 	}
-	if !hasObserved || !q.unseenGeneration(f, obj, observed, nil) {
-		q.byConditions(f, obj, all)
+	if !hasObserved || !a.unseenGeneration(f, obj, observed, nil) {
+		a.byConditions(f, obj, all)
 	}
 }
 
-func (q *inquiry) byConditions(f *Finding, obj control.Object, all []metav1.Condition) {
+func (a *analysis) byConditions(f *Finding, obj control.Object, all []metav1.Condition) {
 	find := func(types []string, holds bool) (metav1.Condition, time.Time, bool) {
 		for _, c := range all {
 			if slices.Contains(types, c.Type) && holds == (c.Status == metav1.ConditionTrue) {
@@ -71,20 +71,20 @@ func (q *inquiry) byConditions(f *Finding, obj control.Object, all []metav1.Cond
 	const advice = "Act on what the condition says, or read its controller's log."
 	if c, since, found := find(problemConditions, true); found {
 		f.Summary = conditions.Describe(c)
-		f.blame(Condition, since, advice)
+		f.setCause(Condition, since, advice)
 	} else if c, since, found := find(healthyConditions, false); found {
 		f.Summary = conditions.Describe(c)
 		if len(f.WaitingFor) == 0 {
-			q.suspect(f, Condition, since, prompt, advice)
+			a.setCauseAfter(f, Condition, since, shortGrace, advice)
 		}
 	} else if c, _, found := find(progressConditions, true); found {
 		f.Summary = conditions.Describe(c)
-		f.worsen(Progressing)
+		f.escalate(Progressing)
 	} else if c, _, found := find(healthyConditions, true); found && f.State == Settled {
 		f.Summary = conditions.Describe(c)
 		if c.ObservedGeneration > 0 && c.ObservedGeneration < obj.GetGeneration() {
-			f.say("its condition %s is of generation %d, and its spec of %d", c.Type, c.ObservedGeneration, obj.GetGeneration())
-			f.worsen(Progressing)
+			f.setSummary("its condition %s is of generation %d, and its spec of %d", c.Type, c.ObservedGeneration, obj.GetGeneration())
+			f.escalate(Progressing)
 		}
 	}
 }
@@ -98,9 +98,9 @@ var ownable = append([]control.Resource{
 
 // followChildren follows the objects that a custom resource owns. It lists only metadata to find them. Of the custom
 // kinds it lists only those in the owner's group, because a cluster may have hundreds.
-func (q *inquiry) followChildren(f *Finding, of control.Resource, obj control.Object) {
+func (a *analysis) followChildren(f *Finding, of control.Resource, obj control.Object) {
 	var collections []reader.Collection
-	for resource, served := range q.discover().All {
+	for resource, served := range a.discover().All {
 		if (slices.Contains(ownable, resource) || resource.Group == of.Group) && isListable(served) &&
 			(resource.Namespaced || !of.Namespaced) {
 			collections = append(collections, reader.Collection{
@@ -108,11 +108,11 @@ func (q *inquiry) followChildren(f *Finding, of control.Resource, obj control.Ob
 			})
 		}
 	}
-	q.prefetch(collections)
+	a.prefetch(collections)
 	for _, in := range collections {
-		children, _ := q.objects(query{Collection: in, owner: obj.GetUID()})
+		children, _ := a.objects(query{Collection: in, owner: obj.GetUID()})
 		for _, child := range children {
-			found := q.followName(in.Resource, child.GetNamespace(), child.GetName())
+			found := a.followName(in.Resource, child.GetNamespace(), child.GetName())
 			if found != nil && !isSuperseded(found, children, child) {
 				f.waitFor(found)
 			}

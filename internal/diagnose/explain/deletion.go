@@ -32,34 +32,34 @@ func deletedAt(obj control.Object) time.Time {
 }
 
 // deletion examines an object that has a deletionTimestamp.
-func (q *inquiry) deletion(f *Finding, resource control.Resource, obj control.Object) {
-	f.worsen(Progressing)
-	f.Summary, f.isLeaving = "it is being deleted", true
+func (a *analysis) deletion(f *Finding, resource control.Resource, obj control.Object) {
+	f.escalate(Progressing)
+	f.Summary, f.isDeleting = "it is being deleted", true
 	pod, isPod := obj.(*corev1.Pod)
 	ns, isNamespace := obj.(*corev1.Namespace)
 	switch finalizers := obj.GetFinalizers(); {
 	case isPod && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 && pod.Spec.NodeName != "" &&
 		(!podstate.Finished(pod) || len(finalizers) == 0):
-		if !q.nodeProblem(f, pod) {
-			f.say("it is stopping, and was given %ds for that", *pod.DeletionGracePeriodSeconds)
-			q.suspect(f, IdleController, pod.DeletionTimestamp.Time, leisurely,
+		if !a.nodeProblem(f, pod) {
+			f.setSummary("it is stopping, and was given %ds for that", *pod.DeletionGracePeriodSeconds)
+			a.setCauseAfter(f, IdleController, pod.DeletionTimestamp.Time, longGrace,
 				"Its kubelet should have ended it by now: read the kubelet's log on "+pod.Spec.NodeName+".")
 		}
 	case isNamespace && slices.Contains(ns.Spec.Finalizers, corev1.FinalizerKubernetes):
-		q.namespaceContents(f, ns)
+		a.namespaceContents(f, ns)
 	case isNamespace && len(ns.Spec.Finalizers) > 0:
-		q.heldBy(f, obj, string(ns.Spec.Finalizers[0]))
+		a.heldBy(f, obj, string(ns.Spec.Finalizers[0]))
 	case slices.Contains(finalizers, claimProtection) &&
-		q.awaitsOthers(f, consultation{controller: protection.Claims, resource: resource, subject: obj}):
-		q.claimUsers(f, obj)
+		a.awaitsOthers(f, evaluation{controller: protection.Claims, resource: resource, subject: obj}):
+		a.claimUsers(f, obj)
 	case slices.Contains(finalizers, volumeProtection) && isBound(obj):
 		claim := obj.(*corev1.PersistentVolume).Spec.ClaimRef
-		f.say("it is deleted, but still bound to the claim %s/%s", claim.Namespace, claim.Name)
-		f.blame(StillInUse, deletedAt(obj), "Delete the claim, if its data is no longer needed.")
+		f.setSummary("it is deleted, but still bound to the claim %s/%s", claim.Namespace, claim.Name)
+		f.setCause(StillInUse, deletedAt(obj), "Delete the claim, if its data is no longer needed.")
 	case slices.ContainsFunc(finalizers, isGCFinalizer) &&
-		q.awaitsOthers(f, consultation{controller: garbagecollector.Controller, resource: resource, subject: obj}):
+		a.awaitsOthers(f, evaluation{controller: garbagecollector.Controller, resource: resource, subject: obj}):
 	case len(finalizers) > 0:
-		q.heldBy(f, obj, finalizers...)
+		a.heldBy(f, obj, finalizers...)
 	}
 }
 
@@ -74,32 +74,32 @@ func isBound(obj control.Object) bool {
 
 // awaitsOthers reports whether the controller of a finalizer keeps it because it waits for other objects, and follows
 // those.
-func (q *inquiry) awaitsOthers(f *Finding, c consultation) bool {
-	opinion, _ := q.consult(c)
-	if len(opinion.Waiting) > 0 {
-		f.say("it is being deleted; %s", opinion.Why)
-		q.followAll(f, opinion.Waiting)
+func (a *analysis) awaitsOthers(f *Finding, c evaluation) bool {
+	planned, _ := a.evaluate(c)
+	if len(planned.Waiting) > 0 {
+		f.setSummary("it is being deleted; %s", planned.Why)
+		a.followAll(f, planned.Waiting)
 	}
-	return len(opinion.Waiting) > 0
+	return len(planned.Waiting) > 0
 }
 
 // claimUsers sets the cause if a deleted PersistentVolumeClaim is used by a Pod that is not being deleted.
-func (q *inquiry) claimUsers(f *Finding, claim control.Object) {
-	opinion, _ := q.consult(consultation{
+func (a *analysis) claimUsers(f *Finding, claim control.Object) {
+	planned, _ := a.evaluate(evaluation{
 		controller: protection.Claims,
 		resource:   kinds.PersistentVolumeClaims.Resource,
 		subject:    claim,
 	})
-	for _, user := range opinion.Waiting {
-		if pod, known := get(q, kinds.Pods, user.Namespace, user.Name); known == present && pod.DeletionTimestamp == nil {
-			f.say("it is deleted, but the finalizer %s holds it while the Pod %s uses it", claimProtection, pod.Name)
-			f.blame(StillInUse, deletedAt(claim), "Delete the Pods that use it.")
+	for _, user := range planned.Waiting {
+		if pod, known := get(a, kinds.Pods, user.Namespace, user.Name); known == present && pod.DeletionTimestamp == nil {
+			f.setSummary("it is deleted, but the finalizer %s holds it while the Pod %s uses it", claimProtection, pod.Name)
+			f.setCause(StillInUse, deletedAt(claim), "Delete the Pods that use it.")
 			return
 		}
 	}
 }
 
-func (q *inquiry) heldBy(f *Finding, obj control.Object, finalizers ...string) {
+func (a *analysis) heldBy(f *Finding, obj control.Object, finalizers ...string) {
 	var text []string
 	for _, finalizer := range finalizers {
 		if manager := managerOf(obj, finalizer); manager != "" {
@@ -107,8 +107,8 @@ func (q *inquiry) heldBy(f *Finding, obj control.Object, finalizers ...string) {
 		}
 		text = append(text, finalizer)
 	}
-	f.say("it was deleted %s ago, and is held by the finalizer %s", q.ago(deletedAt(obj)), strings.Join(text, ", "))
-	q.suspect(f, Finalizer, deletedAt(obj), prompt,
+	f.setSummary("it was deleted %s ago, and is held by the finalizer %s", a.ago(deletedAt(obj)), strings.Join(text, ", "))
+	a.setCauseAfter(f, Finalizer, deletedAt(obj), shortGrace,
 		"Check the controller that the finalizer belongs to. If that is gone for good, "+
 			"take the finalizer out with kubectl edit: what it was to clean up is then left behind.")
 }
@@ -130,31 +130,31 @@ func managerOf(obj control.Object, finalizer string) string {
 }
 
 // namespaceContents examines a terminating namespace, and follows the objects that are left in it.
-func (q *inquiry) namespaceContents(f *Finding, ns *corev1.Namespace) {
-	opinion, informed := q.consult(consultation{
+func (a *analysis) namespaceContents(f *Finding, ns *corev1.Namespace) {
+	planned, informed := a.evaluate(evaluation{
 		controller: namespace.Controller, resource: kinds.Namespaces.Resource, subject: ns,
 	})
-	f.say("it is being deleted; %s", opinion.Why)
+	f.setSummary("it is being deleted; %s", planned.Why)
 	if !informed {
-		f.say("it is being deleted")
+		f.setSummary("it is being deleted")
 		for _, c := range ns.Status.Conditions {
 			if c.Status == corev1.ConditionTrue {
 				f.Summary += "; " + c.Message
-				q.suspect(f, Condition, deletedAt(ns), leisurely, "Ask somebody who may see all that is in the namespace.")
+				a.setCauseAfter(f, Condition, deletedAt(ns), longGrace, "Ask somebody who may see all that is in the namespace.")
 			}
 		}
 	}
-	q.followAll(f, opinion.Waiting)
-	failed := q.discover().Failed
+	a.followAll(f, planned.Waiting)
+	failed := a.discover().Failed
 	for _, version := range slices.SortedFunc(maps.Keys(failed), func(a, b schema.GroupVersion) int {
 		return strings.Compare(a.String(), b.String())
 	}) {
-		f.waitFor(q.unavailableAPI(version, failed[version]))
+		f.waitFor(a.unavailableAPI(version, failed[version]))
 	}
-	if len(opinion.Steps) > 0 && len(f.WaitingFor) == 0 {
+	if len(planned.Steps) > 0 && len(f.WaitingFor) == 0 {
 		f.Summary += "; its controller has yet to act"
-		if !q.lacksRights(f, componentOf(namespace.Controller), deletedAt(ns)) {
-			q.suspect(f, IdleController, deletedAt(ns), leisurely, checkController)
+		if !a.lacksRights(f, componentOf(namespace.Controller), deletedAt(ns)) {
+			a.setCauseAfter(f, IdleController, deletedAt(ns), longGrace, checkController)
 		}
 	}
 }

@@ -34,10 +34,10 @@ func forbidsEviction(budget *policyv1.PodDisruptionBudget, pod *corev1.Pod) bool
 }
 
 // drain finds the PodDisruptionBudgets that keep Pods on a cordoned node.
-func (q *inquiry) drain(f *Finding, pods []*corev1.Pod) {
+func (a *analysis) drain(f *Finding, pods []*corev1.Pod) {
 	held := 0
 	for _, pod := range filter(pods, needsBudget) {
-		budgets, _ := list(q, kinds.PodDisruptionBudgets, pod.Namespace, nil)
+		budgets, _ := list(a, kinds.PodDisruptionBudgets, pod.Namespace, nil)
 		budgets = filter(budgets, func(b *policyv1.PodDisruptionBudget) bool {
 			return selectorOf(b.Spec.Selector).Matches(labels.Set(pod.Labels))
 		})
@@ -48,12 +48,12 @@ func (q *inquiry) drain(f *Finding, pods []*corev1.Pod) {
 				names = append(names, b.Name)
 			}
 			covered := findingFor(kinds.Pods.Resource, pod.Namespace, pod.Name)
-			covered.say("the selectors of the budgets %s overlap on it, so it cannot be evicted", strings.Join(names, ", "))
-			covered.blame(OverlappingSelectors, budgets[0].CreationTimestamp.Time,
+			covered.setSummary("the selectors of the budgets %s overlap on it, so it cannot be evicted", strings.Join(names, ", "))
+			covered.setCause(OverlappingSelectors, budgets[0].CreationTimestamp.Time,
 				"Narrow the selectors until one budget at most covers each Pod.")
 			f.waitFor(covered)
 		case len(budgets) == 1 && forbidsEviction(budgets[0], pod):
-			f.waitFor(q.follow(kinds.PodDisruptionBudgets.Resource, budgets[0]))
+			f.waitFor(a.follow(kinds.PodDisruptionBudgets.Resource, budgets[0]))
 		default:
 			continue
 		}
@@ -65,33 +65,33 @@ func (q *inquiry) drain(f *Finding, pods []*corev1.Pod) {
 }
 
 // budget examines a PodDisruptionBudget. It is settled unless it waits for a Pod, or keeps one on a cordoned node.
-func (q *inquiry) budget(f *Finding, budget *policyv1.PodDisruptionBudget) {
+func (a *analysis) budget(f *Finding, budget *policyv1.PodDisruptionBudget) {
 	status := budget.Status
-	if q.unseenGeneration(f, budget, status.ObservedGeneration, nil) {
+	if a.unseenGeneration(f, budget, status.ObservedGeneration, nil) {
 		return
 	}
-	f.say("%d of %d Pods are healthy and %d must be, so it allows %s", status.CurrentHealthy, status.ExpectedPods,
+	f.setSummary("%d of %d Pods are healthy and %d must be, so it allows %s", status.CurrentHealthy, status.ExpectedPods,
 		status.DesiredHealthy, count(status.DisruptionsAllowed, "eviction"))
 	if status.DisruptionsAllowed > 0 {
 		return
 	}
-	pods, _ := list(q, kinds.Pods, budget.Namespace, selectorOf(budget.Spec.Selector))
+	pods, _ := list(a, kinds.Pods, budget.Namespace, selectorOf(budget.Spec.Selector))
 	blocked := slices.IndexFunc(pods, func(pod *corev1.Pod) bool {
 		if !needsBudget(pod) || !forbidsEviction(budget, pod) {
 			return false
 		}
-		node, known := get(q, kinds.Nodes, "", pod.Spec.NodeName)
+		node, known := get(a, kinds.Nodes, "", pod.Spec.NodeName)
 		return known == present && node.Spec.Unschedulable
 	})
 	if blocked < 0 && status.CurrentHealthy >= status.DesiredHealthy {
 		return
 	}
 	for _, pod := range filter(pods, podstate.Active) {
-		f.waitFor(q.follow(kinds.Pods.Resource, pod))
+		f.waitFor(a.follow(kinds.Pods.Resource, pod))
 	}
 	if blocked < 0 {
 		if f.State == Settled && len(pods) > 0 {
-			f.note("it asks for more Pods than there are, so it would block any drain")
+			f.addNote("it asks for more Pods than there are, so it would block any drain")
 		}
 		return
 	}
@@ -102,9 +102,9 @@ func (q *inquiry) budget(f *Finding, budget *policyv1.PodDisruptionBudget) {
 	f.Summary += ", which blocks the drain of " + pods[blocked].Spec.NodeName
 	switch f.State {
 	case Settled:
-		f.blame(DisruptionBudget, since,
+		f.setCause(DisruptionBudget, since,
 			"Even with all its Pods healthy the budget allows no eviction: loosen it, or add a replica.")
 	case Stuck:
-		f.blame(DisruptionBudget, since, "The drain goes on once the budget's other Pods are ready.")
+		f.setCause(DisruptionBudget, since, "The drain goes on once the budget's other Pods are ready.")
 	}
 }

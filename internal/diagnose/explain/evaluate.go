@@ -14,8 +14,8 @@ import (
 	"github.com/setpoint/setpoint/internal/engine"
 )
 
-// A consultation is one object, and the controller whose plan is evaluated for it.
-type consultation struct {
+// A evaluation is one object, and the controller whose plan is evaluated for it.
+type evaluation struct {
 	controller control.Runner
 	resource   control.Resource
 	subject    control.Object
@@ -33,24 +33,24 @@ type plannedWork struct {
 	Steps []control.Write
 }
 
-// consult evaluates a controller's plan on the live cluster, and reports whether the plan could read all that it asked
+// evaluate evaluates a controller's plan on the live cluster, and reports whether the plan could read all that it asked
 // for. If not, the plan is worthless, because to it an object that may not be read seems not to exist.
-func (q *inquiry) consult(c consultation) (planned plannedWork, informed bool) {
-	blinded := q.blinded
-	result, err := control.Evaluate(c.controller, c.subject, control.Input{Now: q.now, Source: &engine.Source{
+func (a *analysis) evaluate(c evaluation) (planned plannedWork, informed bool) {
+	failedReads := a.failedReads
+	result, err := control.Evaluate(c.controller, c.subject, control.Input{Now: a.now, Source: &engine.Source{
 		Resource: c.resource,
-		Read:     func(read engine.Query) []control.Object { return q.satisfy(c, read) },
+		Read:     func(read engine.Query) []control.Object { return a.satisfy(c, read) },
 		Discover: func() ([]*metav1.APIResourceList, map[schema.GroupVersion]error) {
-			served := q.discover()
+			served := a.discover()
 			return served.Lists, served.Failed
 		},
 	}})
 	if err != nil {
 		id, _ := c.controller.Describe()
 		reason, _, _ := strings.Cut(err.Error(), "\n") // a stack may follow
-		q.unseen.Insert(fmt.Sprintf("the plan of the %s controller for %s failed: %s", id.Name, c.subject.GetName(), reason))
+		a.unseen.Insert(fmt.Sprintf("the plan of the %s controller for %s failed: %s", id.Name, c.subject.GetName(), reason))
 	}
-	if err != nil || q.blinded > blinded {
+	if err != nil || a.failedReads > failedReads {
 		return plannedWork{}, false
 	}
 	return plannedWork{Why: result.Why, Waiting: result.Waiting, Steps: result.Writes}, true
@@ -58,20 +58,20 @@ func (q *inquiry) consult(c consultation) (planned plannedWork, informed bool) {
 
 // satisfy fetches the objects for one read of a plan. No server can look up an index, so for that it fetches all that may
 // be related to the subject.
-func (q *inquiry) satisfy(c consultation, read engine.Query) []control.Object {
+func (a *analysis) satisfy(c evaluation, read engine.Query) []control.Object {
 	in := reader.Collection{Resource: read.Resource, Namespace: read.Namespace, MetadataOnly: read.MetadataOnly}
 	switch {
 	case c.only != nil && !slices.Contains(c.only, in.Resource):
 		return nil
 	case read.Name != "":
-		if obj, known := q.lookUp(in, read.Name); known == present {
+		if obj, known := a.lookUp(in, read.Name); known == present {
 			return []control.Object{obj}
 		}
 		return nil
 	case read.Index != nil && in.Namespaced:
 		in.Namespace, read.Selector = c.subject.GetNamespace(), c.children
 	}
-	objects, _ := q.objects(query{Collection: in, selector: read.Selector})
+	objects, _ := a.objects(query{Collection: in, selector: read.Selector})
 	return objects
 }
 

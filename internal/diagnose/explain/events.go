@@ -16,24 +16,24 @@ var events = control.Namespaced[*corev1.Event](corev1.SchemeGroupVersion, "event
 
 // latestEvent returns the newest Event about an object for which wanted is true, or nil. The first few calls ask for
 // that object's Events only. Later ones share one list for the namespace.
-func (q *inquiry) latestEvent(about control.Object, eventType string, wanted func(*corev1.Event) bool) *corev1.Event {
+func (a *analysis) latestEvent(about control.Object, eventType string, wanted func(*corev1.Event) bool) *corev1.Event {
 	selected := fields.OneTermEqualSelector("type", eventType)
-	q.eventQueries++
-	if q.eventQueries <= maxSingleGets {
+	a.eventQueries++
+	if a.eventQueries <= maxSingleGets {
 		selected = fields.AndSelectors(selected, fields.OneTermEqualSelector("involvedObject.uid", string(about.GetUID())))
 	}
-	return q.latestAmong(about, about.GetNamespace(), selected, wanted)
+	return a.latestAmong(about, about.GetNamespace(), selected, wanted)
 }
 
-func (q *inquiry) latestAmong(
+func (a *analysis) latestAmong(
 	about control.Object, namespace string, selected fields.Selector, wanted func(*corev1.Event) bool,
 ) (latest *corev1.Event) {
-	found := q.listFor(query{
+	found := a.listFor(query{
 		Collection: reader.Collection{Resource: events.Resource, Namespace: namespace},
 		fields:     selected.String(),
 	})
 	if found.err != nil {
-		q.noteFailedRead(describe("list", found.Collection), found.err)
+		a.noteFailedRead(describe("list", found.Collection), found.err)
 	}
 	for _, obj := range found.byIndex(indexKey{about: about.GetUID()}) {
 		if e := obj.(*corev1.Event); wanted(e) && (latest == nil || !lastSeen(e).Before(lastSeen(latest))) {
@@ -43,8 +43,8 @@ func (q *inquiry) latestAmong(
 	return latest
 }
 
-func (q *inquiry) latestWarning(about control.Object, reasons ...string) *corev1.Event {
-	return q.latestEvent(about, corev1.EventTypeWarning, func(e *corev1.Event) bool {
+func (a *analysis) latestWarning(about control.Object, reasons ...string) *corev1.Event {
+	return a.latestEvent(about, corev1.EventTypeWarning, func(e *corev1.Event) bool {
 		return slices.Contains(reasons, e.Reason)
 	})
 }
@@ -61,26 +61,26 @@ var alarms = fields.OneTermEqualSelector("reportingComponent", trace.Component)
 
 // prefetchAlarms lists the Events about field fights and write loops once, which spares a survey one request for each
 // namespace.
-func (q *inquiry) prefetchAlarms(namespace string) {
-	q.listFor(query{Collection: reader.Collection{Resource: events.Resource, Namespace: namespace}, fields: alarms.String()})
+func (a *analysis) prefetchAlarms(namespace string) {
+	a.listFor(query{Collection: reader.Collection{Resource: events.Resource, Namespace: namespace}, fields: alarms.String()})
 }
 
-// writers adds a field fight or a write loop that Setpoint's API server has recently reported for the object.
-func (q *inquiry) writers(f *Finding, obj control.Object) {
+// addWriteConflicts adds a field fight or a write loop that Setpoint's API server has recently reported for the object.
+func (a *analysis) addWriteConflicts(f *Finding, obj control.Object) {
 	namespace := obj.GetNamespace()
 	if namespace == "" {
 		// For a Node that is only waited for, this is not relevant, and would need one more permission.
-		if f.Kind == "Node" && q.awaited.Has(obj.GetUID()) {
+		if f.Kind == "Node" && a.awaited.Has(obj.GetUID()) {
 			return
 		}
 		namespace = corev1.NamespaceDefault
 	}
-	alarm := q.latestAmong(obj, namespace, alarms, func(e *corev1.Event) bool { return trace.StillHolds(e, q.now) })
+	alarm := a.latestAmong(obj, namespace, alarms, func(e *corev1.Event) bool { return trace.StillHolds(e, a.now) })
 	switch {
 	case alarm == nil:
 		return
 	case f.Cause != "":
-		f.note("%s", alarm.Message)
+		f.addNote("%s", alarm.Message)
 		return
 	case f.State == Settled:
 		f.Summary = alarm.Message
@@ -88,10 +88,10 @@ func (q *inquiry) writers(f *Finding, obj control.Object) {
 		f.Summary += "; " + alarm.Message
 	}
 	if alarm.Reason == trace.Fight {
-		f.blame(FieldFight, alarm.FirstTimestamp.Time,
+		f.setCause(FieldFight, alarm.FirstTimestamp.Time,
 			"Leave the field to one of the two: take it out of the other's manifest or code.")
 	} else {
-		f.blame(WriteLoop, alarm.FirstTimestamp.Time,
+		f.setCause(WriteLoop, alarm.FirstTimestamp.Time,
 			"Have that writer compare before it writes, and keep clocks and counters out of what it writes.")
 	}
 }

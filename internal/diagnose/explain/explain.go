@@ -28,8 +28,8 @@ import (
 
 var sliceController = endpoints.Slices(endpoints.SliceOptions{})
 
-// consulted are the controllers whose plans are evaluated.
-var consulted = []control.Runner{
+// evaluatedControllers are the controllers whose plans are evaluated.
+var evaluatedControllers = []control.Runner{
 	cronjob.Controller, daemonset.Controller, deployment.Controller, garbagecollector.Controller, job.Controller,
 	namespace.Controller,
 	protection.Claims, replicaset.Controller, replicaset.ReplicationController, sliceController,
@@ -55,16 +55,16 @@ func New(config *rest.Config) (e *Explainer, err error) {
 // Object explains one object. It fails with the server's error if the object is missing or may not be read. It also
 // fails if it could read nothing that shows the object's state, because to call it settled would be a guess.
 func (e *Explainer) Object(ctx context.Context, ref control.Ref) (*Report, error) {
-	q := e.newInquiry(ctx)
+	a := e.newAnalysis(ctx)
 	ref.Resource = inKnownVersion(ref.Resource)
-	obj, err := q.object(reader.Collection{Resource: ref.Resource, Namespace: ref.Namespace}, ref.Name)
+	obj, err := a.object(reader.Collection{Resource: ref.Resource, Namespace: ref.Namespace}, ref.Name)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", reader.Spell(ref.Resource.Kind, ref.Namespace, ref.Name, ""), err)
 	}
-	q.now = e.Now() // the first answer has given the server's time
-	f := q.examineAsked(ref.Resource, obj)
-	report, err := q.report(ref.Namespace, f)
-	if err == nil && f.isUntold && f.State == Settled {
+	a.now = e.Now() // the first answer has given the server's time
+	f := a.examineAsked(ref.Resource, obj)
+	report, err := a.report(ref.Namespace, f)
+	if err == nil && f.isUnknown && f.State == Settled {
 		return nil, fmt.Errorf("cannot tell how %s stands: %s", reader.Spell(f.Kind, f.Namespace, f.Name, ""),
 			strings.Join(report.Unseen, "; "))
 	}
@@ -73,12 +73,12 @@ func (e *Explainer) Object(ctx context.Context, ref control.Ref) (*Report, error
 
 // Namespace explains all that is unsettled in a namespace, or for "" in the whole cluster.
 func (e *Explainer) Namespace(ctx context.Context, name string) (*Report, error) {
-	q := e.newInquiry(ctx)
-	findings, err := q.survey(name)
+	a := e.newAnalysis(ctx)
+	findings, err := a.survey(name)
 	if err != nil {
 		return nil, err
 	}
-	report, err := q.report(name, findings...)
+	report, err := a.report(name, findings...)
 	if err == nil {
 		report.isSurvey = true
 	}

@@ -59,27 +59,27 @@ type Finding struct {
 	// Alike is the number of similar siblings that this finding also stands for.
 	Alike int `json:"alike,omitempty"`
 
-	version   string
-	isLeaving bool
-	// isUntold is set if the object's state is unknown, because nothing that shows it could be read.
-	isUntold bool
+	version    string
+	isDeleting bool
+	// isUnknown is set if the object's state is unknown, because nothing that shows it could be read.
+	isUnknown bool
 }
 
-func (f *Finding) say(format string, args ...any) { f.Summary = fmt.Sprintf(format, args...) }
+func (f *Finding) setSummary(format string, args ...any) { f.Summary = fmt.Sprintf(format, args...) }
 
-func (f *Finding) note(format string, args ...any) {
+func (f *Finding) addNote(format string, args ...any) {
 	f.Notes = append(f.Notes, fmt.Sprintf(format, args...))
 }
 
-func (f *Finding) worsen(to State) {
+func (f *Finding) escalate(to State) {
 	if to.isWorseThan(f.State) {
 		f.State = to
 	}
 }
 
-// blame marks the object as stuck, with a cause of its own.
-func (f *Finding) blame(cause Cause, since time.Time, advice string) {
-	f.worsen(Stuck)
+// setCause marks the object as stuck, with a cause of its own.
+func (f *Finding) setCause(cause Cause, since time.Time, advice string) {
+	f.escalate(Stuck)
 	f.Cause, f.Since, f.Advice = cause, since, advice
 }
 
@@ -96,9 +96,9 @@ func (f *Finding) waitFor(others ...*Finding) {
 		} else if f.WaitingFor[i].Name != other.Name {
 			f.WaitingFor[i].Alike++
 		}
-		f.worsen(Progressing)
+		f.escalate(Progressing)
 		if other.State != Progressing {
-			f.worsen(Stuck)
+			f.escalate(Stuck)
 		}
 		if other.State != Progressing && !other.Since.IsZero() &&
 			(f.Since.IsZero() || f.Cause == "" && other.Since.Before(f.Since)) {

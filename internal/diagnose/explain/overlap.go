@@ -24,15 +24,15 @@ type overlaps struct {
 	since          time.Time
 }
 
-func (q *inquiry) rivalsOf(c consultation) (r overlaps) {
+func (a *analysis) overlapsOf(c evaluation) (r overlaps) {
 	if owner := metav1.GetControllerOfNoCopy(c.subject); owner != nil && owner.Kind == "Deployment" {
 		return r // The Deployment reports the overlap.
 	}
-	pods, _ := list(q, kinds.Pods, c.subject.GetNamespace(), c.children)
+	pods, _ := list(a, kinds.Pods, c.subject.GetNamespace(), c.children)
 	_, ownLabels := selectionOf(c.subject)
 	others := map[string]control.Object{}
 	for _, pod := range filter(pods, podstate.Active) {
-		if kind, other := q.workloadOf(pod); other != nil && other.GetUID() != c.subject.GetUID() {
+		if kind, other := a.workloadOf(pod); other != nil && other.GetUID() != c.subject.GetUID() {
 			others[reader.Spell(kind, "", other.GetName(), "")] = other
 		}
 	}
@@ -53,7 +53,7 @@ var workloads = []control.Resource{
 }
 
 // workloadOf returns the topmost workload that controls an object, or nil.
-func (q *inquiry) workloadOf(obj control.Object) (kind string, top control.Object) {
+func (a *analysis) workloadOf(obj control.Object) (kind string, top control.Object) {
 	for range 2 { // a ReplicaSet and its Deployment
 		owner := metav1.GetControllerOfNoCopy(obj)
 		i := slices.IndexFunc(workloads, func(r control.Resource) bool {
@@ -63,7 +63,7 @@ func (q *inquiry) workloadOf(obj control.Object) (kind string, top control.Objec
 			break
 		}
 		var known presence
-		obj, known = q.lookUp(reader.Collection{Resource: workloads[i], Namespace: obj.GetNamespace()}, owner.Name)
+		obj, known = a.lookUp(reader.Collection{Resource: workloads[i], Namespace: obj.GetNamespace()}, owner.Name)
 		if known != present {
 			return "", nil
 		}
@@ -89,20 +89,20 @@ func selectionOf(obj control.Object) (labels.Selector, labels.Set) {
 	return labels.Nothing(), nil
 }
 
-func (r overlaps) tell(f *Finding) {
+func (r overlaps) addTo(f *Finding) {
 	if len(r.oneWay) > 0 {
-		f.note("its selector overlaps: it also matches the Pods of %s", strings.Join(r.oneWay, ", "))
+		f.addNote("its selector overlaps: it also matches the Pods of %s", strings.Join(r.oneWay, ", "))
 	}
 	if len(r.mutual) == 0 {
 		return
 	}
 	text := "its selector overlaps with that of " + strings.Join(r.mutual, ", ") + ": each matches the other's Pods"
 	if f.State != Settled {
-		f.note("%s", text)
+		f.addNote("%s", text)
 		return
 	}
 	f.Summary = text
-	f.blame(OverlappingSelectors, r.since,
+	f.setCause(OverlappingSelectors, r.since,
 		"Give each a label of its own to select by, or autoscalers, budgets and kubectl will mix their Pods up. "+
 			"A selector cannot be changed, so create one of them anew.")
 }

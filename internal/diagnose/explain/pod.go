@@ -13,22 +13,22 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/tainteviction"
 )
 
-func (q *inquiry) pod(f *Finding, pod *corev1.Pod) {
+func (a *analysis) pod(f *Finding, pod *corev1.Pod) {
 	switch {
 	case pod.Status.Phase == corev1.PodSucceeded:
-		f.say("it has succeeded")
+		f.setSummary("it has succeeded")
 	case pod.Status.Phase == corev1.PodFailed:
 		failedPod(f, pod)
 	case pod.Spec.NodeName == "":
-		q.unscheduled(f, pod)
-	case podstate.Ready(pod) && !q.isListedWithout(pod.Spec.NodeName):
-		f.say("Running and ready, on %s", pod.Spec.NodeName)
-	case q.containerProblem(f, pod):
-	case q.nodeProblem(f, pod):
+		a.unscheduled(f, pod)
+	case podstate.Ready(pod) && !a.isListedWithout(pod.Spec.NodeName):
+		f.setSummary("Running and ready, on %s", pod.Spec.NodeName)
+	case a.containerProblem(f, pod):
+	case a.nodeProblem(f, pod):
 	case pod.Status.Phase == corev1.PodPending:
-		q.starting(f, pod)
+		a.starting(f, pod)
 	default:
-		q.unready(f, pod)
+		a.unready(f, pod)
 	}
 }
 
@@ -50,11 +50,11 @@ func containerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
 }
 
 func failedPod(f *Finding, pod *corev1.Pod) {
-	f.say("Failed, %s: %s", cmp.Or(pod.Status.Reason, "for no stated reason"), pod.Status.Message)
-	f.blame(PodFailed, unreadySince(pod), "A Pod that has failed is not started again.")
+	f.setSummary("Failed, %s: %s", cmp.Or(pod.Status.Reason, "for no stated reason"), pod.Status.Message)
+	f.setCause(PodFailed, unreadySince(pod), "A Pod that has failed is not started again.")
 	for _, c := range containerStatuses(pod) {
 		if end := c.State.Terminated; end != nil && end.ExitCode != 0 && pod.Status.Reason == "" {
-			f.say("Failed: its container %s %s", c.Name, describeExit(end))
+			f.setSummary("Failed: its container %s %s", c.Name, describeExit(end))
 			f.Advice = adviceOnExit(f, c.Name, end, "")
 			break
 		}
@@ -63,74 +63,74 @@ func failedPod(f *Finding, pod *corev1.Pod) {
 }
 
 // nodeProblem reports whether the Pod is held up by its node, which is missing or not ready.
-func (q *inquiry) nodeProblem(f *Finding, pod *corev1.Pod) bool {
-	node, known := get(q, kinds.Nodes, "", pod.Spec.NodeName)
+func (a *analysis) nodeProblem(f *Finding, pod *corev1.Pod) bool {
+	node, known := get(a, kinds.Nodes, "", pod.Spec.NodeName)
 	switch {
 	case known == absent:
-		f.say("its node %s does not exist", pod.Spec.NodeName)
+		f.setSummary("its node %s does not exist", pod.Spec.NodeName)
 		f.waitFor(missingNode(pod.Spec.NodeName, time.Time{}))
 		return true
 	case known == unknown && conditionOf(pod, corev1.PodReady).Reason == "NodeNotReady":
-		f.say("its node %s is not ready", pod.Spec.NodeName)
-		f.blame(NodeNotReady, unreadySince(pod), "Ask whoever runs the cluster about that node.")
+		f.setSummary("its node %s is not ready", pod.Spec.NodeName)
+		f.setCause(NodeNotReady, unreadySince(pod), "Ask whoever runs the cluster about that node.")
 		return true
 	case known == unknown || nodeReadiness(node).Status == corev1.ConditionTrue:
 		return false
 	}
-	f.waitFor(q.follow(kinds.Nodes.Resource, node))
-	switch deadline, limited := tainteviction.Deadline(pod, node, q.now); {
+	f.waitFor(a.follow(kinds.Nodes.Resource, node))
+	switch deadline, limited := tainteviction.Deadline(pod, node, a.now); {
 	case pod.DeletionTimestamp != nil:
-		f.say("it is deleted, and only its node can confirm that it has stopped")
-	case limited && deadline.After(q.now):
-		f.say("its node is not ready, so it is evicted in %s", span(deadline.Sub(q.now)))
+		f.setSummary("it is deleted, and only its node can confirm that it has stopped")
+	case limited && deadline.After(a.now):
+		f.setSummary("its node is not ready, so it is evicted in %s", span(deadline.Sub(a.now)))
 	case limited:
-		f.say("its node is not ready, and its eviction is due")
+		f.setSummary("its node is not ready, and its eviction is due")
 	case slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }):
-		f.say("its node is not ready, and it tolerates that for ever")
+		f.setSummary("its node is not ready, and it tolerates that for ever")
 	default:
-		f.say("its node is not ready; no eviction is set yet, which is held back while many nodes are down")
+		f.setSummary("its node is not ready; no eviction is set yet, which is held back while many nodes are down")
 	}
 	return true
 }
 
 // starting examines a Pod that has a node, and whose containers do not run yet.
-func (q *inquiry) starting(f *Finding, pod *corev1.Pod) {
-	f.worsen(Progressing)
-	f.say("Pending on %s", pod.Spec.NodeName)
+func (a *analysis) starting(f *Finding, pod *corev1.Pod) {
+	f.escalate(Progressing)
+	f.setSummary("Pending on %s", pod.Spec.NodeName)
 	boundAt := conditionOf(pod, corev1.PodScheduled).LastTransitionTime.Time
 	for _, c := range pod.Status.InitContainerStatuses {
 		if running := c.State.Running; running != nil && !isSidecar(pod, c.Name) {
-			f.say("Pending: its init container %s has been running for %s", c.Name, q.ago(running.StartedAt.Time))
+			f.setSummary("Pending: its init container %s has been running for %s", c.Name, a.ago(running.StartedAt.Time))
 			return
-		} else if running != nil && !c.Ready && q.failingProbe(f, pod, c) {
+		} else if running != nil && !c.Ready && a.failingProbe(f, pod, c) {
 			return
 		}
 	}
-	if q.missingVolumes(f, pod, boundAt) {
+	if a.missingVolumes(f, pod, boundAt) {
 		return
 	}
 	if len(pod.Status.ContainerStatuses) == 0 {
-		f.say("Pending: its node %s has not reported on it", pod.Spec.NodeName)
-		if !q.isSimulated(pod.Spec.NodeName) || !q.lacksRights(f, nodesComponent, boundAt) {
-			q.suspect(f, IdleController, boundAt, leisurely, "Check that a kubelet runs on that node, and read its log.")
+		f.setSummary("Pending: its node %s has not reported on it", pod.Spec.NodeName)
+		if !a.isSimulated(pod.Spec.NodeName) || !a.lacksRights(f, nodesComponent, boundAt) {
+			a.setCauseAfter(f, IdleController, boundAt, longGrace, "Check that a kubelet runs on that node, and read its log.")
 		}
-	} else if warning := q.latestWarning(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox",
+	} else if warning := a.latestWarning(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox",
 		"NetworkNotReady"); warning != nil {
-		f.say("Pending on %s: %s", pod.Spec.NodeName, warning.Message)
-		if !q.missingByMessage(f, pod, warning.Message, boundAt) {
-			q.suspect(f, ContainerError, boundAt, leisurely, "Correct that, or read the log of that node's agent or kubelet.")
+		f.setSummary("Pending on %s: %s", pod.Spec.NodeName, warning.Message)
+		if !a.missingByMessage(f, pod, warning.Message, boundAt) {
+			a.setCauseAfter(f, ContainerError, boundAt, longGrace, "Correct that, or read the log of that node's agent or kubelet.")
 		}
-	} else if !q.inPostStart(f, pod) {
+	} else if !a.inPostStart(f, pod) {
 		f.Summary += ": its containers are being started"
 	}
 }
 
 // unready examines a Pod that is running and not ready.
-func (q *inquiry) unready(f *Finding, pod *corev1.Pod) {
-	f.worsen(Progressing)
-	f.say("Running, and not ready yet")
+func (a *analysis) unready(f *Finding, pod *corev1.Pod) {
+	f.escalate(Progressing)
+	f.setSummary("Running, and not ready yet")
 	for _, c := range containerStatuses(pod) {
-		if c.State.Running != nil && !c.Ready && q.failingProbe(f, pod, c) {
+		if c.State.Running != nil && !c.Ready && a.failingProbe(f, pod, c) {
 			return
 		}
 	}
@@ -139,8 +139,8 @@ func (q *inquiry) unready(f *Finding, pod *corev1.Pod) {
 	}
 	for _, gate := range pod.Spec.ReadinessGates {
 		if conditionOf(pod, gate.ConditionType).Status != corev1.ConditionTrue {
-			f.say("Running, but its readiness gate %s is not true", gate.ConditionType)
-			q.suspect(f, ReadinessGate, unreadySince(pod), leisurely,
+			f.setSummary("Running, but its readiness gate %s is not true", gate.ConditionType)
+			a.setCauseAfter(f, ReadinessGate, unreadySince(pod), longGrace,
 				fmt.Sprintf("Check the controller that is to set the condition %s.", gate.ConditionType))
 			return
 		}

@@ -10,40 +10,40 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-func (q *inquiry) probeFailure(pod *corev1.Pod, container string, probes ...string) *corev1.Event {
-	return q.latestEvent(pod, corev1.EventTypeWarning, func(e *corev1.Event) bool {
+func (a *analysis) probeFailure(pod *corev1.Pod, container string, probes ...string) *corev1.Event {
+	return a.latestEvent(pod, corev1.EventTypeWarning, func(e *corev1.Event) bool {
 		probe, _, _ := strings.Cut(e.Message, " ")
 		return ofContainer(container, "Unhealthy")(e) && slices.Contains(probes, probe)
 	})
 }
 
 // failingProbe reports whether a running container is still not ready after the time that its probes allow.
-func (q *inquiry) failingProbe(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) bool {
+func (a *analysis) failingProbe(f *Finding, pod *corev1.Pod, c corev1.ContainerStatus) bool {
 	spec, started := specOf(pod, c.Name), c.State.Running.StartedAt.Time
 	name, probe := "Readiness", spec.ReadinessProbe
 	if spec.StartupProbe != nil && !ptr.Deref(c.Started, false) {
 		name, probe = "Startup", spec.StartupProbe
 	}
-	allowed := prompt
+	allowed := shortGrace
 	if probe != nil {
 		allowed = time.Duration(probe.InitialDelaySeconds)*time.Second +
 			time.Duration(probe.PeriodSeconds)*time.Duration(probe.FailureThreshold)*time.Second
 	}
-	f.say("Running, and its container %s is not ready yet", c.Name)
-	if q.now.Sub(started) < allowed {
+	f.setSummary("Running, and its container %s is not ready yet", c.Name)
+	if a.now.Sub(started) < allowed {
 		last := c.LastTerminationState.Terminated
 		if c.RestartCount > 1 && last != nil && last.ExitCode != 0 && started.Sub(last.StartedAt.Time) < 10*time.Minute {
-			q.crashing(f, pod, c)
+			a.crashing(f, pod, c)
 			return true
 		}
 		return false
 	}
-	f.say("Running, but its container %s fails its %s probe%s", c.Name, strings.ToLower(name), targetOf(probe))
-	if failure := q.probeFailure(pod, c.Name, name); failure != nil {
+	f.setSummary("Running, but its container %s fails its %s probe%s", c.Name, strings.ToLower(name), targetOf(probe))
+	if failure := a.probeFailure(pod, c.Name, name); failure != nil {
 		_, answer, _ := strings.Cut(failure.Message, ": ")
 		f.Summary += ": " + answer
 	}
-	f.blame(Probe, unreadySince(pod),
+	f.setCause(Probe, unreadySince(pod),
 		fmt.Sprintf("Check that the container answers where the probe asks, and read its log: kubectl logs %s -c %s",
 			commandLineFor(f), c.Name))
 	return true

@@ -20,11 +20,11 @@ import (
 // maxSingleGets is how many objects of a collection are fetched one by one, before one list becomes cheaper.
 const maxSingleGets = 8
 
-// A sight caches all that is read for one report. It requests nothing that an earlier response holds, and always
+// A readCache caches all that is read for one report. It requests nothing that an earlier response holds, and always
 // returns the version of an object that it saw first, so that the report is consistent.
 //
 // It has no lock, and belongs to one goroutine. Only fetch, which does not touch the cache, runs concurrently.
-type sight struct {
+type readCache struct {
 	ctx    context.Context
 	client *reader.Client
 	cached func(reader.Collection) ([]control.Object, bool) // optional
@@ -34,11 +34,11 @@ type sight struct {
 	served     func() (reader.Served, error)
 	isSetpoint func() bool
 	// later caches the objects that were read again since the last list. It is nil until one is.
-	later *sight
+	later *readCache
 
-	unseen  sets.Set[string]
-	blinded int   // the number of reads that have failed
-	broken  error // the first error that shows that the server cannot be reached
+	unseen      sets.Set[string]
+	failedReads int   // the number of reads that have failed
+	fatalErr    error // the first error that shows that the server cannot be reached
 }
 
 type getResult struct {
@@ -46,8 +46,8 @@ type getResult struct {
 	err    error
 }
 
-func newSight(ctx context.Context, e *Explainer) *sight {
-	return &sight{
+func newReadCache(ctx context.Context, e *Explainer) *readCache {
+	return &readCache{
 		ctx: ctx, client: e.Client, cached: e.Cached, unseen: sets.New[string](),
 		lists: map[control.Resource][]*cachedList{}, gets: map[reader.Collection]map[string]getResult{},
 		served:     sync.OnceValues(func() (reader.Served, error) { return e.Discover(ctx) }),
@@ -55,7 +55,7 @@ func newSight(ctx context.Context, e *Explainer) *sight {
 	}
 }
 
-func (s *sight) discover() reader.Served {
+func (s *readCache) discover() reader.Served {
 	served, err := s.served()
 	if err != nil {
 		s.noteFailedRead("discover the cluster's kinds", err)
@@ -64,15 +64,15 @@ func (s *sight) discover() reader.Served {
 }
 
 // noteFailedRead records a failed read, either as a gap in the report or as an error that ends it.
-func (s *sight) noteFailedRead(what string, err error) {
-	s.blinded++
+func (s *readCache) noteFailedRead(what string, err error) {
+	s.failedReads++
 	switch status := apierrors.APIStatus(nil); {
 	case apierrors.IsForbidden(err):
 		s.unseen.Insert("not allowed to " + what)
 	case errors.As(err, &status) && !apierrors.IsUnauthorized(err):
 		s.unseen.Insert(fmt.Sprintf("could not %s: %v", what, err))
-	case s.broken == nil:
-		s.broken = fmt.Errorf("cannot %s: %w", what, err)
+	case s.fatalErr == nil:
+		s.fatalErr = fmt.Errorf("cannot %s: %w", what, err)
 	}
 }
 
@@ -86,8 +86,8 @@ func describe(verb string, in reader.Collection) string {
 	return verb + " " + in.String()
 }
 
-// held returns a cached list that has all that the query would fetch, or nil.
-func (s *sight) held(q query) *cachedList {
+// coveringList returns a cached list that has all that the query would fetch, or nil.
+func (s *readCache) coveringList(q query) *cachedList {
 	for _, candidate := range s.lists[q.Resource] {
 		if candidate.covers(q) {
 			return candidate
@@ -101,7 +101,7 @@ func (s *sight) held(q query) *cachedList {
 	return nil
 }
 
-func (s *sight) store(fetched *cachedList) *cachedList {
+func (s *readCache) store(fetched *cachedList) *cachedList {
 	s.lists[fetched.Resource] = append(s.lists[fetched.Resource], fetched)
 	if fetched.Resource != events.Resource {
 		s.later = nil
@@ -110,7 +110,7 @@ func (s *sight) store(fetched *cachedList) *cachedList {
 }
 
 // fetch sends the list request for a query. It may be called concurrently.
-func (s *sight) fetch(q query) *cachedList {
+func (s *readCache) fetch(q query) *cachedList {
 	fetched, options := &cachedList{query: q}, metav1.ListOptions{FieldSelector: q.fields}
 	if q.selector != nil {
 		options.LabelSelector = q.selector.String()
@@ -122,20 +122,20 @@ func (s *sight) fetch(q query) *cachedList {
 	return fetched
 }
 
-func (s *sight) listFor(q query) *cachedList {
-	if found := s.held(q); found != nil {
+func (s *readCache) listFor(q query) *cachedList {
+	if found := s.coveringList(q); found != nil {
 		return found
 	}
 	return s.store(s.fetch(q))
 }
 
 // prefetch lists whole collections in parallel, and caches them.
-func (s *sight) prefetch(collections []reader.Collection) {
+func (s *readCache) prefetch(collections []reader.Collection) {
 	const atOnce = 8
 	fetched, turns := make([]*cachedList, len(collections)), make(chan struct{}, atOnce)
 	var fetching sync.WaitGroup
 	for i, in := range collections {
-		if s.held(query{Collection: in}) == nil {
+		if s.coveringList(query{Collection: in}) == nil {
 			turns <- struct{}{}
 			fetching.Go(func() { fetched[i] = s.fetch(query{Collection: in}); <-turns })
 		}
@@ -150,7 +150,7 @@ func (s *sight) prefetch(collections []reader.Collection) {
 
 // objects returns the objects that a query selects, in a new slice. If they cannot be read, seen is false and the
 // report will say so.
-func (s *sight) objects(q query) (objects []control.Object, seen bool) {
+func (s *readCache) objects(q query) (objects []control.Object, seen bool) {
 	if q.selector != nil {
 		if _, selectsAny := q.selector.Requirements(); !selectsAny {
 			return nil, true
@@ -166,11 +166,11 @@ func (s *sight) objects(q query) (objects []control.Object, seen bool) {
 
 // object gets one object, from the cache if possible. It returns the server's error, and does not record it in the
 // report.
-func (s *sight) object(in reader.Collection, name string) (control.Object, error) {
+func (s *readCache) object(in reader.Collection, name string) (control.Object, error) {
 	if known, asked := s.gets[in][name]; asked {
 		return known.object, known.err
 	}
-	whole := s.held(query{Collection: in})
+	whole := s.coveringList(query{Collection: in})
 	if whole == nil && len(s.gets[in]) >= maxSingleGets && !in.IsTrimmed() {
 		whole = s.listFor(query{Collection: in})
 	}
@@ -209,7 +209,7 @@ const (
 	unknown
 )
 
-func (s *sight) lookUp(in reader.Collection, name string) (control.Object, presence) {
+func (s *readCache) lookUp(in reader.Collection, name string) (control.Object, presence) {
 	if !in.Namespaced {
 		in.Namespace = ""
 	}
@@ -224,13 +224,13 @@ func (s *sight) lookUp(in reader.Collection, name string) (control.Object, prese
 	}
 }
 
-func get[T control.Object](q *inquiry, kind control.Kind[T], namespace, name string) (T, presence) {
+func get[T control.Object](q *analysis, kind control.Kind[T], namespace, name string) (T, presence) {
 	obj, known := q.lookUpReferenced(reader.Collection{Resource: kind.Resource, Namespace: namespace}, name)
 	typed, _ := obj.(T)
 	return typed, known
 }
 
-func list[T control.Object](q *inquiry, kind control.Kind[T], namespace string, selector labels.Selector) ([]T, bool) {
+func list[T control.Object](q *analysis, kind control.Kind[T], namespace string, selector labels.Selector) ([]T, bool) {
 	return typed[T](q.objects(query{
 		Collection: reader.Collection{Resource: kind.Resource, Namespace: namespace},
 		selector:   selector,

@@ -17,16 +17,16 @@ const reactionTime = 250 * time.Millisecond
 
 // reread returns an object in a version that is no older than any list so far. It does not record an error in the
 // report, because the caller then falls back on the first read.
-func (s *sight) reread(in reader.Collection, name string) (control.Object, error) {
+func (s *readCache) reread(in reader.Collection, name string) (control.Object, error) {
 	if s.later == nil {
-		s.later = newSight(s.ctx, &Explainer{Client: s.client})
+		s.later = newReadCache(s.ctx, &Explainer{Client: s.client})
 	}
 	return s.later.object(in, name)
 }
 
 // lookUpReferenced is like lookUp, for an object that another one refers to. A cached list that lacks the object may
 // be older than the reference, so it asks the server before it reports the object as absent.
-func (s *sight) lookUpReferenced(in reader.Collection, name string) (control.Object, presence) {
+func (s *readCache) lookUpReferenced(in reader.Collection, name string) (control.Object, presence) {
 	if !in.Namespaced {
 		in.Namespace = ""
 	}
@@ -41,9 +41,9 @@ func (s *sight) lookUpReferenced(in reader.Collection, name string) (control.Obj
 
 // specChanged reports whether the object's spec has changed since it was read. The plan may then have compared the
 // old spec with children that were made for the new one.
-func (q *inquiry) specChanged(c consultation) bool {
+func (a *analysis) specChanged(c evaluation) bool {
 	was := c.subject
-	is, err := q.reread(reader.Collection{Resource: c.resource, Namespace: was.GetNamespace()}, was.GetName())
+	is, err := a.reread(reader.Collection{Resource: c.resource, Namespace: was.GetNamespace()}, was.GetName())
 	if err != nil {
 		return apierrors.IsNotFound(err)
 	}
@@ -53,14 +53,14 @@ func (q *inquiry) specChanged(c consultation) bool {
 // isWrittenMeanwhile waits briefly, once for each report, and reports whether the object has been written since it
 // was read. If so, its controller is at work. Without this check, a write that has only just become due, such as the
 // replacement of a Pod, would seem to have been due since the object was last written.
-func (q *inquiry) isWrittenMeanwhile(c consultation) bool {
-	if !q.paused {
-		q.paused, q.later = true, nil
+func (a *analysis) isWrittenMeanwhile(c evaluation) bool {
+	if !a.paused {
+		a.paused, a.later = true, nil
 		select {
 		case <-time.After(reactionTime):
-		case <-q.ctx.Done():
+		case <-a.ctx.Done():
 		}
 	}
-	is, err := q.reread(reader.Collection{Resource: c.resource, Namespace: c.subject.GetNamespace()}, c.subject.GetName())
+	is, err := a.reread(reader.Collection{Resource: c.resource, Namespace: c.subject.GetNamespace()}, c.subject.GetName())
 	return apierrors.IsNotFound(err) || err == nil && is.GetResourceVersion() != c.subject.GetResourceVersion()
 }

@@ -25,8 +25,8 @@ var causeOfMissing = map[control.Resource]Cause{
 
 func missing(resource control.Resource, namespace, name string, since time.Time) *Finding {
 	f := findingFor(resource, namespace, name)
-	f.say("it does not exist")
-	f.blame(causeOfMissing[resource], since,
+	f.setSummary("it does not exist")
+	f.setCause(causeOfMissing[resource], since,
 		fmt.Sprintf("Create the %s in the namespace %s, or correct its name in the Pod's spec.", resource.Kind, namespace))
 	return f
 }
@@ -47,23 +47,23 @@ func configOrSecret(word string) control.Resource {
 
 // missingByMessage reports whether a kubelet's message is about a missing ConfigMap, Secret or key, and adds the
 // finding.
-func (q *inquiry) missingByMessage(f *Finding, pod *corev1.Pod, message string, since time.Time) bool {
+func (a *analysis) missingByMessage(f *Finding, pod *corev1.Pod, message string, since time.Time) bool {
 	const addKey = "Add the key, or correct its name in the Pod's spec."
 	if object := objectNotFound.FindStringSubmatch(message); object != nil {
 		resource := configOrSecret(object[1])
-		if _, err := q.object(reader.Collection{Resource: resource, Namespace: pod.Namespace}, object[2]); err == nil {
-			f.worsen(Progressing)
+		if _, err := a.object(reader.Collection{Resource: resource, Namespace: pod.Namespace}, object[2]); err == nil {
+			f.escalate(Progressing)
 			f.Summary += "; it exists now, and the kubelet will try again"
 		} else {
 			f.waitFor(missing(resource, pod.Namespace, object[2], since))
 		}
 	} else if key := keyNotFound.FindStringSubmatch(message); key != nil {
 		holder := findingFor(configOrSecret(key[2]), pod.Namespace, key[3])
-		holder.say("it has no key %s", key[1])
-		holder.blame(causeOfMissing[configOrSecret(key[2])], since, addKey)
+		holder.setSummary("it has no key %s", key[1])
+		holder.setCause(causeOfMissing[configOrSecret(key[2])], since, addKey)
 		f.waitFor(holder)
 	} else if item := itemNotFound.FindStringSubmatch(message); item != nil {
-		f.blame(causeOfMissing[configOrSecret(item[1])], since, addKey)
+		f.setCause(causeOfMissing[configOrSecret(item[1])], since, addKey)
 	} else {
 		return false
 	}
@@ -72,14 +72,14 @@ func (q *inquiry) missingByMessage(f *Finding, pod *corev1.Pod, message string, 
 
 // missingVolumes reports whether a ConfigMap or a Secret that the Pod mounts does not exist. It looks the objects up,
 // because the Events that say so expire.
-func (q *inquiry) missingVolumes(f *Finding, pod *corev1.Pod, since time.Time) bool {
+func (a *analysis) missingVolumes(f *Finding, pod *corev1.Pod, since time.Time) bool {
 	need := func(resource control.Resource, volume, name string, optional *bool) {
 		if ptr.Deref(optional, false) || name == rootCA {
 			return
 		}
-		_, known := q.lookUpReferenced(reader.Collection{Resource: resource, Namespace: pod.Namespace}, name)
+		_, known := a.lookUpReferenced(reader.Collection{Resource: resource, Namespace: pod.Namespace}, name)
 		if known == absent {
-			f.say("Pending on %s: its volume %s cannot be mounted", pod.Spec.NodeName, volume)
+			f.setSummary("Pending on %s: its volume %s cannot be mounted", pod.Spec.NodeName, volume)
 			f.waitFor(missing(resource, pod.Namespace, name, since))
 		}
 	}
@@ -117,7 +117,7 @@ func isMountedBy(pod *corev1.Pod) func(corev1.Volume) bool {
 const rootCA = "kube-root-ca.crt"
 
 // awaitsClaims reports whether an unscheduled Pod waits for one of its PersistentVolumeClaims.
-func (q *inquiry) awaitsClaims(f *Finding, pod *corev1.Pod) bool {
+func (a *analysis) awaitsClaims(f *Finding, pod *corev1.Pod) bool {
 	for i, v := range pod.Spec.Volumes {
 		var name string
 		switch {
@@ -128,10 +128,10 @@ func (q *inquiry) awaitsClaims(f *Finding, pod *corev1.Pod) bool {
 		default:
 			continue
 		}
-		switch claim, known := get(q, kinds.PersistentVolumeClaims, pod.Namespace, name); {
+		switch claim, known := get(a, kinds.PersistentVolumeClaims, pod.Namespace, name); {
 		case known == present:
-			f.waitFor(q.follow(kinds.PersistentVolumeClaims.Resource, claim))
-		case known == absent && (v.Ephemeral == nil || q.now.Sub(pod.CreationTimestamp.Time) >= prompt):
+			f.waitFor(a.follow(kinds.PersistentVolumeClaims.Resource, claim))
+		case known == absent && (v.Ephemeral == nil || a.now.Sub(pod.CreationTimestamp.Time) >= shortGrace):
 			f.waitFor(missing(kinds.PersistentVolumeClaims.Resource, pod.Namespace, name, pod.CreationTimestamp.Time))
 		}
 	}

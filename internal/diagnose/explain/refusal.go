@@ -35,10 +35,10 @@ var (
 )
 
 // refused reports whether the controller's writes for an object are known to be refused, and adds what refuses them.
-func (q *inquiry) refused(f *Finding, c consultation, r refusal) bool {
+func (a *analysis) refused(f *Finding, c evaluation, r refusal) bool {
 	if r.message == "" {
-		warning := q.latestWarning(c.subject, refusalReasons...)
-		if warning == nil || q.now.Sub(lastSeen(warning)) > longestBackOff || q.hasCreatedSince(c, lastSeen(warning)) {
+		warning := a.latestWarning(c.subject, refusalReasons...)
+		if warning == nil || a.now.Sub(lastSeen(warning)) > longestBackOff || a.hasCreatedSince(c, lastSeen(warning)) {
 			return false
 		}
 		r = refusal{warning.Message, warning.CreationTimestamp.Time}
@@ -48,20 +48,20 @@ func (q *inquiry) refused(f *Finding, c consultation, r refusal) bool {
 	} else if account := accountRefusal.FindStringSubmatch(r.message); account != nil {
 		f.waitFor(missing(kinds.ServiceAccounts.Resource, f.Namespace, account[1], r.since))
 	} else if denial := webhookDenial.FindStringSubmatch(r.message); denial != nil {
-		q.webhook(f, denial[1], "refuses: "+denial[2], r.since,
+		a.webhook(f, denial[1], "refuses: "+denial[2], r.since,
 			"Change the template as the webhook asks, or have the webhook leave these objects out.")
 	} else if failure := webhookFailure.FindStringSubmatch(r.message); failure != nil {
-		q.webhook(f, failure[1], "cannot be called: "+failure[2], r.since,
+		a.webhook(f, failure[1], "cannot be called: "+failure[2], r.since,
 			"Bring the webhook's server back, or delete its configuration if it is left over.")
 	} else {
 		f.Summary += "; its controller is refused: " + refusalPreamble.ReplaceAllString(r.message, "")
-		f.blame(Refused, r.since, "Change the template as the refusal asks, or the rule that refuses it.")
+		f.setCause(Refused, r.since, "Change the template as the refusal asks, or the rule that refuses it.")
 	}
 	return true
 }
 
 // hasCreatedSince reports whether the controller has created a child after a refusal, which is then out of date.
-func (q *inquiry) hasCreatedSince(c consultation, refused time.Time) bool {
+func (a *analysis) hasCreatedSince(c evaluation, refused time.Time) bool {
 	children := kinds.Pods.Resource
 	switch c.resource {
 	case kinds.CronJobs.Resource:
@@ -69,7 +69,7 @@ func (q *inquiry) hasCreatedSince(c consultation, refused time.Time) bool {
 	case kinds.Deployments.Resource:
 		children = kinds.ReplicaSets.Resource
 	}
-	return slices.ContainsFunc(q.childrenOf(c, children), func(child control.Object) bool {
+	return slices.ContainsFunc(a.childrenOf(c, children), func(child control.Object) bool {
 		return child.GetCreationTimestamp().After(refused)
 	})
 }
@@ -77,11 +77,11 @@ func (q *inquiry) hasCreatedSince(c consultation, refused time.Time) bool {
 func quotaFinding(namespace, name, complaint string, since time.Time) *Finding {
 	f := findingFor(kinds.ResourceQuotas.Resource, namespace, name)
 	if strings.HasPrefix(complaint, "must specify") {
-		f.say("it refuses new objects: they %s", complaint)
-		f.blame(Quota, since, "Set those requests and limits in the template, or give them defaults with a LimitRange.")
+		f.setSummary("it refuses new objects: they %s", complaint)
+		f.setCause(Quota, since, "Set those requests and limits in the template, or give them defaults with a LimitRange.")
 	} else {
-		f.say("it has no room: %s", complaint)
-		f.blame(Quota, since, "Raise the quota, or ask for less. A rolling update needs room for its extra Pods too.")
+		f.setSummary("it has no room: %s", complaint)
+		f.setCause(Quota, since, "Raise the quota, or ask for less. A rolling update needs room for its extra Pods too.")
 	}
 	return f
 }
@@ -95,23 +95,23 @@ var (
 
 // webhook sets the cause on the configuration that has the webhook, or on the refused object if that configuration
 // cannot be found.
-func (q *inquiry) webhook(f *Finding, name, complaint string, since time.Time, advice string) {
-	configuration, service := q.findWebhook(name)
+func (a *analysis) webhook(f *Finding, name, complaint string, since time.Time, advice string) {
+	configuration, service := a.findWebhook(name)
 	if configuration == nil {
 		f.Summary += "; the webhook " + name + " " + complaint
-		f.blame(Webhook, since, advice)
+		f.setCause(Webhook, since, advice)
 		return
 	}
-	configuration.say("its webhook %s %s", name, complaint)
-	configuration.blame(Webhook, since, advice)
+	configuration.setSummary("its webhook %s %s", name, complaint)
+	configuration.setCause(Webhook, since, advice)
 	if service != nil {
-		configuration.waitFor(q.followName(kinds.Services.Resource, service.Namespace, service.Name))
+		configuration.waitFor(a.followName(kinds.Services.Resource, service.Namespace, service.Name))
 	}
 	f.waitFor(configuration)
 }
 
-func (q *inquiry) findWebhook(name string) (configuration *Finding, service *admissionv1.ServiceReference) {
-	validating, _ := list(q, validatingWebhooks, "", nil)
+func (a *analysis) findWebhook(name string) (configuration *Finding, service *admissionv1.ServiceReference) {
+	validating, _ := list(a, validatingWebhooks, "", nil)
 	for _, c := range validating {
 		for _, hook := range c.Webhooks {
 			if hook.Name == name {
@@ -119,7 +119,7 @@ func (q *inquiry) findWebhook(name string) (configuration *Finding, service *adm
 			}
 		}
 	}
-	mutating, _ := list(q, mutatingWebhooks, "", nil)
+	mutating, _ := list(a, mutatingWebhooks, "", nil)
 	for _, c := range mutating {
 		for _, hook := range c.Webhooks {
 			if hook.Name == name {

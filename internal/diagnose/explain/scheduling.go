@@ -19,7 +19,7 @@ import (
 )
 
 // unscheduled examines a Pod that has no node.
-func (q *inquiry) unscheduled(f *Finding, pod *corev1.Pod) {
+func (a *analysis) unscheduled(f *Finding, pod *corev1.Pod) {
 	scheduled := conditionOf(pod, corev1.PodScheduled)
 	switch {
 	case len(pod.Spec.SchedulingGates) > 0:
@@ -27,28 +27,28 @@ func (q *inquiry) unscheduled(f *Finding, pod *corev1.Pod) {
 		for _, gate := range pod.Spec.SchedulingGates {
 			gates = append(gates, gate.Name)
 		}
-		f.say("Pending, held by the scheduling gate %s", strings.Join(gates, ", "))
-		f.blame(SchedulingGate, pod.CreationTimestamp.Time,
+		f.setSummary("Pending, held by the scheduling gate %s", strings.Join(gates, ", "))
+		f.setCause(SchedulingGate, pod.CreationTimestamp.Time,
 			"Check the controller that is to lift the gate, or remove it from the Pod's spec.schedulingGates.")
-	case q.awaitsClaims(f, pod):
-		f.say("Pending until it has its volumes")
+	case a.awaitsClaims(f, pod):
+		f.setSummary("Pending until it has its volumes")
 	case scheduled.Status != corev1.ConditionFalse || scheduled.Reason == corev1.PodReasonSchedulingGated:
-		f.say("Pending, and the scheduler %s has not looked at it", pod.Spec.SchedulerName)
+		f.setSummary("Pending, and the scheduler %s has not looked at it", pod.Spec.SchedulerName)
 		since := lastWritten(pod, false)
-		if pod.Spec.SchedulerName != schedulerComponent || !q.lacksRights(f, schedulerComponent, since) {
-			q.suspect(f, IdleController, since, prompt,
+		if pod.Spec.SchedulerName != schedulerComponent || !a.lacksRights(f, schedulerComponent, since) {
+			a.setCauseAfter(f, IdleController, since, shortGrace,
 				"Check that a scheduler of that name is running, or correct the Pod's spec.schedulerName.")
 		}
 	case strings.HasPrefix(scheduled.Message, "no nodes available"):
-		f.say("Pending, and the cluster has no nodes")
-		f.blame(MissingNode, scheduled.LastTransitionTime.Time, addNodes)
+		f.setSummary("Pending, and the cluster has no nodes")
+		f.setCause(MissingNode, scheduled.LastTransitionTime.Time, noNodesAdvice)
 	case pod.Status.NominatedNodeName != "":
-		f.worsen(Progressing)
-		f.say("Pending, while Pods of lower priority make room on %s", pod.Status.NominatedNodeName)
+		f.escalate(Progressing)
+		f.setSummary("Pending, while Pods of lower priority make room on %s", pod.Status.NominatedNodeName)
 	default:
-		text, advice := q.explainUnschedulable(pod, scheduled.Message)
-		f.say("Pending, %s", text)
-		f.blame(NoNodeFits, scheduled.LastTransitionTime.Time, advice)
+		text, advice := a.explainUnschedulable(pod, scheduled.Message)
+		f.setSummary("Pending, %s", text)
+		f.setCause(NoNodeFits, scheduled.LastTransitionTime.Time, advice)
 	}
 }
 
@@ -61,7 +61,7 @@ var (
 
 // explainUnschedulable quotes the scheduler's message, and adds by how much the Pod's requests exceed what the nodes
 // have.
-func (q *inquiry) explainUnschedulable(pod *corev1.Pod, scheduled string) (text, advice string) {
+func (a *analysis) explainUnschedulable(pod *corev1.Pod, scheduled string) (text, advice string) {
 	parts := fitMessage.FindStringSubmatch(scheduled)
 	if parts == nil {
 		return scheduled, "Add a node that suits the Pod."
@@ -70,7 +70,7 @@ func (q *inquiry) explainUnschedulable(pod *corev1.Pod, scheduled string) (text,
 	var shortfalls []string
 	var tooLarge bool
 	for _, lack := range insufficient.FindAllStringSubmatch(reasons, -1) {
-		shortfall, beyondAny := q.shortfall(pod, corev1.ResourceName(lack[1]))
+		shortfall, beyondAny := a.shortfall(pod, corev1.ResourceName(lack[1]))
 		shortfalls, tooLarge = append(shortfalls, shortfall), tooLarge || beyondAny
 	}
 	if len(shortfalls) > 0 {
@@ -100,10 +100,10 @@ func (q *inquiry) explainUnschedulable(pod *corev1.Pod, scheduled string) (text,
 }
 
 // shortfall compares a request with the best of the nodes that would otherwise take the Pod.
-func (q *inquiry) shortfall(pod *corev1.Pod, name corev1.ResourceName) (text string, beyondAnyNode bool) {
+func (a *analysis) shortfall(pod *corev1.Pod, name corev1.ResourceName) (text string, beyondAnyNode bool) {
 	request := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})[name]
 	text = "it asks for " + amount(name, request)
-	nodes, _ := list(q, kinds.Nodes, "", nil)
+	nodes, _ := list(a, kinds.Nodes, "", nil)
 	nodes = filter(nodes, admits(pod))
 	if len(nodes) == 0 {
 		return text, false
@@ -114,7 +114,7 @@ func (q *inquiry) shortfall(pod *corev1.Pod, name corev1.ResourceName) (text str
 	if request.Cmp(largest) > 0 {
 		return text + ", the largest has " + largest.String(), true
 	}
-	taken, seen := q.requestsByNode()
+	taken, seen := a.requestsByNode()
 	if !seen {
 		return text + ", which no node has free", false
 	}
@@ -137,29 +137,29 @@ func admits(pod *corev1.Pod) func(*corev1.Node) bool {
 	}
 }
 
-func (q *inquiry) requestsByNode() (map[string]corev1.ResourceList, bool) {
-	if q.taken != nil {
-		return q.taken, true
+func (a *analysis) requestsByNode() (map[string]corev1.ResourceList, bool) {
+	if a.taken != nil {
+		return a.taken, true
 	}
-	pods, seen := list(q, kinds.Pods, "", nil)
+	pods, seen := list(a, kinds.Pods, "", nil)
 	if !seen {
 		return nil, false
 	}
-	q.taken = map[string]corev1.ResourceList{}
+	a.taken = map[string]corev1.ResourceList{}
 	for _, pod := range pods {
 		if node := pod.Spec.NodeName; node != "" && !podstate.Finished(pod) {
-			if q.taken[node] == nil {
-				q.taken[node] = corev1.ResourceList{}
+			if a.taken[node] == nil {
+				a.taken[node] = corev1.ResourceList{}
 			}
 			for name, request := range resourcehelper.PodRequests(pod,
 				resourcehelper.PodResourcesOptions{UseStatusResources: true}) {
-				sum := q.taken[node][name]
+				sum := a.taken[node][name]
 				sum.Add(request)
-				q.taken[node][name] = sum
+				a.taken[node][name] = sum
 			}
 		}
 	}
-	return q.taken, true
+	return a.taken, true
 }
 
 func amount(name corev1.ResourceName, of resource.Quantity) string {

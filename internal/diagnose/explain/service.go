@@ -14,62 +14,62 @@ import (
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
-func (q *inquiry) service(f *Finding, svc *corev1.Service) {
-	f.say("it selects no Pods itself")
+func (a *analysis) service(f *Finding, svc *corev1.Service) {
+	f.setSummary("it selects no Pods itself")
 	if len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName {
-		q.backends(f, svc)
+		a.backends(f, svc)
 	}
 	if f.State == Settled && svc.Spec.Type == corev1.ServiceTypeLoadBalancer && len(svc.Status.LoadBalancer.Ingress) == 0 {
-		f.say("it has no load balancer yet")
-		q.suspect(f, NoLoadBalancer, lastWritten(svc, false), leisurely,
+		f.setSummary("it has no load balancer yet")
+		a.setCauseAfter(f, NoLoadBalancer, lastWritten(svc, false), longGrace,
 			"Check that the cluster has a controller for load balancers, or use the type NodePort.")
 	}
 }
 
-func (q *inquiry) backends(f *Finding, svc *corev1.Service) {
-	opinion, informed := q.consult(consultation{
+func (a *analysis) backends(f *Finding, svc *corev1.Service) {
+	planned, informed := a.evaluate(evaluation{
 		controller: sliceController,
 		resource:   kinds.Services.Resource,
 		subject:    svc,
 		only:       []control.Resource{kinds.Pods.Resource},
 	})
-	f.Summary = opinion.Why
+	f.Summary = planned.Why
 	if !informed {
-		f.say("it selects %s", labels.Set(svc.Spec.Selector))
-		f.isUntold = true
+		f.setSummary("it selects %s", labels.Set(svc.Spec.Selector))
+		f.isUnknown = true
 		return
 	}
-	pods, _ := list(q, kinds.Pods, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector))
+	pods, _ := list(a, kinds.Pods, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector))
 	pods = slices.DeleteFunc(pods, podstate.Finished)
 	if len(pods) == 0 {
-		if q.awaitsWorkload(f, svc) {
+		if a.awaitsWorkload(f, svc) {
 			return
 		}
-		f.say("its selector matches nothing: %s%s", opinion.Why, q.nearMiss(svc))
-		f.blame(NoMatchingPods, svc.CreationTimestamp.Time,
+		f.setSummary("its selector matches nothing: %s%s", planned.Why, a.nearMiss(svc))
+		f.setCause(NoMatchingPods, svc.CreationTimestamp.Time,
 			"Correct the selector or the Pods' labels, or start the Pods that it is for.")
 		return
 	}
-	q.followAll(f, opinion.Waiting)
+	a.followAll(f, planned.Waiting)
 	for _, port := range svc.Spec.Ports {
 		if port.TargetPort.Type == intstr.String && !slices.ContainsFunc(pods, hasPort(port.TargetPort.StrVal)) {
-			f.say("none of its Pods has a port named %s", port.TargetPort.StrVal)
-			f.blame(UnknownPort, lastWritten(svc, false), "Give a container's port that name, or correct the targetPort.")
+			f.setSummary("none of its Pods has a port named %s", port.TargetPort.StrVal)
+			f.setCause(UnknownPort, lastWritten(svc, false), "Give a container's port that name, or correct the targetPort.")
 		}
 	}
 }
 
 // awaitsWorkload reports whether a Service without Pods selects the template of a workload, and follows that
 // workload.
-func (q *inquiry) awaitsWorkload(f *Finding, svc *corev1.Service) bool {
+func (a *analysis) awaitsWorkload(f *Finding, svc *corev1.Service) bool {
 	for _, resource := range []control.Resource{
 		kinds.Deployments.Resource, kinds.StatefulSets.Resource, kinds.DaemonSets.Resource,
 	} {
-		candidates, _ := q.objects(query{Collection: reader.Collection{Resource: resource, Namespace: svc.Namespace}})
+		candidates, _ := a.objects(query{Collection: reader.Collection{Resource: resource, Namespace: svc.Namespace}})
 		for _, candidate := range candidates {
 			if _, podLabels := selectionOf(candidate); labels.SelectorFromValidatedSet(svc.Spec.Selector).Matches(podLabels) {
-				f.say("it is for %s, which has no Pods", reader.Spell(resource.Kind, "", candidate.GetName(), ""))
-				f.waitFor(q.follow(resource, candidate))
+				f.setSummary("it is for %s, which has no Pods", reader.Spell(resource.Kind, "", candidate.GetName(), ""))
+				f.waitFor(a.follow(resource, candidate))
 				return true
 			}
 		}
@@ -86,14 +86,14 @@ func hasPort(name string) func(*corev1.Pod) bool {
 }
 
 // nearMiss describes the Pod whose labels are closest to the Service's selector, or returns "" if none is close.
-func (q *inquiry) nearMiss(svc *corev1.Service) string {
+func (a *analysis) nearMiss(svc *corev1.Service) string {
 	likeness := func(pod *corev1.Pod) (score int) {
 		for key, wanted := range svc.Spec.Selector {
 			score += len(commonStart(pod.Labels[key], wanted))
 		}
 		return score
 	}
-	pods, _ := list(q, kinds.Pods, svc.Namespace, nil)
+	pods, _ := list(a, kinds.Pods, svc.Namespace, nil)
 	const leastLikeness = 2
 	pods = filter(pods, func(pod *corev1.Pod) bool { return podstate.Active(pod) && likeness(pod) >= leastLikeness })
 	if len(pods) == 0 {

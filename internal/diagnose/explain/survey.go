@@ -27,11 +27,11 @@ var unsurveyed = []string{
 
 // surveyed returns the collections that a survey lists. For a built-in kind without a meaningful status it asks only
 // for metadata, which shows whether a finalizer holds an object.
-func (q *inquiry) surveyed(namespace string) (all []reader.Collection) {
+func (a *analysis) surveyed(namespace string) (all []reader.Collection) {
 	whole := append([]control.Resource{
 		kinds.ControllerRevisions.Resource, kinds.Namespaces.Resource, kinds.Nodes.Resource, kinds.PersistentVolumes.Resource,
 	}, ownable...)
-	for resource, served := range q.discover().All {
+	for resource, served := range a.discover().All {
 		resource = inKnownVersion(resource)
 		if isListable(served) && !slices.Contains(unsurveyed, resource.String()) && (resource.Namespaced || namespace == "") {
 			all = append(all, reader.Collection{
@@ -48,20 +48,20 @@ var errNoNamespace = errors.New("there is no namespace")
 
 // survey examines all objects in a namespace, or in the cluster for "". It returns the unsettled ones, except for
 // those that already appear in their owner's finding.
-func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
+func (a *analysis) survey(namespace string) (findings []*Finding, err error) {
 	if namespace != "" {
-		ns, err := q.object(reader.Collection{Resource: kinds.Namespaces.Resource}, namespace)
-		q.now = q.client.Now()
+		ns, err := a.object(reader.Collection{Resource: kinds.Namespaces.Resource}, namespace)
+		a.now = a.client.Now()
 		if apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("%w %q", errNoNamespace, namespace)
 		} else if err == nil && ns.GetDeletionTimestamp() != nil {
-			return []*Finding{q.examine(kinds.Namespaces.Resource, ns)}, nil
+			return []*Finding{a.examine(kinds.Namespaces.Resource, ns)}, nil
 		}
 	}
-	collections := q.surveyed(namespace)
-	q.now = q.client.Now() // The discovery response has given the server's time.
-	q.prefetch(collections)
-	q.prefetchAlarms(namespace)
+	collections := a.surveyed(namespace)
+	a.now = a.client.Now() // The discovery response has given the server's time.
+	a.prefetch(collections)
+	a.prefetchAlarms(namespace)
 	type item struct {
 		control.Object
 		resource control.Resource
@@ -69,10 +69,10 @@ func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 	var items []item
 	existing := sets.New[types.UID]()
 	for _, in := range collections {
-		objects, seen := q.objects(query{Collection: in})
+		objects, seen := a.objects(query{Collection: in})
 		// Without the Pods, most problems would go unnoticed and the report would wrongly say that all is settled.
-		if !seen && in.Resource == kinds.Pods.Resource && q.broken == nil {
-			return nil, fmt.Errorf("cannot %s: %w", describe("list", in), q.listFor(query{Collection: in}).err)
+		if !seen && in.Resource == kinds.Pods.Resource && a.fatalErr == nil {
+			return nil, fmt.Errorf("cannot %s: %w", describe("list", in), a.listFor(query{Collection: in}).err)
 		}
 		for _, obj := range objects {
 			items = append(items, item{obj, in.Resource})
@@ -91,13 +91,13 @@ func (q *inquiry) survey(namespace string) (findings []*Finding, err error) {
 	slices.SortStableFunc(items, func(a, b item) int { return depth(a) - depth(b) })
 	for _, i := range items {
 		isChild := depth(i) > 0
-		f := q.examineAsked(i.resource, i.Object)
-		if f.State != Settled && (!isChild || f.State != Failed && !q.awaited.Has(i.GetUID())) {
+		f := a.examineAsked(i.resource, i.Object)
+		if f.State != Settled && (!isChild || f.State != Failed && !a.awaited.Has(i.GetUID())) {
 			findings = append(findings, f)
 		}
 	}
 	if namespace == "" {
-		findings = append(findings, q.missingDefaults()...)
+		findings = append(findings, a.missingDefaults()...)
 	}
 	slices.SortStableFunc(findings, func(a, b *Finding) int { return worstFirst(a.State, b.State) })
 	return findings, nil

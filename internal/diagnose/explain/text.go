@@ -64,7 +64,7 @@ func (r *Report) Progress() string {
 	if culprits := f.Culprits(); len(culprits) > 0 && culprits[0] != f {
 		text += fmt.Sprintf(" (%s at %s)", culprits[0].Cause, w.name(culprits[0]))
 	}
-	return sanitize.Line(sanitize.Cut(text, maxSummaryLength))
+	return sanitize.Line(sanitize.Truncate(text, maxSummaryLength))
 }
 
 func (w *textWriter) tree(f *Finding, indent string) {
@@ -72,14 +72,14 @@ func (w *textWriter) tree(f *Finding, indent string) {
 	if !f.Since.IsZero() && f.State == Stuck {
 		lasted = " (for " + span(w.now.Sub(f.Since)) + ")"
 	}
-	w.line("%s%s %s: %s%s", indent, w.name(f), stateText[f.State], sanitize.Cut(f.Summary, maxSummaryLength), lasted)
+	w.line("%s%s %s: %s%s", indent, w.name(f), stateText[f.State], sanitize.Truncate(f.Summary, maxSummaryLength), lasted)
 	w.branches(f, indent)
 }
 
 func (w *textWriter) branches(f *Finding, indent string) {
-	for _, note := range f.Notes {
+	for _, addNote := range f.Notes {
 		w.line("%s%s(%s)", indent, map[bool]string{true: "│  ", false: "   "}[len(f.WaitingFor) > 0],
-			sanitize.Cut(note, maxSummaryLength))
+			sanitize.Truncate(addNote, maxSummaryLength))
 	}
 	for i, awaited := range f.WaitingFor {
 		if i == maxBranches {
@@ -93,7 +93,7 @@ func (w *textWriter) branches(f *Finding, indent string) {
 		if awaited.Alike > 0 {
 			alike = fmt.Sprintf(" and %d more", awaited.Alike)
 		}
-		w.line("%s%s%s%s: %s", indent, fork, w.name(awaited), alike, sanitize.Cut(awaited.Summary, maxSummaryLength))
+		w.line("%s%s%s%s: %s", indent, fork, w.name(awaited), alike, sanitize.Truncate(awaited.Summary, maxSummaryLength))
 		w.branches(awaited, indent+stem)
 	}
 }

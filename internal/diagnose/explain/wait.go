@@ -77,16 +77,16 @@ func (e *Explainer) Following(ref control.Ref) Question {
 			}
 			return report, err
 		}
-		gone, q := findingFor(ref.Resource, ref.Namespace, ref.Name), e.newInquiry(ctx)
+		gone, a := findingFor(ref.Resource, ref.Namespace, ref.Name), e.newAnalysis(ctx)
 		if job := e.endedJob(ctx, ref, last.version); job != nil {
-			q.job(gone, job)
-		} else if last.isLeaving {
-			gone.say("it is gone")
+			a.job(gone, job)
+		} else if last.isDeleting {
+			gone.setSummary("it is gone")
 		} else {
-			gone.say("it was deleted before it was seen to settle")
+			gone.setSummary("it was deleted before it was seen to settle")
 			gone.State = Failed
 		}
-		return q.report(ref.Namespace, gone)
+		return a.report(ref.Namespace, gone)
 	}
 }
 
@@ -96,7 +96,7 @@ func (e *Explainer) endedJob(ctx context.Context, ref control.Ref, seenVersion s
 	if ref.Resource != kinds.Jobs.Resource {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, prompt)
+	ctx, cancel := context.WithTimeout(ctx, shortGrace)
 	defer cancel()
 	changes, err := e.Watch(ctx, reader.Collection{Resource: ref.Resource, Namespace: ref.Namespace},
 		metav1.ListOptions{
@@ -125,8 +125,8 @@ func (e *Explainer) FollowingNamespace(name string) Question {
 		report, err := e.Namespace(ctx, name)
 		if seen && errors.Is(err, errNoNamespace) {
 			gone := findingFor(kinds.Namespaces.Resource, "", name)
-			gone.say("it is gone")
-			return e.newInquiry(ctx).report("", gone)
+			gone.setSummary("it is gone")
+			return e.newAnalysis(ctx).report("", gone)
 		}
 		seen = seen || err == nil
 		return report, err

@@ -26,7 +26,7 @@ import (
 
 // A workload is something that keeps Pods running, and what its status says.
 type workload struct {
-	consultation
+	evaluation
 	observedGeneration int64
 	wanted, existing   int32
 	available          int32
@@ -41,52 +41,52 @@ func (w workload) isComplete() bool {
 }
 
 // workload quotes the controller and follows what it waits for. It returns the steps that are due.
-func (q *inquiry) workload(f *Finding, w workload) []control.Write {
-	planned, informed := q.consult(w.consultation)
-	if q.isOutdated(f, w.consultation, planned) {
+func (a *analysis) workload(f *Finding, w workload) []control.Write {
+	planned, informed := a.evaluate(w.evaluation)
+	if a.isOutdated(f, w.evaluation, planned) {
 		return nil
 	}
 	f.Summary = planned.Why
 	if !informed {
-		f.say("its status counts %d of %d Pods, and %d available", w.existing, w.wanted, w.available)
-		for _, pod := range q.childrenOf(w.consultation, kinds.Pods.Resource) {
+		f.setSummary("its status counts %d of %d Pods, and %d available", w.existing, w.wanted, w.available)
+		for _, pod := range a.childrenOf(w.evaluation, kinds.Pods.Resource) {
 			if !podstate.Finished(pod.(*corev1.Pod)) {
-				f.waitFor(q.follow(kinds.Pods.Resource, pod))
+				f.waitFor(a.follow(kinds.Pods.Resource, pod))
 			}
 		}
 	}
-	q.followAll(f, planned.Waiting)
+	a.followAll(f, planned.Waiting)
 	due := planned.Steps
 	if w.isComplete() && w.observedGeneration >= w.subject.GetGeneration() { // then all else is housekeeping
 		due = filter(due, createsPod)
 	}
 	if !w.isComplete() || len(planned.Waiting) > 0 || len(due) > 0 {
-		f.worsen(Progressing)
+		f.escalate(Progressing)
 	}
 	switch {
-	case f.State != Settled && (len(due) > 0 || !informed) && q.refused(f, w.consultation, w.failure.refusal()):
-	case q.unseenGeneration(f, w.subject, w.observedGeneration, due):
-		q.excuse(f, w.consultation, lastWritten(w.subject, false))
-	case q.backsOff(f, w.consultation, w.failure, w.template):
+	case f.State != Settled && (len(due) > 0 || !informed) && a.refused(f, w.evaluation, w.failure.refusal()):
+	case a.unseenGeneration(f, w.subject, w.observedGeneration, due):
+		a.excuse(f, w.evaluation, lastWritten(w.subject, false))
+	case a.backsOff(f, w.evaluation, w.failure, w.template):
 	case len(due) > 0:
-		q.overdue(f, w.consultation, due)
+		a.overdue(f, w.evaluation, due)
 	}
 	return due
 }
 
 // isOutdated reports whether a plan has writes only because the subject has changed since it was read.
-func (q *inquiry) isOutdated(f *Finding, c consultation, planned plannedWork) bool {
-	if len(planned.Steps) == 0 || !q.specChanged(c) {
+func (a *analysis) isOutdated(f *Finding, c evaluation, planned plannedWork) bool {
+	if len(planned.Steps) == 0 || !a.specChanged(c) {
 		return false
 	}
-	f.say("it has just been changed")
-	f.worsen(Progressing)
+	f.setSummary("it has just been changed")
+	f.escalate(Progressing)
 	return true
 }
 
 // excuse moves the blame from a controller that does not act to its missing role, if it has lost that.
-func (q *inquiry) excuse(f *Finding, c consultation, dueSince time.Time) {
-	if q.lacksRights(f, componentOf(c.controller), dueSince) {
+func (a *analysis) excuse(f *Finding, c evaluation, dueSince time.Time) {
+	if a.lacksRights(f, componentOf(c.controller), dueSince) {
 		f.Cause, f.Advice = "", ""
 	}
 }
@@ -95,46 +95,46 @@ func createsPod(s control.Write) bool {
 	return s.Verb == control.Create && s.Target.Resource == kinds.Pods.Resource
 }
 
-func (q *inquiry) childrenOf(c consultation, resource control.Resource) []control.Object {
+func (a *analysis) childrenOf(c evaluation, resource control.Resource) []control.Object {
 	in := reader.Collection{Resource: resource, Namespace: c.subject.GetNamespace()}
-	children, _ := q.objects(query{Collection: in, selector: c.children, owner: c.subject.GetUID()})
+	children, _ := a.objects(query{Collection: in, selector: c.children, owner: c.subject.GetUID()})
 	return children
 }
 
 const checkController = "Check that its controller is running, holds its Lease and logs no errors."
 
 // unseenGeneration reports whether the status is about an earlier spec.
-func (q *inquiry) unseenGeneration(f *Finding, obj control.Object, observed int64, due []control.Write) bool {
+func (a *analysis) unseenGeneration(f *Finding, obj control.Object, observed int64, due []control.Write) bool {
 	if observed >= obj.GetGeneration() {
 		return false
 	}
-	f.say("its controller has not seen generation %d", obj.GetGeneration())
+	f.setSummary("its controller has not seen generation %d", obj.GetGeneration())
 	if observed > 0 {
 		f.Summary += fmt.Sprintf(" (the status is of %d)", observed)
 	}
 	if len(due) > 0 {
 		f.Summary += ", and would " + nextSteps(due)
 	}
-	q.suspect(f, UnseenGeneration, lastWritten(obj, false), prompt, checkController)
+	a.setCauseAfter(f, UnseenGeneration, lastWritten(obj, false), shortGrace, checkController)
 	return true
 }
 
 // overdue is for steps that nothing is known to stand in the way of.
-func (q *inquiry) overdue(f *Finding, c consultation, due []control.Write) {
+func (a *analysis) overdue(f *Finding, c evaluation, due []control.Write) {
 	f.Summary += "; its controller has yet to " + nextSteps(due)
-	f.worsen(Progressing)
+	f.escalate(Progressing)
 	since := lastWritten(c.subject, true)
-	if f.State != Progressing || q.lacksRights(f, componentOf(c.controller), since) {
+	if f.State != Progressing || a.lacksRights(f, componentOf(c.controller), since) {
 		return
 	}
-	if q.now.Sub(since) >= leisurely && !q.isWrittenMeanwhile(c) {
-		f.blame(IdleController, since, checkController)
+	if a.now.Sub(since) >= longGrace && !a.isWrittenMeanwhile(c) {
+		f.setCause(IdleController, since, checkController)
 	}
 }
 
-func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
+func (a *analysis) deployment(f *Finding, d *appsv1.Deployment) {
 	w := workload{
-		consultation: consultation{
+		evaluation: evaluation{
 			controller: deployment.Controller, resource: kinds.Deployments.Resource, subject: d,
 			children: selectorOf(d.Spec.Selector),
 		},
@@ -152,17 +152,17 @@ func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
 		}
 	}
 	// These come first, because their two lists hold all that the plan will read.
-	sets, overlapping := q.childrenOf(w.consultation, kinds.ReplicaSets.Resource), q.rivalsOf(w.consultation)
-	q.workload(f, w)
+	sets, overlapping := a.childrenOf(w.evaluation, kinds.ReplicaSets.Resource), a.overlapsOf(w.evaluation)
+	a.workload(f, w)
 	for _, rs := range sets {
 		if *rs.(*appsv1.ReplicaSet).Spec.Replicas > 0 { // its status may be stale too
-			f.waitFor(q.follow(kinds.ReplicaSets.Resource, rs))
+			f.waitFor(a.follow(kinds.ReplicaSets.Resource, rs))
 		}
 	}
 	switch current := d.Status.ObservedGeneration >= d.Generation; {
 	case current && d.Spec.Paused && w.outdated > 0 && f.Cause == "":
-		f.say("it is paused, with %d of %d Pods up to date", d.Status.UpdatedReplicas, w.wanted)
-		f.blame(Paused, lastWritten(d, false), "Resume it: kubectl rollout resume "+commandLineFor(f))
+		f.setSummary("it is paused, with %d of %d Pods up to date", d.Status.UpdatedReplicas, w.wanted)
+		f.setCause(Paused, lastWritten(d, false), "Resume it: kubectl rollout resume "+commandLineFor(f))
 	case current && overran != nil && f.State != Settled:
 		f.Summary += fmt.Sprintf("; it made no progress within its deadline of %ds",
 			ptr.Deref(d.Spec.ProgressDeadlineSeconds, 0))
@@ -170,10 +170,10 @@ func (q *inquiry) deployment(f *Finding, d *appsv1.Deployment) {
 		if len(sets) < 2 {
 			advice = "Remove what holds it up, and the rollout goes on."
 		}
-		f.blame(DeadlineExceeded, cmp.Or(f.Since, overran.LastTransitionTime.Time), advice)
+		f.setCause(DeadlineExceeded, cmp.Or(f.Since, overran.LastTransitionTime.Time), advice)
 		f.State = Failed
 	}
-	overlapping.tell(f)
+	overlapping.addTo(f)
 }
 
 // commandLineFor names a workload, whose name needs no quoting.
@@ -185,9 +185,9 @@ func commandLineFor(f *Finding) string {
 	return spelled
 }
 
-func (q *inquiry) replicaSet(f *Finding, rs *appsv1.ReplicaSet) {
+func (a *analysis) replicaSet(f *Finding, rs *appsv1.ReplicaSet) {
 	w := workload{
-		consultation: consultation{
+		evaluation: evaluation{
 			controller: replicaset.Controller, resource: kinds.ReplicaSets.Resource, subject: rs,
 			children: selectorOf(rs.Spec.Selector),
 		},
@@ -200,12 +200,12 @@ func (q *inquiry) replicaSet(f *Finding, rs *appsv1.ReplicaSet) {
 			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
 		}
 	}
-	q.replicated(f, w)
+	a.replicated(f, w)
 }
 
-func (q *inquiry) replicationController(f *Finding, rc *corev1.ReplicationController) {
+func (a *analysis) replicationController(f *Finding, rc *corev1.ReplicationController) {
 	w := workload{
-		consultation: consultation{
+		evaluation: evaluation{
 			controller: replicaset.ReplicationController, resource: kinds.ReplicationControllers.Resource, subject: rc,
 			children: labels.SelectorFromValidatedSet(rc.Spec.Selector),
 		},
@@ -218,20 +218,20 @@ func (q *inquiry) replicationController(f *Finding, rc *corev1.ReplicationContro
 			w.failure = failure{c.Reason, c.Message, c.LastTransitionTime.Time}
 		}
 	}
-	q.replicated(f, w)
+	a.replicated(f, w)
 }
 
-func (q *inquiry) replicated(f *Finding, w workload) {
-	q.workload(f, w)
+func (a *analysis) replicated(f *Finding, w workload) {
+	a.workload(f, w)
 	if w.existing < w.wanted && f.State == Progressing && len(f.WaitingFor) == 0 {
-		f.waitFor(q.latestFailure(w.consultation))
+		f.waitFor(a.latestFailure(w.evaluation))
 	}
-	q.rivalsOf(w.consultation).tell(f)
+	a.overlapsOf(w.evaluation).addTo(f)
 }
 
-func (q *inquiry) daemonSet(f *Finding, ds *appsv1.DaemonSet) {
+func (a *analysis) daemonSet(f *Finding, ds *appsv1.DaemonSet) {
 	w := workload{
-		consultation: consultation{
+		evaluation: evaluation{
 			controller: daemonset.Controller, resource: kinds.DaemonSets.Resource, subject: ds,
 			children: selectorOf(ds.Spec.Selector),
 		},
@@ -248,13 +248,13 @@ func (q *inquiry) daemonSet(f *Finding, ds *appsv1.DaemonSet) {
 	if ds.Spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
 		w.outdated = w.wanted - ds.Status.UpdatedNumberScheduled
 	}
-	q.workload(f, w)
-	q.rivalsOf(w.consultation).tell(f)
+	a.workload(f, w)
+	a.overlapsOf(w.evaluation).addTo(f)
 }
 
-func (q *inquiry) statefulSet(f *Finding, set *appsv1.StatefulSet) {
+func (a *analysis) statefulSet(f *Finding, set *appsv1.StatefulSet) {
 	w := workload{
-		consultation: consultation{
+		evaluation: evaluation{
 			controller: statefulset.Controller, resource: kinds.StatefulSets.Resource, subject: set,
 			children: selectorOf(set.Spec.Selector),
 		},
@@ -272,16 +272,16 @@ func (q *inquiry) statefulSet(f *Finding, set *appsv1.StatefulSet) {
 	if strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
 		w.outdated = w.wanted - partition - set.Status.UpdatedReplicas
 	}
-	if due := q.workload(f, w); f.Cause == "" && len(due) == 0 && w.outdated > 0 {
-		q.brokenRevision(f, set, partition+ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
+	if due := a.workload(f, w); f.Cause == "" && len(due) == 0 && w.outdated > 0 {
+		a.brokenRevision(f, set, partition+ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 	}
-	q.rivalsOf(w.consultation).tell(f)
+	a.overlapsOf(w.evaluation).addTo(f)
 }
 
 // brokenRevision finds a Pod that is stuck on a template that has been replaced since. Its set would wait for it forever.
-func (q *inquiry) brokenRevision(f *Finding, set *appsv1.StatefulSet, firstUpdated int32) {
+func (a *analysis) brokenRevision(f *Finding, set *appsv1.StatefulSet, firstUpdated int32) {
 	i := slices.IndexFunc(f.WaitingFor, func(awaited *Finding) bool {
-		pod, known := get(q, kinds.Pods, awaited.Namespace, awaited.Name)
+		pod, known := get(a, kinds.Pods, awaited.Namespace, awaited.Name)
 		ordinal, _ := strconv.Atoi(strings.TrimPrefix(awaited.Name, set.Name+"-"))
 		return awaited.Kind == "Pod" && ordinal >= int(firstUpdated) && awaited.State == Stuck &&
 			awaited.Cause != "" && known == present &&
@@ -292,7 +292,7 @@ func (q *inquiry) brokenRevision(f *Finding, set *appsv1.StatefulSet, firstUpdat
 	}
 	held := f.WaitingFor[i]
 	held.Advice = "" // it is about the old template
-	f.blame(BrokenRevision, held.Since, fmt.Sprintf(
+	f.setCause(BrokenRevision, held.Since, fmt.Sprintf(
 		"The Pod %s is of an earlier revision, and is not replaced while it is not ready. "+
 			"If the template is right now: kubectl delete %s", held.Name, commandLineFor(held)))
 }

@@ -40,9 +40,9 @@ const maxFields = 3
 // maxRevisions bounds the memory of a Teller that follows a trace for a long time.
 const maxRevisions = 50_000
 
-// A Teller turns the changes of one trace into numbered steps. The changes may come in several batches. It is not
+// A Formatter turns the changes of one trace into numbered steps. The changes may come in several batches. It is not
 // safe for concurrent use.
-type Teller struct {
+type Formatter struct {
 	// Namespace is left out of the names of the objects that are in it.
 	Namespace string
 
@@ -53,7 +53,7 @@ type Teller struct {
 }
 
 // Steps groups changes by the reconcile that made them. A reconcile that began in an earlier batch keeps its number.
-func (fm *Teller) Steps(changes []trace.Change) (steps []*Step) {
+func (fm *Formatter) Steps(changes []trace.Change) (steps []*Step) {
 	if fm.byRevision == nil || len(fm.byRevision) > maxRevisions {
 		fm.byRevision, fm.byReconcile = map[uint64]int{}, map[uint64]int{}
 	}
@@ -70,7 +70,7 @@ func (fm *Teller) Steps(changes []trace.Change) (steps []*Step) {
 	return steps
 }
 
-func (fm *Teller) numberOf(c trace.Change) int {
+func (fm *Formatter) numberOf(c trace.Change) int {
 	if c.Pass != nil && fm.byReconcile[c.Pass.ID] > 0 {
 		return fm.byReconcile[c.Pass.ID]
 	}
@@ -81,11 +81,11 @@ func (fm *Teller) numberOf(c trace.Change) int {
 	return fm.last
 }
 
-func (fm *Teller) spell(ref trace.Ref) string {
+func (fm *Formatter) spell(ref trace.Ref) string {
 	return reader.Spell(ref.Kind, ref.Namespace, ref.Name, fm.Namespace)
 }
 
-func (fm *Teller) newStep(number int, c trace.Change) *Step {
+func (fm *Formatter) newStep(number int, c trace.Change) *Step {
 	s := &Step{Number: number, Time: c.Time}
 	if c.Pass == nil {
 		s.Actor, s.IsOutside = fmt.Sprintf("%s, with %s", c.User, cmp.Or(c.Manager, "no field manager")), true
@@ -127,7 +127,7 @@ func occasion(trigger trace.Trigger, causes []int) string {
 	}
 }
 
-func (fm *Teller) write(c trace.Change) Write {
+func (fm *Formatter) write(c trace.Change) Write {
 	w := Write{Text: c.Verb + " " + fm.spell(c.Object), Fields: c.Fields[:min(len(c.Fields), maxFields)]}
 	if bookkeeping := slices.IndexFunc(w.Fields, trace.Field.IsBookkeeping); bookkeeping > 0 {
 		w.Fields = w.Fields[:bookkeeping]

@@ -14,7 +14,7 @@ import (
 const maxWrites = 8
 
 // Text formats changes for a terminal. A write by an outside client begins a new paragraph.
-func (fm *Teller) Text(changes []trace.Change) string {
+func (fm *Formatter) Text(changes []trace.Change) string {
 	var text strings.Builder
 	line := func(format string, args ...any) { text.WriteString(sanitize.Line(fmt.Sprintf(format, args...)) + "\n") }
 	for _, s := range fm.Steps(changes) {

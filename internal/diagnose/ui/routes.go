@@ -89,7 +89,7 @@ func (s *Site) trace(ctx context.Context, params url.Values) (timeline, error) {
 		return timeline{}, err
 	}
 	t, err := traceview.Fetch(ctx, s.explainer.Client, ref, 0, timelineChanges)
-	formatter := traceview.Teller{Namespace: ref.Namespace}
+	formatter := traceview.Formatter{Namespace: ref.Namespace}
 	return timeline{formatter.Steps(t.Changes), t.Omitted, t.Hidden}, err
 }
 

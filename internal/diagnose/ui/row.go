@@ -112,7 +112,7 @@ func (r *row) replicas(desired, available, updated int32, template corev1.PodTem
 
 func (r *row) job(j *batchv1.Job) {
 	r.Count = count{j.Status.Succeeded, ptr.Deref(j.Spec.Completions, 1), "succeeded"}
-	switch end := jobstate.End(j); {
+	switch end := jobstate.FinishedCondition(j); {
 	case end == nil:
 		r.State, r.Status = explain.Progressing, fmt.Sprintf("%d active, %d failed", j.Status.Active, j.Status.Failed)
 	case end.Type == batchv1.JobComplete:

@@ -41,7 +41,7 @@ func Reset(ctx context.Context, folder string, keepVolumes bool) (removed Remove
 		removeCgroup(ctx, record.CgroupParent)
 	}
 	paths := []string{dir.Pods(), dir.Addresses(), dir.Credential(), dir.PrivateImages()}
-	paths = append(paths, atomicfile.Draft(dir.Credential()), atomicfile.Draft(dir.PrivateImages()))
+	paths = append(paths, atomicfile.TempPath(dir.Credential()), atomicfile.TempPath(dir.PrivateImages()))
 	if !keepVolumes {
 		claims, _ := os.ReadDir(dir.Claims()) // there may be no such folder
 		paths, removed.Volumes, dir.Record.Claims = append(paths, dir.Claims()), len(claims), ""

@@ -63,7 +63,7 @@ func ofNodes(nodes []*corev1.Node, pods []*corev1.Pod, measured readings, now me
 func zeroTotals(nodes []*corev1.Node) map[string]corev1.ResourceList {
 	totals := make(map[string]corev1.ResourceList, len(nodes))
 	for _, node := range nodes {
-		if simulated.IsPlayed(node) {
+		if simulated.IsResponsive(node) {
 			totals[node.Name] = zeroUsage()
 		}
 	}

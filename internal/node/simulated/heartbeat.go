@@ -18,7 +18,7 @@ var heartbeat = control.Controller[*corev1.Node]{
 	Identity: identity("simulated-heartbeat"),
 	For:      kinds.Nodes,
 	Uses:     []control.Access{kinds.Leases.Read(control.Create, control.Update), kinds.Namespaces.Read()},
-	When:     func(node *corev1.Node) bool { return IsPlayed(node) && node.DeletionTimestamp == nil },
+	When:     func(node *corev1.Node) bool { return IsResponsive(node) && node.DeletionTimestamp == nil },
 	Plan:     planHeartbeat,
 }
 

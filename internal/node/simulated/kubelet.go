@@ -27,7 +27,7 @@ var kubelet = control.Controller[*corev1.Node]{
 		kinds.Pods.Read(control.Delete), kinds.Pods.Subresource("status", control.Update),
 		kinds.ConfigMaps.Read(), kinds.Secrets.Read(),
 	},
-	When: func(node *corev1.Node) bool { return IsPlayed(node) && internalIP(node) != "" },
+	When: func(node *corev1.Node) bool { return IsResponsive(node) && internalIP(node) != "" },
 	Plan: planNode,
 }
 

@@ -28,7 +28,7 @@ type Logs struct {
 func (l Logs) Log(
 	ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions,
 ) (io.ReadCloser, error) {
-	if !IsPlayed(node) {
+	if !IsResponsive(node) {
 		return nil, apierrors.NewServiceUnavailable("the simulated node " + node.Name + " is silent")
 	}
 	id, err := podstatus.LogContainerID(pod, options)

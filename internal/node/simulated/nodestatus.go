@@ -24,7 +24,7 @@ var nodeStatus = control.Controller[*corev1.Node]{
 	Identity: identity("simulated-reporter"),
 	For:      kinds.Nodes,
 	Uses:     []control.Access{kinds.Nodes.Read(control.Update)},
-	When:     IsPlayed,
+	When:     IsResponsive,
 	Plan:     planNodeStatus,
 }
 

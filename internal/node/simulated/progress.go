@@ -10,10 +10,10 @@ import (
 	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
-// InTransit reports whether a Pod is starting or stopping, and needs only time to get there. One that
+// IsStartingOrStopping reports whether a Pod is starting or stopping, and needs only time to get there. One that
 // is failing, or waits for another object, is not.
-func InTransit(pod *corev1.Pod, node *corev1.Node) bool {
-	if !IsPlayed(node) || podstate.Finished(pod) {
+func IsStartingOrStopping(pod *corev1.Pod, node *corev1.Node) bool {
+	if !IsResponsive(node) || podstate.Finished(pod) {
 		return false
 	}
 	if pod.DeletionTimestamp != nil {

@@ -21,12 +21,12 @@ func IsReal(node *corev1.Node) bool {
 			info.KubeletVersion != "")
 }
 
-// IsRegistered reports whether the node is one of the numbered ones that Register makes.
-func IsRegistered(node *corev1.Node) bool { return IsSimulated(node) && isNumbered(node) }
+// IsManaged reports whether the node is one of the numbered ones that Register makes.
+func IsManaged(node *corev1.Node) bool { return IsSimulated(node) && isNumbered(node) }
 
-// Withdrawal returns a controller that removes the numbered nodes as soon as the cluster has a real node. Otherwise
+// RemoveWhenRealNodeJoins returns a controller that removes the numbered nodes as soon as the cluster has a real node. Otherwise
 // they would be given some of the Pods, and only pretend to run them. It calls announce first.
-func Withdrawal(config *rest.Config, announce func() error) (control.Runner, error) {
+func RemoveWhenRealNodeJoins(config *rest.Config, announce func() error) (control.Runner, error) {
 	r, err := newRegistrar(config, 0)
 	if err != nil {
 		return nil, err

@@ -181,7 +181,7 @@ func diffNodes(existing []corev1.Node, count int) (*nodeDiff, error) {
 	r := &nodeDiff{}
 	surplus, taken := map[string]*corev1.Node{}, map[string]bool{}
 	for i := range existing {
-		if node := &existing[i]; IsRegistered(node) {
+		if node := &existing[i]; IsManaged(node) {
 			surplus[node.Name] = node
 		} else {
 			taken[node.Name] = true

@@ -25,8 +25,8 @@ const (
 // IsSimulated reports whether the node has the Label.
 func IsSimulated(node *corev1.Node) bool { return node.Labels[Label] == "true" }
 
-// IsPlayed reports whether the node is simulated and not silent.
-func IsPlayed(node *corev1.Node) bool {
+// IsResponsive reports whether the node is simulated and not silent.
+func IsResponsive(node *corev1.Node) bool {
 	return IsSimulated(node) && node.Annotations[Silent] != "true"
 }
 

@@ -142,7 +142,7 @@ func (d *Dir) Write(file File, content []byte) error { return atomicfile.Write(d
 // CheckRoom fails if the disk cannot take the small files that every start writes.
 func (d *Dir) CheckRoom() error {
 	const room = 16 << 10
-	draftPath := atomicfile.Draft(d.Path(Kubeconfig))
+	draftPath := atomicfile.TempPath(d.Path(Kubeconfig))
 	err := os.WriteFile(draftPath, make([]byte, room), 0o600)
 	_ = os.Remove(draftPath) // or else the next Write does
 	if err != nil {

@@ -63,7 +63,7 @@ func (f file) create() error {
 			return fmt.Errorf("the data file %s is missing, and its journal is there", f.path)
 		}
 	}
-	if err := f.replace(atomicfile.Draft(f.path), fileHeader{revision: firstRevision}, noEntries); err != nil {
+	if err := f.replace(atomicfile.TempPath(f.path), fileHeader{revision: firstRevision}, noEntries); err != nil {
 		return fmt.Errorf("cannot create the data file %s: %w", f.path, err)
 	}
 	return nil

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Passes tracks the reconciles of one instance of an operator, from its start until it stops or crashes.
-type Passes struct {
+// Reconciles tracks the reconciles of one instance of an operator, from its start until it stops or crashes.
+type Reconciles struct {
 	tracker *Tracker
 	keys    map[string]keyState
 }
@@ -18,9 +18,9 @@ type keyState struct {
 	err     error
 }
 
-// NewPasses registers a new instance of the operator that writes as the given user.
-func (t *Tracker) NewPasses(user string) *Passes {
-	p := &Passes{t, map[string]keyState{}}
+// NewReconciles registers a new instance of the operator that writes as the given user.
+func (t *Tracker) NewReconciles(user string) *Reconciles {
+	p := &Reconciles{t, map[string]keyState{}}
 	t.locked(func() {
 		t.operators.Insert(user)
 		t.instances.Insert(p)
@@ -30,7 +30,7 @@ func (t *Tracker) NewPasses(user string) *Passes {
 }
 
 // Began records that a reconcile of the key has begun.
-func (p *Passes) Began(key string) {
+func (p *Reconciles) Began(key string) {
 	p.tracker.locked(func() {
 		p.keys[key] = keyState{cmp.Or(p.keys[key].since, time.Now()), true, p.keys[key].err}
 		p.tracker.countReconcile(key)
@@ -38,7 +38,7 @@ func (p *Passes) Began(key string) {
 }
 
 // Ended records that a reconcile of the key has ended, with its error.
-func (p *Passes) Ended(key string, err error) {
+func (p *Reconciles) Ended(key string, err error) {
 	p.tracker.locked(func() {
 		since := cmp.Or(p.keys[key].since, time.Now())
 		p.keys[key] = (keyState{since: since, err: err})
@@ -54,4 +54,4 @@ func (p *Passes) Ended(key string, err error) {
 }
 
 // Forget drops the instance, so that its reconciles no longer keep the cluster from settling.
-func (p *Passes) Forget() { p.tracker.locked(func() { p.tracker.instances.Delete(p) }) }
+func (p *Reconciles) Forget() { p.tracker.locked(func() { p.tracker.instances.Delete(p) }) }

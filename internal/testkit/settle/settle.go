@@ -40,7 +40,7 @@ func (t *Tracker) Unfinished() (lines []string) {
 	for key, entry := range t.entries {
 		if pod, isPod := entry.Object.(*corev1.Pod); isPod {
 			node, bound := t.entries[Key{Resource: corev1.Resource("nodes"), Name: pod.Spec.NodeName}].Object.(*corev1.Node)
-			if bound && simulated.InTransit(pod, node) {
+			if bound && simulated.IsStartingOrStopping(pod, node) {
 				lines = append(lines, fmt.Sprint(key, " is still starting or stopping"))
 			}
 		}

@@ -33,7 +33,7 @@ type Tracker struct {
 	lastActive time.Time
 	settling   bool
 	operators  sets.Set[string]
-	instances  sets.Set[*Passes]
+	instances  sets.Set[*Reconciles]
 	counters   map[counterKey]*counter
 	allowed    []*regexp.Regexp
 	failures   []string
@@ -46,7 +46,7 @@ func New(quietPeriod time.Duration) *Tracker {
 	return &Tracker{
 		quietPeriod: quietPeriod, interrupt: make(chan struct{}, 1), entries: map[Key]Entry{},
 		counters:  map[counterKey]*counter{},
-		operators: sets.New[string](), instances: sets.New[*Passes](), reported: sets.New[string](),
+		operators: sets.New[string](), instances: sets.New[*Reconciles](), reported: sets.New[string](),
 	}
 }
 
@@ -124,9 +124,11 @@ func (t *Tracker) allows(text string) bool {
 	return slices.ContainsFunc(t.allowed, func(pattern *regexp.Regexp) bool { return pattern.MatchString(text) })
 }
 
-// Trouble records a reason to fail the test, unless it is allowed or already recorded. An urgent one is signalled on
+// AddFailure records a reason to fail the test, unless it is allowed or already recorded. An urgent one is signalled on
 // Interrupt.
-func (t *Tracker) Trouble(text string, urgent bool) { t.locked(func() { t.addFailure(text, urgent) }) }
+func (t *Tracker) AddFailure(text string, urgent bool) {
+	t.locked(func() { t.addFailure(text, urgent) })
+}
 
 func (t *Tracker) addFailure(text string, urgent bool) {
 	if t.reported.Has(text) || t.allows(text) {

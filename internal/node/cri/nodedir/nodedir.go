@@ -99,7 +99,7 @@ func (d *Dir) readRecord() error {
 	if errors.Is(err, fs.ErrNotExist) {
 		entries, err := os.ReadDir(d.Path)
 		if slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
-			return !slices.Contains([]string{lockFile, atomicfile.Draft(recordFile), "lost+found"}, e.Name())
+			return !slices.Contains([]string{lockFile, atomicfile.TempPath(recordFile), "lost+found"}, e.Name())
 		}) {
 			return fmt.Errorf("the folder %s has files that are not a node's: name an empty one with --node-dir", d.Path)
 		}

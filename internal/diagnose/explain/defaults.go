@@ -32,75 +32,75 @@ const (
 	cacheComponent     = "shared-cache"
 )
 
-const addNodes = "Add a node. If simulated nodes were deleted, setpoint up creates them again at its next start."
+const noNodesAdvice = "Add a node. If simulated nodes were deleted, setpoint up creates them again at its next start."
 
 func missingNode(name string, since time.Time) *Finding {
 	f := findingFor(kinds.Nodes.Resource, "", name)
-	f.say("it does not exist")
-	f.blame(MissingNode, since, "Pods on a missing node are removed after a while. Correct a nodeName that is wrong. "+
+	f.setSummary("it does not exist")
+	f.setCause(MissingNode, since, "Pods on a missing node are removed after a while. Correct a nodeName that is wrong. "+
 		"If simulated nodes were deleted, setpoint up creates them again at its next start.")
 	return f
 }
 
 // isGone reports whether a cluster-scoped object is known not to exist.
-func (q *inquiry) isGone(resource control.Resource, name string) bool {
-	_, err := q.object(reader.Collection{Resource: resource, MetadataOnly: true}, name)
+func (a *analysis) isGone(resource control.Resource, name string) bool {
+	_, err := a.object(reader.Collection{Resource: resource, MetadataOnly: true}, name)
 	return apierrors.IsNotFound(err)
 }
 
 // missingNamespace returns a finding if a system namespace is known not to exist, and nil otherwise.
-func (q *inquiry) missingNamespace(name string) *Finding {
-	if !q.isGone(kinds.Namespaces.Resource, name) {
+func (a *analysis) missingNamespace(name string) *Finding {
+	if !a.isGone(kinds.Namespaces.Resource, name) {
 		return nil
 	}
 	f := findingFor(kinds.Namespaces.Resource, "", name)
-	f.say("this system namespace does not exist")
+	f.setSummary("this system namespace does not exist")
 	if name == corev1.NamespaceNodeLease {
 		f.Summary += ", so no node can renew its Lease"
 	}
-	f.blame(MissingNamespace, time.Time{},
+	f.setCause(MissingNamespace, time.Time{},
 		"The API server should create it again. If it does not: kubectl create namespace "+name)
 	return f
 }
 
 // leaseNamespace returns a finding if the namespace of the nodes' Leases is missing or terminating, and nil otherwise.
-func (q *inquiry) leaseNamespace() *Finding {
-	ns, err := q.object(reader.Collection{Resource: kinds.Namespaces.Resource}, corev1.NamespaceNodeLease)
+func (a *analysis) leaseNamespace() *Finding {
+	ns, err := a.object(reader.Collection{Resource: kinds.Namespaces.Resource}, corev1.NamespaceNodeLease)
 	switch {
 	case apierrors.IsNotFound(err):
-		return q.missingNamespace(corev1.NamespaceNodeLease)
+		return a.missingNamespace(corev1.NamespaceNodeLease)
 	case err == nil && ns.GetDeletionTimestamp() != nil:
-		return q.follow(kinds.Namespaces.Resource, ns)
+		return a.follow(kinds.Namespaces.Resource, ns)
 	}
 	return nil
 }
 
 // missingRole returns a finding if a default ClusterRole or ClusterRoleBinding is known not to exist, and nil
 // otherwise.
-func (q *inquiry) missingRole(resource control.Resource, name string) *Finding {
-	if !q.isGone(resource, name) {
+func (a *analysis) missingRole(resource control.Resource, name string) *Finding {
+	if !a.isGone(resource, name) {
 		return nil
 	}
 	f := findingFor(resource, "", name)
-	f.say("this default %s does not exist", resource.Kind)
+	f.setSummary("this default %s does not exist", resource.Kind)
 	if component, found := strings.CutPrefix(name, defaultroles.ComponentPrefix); found {
 		f.Summary += ", so " + component + " has no rights"
 	}
-	f.blame(MissingRole, time.Time{}, "Restart the API server, which creates the default roles and bindings at each start.")
+	f.setCause(MissingRole, time.Time{}, "Restart the API server, which creates the default roles and bindings at each start.")
 	return f
 }
 
 // lacksRights reports whether a component of Setpoint has lost its role. It can then write neither a status nor an
 // Event, so nothing else would show the problem. Work that has been due for less than two seconds is not worth the
 // requests.
-func (q *inquiry) lacksRights(f *Finding, component string, dueSince time.Time) bool {
+func (a *analysis) lacksRights(f *Finding, component string, dueSince time.Time) bool {
 	const notYet = 2 * time.Second
-	if q.now.Sub(dueSince) < notYet || !q.isSetpoint() {
+	if a.now.Sub(dueSince) < notYet || !a.isSetpoint() {
 		return false
 	}
 	var lacks bool
 	for _, resource := range []control.Resource{clusterRoles.Resource, clusterRoleBindings.Resource} {
-		if gone := q.missingRole(resource, defaultroles.ComponentPrefix+component); gone != nil {
+		if gone := a.missingRole(resource, defaultroles.ComponentPrefix+component); gone != nil {
 			f.waitFor(gone)
 			lacks = true
 		}
@@ -110,31 +110,31 @@ func (q *inquiry) lacksRights(f *Finding, component string, dueSince time.Time) 
 
 // missingDefaults returns the missing defaults for a survey of the whole cluster. It checks roles only on Setpoint's
 // API server, because those of other servers vary by version and vendor.
-func (q *inquiry) missingDefaults() []*Finding {
+func (a *analysis) missingDefaults() []*Finding {
 	var all []*Finding
 	for _, name := range []string{
 		metav1.NamespaceDefault, corev1.NamespaceNodeLease, metav1.NamespacePublic, metav1.NamespaceSystem,
 	} {
-		all = append(all, q.missingNamespace(name))
+		all = append(all, a.missingNamespace(name))
 	}
-	if q.hasListed(clusterRoles.Resource) && q.hasListed(clusterRoleBindings.Resource) && q.isSetpoint() {
+	if a.hasListed(clusterRoles.Resource) && a.hasListed(clusterRoleBindings.Resource) && a.isSetpoint() {
 		components := []defaultroles.Component{{Name: cacheComponent}, {Name: schedulerComponent}, {Name: nodesComponent}}
-		for _, name := range consultedComponents() {
+		for _, name := range evaluatedComponents() {
 			components = append(components, defaultroles.Component{Name: name})
 		}
 		defaults := defaultroles.New(components)
 		for _, role := range defaults.ClusterRoles {
-			all = append(all, q.missingRole(clusterRoles.Resource, role.Name))
+			all = append(all, a.missingRole(clusterRoles.Resource, role.Name))
 		}
 		for _, binding := range defaults.ClusterRoleBindings {
-			all = append(all, q.missingRole(clusterRoleBindings.Resource, binding.Name))
+			all = append(all, a.missingRole(clusterRoleBindings.Resource, binding.Name))
 		}
 	}
 	return filter(all, func(f *Finding) bool { return f != nil })
 }
 
-func (q *inquiry) hasListed(resource control.Resource) bool {
-	all := q.held(query{Collection: reader.Collection{Resource: resource, MetadataOnly: true}})
+func (a *analysis) hasListed(resource control.Resource) bool {
+	all := a.coveringList(query{Collection: reader.Collection{Resource: resource, MetadataOnly: true}})
 	return all != nil && all.err == nil
 }
 
@@ -143,9 +143,9 @@ func componentOf(controller control.Runner) string {
 	return id.Component
 }
 
-func consultedComponents() []string {
+func evaluatedComponents() []string {
 	names := sets.New[string]()
-	for _, controller := range consulted {
+	for _, controller := range evaluatedControllers {
 		names.Insert(componentOf(controller))
 	}
 	return sets.List(names)

@@ -20,15 +20,15 @@ import (
 )
 
 const (
-	// prompt is how soon a controller, a scheduler or a kubelet should have answered a change.
-	prompt = 10 * time.Second
-	// leisurely is how long to wait for work that takes a while even when all is well.
-	leisurely = time.Minute
+	// shortGrace is how soon a controller, a scheduler or a kubelet should have answered a change.
+	shortGrace = 10 * time.Second
+	// longGrace is how long to wait for work that takes a while even when all is well.
+	longGrace = time.Minute
 )
 
-// An inquiry is the state of the work on one report. One goroutine uses it.
-type inquiry struct {
-	*sight
+// An analysis is the state of the work on one report. One goroutine uses it.
+type analysis struct {
+	*readCache
 	now time.Time
 
 	// found has nil while an object is being examined, so that a cycle of waiting objects ends.
@@ -40,17 +40,17 @@ type inquiry struct {
 	taken        map[string]corev1.ResourceList // by the Pods of each node; nil until it is needed
 }
 
-func (e *Explainer) newInquiry(ctx context.Context) *inquiry {
-	return &inquiry{sight: newSight(ctx, e), now: e.Now(), found: map[types.UID]*Finding{}, awaited: sets.New[types.UID]()}
+func (e *Explainer) newAnalysis(ctx context.Context) *analysis {
+	return &analysis{readCache: newReadCache(ctx, e), now: e.Now(), found: map[types.UID]*Finding{}, awaited: sets.New[types.UID]()}
 }
 
-func (q *inquiry) report(namespace string, findings ...*Finding) (*Report, error) {
-	if q.broken != nil {
-		return nil, q.broken
+func (a *analysis) report(namespace string, findings ...*Finding) (*Report, error) {
+	if a.fatalErr != nil {
+		return nil, a.fatalErr
 	}
 	r := &Report{
-		State: Settled, Findings: append([]*Finding{}, findings...), Unseen: sets.List(q.unseen), namespace: namespace,
-		now: q.now,
+		State: Settled, Findings: append([]*Finding{}, findings...), Unseen: sets.List(a.unseen), namespace: namespace,
+		now: a.now,
 	}
 	for _, f := range findings {
 		if f.State.isWorseThan(r.State) {
@@ -73,95 +73,95 @@ func findingFor(resource control.Resource, namespace, name string) *Finding {
 }
 
 // examineAsked is for an object that the report is about. For a node it examines its Pods too.
-func (q *inquiry) examineAsked(resource control.Resource, obj control.Object) *Finding {
-	f := new(*q.examine(resource, obj))
+func (a *analysis) examineAsked(resource control.Resource, obj control.Object) *Finding {
+	f := new(*a.examine(resource, obj))
 	if node, isNode := obj.(*corev1.Node); isNode {
-		q.residents(f, node)
+		a.addNodePods(f, node)
 	}
 	return f
 }
 
 // follow examines something that another object waits for.
-func (q *inquiry) follow(resource control.Resource, obj control.Object) *Finding {
-	q.awaited.Insert(obj.GetUID())
-	return q.examine(resource, obj)
+func (a *analysis) follow(resource control.Resource, obj control.Object) *Finding {
+	a.awaited.Insert(obj.GetUID())
+	return a.examine(resource, obj)
 }
 
 // followName returns nil for an object that is missing, or may not be read.
-func (q *inquiry) followName(resource control.Resource, namespace, name string) *Finding {
+func (a *analysis) followName(resource control.Resource, namespace, name string) *Finding {
 	resource = inKnownVersion(resource)
-	if obj, known := q.lookUp(reader.Collection{Resource: resource, Namespace: namespace}, name); known == present {
-		return q.follow(resource, obj)
+	if obj, known := a.lookUp(reader.Collection{Resource: resource, Namespace: namespace}, name); known == present {
+		return a.follow(resource, obj)
 	}
 	return nil
 }
 
-func (q *inquiry) followAll(f *Finding, refs []control.Ref) {
+func (a *analysis) followAll(f *Finding, refs []control.Ref) {
 	for _, ref := range refs {
-		f.waitFor(q.followName(ref.Resource, ref.Namespace, ref.Name))
+		f.waitFor(a.followName(ref.Resource, ref.Namespace, ref.Name))
 	}
 }
 
 // examine returns nil for an object that in turn waits for the one that asks. The result must not be changed.
-func (q *inquiry) examine(resource control.Resource, obj control.Object) *Finding {
-	if f, begun := q.found[obj.GetUID()]; begun {
+func (a *analysis) examine(resource control.Resource, obj control.Object) *Finding {
+	if f, begun := a.found[obj.GetUID()]; begun {
 		return f
 	}
-	q.found[obj.GetUID()] = nil
+	a.found[obj.GetUID()] = nil
 	f := findingFor(resource, obj.GetNamespace(), obj.GetName())
 	f.version = obj.GetResourceVersion()
 	if obj.GetDeletionTimestamp() != nil {
-		q.deletion(f, resource, obj)
+		a.deletion(f, resource, obj)
 	} else {
-		q.byKind(f, resource, obj)
+		a.byKind(f, resource, obj)
 	}
-	q.writers(f, obj)
-	q.found[obj.GetUID()] = f
+	a.addWriteConflicts(f, obj)
+	a.found[obj.GetUID()] = f
 	return f
 }
 
-func (q *inquiry) byKind(f *Finding, resource control.Resource, obj control.Object) {
+func (a *analysis) byKind(f *Finding, resource control.Resource, obj control.Object) {
 	switch obj := obj.(type) {
 	case *appsv1.DaemonSet:
-		q.daemonSet(f, obj)
+		a.daemonSet(f, obj)
 	case *appsv1.Deployment:
-		q.deployment(f, obj)
+		a.deployment(f, obj)
 	case *appsv1.ReplicaSet:
-		q.replicaSet(f, obj)
+		a.replicaSet(f, obj)
 	case *appsv1.StatefulSet:
-		q.statefulSet(f, obj)
+		a.statefulSet(f, obj)
 	case *autoscalingv2.HorizontalPodAutoscaler:
-		q.autoscaler(f, obj)
+		a.autoscaler(f, obj)
 	case *batchv1.CronJob:
-		q.cronJob(f, obj)
+		a.cronJob(f, obj)
 	case *batchv1.Job:
-		q.job(f, obj)
+		a.job(f, obj)
 	case *corev1.Node:
-		q.node(f, obj)
+		a.node(f, obj)
 	case *corev1.PersistentVolumeClaim:
-		q.claim(f, obj)
+		a.claim(f, obj)
 	case *corev1.Pod:
-		q.pod(f, obj)
+		a.pod(f, obj)
 	case *corev1.ReplicationController:
-		q.replicationController(f, obj)
+		a.replicationController(f, obj)
 	case *corev1.Service:
-		q.service(f, obj)
+		a.service(f, obj)
 	case *policyv1.PodDisruptionBudget:
-		q.budget(f, obj)
+		a.budget(f, obj)
 	default:
-		q.byConventions(f, resource, obj)
+		a.byConventions(f, resource, obj)
 	}
 }
 
-// suspect blames a cause that may just need a moment, once that moment has passed.
-func (q *inquiry) suspect(f *Finding, cause Cause, since time.Time, patience time.Duration, advice string) {
-	f.worsen(Progressing)
-	if q.now.Sub(since) >= patience {
-		f.blame(cause, since, advice)
+// setCauseAfter blames a cause that may just need a moment, once that moment has passed.
+func (a *analysis) setCauseAfter(f *Finding, cause Cause, since time.Time, patience time.Duration, advice string) {
+	f.escalate(Progressing)
+	if a.now.Sub(since) >= patience {
+		f.setCause(cause, since, advice)
 	}
 }
 
-func (q *inquiry) ago(t time.Time) string { return span(q.now.Sub(t)) }
+func (a *analysis) ago(t time.Time) string { return span(a.now.Sub(t)) }
 
 func span(d time.Duration) string { return duration.HumanDuration(max(d, 0)) }
 

@@ -33,16 +33,16 @@ func isFollowed(resource string) bool {
 		slices.ContainsFunc(followed, func(r schema.GroupResource) bool { return r.Resource == resource })
 }
 
-// A world is the true state of the cluster. It is told of each change inside the store's commit, so it sees every state
+// A model is the true state of the cluster. It is told of each change inside the store's commit, so it sees every state
 // that the cluster has had. mu guards all its fields, and is taken after the store's lock.
-type world struct {
+type model struct {
 	mu        sync.Mutex
 	began     time.Time
 	changed   time.Time
 	objects   map[string]map[string]metav1.Object // by resource and name
 	workloads map[string]workload
-	doomed    map[string]bool // the UIDs of Pods, and the names of nodes, that the user has broken
-	rules
+	disrupted map[string]bool // the UIDs of Pods, and the names of nodes, that the user has broken
+	invariantState
 
 	broken  []string
 	history []entry
@@ -56,18 +56,18 @@ type entry struct {
 	removed bool
 }
 
-func newWorld() *world {
-	return &world{
+func newModel() *model {
+	return &model{
 		began: time.Now(), objects: map[string]map[string]metav1.Object{}, workloads: map[string]workload{},
-		doomed: map[string]bool{},
-		rules: rules{
-			owners: map[types.UID]*account{}, served: map[string]*service{}, named: map[string]bool{},
+		disrupted: map[string]bool{},
+		invariantState: invariantState{
+			owners: map[types.UID]*podCounts{}, served: map[string]*availability{}, named: map[string]bool{},
 			tainted: map[string]bool{},
 		},
 	}
 }
 
-func (w *world) follow(feed cache.LocalFeed) {
+func (w *model) follow(feed cache.LocalFeed) {
 	for _, resource := range followed {
 		w.objects[resource.Resource] = map[string]metav1.Object{}
 	}
@@ -77,7 +77,7 @@ func (w *world) follow(feed cache.LocalFeed) {
 }
 
 type subscriber struct {
-	*world
+	*model
 	resource string
 }
 
@@ -103,48 +103,48 @@ func (s subscriber) change(obj metav1.Object, removed bool) {
 	s.check(old, cur)
 }
 
-func (w *world) note(text string) {
+func (w *model) note(text string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.log(text)
 }
 
-func (w *world) log(text string) {
+func (w *model) log(text string) {
 	w.history = append(w.history, entry{at: time.Since(w.began), text: text})
 }
 
-func (w *world) report(format string, args ...any) {
+func (w *model) report(format string, args ...any) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.breach(format, args...)
+	w.addViolation(format, args...)
 }
 
-func (w *world) breach(format string, args ...any) {
+func (w *model) addViolation(format string, args ...any) {
 	w.broken = append(w.broken, fmt.Sprintf(format, args...))
 	w.log("BROKEN: " + w.broken[len(w.broken)-1])
 }
 
-func (w *world) isBroken() bool {
+func (w *model) isBroken() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return len(w.broken) > 0
 }
 
-func (w *world) quietFor() time.Duration {
+func (w *model) quietFor() time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return time.Since(w.changed)
 }
 
 // expect is told what the user is about to do.
-func (w *world) expect(wanted workload, action string) {
+func (w *model) expect(wanted workload, action string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.workloads[wanted.name] = wanted
 	w.log(fmt.Sprintf("the user %s: %+v", action, wanted))
 }
 
-func (w *world) doomPod(app string, choice int) (name string) {
+func (w *model) disruptPod(app string, choice int) (name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	pods := w.pods(func(pod *corev1.Pod) bool { return pod.Labels["app"] == app && podstate.Active(pod) })
@@ -152,30 +152,30 @@ func (w *world) doomPod(app string, choice int) (name string) {
 		return ""
 	}
 	pod := pods[choice%len(pods)]
-	w.doomed[string(pod.UID)] = true
+	w.disrupted[string(pod.UID)] = true
 	w.log("the user deletes " + pod.Name)
 	return pod.Name
 }
 
-func (w *world) doomNode(name string) {
+func (w *model) disruptNode(name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.doomed[name] = true
+	w.disrupted[name] = true
 	w.log("the user breaks " + name)
 }
 
-func (w *world) isDoomed(pod *corev1.Pod) bool {
-	return w.doomed[string(pod.UID)] || w.doomed[pod.Spec.NodeName]
+func (w *model) isDisrupted(pod *corev1.Pod) bool {
+	return w.disrupted[string(pod.UID)] || w.disrupted[pod.Spec.NodeName]
 }
 
-func (w *world) isSilent(name string) bool {
+func (w *model) isSilent(name string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	node, exists := w.objects["nodes"][name].(*corev1.Node)
-	return exists && !simulated.IsPlayed(node)
+	return exists && !simulated.IsResponsive(node)
 }
 
-func (w *world) pods(wanted func(*corev1.Pod) bool) (pods []*corev1.Pod) {
+func (w *model) pods(wanted func(*corev1.Pod) bool) (pods []*corev1.Pod) {
 	for _, name := range slices.Sorted(maps.Keys(w.objects["pods"])) {
 		if pod := w.objects["pods"][name].(*corev1.Pod); wanted(pod) {
 			pods = append(pods, pod)
@@ -185,7 +185,7 @@ func (w *world) pods(wanted func(*corev1.Pod) bool) (pods []*corev1.Pod) {
 }
 
 // ownerOf returns an object's controller, or nil if it has none or that is gone.
-func (w *world) ownerOf(obj metav1.Object) metav1.Object {
+func (w *model) ownerOf(obj metav1.Object) metav1.Object {
 	if ref := metav1.GetControllerOfNoCopy(obj); ref != nil {
 		if owner := w.objects[strings.ToLower(ref.Kind)+"s"][ref.Name]; owner != nil && owner.GetUID() == ref.UID {
 			return owner
@@ -195,7 +195,7 @@ func (w *world) ownerOf(obj metav1.Object) metav1.Object {
 }
 
 // verdict returns the first broken rules, and the history up to the first of them.
-func (w *world) verdict() (broken []string, history string) {
+func (w *model) verdict() (broken []string, history string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.broken) == 0 {
