@@ -66,7 +66,7 @@ func TestAnUpdateOfMetadataAloneKeepsTheRest(t *testing.T) {
 func TestAnObjectThatDoesNotFitIsNotTakenForAbsent(t *testing.T) {
 	withLamps(t, func(_ *testing.T, c *setpointtest.Cluster) {
 		c.ApplyYAML(lamp("a", "") + "\n---\n" + lamp("b", ""))
-		operate(c, control.Options{}, lampController(func(v control.View, l *Lamp) control.Plan[*Lamp] {
+		operate(c, control.Options{}, lampController(func(v control.View, _ *Lamp) control.Plan[*Lamp] {
 			if len(lamps.List(v, metav1.NamespaceDefault, labels.Everything())) < 2 {
 				return control.Plan[*Lamp]{Status: lit("alone")}
 			}

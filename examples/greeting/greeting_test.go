@@ -26,7 +26,7 @@ spec:
 `
 
 func TestGreeting(t *testing.T) {
-	setpointtest.Run(t, func(t *testing.T, c *setpointtest.Cluster) {
+	setpointtest.Run(t, func(_ *testing.T, c *setpointtest.Cluster) {
 		c.ApplyYAML(manifests)
 		c.StartOperator("", func(ctx context.Context, config *rest.Config) error {
 			return control.Run(ctx, config, control.Options{}, Controller)

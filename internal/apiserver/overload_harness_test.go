@@ -228,6 +228,7 @@ func (l *listening) stall(ctx context.Context, http2 bool, credentials []tls.Cer
 	if err != nil {
 		return
 	}
+	defer response.Body.Close()
 	if response.ProtoAtLeast(2, 0) != http2 {
 		l.t.Errorf("the protocol is %s", response.Proto)
 	}

@@ -214,7 +214,7 @@ func TestNoChangeOfABuiltInObjectStopsAStart(t *testing.T) {
 }
 
 func TestBrokenExtensionsAndQuotasStopNoStart(t *testing.T) {
-	onFolder(t, cluster.Options{Nodes: 1}, func(t *testing.T, c *restartable) {
+	onFolder(t, cluster.Options{Nodes: 1}, func(_ *testing.T, c *restartable) {
 		const schema = `served: true, schema: {openAPIV3Schema: {type: object}}`
 		crd := c.create(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: as.example.com},
 			spec: {group: example.com, scope: Cluster, names: {plural: as, kind: A}, versions: [{name: v1, storage: true, ` + schema + `}]}}`)[0]

@@ -9,7 +9,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -102,10 +101,7 @@ func (c *Cluster) tunedControl(tuning builtin.Tuning) Control {
 			return tuning.Limit(c.asComponent(component))
 		},
 		FastPath: func(component, manager string) apiclient.FastPath {
-			fastPath := c.server.FastPath(accountOf(component), manager)
-			return func(ctx context.Context, w inprocess.TypedWrite) (runtime.Object, bool, error) {
-				return fastPath.Write(ctx, w)
-			}
+			return c.server.FastPath(accountOf(component), manager).Write
 		},
 		LocalLags: c.store.IsShared(),
 		Local: func(resource schema.GroupResource, into inprocess.Subscriber) (func(), bool) {

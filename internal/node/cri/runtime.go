@@ -103,7 +103,7 @@ func (r *containerRuntime) queryInfo(ctx context.Context) error {
 	}
 	var config containerdConfig
 	_ = json.Unmarshal([]byte(state.Info["config"]), &config) // other runtimes have other content here
-	confDir, binDirs := config.CNI.ConfDir, append(config.CNI.BinDirs, config.CNI.BinDir)
+	confDir, binDirs := config.CNI.ConfDir, append(slices.Clone(config.CNI.BinDirs), config.CNI.BinDir)
 	if r.name == "cri-o" {
 		// This fails behind a CRI proxy, and then the defaults apply.
 		reported, _ := getCRIOConfig(ctx, strings.TrimPrefix(r.endpoint, "unix://"))

@@ -56,7 +56,7 @@ func (f fixture) tryEdit(t *testing.T, name string, edit func(*example.Pod)) boo
 
 func fitted(t *testing.T, err error) bool {
 	t.Helper()
-	if status, ok := err.(apierrors.APIStatus); ok && status.Status().Code == http.StatusInsufficientStorage { //nolint:errorlint // not wrapped
+	if status, ok := err.(apierrors.APIStatus); ok && status.Status().Code == http.StatusInsufficientStorage {
 		return false
 	}
 	must(t, err)
