@@ -56,7 +56,12 @@ func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging l
 	}
 	config, err := running.NodeConfig(agent.Name())
 	if err == nil {
-		err = agent.Run(ctx, config, func() { ready(running) })
+		err = agent.Run(ctx, config, func() {
+			if err := running.RememberLocalNode(opts.LocalNode.Flags); err != nil {
+				log.Error("Cannot remember --runtime cri, so give it again at the next start", "err", err)
+			}
+			ready(running)
+		})
 	}
 	return errors.Join(err, running.Close())
 }

@@ -105,6 +105,10 @@ type Cluster struct {
 	server     *apiserver.Server
 	endpoint   *endpoint // nil without a socket
 
+	// settingsMu guards settings and their file. No other lock is taken under it.
+	settingsMu sync.Mutex
+	settings   datadir.Settings
+
 	started bool
 	closers []func() error // run in reverse
 	close   func() error

@@ -83,6 +83,12 @@ func (c *Cluster) openFolder(opts Options) error {
 	if err != nil {
 		return err
 	}
+	if isNew { // so that a cluster whose start is killed does not pass for one that has no nodes
+		c.isNew = true
+		if err := c.dir.WriteSettings(c.decideSettings(opts, NodeCounts{})); err != nil {
+			return err
+		}
+	}
 	if c.remembered, err = datadir.ReadSettings(opts.DataDir); err != nil {
 		return err
 	}

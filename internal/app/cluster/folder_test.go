@@ -185,7 +185,13 @@ func TestAFirstStartThatWasKilledIsFinished(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		authority, err := pki.NewAuthority()
 		noError(t, err)
-		startOn(t, withoutControllers(folderWith(t, map[string][]byte{"store.db.new": []byte("set"), "ca.pem": authority})))
+		opts := withoutControllers(folderWith(t, map[string][]byte{"store.db.new": []byte("set"), "ca.pem": authority}))
+		failing := opts
+		failing.Nodes = 1_000_000 // which is refused only after the store is made
+		if _, err := Start(t.Context(), failing); err == nil {
+			t.Fatal("the start that was to fail did not")
+		}
+		startOn(t, opts)
 	})
 }
 

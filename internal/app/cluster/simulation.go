@@ -12,7 +12,7 @@ import (
 
 // A LocalNode is a real node in the cluster's own process.
 type LocalNode struct {
-	// Flags are those that made it one, for the data folder to remember.
+	// Flags are those that made it one, for RememberLocalNode.
 	Flags []string
 	// CheckAuthority refuses a cluster that the machine does not belong to, before that cluster is changed.
 	CheckAuthority func(certificatePEM []byte) error
@@ -38,20 +38,20 @@ func (c *Cluster) countNodes() (counts NodeCounts) {
 }
 
 // decideSettings keeps simulated nodes out of a cluster with real ones, unless they were asked for in just such a
-// cluster.
+// cluster. A local node may yet fail to start, so an existing cluster loses nothing before that has registered.
 func (c *Cluster) decideSettings(opts Options, found NodeCounts) datadir.Settings {
 	var settings datadir.Settings
-	if opts.LocalNode != nil {
-		settings.NodeFlags = opts.LocalNode.Flags
+	if opts.LocalNode != nil && c.remembered != nil {
+		settings.NodeFlags = c.remembered.NodeFlags
 	}
-	isReal := opts.LocalNode != nil || found.Real > 0
 	switch {
 	case !opts.NodesByDefault:
-		settings.SimulatedNodes, settings.BesideRealNodes = opts.Nodes, isReal && opts.Nodes > 0
-	case c.remembered != nil && (c.remembered.BesideRealNodes || !isReal):
+		settings.SimulatedNodes = opts.Nodes
+		settings.BesideRealNodes = opts.Nodes > 0 && (opts.LocalNode != nil || found.Real > 0)
+	case c.remembered != nil && (c.remembered.BesideRealNodes || found.Real == 0):
 		settings.SimulatedNodes, settings.BesideRealNodes = c.remembered.SimulatedNodes, c.remembered.BesideRealNodes
-	case isReal:
-	case c.isNew:
+	case found.Real > 0:
+	case c.isNew && opts.LocalNode == nil:
 		settings.SimulatedNodes = opts.Nodes
 	default: // the cluster is on etcd, was restored, or is from before folders had settings
 		settings.SimulatedNodes = found.Simulated
@@ -59,11 +59,21 @@ func (c *Cluster) decideSettings(opts Options, found NodeCounts) datadir.Setting
 	return settings
 }
 
-func (c *Cluster) remember(settings datadir.Settings) error {
+// remember changes the settings, and writes them to the data folder if the cluster has one.
+func (c *Cluster) remember(change func(*datadir.Settings)) error {
+	c.settingsMu.Lock()
+	defer c.settingsMu.Unlock()
+	change(&c.settings)
 	if !c.durable {
 		return nil
 	}
-	return c.dir.WriteSettings(settings)
+	return c.dir.WriteSettings(c.settings)
+}
+
+// RememberLocalNode has the folder's next start make this machine a node again, with these flags. Call it once the
+// node is ready, so that flags which do not work are not remembered.
+func (c *Cluster) RememberLocalNode(flags []string) error {
+	return c.remember(func(s *datadir.Settings) { s.NodeFlags = flags })
 }
 
 // registerNodes gives the cluster its simulated nodes, and returns the controllers that simulate them.
@@ -76,12 +86,17 @@ func (c *Cluster) registerNodes(ctx context.Context, opts Options) ([]control.Ru
 	if err != nil {
 		return nil, err
 	}
-	if err := c.remember(settings); err != nil {
+	if err := c.remember(func(s *datadir.Settings) { *s = settings }); err != nil {
 		return nil, err
 	}
 	if !opts.NodesByDefault || settings.BesideRealNodes || settings.SimulatedNodes == 0 {
 		return runners, nil
 	}
-	withdrawal, err := simulated.RemoveWhenRealNodeJoins(config, func() error { return c.remember(datadir.Settings{}) })
+	if opts.LocalNode != nil {
+		c.nodes.Simulated = 0 // by the time that node is ready
+	}
+	withdrawal, err := simulated.RemoveWhenRealNodeJoins(config, func() error {
+		return c.remember(func(s *datadir.Settings) { s.SimulatedNodes = 0 })
+	})
 	return append(runners, withdrawal), err
 }

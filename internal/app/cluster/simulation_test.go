@@ -27,9 +27,11 @@ func TestSimulatedNodesJoinRealOnesOnlyWhenAsked(t *testing.T) {
 		"and leaves":                        "up join =0 delete:real up =0",
 		"a Node made by hand":               "up bare =3 up =3",
 		"this machine":                      "upcri =0 up =0",
-		"this machine, later":               "up pod upcri =0 up =0",
+		"this machine, later":               "up pod upcri join =0 up =0",
+		"this machine fails to join":        "up upcri up =3",
+		"a registration that comes late":    "up join late =0",
 		"a number from before real nodes":   "up2 up join =0",
-		"a number from before this machine": "up2 upcri =0",
+		"a number from before this machine": "up2 upcri join =0",
 		"asked for, and then a real node":   "up2 join =2 up =0",
 		"asked for beside a real node":      "up0 join up2 =2 up =2 upcri =2",
 		"no settings, and no nodes":         "up0 forget up =0",
@@ -68,6 +70,8 @@ func live(t *testing.T, steps []string) {
 				ObjectMeta: metav1.ObjectMeta{Name: "backup"},
 				Spec:       corev1.PodSpec{NodeName: "node-1", Containers: []corev1.Container{{Name: "a", Image: "a"}}},
 			}, metav1.CreateOptions{})
+		case step == "late":
+			_, err = simulated.Register(ctx, c.Config(), 1)
 		case step == "forget":
 			err = os.Remove(filepath.Join(folder, "settings"))
 		case isDelete:

@@ -41,8 +41,26 @@ func RemoveWhenRealNodeJoins(config *rest.Config, announce func() error) (contro
 		if err := announce(); err != nil {
 			h.Log.Error("Cannot remember that the cluster has real nodes", "err", err)
 		}
-		r.failure = r.register(ctx, retryTimeout)
-		r.retry(ctx, h)
+		// The start's registration may still be retrying, and create a node at any later time.
+		exists := make(chan struct{}, 1)
+		defer kinds.Nodes.Observe(h, func(old, node *corev1.Node) {
+			if old == nil && IsManaged(node) {
+				select {
+				case exists <- struct{}{}:
+				default:
+				}
+			}
+		})()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-exists:
+				r.todo = nil
+				r.failure = r.register(ctx, retryTimeout)
+				r.retry(ctx, h)
+			}
+		}
 	}
 	return control.Loop{Identity: identity("simulated-withdrawal"), Uses: []control.Access{kinds.Nodes.Read()}, Run: run}, nil
 }

@@ -113,6 +113,11 @@ func (d *Dir) Unlock() error { return d.lock.Unlock() }
 
 // Abandon frees the folder after a failed start, and removes what that start has added.
 func (d *Dir) Abandon() (err error) {
+	for _, draft := range []File{creating, Restoring} {
+		if slices.Contains(d.newFiles, Store) && !slices.Contains(d.newFiles, draft) && !d.Has(draft) {
+			err = d.begin(draft) // an earlier attempt has left it, and the keys that it explains
+		}
+	}
 	for _, file := range d.newFiles {
 		err = errors.Join(err, d.Remove(file))
 	}

@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -45,7 +46,10 @@ func (d *Dir) BeginRestore(keys map[string][]byte) error {
 			return err
 		}
 	}
-	return d.Remove(creating)
+	if d.Has(creating) { // a first start was killed, and its nodes are not this cluster's
+		return errors.Join(d.Remove(settingsFile), d.Remove(creating))
+	}
+	return nil
 }
 
 func (d *Dir) begin(draft File) error {

@@ -148,8 +148,8 @@ func TestACrashInTheMigrationFromFormat1LosesNothing(t *testing.T) {
 			t.Cleanup(s.Close)
 			return s
 		}
-		before, _ := heldBy(t, openStore())
-		must(t, file{opts.Path}.migrateFormat1()) // and the journals of format 1 are still there
+		before, revision := heldBy(t, openStore())
+		must(t, file{opts.Path}.migrateFormat1(revision)) // and the journals of format 1 are still there
 		migrated := openStore()
 		if after, _ := heldBy(t, migrated); after != before || HasFormat1(opts.Path) {
 			t.Error("the migrated file holds other objects, or has the old format")
@@ -170,6 +170,25 @@ func TestAnOlderDataFileDoesNotEraseLaterJournals(t *testing.T) {
 		must(t, os.WriteFile(mixed.Path, older, 0o600))
 		if _, err := Open(t.Context(), mixed); err == nil || !strings.Contains(err.Error(), "knows nothing of") {
 			t.Errorf("got %v, want a refusal", err)
+		}
+	})
+}
+
+func TestRevisionsStaySkippedThoughTheWriteThatErasesATornEndIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opts, capacity := onSmallDisk(t, 1<<20)
+		f := open(t, opts)
+		f.create(t, "kept", 0)
+		f.create(t, "torn", 0)
+		opts.Path = crashImage(t, opts.Path).Path
+		journal := imageOf(t, filepath.Dir(opts.Path))[dataFile+journalSuffixes[0]]
+		must(t, os.WriteFile(opts.Path+journalSuffixes[0], bytes.ReplaceAll(journal, []byte("torn"), []byte("worn")), 0o600))
+		capacity.Store(0)
+		if open(t, opts).tryCreate(t, "refused", 1) {
+			t.Fatal("a full disk took a create")
+		}
+		if revision := open(t, crashImage(t, opts.Path)).store.Revision(); revision <= f.store.Revision() {
+			t.Errorf("the revision is %d, and %d was acknowledged", revision, f.store.Revision())
 		}
 	})
 }

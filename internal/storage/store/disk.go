@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -65,20 +66,17 @@ func (d *disk) begin() error {
 	}
 	_ = os.Remove(d.path + compactingSuffix) // left by a crash
 	if d.format1 {
-		if err := d.migrateFormat1(); err != nil {
-			return fmt.Errorf("cannot rewrite the data file in format %d, which takes %d bytes: %w", formatVersion, d.live, err)
+		if err := d.migrate(); err != nil {
+			return fmt.Errorf("cannot rewrite the data file in format %d, which takes %d KiB: %w", formatVersion, d.live>>10, err)
 		}
-		d.format1 = false
 	}
 	if d.mark == 0 {
 		if err := d.createJournals(); err != nil {
 			d.closeJournals()
 			return err
 		}
-	} else if d.torn {
-		if err := cmp.Or(d.active.clear(d.reserve), d.standby.clear(0)); err != nil {
-			return err
-		}
+	} else if err := d.resumeJournals(); err != nil {
+		return err
 	}
 	d.begun = true
 	d.fileSize, _ = d.size() // which only decides when to compact
@@ -88,12 +86,43 @@ func (d *disk) begin() error {
 	return nil
 }
 
+func (d *disk) migrate() error {
+	if d.spare() < 0 { // checked first, since each write would otherwise fill the disk with a draft
+		return errors.New("the disk has less than that free")
+	}
+	revision := d.revision
+	if d.torn {
+		revision += restoreGap
+	}
+	if err := d.migrateFormat1(revision); err != nil {
+		return err
+	}
+	d.format1, d.torn, d.revision = false, false, revision
+	return nil
+}
+
+// resumeJournals goes on after a crash, which may have come before the data file's header or name was synced.
+func (d *disk) resumeJournals() error {
+	if err := cmp.Or(d.setMark(d.mark), atomicfile.SyncFolder(filepath.Dir(d.path))); err != nil || !d.torn {
+		return err
+	}
+	// The skip of the revisions is made durable before the torn end, which is the only other sign of it, is erased.
+	if err := d.append(nil, d.revision+restoreGap); err != nil {
+		return err
+	}
+	d.torn, d.active.size = false, max(d.active.size, d.active.end)
+	return cmp.Or(d.active.clear(d.reserve), d.standby.clear(0))
+}
+
 // createJournals creates both journals. The first reuses the blocks of the reserve file that the last clean stop left.
 func (d *disk) createJournals() (err error) {
 	mark := newMark()
 	_ = os.Rename(d.path+reserveSuffix, d.path+journalSuffixes[0]) // a new or restored store has none
 	if d.active, err = createJournal(d.path+journalSuffixes[0], mark, d.reserve); err != nil {
 		return err
+	}
+	if d.free() < 0 {
+		d.releaseReserve() // for the second journal
 	}
 	if d.standby, err = createJournal(d.path+journalSuffixes[1], mark, 0); err != nil {
 		return err
@@ -114,6 +143,17 @@ func (d *disk) hasCommits() bool { return !d.active.isEmpty() || !d.standby.isEm
 
 // save writes a batch that admit has let through as one commit: all of it reaches the disk, or none.
 func (d *disk) save(batch []*write, revision uint64) error {
+	if err := d.append(batch, revision); err != nil {
+		return err
+	}
+	for _, w := range batch {
+		d.live += w.growth()
+	}
+	d.considerCompaction(batch)
+	return nil
+}
+
+func (d *disk) append(batch []*write, revision uint64) error {
 	frame := appendFrame(d.frame[:0], d.mark, d.revision, revision, batch)
 	if cap(frame) <= defaultJournalSize {
 		d.frame = frame
@@ -128,10 +168,6 @@ func (d *disk) save(batch []*write, revision uint64) error {
 		return d.failed
 	}
 	d.active.end, d.revision = d.active.end+int64(len(frame)), revision
-	for _, w := range batch {
-		d.live += w.growth()
-	}
-	d.considerCompaction(batch)
 	return nil
 }
 

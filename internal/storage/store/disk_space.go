@@ -110,9 +110,18 @@ func (d *disk) admit(batch []*write, refuse func(*write, error)) (admitted []*wr
 	}
 	d.reclaim(all)
 	taken := demand{journal: frameHeaderSize}
+	// The batch must stay within this margin, or no compaction would fit afterwards. If the margin is small already,
+	// another program has filled the disk, and nothing is gained by refusing.
+	margin := d.spare() + d.active.unused()
 	for _, w := range batch {
 		next := d.demandOf(w)
 		next.journal, next.growth = next.journal+taken.journal, next.growth+taken.growth
+		beyondMargin := w.cur != nil && margin >= d.reserve/2 && next.journal+next.growth > margin
+		if beyondMargin && w.old != nil && len(admitted) > 0 {
+			w.err = errStale // so that its writer tries again, after the next compaction
+			continue
+		}
+		next.grows = next.grows || beyondMargin
 		if err := d.provide(next); err != nil {
 			refuse(w, err)
 			continue
@@ -172,9 +181,20 @@ func (d *disk) makeRoomForCompaction() error {
 // folder's other files, but another program may have taken it.
 func (d *disk) releaseReserve() {
 	part := d.reserve / 16
-	if d.active != nil {
-		_ = d.active.clear(max(0, d.active.unused()-part)) // the caller finds out whether it has room
-	} else if info, err := os.Stat(d.path + reserveSuffix); err == nil {
-		_ = os.Truncate(d.path+reserveSuffix, max(0, info.Size()-part))
+	if j := d.active; j != nil {
+		// The start of a torn frame stays, since the next start must see it if this one commits nothing.
+		if size := max(j.end+frameHeaderSize, j.size-part); size < j.size && j.Truncate(size) == nil {
+			j.size = size
+		}
+		return
+	}
+	holders := []string{d.path + reserveSuffix}
+	if !d.format1 { // then a crash may have left the reserve under the name of a journal, which holds no later commit
+		holders = append(holders, d.path+journalSuffixes[0], d.path+journalSuffixes[1])
+	}
+	for _, path := range holders {
+		if info, err := os.Stat(path); err == nil {
+			_ = os.Truncate(path, max(0, info.Size()-part)) // the caller finds out whether it has room
+		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -192,4 +193,30 @@ func TestASecretThatIsDeletedOrChangedLeavesTheFiles(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestManyUpdatesAtOnceLeaveRoomForCompaction(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opts, _ := onSmallDisk(t, 256<<10)
+		f, count := open(t, opts), 0
+		for f.tryCreate(t, fmt.Sprint(count), 4000) {
+			count++
+		}
+		diskFree := make(chan struct{})
+		f.config.PermitCreate = func(runtime.Object) error { <-diskFree; return nil }
+		var writers sync.WaitGroup
+		writers.Go(func() { f.tryCreate(t, "holds-up-the-commit", 4000) })
+		for i := range count {
+			synctest.Wait()
+			writers.Go(func() { f.tryEdit(t, fmt.Sprint(i), renew(0)) })
+		}
+		synctest.Wait()
+		close(diskFree)
+		writers.Wait()
+		for i := range 30 {
+			if !f.tryEdit(t, "0", renew(i)) {
+				t.Fatalf("renewal %d is refused", i)
+			}
+		}
+	})
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -21,16 +22,16 @@ func HasFormat1(path string) bool {
 	defer opened.Close()
 	start := make([]byte, fileHeaderSize)
 	_, err = io.ReadFull(opened, start)
-	return err == nil && boltfile.Is(start)
+	return err == nil && !bytes.HasPrefix(start, []byte(fileMagic)) && boltfile.Is(start)
 }
 
 // migrateFormat1 replaces the data file with one that holds its journals too, so a crash leaves one format or the other.
-func (f file) migrateFormat1() error {
+func (f file) migrateFormat1(revision uint64) error {
 	all, _, err := readFormat1(f.path)
 	if err != nil {
 		return err
 	}
-	return f.replace(f.path+compactingSuffix, fileHeader{revision: all.revision}, all.over(noEntries))
+	return f.replace(f.path+compactingSuffix, fileHeader{revision: revision}, all.over(noEntries))
 }
 
 // readFormat1 returns every record of a data file and its journals.
