@@ -9,6 +9,8 @@ cache := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/setpoint-ci
 golangci_version := 2.12.2
 golangci := $(cache)/golangci-lint-$(golangci_version)/bin/golangci-lint
 upstream = $(shell conformance/upstream-programs)
+# These long searches run one step at a time, so the race detector and etcd add nothing to what `make test` finds.
+searches := ADamagedStore|AFolderWithADamaged|AWriteThatChangesNothing|NoChangeOfABuiltIn|AHugeQuantity|WorkThatCannot
 modules := . tools conformance/clients bench/etcd e2e/browser
 
 help: ## List the targets.
@@ -36,13 +38,14 @@ api: ## Compare the public packages with the last release.
 	tools/api/check
 
 test-race: ## Run the packages that have goroutines under the race detector, with their tests on etcd 3.4.
-	SETPOINT_TEST_ETCD=$(upstream)/etcd go test -race ./control ./setpointtest/crtest ./test/... \
+	SETPOINT_TEST_ETCD=$(upstream)/etcd go test -race -skip '$(searches)' ./control ./setpointtest/crtest ./test/... \
 	  ./internal/{engine/...,storage/...,scheduler,node/cri/...,diagnose/ui,app/cluster} \
 	  ./internal/apiserver{,/admission,/extension,/overload,/tracerecorder}
 
 test-etcd: ## Run the store on a current etcd, and real replicas on that and on 3.4.
 	go -C bench/etcd build -o $(cache)/etcd-current go.etcd.io/etcd/server/v3
-	SETPOINT_TEST_ETCD=$(cache)/etcd-current go test -count=1 ./internal/{storage/etcd,storage/store,app/cluster}
+	SETPOINT_TEST_ETCD=$(cache)/etcd-current go test -count=1 -skip '$(searches)' \
+	  ./internal/{storage/etcd,storage/store,app/cluster}
 	for etcd in $(upstream)/etcd $(cache)/etcd-current; do SETPOINT_TEST_ETCD=$$etcd go test -count=1 ./e2e -run Replica; done
 
 test-clients: ## Drive the binary with a stock kubectl, and the web UI with Chromium, which must be installed.
