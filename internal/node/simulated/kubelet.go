@@ -23,16 +23,15 @@ const badAnnotation = "InvalidSimulation"
 var kubelet = control.Controller[*corev1.Node]{
 	Identity: identity("simulated-kubelet"),
 	For:      kinds.Nodes,
-	Uses: []control.Access{
-		kinds.Pods.Read(control.Delete), kinds.Pods.Subresource("status", control.Update),
-		kinds.ConfigMaps.Read(), kinds.Secrets.Read(),
-	},
+	Uses: append(prerequisiteUses(),
+		kinds.Pods.Read(control.Delete), kinds.Pods.Subresource("status", control.Update)),
 	When: func(node *corev1.Node) bool { return IsResponsive(node) && internalIP(node) != "" },
 	Plan: planNode,
 }
 
 // nodeState is what the Pods of one node share during a reconcile.
 type nodeState struct {
+	*corev1.Node
 	ready     bool
 	overrides nodeOverrides
 	addresses *addressPool
@@ -42,6 +41,7 @@ type nodeState struct {
 func planNode(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
 	pods := kinds.PodsByNode.Get(v, node.Name)
 	h := nodeState{
+		Node:      node,
 		ready:     registration.IsReady(node),
 		overrides: overridesOf(node),
 		addresses: newAddressPool(node, pods),

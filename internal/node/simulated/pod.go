@@ -59,7 +59,7 @@ func (s *simulation) advance() {
 // prepareSandbox reports whether the Pod has its volumes and an address, without which no container starts.
 func (s *simulation) prepareSandbox() bool {
 	s.observed.HostIP = s.node.addresses.hostIP
-	if !s.observed.SandboxReady && !s.mountVolumes() {
+	if !s.observed.SandboxReady && !s.hasPrerequisites() {
 		return false
 	}
 	s.observed.PodIP = s.node.addresses.addressFor(s.pod)

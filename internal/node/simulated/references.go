@@ -61,7 +61,7 @@ func (s *simulation) mountVolumes() bool {
 	mounted := true
 	for _, volume := range s.pod.Spec.Volumes {
 		if err := s.mount(volume); err != nil {
-			s.recordState(control.Warning("FailedMount",
+			s.waitFor(control.Warning("FailedMount",
 				fmt.Sprintf("MountVolume.SetUp failed for volume %q : %v", volume.Name, err)))
 			mounted = false
 		}

@@ -1,0 +1,40 @@
+package simulated
+
+import (
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+)
+
+// A prerequisite is something that a Pod must have before its sandbox is made. It is not checked again after that.
+type prerequisite struct {
+	// uses is what met reads.
+	uses []control.Access
+	// met reports whether the Pod has it. If not, it has called waitFor.
+	met func(*simulation) bool
+}
+
+// prerequisites are all checked in each step, so that a Pod's events name everything that it lacks.
+var prerequisites = []prerequisite{
+	{[]control.Access{kinds.ConfigMaps.Read(), kinds.Secrets.Read()}, (*simulation).mountVolumes},
+}
+
+func prerequisiteUses() (uses []control.Access) {
+	for _, p := range prerequisites {
+		uses = append(uses, p.uses...)
+	}
+	return uses
+}
+
+func (s *simulation) hasPrerequisites() bool {
+	met := true
+	for _, p := range prerequisites {
+		met = p.met(s) && met
+	}
+	return met
+}
+
+// waitFor records why the Pod cannot start, and the objects that must change before it can.
+func (s *simulation) waitFor(why control.Event, objects ...control.Ref) {
+	s.recordState(why)
+	s.missing = append(s.missing, objects...)
+}
