@@ -51,6 +51,7 @@ var (
 	Services                   = control.Namespaced[*corev1.Service](corev1.SchemeGroupVersion, "services")
 	StatefulSets               = control.Namespaced[*appsv1.StatefulSet](appsv1.SchemeGroupVersion, "statefulsets")
 	StorageClasses             = control.ClusterScoped[*storagev1.StorageClass](storagev1.SchemeGroupVersion, "storageclasses")
+	VolumeAttachments          = control.ClusterScoped[*storagev1.VolumeAttachment](storagev1.SchemeGroupVersion, "volumeattachments")
 	VolumeAttributesClasses    = control.ClusterScoped[*storagev1.VolumeAttributesClass](storagev1.SchemeGroupVersion, "volumeattributesclasses")
 )
 
