@@ -17,7 +17,8 @@ func (s *Server) setUpAdmission() error {
 		return err
 	}
 	chain, err := admission.New(s.config.Admission, &admission.Env{
-		Cache: s.env.Cache, Authorizer: s.env.Authorizer, Client: s.env.Client, Dynamic: anyKind, Models: s.models,
+		Features: s.config.Features,
+		Cache:    s.env.Cache, Authorizer: s.env.Authorizer, Client: s.env.Client, Dynamic: anyKind, Models: s.models,
 		WebhookClients: s.webhookClients, Services: s.webhookServices(),
 	})
 	if err != nil {

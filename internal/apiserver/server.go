@@ -29,16 +29,13 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/api/quantity"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/extension"
-	"github.com/setpoint/setpoint/internal/apiserver/openapi"
 	"github.com/setpoint/setpoint/internal/apiserver/overload"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources"
@@ -49,6 +46,8 @@ import (
 // Config is what a Server is made from.
 type Config struct {
 	Store *store.Store
+	// Features are those of the version of Kubernetes that the server is.
+	Features features.Set
 	// Address is the HOST:PORT that discovery tells clients.
 	Address string
 	// Dial connects to webhooks and aggregated servers. The default uses the network.
@@ -95,28 +94,10 @@ type Server struct {
 	background sync.WaitGroup // what Close waits for
 }
 
-// builtIn is what all servers of a process share. It never changes.
-type builtIn struct {
-	scheme     *runtime.Scheme
-	codecs     serializer.CodecFactory
-	models     *openapi.Models
-	quantities *quantity.Checker
-}
-
-var loadBuiltIn = sync.OnceValues(func() (*builtIn, error) {
-	scheme, err := registry.NewScheme(resources.Groups())
-	if err != nil {
-		return nil, err
-	}
-	codecs := serializer.NewCodecFactory(scheme,
-		serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf())
-	return &builtIn{scheme, codecs, openapi.NewModels(scheme), quantity.NewChecker(scheme)}, nil
-})
-
 // New opens the built-in kinds on the store, and creates what every cluster starts with.
 func New(ctx context.Context, config Config) (*Server, error) {
 	prepareLibraries()
-	builtIn, err := loadBuiltIn()
+	builtIn, err := loadBuiltIn(config.Features)
 	if err != nil {
 		return nil, err
 	}
@@ -130,7 +111,7 @@ func New(ctx context.Context, config Config) (*Server, error) {
 			return nil, err
 		}
 	}
-	s.handler = s.withFilters(s.newRouter())
+	s.handler = s.withFilters(s.withFeatures(s.newRouter()))
 	if err := s.env.Start(ctx); err != nil {
 		s.Close()
 		return nil, err
@@ -143,7 +124,7 @@ func (s *Server) setUpEnv() error {
 	s.loopback.UserAgent = "kube-apiserver"
 	client, err := kubernetes.NewForConfig(s.loopback)
 	s.env = &registry.Env{
-		Scheme: s.scheme, Codecs: s.codecs, Storage: s.storage.options,
+		Features: s.config.Features, Scheme: s.scheme, Codecs: s.codecs, Storage: s.storage.options,
 		Cache: s.storage, Client: client, Address: s.config.Address,
 		Nodes: s.config.Nodes, Ranges: s.config.Ranges.OrDefault(), Shared: s.config.Store.IsShared(),
 	}

@@ -26,11 +26,13 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
 // An Env is what the API server provides to the plugins.
 type Env struct {
+	Features   features.Set
 	Cache      registry.Cache
 	Authorizer authorizer.UnconditionalAuthorizer
 	// Client and Dynamic make requests as the server itself.

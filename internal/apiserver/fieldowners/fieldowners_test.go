@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/diff"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/apiserver/openapi"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -21,7 +22,7 @@ import (
 )
 
 func trackers(t *testing.T) func(runtime.Object) *Tracker {
-	scheme, err := registry.NewScheme(resources.Groups())
+	scheme, err := registry.NewScheme(resources.Groups(), features.Set{})
 	if err != nil {
 		t.Fatal(err)
 	}

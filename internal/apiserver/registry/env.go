@@ -21,13 +21,15 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/setpoint/setpoint/internal/api/defaultroles"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
 )
 
 // An Env is what the API server provides to the kinds that it serves.
 type Env struct {
-	Scheme *runtime.Scheme
-	Codecs serializer.CodecFactory
+	Features features.Set
+	Scheme   *runtime.Scheme
+	Codecs   serializer.CodecFactory
 	// Storage says where to keep a resource.
 	Storage func(resource schema.GroupResource, prefix string, codec runtime.Codec) generic.RESTOptions
 	Cache   Cache

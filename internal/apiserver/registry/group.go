@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/conversion"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 // A Group is the kinds of one version of an API group.
@@ -22,7 +24,7 @@ type Group struct {
 
 // A Declaration is a Kind or a Version of any type.
 type Declaration interface {
-	register(scheme *runtime.Scheme, version schema.GroupVersion) error
+	register(scheme *runtime.Scheme, version schema.GroupVersion, set features.Set) error
 	open(env *Env, version schema.GroupVersion) (Routes, error)
 }
 
@@ -42,7 +44,7 @@ func (g Group) Open(env *Env) (Routes, error) {
 }
 
 // NewScheme registers the groups' types, defaults and field selectors.
-func NewScheme(groups []Group) (*runtime.Scheme, error) {
+func NewScheme(groups []Group, set features.Set) (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
 	unversioned := schema.GroupVersion{Version: "v1"}
 	metav1.AddToGroupVersion(scheme, unversioned)
@@ -53,19 +55,19 @@ func NewScheme(groups []Group) (*runtime.Scheme, error) {
 		return nil, err
 	}
 	for _, group := range groups {
-		if err := group.register(scheme); err != nil {
+		if err := group.register(scheme, set); err != nil {
 			return nil, fmt.Errorf("registering %s: %w", group.Version, err)
 		}
 	}
 	return scheme, nil
 }
 
-func (g Group) register(scheme *runtime.Scheme) error {
+func (g Group) register(scheme *runtime.Scheme, set features.Set) error {
 	if err := g.AddToScheme(scheme); err != nil {
 		return err
 	}
 	for _, kind := range g.Kinds {
-		if err := kind.register(scheme, g.Version); err != nil {
+		if err := kind.register(scheme, g.Version, set); err != nil {
 			return err
 		}
 	}
@@ -94,9 +96,9 @@ func registerHub(scheme *runtime.Scheme, group string, obj runtime.Object) error
 	})
 }
 
-func (k *Kind[T]) register(scheme *runtime.Scheme, version schema.GroupVersion) error {
-	if k.Default != nil {
-		scheme.AddTypeDefaultingFunc(newObject[T](), func(obj any) { k.Default(obj.(T)) })
+func (k *Kind[T]) register(scheme *runtime.Scheme, version schema.GroupVersion, set features.Set) error {
+	if k.Default != nil || k.DefaultGated != nil {
+		scheme.AddTypeDefaultingFunc(newObject[T](), func(obj any) { k.setDefaults(obj.(T), set) })
 	}
 	return scheme.AddFieldLabelConversionFunc(version.WithKind(kindName[T]()), func(label, value string) (string, string, error) {
 		if k.Fields[label] == nil && label != nameField && label != namespaceField {
@@ -104,4 +106,13 @@ func (k *Kind[T]) register(scheme *runtime.Scheme, version schema.GroupVersion) 
 		}
 		return label, value, nil
 	})
+}
+
+func (k *Kind[T]) setDefaults(obj T, set features.Set) {
+	if k.Default != nil {
+		k.Default(obj)
+	}
+	if k.DefaultGated != nil {
+		k.DefaultGated(obj, set)
+	}
 }

@@ -13,6 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/rest"
+
+	"github.com/setpoint/setpoint/internal/api/features"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
 // An Object is a pointer to an API type with metadata.
@@ -32,12 +35,17 @@ type Kind[T Object] struct {
 	ClusterScoped bool
 	// StoragePrefix is the start of the kind's keys, where upstream's is not "/" and Resource.
 	StoragePrefix string
+	// Feature must be on for the kind to be served, if it is set. What is stored stays either way.
+	Feature features.Feature
 
 	// Default fills in what a client left out. It also runs on reads from storage.
 	Default func(obj T)
-	// Drop clears the fields of features that the server does not have. The client is warned of each.
-	Drop func(obj T) field.ErrorList
-	// PrepareCreate and PrepareUpdate set what the server owns.
+	// DefaultGated follows Default, with the defaults that depend on a feature.
+	DefaultGated func(obj T, set features.Set)
+	// Drop clears the fields of features that are off, with check.Drop. The client is warned of each. A feature that
+	// the stored object uses counts as on for the whole of an update.
+	Drop func(at check.Field, obj T)
+	// PrepareCreate and PrepareUpdate set what the server owns. features.From gives them the Set.
 	PrepareCreate func(ctx context.Context, obj T)
 	PrepareUpdate func(ctx context.Context, obj, old T)
 	// Generation reports whether an update raises metadata.generation. Without it the kind has none.
@@ -46,14 +54,14 @@ type Kind[T Object] struct {
 	// ValidName checks names. The default is a DNS subdomain.
 	ValidName validation.ValidateNameFunc
 	// Validate checks all but the metadata, on create and on update.
-	Validate func(obj T) field.ErrorList
+	Validate func(obj T, set features.Set) field.ErrorList
 	// ValidateCreate and ValidateUpdate add the rules for just one of the two.
-	ValidateCreate func(obj T) field.ErrorList
-	ValidateUpdate func(obj, old T) field.ErrorList
+	ValidateCreate func(obj T, set features.Set) field.ErrorList
+	ValidateUpdate func(obj, old T, set features.Set) field.ErrorList
 	// ValidateInVersion is the part of Validate that each Version states for itself.
-	ValidateInVersion func(obj T) field.ErrorList
+	ValidateInVersion func(obj T, set features.Set) field.ErrorList
 	// Warn lists what is accepted but unwise.
-	Warn func(obj T) []string
+	Warn func(obj T, set features.Set) []string
 
 	// CreateOnUpdate lets a PUT create the object.
 	CreateOnUpdate bool
@@ -101,7 +109,7 @@ type Status[T Object] struct {
 	Prepare func(obj, old T)
 	// Ignores names those fields, so that a status write does not come to own them.
 	Ignores  []string
-	Validate func(obj, old T) field.ErrorList
+	Validate func(obj, old T, set features.Set) field.ErrorList
 }
 
 func newObject[T runtime.Object]() T {

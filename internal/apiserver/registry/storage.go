@@ -49,7 +49,11 @@ func (k *Kind[T]) open(env *Env, version schema.GroupVersion) (Routes, error) {
 		env.opened = map[reflect.Type]rest.Storage{}
 	}
 	env.opened[reflect.TypeFor[T]()] = s
-	return k.routes(s), nil
+	routes := k.routes(s)
+	if k.Feature != "" && !env.Features.Enabled(k.Feature) {
+		return nil, nil
+	}
+	return routes, nil
 }
 
 func (k *Kind[T]) routes(s *Storage[T]) Routes {
@@ -75,7 +79,7 @@ func (k *Kind[T]) newStorage(env *Env, version schema.GroupVersion) (*Storage[T]
 		return nil, err
 	}
 	resource := version.WithResource(k.Resource).GroupResource()
-	rules := newStrategy(k, env.Scheme, version)
+	rules := newStrategy(k, env, version)
 	store := &genericregistry.Store{
 		NewFunc:                   func() runtime.Object { return newObject[T]() },
 		NewListFunc:               list.DeepCopyObject,

@@ -14,18 +14,22 @@ import (
 	"k8s.io/apiserver/pkg/storage/names"
 	"k8s.io/apiserver/pkg/warning"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/setpoint/setpoint/internal/api/features"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
 // A strategy presents a Kind to the library's generic store.
 type strategy[T Object] struct {
 	runtime.ObjectTyper
 	names.NameGenerator
-	kind    *Kind[T]
-	ignored map[fieldpath.APIVersion]*fieldpath.Set
+	kind     *Kind[T]
+	features features.Set
+	ignored  map[fieldpath.APIVersion]*fieldpath.Set
 }
 
-func newStrategy[T Object](kind *Kind[T], typer runtime.ObjectTyper, version schema.GroupVersion) *strategy[T] {
-	s := &strategy[T]{ObjectTyper: typer, NameGenerator: names.SimpleNameGenerator, kind: kind}
+func newStrategy[T Object](kind *Kind[T], env *Env, version schema.GroupVersion) *strategy[T] {
+	s := &strategy[T]{ObjectTyper: env.Scheme, NameGenerator: names.SimpleNameGenerator, kind: kind, features: env.Features}
 	if kind.Status != nil {
 		s.ignored = fieldSet(version, "status")
 	}
@@ -66,7 +70,7 @@ func (s *strategy[T]) DefaultGarbageCollectionPolicy(context.Context) rest.Garba
 
 func (s *strategy[T]) PrepareForCreate(ctx context.Context, created runtime.Object) {
 	obj := created.(T)
-	s.drop(ctx, obj)
+	s.drop(ctx, obj, s.features)
 	if s.kind.Status != nil && !s.kind.Status.SetOnCreate {
 		fieldOf(obj, "Status").SetZero()
 	}
@@ -74,29 +78,38 @@ func (s *strategy[T]) PrepareForCreate(ctx context.Context, created runtime.Obje
 		obj.SetGeneration(1)
 	}
 	if s.kind.PrepareCreate != nil {
-		s.kind.PrepareCreate(ctx, obj)
+		s.kind.PrepareCreate(features.NewContext(ctx, s.features), obj)
 	}
 }
 
 func (s *strategy[T]) PrepareForUpdate(ctx context.Context, updated, stored runtime.Object) {
 	obj, old := updated.(T), stored.(T)
-	s.drop(ctx, obj)
+	set := s.featuresFor(old)
+	s.drop(ctx, obj, set)
 	if s.kind.Status != nil {
 		fieldOf(obj, "Status").Set(fieldOf(old, "Status"))
 	}
 	if s.kind.PrepareUpdate != nil {
-		s.kind.PrepareUpdate(ctx, obj, old)
+		s.kind.PrepareUpdate(features.NewContext(ctx, set), obj, old)
 	}
 	if s.kind.Generation != nil && s.kind.Generation(obj, old) {
 		obj.SetGeneration(old.GetGeneration() + 1)
 	}
 }
 
-func (s *strategy[T]) drop(ctx context.Context, obj T) {
+// featuresFor returns the features that an update of old may use.
+func (s *strategy[T]) featuresFor(old T) features.Set {
+	if s.kind.Drop == nil {
+		return s.features
+	}
+	return check.InUse(s.features, s.kind.Drop, old)
+}
+
+func (s *strategy[T]) drop(ctx context.Context, obj T, set features.Set) {
 	if s.kind.Drop == nil {
 		return
 	}
-	for _, dropped := range s.kind.Drop(obj) {
+	for _, dropped := range check.DropAll(set, s.kind.Drop, obj) {
 		warning.AddWarning(ctx, "", dropped.Field+": "+dropped.Detail)
 	}
 }
@@ -108,9 +121,9 @@ func (s *strategy[T]) Validate(_ context.Context, created runtime.Object) field.
 	}
 	errs := validation.ValidateObjectMetaAccessor(obj, s.NamespaceScoped(), validName, field.NewPath("metadata"))
 	errs = append(errs, validateFinalizers(obj, nil)...)
-	errs = append(errs, s.validateContent(obj)...)
+	errs = append(errs, s.validateContent(obj, s.features)...)
 	if s.kind.ValidateCreate != nil {
-		errs = append(errs, s.kind.ValidateCreate(obj)...)
+		errs = append(errs, s.kind.ValidateCreate(obj, s.features)...)
 	}
 	return errs
 }
@@ -118,20 +131,21 @@ func (s *strategy[T]) Validate(_ context.Context, created runtime.Object) field.
 // ValidateUpdate leaves the metadata to the library, which checks it for every update.
 func (s *strategy[T]) ValidateUpdate(_ context.Context, updated, stored runtime.Object) field.ErrorList {
 	obj, old := updated.(T), stored.(T)
+	set := s.featuresFor(old)
 	errs := validateFinalizers(obj, old.GetFinalizers())
-	errs = append(errs, s.validateContent(obj)...)
+	errs = append(errs, s.validateContent(obj, set)...)
 	if s.kind.ValidateUpdate != nil {
-		errs = append(errs, s.kind.ValidateUpdate(obj, old)...)
+		errs = append(errs, s.kind.ValidateUpdate(obj, old, set)...)
 	}
 	return errs
 }
 
-func (s *strategy[T]) validateContent(obj T) (errs field.ErrorList) {
+func (s *strategy[T]) validateContent(obj T, set features.Set) (errs field.ErrorList) {
 	if s.kind.Validate != nil {
-		errs = s.kind.Validate(obj)
+		errs = s.kind.Validate(obj, set)
 	}
 	if s.kind.ValidateInVersion != nil {
-		errs = append(errs, s.kind.ValidateInVersion(obj)...)
+		errs = append(errs, s.kind.ValidateInVersion(obj, set)...)
 	}
 	return errs
 }
@@ -140,7 +154,7 @@ func (s *strategy[T]) WarningsOnCreate(_ context.Context, obj runtime.Object) []
 	if s.kind.Warn == nil {
 		return nil
 	}
-	return s.kind.Warn(obj.(T))
+	return s.kind.Warn(obj.(T), s.features)
 }
 
 // WarningsOnUpdate repeats only what the update brings about, so that controllers are not nagged.

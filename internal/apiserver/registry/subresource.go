@@ -14,6 +14,7 @@ import (
 	storageerrors "k8s.io/apiserver/pkg/storage/errors"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 )
 
@@ -21,7 +22,7 @@ import (
 type Part[T Object] struct {
 	// Take copies the part from the object that was sent to next, which starts as the stored one.
 	Take     func(next, sent T)
-	Validate func(obj, old T) field.ErrorList
+	Validate func(obj, old T, set features.Set) field.ErrorList
 	// Ignores lists the fields that Take never writes, as in "spec" or "metadata.labels".
 	Ignores []string
 
@@ -40,7 +41,7 @@ type UpdateRoute interface {
 func (s *Storage[T]) PartRoute(part Part[T]) UpdateRoute { return s.partRoute(part) }
 
 func (s *Storage[T]) partRoute(part Part[T]) *partRoute {
-	rules := partStrategy[T]{newStrategy(s.kind, s.Env.Scheme, s.version), part}
+	rules := partStrategy[T]{newStrategy(s.kind, s.Env, s.version), part}
 	rules.ignored = fieldSet(s.version, part.Ignores...)
 	store := *s.Store
 	store.UpdateStrategy, store.ResetFieldsStrategy = rules, rules
@@ -71,7 +72,7 @@ type partStrategy[T Object] struct {
 
 func (s partStrategy[T]) PrepareForUpdate(ctx context.Context, updated, stored runtime.Object) {
 	sent, old := updated.(T), stored.(T)
-	s.drop(ctx, sent)
+	s.drop(ctx, sent, s.featuresFor(old))
 	var next T
 	if s.part.isStatus {
 		next = objectwalk.ShallowCopy(old)
@@ -90,7 +91,7 @@ func (s partStrategy[T]) ValidateUpdate(_ context.Context, obj, old runtime.Obje
 	if s.part.Validate == nil {
 		return nil
 	}
-	return s.part.Validate(obj.(T), old.(T))
+	return s.part.Validate(obj.(T), old.(T), s.featuresFor(old.(T)))
 }
 
 func (s partStrategy[T]) AllowCreateOnUpdate(context.Context) bool { return false }

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 // A Version serves the objects of the Kind of Hub, which an earlier Group declares, as type T too:
@@ -24,13 +26,13 @@ type Version[T, Hub Object] struct {
 	// Fields maps this version's field selectors to the Kind's.
 	Fields map[string]string
 	// Validate replaces the Kind's ValidateInVersion.
-	Validate func(obj Hub) field.ErrorList
+	Validate func(obj Hub, set features.Set) field.ErrorList
 	// ValidateCreate and ValidateUpdate add to the Kind's rules.
-	ValidateCreate func(obj Hub) field.ErrorList
-	ValidateUpdate func(obj, old Hub) field.ErrorList
+	ValidateCreate func(obj Hub, set features.Set) field.ErrorList
+	ValidateUpdate func(obj, old Hub, set features.Set) field.ErrorList
 }
 
-func (v *Version[T, Hub]) register(scheme *runtime.Scheme, version schema.GroupVersion) error {
+func (v *Version[T, Hub]) register(scheme *runtime.Scheme, version schema.GroupVersion, _ features.Set) error {
 	hubKinds, _, err := scheme.ObjectKinds(newObject[Hub]())
 	if err != nil {
 		return err
@@ -96,7 +98,7 @@ func (v *Version[T, Hub]) open(env *Env, version schema.GroupVersion) (Routes, e
 	}
 	kind, store := *hub.kind, *hub.Store
 	kind.ValidateInVersion = v.Validate
-	rules := versionStrategy[T, Hub]{newStrategy(&kind, env.Scheme, version), v}
+	rules := versionStrategy[T, Hub]{newStrategy(&kind, env, version), v}
 	store.CreateStrategy, store.UpdateStrategy, store.ResetFieldsStrategy = rules, rules, rules
 	return kind.routes(&Storage[Hub]{Store: &store, Env: env, kind: &kind, version: version}), nil
 }
@@ -109,7 +111,7 @@ type versionStrategy[T, Hub Object] struct {
 func (s versionStrategy[T, Hub]) Validate(ctx context.Context, obj runtime.Object) field.ErrorList {
 	errs := s.strategy.Validate(ctx, obj)
 	if s.version.ValidateCreate != nil {
-		errs = append(errs, s.version.ValidateCreate(obj.(Hub))...)
+		errs = append(errs, s.version.ValidateCreate(obj.(Hub), s.features)...)
 	}
 	return errs
 }
@@ -117,7 +119,7 @@ func (s versionStrategy[T, Hub]) Validate(ctx context.Context, obj runtime.Objec
 func (s versionStrategy[T, Hub]) ValidateUpdate(ctx context.Context, obj, old runtime.Object) field.ErrorList {
 	errs := s.strategy.ValidateUpdate(ctx, obj, old)
 	if s.version.ValidateUpdate != nil {
-		errs = append(errs, s.version.ValidateUpdate(obj.(Hub), old.(Hub))...)
+		errs = append(errs, s.version.ValidateUpdate(obj.(Hub), old.(Hub), s.featuresFor(old.(Hub)))...)
 	}
 	return errs
 }

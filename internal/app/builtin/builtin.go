@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/token"
 	"github.com/setpoint/setpoint/internal/controllers/autoscaler"
 	"github.com/setpoint/setpoint/internal/controllers/bootstraptoken"
@@ -56,6 +57,8 @@ type Controller struct {
 
 // Config is what the controllers are made from. With the zero value they can be described, but not run.
 type Config struct {
+	// Features are the cluster's.
+	Features features.Set
 	// Tuning is nil for DefaultTuning.
 	Tuning *Tuning
 	// RootCA is what Pods trust the API server by, in PEM.

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/tracerecorder"
@@ -31,6 +32,8 @@ import (
 
 // Options describe a cluster. The zero value is one in memory, with no socket and no nodes.
 type Options struct {
+	// Features are those of the version of Kubernetes that the cluster is.
+	Features features.Set
 	// DataDir holds the data, the keys and the kubeconfig.
 	DataDir string
 	// InMemory keeps only the kubeconfig in DataDir.
@@ -143,7 +146,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		return err
 	}
 	selection, err := builtin.Select(opts.Controllers, builtin.Config{
-		Tuning: opts.Tuning, RootCA: authority.CertificatePEM(), TokenKey: identity.SigningKey,
+		Features: opts.Features, Tuning: opts.Tuning, RootCA: authority.CertificatePEM(), TokenKey: identity.SigningKey,
 		Signers: certificate.OneAuthority(authority.Certify),
 	})
 	if err != nil {
@@ -155,7 +158,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	config := apiserver.Config{
 		Store: c.store, Address: c.endpoint.address(), Dial: opts.Dial, Log: c.log, Backup: c.writeBackup,
 		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges,
-		Nodes: nodes, StandIns: nodes.metrics, Hooks: opts.Hooks,
+		Nodes: nodes, StandIns: nodes.metrics, Hooks: opts.Hooks, Features: opts.Features,
 	}
 	var metrics prometheus.Registerer
 	if opts.Measure {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/app/cluster"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
@@ -23,7 +24,9 @@ func init() { debug.SetGCPercent(400) }
 
 // Options describe a test's cluster. The zero value has all controllers and no nodes.
 type Options struct {
-	Nodes int
+	// Features choose the version of Kubernetes, as in features.MustNew("1.33").
+	Features features.Set
+	Nodes    int
 	// Controllers selects built-in controllers, as --controllers does.
 	Controllers []string
 	// Extra are the test's own controllers.
@@ -71,6 +74,7 @@ func RunWith(t *testing.T, feed Feed, opts Options, test func(t *testing.T, c *C
 		c := &Cluster{API: &API{t: t}}
 		var err error
 		c.Cluster, err = cluster.Start(t.Context(), cluster.Options{
+			Features:    opts.Features,
 			Nodes:       opts.Nodes,
 			Controllers: opts.Controllers,
 			Extra:       opts.Extra,

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -41,7 +42,7 @@ var daemonSets = &registry.Kind[*appsv1.DaemonSet]{
 	ValidateUpdate: check.UpdateRules(func(at check.Field, ds, old *appsv1.DaemonSet) {
 		check.Immutable(at.Child("spec", "selector"), ds.Spec.Selector, old.Spec.Selector)
 	}),
-	Warn: func(ds *appsv1.DaemonSet) []string {
+	Warn: func(ds *appsv1.DaemonSet, _ features.Set) []string {
 		return podspec.Warnings(field.NewPath("spec", "template"), &ds.Spec.Template)
 	},
 	Columns: []registry.Column[*appsv1.DaemonSet]{

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -33,7 +34,7 @@ var deployments = &registry.Kind[*appsv1.Deployment]{
 	ValidateUpdate: check.UpdateRules(func(at check.Field, d, old *appsv1.Deployment) {
 		check.Immutable(at.Child("spec", "selector"), d.Spec.Selector, old.Spec.Selector)
 	}),
-	Warn: func(d *appsv1.Deployment) []string { return warnings(d.Name, &d.Spec.Template) },
+	Warn: func(d *appsv1.Deployment, _ features.Set) []string { return warnings(d.Name, &d.Spec.Template) },
 	Columns: []registry.Column[*appsv1.Deployment]{
 		registry.Text("Ready", "How many of the desired Pods are ready.", func(d *appsv1.Deployment) string {
 			return fmt.Sprintf("%d/%d", d.Status.ReadyReplicas, *d.Spec.Replicas)

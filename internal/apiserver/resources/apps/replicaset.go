@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -30,7 +31,7 @@ var replicaSets = &registry.Kind[*appsv1.ReplicaSet]{
 	ValidateUpdate: check.UpdateRules(func(at check.Field, rs, old *appsv1.ReplicaSet) {
 		check.Immutable(at.Child("spec", "selector"), rs.Spec.Selector, old.Spec.Selector)
 	}),
-	Warn: func(rs *appsv1.ReplicaSet) []string { return warnings(rs.Name, &rs.Spec.Template) },
+	Warn: func(rs *appsv1.ReplicaSet, _ features.Set) []string { return warnings(rs.Name, &rs.Spec.Template) },
 	Fields: map[string]func(*appsv1.ReplicaSet) string{
 		"status.replicas": func(rs *appsv1.ReplicaSet) string { return strconv.Itoa(int(rs.Status.Replicas)) },
 	},

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -25,13 +26,13 @@ var statefulSets = &registry.Kind[*appsv1.StatefulSet]{
 	ShortNames:     []string{"sts"},
 	Categories:     []string{"all"},
 	Default:        defaultStatefulSet,
-	Drop:           check.Rules(dropFromStatefulSet),
+	Drop:           dropFromStatefulSet,
 	Generation:     func(set, old *appsv1.StatefulSet) bool { return !objectwalk.Equal(&set.Spec, &old.Spec) },
 	ValidName:      validation.NameIsDNSLabel,
 	Validate:       check.Rules(validateStatefulSet),
 	ValidateCreate: check.Rules(validateNewStatefulSet),
 	ValidateUpdate: check.UpdateRules(validateStatefulSetUpdate),
-	Warn: func(set *appsv1.StatefulSet) []string {
+	Warn: func(set *appsv1.StatefulSet, _ features.Set) []string {
 		all := warnings(set.Name, &set.Spec.Template)
 		if *set.Spec.RevisionHistoryLimit < 0 {
 			all = append(all, "spec.revisionHistoryLimit: a negative value keeps every revision")
@@ -93,7 +94,7 @@ func defaultStatefulSet(set *appsv1.StatefulSet) {
 func dropFromStatefulSet(at check.Field, set *appsv1.StatefulSet) {
 	podspec.Drop(at.Child("spec", "template", "spec"), &set.Spec.Template.Spec)
 	if rolling := set.Spec.UpdateStrategy.RollingUpdate; rolling != nil {
-		check.Drop(at.Child("spec", "updateStrategy", "rollingUpdate", "maxUnavailable"), &rolling.MaxUnavailable)
+		check.Drop(at.Child("spec", "updateStrategy", "rollingUpdate", "maxUnavailable"), features.MaxUnavailableStatefulSet, &rolling.MaxUnavailable)
 	}
 }
 

@@ -10,12 +10,13 @@ import (
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
 func validator[T any](rule func(check.Field, T)) func(context.Context, T) error {
-	return func(_ context.Context, review T) error {
-		if errs := check.Rules(rule)(review); len(errs) > 0 {
+	return func(ctx context.Context, review T) error {
+		if errs := check.Rules(rule)(review, features.From(ctx)); len(errs) > 0 {
 			return apierrors.NewInvalid(schema.GroupKind{Group: authorizationv1.GroupName}, "", errs)
 		}
 		return nil

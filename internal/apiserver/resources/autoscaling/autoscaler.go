@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -21,7 +22,7 @@ var autoscalers = &registry.Kind[autoscaler]{
 	ShortNames: []string{"hpa"},
 	Categories: []string{"all"},
 	Default:    defaultAutoscaler,
-	Drop:       check.Rules(dropTolerances),
+	Drop:       dropTolerances,
 	Validate:   check.Rules(validateAutoscaler),
 	Columns:    autoscalerColumns,
 	Status: &registry.Status[autoscaler]{
@@ -60,7 +61,7 @@ func defaultRules(rules *v2.HPAScalingRules, policies ...v2.HPAScalingPolicy) *v
 
 func dropTolerances(at check.Field, hpa autoscaler) {
 	eachDirection(at.Child("spec"), &hpa.Spec, func(at check.Field, rules *v2.HPAScalingRules) {
-		check.Drop(at.Child("tolerance"), &rules.Tolerance)
+		check.Drop(at.Child("tolerance"), features.HPAConfigurableTolerance, &rules.Tolerance)
 	})
 }
 

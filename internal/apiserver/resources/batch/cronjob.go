@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
@@ -28,12 +29,12 @@ var cronJobs = &registry.Kind[*batchv1.CronJob]{
 	ShortNames: []string{"cj"},
 	Categories: []string{"all"},
 	Default:    defaultCronJob,
-	Drop: check.Rules(func(at check.Field, cj *batchv1.CronJob) {
+	Drop: func(at check.Field, cj *batchv1.CronJob) {
 		dropFromSpec(at.Child("spec", "jobTemplate", "spec"), &cj.Spec.JobTemplate.Spec)
-	}),
+	},
 	Generation: func(cj, old *batchv1.CronJob) bool { return !equality.Semantic.DeepEqual(cj.Spec, old.Spec) },
 	Validate:   check.Rules(validateCronJob),
-	Warn: func(cj *batchv1.CronJob) []string {
+	Warn: func(cj *batchv1.CronJob, _ features.Set) []string {
 		return append(podspec.NameWarnings(cj.Name),
 			specWarnings(field.NewPath("spec", "jobTemplate", "spec"), &cj.Spec.JobTemplate.Spec)...)
 	},

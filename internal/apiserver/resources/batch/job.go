@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/warning"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -33,7 +34,7 @@ var jobs = &registry.Kind[*batchv1.Job]{
 	FastPath:      true,
 	Categories:    []string{"all"},
 	Default:       defaultJob,
-	Drop:          check.Rules(func(at check.Field, job *batchv1.Job) { dropFromSpec(at.Child("spec"), &job.Spec) }),
+	Drop:          func(at check.Field, job *batchv1.Job) { dropFromSpec(at.Child("spec"), &job.Spec) },
 	PrepareCreate: generateSelector,
 	Generation:    func(job, old *batchv1.Job) bool { return !objectwalk.Equal(&job.Spec, &old.Spec) },
 	Validate:      check.Rules(validateJob),
@@ -41,7 +42,7 @@ var jobs = &registry.Kind[*batchv1.Job]{
 		validateIdentity(at, job, batchv1.JobNameLabel, batchv1.ControllerUidLabel)
 	}),
 	ValidateUpdate: check.UpdateRules(validateJobUpdate),
-	Warn: func(job *batchv1.Job) []string {
+	Warn: func(job *batchv1.Job, _ features.Set) []string {
 		return append(podspec.NameWarnings(job.Name), specWarnings(field.NewPath("spec"), &job.Spec)...)
 	},
 	DefaultPropagation: rest.OrphanDependents,

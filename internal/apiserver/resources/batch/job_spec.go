@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
@@ -43,7 +44,7 @@ func defaultSpec(spec *batchv1.JobSpec) {
 }
 
 func dropFromSpec(at check.Field, spec *batchv1.JobSpec) {
-	check.Drop(at.Child("scheduling"), &spec.Scheduling)
+	check.Drop(at.Child("scheduling"), features.WorkloadWithJob, &spec.Scheduling)
 	podspec.Drop(at.Child("template", "spec"), &spec.Template.Spec)
 }
 

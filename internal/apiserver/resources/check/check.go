@@ -21,40 +21,59 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 // A Field is a place in an object. All Fields of one object report to the same list of errors.
 type Field struct {
 	// Path is for the libraries' validators, whose results go to Add.
 	Path *field.Path
-	errs *field.ErrorList
+	run  *run
 	// skipPaths is set on the first run of a rule, which builds no paths. Most objects need no second.
 	skipPaths bool
 }
 
+// A run is what the Fields of one object share.
+type run struct {
+	errs     field.ErrorList
+	features features.Set
+	inUse    *features.Set // nil but in InUse
+}
+
+// Features are those of the cluster, and in an update also those that the stored object uses.
+func (f Field) Features() features.Set { return f.run.features }
+
+// Enabled reports whether a feature is among Features.
+func (f Field) Enabled(feature features.Feature) bool { return f.run.features.Enabled(feature) }
+
 // Rules turns a rule for a whole object into what a kind's Validate and ValidateCreate take.
 // The rule may run twice, and must change nothing but by Drop or where that has reported true.
-func Rules[T any](rule func(at Field, obj T)) func(obj T) field.ErrorList {
-	return func(obj T) field.ErrorList { return run(func(at Field) { rule(at, obj) }) }
+func Rules[T any](rule func(at Field, obj T)) func(obj T, set features.Set) field.ErrorList {
+	return func(obj T, set features.Set) field.ErrorList { return apply(set, func(at Field) { rule(at, obj) }) }
 }
 
 // UpdateRules is Rules for updates, of the object or of a subresource.
-func UpdateRules[T any](rule func(at Field, obj, old T)) func(obj, old T) field.ErrorList {
-	return func(obj, old T) field.ErrorList { return run(func(at Field) { rule(at, obj, old) }) }
+func UpdateRules[T any](rule func(at Field, obj, old T)) func(obj, old T, set features.Set) field.ErrorList {
+	return func(obj, old T, set features.Set) field.ErrorList {
+		return apply(set, func(at Field) { rule(at, obj, old) })
+	}
 }
 
-func run(rule func(at Field)) (errs field.ErrorList) {
-	rule(Field{errs: &errs, skipPaths: true})
-	if len(errs) > 0 {
-		return Once(rule)
+func apply(set features.Set, rule func(at Field)) field.ErrorList {
+	first := &run{features: set}
+	rule(Field{run: first, skipPaths: true})
+	if len(first.errs) > 0 {
+		return Once(set, rule)
 	}
 	return nil
 }
 
 // Once runs a rule that has effects.
-func Once(rule func(at Field)) (errs field.ErrorList) {
-	rule(Field{errs: &errs})
-	return errs[:min(len(errs), maxErrors)]
+func Once(set features.Set, rule func(at Field)) field.ErrorList {
+	only := &run{features: set}
+	rule(Field{run: only})
+	return only.errs[:min(len(only.errs), maxErrors)]
 }
 
 // maxErrors bounds an answer, whose message the library builds in time that grows with the square of their number.
@@ -104,13 +123,13 @@ func IfSet[T any](f Field, value *T, rule func(Field, *T)) {
 
 // Passes runs rules and says whether they found nothing wrong.
 func (f Field) Passes(rules func()) bool {
-	before := len(*f.errs)
+	before := len(f.run.errs)
 	rules()
-	return len(*f.errs) == before
+	return len(f.run.errs) == before
 }
 
 // Add reports errors that already have their paths.
-func (f Field) Add(errs ...*field.Error) { *f.errs = append(*f.errs, errs...) }
+func (f Field) Add(errs ...*field.Error) { f.run.errs = append(f.run.errs, errs...) }
 
 // Required reports a missing value. The detail may be empty.
 func (f Field) Required(detail string) { f.Add(field.Required(f.Path, detail)) }

@@ -5,6 +5,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -21,7 +22,7 @@ var leases = &registry.Kind[*coordinationv1.Lease]{
 	FastPath:           true,
 	CreateOnUpdate:     true,
 	UpdateNeedsVersion: true,
-	Drop:               check.Rules(dropCoordinatedElection),
+	Drop:               dropCoordinatedElection,
 	Validate:           check.Rules(validateLease),
 	Columns: []registry.Column[*coordinationv1.Lease]{
 		registry.Text("Holder", "Who holds the Lease.", func(lease *coordinationv1.Lease) string {
@@ -38,6 +39,6 @@ func validateLease(at check.Field, lease *coordinationv1.Lease) {
 }
 
 func dropCoordinatedElection(at check.Field, lease *coordinationv1.Lease) {
-	check.Drop(at.Child("spec", "strategy"), &lease.Spec.Strategy)
-	check.Drop(at.Child("spec", "preferredHolder"), &lease.Spec.PreferredHolder)
+	check.Drop(at.Child("spec", "strategy"), features.CoordinatedLeaderElection, &lease.Spec.Strategy)
+	check.Drop(at.Child("spec", "preferredHolder"), features.CoordinatedLeaderElection, &lease.Spec.PreferredHolder)
 }

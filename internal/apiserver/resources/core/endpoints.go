@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -77,7 +78,7 @@ func validateEndpointAddresses(at check.Field, addresses []corev1.EndpointAddres
 	}
 }
 
-func endpointsWarnings(e *corev1.Endpoints) (warnings []string) {
+func endpointsWarnings(e *corev1.Endpoints, _ features.Set) (warnings []string) {
 	warnOf := func(at *field.Path, addresses []corev1.EndpointAddress) {
 		for i, address := range addresses {
 			warnings = append(warnings, validation.GetWarningsForIP(at.Index(i).Child("ip"), address.IP)...)

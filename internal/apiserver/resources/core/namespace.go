@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
@@ -69,7 +70,7 @@ func labelWithName(ns *corev1.Namespace) {
 	}
 }
 
-func validateNamespaceFinalizers(ns *corev1.Namespace) (errs field.ErrorList) {
+func validateNamespaceFinalizers(ns *corev1.Namespace, _ features.Set) (errs field.ErrorList) {
 	path := field.NewPath("spec", "finalizers")
 	for _, finalizer := range ns.Spec.Finalizers {
 		errs = append(errs, validation.ValidateFinalizerName(string(finalizer), path)...)
@@ -81,7 +82,7 @@ func validateNamespaceFinalizers(ns *corev1.Namespace) (errs field.ErrorList) {
 	return errs
 }
 
-func validateNamespaceStatus(ns, _ *corev1.Namespace) field.ErrorList {
+func validateNamespaceStatus(ns, _ *corev1.Namespace, _ features.Set) field.ErrorList {
 	want, when := corev1.NamespaceActive, "until"
 	if ns.DeletionTimestamp != nil {
 		want, when = corev1.NamespaceTerminating, "once"
@@ -100,9 +101,11 @@ func namespaceRoutes(s *registry.Storage[*corev1.Namespace]) registry.Routes {
 	return registry.Routes{
 		"": namespaceRoute{singleObjectVerbs: s, storage: s},
 		"finalize": updateOnly{s.PartRoute(registry.Part[*corev1.Namespace]{
-			Take:     func(next, sent *corev1.Namespace) { next.ObjectMeta, next.Spec = sent.ObjectMeta, sent.Spec },
-			Validate: func(ns, _ *corev1.Namespace) field.ErrorList { return validateNamespaceFinalizers(ns) },
-			Ignores:  []string{"status"},
+			Take: func(next, sent *corev1.Namespace) { next.ObjectMeta, next.Spec = sent.ObjectMeta, sent.Spec },
+			Validate: func(ns, _ *corev1.Namespace, set features.Set) field.ErrorList {
+				return validateNamespaceFinalizers(ns, set)
+			},
+			Ignores: []string{"status"},
 		})},
 	}
 }

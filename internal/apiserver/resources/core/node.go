@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	netutils "k8s.io/utils/net"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -20,7 +21,7 @@ var nodes = &registry.Kind[*corev1.Node]{
 	ClusterScoped:  true,
 	StoragePrefix:  "/minions",
 	Default:        defaultNode,
-	Drop:           check.Rules(dropFromNode),
+	Drop:           dropFromNode,
 	Validate:       check.Rules(validateNode),
 	ValidateUpdate: check.UpdateRules(validateNodeUpdate),
 	Fields: map[string]func(*corev1.Node) string{
@@ -40,10 +41,10 @@ var nodes = &registry.Kind[*corev1.Node]{
 }
 
 func dropFromNode(at check.Field, node *corev1.Node) {
-	check.Drop(at.Child("spec", "podPreemptionPolicy"), &node.Spec.PodPreemptionPolicy)
+	check.Drop(at.Child("spec", "podPreemptionPolicy"), features.InPlacePodVerticalScalingSchedulerPreemption, &node.Spec.PodPreemptionPolicy)
 	// No node reads its configuration from the API any more.
-	check.Drop(at.Child("spec", "configSource"), &node.Spec.ConfigSource) //nolint:staticcheck // deprecated, and so dropped
-	check.Drop(at.Child("status", "config"), &node.Status.Config)
+	check.Drop(at.Child("spec", "configSource"), features.DynamicKubeletConfig, &node.Spec.ConfigSource) //nolint:staticcheck // deprecated, and so dropped
+	check.Drop(at.Child("status", "config"), features.DynamicKubeletConfig, &node.Status.Config)
 }
 
 func defaultNode(node *corev1.Node) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -173,7 +174,7 @@ func withRenamedLabels(old, affinity *corev1.VolumeNodeAffinity) *corev1.VolumeN
 	return old
 }
 
-func persistentVolumeWarnings(pv *corev1.PersistentVolume) []string {
+func persistentVolumeWarnings(pv *corev1.PersistentVolume, _ features.Set) []string {
 	warnings := classAnnotationWarnings(pv)
 	if pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle {
 		warnings = append(warnings, "spec.persistentVolumeReclaimPolicy: Recycle is deprecated; use dynamic provisioning instead")

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -23,11 +24,11 @@ var persistentVolumeClaims = &registry.Kind[*corev1.PersistentVolumeClaim]{
 		claim.Status.Phase = cmp.Or(claim.Status.Phase, corev1.ClaimPending)
 		poddefaults.RoundUp(claim.Status.Capacity, claim.Status.AllocatedResources)
 	},
-	Drop: check.Rules(func(at check.Field, claim *corev1.PersistentVolumeClaim) {
+	Drop: func(at check.Field, claim *corev1.PersistentVolumeClaim) {
 		if ref := claim.Spec.DataSourceRef; ref != nil && ptr.Deref(ref.Namespace, "") != "" {
-			check.Drop(at.Child("spec", "dataSourceRef"), &claim.Spec.DataSourceRef)
+			check.Drop(at.Child("spec", "dataSourceRef"), features.CrossNamespaceVolumeDataSource, &claim.Spec.DataSourceRef)
 		}
-	}),
+	},
 	PrepareCreate: func(_ context.Context, claim *corev1.PersistentVolumeClaim) {
 		claim.Status.Phase = corev1.ClaimPending
 		prepareDataSource(&claim.Spec, false)
@@ -157,7 +158,7 @@ func validateClaimResourceName(at check.Field, name corev1.ResourceName) bool {
 	return at.Is(string(name), check.QualifiedName) && (podspec.IsExtended(name) || check.OneOf(at, name, corev1.ResourceStorage))
 }
 
-func claimWarnings(claim *corev1.PersistentVolumeClaim) []string {
+func claimWarnings(claim *corev1.PersistentVolumeClaim, _ features.Set) []string {
 	warnings := classAnnotationWarnings(claim)
 	warnOfFraction := func(list string, size *resource.Quantity) {
 		if size.MilliValue()%1000 != 0 {

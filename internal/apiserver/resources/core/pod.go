@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -23,13 +24,13 @@ var pods = &registry.Kind[*corev1.Pod]{
 		podspec.DefaultPod(pod)
 		defaultPodIPs(&pod.Status)
 	},
-	Drop:           check.Rules(func(at check.Field, pod *corev1.Pod) { podspec.Drop(at.Child("spec"), &pod.Spec) }),
+	Drop:           func(at check.Field, pod *corev1.Pod) { podspec.Drop(at.Child("spec"), &pod.Spec) },
 	PrepareCreate:  preparePod,
 	Generation:     func(pod, old *corev1.Pod) bool { return !objectwalk.Equal(&pod.Spec, &old.Spec) },
 	Validate:       check.Rules(podspec.ValidatePod),
 	ValidateCreate: check.Rules(validateNewPod),
 	ValidateUpdate: check.UpdateRules(validatePodUpdate),
-	Warn: func(pod *corev1.Pod) []string {
+	Warn: func(pod *corev1.Pod, _ features.Set) []string {
 		return append(podspec.NameWarnings(pod.Name),
 			podspec.Warnings(nil, &corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec})...)
 	},

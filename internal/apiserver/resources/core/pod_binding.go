@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -35,7 +36,7 @@ func (r bindingRoute) Create(
 	if binding.Name != name {
 		return nil, apierrors.NewBadRequest("the name in the URL is not the Binding's")
 	}
-	if errs := check.Rules(validateBinding)(binding); len(errs) > 0 {
+	if errs := check.Rules(validateBinding)(binding, features.From(ctx)); len(errs) > 0 {
 		return nil, apierrors.NewInvalid(corev1.SchemeGroupVersion.WithKind("Binding").GroupKind(), name, errs)
 	}
 	if err := admit(ctx, binding.DeepCopy()); err != nil {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
@@ -31,7 +32,7 @@ func (logRoute) ProducesObject(string) any { return "" }
 
 func (r logRoute) Get(ctx context.Context, name string, given runtime.Object) (runtime.Object, error) {
 	options := given.(*corev1.PodLogOptions)
-	if errs := check.Rules(validateLogOptions)(options); len(errs) > 0 {
+	if errs := check.Rules(validateLogOptions)(options, features.From(ctx)); len(errs) > 0 {
 		return nil, apierrors.NewInvalid(schema.GroupKind{Kind: "PodLogOptions"}, name, errs)
 	}
 	pod, err := r.pod(ctx, name)

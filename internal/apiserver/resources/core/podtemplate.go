@@ -5,6 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -14,14 +15,16 @@ import (
 var podTemplates = &registry.Kind[*corev1.PodTemplate]{
 	Resource: "podtemplates",
 	Default:  func(t *corev1.PodTemplate) { poddefaults.Spec(&t.Template.Spec) },
-	Drop: check.Rules(func(at check.Field, t *corev1.PodTemplate) {
+	Drop: func(at check.Field, t *corev1.PodTemplate) {
 		podspec.Drop(at.Child("template", "spec"), &t.Template.Spec)
-	}),
+	},
 	Generation: func(t, old *corev1.PodTemplate) bool { return !same(t.Template, old.Template) },
 	Validate: check.Rules(func(at check.Field, t *corev1.PodTemplate) {
 		podspec.ValidateTemplate(at.Child("template"), &t.Template)
 	}),
-	Warn:                func(t *corev1.PodTemplate) []string { return podspec.Warnings(field.NewPath("template"), &t.Template) },
+	Warn: func(t *corev1.PodTemplate, _ features.Set) []string {
+		return podspec.Warnings(field.NewPath("template"), &t.Template)
+	},
 	DeleteReturnsObject: true,
 	Columns: []registry.Column[*corev1.PodTemplate]{
 		podspec.ContainersColumn(templatePodSpec).Narrow(),

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/rest"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -27,7 +28,7 @@ var replicationControllers = &registry.Kind[*corev1.ReplicationController]{
 	Generation:         func(rc, old *corev1.ReplicationController) bool { return !same(rc.Spec, old.Spec) },
 	Validate:           check.Rules(validateReplicationController),
 	DefaultPropagation: rest.OrphanDependents,
-	Warn: func(rc *corev1.ReplicationController) []string {
+	Warn: func(rc *corev1.ReplicationController, _ features.Set) []string {
 		return append(podspec.NameWarnings(rc.Name), podspec.Warnings(field.NewPath("spec", "template"), rc.Spec.Template)...)
 	},
 	Fields: map[string]func(*corev1.ReplicationController) string{

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -137,7 +138,7 @@ func validateScopeSelector(at check.Field, requirements []corev1.ScopedResourceS
 	validateScopes(at, at.Child("scopeName"), scopes, hard)
 }
 
-func quotaWarnings(q *corev1.ResourceQuota) (warnings []string) {
+func quotaWarnings(q *corev1.ResourceQuota, _ features.Set) (warnings []string) {
 	for _, name := range []corev1.ResourceName{
 		corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceStorage, corev1.ResourceEphemeralStorage,
 	} {

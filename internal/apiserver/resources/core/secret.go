@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -81,7 +82,7 @@ func validateSecret(at check.Field, secret *corev1.Secret) {
 	}
 }
 
-func warnOfKeyPair(secret *corev1.Secret) []string {
+func warnOfKeyPair(secret *corev1.Secret, _ features.Set) []string {
 	if secret.Type != corev1.SecretTypeTLS {
 		return nil
 	}

@@ -156,7 +156,7 @@ func (r *serviceRoute) begin(
 	was = cmp.Or(was, &corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName}) // which holds nothing
 	a.hosts, a.nodePorts = r.hosts.Claim(a.owner, a.dryRun), r.nodePorts.Claim(a.owner, a.dryRun)
 	var err error
-	if errs := check.Once(func(at check.Field) { a.allocate(at, &svc.Spec, was) }); len(errs) > 0 {
+	if errs := check.Once(r.Env.Features, func(at check.Field) { a.allocate(at, &svc.Spec, was) }); len(errs) > 0 {
 		err = apierrors.NewInvalid(schema.GroupKind{Kind: "Service"}, svc.Name, errs)
 	} else if a.exhausted != nil {
 		err = apierrors.NewForbidden(r.DefaultQualifiedResource, svc.Name, a.exhausted)

@@ -10,6 +10,7 @@ import (
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
@@ -155,7 +156,7 @@ func validateServiceStatus(at check.Field, svc, _ *corev1.Service) {
 	}
 }
 
-func serviceWarnings(svc *corev1.Service) (warnings []string) {
+func serviceWarnings(svc *corev1.Service, _ features.Set) (warnings []string) {
 	at, spec := field.NewPath("spec"), &svc.Spec
 	warnIf := func(condition bool, text string) {
 		if condition {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/warning"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -65,7 +66,7 @@ func (r tokenRoute) Create(
 		req.Spec.Attestations = nil
 		warning.AddWarning(ctx, "", "spec.attestations: not supported by this server, and dropped")
 	}
-	if errs := check.Rules(validateTokenRequest)(req); len(errs) > 0 {
+	if errs := check.Rules(validateTokenRequest)(req, features.From(ctx)); len(errs) > 0 {
 		return nil, apierrors.NewInvalid(tokenRequestKind.GroupKind(), "", errs)
 	}
 	if err := admit(ctx, req.DeepCopy()); err != nil {

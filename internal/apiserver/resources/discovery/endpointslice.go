@@ -16,6 +16,7 @@ import (
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -149,7 +150,7 @@ func validateAddress(list check.Field, i int, address string, addressType discov
 	}
 }
 
-func sliceWarnings(slice *discoveryv1.EndpointSlice) (warnings []string) {
+func sliceWarnings(slice *discoveryv1.EndpointSlice, _ features.Set) (warnings []string) {
 	if slice.AddressType == discoveryv1.AddressTypeFQDN {
 		return []string{"spec.addressType: FQDN endpoints are deprecated"}
 	}

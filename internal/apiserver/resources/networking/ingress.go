@@ -13,6 +13,7 @@ import (
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -35,7 +36,7 @@ var ingresses = &registry.Kind[*networkingv1.Ingress]{
 				class, "must match `ingressClassName` when both are specified")
 		}
 	}),
-	Warn: func(ing *networkingv1.Ingress) []string {
+	Warn: func(ing *networkingv1.Ingress, _ features.Set) []string {
 		if _, annotated := ing.Annotations[classAnnotation]; annotated &&
 			ing.Spec.IngressClassName == nil && ing.ResourceVersion == "" {
 			return []string{

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	netutils "k8s.io/utils/net"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -131,7 +132,7 @@ func strictlyContains(outer, inner string) bool {
 	return outerBits < innerBits && ranges[0].Contains(ranges[1].IP)
 }
 
-func policyWarnings(p *networkingv1.NetworkPolicy) (warnings []string) {
+func policyWarnings(p *networkingv1.NetworkPolicy, _ features.Set) (warnings []string) {
 	for _, rule := range rulesOf(p) {
 		for i, peer := range rule.peers {
 			if peer.IPBlock == nil {

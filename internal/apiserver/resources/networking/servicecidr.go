@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	netutils "k8s.io/utils/net"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -36,7 +37,7 @@ var serviceCIDRs = &registry.Kind[*networkingv1.ServiceCIDR]{
 			validateRanges(at, ranges)
 		}
 	}),
-	Warn: func(c *networkingv1.ServiceCIDR) []string {
+	Warn: func(c *networkingv1.ServiceCIDR, _ features.Set) []string {
 		if c.Name == defaultServiceCIDR {
 			return nil
 		}

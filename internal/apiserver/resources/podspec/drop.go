@@ -4,21 +4,21 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
 // DropFromTemplate is the Drop of a kind that has a template at spec.template.
-func DropFromTemplate[T any](spec func(T) *corev1.PodSpec) func(T) field.ErrorList {
-	return check.Rules(func(at check.Field, obj T) { Drop(at.Child("spec", "template", "spec"), spec(obj)) })
+func DropFromTemplate[T any](spec func(T) *corev1.PodSpec) func(check.Field, T) {
+	return func(at check.Field, obj T) { Drop(at.Child("spec", "template", "spec"), spec(obj)) }
 }
 
-// Drop clears the fields of the spec at a place that Kubernetes 1.34 does not have, or has switched off.
+// Drop clears the fields of the spec at a place whose features are off.
 func Drop(at check.Field, spec *corev1.PodSpec) {
-	check.Drop(at.Child("hostnameOverride"), &spec.HostnameOverride)
-	check.Drop(at.Child("schedulingGroup"), &spec.SchedulingGroup)
-	check.Drop(at.Child("evictionResponders"), &spec.EvictionResponders)
+	check.Drop(at.Child("hostnameOverride"), features.HostnameOverride, &spec.HostnameOverride)
+	check.Drop(at.Child("schedulingGroup"), features.GenericWorkload, &spec.SchedulingGroup)
+	check.Drop(at.Child("evictionResponders"), features.EvictionRequestAPI, &spec.EvictionResponders)
 	for at, c := range containersAt(at, spec) {
 		dropFromContainer(at, c)
 	}
@@ -32,7 +32,7 @@ func Drop(at check.Field, spec *corev1.PodSpec) {
 func dropImageVolumes(at check.Field, spec *corev1.PodSpec) {
 	dropped := map[string]bool{}
 	for at, v := range check.Each(at, spec.Volumes) {
-		if name := v.Name; v.Image != nil && check.Drop(at, new(v)) {
+		if name := v.Name; v.Image != nil && check.Drop(at, features.ImageVolume, new(v)) {
 			dropped[name] = true
 		}
 	}
@@ -46,13 +46,13 @@ func dropImageVolumes(at check.Field, spec *corev1.PodSpec) {
 }
 
 func dropFromContainer(at check.Field, c *corev1.Container) {
-	check.Drop(at.Child("restartPolicyRules"), &c.RestartPolicyRules)
+	check.Drop(at.Child("restartPolicyRules"), features.ContainerRestartRules, &c.RestartPolicyRules)
 	for i := range c.VolumeMounts {
-		check.Drop(at.Child("volumeMounts").Index(i).Child("bindMountOptions"), &c.VolumeMounts[i].BindMountOptions)
+		check.Drop(at.Child("volumeMounts").Index(i).Child("bindMountOptions"), features.VolumeBindMountOptions, &c.VolumeMounts[i].BindMountOptions)
 	}
 	for at, env := range check.Each(at.Child("env"), c.Env) {
 		if env.ValueFrom != nil {
-			check.Drop(at.Child("valueFrom", "fileKeyRef"), &env.ValueFrom.FileKeyRef)
+			check.Drop(at.Child("valueFrom", "fileKeyRef"), features.EnvFiles, &env.ValueFrom.FileKeyRef)
 		}
 	}
 	check.IfSet(at.Child("livenessProbe"), c.LivenessProbe, dropFromProbe)
@@ -61,7 +61,7 @@ func dropFromContainer(at check.Field, c *corev1.Container) {
 	if hooks := c.Lifecycle; hooks != nil {
 		check.IfSet(at.Child("lifecycle", "postStart"), hooks.PostStart, dropFromHook)
 		check.IfSet(at.Child("lifecycle", "preStop"), hooks.PreStop, dropFromHook)
-		if check.Drop(at.Child("lifecycle", "stopSignal"), &hooks.StopSignal) && hooks.PostStart == nil && hooks.PreStop == nil {
+		if check.Drop(at.Child("lifecycle", "stopSignal"), features.ContainerStopSignals, &hooks.StopSignal) && hooks.PostStart == nil && hooks.PreStop == nil {
 			c.Lifecycle = nil
 		}
 	}
@@ -70,7 +70,7 @@ func dropFromContainer(at check.Field, c *corev1.Container) {
 func dropFromProbe(at check.Field, probe *corev1.Probe) {
 	check.IfSet(at.Child("httpGet"), probe.HTTPGet, dropFromHTTPGet)
 	if probe.GRPC != nil {
-		check.Drop(at.Child("grpc", "mode"), &probe.GRPC.Mode)
+		check.Drop(at.Child("grpc", "mode"), features.GRPCContainerProbeTLS, &probe.GRPC.Mode)
 	}
 }
 
@@ -79,27 +79,27 @@ func dropFromHook(at check.Field, hook *corev1.LifecycleHandler) {
 }
 
 func dropFromHTTPGet(at check.Field, get *corev1.HTTPGetAction) {
-	check.Drop(at.Child("protocol"), &get.Protocol)
+	check.Drop(at.Child("protocol"), features.H2CContainerProbe, &get.Protocol)
 }
 
 func dropFromVolume(at check.Field, v *corev1.VolumeSource) {
 	if s := v.EmptyDir; s != nil {
-		check.Drop(at.Child("emptyDir", "mode"), &s.Mode)
+		check.Drop(at.Child("emptyDir", "mode"), features.EmptyDirVolumeMode, &s.Mode)
 	}
 	if s := v.Secret; s != nil {
-		check.Drop(at.Child("secret", "defaultUser"), &s.DefaultUser)
+		check.Drop(at.Child("secret", "defaultUser"), features.AtomicWriteVolumeUserFields, &s.DefaultUser)
 		dropKeyOwners(at.Child("secret"), s.Items)
 	}
 	if s := v.ConfigMap; s != nil {
-		check.Drop(at.Child("configMap", "defaultUser"), &s.DefaultUser)
+		check.Drop(at.Child("configMap", "defaultUser"), features.AtomicWriteVolumeUserFields, &s.DefaultUser)
 		dropKeyOwners(at.Child("configMap"), s.Items)
 	}
 	if s := v.DownwardAPI; s != nil {
-		check.Drop(at.Child("downwardAPI", "defaultUser"), &s.DefaultUser)
+		check.Drop(at.Child("downwardAPI", "defaultUser"), features.AtomicWriteVolumeUserFields, &s.DefaultUser)
 		dropFileOwners(at.Child("downwardAPI"), s.Items)
 	}
 	if s := v.Projected; s != nil {
-		check.Drop(at.Child("projected", "defaultUser"), &s.DefaultUser)
+		check.Drop(at.Child("projected", "defaultUser"), features.AtomicWriteVolumeUserFields, &s.DefaultUser)
 		for i := range s.Sources {
 			dropFromProjection(at.Child("projected", "sources").Index(i), &s.Sources[i])
 		}
@@ -107,8 +107,8 @@ func dropFromVolume(at check.Field, v *corev1.VolumeSource) {
 }
 
 func dropFromProjection(at check.Field, p *corev1.VolumeProjection) {
-	check.Drop(at.Child("clusterTrustBundle"), &p.ClusterTrustBundle)
-	check.Drop(at.Child("podCertificate"), &p.PodCertificate)
+	check.Drop(at.Child("clusterTrustBundle"), features.ClusterTrustBundleProjection, &p.ClusterTrustBundle)
+	check.Drop(at.Child("podCertificate"), features.PodCertificateRequest, &p.PodCertificate)
 	if p.Secret != nil {
 		dropKeyOwners(at.Child("secret"), p.Secret.Items)
 	}
@@ -119,18 +119,18 @@ func dropFromProjection(at check.Field, p *corev1.VolumeProjection) {
 		dropFileOwners(at.Child("downwardAPI"), p.DownwardAPI.Items)
 	}
 	if p.ServiceAccountToken != nil {
-		check.Drop(at.Child("serviceAccountToken", "user"), &p.ServiceAccountToken.User)
+		check.Drop(at.Child("serviceAccountToken", "user"), features.AtomicWriteVolumeUserFields, &p.ServiceAccountToken.User)
 	}
 }
 
 func dropKeyOwners(source check.Field, items []corev1.KeyToPath) {
 	for i := range items {
-		check.Drop(source.Child("items").Index(i).Child("user"), &items[i].User)
+		check.Drop(source.Child("items").Index(i).Child("user"), features.AtomicWriteVolumeUserFields, &items[i].User)
 	}
 }
 
 func dropFileOwners(source check.Field, items []corev1.DownwardAPIVolumeFile) {
 	for i := range items {
-		check.Drop(source.Child("items").Index(i).Child("user"), &items[i].User)
+		check.Drop(source.Child("items").Index(i).Child("user"), features.AtomicWriteVolumeUserFields, &items[i].User)
 	}
 }

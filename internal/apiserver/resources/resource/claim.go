@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -19,10 +20,10 @@ var claims = &registry.Kind[*resourcev1.ResourceClaim]{
 	Resource:            "resourceclaims",
 	DeleteReturnsObject: true,
 	Default:             func(c *resourcev1.ResourceClaim) { defaultClaim(&c.Spec) },
-	Drop: check.Rules(func(at check.Field, c *resourcev1.ResourceClaim) {
+	Drop: func(at check.Field, c *resourcev1.ResourceClaim) {
 		dropFromClaim(at.Child("spec"), &c.Spec)
 		dropFromClaimStatus(at.Child("status"), &c.Status)
-	}),
+	},
 	Validate: check.Rules(func(at check.Field, c *resourcev1.ResourceClaim) { validateClaim(at.Child("spec"), &c.Spec) }),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, c, old *resourcev1.ResourceClaim) {
 		check.Immutable(at.Child("spec"), c.Spec, old.Spec)
@@ -41,9 +42,9 @@ var claimTemplates = &registry.Kind[*resourcev1.ResourceClaimTemplate]{
 	Resource:            "resourceclaimtemplates",
 	DeleteReturnsObject: true,
 	Default:             func(t *resourcev1.ResourceClaimTemplate) { defaultClaim(&t.Spec.Spec) },
-	Drop: check.Rules(func(at check.Field, t *resourcev1.ResourceClaimTemplate) {
+	Drop: func(at check.Field, t *resourcev1.ResourceClaimTemplate) {
 		dropFromClaim(at.Child("spec", "spec"), &t.Spec.Spec)
-	}),
+	},
 	Validate: check.Rules(func(at check.Field, t *resourcev1.ResourceClaimTemplate) {
 		at.Child("spec", "metadata", "labels").Labels(t.Spec.Labels)
 		at.Child("spec", "metadata", "annotations").Annotations(t.Spec.Annotations)
@@ -80,17 +81,17 @@ func defaultDemand(mode *resourcev1.DeviceAllocationMode, count *int64, tolerati
 func dropFromClaim(at check.Field, spec *resourcev1.ResourceClaimSpec) {
 	for at, r := range check.Each(at.Child("devices", "requests"), spec.Devices.Requests) {
 		if exactly := r.Exactly; exactly != nil {
-			check.Drop(at.Child("exactly", "capacity"), &exactly.Capacity)
-			check.Drop(at.Child("exactly", "derivedAttributes"), &exactly.DerivedAttributes)
+			check.Drop(at.Child("exactly", "capacity"), features.DRAConsumableCapacity, &exactly.Capacity)
+			check.Drop(at.Child("exactly", "derivedAttributes"), features.DRADerivedAttributes, &exactly.DerivedAttributes)
 		}
 		for i := range r.FirstAvailable {
 			at, option := at.Child("firstAvailable").Index(i), &r.FirstAvailable[i]
-			check.Drop(at.Child("capacity"), &option.Capacity)
-			check.Drop(at.Child("derivedAttributes"), &option.DerivedAttributes)
+			check.Drop(at.Child("capacity"), features.DRAConsumableCapacity, &option.Capacity)
+			check.Drop(at.Child("derivedAttributes"), features.DRADerivedAttributes, &option.DerivedAttributes)
 		}
 	}
 	for i := range spec.Devices.Constraints {
-		check.Drop(at.Child("devices", "constraints").Index(i).Child("distinctAttribute"),
+		check.Drop(at.Child("devices", "constraints").Index(i).Child("distinctAttribute"), features.DRAConsumableCapacity,
 			&spec.Devices.Constraints[i].DistinctAttribute)
 	}
 }

@@ -9,25 +9,26 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
 )
 
 func dropFromClaimStatus(at check.Field, status *resourcev1.ResourceClaimStatus) {
 	for i := range status.Devices {
-		check.Drop(at.Child("devices").Index(i).Child("shareID"), &status.Devices[i].ShareID)
+		check.Drop(at.Child("devices").Index(i).Child("shareID"), features.DRAConsumableCapacity, &status.Devices[i].ShareID)
 	}
 	if status.Allocation == nil {
 		return
 	}
-	check.Drop(at.Child("allocation", "allocationTimestamp"), &status.Allocation.AllocationTimestamp)
+	check.Drop(at.Child("allocation", "allocationTimestamp"), features.DRADeviceBindingConditions, &status.Allocation.AllocationTimestamp)
 	for i := range status.Allocation.Devices.Results {
 		at, result := at.Child("allocation", "devices", "results").Index(i), &status.Allocation.Devices.Results[i]
-		check.Drop(at.Child("bindingConditions"), &result.BindingConditions)
-		check.Drop(at.Child("bindingFailureConditions"), &result.BindingFailureConditions)
-		check.Drop(at.Child("shareID"), &result.ShareID)
-		check.Drop(at.Child("consumedCapacity"), &result.ConsumedCapacity)
-		check.Drop(at.Child("skipNodeOperations"), &result.SkipNodeOperations)
+		check.Drop(at.Child("bindingConditions"), features.DRADeviceBindingConditions, &result.BindingConditions)
+		check.Drop(at.Child("bindingFailureConditions"), features.DRADeviceBindingConditions, &result.BindingFailureConditions)
+		check.Drop(at.Child("shareID"), features.DRAConsumableCapacity, &result.ShareID)
+		check.Drop(at.Child("consumedCapacity"), features.DRAConsumableCapacity, &result.ConsumedCapacity)
+		check.Drop(at.Child("skipNodeOperations"), features.DRAOptionalNodeOperations, &result.SkipNodeOperations)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apiserver/pkg/cel/environment"
 	dracel "k8s.io/dynamic-resource-allocation/cel"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/quantity/quantitycel"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -16,9 +17,9 @@ var classes = &registry.Kind[*resourcev1.DeviceClass]{
 	Resource:            "deviceclasses",
 	ClusterScoped:       true,
 	DeleteReturnsObject: true,
-	Drop: check.Rules(func(at check.Field, c *resourcev1.DeviceClass) {
-		check.Drop(at.Child("spec", "extendedResourceName"), &c.Spec.ExtendedResourceName)
-	}),
+	Drop: func(at check.Field, c *resourcev1.DeviceClass) {
+		check.Drop(at.Child("spec", "extendedResourceName"), features.DRAExtendedResource, &c.Spec.ExtendedResourceName)
+	},
 	Generation: func(c, old *resourcev1.DeviceClass) bool { return !equality.Semantic.DeepEqual(c.Spec, old.Spec) },
 	Validate: check.Rules(func(at check.Field, c *resourcev1.DeviceClass) {
 		validateSelectors(at.Child("spec", "selectors"), c.Spec.Selectors)

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
@@ -18,7 +19,7 @@ var resourceSlices = &registry.Kind[*resourcev1.ResourceSlice]{
 	Resource:            "resourceslices",
 	ClusterScoped:       true,
 	DeleteReturnsObject: true,
-	Drop:                check.Rules(dropFromSlice),
+	Drop:                dropFromSlice,
 	Generation:          func(s, old *resourcev1.ResourceSlice) bool { return !equality.Semantic.DeepEqual(s.Spec, old.Spec) },
 	Validate:            check.Rules(validateSlice),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, s, old *resourcev1.ResourceSlice) {
@@ -48,36 +49,36 @@ func slicePool(s *resourcev1.ResourceSlice) string { return s.Spec.Pool.Name }
 
 func dropFromSlice(at check.Field, s *resourcev1.ResourceSlice) {
 	at, spec := at.Child("spec"), &s.Spec
-	check.Drop(at.Child("perDeviceNodeSelection"), &spec.PerDeviceNodeSelection)
-	check.Drop(at.Child("sharedCounters"), &spec.SharedCounters)
-	check.Drop(at.Child("partitionTypeAttribute"), &spec.PartitionTypeAttribute)
-	check.Drop(at.Child("skipNodeOperations"), &spec.SkipNodeOperations)
+	check.Drop(at.Child("perDeviceNodeSelection"), features.DRAPartitionableDevices, &spec.PerDeviceNodeSelection)
+	check.Drop(at.Child("sharedCounters"), features.DRAPartitionableDevices, &spec.SharedCounters)
+	check.Drop(at.Child("partitionTypeAttribute"), features.DRAPartitionableDevicesType, &spec.PartitionTypeAttribute)
+	check.Drop(at.Child("skipNodeOperations"), features.DRAOptionalNodeOperations, &spec.SkipNodeOperations)
 	for i := range spec.Devices {
 		dropFromDevice(at.Child("devices").Index(i), &spec.Devices[i])
 	}
 }
 
 func dropFromDevice(at check.Field, d *resourcev1.Device) {
-	check.Drop(at.Child("consumesCounters"), &d.ConsumesCounters)
-	check.Drop(at.Child("nodeName"), &d.NodeName)
-	check.Drop(at.Child("nodeSelector"), &d.NodeSelector)
-	check.Drop(at.Child("allNodes"), &d.AllNodes)
-	check.Drop(at.Child("taints"), &d.Taints)
-	check.Drop(at.Child("bindsToNode"), &d.BindsToNode)
-	check.Drop(at.Child("bindingConditions"), &d.BindingConditions)
-	check.Drop(at.Child("bindingFailureConditions"), &d.BindingFailureConditions)
-	check.Drop(at.Child("allowMultipleAllocations"), &d.AllowMultipleAllocations)
-	check.Drop(at.Child("nodeAllocatableResources"), &d.NodeAllocatableResources)
+	check.Drop(at.Child("consumesCounters"), features.DRAPartitionableDevices, &d.ConsumesCounters)
+	check.Drop(at.Child("nodeName"), features.DRAPartitionableDevices, &d.NodeName)
+	check.Drop(at.Child("nodeSelector"), features.DRAPartitionableDevices, &d.NodeSelector)
+	check.Drop(at.Child("allNodes"), features.DRAPartitionableDevices, &d.AllNodes)
+	check.Drop(at.Child("taints"), features.DRADeviceTaints, &d.Taints)
+	check.Drop(at.Child("bindsToNode"), features.DRADeviceBindingConditions, &d.BindsToNode)
+	check.Drop(at.Child("bindingConditions"), features.DRADeviceBindingConditions, &d.BindingConditions)
+	check.Drop(at.Child("bindingFailureConditions"), features.DRADeviceBindingConditions, &d.BindingFailureConditions)
+	check.Drop(at.Child("allowMultipleAllocations"), features.DRAConsumableCapacity, &d.AllowMultipleAllocations)
+	check.Drop(at.Child("nodeAllocatableResources"), features.DRANodeAllocatableResources, &d.NodeAllocatableResources)
 	for name, capacity := range d.Capacity {
-		check.Drop(at.Child("capacity").Key(string(name)).Child("requestPolicy"), &capacity.RequestPolicy)
+		check.Drop(at.Child("capacity").Key(string(name)).Child("requestPolicy"), features.DRAConsumableCapacity, &capacity.RequestPolicy)
 		d.Capacity[name] = capacity
 	}
 	for name, attribute := range d.Attributes {
 		at := at.Child("attributes").Key(string(name))
-		check.Drop(at.Child("ints"), &attribute.IntValues)
-		check.Drop(at.Child("bools"), &attribute.BoolValues)
-		check.Drop(at.Child("strings"), &attribute.StringValues)
-		check.Drop(at.Child("versions"), &attribute.VersionValues)
+		check.Drop(at.Child("ints"), features.DRAListTypeAttributes, &attribute.IntValues)
+		check.Drop(at.Child("bools"), features.DRAListTypeAttributes, &attribute.BoolValues)
+		check.Drop(at.Child("strings"), features.DRAListTypeAttributes, &attribute.StringValues)
+		check.Drop(at.Child("versions"), features.DRAListTypeAttributes, &attribute.VersionValues)
 		d.Attributes[name] = attribute
 	}
 }

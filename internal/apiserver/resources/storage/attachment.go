@@ -5,6 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/core"
@@ -18,10 +19,10 @@ var attachments = &registry.Kind[*storagev1.VolumeAttachment]{
 	ClusterScoped:       true,
 	UpdateNeedsVersion:  true,
 	DeleteReturnsObject: true,
-	Drop: check.Rules(func(at check.Field, a *storagev1.VolumeAttachment) {
+	Drop: func(at check.Field, a *storagev1.VolumeAttachment) {
 		check.IfSet(at.Child("status", "attachError"), a.Status.AttachError, dropErrorCode)
 		check.IfSet(at.Child("status", "detachError"), a.Status.DetachError, dropErrorCode)
-	}),
+	},
 	Validate: check.Rules(validateAttachment),
 	ValidateCreate: check.Rules(func(at check.Field, a *storagev1.VolumeAttachment) {
 		podspec.ValidateCSIDriverName(at.Child("spec", "attacher"), a.Spec.Attacher)
@@ -77,5 +78,5 @@ func validateVolumeError(at check.Field, e *storagev1.VolumeError) {
 }
 
 func dropErrorCode(at check.Field, e *storagev1.VolumeError) {
-	check.Drop(at.Child("errorCode"), &e.ErrorCode)
+	check.Drop(at.Child("errorCode"), features.MutableCSINodeAllocatableCount, &e.ErrorCode)
 }

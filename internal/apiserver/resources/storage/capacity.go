@@ -7,6 +7,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
@@ -26,7 +27,7 @@ var capacities = &registry.Kind[*storagev1.CSIStorageCapacity]{
 		check.Immutable(at.Child("nodeTopology"), c.NodeTopology, old.NodeTopology)
 		check.Immutable(at.Child("storageClassName"), c.StorageClassName, old.StorageClassName)
 	}),
-	Warn: func(c *storagev1.CSIStorageCapacity) (warnings []string) {
+	Warn: func(c *storagev1.CSIStorageCapacity, _ features.Set) (warnings []string) {
 		if c.NodeTopology == nil {
 			return nil
 		}

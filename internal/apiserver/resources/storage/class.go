@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
@@ -49,7 +50,7 @@ var classes = &registry.Kind[*storagev1.StorageClass]{
 		forbidUpdate(at, "reclaimPolicy", *c.ReclaimPolicy != *old.ReclaimPolicy)
 		check.Immutable(at.Child("volumeBindingMode"), c.VolumeBindingMode, old.VolumeBindingMode)
 	}),
-	Warn: func(c *storagev1.StorageClass) (warnings []string) {
+	Warn: func(c *storagev1.StorageClass, _ features.Set) (warnings []string) {
 		for i, term := range c.AllowedTopologies {
 			at := field.NewPath("allowedTopologies").Index(i).Child("matchLabelExpressions")
 			for i, requirement := range term.MatchLabelExpressions {

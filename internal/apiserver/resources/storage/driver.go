@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -23,12 +24,12 @@ var drivers = &registry.Kind[*storagev1.CSIDriver]{
 	UpdateNeedsVersion:  true,
 	DeleteReturnsObject: true,
 	Default:             defaultDriver,
-	Drop: check.Rules(func(at check.Field, d *storagev1.CSIDriver) {
+	Drop: func(at check.Field, d *storagev1.CSIDriver) {
 		at = at.Child("spec")
-		check.Drop(at.Child("nodeAllocatableUpdatePeriodSeconds"), &d.Spec.NodeAllocatableUpdatePeriodSeconds)
-		check.Drop(at.Child("serviceAccountTokenInSecrets"), &d.Spec.ServiceAccountTokenInSecrets)
-		check.Drop(at.Child("preventPodSchedulingIfMissing"), &d.Spec.PreventPodSchedulingIfMissing)
-	}),
+		check.Drop(at.Child("nodeAllocatableUpdatePeriodSeconds"), features.MutableCSINodeAllocatableCount, &d.Spec.NodeAllocatableUpdatePeriodSeconds)
+		check.Drop(at.Child("serviceAccountTokenInSecrets"), features.CSIServiceAccountTokenSecrets, &d.Spec.ServiceAccountTokenInSecrets)
+		check.Drop(at.Child("preventPodSchedulingIfMissing"), features.VolumeLimitScaling, &d.Spec.PreventPodSchedulingIfMissing)
+	},
 	// Not Generation, because upstream counts a driver's from 0.
 	PrepareUpdate: func(_ context.Context, d, old *storagev1.CSIDriver) {
 		if !equality.Semantic.DeepEqual(d.Spec, old.Spec) {

@@ -3,6 +3,7 @@ package storage
 import (
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
@@ -15,7 +16,9 @@ var nodes = &registry.Kind[*storagev1.CSINode]{
 	ClusterScoped:       true,
 	UpdateNeedsVersion:  true,
 	DeleteReturnsObject: true,
-	Drop:                check.Rules(func(at check.Field, n *storagev1.CSINode) { check.Drop(at.Child("status"), &n.Status) }),
+	Drop: func(at check.Field, n *storagev1.CSINode) {
+		check.Drop(at.Child("status"), features.CSIVolumeHealth, &n.Status)
+	},
 	Validate: check.Rules(func(at check.Field, n *storagev1.CSINode) {
 		names := check.Unique[string]{}
 		for at, driver := range check.Each(at.Child("spec", "drivers"), n.Spec.Drivers) {

@@ -1,0 +1,15 @@
+package features
+
+// The differences between versions that upstream made without a gate. No flag can set them.
+const (
+	// DynamicKubeletConfig left before the oldest version, and its fields are still in the types.
+	DynamicKubeletConfig Feature = "DynamicKubeletConfig"
+	// EmulationVersionInfo adds the emulation and compatibility versions to /version.
+	EmulationVersionInfo Feature = "EmulationVersionInfo"
+)
+
+// changes has their rows, with a + for each version that behaves so.
+var changes = map[Feature]history{
+	DynamicKubeletConfig: "-------",
+	EmulationVersionInfo: "--+++++",
+}
