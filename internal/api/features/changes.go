@@ -6,10 +6,13 @@ const (
 	DynamicKubeletConfig Feature = "DynamicKubeletConfig"
 	// EmulationVersionInfo adds the emulation and compatibility versions to /version.
 	EmulationVersionInfo Feature = "EmulationVersionInfo"
+	// LegacyFlowSchemas are the suggested FlowSchemas endpoint-controller and workload-leader-election.
+	LegacyFlowSchemas Feature = "LegacyFlowSchemas"
 )
 
 // changes has their rows, with a + for each version that behaves so.
 var changes = map[Feature]history{
 	DynamicKubeletConfig: "-------",
 	EmulationVersionInfo: "--+++++",
+	LegacyFlowSchemas:    "+++----",
 }
