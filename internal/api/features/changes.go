@@ -8,11 +8,75 @@ const (
 	EmulationVersionInfo Feature = "EmulationVersionInfo"
 	// LegacyFlowSchemas are the suggested FlowSchemas endpoint-controller and workload-leader-election.
 	LegacyFlowSchemas Feature = "LegacyFlowSchemas"
+	// ContainerRestartPolicyDrop drops the restartPolicy of a container that is no sidecar while
+	// ContainerRestartRules is off. It used to be refused.
+	ContainerRestartPolicyDrop Feature = "ContainerRestartPolicyDrop"
+	// CSINodeDriversPath reports a changed driver of a CSINode at spec.drivers.
+	CSINodeDriversPath Feature = "CSINodeDriversPath"
+	// HPAReferenceValidation checks the apiVersion of the objects that an autoscaler refers to.
+	HPAReferenceValidation Feature = "HPAReferenceValidation"
+	// ImageVolumeSubPath lets a container mount a part of an image volume.
+	ImageVolumeSubPath Feature = "ImageVolumeSubPath"
+	// ImmutableQOSClass keeps a status write from changing a Pod's qosClass.
+	ImmutableQOSClass Feature = "ImmutableQOSClass"
+	// IPAddressWarnings warns of addresses that StrictIPCIDRValidation would refuse.
+	IPAddressWarnings Feature = "IPAddressWarnings"
+	// MemoryLimitDecrease lets a resize lower a memory limit without a restart.
+	MemoryLimitDecrease Feature = "MemoryLimitDecrease"
+	// MountableSecretsWarning warns of the annotation kubernetes.io/enforce-mountable-secrets.
+	MountableSecretsWarning Feature = "MountableSecretsWarning"
+	// NodeSelectorValueValidation requires the values in a node selector to be label values.
+	NodeSelectorValueValidation Feature = "NodeSelectorValueValidation"
+	// PodGeneration gives Pods a metadata.generation.
+	PodGeneration Feature = "PodGeneration"
+	// PodResizeValidator refuses a resize that could never fit on the node.
+	PodResizeValidator Feature = "PodResizeValidator"
+	// PodStatusDrop drops the fields of a Pod's status whose gates are off.
+	PodStatusDrop Feature = "PodStatusDrop"
+	// PortNameWarnings warns of a port name that two containers have.
+	PortNameWarnings Feature = "PortNameWarnings"
+	// ResizeSubresource moves resizes from the Pod itself to its subresource.
+	ResizeSubresource Feature = "ResizeSubresource"
+	// ServiceAccountSecretsColumn counts a ServiceAccount's Secrets in tables.
+	ServiceAccountSecretsColumn Feature = "ServiceAccountSecretsColumn"
+	// StatefulSetMutableHistoryLimit lets a StatefulSet's revisionHistoryLimit change.
+	StatefulSetMutableHistoryLimit Feature = "StatefulSetMutableHistoryLimit"
+	// StatefulSetServiceNameValidation requires a StatefulSet's serviceName to be a DNS label.
+	StatefulSetServiceNameValidation Feature = "StatefulSetServiceNameValidation"
+	// StatefulSetTemplateValidation checks a StatefulSet's templates of Pods and claims.
+	StatefulSetTemplateValidation Feature = "StatefulSetTemplateValidation"
+	// UserNamespacesForbidDevices refuses volumeDevices in a Pod with hostUsers set to false.
+	UserNamespacesForbidDevices Feature = "UserNamespacesForbidDevices"
+	// VolumeAttributesClassQuota is the scope of that name in a ResourceQuota.
+	VolumeAttributesClassQuota Feature = "VolumeAttributesClassQuota"
+	// VolumePathWarnings warns of files in a volume that hide each other.
+	VolumePathWarnings Feature = "VolumePathWarnings"
 )
 
 // changes has their rows, with a + for each version that behaves so.
 var changes = map[Feature]history{
-	DynamicKubeletConfig: "-------",
-	EmulationVersionInfo: "--+++++",
-	LegacyFlowSchemas:    "+++----",
+	DynamicKubeletConfig:             "-------",
+	EmulationVersionInfo:             "--+++++",
+	LegacyFlowSchemas:                "+++----",
+	ContainerRestartPolicyDrop:       "---++++",
+	CSINodeDriversPath:               "--+++++",
+	HPAReferenceValidation:           "---++++",
+	ImageVolumeSubPath:               "--+++++",
+	ImmutableQOSClass:                "-++++++",
+	IPAddressWarnings:                "--+++++",
+	MemoryLimitDecrease:              "---++++",
+	MountableSecretsWarning:          "-++++++",
+	NodeSelectorValueValidation:      "--+++++",
+	PodGeneration:                    "--+++++",
+	PodResizeValidator:               "-----++",
+	PodStatusDrop:                    "--+++++",
+	PortNameWarnings:                 "--+++++",
+	ResizeSubresource:                "-++++++",
+	ServiceAccountSecretsColumn:      "++++---",
+	StatefulSetMutableHistoryLimit:   "--+++++",
+	StatefulSetServiceNameValidation: "--+++++",
+	StatefulSetTemplateValidation:    "---++++",
+	UserNamespacesForbidDevices:      "---++++",
+	VolumeAttributesClassQuota:       "--+++++",
+	VolumePathWarnings:               "-++++++",
 }
