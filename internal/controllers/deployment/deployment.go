@@ -20,7 +20,7 @@ import (
 var Controller = control.Controller[*appsv1.Deployment]{
 	Identity: control.Identity{Name: "deployment"},
 	For:      kinds.Deployments,
-	Uses:     []control.Access{kinds.ReplicaSets.Own(), kinds.Pods.Read()},
+	Uses:     []control.Access{kinds.Deployments.Read(control.Update), kinds.ReplicaSets.Own(), kinds.Pods.Read()},
 	Plan:     plan,
 }
 
@@ -45,6 +45,11 @@ type step struct {
 
 func plan(v control.View, d *appsv1.Deployment) (p control.Plan[*appsv1.Deployment]) {
 	r := newRollout(d, kinds.ReplicaSets.Claim(v, d, d.Spec.Selector))
+	if write, requested := r.rollBack(); requested {
+		p.Add(write)
+		p.Why = "it is asked to roll back"
+		return p
+	}
 	status := r.count()
 	p.Status, p.Why = &appsv1.Deployment{}, r.explain(status)
 	creating := false

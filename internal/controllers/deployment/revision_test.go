@@ -3,6 +3,7 @@ package deployment_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +23,25 @@ func TestRollbackReusesTheReplicaSet(t *testing.T) {
 
 		f.rollOut("v4") // the lowest revision goes, not the oldest object
 		f.expectSets("4:v3=0 5:v1=0 6:v4=1")
+	})
+}
+
+func TestRollsBackWhenTheAnnotationAsks(t *testing.T) {
+	run(t, func(f fixture) {
+		f.deploy(`replicas: 1`)
+		f.rollOut("v2", "v3")
+		for _, step := range []struct{ to, sets string }{
+			{"1", "2:v2=0 3:v3=0 4:v1=1"},
+			{"0", "2:v2=0 4:v1=0 5:v3=1"},
+			{"5", "2:v2=0 4:v1=0 5:v3=1"},
+			{"9", "2:v2=0 4:v1=0 5:v3=1"},
+		} {
+			f.edit(func(d *appsv1.Deployment) { d.Annotations[appsv1.DeprecatedRollbackTo] = step.to })
+			f.Advance(time.Minute)
+			f.expectSets(step.sets)
+			expect(f, "the request", f.web().Annotations[appsv1.DeprecatedRollbackTo], "")
+		}
+		f.AwaitEvent("web", "DeploymentRollbackRevisionNotFound")
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
@@ -118,6 +119,28 @@ func TestOrphaningNamesTheUnlistableKindThatItWaitsFor(t *testing.T) {
 		repair()
 		f.Advance(time.Minute)
 		f.want("seen", "unseen")
+	})
+}
+
+func TestOrphaningWaitsForAGroupThatHasNeverAnswered(t *testing.T) {
+	withClientGoFeed(t, func(f fixture) {
+		register := func(group string) control.Object {
+			return f.Create(`{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.` + group + `},
+				spec: {group: ` + group + `, version: v1, groupPriorityMinimum: 1, versionPriority: 1,
+				service: {namespace: default, name: absent}}}`)
+		}
+		register("custom.metrics.k8s.io")
+		down := register("example.com")
+		top := f.lease("top")
+		f.lease("seen", ownedBy(top))
+		f.Advance(time.Minute)
+		f.remove(top, orphan)
+		f.Advance(time.Minute)
+		f.want("top (deleting)", "seen")
+		f.wantEvent("top", "FailedOrphan")
+		f.Delete(down)
+		f.Advance(time.Minute)
+		f.want("seen")
 	})
 }
 

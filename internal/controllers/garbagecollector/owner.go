@@ -3,6 +3,7 @@ package garbagecollector
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -46,6 +47,12 @@ func finishOrphaning(v control.View, obj control.Object, p *control.Plan[control
 		waitFor(p, dependents, "to be orphaned")
 		return
 	}
+	if silent := undiscoveredGroups(catalog); len(silent) > 0 {
+		p.Why = fmt.Sprintf("cannot finish orphaning: it may have dependents in %s, whose APIService does not answer",
+			strings.Join(silent, ", "))
+		p.Warn("FailedOrphan", p.Why)
+		return
+	}
 	checks := []control.Check{catalog.Current()}
 	for _, kind := range dependentKinds(catalog.All(), self) {
 		checks = append(checks, control.NoDependents(kind.Resource, self))
@@ -56,6 +63,20 @@ func finishOrphaning(v control.View, obj control.Object, p *control.Plan[control
 		p.Why = fmt.Sprintf("cannot finish orphaning: %s %s: %v", failure.Verb, failure.Target.Resource, failure.Err)
 		p.Warn("FailedOrphan", p.Why)
 	}
+}
+
+// metricsGroups store no objects. They are also the ones that are most often down.
+var metricsGroups = sets.New("metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s.io")
+
+// undiscoveredGroups returns the group versions that may hold objects of which the catalog knows nothing, sorted.
+func undiscoveredGroups(catalog control.Catalog) (names []string) {
+	for version := range catalog.Undiscovered {
+		if !metricsGroups.Has(version.Group) {
+			names = append(names, version.String())
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // finishForegroundDeletion removes the foregroundDeletion finalizer once no dependent blocks the owner. A kind that

@@ -124,12 +124,15 @@ func TestASilentNodesPodsReappearAfterTheGracePeriodAndTheToleration(t *testing.
 func TestNothingIsEvictedWhenEveryNodeFallsSilent(t *testing.T) {
 	controllertest.RunNodes(t, clustertest.Options{Nodes: 3}, func(f controllertest.NodeFixture) {
 		f.Create(sixReplicas)
+		f.AddPod("impatient", `nodeName: node-1,
+			tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 0}]`)
 		f.At(5)
 		stopHeartbeats(f, true, "node-1")
-		f.At(25)
+		f.At(15)
 		stopHeartbeats(f, true, "node-2", "node-3")
-		f.At(60)
-		f.Want("taints while some nodes seem up", noExecuteTaints(f), "[node-1:unreachable]")
+		f.At(55)
+		f.Want("readiness", readiness(f, "node-1") != readiness(f, "node-2"), true)
+		f.Want("taints while some nodes seem up", noExecuteTaints(f), "[]")
 		f.At(3600)
 		f.Want("taints", noExecuteTaints(f), "[]")
 		f.Want("deleted Pods", f.DeletedPods(), "[]")

@@ -19,7 +19,7 @@ func (o Options) noExecuteTainter() control.Runner {
 	return control.Controller[*control.Cluster]{
 		Identity: identity("nodelifecycle-zones"),
 		For:      control.WholeCluster,
-		Uses:     []control.Access{kinds.Nodes.Read(control.Update)},
+		Uses:     []control.Access{kinds.Nodes.Read(control.Update), kinds.Leases.Read()},
 		Plan:     o.planNoExecuteTaints,
 	}
 }
@@ -66,7 +66,7 @@ func (o Options) planNoExecuteTaints(v control.View, _ *control.Cluster) (p cont
 		limiter := last.zones[z.key].observe(z, v.Now())
 		interval, allowed := o.interval(z)
 		if len(z.waiting) > 0 && allowed && !next.fullDisruption && v.Reached(next.resumeAt) &&
-			v.Reached(limiter.tainted.Add(interval)) {
+			v.Reached(limiter.tainted.Add(interval)) && !o.mayBeCutOff(v, z.waiting, nodes) {
 			var node *corev1.Node
 			node, limiter = limiter.take(z.waiting, v.Now(), interval)
 			p.Add(setEvictionTaints(node, evictionTaint(node, &metav1.Time{Time: v.Now()})))
@@ -84,6 +84,29 @@ func (o Options) planNoExecuteTaints(v control.View, _ *control.Cluster) (p cont
 	}
 	p.Memory = control.Remember(next)
 	return p
+}
+
+// mayBeCutOff reports whether the waiting nodes may only be the first of all to be found silent. Nodes that lose the
+// control plane together are noticed up to one heartbeat apart, and a Pod with a short toleration would be evicted in
+// between. A recent heartbeat of a ready node rules that out. It is dated by that node's clock, so the wait also ends
+// after one grace period, by when every silent node has been noticed.
+func (o Options) mayBeCutOff(v control.View, waiting, nodes []*corev1.Node) bool {
+	for _, node := range nodes {
+		ready := readiness(node)
+		if ready.Status != corev1.ConditionTrue {
+			continue
+		}
+		recently := v.Now().Add(-o.GracePeriod / 2)
+		lease, found := kinds.Leases.Get(v, corev1.NamespaceNodeLease, node.Name)
+		renewed := found && lease.Spec.RenewTime != nil && lease.Spec.RenewTime.After(recently)
+		if renewed || ready.LastHeartbeatTime.After(recently) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(waiting, func(node *corev1.Node) bool {
+		ready := readiness(node)
+		return ready.Status != corev1.ConditionUnknown || v.Reached(ready.LastTransitionTime.Add(o.GracePeriod))
+	})
 }
 
 // correctTaints removes a NoExecute taint, or swaps not-ready and unreachable. Neither is rate limited.

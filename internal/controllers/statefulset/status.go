@@ -41,11 +41,14 @@ func (r *setState) status() appsv1.StatefulSetStatus {
 	return status
 }
 
-// conditions returns the stored conditions with ReplicaFailure brought up to date.
+// conditions returns the stored conditions with Progressing and ReplicaFailure brought up to date.
 func (r *setState) conditions(v control.View) []appsv1.StatefulSetCondition {
 	conditions := slices.DeleteFunc(slices.Clone(r.set.Status.Conditions), func(c appsv1.StatefulSetCondition) bool {
-		return c.Type == podcontrol.ReplicaFailure
+		return c.Type == podcontrol.ReplicaFailure || c.Type == appsv1.StatefulSetProgressing
 	})
+	if r.set.Spec.UpdateStrategy.Type == appsv1.RecreateStatefulSetStrategyType {
+		conditions = append(conditions, r.recreateProgress())
+	}
 	failure := cmp.Or(
 		r.backOff.Failure(v, len(r.wanted) < r.end-r.start),
 		podcontrol.BackOffOf(v, kinds.PersistentVolumeClaims),
@@ -57,6 +60,17 @@ func (r *setState) conditions(v control.View) []appsv1.StatefulSetCondition {
 	return append(conditions, appsv1.StatefulSetCondition{
 		Type: podcontrol.ReplicaFailure, Status: corev1.ConditionTrue, Reason: failure.Reason, Message: failure.Message,
 	})
+}
+
+func (r *setState) recreateProgress() appsv1.StatefulSetCondition {
+	condition := appsv1.StatefulSetCondition{
+		Type: appsv1.StatefulSetProgressing, Status: corev1.ConditionTrue,
+		Reason: "RecreateComplete", Message: "All Pods have the latest template",
+	}
+	if r.current != r.history.Latest {
+		condition.Reason, condition.Message = "RecreateInProgress", "All Pods are being replaced"
+	}
+	return condition
 }
 
 // summary returns the plan's Why for a set that waits for nothing.

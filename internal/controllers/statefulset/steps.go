@@ -36,6 +36,9 @@ func waitFor(pod *corev1.Pod, state string) step {
 }
 
 func (r *setState) decide(v control.View) step {
+	if old := r.toRecreate(); len(old) > 0 {
+		return r.replaceAll(old)
+	}
 	if r.set.Spec.PodManagementPolicy == appsv1.ParallelPodManagement {
 		return r.planParallel(v)
 	}
@@ -62,7 +65,7 @@ func (r *setState) planOrdered(v control.View) step {
 	if len(r.condemned) > 0 {
 		return r.scaleDown()
 	}
-	return r.update()
+	return r.replaceAll(r.nextToUpdate())
 }
 
 // scaleDown deletes the highest condemned Pod. If that is unavailable, all condemned Pods before it must be available

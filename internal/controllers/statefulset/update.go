@@ -29,8 +29,16 @@ func (r *setState) dueForUpdate(m *replica) bool {
 	return r.isRollingUpdate() && !m.upToDate && !r.belowPartition(m.ordinal)
 }
 
-func (r *setState) update() (s step) {
-	for _, m := range r.nextToUpdate() {
+// toRecreate returns the Pods that the Recreate strategy must see gone before any Pod is created.
+func (r *setState) toRecreate() []*replica {
+	if r.set.Spec.UpdateStrategy.Type != appsv1.RecreateStatefulSetStrategyType {
+		return nil
+	}
+	return slices.DeleteFunc(r.replicas(), func(m *replica) bool { return m.upToDate })
+}
+
+func (r *setState) replaceAll(replicas []*replica) (s step) {
+	for _, m := range replicas {
 		s.join(r.replace(m))
 	}
 	return s
