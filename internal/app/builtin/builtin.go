@@ -114,8 +114,8 @@ func All(c Config) []Controller {
 		named("ephemeral-volume-controller", "ephemeral-volume-controller", ephemeralvolume.Controller),
 		named("garbage-collector-controller", "generic-garbage-collector", garbagecollector.Controller).
 			needs("--enable-garbage-collector", t.CollectGarbage),
-		named("horizontal-pod-autoscaler-controller", "horizontal-pod-autoscaler", autoscaler.New(t.Autoscaler)),
-		named("job-controller", "job-controller", job.Controller, job.Untracker),
+		named("horizontal-pod-autoscaler-controller", "horizontal-pod-autoscaler", autoscaler.New(t.Autoscaler, c.Features)),
+		named("job-controller", "job-controller", job.New(c.Features), job.Untracker),
 		named("kube-scheduler", "", scheduler.Controller).onlyByName(c.Standalone),
 		named("local-provisioner-controller", "local-provisioner", provisioner.Local()...).onlyByName(c.Standalone),
 		named("namespace-controller", "namespace-controller", namespace.Controller),

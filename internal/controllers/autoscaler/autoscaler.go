@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
@@ -34,6 +35,8 @@ type Options struct {
 	CPUInitializationPeriod time.Duration
 	// InitialReadinessDelay is how soon after its start a Pod must have turned unready to count as never ready.
 	InitialReadinessDelay time.Duration
+
+	features features.Set
 }
 
 // DefaultOptions returns upstream's defaults.
@@ -54,11 +57,12 @@ type (
 
 // Not every API server raises a HorizontalPodAutoscaler's generation, so the specs are compared.
 var autoscalers = kinds.HorizontalPodAutoscalers.Only(func(old, cur autoscaler) bool {
-	return !equality.Semantic.DeepEqual(old.Spec, cur.Spec)
+	return !equality.Semantic.DeepEqual(old.Spec, cur.Spec) || scaledToZero(old) != scaledToZero(cur)
 })
 
 // New returns the controller.
-func New(options Options) control.Controller[autoscaler] {
+func New(options Options, set features.Set) control.Controller[autoscaler] {
+	options.features = set
 	return control.Controller[autoscaler]{
 		Identity: control.Identity{Name: "horizontalpodautoscaling", Component: "horizontal-pod-autoscaler"},
 		For:      autoscalers,
@@ -80,11 +84,16 @@ type decision struct {
 	expires time.Time
 	report  plan // without its write
 	history history
+	// awaitsCondition says that the target goes to zero as soon as the condition ScaledToZero is stored.
+	awaitsCondition bool
 }
 
 func (o Options) plan(v control.View, hpa autoscaler) plan {
 	d, decided := control.Recall[decision](v)
 	upToDate := decided && equality.Semantic.DeepEqual(d.spec, &hpa.Spec) && !v.Reached(d.expires)
+	if d.awaitsCondition && scaledToZero(hpa) {
+		upToDate = false
+	}
 	if upToDate && d.history.unconfirmed != nil { // if the last rescale did not reach the server, decide again
 		_, scale, err := target(v, hpa)
 		upToDate = err == nil
@@ -99,7 +108,10 @@ func (o Options) plan(v control.View, hpa autoscaler) plan {
 	}
 	r := reconciler{Options: o, view: v, hpa: hpa, history: d.history, status: *hpa.Status.DeepCopy()}
 	r.decide()
-	d = decision{spec: &hpa.Spec, expires: v.Now().Add(o.SyncPeriod), report: r.result(), history: r.history}
+	d = decision{
+		spec: &hpa.Spec, expires: v.Now().Add(o.SyncPeriod), report: r.result(), history: r.history,
+		awaitsCondition: r.awaitsCondition,
+	}
 	v.Reached(d.expires)
 	r.reportFailedRescale() // not remembered, since the failure may be that of the previous reconcile
 	p := r.result()
@@ -117,6 +129,8 @@ type reconciler struct {
 	status  autoscalingv2.HorizontalPodAutoscalerStatus
 	report  plan
 	writes  []control.Write
+
+	awaitsCondition bool
 }
 
 func (r *reconciler) result() plan {
@@ -163,7 +177,8 @@ func (r *reconciler) decide() {
 	if !ok {
 		return
 	}
-	if desired == scale.Spec.Replicas {
+	r.trackScaledToZero(scale.Spec.Replicas, desired)
+	if desired == scale.Spec.Replicas || r.awaitsCondition {
 		r.status.DesiredReplicas = desired
 		return
 	}
@@ -174,7 +189,7 @@ func (r *reconciler) decide() {
 func (r *reconciler) desired(scale *autoscalingv1.Scale) (replicas int32, reason string, ok bool) {
 	current, minReplicas, maxReplicas := scale.Spec.Replicas, *r.hpa.Spec.MinReplicas, r.hpa.Spec.MaxReplicas
 	switch {
-	case current == 0 && minReplicas > 0:
+	case current == 0 && !scaledToZero(r.hpa):
 		r.fail(autoscalingv2.ScalingActive, "ScalingDisabled",
 			"scaling is disabled since the replica count of the target is zero")
 		return 0, "", true
@@ -247,6 +262,9 @@ func (r *reconciler) set(
 	kind autoscalingv2.HorizontalPodAutoscalerConditionType, status corev1.ConditionStatus, reason, message string,
 ) {
 	condition := autoscalingv2.HorizontalPodAutoscalerCondition{Type: kind, Status: status, Reason: reason, Message: message}
+	if r.features.Enabled(features.HPAGeneration) {
+		condition.ObservedGeneration = new(r.hpa.Generation)
+	}
 	i := slices.IndexFunc(r.status.Conditions, func(c autoscalingv2.HorizontalPodAutoscalerCondition) bool {
 		return c.Type == kind
 	})

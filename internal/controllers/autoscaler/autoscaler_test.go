@@ -147,3 +147,34 @@ func TestOverlappingSelectorsStopBothAutoscalers(t *testing.T) {
 		f.wantSizes(period, 1, 4)
 	})
 }
+
+func TestOnlyATargetThatTheAutoscalerTookToZeroComesBack(t *testing.T) {
+	run(t, withoutPods, func(f fixture) {
+		f.deploy("web", 2, "0m")
+		f.queue(0)
+		f.autoscale("web", `minReplicas: 0, behavior: {scaleDown: {stabilizationWindowSeconds: 0}}, metrics: [`+byQueue+`]`)
+		f.wantSize(0)
+		f.wantCondition("web", "ScaledToZero=True")
+
+		f.restart()
+		f.queue(3)
+		f.Advance(3 * period)
+		f.wantSize(3)
+		f.wantCondition("web", "ScaledToZero=False")
+
+		clustertest.Edit(f, "web", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(0)) })
+		f.wantSizes(period, 0, 0, 0)
+		f.wantCondition("web", "ScalingActive=False ScalingDisabled")
+	})
+}
+
+func TestRaisingMinReplicasWakesATargetAtZero(t *testing.T) {
+	run(t, withoutPods, func(f fixture) {
+		f.deploy("web", 2, "0m")
+		f.queue(0)
+		f.autoscale("web", `minReplicas: 0, behavior: {scaleDown: {stabilizationWindowSeconds: 0}}, metrics: [`+byQueue+`]`)
+		clustertest.Edit(f, "web", func(hpa autoscaler) { hpa.Spec.MinReplicas = new(int32(1)) })
+		f.Settle()
+		f.wantSize(1)
+	})
+}

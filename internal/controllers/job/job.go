@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/jobstate"
 	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
@@ -24,18 +25,20 @@ import (
 // maxWritesPerReconcile limits each type of write in one reconcile, so that a change to the spec is noticed soon.
 const maxWritesPerReconcile = 500
 
-// Controller runs each Job to its end.
-var Controller = control.Controller[*batchv1.Job]{
-	Identity: control.Identity{Name: "job"},
-	For:      kinds.Jobs,
-	Uses:     []control.Access{kinds.Pods.Read(control.Create, control.Patch, control.Delete)},
-	When:     func(job *batchv1.Job) bool { return !jobstate.Finished(job) },
-	Plan:     plan,
+// New returns the controller, which runs each Job to its end.
+func New(set features.Set) control.Controller[*batchv1.Job] {
+	return control.Controller[*batchv1.Job]{
+		Identity: control.Identity{Name: "job"},
+		For:      kinds.Jobs,
+		Uses:     []control.Access{kinds.Pods.Read(control.Create, control.Patch, control.Delete)},
+		When:     func(job *batchv1.Job) bool { return !jobstate.Finished(job) },
+		Plan:     func(v control.View, job *batchv1.Job) jobPlan { return plan(v, job, set) },
+	}
 }
 
 type jobPlan = control.Plan[*batchv1.Job]
 
-func plan(v control.View, job *batchv1.Job) (p jobPlan) {
+func plan(v control.View, job *batchv1.Job, set features.Set) (p jobPlan) {
 	if !managedHere(job) {
 		p.Why = "it is managed by " + *job.Spec.ManagedBy
 		return p
@@ -50,6 +53,7 @@ func plan(v control.View, job *batchv1.Job) (p jobPlan) {
 	case decided != nil:
 		terminate(&p, outcomeOf(decided), pods, counts, status)
 	default:
+		status.syncSuspension(set)
 		planRunning(v, &p, job, pods, counts, status)
 	}
 
@@ -64,7 +68,6 @@ func managedHere(job *batchv1.Job) bool {
 
 // planRunning plans for a Job that has no stored outcome yet.
 func planRunning(v control.View, p *jobPlan, job *batchv1.Job, pods podSets, counts *podCounts, status *statusBuilder) {
-	status.syncSuspension()
 	backOff := recallBackOff(v, job).including(pods)
 	p.Memory = control.Remember(backOff)
 	counts.recordIndexes()

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/controllers/job"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
@@ -36,10 +37,11 @@ var instantNode = control.Controller[*corev1.Pod]{
 // were not read.
 func TestALongJobDoesNotReadItsCountedPods(t *testing.T) {
 	var reconciles atomic.Int64
-	counted := job.Controller
+	counted := job.New(features.Set{})
+	plan := counted.Plan
 	counted.Plan = func(v control.View, j *batchv1.Job) control.Plan[*batchv1.Job] {
 		reconciles.Add(1)
-		return job.Controller.Plan(v, j)
+		return plan(v, j)
 	}
 	opts := clustertest.Options{Controllers: []string{"serviceaccount"}, Extra: []control.Runner{counted, instantNode}}
 	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {

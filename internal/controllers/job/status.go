@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/jobstate"
 	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
@@ -37,11 +38,14 @@ func newStatusBuilder(job *batchv1.Job, pods podSets, now time.Time) *statusBuil
 }
 
 // syncSuspension updates the Suspended condition. It also sets status.startTime, and resets it when the Job resumes.
-func (b *statusBuilder) syncSuspension() {
+func (b *statusBuilder) syncSuspension(set features.Set) {
 	switch was, is := jobstate.Condition(b.job, batchv1.JobSuspended) != nil, *b.job.Spec.Suspend; {
 	case is && !was:
 		b.set(batchv1.JobSuspended, corev1.ConditionTrue, "JobSuspended", "Job suspended")
 		b.events = append(b.events, control.Normal("Suspended", "Job suspended"))
+		if set.Enabled(features.MutableSchedulingDirectivesForSuspendedJobs) {
+			b.StartTime = nil // the server lets a template change only while the Job has not started
+		}
 	case was && !is:
 		b.set(batchv1.JobSuspended, corev1.ConditionFalse, "JobResumed", "Job resumed")
 		b.events = append(b.events, control.Normal("Resumed", "Job resumed"))

@@ -6,6 +6,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 	"github.com/setpoint/setpoint/internal/testonly/controllertest"
 )
@@ -136,4 +137,19 @@ func TestATTLThatWasJustRaisedHolds(t *testing.T) {
 		c.Advance(time.Minute)
 		controllertest.Want(t, "deleted", work(c).DeletionTimestamp, nil)
 	})
+}
+
+func TestSuspendingClearsTheStartTimeWhereTheVersionDoes(t *testing.T) {
+	for version, cleared := range map[string]bool{"1.35": false, "1.36": true} {
+		opts := alone
+		opts.Features = features.MustNew(version)
+		clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {
+			c.ForbidBadWrites()
+			create(c, `parallelism: 2`)
+			edit(c, func(spec *batchv1.JobSpec) { spec.Suspend = new(true) })
+			controllertest.Want(t, version+": the start time is cleared", work(c).Status.StartTime == nil, cleared)
+			edit(c, func(spec *batchv1.JobSpec) { spec.Suspend = new(false) })
+			controllertest.Want(t, version+": it has started again", work(c).Status.StartTime != nil, true)
+		})
+	}
 }

@@ -8,8 +8,8 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 	"github.com/setpoint/setpoint/internal/testonly/controllertest"
 )
@@ -110,8 +110,8 @@ func TestStatefulSetUpdateIsCompleteWhenAvailable(t *testing.T) {
 
 func TestStatefulSetKeepsToMaxUnavailable(t *testing.T) {
 	controllertest.RunWorkload(t, clustertest.Embedded, func(f *controllertest.WorkloadFixture) {
-		f.MaxUnavailable.Store(new(intstr.FromString("50%")))
-		f.Start("StatefulSet", `replicas: 5, podManagementPolicy: Parallel`)
+		f.Start("StatefulSet",
+			`replicas: 5, podManagementPolicy: Parallel, updateStrategy: {rollingUpdate: {maxUnavailable: 50%}}`)
 		f.Simulate(f.Pods()[1], "ready", "false")
 		f.Simulate(f.Pods()[0], "ready", "false")
 		f.SetImage("bad")
@@ -158,5 +158,27 @@ func TestStatefulSetOfAnySizeIsPlannedInBursts(t *testing.T) {
 		f.Start("StatefulSet", `replicas: 2147483647, ordinals: {start: 2147483647}, podManagementPolicy: Parallel`)
 		f.Want("event", f.Events("app")[0],
 			"FailedCreate: create Pod app-2147483647 in StatefulSet app failed error: Internal error occurred: the webhook is down")
+	})
+}
+
+func TestRecreateNeverRunsTwoTemplates(t *testing.T) {
+	opts := clustertest.Options{Nodes: 1, Features: features.Set{}.With(features.StatefulSetRecreateStrategy)}
+	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(controllertest.AppManifest("StatefulSet", `replicas: 3, updateStrategy: {type: Recreate}`))
+		c.Advance(time.Minute)
+		image := func(pod *corev1.Pod) string { return pod.Spec.Containers[0].Image }
+		defer clustertest.Always(c, "", func(pods []*corev1.Pod) error {
+			for _, pod := range pods {
+				if image(pod) != image(pods[0]) {
+					return fmt.Errorf("%s and %s have different templates", pod.Name, pods[0].Name)
+				}
+			}
+			return nil
+		})()
+		clustertest.Edit(c, "app", func(set *appsv1.StatefulSet) { set.Spec.Template.Spec.Containers[0].Image = "v2" })
+		c.Advance(time.Minute)
+		status := clustertest.Get[*appsv1.StatefulSet](c, "app").Status
+		controllertest.Want(t, "updated and available", fmt.Sprint(status.UpdatedReplicas, status.AvailableReplicas), "3 3")
+		controllertest.Want(t, "progress", status.Conditions[0].Reason, "RecreateComplete")
 	})
 }

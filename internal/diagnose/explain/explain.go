@@ -17,7 +17,6 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/deployment"
 	"github.com/setpoint/setpoint/internal/controllers/endpoints"
 	"github.com/setpoint/setpoint/internal/controllers/garbagecollector"
-	"github.com/setpoint/setpoint/internal/controllers/job"
 	"github.com/setpoint/setpoint/internal/controllers/namespace"
 	"github.com/setpoint/setpoint/internal/controllers/protection"
 	"github.com/setpoint/setpoint/internal/controllers/replicaset"
@@ -30,7 +29,7 @@ var sliceController = endpoints.Slices(endpoints.SliceOptions{})
 
 // evaluatedControllers are the controllers whose plans are evaluated.
 var evaluatedControllers = []control.Runner{
-	cronjob.Controller, daemonset.Controller, deployment.Controller, garbagecollector.Controller, job.Controller,
+	cronjob.Controller, daemonset.Controller, deployment.Controller, garbagecollector.Controller, jobController,
 	namespace.Controller,
 	protection.Claims, replicaset.Controller, replicaset.ReplicationController, sliceController,
 	statefulset.Controller, volumebinder.Claims,

@@ -8,6 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/jobstate"
 	"github.com/setpoint/setpoint/internal/controllers/cronjob"
 	"github.com/setpoint/setpoint/internal/controllers/job"
@@ -15,9 +16,12 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/podcontrol"
 )
 
+// No feature changes what the Job controller waits for.
+var jobController = job.New(features.Set{})
+
 func (a *analysis) job(f *Finding, j *batchv1.Job) {
 	c := evaluation{
-		controller: job.Controller, resource: kinds.Jobs.Resource, subject: j, children: selectorOf(j.Spec.Selector),
+		controller: jobController, resource: kinds.Jobs.Resource, subject: j, children: selectorOf(j.Spec.Selector),
 	}
 	switch end := jobstate.FinishedCondition(j); {
 	case end == nil && ptr.Deref(j.Spec.Suspend, false):

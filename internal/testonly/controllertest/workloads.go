@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/podstate"
@@ -31,26 +30,16 @@ type WorkloadFixture struct {
 	// Reconciles and why record what the plans did, which no client can see.
 	Reconciles atomic.Int64
 	why        atomic.Pointer[string]
-	// MaxUnavailable is put into each StatefulSet that is planned, as a server that keeps the field would.
-	MaxUnavailable atomic.Pointer[intstr.IntOrString]
 }
 
 // RunWorkload runs test on a WorkloadFixture.
 func RunWorkload(t *testing.T, feed clustertest.Feed, test func(f *WorkloadFixture)) {
 	t.Helper()
 	f := &WorkloadFixture{}
-	sets := statefulset.Controller
-	sets.Plan = func(v control.View, set *appsv1.StatefulSet) control.Plan[*appsv1.StatefulSet] {
-		if limit := f.MaxUnavailable.Load(); limit != nil {
-			set = set.DeepCopy()
-			set.Spec.UpdateStrategy.RollingUpdate.MaxUnavailable = limit
-		}
-		return statefulset.Controller.Plan(v, set)
-	}
 	opts := clustertest.Options{
 		Nodes:       3,
 		Controllers: []string{"scheduler", "serviceaccount", "nodelifecycle", "garbagecollector", "pvc-protection"},
-		Extra:       []control.Runner{observed(f, sets), observed(f, daemonset.Controller)},
+		Extra:       []control.Runner{observed(f, statefulset.Controller), observed(f, daemonset.Controller)},
 	}
 	clustertest.RunWith(t, feed, opts, func(t *testing.T, c *clustertest.Cluster) {
 		f.Cluster, f.T = c, t
