@@ -78,7 +78,7 @@ func (h *commitHook) Committed(ctx context.Context, obj runtime.Object, c store.
 }
 
 // Completed implements store.CommitHook. Observe is told here, so that it gets objects as a client would read them.
-func (h *commitHook) Completed(ctx context.Context, result runtime.Object, deleted bool) (err error) {
+func (h *commitHook) Completed(ctx context.Context, result runtime.Object, outcome store.Outcome) (err error) {
 	if h.observe == nil {
 		return nil
 	}
@@ -87,7 +87,7 @@ func (h *commitHook) Completed(ctx context.Context, result runtime.Object, delet
 			return err
 		}
 	}
-	w := Write{Resource: h.source.Resource, Object: result, Removed: deleted}
+	w := Write{Resource: h.source.Resource, Object: result, Removed: outcome == store.Deleted}
 	w.User, w.Subresource = originOf(ctx)
 	h.observe(w)
 	return nil

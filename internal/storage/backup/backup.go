@@ -21,6 +21,10 @@ import (
 // formatVersion numbers the layout. Every later release must read every earlier format.
 const formatVersion = 1
 
+// encryptedFormat is the same layout, in which objects and keys may be encrypted. A release that cannot decrypt must
+// refuse such a backup.
+const encryptedFormat = 2
+
 const (
 	headerName    = "setpoint-backup.json"
 	keysFolder    = "keys/"
@@ -49,11 +53,24 @@ type header struct {
 	Objects  int       `json:"objects"`
 }
 
+// IsEncrypted reports whether any object or key is.
+func (b Backup) IsEncrypted() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(b.Keys)), store.IsEncrypted) ||
+		slices.ContainsFunc(b.Objects, func(o store.Object) bool { return store.IsEncrypted(o.Data) })
+}
+
+func (b Backup) format() int {
+	if b.IsEncrypted() {
+		return encryptedFormat
+	}
+	return formatVersion
+}
+
 // Write encodes the backup.
 func (b Backup) Write(to io.Writer) error {
 	packed, _ := gzip.NewWriterLevel(to, gzip.BestSpeed) // which is a valid level
 	archive := tar.NewWriter(packed)
-	head, err := json.Marshal(header{formatVersion, b.Taken, b.Revision, len(b.Objects)})
+	head, err := json.Marshal(header{b.format(), b.Taken, b.Revision, len(b.Objects)})
 	add := func(name string, data []byte, records map[string]string) {
 		if err == nil {
 			err = archive.WriteHeader(
@@ -90,9 +107,9 @@ func Read(from io.Reader) (Backup, error) {
 		json.Unmarshal(data, &head) != nil || head.Format < 1 {
 		return Backup{}, errors.New("it is no Setpoint backup: it does not begin with " + headerName)
 	}
-	if head.Format > formatVersion {
+	if head.Format > encryptedFormat {
 		return Backup{}, fmt.Errorf("it has format %d, and this Setpoint reads up to format %d: use a newer Setpoint",
-			head.Format, formatVersion)
+			head.Format, encryptedFormat)
 	}
 	b := Backup{Taken: head.Taken, Keys: map[string][]byte{}, Copy: store.Copy{Revision: head.Revision}}
 	err = b.readEntries(archive)

@@ -59,7 +59,7 @@ func TestABackupIsReadWholeOrRefused(t *testing.T) {
 		}
 	}
 	for _, edit := range [][3]string{
-		{`"format":1`, `"format":2`, "use a newer Setpoint"}, {`"objects":3`, `"objects":4`, "3 of its 4 objects"}, {
+		{`"format":1`, `"format":3`, "use a newer Setpoint"}, {`"objects":3`, `"objects":4`, "3 of its 4 objects"}, {
 			`"revision":9`, `"revision":8`, "has the revision 9",
 		},
 	} {

@@ -21,7 +21,7 @@ const maxBatch = 1000
 type write struct {
 	table *table
 	change
-	data []byte // the new record's encoding, which the record itself may have dropped
+	data []byte // what the disk gets for the new record, which the record itself may have dropped
 	// terminating is set if the object has a deletion timestamp, so that the write is a step towards its removal.
 	terminating bool
 

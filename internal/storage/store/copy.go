@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // A Copy is all objects as of one revision.
@@ -23,32 +25,55 @@ type Object struct {
 	Data    []byte
 }
 
-// Copy returns all objects as of the latest revision. It blocks writers only while it clones the trees. The objects'
-// data must not be changed.
-func (s *Store) Copy() (_ Copy, err error) {
-	s.mu.Lock()
-	c := Copy{Revision: s.revision}
-	var tables []snapshot
-	var encoders []func(*record) ([]byte, error)
-	for _, prefix := range slices.Sorted(maps.Keys(s.tables)) {
-		if !strings.HasPrefix(prefix, ownPrefix) || strings.Contains(prefix, ".") {
-			tables = append(tables, s.tables[prefix].snapshot(span{prefix, true}, s.revision))
-			encoders = append(encoders, s.tables[prefix].reencode)
+// Copy returns all objects as of the latest revision, encrypted as a data file would hold them. It blocks writers only
+// while it clones the trees. The objects' data must not be changed.
+func (s *Store) Copy() (Copy, error) {
+	revision, tables := s.freeze()
+	c := Copy{Revision: revision}
+	for _, t := range tables {
+		if strings.HasPrefix(t.prefix, ownPrefix) && !strings.Contains(t.prefix, ".") {
+			continue
 		}
-	}
-	s.mu.Unlock()
-	for i, t := range tables {
 		for r := range t.from("") {
-			data := r.data
-			if r.droppedBytes > 0 {
-				if data, err = encoders[i](r); err != nil {
-					return Copy{}, fmt.Errorf("encoding %s: %w", r.key, err)
-				}
+			data, err := s.portable(t, r)
+			if err != nil {
+				return Copy{}, err
 			}
 			c.Objects = append(c.Objects, Object{r.key, r.revision, r.expires, data})
 		}
 	}
 	return c, nil
+}
+
+// A frozenTable is a table at one revision, with what is needed to encode its records. Reading it takes no lock.
+type frozenTable struct {
+	snapshot
+	prefix   string
+	name     schema.GroupResource
+	reencode func(*record) ([]byte, error)
+}
+
+// freeze returns all tables, in the order of their prefixes.
+func (s *Store) freeze() (revision uint64, tables []frozenTable) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, prefix := range slices.Sorted(maps.Keys(s.tables)) {
+		t := s.tables[prefix]
+		tables = append(tables, frozenTable{t.snapshot(span{prefix, true}, s.revision), prefix, t.name, t.reencode})
+	}
+	return s.revision, tables
+}
+
+// plaintext returns a record's data, even if that has been dropped.
+func (t frozenTable) plaintext(r *record) ([]byte, error) {
+	if r.droppedBytes == 0 {
+		return r.data, nil
+	}
+	data, err := t.reencode(r)
+	if err != nil {
+		return nil, fmt.Errorf("encoding %s: %w", r.key, err)
+	}
+	return data, nil
 }
 
 // Validate refuses a Copy that no store could have produced.

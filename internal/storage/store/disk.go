@@ -26,6 +26,7 @@ type disk struct {
 	log *slog.Logger
 
 	format1  bool   // until the first commit rewrites the data file
+	encrypts bool   // whether this run may write encrypted values
 	begun    bool   // whether this run has changed any file
 	torn     bool   // whether a journal had a damaged end
 	mark     uint64 // 0 until the first commit, if the last run ended cleanly
@@ -42,7 +43,8 @@ type disk struct {
 }
 
 func openDisk(opts Options, log *slog.Logger) (*disk, contents, error) {
-	d := &disk{file: file{opts.Path}, log: log, compaction: newCompaction(opts), space: newSpace(opts)}
+	d := &disk{file: file{opts.Path}, log: log, encrypts: opts.Encryption != nil}
+	d.compaction, d.space = newCompaction(opts), newSpace(opts)
 	saved, err := d.load()
 	if err != nil {
 		d.closeJournals()
@@ -68,6 +70,11 @@ func (d *disk) begin() error {
 	if d.format1 {
 		if err := d.migrate(); err != nil {
 			return fmt.Errorf("cannot rewrite the data file in format %d, which takes %d KiB: %w", formatVersion, d.live>>10, err)
+		}
+	}
+	if d.encrypts {
+		if err := d.changeHeader(func(header *fileHeader) { header.encrypted = true }); err != nil {
+			return err
 		}
 	}
 	if d.mark == 0 {

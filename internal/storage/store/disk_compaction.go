@@ -163,7 +163,7 @@ func (d *disk) merge(journals ...*journal) error {
 	if err != nil {
 		return &DamagedError{d.path, err}
 	}
-	header := fileHeader{mark: d.mark, revision: late.revision}
+	header := fileHeader{mark: d.mark, revision: late.revision, encrypted: d.encrypts}
 	return d.replace(d.path+compactingSuffix, header, late.over(func(add addEntry) error {
 		defer earlier.Close() // before the rename, which Windows refuses for an open file
 		return earlier.entries(add)

@@ -24,6 +24,9 @@
 //  5. It publishes the batch: it replaces the records, extends the history, and fills the watchers' queues.
 //  6. It calls the subscribers. Only then do the writers return.
 //
+// With an [Encryption], a value is encrypted just before its write is proposed, and decrypted as it is loaded or comes
+// from etcd's watch. All else sees plain values, and no lock is held meanwhile (encryption.go).
+//
 // # Invariants
 //
 //   - A published record never changes, nor does its object. Versions of an object, and different objects, share

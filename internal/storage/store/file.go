@@ -20,6 +20,10 @@ import (
 // Every later release must open every earlier format.
 const formatVersion = 2
 
+// encryptedFormat is the same layout, in which values may be encrypted. It has a number of its own, so that a release
+// which cannot decrypt refuses the file, and does not take those values for damaged ones.
+const encryptedFormat = 3
+
 const (
 	fileMagic = "setpoint"
 	// The magic is followed by four numbers and a checksum. Later formats keep that, so that they can be told.
@@ -37,6 +41,8 @@ type fileHeader struct {
 	mark     uint64 // of the journals that hold later writes, or 0 if the file holds everything
 	revision uint64
 	count    uint64 // of records
+	// encrypted is set if the file or its journals may hold encrypted values.
+	encrypted bool
 }
 
 // addEntry takes a key and its record, whose bytes must not be kept or changed.
@@ -56,8 +62,11 @@ func (e *DamagedError) Error() string {
 func (e *DamagedError) Unwrap() error { return e.Cause }
 
 func (h fileHeader) encode() []byte {
-	data := []byte(fileMagic)
-	for _, n := range []uint64{formatVersion, h.mark, h.revision, h.count} {
+	data, format := []byte(fileMagic), uint64(formatVersion)
+	if h.encrypted {
+		format = encryptedFormat
+	}
+	for _, n := range []uint64{format, h.mark, h.revision, h.count} {
 		data = binary.BigEndian.AppendUint64(data, n)
 	}
 	return binary.BigEndian.AppendUint32(data, crc32.Checksum(data, castagnoli))
@@ -74,12 +83,12 @@ func (f file) readHeader(from io.Reader) (fileHeader, error) {
 		return fileHeader{}, &DamagedError{f.path, errors.New("its header fails its checksum")}
 	}
 	number := func(i int) uint64 { return binary.BigEndian.Uint64(data[len(fileMagic)+8*i:]) }
-	if format := number(0); format > formatVersion {
+	if format := number(0); format > encryptedFormat {
 		return fileHeader{},
 			fmt.Errorf("the data file %s has format %d, and this Setpoint reads up to format %d: use a newer Setpoint",
-				f.path, format, formatVersion)
+				f.path, format, encryptedFormat)
 	}
-	return fileHeader{mark: number(1), revision: number(2), count: number(3)}, nil
+	return fileHeader{mark: number(1), revision: number(2), count: number(3), encrypted: number(0) == encryptedFormat}, nil
 }
 
 // readError tells a file that ends too soon from a system that cannot read it.
@@ -206,6 +215,7 @@ func writeEntries(to *os.File, header fileHeader, entries func(addEntry) error) 
 	header.count = 0
 	err := entries(func(key string, value []byte) error {
 		header.count++
+		header.encrypted = header.encrypted || IsEncrypted(value[headerSize:])
 		lead := append(binary.BigEndian.AppendUint32(buffered.AvailableBuffer(), uint32(len(key))), key...)
 		_, _ = buffered.Write(binary.BigEndian.AppendUint32(lead, uint32(len(value))))
 		_, err := buffered.Write(value)
@@ -218,15 +228,19 @@ func writeEntries(to *os.File, header fileHeader, entries func(addEntry) error) 
 	return err
 }
 
-// setMark changes the header in place. That takes no room, and a disk writes one sector whole or not at all.
 func (f file) setMark(mark uint64) error {
+	return f.changeHeader(func(header *fileHeader) { header.mark = mark })
+}
+
+// changeHeader changes the header in place. That takes no room, and a disk writes one sector whole or not at all.
+func (f file) changeHeader(change func(*fileHeader)) error {
 	opened, err := os.OpenFile(f.path, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
 	header, err := f.readHeader(opened)
 	if err == nil {
-		header.mark = mark
+		change(&header)
 		_, err = opened.WriteAt(header.encode(), 0)
 	}
 	return cmp.Or(err, syncData(opened), opened.Close())

@@ -78,8 +78,8 @@ func TestUnusableFileIsRefusedWithItsCause(t *testing.T) {
 		`"/pods/ns/pod-7" fails its checksum`: func(b []byte) []byte {
 			return bytes.ReplaceAll(b, []byte(`"pod-7"`), []byte(`"pod-8"`))
 		},
-		"has format 3, and this Setpoint reads up to format 2: use a newer Setpoint": func(b []byte) []byte {
-			binary.BigEndian.PutUint64(b[len(fileMagic):], formatVersion+1)
+		"has format 4, and this Setpoint reads up to format 3: use a newer Setpoint": func(b []byte) []byte {
+			binary.BigEndian.PutUint64(b[len(fileMagic):], encryptedFormat+1)
 			binary.BigEndian.PutUint32(b[fileHeaderSize-4:], crc32.Checksum(b[:fileHeaderSize-4], castagnoli))
 			return b
 		},

@@ -18,7 +18,27 @@ type CommitHook interface {
 	// Completed runs afterwards, with no lock held, just before the writer gets the same result. Two writes of one
 	// object can complete out of order. Only here is a custom resource known as a client would read it, because
 	// decoding one applies defaults and may call a conversion webhook. An error is returned to the writer.
-	Completed(ctx context.Context, result runtime.Object, deleted bool) error
+	Completed(ctx context.Context, result runtime.Object, outcome Outcome) error
+}
+
+// An Outcome is what a write has done to its object.
+type Outcome int
+
+// The outcomes.
+const (
+	Created Outcome = iota
+	Updated
+	Deleted
+)
+
+func outcomeOf(existed, remains bool) Outcome {
+	switch {
+	case !existed:
+		return Created
+	case !remains:
+		return Deleted
+	}
+	return Updated
 }
 
 // A Change is a committed write. Old is zero for a create, and New for a delete.
@@ -45,9 +65,9 @@ func (r *record) version() Version {
 }
 
 // completed passes the result of a committed write to the hook. A writer that wants no result has a nil one.
-func (r *Resource) completed(ctx context.Context, result runtime.Object, deleted bool) error {
+func (r *Resource) completed(ctx context.Context, result runtime.Object, outcome Outcome) error {
 	if r.config.CommitHook == nil || result == nil {
 		return nil
 	}
-	return r.config.CommitHook.Completed(ctx, result, deleted)
+	return r.config.CommitHook.Completed(ctx, result, outcome)
 }

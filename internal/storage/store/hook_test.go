@@ -20,9 +20,9 @@ func (h *loggingHook) Committed(_ context.Context, _ runtime.Object, c Change) {
 	h.calls = append(h.calls, fmt.Sprintf("committed %d at %d", c.Revision, h.store.Revision()))
 }
 
-func (h *loggingHook) Completed(_ context.Context, result runtime.Object, deleted bool) error {
+func (h *loggingHook) Completed(_ context.Context, result runtime.Object, outcome Outcome) error {
 	version := result.(*example.Pod).ResourceVersion
-	h.calls = append(h.calls, fmt.Sprintf("completed %s at %d, deleted %t", version, h.store.Revision(), deleted))
+	h.calls = append(h.calls, fmt.Sprintf("completed %s at %d, deleted %t", version, h.store.Revision(), outcome == Deleted))
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/setpoint/setpoint/internal/storage/etcd"
@@ -19,6 +20,8 @@ const (
 	// leasedLifetime stands in for what is left of a key's lease, which only a backup goes by.
 	leasedLifetime = time.Hour
 	reconnectPause = 50 * time.Millisecond
+	// decryptPause is how often a replica that lacks a key looks whether it is still needed.
+	decryptPause = 2 * time.Second
 )
 
 // A mirror keeps a Store equal to etcd. etcd orders the writes of all replicas. A write is sent there as a
@@ -45,6 +48,9 @@ type mirror struct {
 
 	barrierWanted chan struct{}
 	secrets       sync.Map // the values that Secret has returned, by key
+	// undecryptable is set while etcd holds a value that this replica cannot read. The mirror then stays behind, and
+	// refuses requests. Going on without the value would tell clients that the object is gone.
+	undecryptable atomic.Pointer[DecryptError]
 
 	progress sync.Mutex
 	applied  uint64        // the last revision that readers and subscribers have seen
@@ -60,7 +66,9 @@ func (s *Store) startMirror(ctx context.Context, client *etcd.Client) error {
 	case found == holdsUnfinishedRestore:
 		return errRestoreUnfinished
 	}
-	if err := m.load(ctx); err != nil {
+	if err := m.load(ctx); m.undecryptable.Load() != nil {
+		return fmt.Errorf("cannot use this etcd: %w", err)
+	} else if err != nil {
 		return fmt.Errorf("cannot read from %w", err)
 	}
 	if err := m.checkSameCluster(); err != nil {
@@ -77,20 +85,63 @@ func (s *Store) startMirror(ctx context.Context, client *etcd.Client) error {
 
 func (m *mirror) watchEtcd() {
 	for {
-		err := m.checkHistory()
-		if err == nil {
-			err = m.etcd.Watch(m.open, m.Revision(), m.apply)
-		}
-		if errors.Is(err, etcd.ErrGap) {
+		pause := reconnectPause
+		if m.undecryptable.Load() != nil {
+			if m.load(m.open) != nil {
+				pause = decryptPause
+			}
+		} else if err := m.follow(); errors.Is(err, etcd.ErrGap) {
 			m.log.Warn("Loading everything again", "because", err)
 			_ = m.load(m.open) // after a failure the same cause leads here again
 		}
 		select {
-		case <-time.After(reconnectPause):
+		case <-time.After(pause):
 		case <-m.closed:
 			return
 		}
 	}
+}
+
+// follow applies etcd's changes until the watch fails, or brings a value that cannot be decrypted.
+func (m *mirror) follow() error {
+	if err := m.checkHistory(); err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(m.open)
+	defer stop()
+	return m.etcd.Watch(ctx, m.Revision(), func(revision uint64, entries []etcd.Entry) {
+		if ctx.Err() != nil {
+			return
+		}
+		if updates, err := m.updatesOf(ctx, entries); err == nil {
+			m.apply(revision, updates)
+		} else {
+			stop()
+		}
+	})
+}
+
+// updatesOf returns the entries as changes that lack their old records. Decrypting may take a request to a key
+// service, so the caller holds no lock.
+func (m *mirror) updatesOf(ctx context.Context, entries []etcd.Entry) ([]change, error) {
+	updates := make([]change, len(entries))
+	for i, e := range entries {
+		updates[i] = change{revision: e.Revision, key: e.Key}
+		if e.Deleted {
+			continue
+		}
+		rec := &record{key: e.Key, revision: e.Revision, data: e.Value}
+		if e.Expires {
+			rec.expires = time.Now().Add(leasedLifetime).UnixNano()
+		}
+		if err := m.decrypt(ctx, rec); err != nil {
+			m.undecryptable.Store(err)
+			m.markApplied(m.Revision()) // which wakes those who wait for a later one
+			return nil, err
+		}
+		updates[i].cur = rec
+	}
+	return updates, nil
 }
 
 // checkHistory checks that etcd has really been in the mirror's state, because an etcd that was restored from a
@@ -110,11 +161,15 @@ func (m *mirror) checkHistory() error {
 	}
 	m.mu.RUnlock()
 	return m.etcd.CheckHistory(m.open, m.Revision(), keys,
-		etcd.Entry{Key: newest.key, Revision: newest.revision, Value: newest.data})
+		etcd.Entry{Key: newest.key, Revision: newest.revision, Value: newest.atRest()})
 }
 
-// checkSameCluster fails while etcd holds half a restore, or no longer the cluster that this replica has joined.
+// checkSameCluster fails while etcd holds half a restore, or no longer the cluster that this replica has joined,
+// or a value that it cannot decrypt.
 func (m *mirror) checkSameCluster() error {
+	if err := m.undecryptable.Load(); err != nil {
+		return err
+	}
 	if m.lookUp(restoringKey) != nil {
 		return errRestoreUnfinished
 	}
@@ -127,10 +182,10 @@ func (m *mirror) checkSameCluster() error {
 }
 
 // apply publishes the changes of one revision of etcd.
-func (m *mirror) apply(revision uint64, entries []etcd.Entry) {
+func (m *mirror) apply(revision uint64, updates []change) {
 	m.committing.Lock()
 	defer m.committing.Unlock()
-	changes := m.changesFor(entries)
+	changes := m.changesFor(updates)
 	m.publish(changes, revision)
 	for _, w := range changes {
 		w.table.notifySubscribers(&w.change)
@@ -138,21 +193,15 @@ func (m *mirror) apply(revision uint64, entries []etcd.Entry) {
 	m.markApplied(revision)
 }
 
-// changesFor leaves out the entries that change nothing. The caller holds committing.
-func (m *mirror) changesFor(entries []etcd.Entry) (changes []*write) {
-	for _, e := range entries {
+// changesFor leaves out the updates that change nothing. The caller holds committing.
+func (m *mirror) changesFor(updates []change) (changes []*write) {
+	for _, c := range updates {
 		m.mu.Lock()
-		t := m.table(mirrorPrefixOf(e.Key))
+		t := m.table(mirrorPrefixOf(c.key))
 		m.mu.Unlock()
-		c := change{revision: e.Revision, key: e.Key, old: t.get(e.Key)}
-		if !e.Deleted {
-			c.cur = &record{key: e.Key, revision: e.Revision, data: e.Value}
-		}
+		c.old = t.get(c.key)
 		if c.old == nil && c.cur == nil || c.old.isSameAs(c.cur) {
 			continue
-		}
-		if e.Expires {
-			c.cur.expires = time.Now().Add(leasedLifetime).UnixNano()
 		}
 		if c.cur != nil && t.complete != nil {
 			t.complete(c.cur, c.old)
@@ -169,23 +218,27 @@ func (m *mirror) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	slices.SortFunc(entries, func(a, b etcd.Entry) int { return cmp.Compare(a.Revision, b.Revision) })
+	updates, err := m.updatesOf(ctx, entries)
+	if err != nil {
+		return err
+	}
 	m.committing.Lock()
 	defer m.committing.Unlock()
 	listed := make(map[string]bool, len(entries))
 	for _, e := range entries {
 		listed[e.Key] = true
 	}
-	slices.SortFunc(entries, func(a, b etcd.Entry) int { return cmp.Compare(a.Revision, b.Revision) })
-	var gone []etcd.Entry
+	var gone []change
 	for _, t := range m.tables {
 		t.records.Ascend(func(r *record) bool {
 			if !listed[r.key] {
-				gone = append(gone, etcd.Entry{Key: r.key, Revision: m.revision, Deleted: true})
+				gone = append(gone, change{revision: m.revision, key: r.key})
 			}
 			return true
 		})
 	}
-	changes := m.changesFor(append(gone, entries...))
+	changes := m.changesFor(append(gone, updates...))
 	m.mu.Lock()
 	for _, w := range changes {
 		w.table.replace(w.old, w.cur)
@@ -203,6 +256,7 @@ func (m *mirror) load(ctx context.Context) error {
 			sub.Reset(t.objects(), revision)
 		}
 	}
+	m.undecryptable.Store(nil)
 	m.markApplied(revision)
 	return nil
 }

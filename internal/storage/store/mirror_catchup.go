@@ -34,6 +34,9 @@ func (m *mirror) await(ctx context.Context, revision uint64) error {
 		if applied >= revision {
 			return nil
 		}
+		if err := m.undecryptable.Load(); err != nil {
+			return err
+		}
 		if err := m.etcd.AwaitChange(ctx, advanced); err != nil {
 			return err
 		}
@@ -93,6 +96,9 @@ func (m *mirror) runBarriers() {
 }
 
 func (m *mirror) awaitLatestRevision(applied uint64) error {
+	if err := m.undecryptable.Load(); err != nil {
+		return err
+	}
 	revision, err := m.etcd.Revision(m.open)
 	if err != nil {
 		return err

@@ -26,8 +26,11 @@ func (s *Store) Secret(ctx context.Context, name string, create func() ([]byte, 
 		if err != nil {
 			return nil, err
 		}
-		if err := s.mirror.commit(ctx, &write{change: change{key: key, cur: &record{key: key, data: data}}}); err != nil &&
-			!errors.Is(err, errStale) {
+		w := &write{change: change{key: key, cur: &record{key: key, data: data}}, data: data}
+		if err := s.encrypt(ctx, secretsResource, w); err != nil {
+			return nil, err
+		}
+		if err := s.mirror.commit(ctx, w); err != nil && !errors.Is(err, errStale) {
 			return nil, err
 		}
 	}
@@ -80,7 +83,7 @@ func (m *mirror) prepare(w *write) (etcd.Txn, error) {
 	if strings.HasPrefix(w.key, secretPrefix) { // a new cluster's first write, which must not land in a restore
 		txn.IfRevisions[restoringKey] = 0
 	}
-	txn.Puts = []etcd.Put{{Key: w.key, Value: w.cur.data, TTL: time.Duration(w.cur.secondsToLive()) * time.Second}}
+	txn.Puts = []etcd.Put{{Key: w.key, Value: w.cur.atRest(), TTL: time.Duration(w.cur.secondsToLive()) * time.Second}}
 	if w.permit != nil {
 		for _, key := range w.permitReads {
 			txn.IfRevisions[key] = m.lookUp(key).revisionOrZero()

@@ -28,10 +28,13 @@ func (s *Store) Move(ctx context.Context, from, to string, belongsElsewhere func
 			continue
 		}
 		key := to + strings.TrimPrefix(rec.key, from)
-		for _, w := range []*write{
-			{table: target, change: change{key: key, old: s.lookUp(key), cur: &record{key: key, data: rec.data}}, data: rec.data},
-			{table: source, change: change{key: rec.key, old: rec}},
-		} {
+		moved := &write{
+			table: target, change: change{key: key, old: s.lookUp(key), cur: &record{key: key, data: rec.data}}, data: rec.data,
+		}
+		if err := s.encrypt(ctx, resourceOf(to), moved); err != nil {
+			return err
+		}
+		for _, w := range []*write{moved, {table: source, change: change{key: rec.key, old: rec}}} {
 			// A stale write has been made already, by another replica.
 			if err := commit(w); err != nil && !errors.Is(err, errStale) {
 				return fmt.Errorf("moving %s to %s: %w", rec.key, key, err)

@@ -34,7 +34,7 @@ func (r *Resource) CompareAndSwap(ctx context.Context, key string, old, next run
 	if err != nil || stored == old {
 		return stored, err
 	}
-	return stored, r.completed(ctx, stored, next == nil)
+	return stored, r.completed(ctx, stored, outcomeOf(old != nil, next != nil))
 }
 
 func (r *Resource) compareAndSwap(ctx context.Context, key string, old, next runtime.Object, ttl uint64) (runtime.Object, error) {

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage"
 )
 
@@ -18,8 +19,10 @@ import (
 type ResourceConfig struct {
 	// Prefix starts every key, as in "/pods".
 	Prefix string
-	Codec  runtime.Codec
-	New    func() runtime.Object
+	// Name is what an Encryption knows the resource by.
+	Name  schema.GroupResource
+	Codec runtime.Codec
+	New   func() runtime.Object
 	// ShareMemory holds only the decoded objects, and has them share the parts that they have in common. It is for the
 	// types of k8s.io/api, which objectwalk.Share knows.
 	ShareMemory bool
@@ -69,6 +72,7 @@ func (s *Store) Resource(config ResourceConfig) (*Resource, error) {
 	if prefixOf(r.table.prefix+"name") != r.table.prefix {
 		return nil, fmt.Errorf("the keys under %s could not be told from those of another resource", r.table.prefix)
 	}
+	r.table.name = config.Name
 	if r.keepsDecoded && r.table.complete == nil {
 		r.decodeSaved(slices.Collect(r.table.snapshot(span{r.table.prefix, true}, s.revision).from("")))
 		r.table.complete, r.table.reencode = r.complete, r.reencode

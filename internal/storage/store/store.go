@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
@@ -19,6 +20,8 @@ type Options struct {
 	Path string
 	// Etcd holds the data in place of a file. It must stay open for longer than the store.
 	Etcd *etcd.Client
+	// Encryption is optional. It has no effect in memory.
+	Encryption *Encryption
 	// History is how many changes each resource remembers, and how far a watcher may fall behind.
 	History int
 	// Log receives disk failures.
@@ -45,6 +48,9 @@ type Store struct {
 	log     *slog.Logger
 	disk    *disk   // nil in memory, and on etcd
 	mirror  *mirror // nil unless on etcd
+
+	encryption *Encryption // optional
+	keyPrefix  string      // which makes a key the one that etcd has
 
 	// committing serialises commits. It is taken before mu, and its holder may read tables without mu.
 	committing      sync.Mutex
@@ -78,6 +84,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		closed:    make(chan struct{}),
 	}
 	if opts.Etcd != nil {
+		s.encryption, s.keyPrefix = opts.Encryption, opts.Etcd.Prefix()
 		return s, s.startMirror(ctx, opts.Etcd)
 	}
 	if opts.Path != "" {
@@ -85,7 +92,11 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.disk = disk
+		s.disk, s.encryption, s.keyPrefix = disk, opts.Encryption, portablePrefix
+		if err := s.decryptAll(ctx, saved.records); err != nil {
+			disk.closeJournals()
+			return nil, fmt.Errorf("cannot open %s: %w", opts.Path, err)
+		}
 		s.restore(saved)
 		s.running.Go(s.commitBatches)
 	}

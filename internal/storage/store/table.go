@@ -2,12 +2,14 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"sort"
 	"strings"
 	"sync"
 
 	"github.com/google/btree"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 )
@@ -23,13 +25,23 @@ type record struct {
 	object   runtime.Object // data decoded; nil if the resource stays encoded, or if data does not decode
 	// droppedBytes is the length that data had, if it has been dropped.
 	droppedBytes int
+	// ciphertext is what the disk or etcd holds in place of data, if that is encrypted.
+	ciphertext string
+}
+
+// atRest returns what the disk or etcd holds. The record must not have dropped its data.
+func (r *record) atRest() []byte {
+	if r.ciphertext != "" {
+		return []byte(r.ciphertext)
+	}
+	return r.data
 }
 
 func (r *record) size() int {
 	if r == nil {
 		return 0
 	}
-	return len(r.data) + r.droppedBytes
+	return cmp.Or(len(r.ciphertext), len(r.data)+r.droppedBytes)
 }
 
 func (r *record) objectOrNil() runtime.Object {
@@ -72,6 +84,7 @@ func (s span) contains(key string) bool {
 // A table holds one resource: its current records, its recent changes, its watchers and its subscribers.
 type table struct {
 	prefix  string
+	name    schema.GroupResource // empty while it is not known: see resourceOf
 	records *btree.BTreeG[*record]
 	byKey   map[string]*record // the same, since a write looks its key up several times
 	bytes   int
@@ -93,6 +106,7 @@ type table struct {
 func newTable(prefix string, revision uint64) *table {
 	return &table{
 		prefix:      prefix,
+		name:        resourceOf(prefix),
 		records:     btree.NewG(treeDegree, func(a, b *record) bool { return a.key < b.key }),
 		byKey:       map[string]*record{},
 		floor:       revision,

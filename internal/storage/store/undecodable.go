@@ -97,7 +97,7 @@ func (r *Resource) deleteUndecodable(ctx context.Context, key string, out runtim
 		if err == nil {
 			setRevision(placeholder, w.revision)
 			assign(out, placeholder)
-			err = r.completed(ctx, out, true)
+			err = r.completed(ctx, out, Deleted)
 		}
 		return true, err
 	}

@@ -40,7 +40,7 @@ func (r *Resource) Create(ctx context.Context, key string, obj, out runtime.Obje
 	if err := r.copyInto(out, rec); err != nil {
 		return err
 	}
-	return r.completed(ctx, out, false)
+	return r.completed(ctx, out, Created)
 }
 
 // GuaranteedUpdate implements storage.Interface. Reads are cheap here, so it ignores the caller's guess
@@ -68,7 +68,7 @@ func (r *Resource) GuaranteedUpdate(ctx context.Context, key string, out runtime
 		if err := r.copyInto(out, rec); err != nil || rec == old {
 			return err
 		}
-		return r.completed(ctx, out, false)
+		return r.completed(ctx, out, outcomeOf(old != nil, true))
 	})
 }
 
@@ -91,7 +91,7 @@ func (r *Resource) Delete(ctx context.Context, key string, out runtime.Object, p
 			return err
 		}
 		setRevision(out, w.revision)
-		return r.completed(ctx, out, true)
+		return r.completed(ctx, out, Deleted)
 	})
 }
 
@@ -159,6 +159,9 @@ func (r *Resource) put(ctx context.Context, old, rec *record, data []byte, obj r
 		rec.key = old.key // one string for all versions
 	}
 	w := &write{table: r.table, change: change{key: rec.key, old: old, cur: rec}, data: data}
+	if err := r.store.encrypt(ctx, r.config.Name, w); err != nil {
+		return err
+	}
 	if old == nil && r.config.PermitCreate != nil {
 		w.permit = func() error { return r.config.PermitCreate(obj) }
 	}
