@@ -57,7 +57,7 @@ func (c FastPath) Write(ctx context.Context, w inprocess.TypedWrite) (stored run
 		IsResourceRequest: true, Verb: w.Verb, Namespace: w.Namespace, Name: w.Name,
 		APIGroup: w.Resource.Group, APIVersion: w.Resource.Version, Resource: w.Resource.Resource, Subresource: w.Subresource,
 	}
-	if !c.allows(ctx, info) { // fall back to the library's handler, which gives the proper error
+	if !c.allows(ctx, info) { // fall back to the library's handler, which gives the proper error, or audits
 		return nil, false, nil
 	}
 	defer func() {
@@ -86,7 +86,7 @@ func (c FastPath) allows(ctx context.Context, info *request.RequestInfo) bool {
 		asked.Name = ""
 	}
 	decision, _, _ := c.server.authorizer.Authorize(ctx, asked)
-	return decision == authorizer.DecisionAllow
+	return decision == authorizer.DecisionAllow && !c.server.config.Audit.records(asked)
 }
 
 type fastRouteKey struct {

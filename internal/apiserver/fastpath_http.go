@@ -31,7 +31,7 @@ func (s *Server) withFastPath(next http.Handler) http.Handler {
 		resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
 		route := s.fastRoutes[fastRouteKey{resource, info.Subresource}]
 		manager, plain := plainProtobufManager(req)
-		if route == nil || !plain || !isFastPathVerb(info) || route.namespaced != (info.Namespace != "") {
+		if route == nil || !plain || !isFastPathVerb(info) || route.namespaced != (info.Namespace != "") || s.isAudited(req) {
 			next.ServeHTTP(w, req)
 			return
 		}

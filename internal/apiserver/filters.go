@@ -27,6 +27,8 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 	resolver := lenientResolver{
 		&request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
 	}
+	sink, policy := s.config.Audit.Backend, s.config.Audit.Policy
+	unauthorized := filters.WithFailedAuthenticationAudit(filters.Unauthorized(s.codecs), sink, policy)
 	outermostFirst := []func(http.Handler) http.Handler{
 		s.withSelectorLimits,
 		filters.WithAuditInit,
@@ -38,7 +40,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		withWatchBuffer,
 		filters.WithCacheControl,
 		func(h http.Handler) http.Handler {
-			return filters.WithRequestDeadline(h, nil, nil, isLongRunning, s.codecs, requestTimeout)
+			return filters.WithRequestDeadline(h, sink, policy, isLongRunning, s.codecs, requestTimeout)
 		},
 		withResponseDeadline,
 		func(h http.Handler) http.Handler {
@@ -48,10 +50,12 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		filters.WithWarningRecorder,
 		s.withCatchUp,
 		func(h http.Handler) http.Handler {
-			return filters.WithAuthentication(h, s.authenticator, filters.Unauthorized(s.codecs), nil, nil)
+			return filters.WithAuthentication(h, s.authenticator, unauthorized, nil, nil)
 		},
+		func(h http.Handler) http.Handler { return filters.WithAudit(h, sink, policy, isLongRunning) },
 		overload.WithImpersonator,
 		func(h http.Handler) http.Handler { return impersonation.WithImpersonation(h, s.authorizer, s.codecs) },
+		s.withFlowHeaders,
 		func(h http.Handler) http.Handler { return filters.WithAuthorization(h, s.authorizer, s.codecs) },
 		s.withOverloadLimits,
 		s.withBodyLimits,

@@ -6,9 +6,9 @@ import (
 	"crypto/ecdsa"
 	"crypto/x509"
 	"net/http"
-	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	apiserverapi "k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/group"
 	"k8s.io/apiserver/pkg/authentication/request/anonymous"
@@ -42,6 +42,10 @@ type IdentityConfig struct {
 	Components []defaultroles.Component
 	// OnlyRBAC leaves out the Node authorizer.
 	OnlyRBAC bool
+	// Tokens are tried after the cluster's own. They know nothing of audiences, and count for the server's.
+	Tokens []authenticator.Token
+	// Anonymous decides which requests without credentials go on to authorization. The default is publicPaths.
+	Anonymous *apiserverapi.AnonymousAuthConfig
 }
 
 type identity struct {
@@ -56,7 +60,11 @@ func (s *Server) setUpIdentity() error {
 		return err
 	}
 	policy := rbac.NewPolicy()
-	bearers := tokenunion.New(tokens, bootstrap.Authenticator(s.env.Cache, tokens.Audience()))
+	all := []authenticator.Token{tokens, bootstrap.Authenticator(s.env.Cache, tokens.Audience())}
+	for _, other := range s.config.Identity.Tokens {
+		all = append(all, authenticator.WrapAudienceAgnosticToken(authenticator.Audiences{tokens.Audience()}, other))
+	}
+	bearers := tokenunion.New(all...)
 	s.identity = identity{s.newAuthenticator(bearers), s.newAuthorizer(policy), tokens}
 	s.env.Authorizer, s.env.Policy, s.env.Tokens, s.env.Bearers = s.authorizer, policy, tokens, bearers
 	s.env.DefaultRoles = defaultroles.New(s.config.Identity.Components)
@@ -88,7 +96,8 @@ func (s *Server) newAuthorizer(policy *rbac.Policy) authorizer.AuthorizerFunc {
 	}
 }
 
-// publicPaths need no credentials. Elsewhere, not even a binding lets an anonymous caller in.
+// publicPaths need no credentials. Elsewhere, not even a binding lets an anonymous caller in, unless
+// IdentityConfig.Anonymous says so.
 var publicPaths = []string{"/healthz", "/livez", "/readyz", "/version", "/version/"}
 
 func (s *Server) newAuthenticator(tokens authenticator.Token) authenticator.Request {
@@ -98,10 +107,20 @@ func (s *Server) newAuthenticator(tokens authenticator.Token) authenticator.Requ
 		bearertoken.New(tokens),
 		websocket.NewProtocolAuthenticator(tokens),
 	))
-	anonymousAuth := anonymous.NewAuthenticator(nil)
+	config := s.config.Identity.Anonymous
+	if config == nil {
+		config = &apiserverapi.AnonymousAuthConfig{Enabled: true}
+		for _, path := range publicPaths {
+			config.Conditions = append(config.Conditions, apiserverapi.AnonymousAuthCondition{Path: path})
+		}
+	}
+	if !config.Enabled {
+		return known
+	}
+	anonymousAuth := anonymous.NewAuthenticator(config.Conditions)
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		response, ok, err := known.AuthenticateRequest(req)
-		if ok || err != nil || !slices.Contains(publicPaths, req.URL.Path) {
+		if ok || err != nil {
 			return response, ok, err
 		}
 		return anonymousAuth.AuthenticateRequest(req)

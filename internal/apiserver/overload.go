@@ -20,7 +20,7 @@ func (s *Server) withOverloadLimits(next http.Handler) http.Handler {
 		}
 		defer connectionOf(req).use().release()
 		longRunning := isLongRunning(req, info)
-		permit, err := s.limiter.Admit(req, info, longRunning)
+		permit, err := s.limiter.Admit(req, info, s.flowRules.get(), longRunning)
 		if err != nil {
 			s.writeError(w, req, err)
 			return

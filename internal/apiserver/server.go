@@ -68,6 +68,7 @@ type Config struct {
 
 	Identity  IdentityConfig
 	Admission AdmissionConfig
+	Audit     AuditConfig
 	Ranges    registry.ServiceRanges
 	Hooks
 }
@@ -83,6 +84,7 @@ type Server struct {
 	handler    http.Handler
 	requests   *requestTracker
 	limiter    *overload.Limiter
+	flowRules  flowRules
 	env        *registry.Env
 	loopback   *rest.Config // the server's own client
 	fastRoutes map[fastRouteKey]*fastRoute
@@ -105,6 +107,7 @@ func New(ctx context.Context, config Config) (*Server, error) {
 	s.running, s.stop = context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), config.Log))
 	for _, step := range []func() error{
 		s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpExtensions, s.setUpFastPath,
+		s.setUpFlowControl, s.startAudit,
 	} {
 		if err := step(); err != nil {
 			s.Close()

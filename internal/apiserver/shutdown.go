@@ -19,12 +19,14 @@ type requestTracker struct {
 	open, graceful       context.Context // end when Close begins, and after the grace period
 	endOpen, endGraceful context.CancelFunc
 
+	ended chan struct{} // closed when Close has seen the last request end
+
 	mu       sync.RWMutex // orders the start of a request against Close
 	inFlight sync.WaitGroup
 }
 
 func newRequestTracker() *requestTracker {
-	t := &requestTracker{}
+	t := &requestTracker{ended: make(chan struct{})}
 	t.open, t.endOpen = context.WithCancel(context.Background())
 	t.graceful, t.endGraceful = context.WithCancel(context.Background())
 	return t
@@ -59,6 +61,9 @@ func (t *requestTracker) begin() bool {
 
 func (t *requestTracker) close() {
 	t.mu.Lock()
+	if t.open.Err() == nil {
+		defer close(t.ended)
+	}
 	t.endOpen()
 	t.mu.Unlock()
 	defer t.endGraceful()

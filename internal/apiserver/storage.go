@@ -33,6 +33,7 @@ type embeddedStorage struct {
 	permitCreate func(schema.GroupResource, runtime.Object) error
 	observe      func(Write)             // optional
 	recorder     *tracerecorder.Recorder // optional
+	audit        AuditConfig
 	types        *runtime.Scheme
 
 	mu     sync.RWMutex
@@ -42,7 +43,7 @@ type embeddedStorage struct {
 
 func newEmbeddedStorage(config Config, types *runtime.Scheme) *embeddedStorage {
 	return &embeddedStorage{
-		store: config.Store, observe: config.Observe, recorder: config.Trace, types: types,
+		store: config.Store, observe: config.Observe, recorder: config.Trace, audit: config.Audit, types: types,
 		opened: map[schema.GroupResource]*store.Resource{}, byType: map[reflect.Type]*store.Resource{},
 	}
 }
@@ -63,6 +64,7 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 ) (storage.Interface, factory.DestroyFunc, error) {
 	config := store.ResourceConfig{
 		Prefix:       prefix,
+		Name:         backend.GroupResource,
 		Codec:        backend.Codec,
 		New:          newObject,
 		Encoded:      backend.GroupResource == corev1.Resource("events"),
@@ -84,7 +86,9 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 	if backend.GroupResource == corev1.Resource("services") {
 		config.Clash = func(a, b runtime.Object) bool { return core.ServicesClash(a.(*corev1.Service), b.(*corev1.Service)) }
 	}
-	if custom {
+	if !custom {
+		config.CommitHook = e.audit.withOwnWrites(backend.GroupResource.WithVersion(e.versionOf(newObject())), config.CommitHook)
+	} else {
 		permit := config.PermitCreate
 		config.PermitCreate = func(obj runtime.Object) error {
 			return cmp.Or(permit(obj), extension.PermitCreate(e, backend.GroupResource, obj.(metav1.Object).GetName()))
@@ -103,6 +107,17 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 		e.opened[backend.GroupResource], e.byType[reflect.TypeOf(newObject())] = resource, resource
 	}
 	return resource, func() {}, nil
+}
+
+// versionOf returns the version in which a built-in kind is stored.
+func (e *embeddedStorage) versionOf(sample runtime.Object) string {
+	kinds, _, _ := e.types.ObjectKinds(sample)
+	for _, kind := range kinds {
+		if kind.Version != runtime.APIVersionInternal {
+			return kind.Version
+		}
+	}
+	return "v1" // CRDs and APIServices have their own scheme
 }
 
 func (e *embeddedStorage) holding(goType reflect.Type) *store.Resource {

@@ -51,7 +51,10 @@ var missing = []string{
 }
 
 // Config switches plugins by name, as --enable-admission-plugins and --disable-admission-plugins do.
-type Config struct{ Enable, Disable []string }
+type Config struct {
+	Enable, Disable []string
+	Settings        Settings
+}
 
 // Validate refuses names that are unknown or in both lists, and enabling a plugin that only upstream has.
 func (c Config) Validate() error {

@@ -25,6 +25,7 @@ import (
 	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	podsecurityconfig "k8s.io/pod-security-admission/admission/api"
 
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -43,6 +44,8 @@ type Env struct {
 	// WebhookClients and Services say how to reach a webhook.
 	WebhookClients webhook.AuthenticationInfoResolverWrapper
 	Services       webhook.ServiceResolver
+
+	podSecurity *podsecurityconfig.PodSecurityConfiguration // nil for the defaults
 }
 
 // A plugin has a step in either or both phases of admission. Validation of the object comes between them.
@@ -66,7 +69,7 @@ func New(config Config, env *Env) (*Chain, error) {
 	chain := &Chain{}
 	for _, p := range catalog {
 		if config.enables(p) {
-			chain.plugins = append(chain.plugins, p.build(env))
+			chain.plugins = append(chain.plugins, config.Settings.build(p, env))
 		}
 	}
 	return chain, nil

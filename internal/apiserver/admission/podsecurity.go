@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -8,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/warning"
 	podsecurity "k8s.io/pod-security-admission/admission"
 	"k8s.io/pod-security-admission/admission/api/load"
@@ -20,7 +22,7 @@ import (
 
 // podSecurity holds Pods to the standard that their namespace's labels name, and checks those labels.
 func podSecurity(env *Env) plugin {
-	library := sync.OnceValues(func() (*podsecurity.Admission, error) { return newPodSecurity(env.Cache) })
+	library := sync.OnceValues(func() (*podsecurity.Admission, error) { return newPodSecurity(env) })
 	return plugin{validate: func(ctx context.Context, r request) error {
 		writes := r.GetOperation() == admission.Create || r.GetOperation() == admission.Update
 		if !writes || r.resource() != namespacesResource && !(podsecurity.DefaultPodSpecExtractor{}).HasPodSpec(r.resource()) {
@@ -39,6 +41,9 @@ func podSecurity(env *Env) plugin {
 		for _, text := range response.Warnings {
 			warning.AddWarning(ctx, "", text)
 		}
+		for key, text := range response.AuditAnnotations {
+			audit.AddAuditAnnotation(ctx, api.AuditAnnotationPrefix+key, text)
+		}
 		if !response.Allowed {
 			return &apierrors.StatusError{ErrStatus: *response.Result}
 		}
@@ -46,7 +51,7 @@ func podSecurity(env *Env) plugin {
 	}}
 }
 
-func newPodSecurity(cache registry.Cache) (*podsecurity.Admission, error) {
+func newPodSecurity(env *Env) (*podsecurity.Admission, error) {
 	defaults, err := load.LoadFromData(nil)
 	if err != nil {
 		return nil, err
@@ -55,9 +60,9 @@ func newPodSecurity(cache registry.Cache) (*podsecurity.Admission, error) {
 	if err != nil {
 		return nil, err
 	}
-	stored := podSecurityReader{cache}
+	stored := podSecurityReader{env.Cache}
 	checker := &podsecurity.Admission{
-		Configuration: defaults, Evaluator: evaluator, Metrics: noMetrics{}, NamespaceGetter: stored, PodLister: stored,
+		Configuration: cmp.Or(env.podSecurity, defaults), Evaluator: evaluator, Metrics: noMetrics{}, NamespaceGetter: stored, PodLister: stored,
 	}
 	return checker, checker.CompleteConfiguration()
 }

@@ -17,6 +17,9 @@ type client struct {
 	name string
 	// group holds the users that are cheap to multiply: it is a service account's namespace, or the group of nodes.
 	group string
+	// level gives a user a share for each priority level, so that a flood at one does not hold up another.
+	level string
+	// admin is set for an administrator, and for whoever a FlowSchema exempts.
 	admin bool
 }
 
@@ -35,13 +38,17 @@ func WithImpersonator(next http.Handler) http.Handler {
 	})
 }
 
-// clientOf charges an impersonated request to its sender, who could otherwise make up a user for each, or use up
+// chargedUser charges an impersonated request to its sender, who could otherwise make up a user for each, or use up
 // another's share. An administrator who impersonates is treated just as that user would be.
-func clientOf(ctx context.Context) client {
+func chargedUser(ctx context.Context) user.Info {
 	requester, _ := request.UserFrom(ctx)
 	if sender, found := ctx.Value(impersonatorKey{}).(user.Info); found && !isAdministrator(sender) {
-		requester = sender
+		return sender
 	}
+	return requester
+}
+
+func clientOf(requester user.Info) client {
 	c := client{name: requester.GetName(), admin: isAdministrator(requester)}
 	if account, found := strings.CutPrefix(c.name, serviceaccount.ServiceAccountUsernamePrefix); found {
 		c.group, _, _ = strings.Cut(account, serviceaccount.ServiceAccountUsernameSeparator)

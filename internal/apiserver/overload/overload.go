@@ -1,6 +1,11 @@
-// Package overload shares the server's capacity among users, so that none can keep another's requests out. It does the
-// job of upstream's API Priority and Fairness and borrows its words: a request belongs to a priority level, and holds
-// one of that level's seats while it runs. The levels are fixed, and no API object configures them.
+// Package overload shares the server's capacity among users, so that none can keep another's requests out. A request
+// holds two seats while it runs:
+//
+//   - one of its class, such as lists. The classes are fixed, and go by what a request costs.
+//   - one of its priority level. FlowSchemas and PriorityLevelConfigurations decide those, as in upstream's API Priority
+//     and Fairness.
+//
+// Both are shared fairly among users, and neither makes an administrator wait for others, whatever is configured.
 package overload
 
 import (
@@ -24,69 +29,90 @@ const (
 	queryBytesPerStream = 512
 )
 
-// Seats says how many requests of each priority level run at once.
-type Seats struct{ Heartbeats, Reads, Writes, Lists, LargeBodies int }
+// Seats says how many requests of each class run at once, and how many seats the priority levels divide among them.
+type Seats struct{ Heartbeats, Reads, Writes, Lists, LargeBodies, Levels int }
 
-// DefaultSeats gives few to lists and large bodies. Each of those keeps a core busy, and so delays heartbeats.
+// DefaultSeats gives few to lists and large bodies. Each of those keeps a core busy, and so delays heartbeats. The
+// levels have as many as upstream's.
 func DefaultSeats() Seats {
-	return Seats{Heartbeats: 400, Reads: 800, Writes: 400, Lists: 32, LargeBodies: 8}
+	return Seats{Heartbeats: 400, Reads: 800, Writes: 400, Lists: 32, LargeBodies: 8, Levels: 600}
 }
 
-// A Limiter admits requests. Separate priority levels keep a flood of one class of requests from starving another,
-// even of the same user. Long-running requests take no seat, and are only counted.
+// A Limiter admits requests. Separate classes keep a flood of one sort of requests from starving another, even of the
+// same user. Long-running requests take no seat, and are only counted.
 //
-// It is safe for concurrent use. Each level and the stream counter has its own mutex. No two are held together, and
-// none is held while a request waits or runs.
+// It is safe for concurrent use. Each class, the levels and the stream counter have their own mutexes. No two are held
+// together, and none is held while a request waits or runs.
 type Limiter struct {
-	heartbeats, reads, writes, lists, largeBodies *priorityLevel
+	heartbeats, reads, writes, lists, largeBodies *class
+	levels                                        *levels
 	streams                                       *streamCounter
 }
 
 // NewLimiter returns a Limiter with all seats free.
 func NewLimiter(seats Seats) *Limiter {
 	return &Limiter{
-		heartbeats:  newPriorityLevel(seats.Heartbeats),
-		reads:       newPriorityLevel(seats.Reads),
-		writes:      newPriorityLevel(seats.Writes),
-		lists:       newPriorityLevel(seats.Lists),
-		largeBodies: newPriorityLevel(seats.LargeBodies),
+		heartbeats:  newClass(seats.Heartbeats),
+		reads:       newClass(seats.Reads),
+		writes:      newClass(seats.Writes),
+		lists:       newClass(seats.Lists),
+		largeBodies: newClass(seats.LargeBodies),
+		levels:      newLevels(seats.Levels),
 		streams:     newStreamCounter(),
 	}
 }
 
-// A Permit is what an admitted request holds: a seat, or a share of its user's streams.
+// A Permit is what an admitted request holds: its seats, or a share of its user's streams.
 type Permit struct {
+	limiter *Limiter
 	client  client
-	level   *priorityLevel // nil for a stream
-	streams *streamCounter
+	seat    seat // its class is nil for a stream, and its level if that is exempt
 	weight  int
 }
 
 // Release must be called once, when the request has ended.
 func (p Permit) Release() {
-	if p.level != nil {
-		p.level.release(p.client)
-	} else {
-		p.streams.close(p.client, p.weight)
+	if p.seat.class == nil {
+		p.limiter.streams.close(p.client, p.weight)
+		return
 	}
+	if p.seat.level != nil {
+		p.limiter.levels.release(p.seat)
+	}
+	p.seat.class.release(p.client)
 }
 
 // Admit returns a Permit for an authenticated request, or an error with status 429. A request that is not
-// long-running may first wait for a seat.
-func (l *Limiter) Admit(req *http.Request, info *request.RequestInfo, longRunning bool) (Permit, error) {
-	c := clientOf(req.Context())
+// long-running may first wait for its seats.
+func (l *Limiter) Admit(req *http.Request, info *request.RequestInfo, rules *Rules, longRunning bool) (Permit, error) {
+	ctx := req.Context()
+	requester := chargedUser(ctx)
+	p := Permit{limiter: l, client: clientOf(requester)}
 	if longRunning {
-		weight := 1 + len(req.URL.RawQuery)/queryBytesPerStream
-		if !l.streams.open(c, weight) {
-			return Permit{}, tooMany(c, "watches and other streams")
+		p.weight = 1 + len(req.URL.RawQuery)/queryBytesPerStream
+		if !l.streams.open(p.client, p.weight) {
+			return Permit{}, tooMany(p.client, "watches and other streams")
 		}
-		return Permit{client: c, streams: l.streams, weight: weight}, nil
+		return p, nil
 	}
-	level := l.levelOf(req, info)
-	if !level.acquire(req.Context(), c) {
-		return Permit{}, tooMany(c, "requests")
+	p.seat = seat{class: l.classOf(req, info), user: p.client.name}
+	if matched := rules.match(requester, info); matched != nil && !p.client.admin {
+		p.client.level = matched.level.Name
+		if matched.level.Spec.Limited == nil {
+			p.client.admin = true
+		} else {
+			p.seat.level, p.seat.flow = matched.level, matched.flowOf(p.client.name, info)
+		}
 	}
-	return Permit{client: c, level: level}, nil
+	// The class comes first, since it keeps one user's flood from filling a level that is not meant to be small.
+	if !p.seat.class.acquire(ctx, p.client) {
+		return Permit{}, tooMany(p.client, "requests")
+	}
+	if p.seat.level != nil && !l.levels.acquire(ctx, p.seat) {
+		p.seat.class.release(p.client)
+		return Permit{}, tooMany(p.client, fmt.Sprintf("requests at the priority level %q", p.client.level))
+	}
+	return p, nil
 }
 
 func tooMany(c client, what string) error {
@@ -94,14 +120,14 @@ func tooMany(c client, what string) error {
 	return apierrors.NewTooManyRequests(message, retryAfterSeconds)
 }
 
-// InFlight counts the seats that are held, and the open streams by their weights.
+// InFlight counts the seats of classes that are held, and the open streams by their weights.
 func (l *Limiter) InFlight() (n int) {
-	for _, level := range []*priorityLevel{l.heartbeats, l.reads, l.writes, l.lists, l.largeBodies} {
-		level.mu.Lock()
-		for _, share := range level.shares {
+	for _, class := range []*class{l.heartbeats, l.reads, l.writes, l.lists, l.largeBodies} {
+		class.mu.Lock()
+		for _, share := range class.shares {
 			n += share.held
 		}
-		level.mu.Unlock()
+		class.mu.Unlock()
 	}
 	l.streams.mu.Lock()
 	defer l.streams.mu.Unlock()
@@ -111,7 +137,7 @@ func (l *Limiter) InFlight() (n int) {
 	return n
 }
 
-func (l *Limiter) levelOf(req *http.Request, info *request.RequestInfo) *priorityLevel {
+func (l *Limiter) classOf(req *http.Request, info *request.RequestInfo) *class {
 	switch {
 	case info.Verb == "list" || info.Verb == "deletecollection" || strings.HasPrefix(info.Path, "/openapi/"):
 		return l.lists

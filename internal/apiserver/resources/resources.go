@@ -19,6 +19,7 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/resources/core"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/discovery"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/events"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/flowcontrol"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/networking"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/node"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/policy"
@@ -51,5 +52,6 @@ func Groups() []registry.Group {
 		node.Group,
 		discovery.Group,
 		resource.Group,
+		flowcontrol.Group,
 	}
 }

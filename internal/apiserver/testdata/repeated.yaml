@@ -87,3 +87,13 @@ spec:
   mutations: [{patchType: JSONPatch, jsonPatch: {expression: "[JSONPatch{op: 'add', path: '/spec/ports/0/port', value: 8080}]"}}]
 ---
 {apiVersion: admissionregistration.k8s.io/v1, kind: MutatingAdmissionPolicyBinding, metadata: {name: labels}, spec: {policyName: labels}}
+---
+{apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: PriorityLevelConfiguration, metadata: {name: queued}, spec: {type: Limited, limited: {limitResponse: {type: Queue, queuing: {}}}}}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata: {name: queued}
+spec: {priorityLevelConfiguration: {name: global-default}}
+status: # as the server would have it, which would otherwise write it back
+  conditions:
+  - {type: Dangling, status: "False", reason: Found, message: The priority level "global-default" exists., lastTransitionTime: "2000-01-01T00:00:00Z"}

@@ -12,22 +12,22 @@ const (
 	maxQueueLength = 500
 	maxQueueWait   = 5 * time.Second
 
-	// extraGroupSeats is how far beyond a level's seats one group can get by spreading over many users.
+	// extraGroupSeats is how far beyond a class's seats one group can get by spreading over many users.
 	extraGroupSeats = 64
 )
 
-// A priorityLevel limits how many requests of one class run at once, and shares its seats among users:
+// A class limits how many requests of one sort run at once, and shares its seats among users:
 //
 //   - A user gets another seat while it holds fewer than are free. So one user can take half of the seats, a second
 //     user half of the rest, and so on. A seat that comes free goes to the waiting user who holds the fewest.
 //   - A user who holds none gets one even if none is free, unless the user's group is far over the limit by itself.
 //   - Administrators take no seats from others and never wait for them. Each runs as many requests as a user could in
-//     an empty level, and more if those do not finish.
+//     an empty class, and more if those do not finish.
 //
 // Its mu guards all fields below it. Whenever mu is free, no waiting request could have a seat, so a new request
 // cannot overtake its user's queue. A seat is handed over under mu, by closing the waiter's channel and removing it
 // from the queue. So a waiter that gives up and is no longer in the queue knows that it holds a seat.
-type priorityLevel struct {
+type class struct {
 	seats int
 
 	mu      sync.Mutex
@@ -43,15 +43,15 @@ type share struct {
 	lastReleased time.Time // when one of its requests last finished while others waited
 }
 
-func newPriorityLevel(seats int) *priorityLevel {
-	return &priorityLevel{
+func newClass(seats int) *class {
+	return &class{
 		seats: seats, byGroup: map[string]int{}, shares: map[client]share{}, queues: map[client][]chan struct{}{},
 	}
 }
 
 // acquire reports whether the request got a seat, which it must then give back with release.
-func (l *priorityLevel) acquire(ctx context.Context, c client) bool {
-	seated, granted := l.tryAcquire(c)
+func (k *class) acquire(ctx context.Context, c client) bool {
+	seated, granted := k.tryAcquire(c)
 	if granted == nil {
 		return seated
 	}
@@ -60,116 +60,116 @@ func (l *priorityLevel) acquire(ctx context.Context, c client) bool {
 		case <-granted:
 			return true
 		case <-ctx.Done():
-			return l.stopWaiting(c, granted, false)
+			return k.stopWaiting(c, granted, false)
 		case <-time.After(maxQueueWait):
 			// An administrator's queue that moves is worth waiting in: that keeps a flood of lists from filling memory.
-			if !c.admin || !l.isMoving(c) {
-				return l.stopWaiting(c, granted, c.admin)
+			if !c.admin || !k.isMoving(c) {
+				return k.stopWaiting(c, granted, c.admin)
 			}
 		}
 	}
 }
 
 // tryAcquire takes a seat, or else a place in the queue, or neither.
-func (l *priorityLevel) tryAcquire(c client) (seated bool, granted chan struct{}) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.hasSeatFor(c) {
-		l.add(c, 1)
+func (k *class) tryAcquire(c client) (seated bool, granted chan struct{}) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.hasSeatFor(c) {
+		k.add(c, 1)
 		return true, nil
 	}
-	if c.admin || len(l.queues[c]) < maxQueueLength {
+	if c.admin || len(k.queues[c]) < maxQueueLength {
 		granted = make(chan struct{})
-		l.queues[c] = append(l.queues[c], granted)
+		k.queues[c] = append(k.queues[c], granted)
 	}
 	return false, granted
 }
 
-func (l *priorityLevel) isMoving(c client) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return time.Since(l.shares[c].lastReleased) < maxQueueWait
+func (k *class) isMoving(c client) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return time.Since(k.shares[c].lastReleased) < maxQueueWait
 }
 
 // stopWaiting reports whether the request has a seat, which it may have been given a moment ago.
-func (l *priorityLevel) stopWaiting(c client, granted chan struct{}, seatAnyway bool) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	place := slices.Index(l.queues[c], granted)
+func (k *class) stopWaiting(c client, granted chan struct{}, seatAnyway bool) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	place := slices.Index(k.queues[c], granted)
 	if place < 0 {
 		return true
 	}
-	l.dequeue(c, place)
+	k.dequeue(c, place)
 	if seatAnyway {
-		l.add(c, 1)
+		k.add(c, 1)
 	}
 	return seatAnyway
 }
 
-func (l *priorityLevel) release(c client) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.add(c, -1)
-	for len(l.queues) > 0 {
-		next, found := l.nextToSeat()
+func (k *class) release(c client) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.add(c, -1)
+	for len(k.queues) > 0 {
+		next, found := k.nextToSeat()
 		if !found {
 			return
 		}
-		close(l.queues[next][0])
-		l.dequeue(next, 0)
-		l.add(next, 1)
+		close(k.queues[next][0])
+		k.dequeue(next, 0)
+		k.add(next, 1)
 	}
 }
 
-func (l *priorityLevel) nextToSeat() (next client, found bool) {
-	for c := range l.queues {
-		if l.hasSeatFor(c) && (!found || l.shares[c].held < l.shares[next].held) {
+func (k *class) nextToSeat() (next client, found bool) {
+	for c := range k.queues {
+		if k.hasSeatFor(c) && (!found || k.shares[c].held < k.shares[next].held) {
 			next, found = c, true
 		}
 	}
 	return next, found
 }
 
-func (l *priorityLevel) hasSeatFor(c client) bool {
-	switch held := l.shares[c].held; {
+func (k *class) hasSeatFor(c client) bool {
+	switch held := k.shares[c].held; {
 	case c.admin:
-		return held < l.seats/2
+		return held < k.seats/2
 	case held == 0:
-		return l.byGroup[c.group] < l.seats+extraGroupSeats
+		return k.byGroup[c.group] < k.seats+extraGroupSeats
 	default:
-		return held < l.seats-l.taken
+		return held < k.seats-k.taken
 	}
 }
 
-func (l *priorityLevel) add(c client, seats int) {
-	s := l.shares[c]
+func (k *class) add(c client, seats int) {
+	s := k.shares[c]
 	s.held += seats
-	if seats < 0 && len(l.queues) > 0 {
+	if seats < 0 && len(k.queues) > 0 {
 		s.lastReleased = time.Now()
 	}
 	if s.held == 0 {
-		delete(l.shares, c)
+		delete(k.shares, c)
 	} else {
-		l.shares[c] = s
+		k.shares[c] = s
 	}
 	if c.admin {
 		return
 	}
-	l.taken += seats
+	k.taken += seats
 	if c.group != "" {
-		addCount(l.byGroup, c.group, seats)
+		addCount(k.byGroup, c.group, seats)
 	}
 }
 
-func (l *priorityLevel) dequeue(c client, place int) {
-	l.queues[c] = slices.Delete(l.queues[c], place, place+1)
-	if len(l.queues[c]) == 0 {
-		delete(l.queues, c)
+func (k *class) dequeue(c client, place int) {
+	k.queues[c] = slices.Delete(k.queues[c], place, place+1)
+	if len(k.queues[c]) == 0 {
+		delete(k.queues, c)
 	}
 }
 
 // addCount keeps no zeros, so that the map does not grow with every key that it has seen.
-func addCount(counts map[string]int, key string, n int) {
+func addCount[K comparable](counts map[K]int, key K, n int) {
 	counts[key] += n
 	if counts[key] == 0 {
 		delete(counts, key)

@@ -16,7 +16,7 @@ func TestAPriorityLevelKeepsItsInvariantsInAnyOrder(t *testing.T) {
 	clients := []client{{name: "admin", admin: true}, {name: "ann"}, {name: "bob"}, {name: "a1", group: "a"}, {name: "a2", group: "a"}}
 	for seed := range uint64(30) {
 		synctest.Test(t, func(t *testing.T) {
-			l, random := newPriorityLevel(seats), rand.New(rand.NewPCG(seed, 0))
+			l, random := newClass(seats), rand.New(rand.NewPCG(seed, 0))
 			var ends []context.CancelFunc
 			var requests sync.WaitGroup
 			for range 300 {
@@ -61,7 +61,7 @@ func TestAPriorityLevelKeepsItsInvariantsInAnyOrder(t *testing.T) {
 }
 
 func TestManyAccountsOfOneNamespaceKeepNobodyElseOut(t *testing.T) {
-	l, streams, seated, opened := newPriorityLevel(8), newStreamCounter(), 0, 0
+	l, streams, seated, opened := newClass(8), newStreamCounter(), 0, 0
 	for i := range 1000 {
 		account := client{name: fmt.Sprint("account-", i), group: "busy"}
 		if ok, _ := l.tryAcquire(account); ok {
@@ -82,7 +82,7 @@ func TestManyAccountsOfOneNamespaceKeepNobodyElseOut(t *testing.T) {
 }
 
 func TestASeatCostsNoAllocation(t *testing.T) {
-	l, c := newPriorityLevel(8), client{name: "account", group: "default"}
+	l, c := newClass(8), client{name: "account", group: "default"}
 	if n := testing.AllocsPerRun(100, func() { l.acquire(t.Context(), c); l.release(c) }); n > 0 {
 		t.Errorf("a request makes %v", n)
 	}
