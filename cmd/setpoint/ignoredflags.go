@@ -75,10 +75,6 @@ var managerIgnoredFlags = []ignoredFlags{
 	},
 	{names: "mirroring-max-endpoints-per-subset", reason: "the limit is always 1,000"},
 	{
-		names:  "attach-detach-reconcile-sync-period disable-attach-detach-reconcile-sync? disable-force-detach-on-timeout?",
-		reason: noCounterpart, controller: "attachdetach",
-	},
-	{
 		names: "legacy-service-account-token-clean-up-period", reason: noCounterpart,
 		controller: "legacy-service-account-token-cleaner",
 	},

@@ -104,6 +104,7 @@ var workerFlags = [][2]string{
 // resyncFlags are the periods at which upstream's controllers poll. Ours act when something changes or
 // falls due, so for them a period only adds a reconcile of every object.
 var resyncFlags = [][2]string{
+	{"attach-detach-reconcile-sync-period", "attachdetach"},
 	{"namespace-sync-period", "namespace"},
 	{"node-monitor-period", "nodelifecycle"},
 	{"pvclaimbinder-sync-period", "persistentvolume-binder"},
@@ -132,6 +133,10 @@ func tuningFlags(t *builtin.Tuning) *pflag.FlagSet {
 		"finished Pods to keep; 0 or less keeps all")
 	number(flags, &t.Slices.EndpointsPerSlice, "max-endpoints-per-slice", 1, 1000,
 		"endpoints in an EndpointSlice (default 100)")
+	flags.BoolVar(&t.Attaching.DisableForceDetachOnTimeout, "disable-force-detach-on-timeout", false,
+		"take a volume from a failed node only once that is tainted as out of service")
+	flags.BoolVar(&t.Attaching.DisableReconcileSync, "disable-attach-detach-reconcile-sync", false,
+		"do not attach a volume again whose VolumeAttachment is lost")
 
 	nodes := &t.Nodes
 	number(flags, &nodes.GracePeriod, "node-monitor-grace-period", minDuration, maxDuration, "how long a node may be silent")

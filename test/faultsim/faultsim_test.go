@@ -41,13 +41,32 @@ const (
 	recovery = 40 * time.Minute
 )
 
-func TestControllersUnderFaults(t *testing.T) {
+// A world is some controllers, and a user who gives them work.
+type world struct {
+	controllers string
+	// begin runs before the faults, act during them, and finish after them.
+	begin, act, finish func(*user)
+	unsettled          func(*model) string
+}
+
+var workloads = world{
+	controllers: "deployment replicaset statefulset daemonset job garbagecollector nodelifecycle " +
+		"taint-eviction-controller podgc scheduler",
+	begin: (*user).begin, act: (*user).act, finish: (*user).finish, unsettled: (*model).unsettled,
+}
+
+func TestControllersUnderFaults(t *testing.T) { runSeeds(t, workloads) }
+
+func TestVolumesUnderFaults(t *testing.T) { runSeeds(t, volumes) }
+
+func runSeeds(t *testing.T, in world) {
+	name := t.Name()
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			if broken, history := simulate(t, seed, intact); len(broken) > 0 {
-				t.Errorf("%s\nRun it again with: go test ./test/faultsim -run TestControllersUnderFaults -seed %d "+
-					"-seeds 1 -count 20\n%s", strings.Join(broken, "\n"), seed, history)
+			if broken, history := simulate(t, seed, intact, in); len(broken) > 0 {
+				t.Errorf("%s\nRun it again with: go test ./test/faultsim -run %s -seed %d "+
+					"-seeds 1 -count 20\n%s", strings.Join(broken, "\n"), name, seed, history)
 			}
 		})
 	}
@@ -63,15 +82,17 @@ const (
 
 	noPrecondition sabotage = "an apply that is to create may also overwrite"
 	noErrors       sabotage = "the cloud reports a change as made while it is on its way"
+
+	noNodeVersion sabotage = "a volume is taken off a Node's status whatever the node has reported since"
 )
 
 func TestTheChecksDetectSabotage(t *testing.T) {
-	for _, without := range []sabotage{noFence, noCatchUp} {
+	for without, in := range map[sabotage]world{noFence: workloads, noCatchUp: workloads, noNodeVersion: volumes} {
 		t.Run(string(without), func(t *testing.T) {
 			t.Parallel()
 			const maxSeeds = 400
 			for seed := range maxSeeds {
-				if broken, _ := simulate(t, seed, without); len(broken) > 0 {
+				if broken, _ := simulate(t, seed, without, in); len(broken) > 0 {
 					t.Logf("seed %d: %s", seed, broken[0])
 					return
 				}
@@ -82,7 +103,7 @@ func TestTheChecksDetectSabotage(t *testing.T) {
 }
 
 // simulate runs one seed. It returns the violated invariants and, if there are any, the history that led to them.
-func simulate(t *testing.T, seed int, without sabotage) (broken []string, history string) {
+func simulate(t *testing.T, seed int, without sabotage, in world) (broken []string, history string) {
 	defer func() {
 		if cause := recover(); cause != nil { // synctest reports a leaked goroutine by a panic.
 			broken = append(broken, fmt.Sprint(cause))
@@ -95,10 +116,8 @@ func simulate(t *testing.T, seed int, without sabotage) (broken []string, histor
 		tuning.Nodes.GracePeriod, tuning.Pods.Quarantine = 25*time.Second, 10*time.Second
 		c, err := cluster.Start(t.Context(), cluster.Options{
 			Nodes: nodes, Tuning: &tuning,
-			Log: slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelError})),
-			Controllers: strings.Fields(
-				"deployment replicaset statefulset daemonset job garbagecollector nodelifecycle " +
-					"taint-eviction-controller podgc scheduler"),
+			Log:         slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelError})),
+			Controllers: strings.Fields(in.controllers),
 			RunControllers: func(config cluster.Control, runners ...control.Runner) func() {
 				w.follow(config.Local)
 				return supervisor.launch(config, runners)
@@ -109,12 +128,12 @@ func simulate(t *testing.T, seed int, without sabotage) (broken []string, histor
 		}
 		defer c.Close()
 		u := newUser(t, c.Config(), w, rand.New(rand.NewPCG(uint64(seed), 1)))
-		u.begin()
+		in.begin(u)
 		stopFaults := supervisor.startFaults()
-		u.act()
+		in.act(u)
 		stopFaults()
-		u.finish()
-		converges(w, supervisor, w.unsettled)
+		in.finish(u)
+		converges(w, supervisor, func() string { return in.unsettled(w) })
 		broken, history = w.verdict()
 	})
 	return broken, history

@@ -19,6 +19,8 @@ type invariantState struct {
 	served  map[string]*availability // by app
 	named   map[string]bool          // every Pod's name so far
 	tainted map[string]bool          // the nodes that have ever been tainted
+	// outOfService are the nodes that the user has ever declared so.
+	outOfService map[string]bool
 }
 
 // A podCounts compares the Pods that an owner has created with those that it has needed.
@@ -79,6 +81,7 @@ func (w *model) check(old, cur metav1.Object) {
 	if job := as[*batchv1.Job](cur); job != nil {
 		w.checkJob(as[*batchv1.Job](old), job)
 	}
+	w.checkVolumes(old, cur)
 }
 
 // meantToStay counts the available Pods that a Deployment's ReplicaSets report, less those that it has already scaled

@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -25,11 +26,11 @@ import (
 var followed = []schema.GroupResource{
 	corev1.Resource("pods"), corev1.Resource("nodes"), batchv1.Resource("jobs"), appsv1.Resource("deployments"),
 	appsv1.Resource("replicasets"), appsv1.Resource("statefulsets"), appsv1.Resource("daemonsets"),
-	appsv1.Resource("controllerrevisions"),
+	appsv1.Resource("controllerrevisions"), storagev1.Resource("volumeattachments"),
 }
 
 func isFollowed(resource string) bool {
-	return slices.Contains([]string{"leases", "disks", "configmaps"}, resource) ||
+	return slices.Contains([]string{"leases", "disks", "configmaps", "persistentvolumeclaims", "persistentvolumes"}, resource) ||
 		slices.ContainsFunc(followed, func(r schema.GroupResource) bool { return r.Resource == resource })
 }
 
@@ -62,7 +63,7 @@ func newModel() *model {
 		disrupted: map[string]bool{},
 		invariantState: invariantState{
 			owners: map[types.UID]*podCounts{}, served: map[string]*availability{}, named: map[string]bool{},
-			tainted: map[string]bool{},
+			tainted: map[string]bool{}, outOfService: map[string]bool{},
 		},
 	}
 }
@@ -227,7 +228,11 @@ func (e entry) String() string {
 		state = fmt.Sprintf("active %d, succeeded %d, failed %d, uncounted %v", obj.Status.Active,
 			obj.Status.Succeeded, obj.Status.Failed, obj.Status.UncountedTerminatedPods)
 	case *corev1.Node:
-		state = fmt.Sprint(len(obj.Spec.Taints), " taints")
+		state = fmt.Sprintf("%d taints, attached %v, in use %v", len(obj.Spec.Taints), obj.Status.VolumesAttached,
+			obj.Status.VolumesInUse)
+	case *storagev1.VolumeAttachment:
+		state = fmt.Sprintf("%s to %s, attached %t", *obj.Spec.Source.PersistentVolumeName, obj.Spec.NodeName,
+			obj.Status.Attached)
 	}
 	if e.removed {
 		state = "is gone"

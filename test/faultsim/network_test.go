@@ -11,11 +11,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/setpoint/setpoint/internal/testkit/faults"
+	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 // longestDelay bounds the delay of a write. It is within what leader election allows for: the Lease's duration less
@@ -66,6 +68,14 @@ func (n *network) carry(r faults.Request, crash func()) (*http.Response, error) 
 	if n.without == noPrecondition && r.Is("patch", "configmaps") {
 		dropPrecondition(r.Raw)
 		late = 90 // Only a late apply lets the user act between the check and the apply.
+	}
+	if n.without == noNodeVersion && r.Controller == "attachdetach" && r.Is("update", "nodes/status") {
+		send := r.Send
+		r.Send = func() (*http.Response, error) {
+			r.Send = send
+			return clustertest.SendMutated(r, func(node *corev1.Node) { node.ResourceVersion = "" })
+		}
+		late = 50 // Only a late update lets the node mount the volume again first.
 	}
 	switch {
 	case r.Verb == "watch":

@@ -12,6 +12,7 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/token"
+	"github.com/setpoint/setpoint/internal/controllers/attachdetach"
 	"github.com/setpoint/setpoint/internal/controllers/autoscaler"
 	"github.com/setpoint/setpoint/internal/controllers/bootstraptoken"
 	"github.com/setpoint/setpoint/internal/controllers/certificate"
@@ -37,6 +38,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/tainteviction"
 	"github.com/setpoint/setpoint/internal/controllers/ttlafterfinished"
 	"github.com/setpoint/setpoint/internal/controllers/volumebinder"
+	"github.com/setpoint/setpoint/internal/controllers/volumeexpander"
 	"github.com/setpoint/setpoint/internal/scheduler"
 )
 
@@ -122,7 +124,9 @@ func All(c Config) []Controller {
 		named("node-ipam-controller", "node-controller", ipam.Nodes(t.NodeRanges)).
 			needs("--allocate-node-cidrs", !c.Standalone || t.NodeRanges.ClusterCIDR.IsValid()),
 		named("node-lifecycle-controller", "node-controller", nodelifecycle.Runners(t.Nodes)...),
+		named("persistentvolume-attach-detach-controller", "attachdetach-controller", attachdetach.Runners(t.Attaching)...),
 		named("persistentvolume-binder-controller", "persistent-volume-binder", volumebinder.Claims, volumebinder.Volumes),
+		named("persistentvolume-expander-controller", "expand-controller", volumeexpander.Controller),
 		named("persistentvolume-protection-controller", "pv-protection-controller", protection.Volumes),
 		named("persistentvolumeclaim-protection-controller", "pvc-protection-controller", protection.Claims),
 		named("pod-garbage-collector-controller", "pod-garbage-collector", podgc.Runners(t.Pods)...),
@@ -158,12 +162,10 @@ func Names() (names []string) {
 
 // unimplemented has upstream's controllers that have no counterpart here, each with its short name first if it has one.
 var unimplemented = [][]string{
-	{"attachdetach", "persistentvolume-attach-detach-controller"},
 	{"cloud-node-lifecycle", "cloud-node-lifecycle-controller"},
 	{"device-taint-eviction-controller"},
 	{"kube-apiserver-serving-clustertrustbundle-publisher-controller"},
 	{"legacy-service-account-token-cleaner", "legacy-serviceaccount-token-cleaner-controller"},
-	{"persistentvolume-expander", "persistentvolume-expander-controller"},
 	{"podcertificaterequest-cleaner-controller"},
 	{"resource-claim-controller", "resourceclaim-controller"},
 	{"route", "node-route-controller"},

@@ -54,7 +54,7 @@ func TestSelect(t *testing.T) {
 	usual, butDeployment := allBut("bootstrapsigner", "tokencleaner"), allBut("bootstrapsigner", "tokencleaner", "deployment")
 	for list, want := range map[string][]string{
 		"*":                                      usual,
-		"*,-attachdetach":                        usual,
+		"*,-route":                               usual,
 		"*,bootstrapsigner,tokencleaner":         Names(),
 		"none":                                   nil,
 		"*,-deployment":                          butDeployment,
@@ -68,11 +68,11 @@ func TestSelect(t *testing.T) {
 		}
 	}
 	for list, want := range map[string]string{
-		"*,-deploymnet":  `unknown controller "deploymnet"`,
-		"-*":             `unknown controller "*"`,
-		"":               `unknown controller ""`,
-		"*,attachdetach": "has no counterpart",
-		"none,*":         "give it alone",
+		"*,-deploymnet": `unknown controller "deploymnet"`,
+		"-*":            `unknown controller "*"`,
+		"":              `unknown controller ""`,
+		"*,route":       "has no counterpart",
+		"none,*":        "give it alone",
 	} {
 		if _, err := Select(strings.Split(list, ","), Config{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", list, err, want)

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/setpoint/setpoint/internal/controllers/attachdetach"
 	"github.com/setpoint/setpoint/internal/controllers/autoscaler"
 	"github.com/setpoint/setpoint/internal/controllers/certificate"
 	"github.com/setpoint/setpoint/internal/controllers/endpoints"
@@ -27,6 +28,7 @@ type Tuning struct {
 
 	CollectGarbage      bool
 	CertificateLifetime time.Duration
+	Attaching           attachdetach.Options
 	Autoscaler          autoscaler.Options
 	NodeRanges          ipam.NodeOptions
 	Nodes               nodelifecycle.Options

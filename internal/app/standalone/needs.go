@@ -9,13 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 )
 
 // A need says how to tell that a cluster depends on one of upstream's controllers.
@@ -61,12 +58,6 @@ var deviceDrivers = []evidence{anyOf(resourcev1.Resource("deviceclasses")), anyO
 // The node TTL annotation is left out, since it only tunes a cache of the kubelet's.
 func managerNeeds() []need {
 	return []need{
-		{"attachdetach", "volumes do not reach their Pods", attachedVolumes()},
-		{
-			"persistentvolume-expander", "in-tree volumes do not grow", []evidence{
-				someOf(storagev1.Resource("storageclasses"), expandsInTree),
-			},
-		},
 		{"resource-claim-controller", "Pods get no claims from templates, and devices are never freed", deviceDrivers},
 		{
 			"device-taint-eviction-controller", "Pods stay on tainted devices",
@@ -112,33 +103,6 @@ func managerNeeds() []need {
 			someOf(corev1.Resource("configmaps"), isSigned).in(metav1.NamespacePublic, "cluster-info"),
 		}},
 	}
-}
-
-// attachedVolumes must be searched in order: the drivers tell which volumes are exempt.
-func attachedVolumes() []evidence {
-	exempt := sets.New[string]()
-	return []evidence{
-		anyOf(storagev1.Resource("volumeattachments")),
-		someOf(storagev1.Resource("csidrivers"), func(driver *storagev1.CSIDriver) bool {
-			exempt.Insert(driver.Name)
-			return ptr.Deref(driver.Spec.AttachRequired, true)
-		}),
-		someOf(corev1.Resource("persistentvolumes"), func(volume *corev1.PersistentVolume) bool {
-			s := volume.Spec
-			if s.CSI != nil { // a driver without a CSIDriver object attaches, except for Setpoint's own
-				return !exempt.Has(s.CSI.Driver) && !strings.HasSuffix(s.CSI.Driver, ".setpoint.dev")
-			}
-			return s.ISCSI != nil || s.FC != nil || s.AWSElasticBlockStore != nil || s.GCEPersistentDisk != nil ||
-				s.AzureDisk != nil || s.Cinder != nil || s.VsphereVolume != nil
-		}),
-		someOf(corev1.Resource("nodes"), func(node *corev1.Node) bool { return len(node.Status.VolumesAttached) > 0 }),
-	}
-}
-
-// expandsInTree leaves out the classes of CSI drivers, whose own resizer does all the work.
-func expandsInTree(class *storagev1.StorageClass) bool {
-	return ptr.Deref(class.AllowVolumeExpansion, false) &&
-		strings.HasPrefix(class.Provisioner, "kubernetes.io/") && class.Provisioner != "kubernetes.io/no-provisioner"
 }
 
 func isApprovedForBuiltInSigner(request *certificatesv1.CertificateSigningRequest) bool {

@@ -169,8 +169,18 @@ const (
 	quota = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {configmaps: 5, ` + gpus + `: 5}}}`
 	claim = `{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: a},
 		spec: {devices: {requests: [{name: r, exactly: {deviceClassName: gpu, count: 3}}]}}}`
-	driver = `{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: disks.example.com}, spec: {}}`
+	migrator = "storage-version-migrator-controller"
 )
+
+// requestMigration creates what needs the migrator, which Setpoint lacks.
+func (s *testCluster) requestMigration() {
+	s.Create(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+		metadata: {name: storageversionmigrations.storagemigration.k8s.io, annotations: {api-approved.kubernetes.io: unapproved}},
+		spec: {group: storagemigration.k8s.io, scope: Cluster, names: {kind: StorageVersionMigration, plural: storageversionmigrations},
+		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`)
+	s.AwaitServed("storagemigration.k8s.io/v1")
+	s.Create(`{apiVersion: storagemigration.k8s.io/v1, kind: StorageVersionMigration, metadata: {name: secrets}}`)
+}
 
 func TestKindsAreOptionalByDiscovery(t *testing.T) {
 	withCluster(t, func(s *testCluster) {
@@ -243,28 +253,15 @@ func TestAServerThatIsNewerThanTheTypesIsRefused(t *testing.T) {
 }
 
 func TestAClusterThatNeedsAMissingControllerIsRefused(t *testing.T) {
-	const volume = `{apiVersion: v1, kind: PersistentVolume, metadata: {name: a}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], `
 	withCluster(t, func(s *testCluster) {
 		// None of these shows a need, and neither does what a tenant can make.
-		s.Create(`{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: files.example.com}, spec: {attachRequired: false}}`)
-		s.Create(strings.Replace(volume, "name: a", "name: files", 1) + `csi: {driver: files.example.com, volumeHandle: a}}}`)
-		s.Create(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: csi}, provisioner: files.example.com, allowVolumeExpansion: true}`)
+		s.Create(`{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: disks.example.com}, spec: {}}`)
 		s.Create(`{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
 			metadata: {name: a, annotations: {kubernetes.io/service-account.name: a}}}`)
 		s.Create(claim)
 		s.start("ttl-after-finished,csrsigning,serviceaccount-token,root-ca-cert-publisher").wantRunning().stop()
 
 		for _, tc := range [][2]string{
-			{"attachdetach", driver},
-			{"attachdetach", volume + `csi: {driver: unregistered.example.com, volumeHandle: a}}}`},
-			{"attachdetach", volume + `iscsi: {targetPortal: 192.0.2.1, iqn: "iqn.2001-04.com.example:a", lun: 0}}}`},
-			{"attachdetach", `{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: a},
-				spec: {attacher: disks.example.com, nodeName: a, source: {persistentVolumeName: a}}}`},
-			{
-				"attachdetach", `{apiVersion: v1, kind: Node, metadata: {name: a}, status: {volumesAttached: [{name: a, devicePath: a}]}}`,
-			},
-			{"persistentvolume-expander", `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: a},
-				provisioner: kubernetes.io/aws-ebs, allowVolumeExpansion: true}`},
 			{
 				"resource-claim-controller",
 				`{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, spec: {}}`,
@@ -286,15 +283,12 @@ func TestAClusterThatNeedsAMissingControllerIsRefused(t *testing.T) {
 			controller, evidence := tc[0], s.Create(tc[1])
 			s.start("*").wantRefused("needs "+controller, evidence.GetKind(), "-"+controller)
 			s.start("-" + controller + ",ttl-after-finished,serviceaccount-token,root-ca-cert-publisher").wantRunning().stop()
-			if evidence.GetKind() == "PersistentVolume" {
-				clustertest.Edit(s, "a", func(volume *corev1.PersistentVolume) { volume.Finalizers = nil })
-			}
 			s.Delete(evidence)
 		}
 
-		s.Create(driver)
-		s.start("*", func(o *standalone.Options) { o.Elections = builtin.Elections{} }).wantRefused("attachdetach")
-		s.start("job,-persistentvolume-attach-detach-controller").wantRunning().stop()
+		s.requestMigration()
+		s.start("*", func(o *standalone.Options) { o.Elections = builtin.Elections{} }).wantRefused(migrator)
+		s.start("job,-" + migrator).wantRunning().stop()
 		s.start("job", func(o *standalone.Options) { o.Elections.Manager.Lease.Name = "another" }).wantRunning().stop()
 		s.start("scheduler").wantRunning().stop()
 
@@ -329,12 +323,12 @@ func TestANeedThatAppearsLater(t *testing.T) {
 	t.Run("a leader yields to one that can do more", func(t *testing.T) {
 		withCluster(t, func(s *testCluster) {
 			leader, standby := s.start("serviceaccount"), s.start("serviceaccount")
-			s.start("serviceaccount,-attachdetach").wantRunning() // it plays kube-controller-manager
+			s.start("serviceaccount,-" + migrator).wantRunning() // it plays kube-controller-manager
 			first := s.holder()
-			s.Create(driver)
+			s.requestMigration()
 			s.Advance(time.Minute)
-			leader.wantRefused("attachdetach")
-			standby.wantRefused("attachdetach")
+			leader.wantRefused(migrator)
+			standby.wantRefused(migrator)
 			if holder := s.holder(); holder == "" || holder == first {
 				t.Errorf("the Lease is held by %q", holder)
 			}
@@ -343,7 +337,7 @@ func TestANeedThatAppearsLater(t *testing.T) {
 	t.Run("the only leader goes on", func(t *testing.T) {
 		withCluster(t, func(s *testCluster) {
 			leader := s.start("serviceaccount")
-			s.Create(driver)
+			s.requestMigration()
 			s.Advance(time.Minute)
 			s.Create(`{apiVersion: v1, kind: Namespace, metadata: {name: late}}`)
 			s.Settle()

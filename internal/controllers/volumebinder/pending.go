@@ -93,20 +93,9 @@ func awaitConsumer(v control.View, claim *corev1.PersistentVolumeClaim) (p claim
 // inTreePrefix begins the names of the provisioners that were once part of Kubernetes itself.
 const inTreePrefix = "kubernetes.io/"
 
-// csiMigrations maps each in-tree provisioner to the CSI driver that has replaced it.
-var csiMigrations = map[string]string{
-	"kubernetes.io/aws-ebs":         "ebs.csi.aws.com",
-	"kubernetes.io/azure-disk":      "disk.csi.azure.com",
-	"kubernetes.io/azure-file":      "file.csi.azure.com",
-	"kubernetes.io/cinder":          "cinder.csi.openstack.org",
-	"kubernetes.io/gce-pd":          "pd.csi.storage.gke.io",
-	"kubernetes.io/portworx-volume": "pxd.portworx.com",
-	"kubernetes.io/vsphere-volume":  "csi.vsphere.vmware.com",
-}
-
 // awaitProvisioner sets the annotations by which a provisioner knows that no existing volume will do.
 func awaitProvisioner(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (p claimPlan) {
-	provisioner := cmp.Or(csiMigrations[class.Provisioner], class.Provisioner)
+	provisioner := cmp.Or(volumestate.MigratedTo(class.Provisioner), class.Provisioner)
 	if strings.HasPrefix(provisioner, inTreePrefix) {
 		p.Why = "no volume plugin matched name: " + provisioner
 		p.Warn("ProvisioningFailed", p.Why)

@@ -85,7 +85,7 @@ func unbind(volume *corev1.PersistentVolume) {
 func release(volume *corev1.PersistentVolume, checks ...control.Check) (p volumePlan) {
 	p.Why = "its claim is gone, and its reclaim policy is " + string(volume.Spec.PersistentVolumeReclaimPolicy)
 	failure, fails := reclaimFailure(volume)
-	csiDriver := csiMigrations[volume.Annotations[volumehelper.AnnDynamicallyProvisioned]]
+	csiDriver := volumestate.MigratedTo(volume.Annotations[volumehelper.AnnDynamicallyProvisioned])
 	switch {
 	case volume.Status.Phase == corev1.VolumeFailed:
 		p.Why = volume.Status.Message
@@ -108,7 +108,7 @@ func reclaimFailure(volume *corev1.PersistentVolume) (failure control.Event, fai
 		return control.Warning("VolumeFailedRecycle", "No recycler plugin found for the volume!"), true
 	case corev1.PersistentVolumeReclaimDelete:
 		provisioner := volume.Annotations[volumehelper.AnnDynamicallyProvisioned]
-		external := volume.Spec.CSI != nil || csiMigrations[provisioner] != "" ||
+		external := volume.Spec.CSI != nil || volumestate.MigratedTo(provisioner) != "" ||
 			provisioner != "" && !strings.HasPrefix(provisioner, inTreePrefix)
 		message := fmt.Sprintf("error getting deleter volume plugin for volume %q: no deletable volume plugin matched",
 			volume.Name)

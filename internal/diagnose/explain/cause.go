@@ -25,6 +25,7 @@ const (
 	MissingSecret         Cause = "MissingSecret"
 	MissingServiceAccount Cause = "MissingServiceAccount"
 	MissingTarget         Cause = "MissingTarget"
+	MultiAttach           Cause = "MultiAttach"
 	NoLoadBalancer        Cause = "NoLoadBalancer"
 	NoMatchingPods        Cause = "NoMatchingPods"
 	NoMetrics             Cause = "NoMetrics"
@@ -41,6 +42,7 @@ const (
 	SchedulingGate        Cause = "SchedulingGate"
 	SilentNode            Cause = "SilentNode"
 	StillInUse            Cause = "StillInUse"
+	UnattachedVolume      Cause = "UnattachedVolume"
 	UnavailableAPI        Cause = "UnavailableAPI"
 	UnboundClaim          Cause = "UnboundClaim"
 	UnknownPort           Cause = "UnknownPort"
@@ -70,6 +72,7 @@ var headings = map[Cause]string{
 	MissingSecret:         "A Secret is missing, or lacks a key",
 	MissingServiceAccount: "A ServiceAccount is missing",
 	MissingTarget:         "An autoscaler cannot find its target",
+	MultiAttach:           "A volume is attached to another node",
 	NoLoadBalancer:        "A Service gets no load balancer",
 	NoMatchingPods:        "A Service's selector matches nothing",
 	NoMetrics:             "An autoscaler gets no metrics",
@@ -86,6 +89,7 @@ var headings = map[Cause]string{
 	SchedulingGate:        "A scheduling gate is closed",
 	SilentNode:            "A node is silent",
 	StillInUse:            "A deleted object is still in use",
+	UnattachedVolume:      "A driver does not attach a volume",
 	UnavailableAPI:        "An aggregated API does not answer",
 	UnboundClaim:          "A PersistentVolumeClaim gets no volume",
 	UnknownPort:           "A Service names a port that its Pods lack",

@@ -63,6 +63,7 @@ func planNode(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) 
 		}
 	}
 	p.Why = fmt.Sprintf("%d of %d Pods have a step to take", len(p.Writes), len(pods))
+	p.Add(reportVolumesInUse(v, node, pods)...)
 	return p
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/setpoint/setpoint/internal/api/volumestate"
 	"github.com/setpoint/setpoint/internal/base/version"
 	"github.com/setpoint/setpoint/internal/node/registration"
 )
@@ -58,6 +59,7 @@ func setDefaults(node *corev1.Node, address string, now metav1.Time) {
 	node.Labels = withDefaults(node.Labels, registration.Labels(node.Name,
 		cmp.Or(node.Labels[corev1.LabelOSStable], info.OperatingSystem, operatingSystem),
 		cmp.Or(node.Labels[corev1.LabelArchStable], info.Architecture, runtime.GOARCH)))
+	node.Annotations = withDefaults(node.Annotations, map[string]string{volumestate.ManagedAnnotation: "true"})
 	status.Capacity = withDefaults(status.Capacity, corev1.ResourceList{
 		corev1.ResourceCPU:              resource.MustParse("32"),
 		corev1.ResourceMemory:           resource.MustParse("128Gi"),

@@ -35,9 +35,11 @@ func planNodeStatus(v control.View, node *corev1.Node) (p control.Plan[*corev1.N
 	full := node.DeepCopy()
 	setDefaults(full, hostAddress(v, node), metav1.NewTime(v.Now().Truncate(time.Second)))
 	switch {
-	case !maps.Equal(full.Labels, node.Labels):
-		p.Add(kinds.Nodes.Update(node, func(node *corev1.Node) { node.Labels = full.Labels }))
-		p.Why = "it lacks a kubelet's labels"
+	case !maps.Equal(full.Labels, node.Labels) || !maps.Equal(full.Annotations, node.Annotations):
+		p.Add(kinds.Nodes.Update(node, func(node *corev1.Node) {
+			node.Labels, node.Annotations = full.Labels, full.Annotations
+		}))
+		p.Why = "it lacks a kubelet's labels or annotations"
 	case !equality.Semantic.DeepEqual(&full.Status, &node.Status):
 		write := kinds.Nodes.UpdateSubresource(node, "status", func(node *corev1.Node) { node.Status = full.Status })
 		if registration.IsReady(full) && !registration.IsReady(node) {

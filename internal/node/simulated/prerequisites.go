@@ -16,6 +16,7 @@ type prerequisite struct {
 // prerequisites are all checked in each step, so that a Pod's events name everything that it lacks.
 var prerequisites = []prerequisite{
 	{[]control.Access{kinds.ConfigMaps.Read(), kinds.Secrets.Read()}, (*simulation).mountVolumes},
+	{kinds.StorageUses(), (*simulation).hasAttachedVolumes},
 }
 
 func prerequisiteUses() (uses []control.Access) {

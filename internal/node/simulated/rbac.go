@@ -14,5 +14,8 @@ func Rules() []rbacv1.PolicyRule {
 	registering := rbacv1.PolicyRule{
 		Verbs: []string{"create", "delete", "get", "update"}, APIGroups: []string{""}, Resources: []string{"nodes"},
 	}
-	return append(control.ClusterRole(Account, control.Options{}, runners()...).Rules, registering)
+	detaching := rbacv1.PolicyRule{
+		Verbs: []string{"delete"}, APIGroups: []string{"storage.k8s.io"}, Resources: []string{"volumeattachments"},
+	}
+	return append(control.ClusterRole(Account, control.Options{}, runners()...).Rules, registering, detaching)
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	storagev1client "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 
@@ -57,9 +58,10 @@ func Register(ctx context.Context, config *rest.Config, count int) ([]control.Ru
 
 // A registrar creates and deletes numbered nodes. One goroutine at a time uses it.
 type registrar struct {
-	nodes corev1client.NodeInterface
-	pods  corev1client.PodsGetter
-	count int
+	nodes       corev1client.NodeInterface
+	pods        corev1client.PodsGetter
+	attachments storagev1client.VolumeAttachmentInterface
+	count       int
 	// todo is nil until the nodes have been listed. They are listed only once: a node whose label a
 	// webhook has removed would count as missing at each attempt, and be made again under a new name.
 	todo    *nodeDiff
@@ -73,7 +75,11 @@ func newRegistrar(config *rest.Config, count int) (*registrar, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &registrar{nodes: client.Nodes(), pods: client, count: count}, nil
+	storage, err := storagev1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return &registrar{nodes: client.Nodes(), pods: client, attachments: storage.VolumeAttachments(), count: count}, nil
 }
 
 func (r *registrar) retry(ctx context.Context, h *control.Handle) {
@@ -129,6 +135,7 @@ func (r *registrar) deletePods(ctx context.Context, timeout time.Duration, nodes
 	for _, node := range r.todo.surplus {
 		gone.Delete(node.Name)
 	}
+	defer deleteAttachments(ctx, timeout, r.attachments, gone)
 	pods, err := r.pods.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return

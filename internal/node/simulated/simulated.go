@@ -34,4 +34,4 @@ func identity(name string) control.Identity {
 	return control.Identity{Name: name, Component: component, FieldManager: component}
 }
 
-func runners() []control.Runner { return []control.Runner{kubelet, nodeStatus, heartbeat} }
+func runners() []control.Runner { return []control.Runner{kubelet, nodeStatus, heartbeat, attacher} }
