@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/app/cluster"
 )
 
@@ -24,6 +25,12 @@ type Options struct {
 	Nodes int
 	// Controllers selects controllers, as in {"*", "-deployment"} or {"none"}. Nil means all.
 	Controllers []string
+	// KubernetesVersion is the version that the cluster is, from "1.31" to "1.37". The default is that of
+	// the last start in DataDir, or else the newest.
+	KubernetesVersion string
+	// FeatureGates and RuntimeConfig are kube-apiserver's flags of those names, as in {"ImageVolume": true} and
+	// {"resource.k8s.io/v1beta2": true}. A setting that cannot be honoured fails the start. The guide is docs/versions.md.
+	FeatureGates, RuntimeConfig map[string]bool
 	// Log receives what the cluster has to say. Nil discards it.
 	Log *slog.Logger
 }
@@ -35,7 +42,8 @@ type Cluster struct{ running *cluster.Cluster }
 // runs until Close.
 func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	running, err := cluster.Start(ctx, cluster.Options{
-		DataDir: opts.DataDir, Listen: opts.Listen, Nodes: opts.Nodes, Controllers: opts.Controllers, Log: opts.Log,
+		Kubernetes: features.Config{Version: opts.KubernetesVersion, Gates: opts.FeatureGates, RuntimeConfig: opts.RuntimeConfig},
+		DataDir:    opts.DataDir, Listen: opts.Listen, Nodes: opts.Nodes, Controllers: opts.Controllers, Log: opts.Log,
 	})
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/app/cluster"
 	"github.com/setpoint/setpoint/internal/node/simulated"
@@ -75,7 +76,8 @@ func (o Options) start(t TB, clock clock) *Cluster {
 	c.faults.Latency = c.latencyOf
 	c.webhooks.mayDial = !clock.virtual
 	opts := cluster.Options{
-		Nodes: ptr.Deref(o.Nodes, 3), Controllers: o.Controllers, Log: c.log,
+		Kubernetes: features.Config{Version: o.KubernetesVersion, Gates: o.FeatureGates, RuntimeConfig: o.RuntimeConfig},
+		Nodes:      ptr.Deref(o.Nodes, 3), Controllers: o.Controllers, Log: c.log,
 		Hooks: apiserver.Hooks{Observe: c.tracker.Observe, WrapWebhooks: c.webhooks.wrap},
 	}
 	switch {

@@ -24,6 +24,11 @@ type Options struct {
 	Nodes *int
 	// Controllers selects the built-in controllers, as in {"*", "-deployment"} or {"none"}. If it is nil, all run.
 	Controllers []string
+	// KubernetesVersion is the version that the cluster is, from "1.31" to "1.37". The default is the newest.
+	KubernetesVersion string
+	// FeatureGates and RuntimeConfig are kube-apiserver's flags of those names, as in {"ImageVolume": true} and
+	// {"resource.k8s.io/v1beta2": true}. A setting that cannot be honoured fails the start. The guide is docs/versions.md.
+	FeatureGates, RuntimeConfig map[string]bool
 	// Listen makes the API server also serve HTTPS on a loopback port, which [Cluster.Kubeconfig] needs. It works
 	// only with [Options.Start], because a socket would stop virtual time.
 	Listen bool

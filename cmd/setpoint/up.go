@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/app/cluster"
@@ -28,6 +29,7 @@ type upFlags struct {
 	nodes       int
 	controllers string
 	runtime     string
+	kubernetes  features.Config
 	serverNames []string
 	etcd        etcd.Config
 	election    electionFlags
@@ -96,6 +98,10 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 		"number of simulated nodes; an existing cluster keeps its own, and one on etcd or with real nodes has none")
 	flags.BoolVar(&f.replaceKeys, "replace-missing-keys", false,
 		"make new keys for those that the data folder lacks, which invalidates the credentials that depend on them")
+	flags.StringVar(&f.kubernetes.Version, "kubernetes-version", "", fmt.Sprintf(
+		"`version` of Kubernetes to be, from %s on; the data remembers it and the next two flags (default %s)",
+		features.Versions()[0], features.Newest))
+	f.kubernetes.AddFlags(flags)
 	flags.StringVar(&f.controllers, "controllers", "*", controllersUsage())
 	flags.StringSliceVar(&f.admission.Enable, "enable-admission-plugins", nil,
 		"`list` of admission plugins to run beside the default ones")
@@ -112,6 +118,7 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
 	}
 	complete("controllers", append(builtin.Names(), "none")...)
+	complete("kubernetes-version", features.Versions()...)
 	complete("runtime", "simulated", "cri")
 	complete("log-level", logLevels...)
 	cobra.CheckErr(cmd.MarkFlagDirname("data-dir"))
@@ -144,6 +151,7 @@ func (f upFlags) options() (opts cluster.Options, err error) {
 	dataDir, err := filepath.Abs(f.dataDir)
 	return cluster.Options{
 		DataDir:     dataDir,
+		Kubernetes:  f.kubernetes,
 		InMemory:    f.inMemory,
 		NoTrace:     !f.trace,
 		Listen:      cmp.Or(f.listen, cluster.AnyLocalPort),

@@ -46,7 +46,8 @@ func welcome(opts cluster.Options, node *nodeFlags, running *cluster.Cluster) st
 		howToStop = "Ctrl-C stops the cluster and leaves its containers running. " + node.howToReset()
 	}
 	return fmt.Sprintf(`Setpoint is ready at %s
-  Nodes       %s
+  Kubernetes  %[7]s
+  Nodes       %[2]s
   Data        %s
   Kubeconfig  %s
 
@@ -55,5 +56,5 @@ Try this in another terminal:
   %[5]s get pods -o wide
 
 %[6]s
-`, running.Config().Host, describeNodes(running.Nodes(), node), data, kubeconfig, kubectl, howToStop)
+`, running.Config().Host, describeNodes(running.Nodes(), node), data, kubeconfig, kubectl, howToStop, running.Features())
 }

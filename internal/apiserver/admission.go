@@ -24,6 +24,6 @@ func (s *Server) setUpAdmission() error {
 	if err != nil {
 		return err
 	}
-	s.admission, s.storage.permitCreate = upstream.NewChainHandler(chain, limits.Admission(s.storage)), chain.PermitCreate
+	s.admission, s.storage.permitCreate = upstream.NewChainHandler(s.unknown, chain, limits.Admission(s.storage)), chain.PermitCreate
 	return nil
 }

@@ -1,7 +1,6 @@
 package apiserver
 
 import (
-	"net/http"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -12,6 +11,7 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/openapi"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources"
+	"github.com/setpoint/setpoint/internal/apiserver/unknownfields"
 )
 
 // builtIn is what the servers of a process share if they have the same features. It never changes.
@@ -20,6 +20,7 @@ type builtIn struct {
 	codecs     serializer.CodecFactory
 	models     *openapi.Models
 	quantities *quantity.Checker
+	unknown    *unknownfields.Pruner
 }
 
 // builtIns has a func() (*builtIn, error) for the text of each features.Set.
@@ -31,18 +32,11 @@ func loadBuiltIn(set features.Set) (*builtIn, error) {
 }
 
 func newBuiltIn(set features.Set) (*builtIn, error) {
-	scheme, err := registry.NewScheme(resources.Groups(), set)
+	scheme, err := registry.NewScheme(resources.GroupsFor(set), set)
 	if err != nil {
 		return nil, err
 	}
 	codecs := serializer.NewCodecFactory(scheme,
 		serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf())
-	return &builtIn{scheme, codecs, openapi.NewModels(scheme), quantity.NewChecker(scheme)}, nil
-}
-
-// withFeatures lets the handlers of subresources and reviews use features.From.
-func (s *Server) withFeatures(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		next.ServeHTTP(w, req.WithContext(features.NewContext(req.Context(), s.config.Features)))
-	})
+	return &builtIn{scheme, codecs, openapi.NewBuiltInModels(scheme, set), quantity.NewChecker(scheme), unknownfields.New(set)}, nil
 }

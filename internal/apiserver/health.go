@@ -19,8 +19,6 @@ import (
 	"k8s.io/apiserver/pkg/server/mux"
 	"k8s.io/apiserver/pkg/server/routes"
 	"k8s.io/component-base/metrics/legacyregistry"
-
-	"github.com/setpoint/setpoint/internal/base/version"
 )
 
 // probeTimeout is how long a probe waits for etcd.
@@ -43,7 +41,7 @@ func (s *Server) routeHealth(router *mux.PathRecorderMux) {
 	healthz.InstallPathHandler(router, "/readyz", healthz.PingHealthz, current, shutdown)
 
 	s.handleDocument(router, "/version", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		responsewriters.WriteRawJSON(http.StatusOK, version.Kubernetes(), w)
+		responsewriters.WriteRawJSON(http.StatusOK, s.config.Features.Info(), w)
 	}))
 	// Requests are counted from the start, for all the clusters of a process together.
 	endpointmetrics.Register()

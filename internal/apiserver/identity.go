@@ -67,7 +67,7 @@ func (s *Server) setUpIdentity() error {
 	bearers := tokenunion.New(all...)
 	s.identity = identity{s.newAuthenticator(bearers), s.newAuthorizer(policy), tokens}
 	s.env.Authorizer, s.env.Policy, s.env.Tokens, s.env.Bearers = s.authorizer, policy, tokens, bearers
-	s.env.DefaultRoles = defaultroles.New(s.config.Identity.Components)
+	s.env.DefaultRoles = defaultroles.New(s.config.Identity.Components, s.config.Features)
 	s.env.OnStart(func(context.Context) error {
 		for _, resource := range []string{"roles", "clusterroles", "rolebindings", "clusterrolebindings"} {
 			stop := s.Stored(rbacv1.Resource(resource)).Subscribe(policy)

@@ -94,7 +94,7 @@ func (s *Server) buildOpenAPIV2() (*spec.Swagger, error) {
 	}
 	build := func(types *builtIn) (*spec.Swagger, error) {
 		defer delete(services, types)
-		document, err := builder.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices(services[types]), types.models.V2())
+		document, err := builder.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices(services[types]), types.models.Published().V2())
 		if err == nil {
 			document.Definitions = handler.PruneDefaults(document.Definitions)
 		}
@@ -127,7 +127,7 @@ func (o *openAPIServer) serveIndex(w http.ResponseWriter, _ *http.Request) {
 	for gv, d := range o.extended.Documents() {
 		add("/apis/"+gv.String(), d.Hash)
 	}
-	release := fmt.Sprintf("%X", sha256.Sum256([]byte(version.Kubernetes().GitVersion)))
+	release := fmt.Sprintf("%X", sha256.Sum256([]byte(version.Setpoint()+o.config.Features.String())))
 	for _, g := range o.groups {
 		add(g.path(), release)
 	}
@@ -170,7 +170,7 @@ func (g *servedGroup) describe() (*spec3.OpenAPI, error) {
 		return nil, err
 	}
 	return builder3.BuildOpenAPISpecFromRoutes(
-		restfuladapter.AdaptWebServices(installed.container.RegisteredWebServices()), g.types.models.V3())
+		restfuladapter.AdaptWebServices(installed.container.RegisteredWebServices()), g.types.models.Published().V3())
 }
 
 func v3Handler(path string, build func() (*spec3.OpenAPI, error)) func() (http.Handler, error) {

@@ -81,10 +81,7 @@ func (s *Server) newRouter() http.Handler {
 	router := mux.NewPathRecorderMux("setpoint")
 	router.NotFoundHandler(http.HandlerFunc(s.writeNotFound))
 	for _, g := range s.groups {
-		handler := s.lazily(func() (http.Handler, error) {
-			installed, err := g.install()
-			return http.HandlerFunc(installed.container.Dispatch), err
-		})
+		handler := s.handlerOf(g)
 		router.Handle(g.path(), handler)
 		router.UnlistedHandlePrefix(g.path()+"/", handler)
 	}
@@ -94,7 +91,14 @@ func (s *Server) newRouter() http.Handler {
 	s.routeIdentity(router)
 	router.UnlistedHandleFunc(BackupPath, s.serveBackup)
 	router.UnlistedHandlePrefix("/apis/"+trace.Group+"/", http.HandlerFunc(s.serveTrace))
-	return router
+	return s.withHidden(router)
+}
+
+func (s *Server) handlerOf(g *servedGroup) http.Handler {
+	return s.lazily(func() (http.Handler, error) {
+		installed, err := g.install()
+		return http.HandlerFunc(installed.container.Dispatch), err
+	})
 }
 
 // handleDocument serves a path that can only be read, with or without a final slash.

@@ -6,16 +6,17 @@
 //
 // Its parts are subpackages:
 //
-// \tresources      the built-in kinds, one folder for each API group; a new kind goes here
-// \tadmission      the admission plugins, one file each; a new plugin goes here
-// \tregistry       what all kinds have in common
-// \tauth           authenticators and authorizers
-// \textension      custom resources and aggregated APIs
-// \topenapi        the schemas of the built-in kinds
-// \tfieldowners    managedFields on the fast path
-// \toverload       how many requests each user may run
-// \tlimits         refusing small requests that would cost much
-// \ttracerecorder  who changed what, and because of what
+//	resources      the built-in kinds, one folder for each API group; a new kind goes here
+//	admission      the admission plugins, one file each; a new plugin goes here
+//	registry       what all kinds have in common
+//	auth           authenticators and authorizers
+//	extension      custom resources and aggregated APIs
+//	unknownfields  the fields that came after the cluster's version
+//	openapi        the schemas of the built-in kinds
+//	fieldowners    managedFields on the fast path
+//	overload       how many requests each user may run
+//	limits         refusing small requests that would cost much
+//	tracerecorder  who changed what, and because of what
 package apiserver
 
 import (
@@ -24,7 +25,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"path"
 	"sync"
 
 	"github.com/go-logr/logr"
@@ -38,7 +38,6 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/extension"
 	"github.com/setpoint/setpoint/internal/apiserver/overload"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
-	"github.com/setpoint/setpoint/internal/apiserver/resources"
 	"github.com/setpoint/setpoint/internal/apiserver/tracerecorder"
 	"github.com/setpoint/setpoint/internal/storage/store"
 )
@@ -48,6 +47,8 @@ type Config struct {
 	Store *store.Store
 	// Features are those of the version of Kubernetes that the server is.
 	Features features.Set
+	// Ignored are the APIs that it starts without, although the features ask for them.
+	Ignored features.Ignored
 	// Address is the HOST:PORT that discovery tells clients.
 	Address string
 	// Dial connects to webhooks and aggregated servers. The default uses the network.
@@ -80,6 +81,7 @@ type Server struct {
 	storage    *embeddedStorage
 	admission  admission.Interface
 	groups     []*servedGroup
+	hidden     []*servedGroup  // the groups that have hidden routes, with all their routes
 	routes     registry.Routes // of all groups, as in "apps/v1/deployments/scale"
 	handler    http.Handler
 	requests   *requestTracker
@@ -132,21 +134,6 @@ func (s *Server) setUpEnv() error {
 		Nodes: s.config.Nodes, Ranges: s.config.Ranges.OrDefault(), Shared: s.config.Store.IsShared(),
 	}
 	return err
-}
-
-func (s *Server) openKinds() error {
-	s.routes = registry.Routes{}
-	for _, group := range resources.Groups() {
-		routes, err := group.Open(s.env)
-		if err != nil {
-			return err
-		}
-		for name, route := range routes {
-			s.routes[path.Join(group.Version.String(), name)] = route
-		}
-		s.groups = append(s.groups, s.serveGroup(group.Version, routes))
-	}
-	return nil
 }
 
 // Advertise makes this replica the endpoint of the Service default/kubernetes. A server that has its store

@@ -8,6 +8,8 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 // Set is the roles and bindings that the server restores at each start.
@@ -16,6 +18,8 @@ type Set struct {
 	ClusterRoleBindings []*rbacv1.ClusterRoleBinding
 	Roles               []*rbacv1.Role
 	RoleBindings        []*rbacv1.RoleBinding
+
+	features features.Set
 }
 
 // A Component is a part of the control plane, with all that it may do.
@@ -29,8 +33,8 @@ type Component struct {
 const ComponentPrefix = "system:controller:"
 
 // New returns upstream's default roles and bindings, those that let nodes join, and one of each for every component.
-func New(components []Component) *Set {
-	s := &Set{}
+func New(components []Component, set features.Set) *Set {
+	s := &Set{features: set}
 	s.addUserRoles()
 	s.addSystemRoles()
 	s.addNamespacedRoles()
@@ -42,6 +46,29 @@ func New(components []Component) *Set {
 	return s
 }
 
+// Common returns those that every version has, by their names.
+func Common(components []Component) *Set {
+	return New(components, features.MustNew(features.Versions()[0]))
+}
+
+// with returns the rule if the features are all on, and otherwise an empty one, which clusterRole leaves out.
+func (s *Set) with(rule rbacv1.PolicyRule, needed ...features.Feature) rbacv1.PolicyRule {
+	for _, feature := range needed {
+		if !s.features.Enabled(feature) {
+			return rbacv1.PolicyRule{}
+		}
+	}
+	return rule
+}
+
+// words returns a part of a list for allow, if a feature is on or off as given.
+func (s *Set) words(list string, feature features.Feature, on bool) string {
+	if s.features.Enabled(feature) != on {
+		return ""
+	}
+	return " " + list + " "
+}
+
 func builtInMeta(namespace, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: namespace, Name: name,
@@ -51,6 +78,7 @@ func builtInMeta(namespace, name string) metav1.ObjectMeta {
 }
 
 func (s *Set) clusterRole(name string, rules ...rbacv1.PolicyRule) *rbacv1.ClusterRole {
+	rules = slices.DeleteFunc(rules, func(rule rbacv1.PolicyRule) bool { return len(rule.Verbs) == 0 })
 	role := &rbacv1.ClusterRole{ObjectMeta: builtInMeta("", name), Rules: rules}
 	s.ClusterRoles = append(s.ClusterRoles, role)
 	return role

@@ -3,6 +3,7 @@ package defaultroles
 import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/identities"
 )
 
@@ -11,8 +12,8 @@ const (
 	NodeCaller = "system:setpoint:apiserver"
 )
 
-// nodeRole has the rules of Kubernetes 1.34, in its order.
-func nodeRole() []rbacv1.PolicyRule {
+// nodeRole has upstream's rules, in its order.
+func (s *Set) nodeRole() []rbacv1.PolicyRule {
 	return rules(
 		allow("create", "authentication.k8s.io", "tokenreviews"),
 		allow("create", "authorization.k8s.io", "localsubjectaccessreviews subjectaccessreviews"),
@@ -20,7 +21,7 @@ func nodeRole() []rbacv1.PolicyRule {
 		allow("create get list watch", "core", "nodes"),
 		allow("patch update", "core", "nodes/status"),
 		allow("patch update", "core", "nodes"),
-		allow("create patch update", "core", "events"),
+		allow("create patch update", "core"+s.words("events.k8s.io", features.EventsGroupInUserRoles, true), "events"),
 		allow(read, "core", "pods"),
 		allow("create delete", "core", "pods"),
 		allow("patch update", "core", "pods/status"),
@@ -35,15 +36,18 @@ func nodeRole() []rbacv1.PolicyRule {
 		allow("get patch update", "core", "persistentvolumeclaims/status"),
 		allow(read, "storage.k8s.io", "csidrivers"),
 		allow("create delete get patch update", "storage.k8s.io", "csinodes"),
+		s.with(allow("get patch update", "storage.k8s.io", "csinodes/status"), features.CSIVolumeHealth),
 		allow(read, "node.k8s.io", "runtimeclasses"),
-		allow("get", "resource.k8s.io", "resourceclaims"),
-		allow("deletecollection", "resource.k8s.io", "resourceslices"),
-		allow("get", "core", "serviceaccounts"))
+		s.with(allow("get", "resource.k8s.io", "resourceclaims"), features.DynamicResourceAllocation),
+		s.with(allow("deletecollection", "resource.k8s.io", "resourceslices"), features.DynamicResourceAllocation),
+		s.with(allow(read, "certificates.k8s.io", "clustertrustbundles"), features.ClusterTrustBundle),
+		s.with(allow("get", "core", "serviceaccounts"), features.KubeletServiceAccountTokenForCredentialProviders),
+		s.with(allow("create get list watch", "certificates.k8s.io", "podcertificaterequests"), features.PodCertificateRequest))
 }
 
 // NodeRules are the most that the Node authorizer allows, which then checks that the object is the node's own.
 func NodeRules() []rbacv1.PolicyRule {
-	return append(nodeRole(),
+	return append((&Set{}).nodeRole(),
 		allow(readWrite, "resource.k8s.io", "resourceslices"),
 		allow("create patch update", "events.k8s.io", "events"))
 }

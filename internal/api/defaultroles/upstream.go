@@ -1,8 +1,12 @@
 package defaultroles
 
-import rbacv1 "k8s.io/api/rbac/v1"
+import (
+	rbacv1 "k8s.io/api/rbac/v1"
 
-// addUserRoles adds the roles for people. The rules in this file are those of Kubernetes 1.34, in its order.
+	"github.com/setpoint/setpoint/internal/api/features"
+)
+
+// addUserRoles adds the roles for people. The rules in this file are upstream's, in its order.
 func (s *Set) addUserRoles() {
 	s.clusterRole("cluster-admin", Everything()...)
 	s.bind("cluster-admin", groupNamed("system:masters"))
@@ -19,12 +23,14 @@ func (s *Set) addUserRoles() {
 	s.clusterRole("system:public-info-viewer", allowPaths("get", "/healthz /livez /readyz /version /version/"))
 	s.bind("system:public-info-viewer", groupNamed("system:authenticated"), groupNamed("system:unauthenticated"))
 
+	coreEvents := s.words("events", features.EventsGroupInUserRoles, false)
 	viewing := s.clusterRole("system:aggregate-to-view",
 		allow(read, "core", `configmaps endpoints persistentvolumeclaims persistentvolumeclaims/status pods replicationcontrollers
 			replicationcontrollers/scale serviceaccounts services services/status`),
-		allow(read, "core", `bindings events limitranges namespaces/status pods/log pods/status replicationcontrollers/status
-			resourcequotas resourcequotas/status`),
+		allow(read, "core", "bindings"+coreEvents+` limitranges namespaces/status pods/log pods/status
+			replicationcontrollers/status resourcequotas resourcequotas/status`),
 		allow(read, "core", "namespaces"),
+		s.with(allow(read, "core events.k8s.io", "events"), features.EventsGroupInUserRoles),
 		allow(read, "discovery.k8s.io", "endpointslices"),
 		allow(read, "apps", `controllerrevisions daemonsets daemonsets/status deployments deployments/scale deployments/status
 			replicasets replicasets/scale replicasets/status statefulsets statefulsets/scale statefulsets/status`),
@@ -35,16 +41,17 @@ func (s *Set) addUserRoles() {
 			networkpolicies replicasets replicasets/scale replicasets/status replicationcontrollers/scale`),
 		allow(read, "policy", "poddisruptionbudgets poddisruptionbudgets/status"),
 		allow(read, "networking.k8s.io", "ingresses ingresses/status networkpolicies"),
-		allow(read, "resource.k8s.io", "resourceclaims resourceclaims/status resourceclaimtemplates"))
+		s.with(allow(read, "resource.k8s.io", "resourceclaims resourceclaims/status resourceclaimtemplates"), features.DynamicResourceAllocation, features.ClaimsInUserRoles))
 
 	editing := s.clusterRole("system:aggregate-to-edit",
 		allow(read, "core", "pods/attach pods/exec pods/portforward pods/proxy secrets services/proxy"),
 		allow("impersonate", "core", "serviceaccounts"),
 		allow(write, "core", "pods pods/attach pods/exec pods/portforward pods/proxy"),
 		allow("create", "core", "pods/eviction"),
-		allow(write, "core", `configmaps events persistentvolumeclaims replicationcontrollers replicationcontrollers/scale secrets
-			serviceaccounts services services/proxy`),
+		allow(write, "core", "configmaps"+coreEvents+` persistentvolumeclaims replicationcontrollers
+			replicationcontrollers/scale secrets serviceaccounts services services/proxy`),
 		allow("create", "core", "serviceaccounts/token"),
+		s.with(allow(write, "core events.k8s.io", "events"), features.EventsGroupInUserRoles),
 		allow(write, "apps",
 			`daemonsets deployments deployments/rollback deployments/scale replicasets replicasets/scale statefulsets
 			statefulsets/scale`),
@@ -56,7 +63,7 @@ func (s *Set) addUserRoles() {
 		allow(write, "policy", "poddisruptionbudgets"),
 		allow(write, "networking.k8s.io", "ingresses networkpolicies"),
 		allow(readWrite, "coordination.k8s.io", "leases"),
-		allow(write, "resource.k8s.io", "resourceclaims resourceclaimtemplates"))
+		s.with(allow(write, "resource.k8s.io", "resourceclaims resourceclaimtemplates"), features.DynamicResourceAllocation, features.ClaimsInUserRoles))
 
 	administering := s.clusterRole("system:aggregate-to-admin",
 		allow("create", "authorization.k8s.io", "localsubjectaccessreviews"),
@@ -90,6 +97,11 @@ func (s *Set) addSystemRoles() {
 
 	s.clusterRole("system:certificates.k8s.io:legacy-unknown-approver",
 		allow("approve", "certificates.k8s.io", "signers", "kubernetes.io/legacy-unknown"))
+
+	if s.features.Enabled(features.ClusterTrustBundle) {
+		s.clusterRole("system:cluster-trust-bundle-discovery", allow(read, "certificates.k8s.io", "clustertrustbundles"))
+		s.bind("system:cluster-trust-bundle-discovery", groupNamed("system:serviceaccounts"))
+	}
 
 	s.clusterRole("system:heapster",
 		allow(read, "core", "events namespaces nodes pods"),
@@ -131,29 +143,35 @@ func (s *Set) addSystemRoles() {
 		allow("create", "authentication.k8s.io", "tokenreviews"),
 		allow("create", "authorization.k8s.io", "subjectaccessreviews"),
 		allow(read, "storage.k8s.io", "csinodes"),
-		allow(read, "storage.k8s.io", "volumeattachments"),
+		s.with(allow(read, "storage.k8s.io", "volumeattachments"), features.SchedulerReadsAttachments),
 		allow(read, "core", "namespaces"),
 		allow(read, "storage.k8s.io", "csidrivers"),
 		allow(read, "storage.k8s.io", "csistoragecapacities"),
-		allow(read, "resource.k8s.io", "deviceclasses"),
-		allow("get list patch update watch", "resource.k8s.io", "resourceclaims"),
-		allow("get list patch update watch", "resource.k8s.io", "resourceclaims/status"),
-		allow("update", "core", "pods/finalizers"),
-		allow(read, "resource.k8s.io", "resourceslices"))
+		s.with(allow(read, "resource.k8s.io", "deviceclasses"), features.DynamicResourceAllocation),
+		s.with(allow("get list patch update watch", "resource.k8s.io", "resourceclaims"), features.DynamicResourceAllocation),
+		s.with(allow("get list patch update watch", "resource.k8s.io", "resourceclaims/status"), features.DynamicResourceAllocation),
+		s.with(allow("update", "core", "pods/finalizers"), features.DynamicResourceAllocation),
+		s.with(allow(read, "resource.k8s.io", "resourceslices"), features.DynamicResourceAllocation),
+		s.with(allow("create delete", "resource.k8s.io", "resourceclaims"), features.DRAExtendedResource),
+		s.with(allow(read, "resource.k8s.io", "devicetaintrules"), features.DRADeviceTaints),
+		s.with(allow("patch update", "resource.k8s.io", "resourceclaims/binding"),
+			features.DRAResourceClaimGranularStatusAuthorization))
 	s.bind("system:kube-scheduler", userNamed("system:kube-scheduler"))
 
 	s.clusterRole("system:kubelet-api-admin",
 		allow(read, "core", "nodes"),
 		allow("proxy", "core", "nodes"),
 		allow("*", "core", "nodes/log nodes/metrics nodes/proxy nodes/stats"),
-		allow("*", "core", "nodes/configz nodes/healthz nodes/pods"))
+		s.with(allow("*", "core", "nodes/configz nodes/healthz nodes/pods"), features.KubeletFineGrainedAuthz))
 
 	s.clusterRole("system:monitoring",
-		allowPaths("get", "/healthz /healthz/* /livez /livez/* /metrics /metrics/slis /readyz /readyz/*"),
-		allow("get", "core", "nodes/metrics"))
+		allowPaths("get", s.words("/flagz", features.ComponentFlagz, true)+
+			"/healthz /healthz/* /livez /livez/* /metrics /metrics/slis /readyz /readyz/*"+
+			s.words("/statusz", features.ComponentStatusz, true)),
+		s.with(allow("get", "core", "nodes/metrics"), features.MonitoringReadsNodes))
 	s.bind("system:monitoring", groupNamed("system:monitoring"))
 
-	s.clusterRole("system:node", nodeRole()...)
+	s.clusterRole("system:node", s.nodeRole()...)
 	s.bind("system:node")
 
 	s.clusterRole("system:node-bootstrapper", allow("create get list watch", "certificates.k8s.io", "certificatesigningrequests"))
@@ -167,7 +185,7 @@ func (s *Set) addSystemRoles() {
 		allow("list watch", "core", "endpoints services"),
 		allow(read, "core", "nodes"),
 		allow("create patch update", "core events.k8s.io", "events"),
-		allow("list watch", "networking.k8s.io", "servicecidrs"),
+		s.with(allow("list watch", "networking.k8s.io", "servicecidrs"), features.MultiCIDRServiceAllocator),
 		allow("list watch", "discovery.k8s.io", "endpointslices"))
 	s.bind("system:node-proxier", userNamed("system:kube-proxy"))
 

@@ -4,6 +4,14 @@ package features
 const (
 	// DynamicKubeletConfig left before the oldest version, and its fields are still in the types.
 	DynamicKubeletConfig Feature = "DynamicKubeletConfig"
+	// ClaimsInUserRoles gives the roles view and edit the claims of devices.
+	ClaimsInUserRoles Feature = "ClaimsInUserRoles"
+	// EventsGroupInUserRoles gives the roles view, edit and system:node the Events of events.k8s.io.
+	EventsGroupInUserRoles Feature = "EventsGroupInUserRoles"
+	// MonitoringReadsNodes gives the role system:monitoring the metrics of nodes.
+	MonitoringReadsNodes Feature = "MonitoringReadsNodes"
+	// SchedulerReadsAttachments gives the role system:kube-scheduler the VolumeAttachments.
+	SchedulerReadsAttachments Feature = "SchedulerReadsAttachments"
 	// EmulationVersionInfo adds the emulation and compatibility versions to /version.
 	EmulationVersionInfo Feature = "EmulationVersionInfo"
 	// LegacyFlowSchemas are the suggested FlowSchemas endpoint-controller and workload-leader-election.
@@ -56,6 +64,10 @@ const (
 // changes has their rows, with a + for each version that behaves so.
 var changes = map[Feature]history{
 	DynamicKubeletConfig:             "-------",
+	ClaimsInUserRoles:                "--+++++",
+	EventsGroupInUserRoles:           "----+++",
+	MonitoringReadsNodes:             "---++++",
+	SchedulerReadsAttachments:        "-++++++",
 	EmulationVersionInfo:             "--+++++",
 	LegacyFlowSchemas:                "+++----",
 	ContainerRestartPolicyDrop:       "---++++",

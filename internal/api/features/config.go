@@ -13,11 +13,11 @@ import (
 // Config is what a user asks for. The zero value is the default.
 type Config struct {
 	// Version is as in "1.36". A leading v and a patch number are ignored.
-	Version string
+	Version string `json:"version"`
 	// Gates is --feature-gates.
-	Gates map[string]bool
+	Gates map[string]bool `json:"featureGates,omitempty"`
 	// RuntimeConfig is --runtime-config.
-	RuntimeConfig map[string]string
+	RuntimeConfig map[string]bool `json:"runtimeConfig,omitempty"`
 }
 
 // The two gates that stand for all others of their stage.
@@ -33,10 +33,27 @@ func New(config Config) (Set, error) {
 		return Set{}, err
 	}
 	c := defaultsOf(column)
-	if err := c.setGates(config.Gates); err != nil {
+	c.asked = Config{versions[column], maps.Clone(config.Gates), maps.Clone(config.RuntimeConfig)}
+	if err := errors.Join(c.setGates(config.Gates), c.setAPIs(config.RuntimeConfig)); err != nil {
 		return Set{}, err
 	}
 	return Set{c}, nil
+}
+
+// Or fills in what c leaves open from the Config of an earlier start. Gates and APIs carry over only within a version,
+// since another may not have them.
+func (c Config) Or(earlier Config) Config {
+	c.Version = cmp.Or(c.Version, earlier.Version)
+	if column, err := columnOf(c.Version); err != nil || versions[column] != earlier.Version {
+		return c
+	}
+	if c.Gates == nil {
+		c.Gates = earlier.Gates
+	}
+	if c.RuntimeConfig == nil {
+		c.RuntimeConfig = earlier.RuntimeConfig
+	}
+	return c
 }
 
 // MustNew is New for tests, with gates as in "ImageVolume=true".

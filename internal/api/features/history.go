@@ -3,6 +3,9 @@
 //
 //	gates.go    upstream's feature gates, whose constants are in names.go
 //	changes.go  what upstream changed without a gate
+//	apis.go     which resources are served in which group versions
+//	fields.go   when each field came
+//	supported.go  which gates Setpoint honours
 package features
 
 import "strings"

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 )
@@ -14,6 +13,7 @@ import (
 type Set struct{ chosen *choice }
 
 type choice struct {
+	asked  Config
 	column int // of the table
 	on     map[Feature]bool
 	// apis are the settings of --runtime-config.
@@ -23,7 +23,7 @@ type choice struct {
 var defaultChoice = sync.OnceValue(func() *choice { return defaultsOf(len(versions) - 1) })
 
 func defaultsOf(column int) *choice {
-	c := &choice{column: column, on: map[Feature]bool{}}
+	c := &choice{asked: Config{Version: versions[column]}, column: column, on: map[Feature]bool{}}
 	for _, table := range []map[Feature]history{gates, changes} {
 		for feature, row := range table {
 			if stage(row[column]).on() {
@@ -58,20 +58,30 @@ func (s Set) With(feature Feature) Set {
 // Version is the version of Kubernetes, as in "1.36". It is for showing, and for libraries that ask for it.
 func (s Set) Version() string { return versions[s.get().column] }
 
-// String names the version and the gates that differ from its defaults. Sets with the same features have the same text.
+// Config returns what New made the Set from, with the version in its plain form. Its maps must not be changed.
+func (s Set) Config() Config { return s.get().asked }
+
+// flips reports whether a gate differs from the version's default.
+func (s Set) flips(gate Feature) bool {
+	return s.Enabled(gate) != stage(gates[gate][s.get().column]).on()
+}
+
+// String names the version and the settings that differ from its defaults. Sets with the same text behave alike.
 func (s Set) String() string {
-	c, text := s.get(), s.Version()
-	var flipped []string
-	for feature, row := range gates {
-		if c.on[feature] != stage(row[c.column]).on() {
-			flipped = append(flipped, string(feature)+"="+strconv.FormatBool(c.on[feature]))
+	var settings []string
+	for gate := range gates {
+		if s.flips(gate) {
+			settings = append(settings, fmt.Sprintf("%s=%t", gate, s.Enabled(gate)))
 		}
 	}
-	if len(flipped) == 0 {
-		return text
+	for key, on := range s.get().apis {
+		settings = append(settings, fmt.Sprintf("%s=%t", key, on))
 	}
-	slices.Sort(flipped)
-	return fmt.Sprintf("%s with %s", text, strings.Join(flipped, ","))
+	if len(settings) == 0 {
+		return s.Version()
+	}
+	slices.Sort(settings)
+	return s.Version() + " with " + strings.Join(settings, ",")
 }
 
 type contextKey struct{}

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 
+	utilversion "k8s.io/apimachinery/pkg/util/version"
 	apiversion "k8s.io/apimachinery/pkg/version"
 
 	"github.com/setpoint/setpoint/internal/base/version"
@@ -19,6 +20,12 @@ func (s Set) GitVersion() string {
 		return version.Kubernetes().GitVersion
 	}
 	return "v" + s.Version() + "." + patch + "+setpoint"
+}
+
+// Compatibility is the version whose CEL libraries new expressions may use. It is the one before the Set's, to which
+// upstream can be rolled back.
+func (s Set) Compatibility() *utilversion.Version {
+	return utilversion.MajorMinor(1, uint(s.Minor()-1))
 }
 
 // Minor is the second number of the version, for libraries that ask for it.

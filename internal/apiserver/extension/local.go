@@ -117,7 +117,8 @@ func (a *API) registerLocal(ctx context.Context) (failures error) {
 		_, isWanted := wanted[versionOf(service)]
 		delete(wanted, versionOf(service))
 		switch {
-		case service.Labels[managedLabel] == managedCustom && !isWanted && service.DeletionTimestamp == nil:
+		case !isWanted && service.DeletionTimestamp == nil && (service.Labels[managedLabel] == managedCustom ||
+			service.Labels[managedLabel] == managedBuiltIn && !a.isBuiltIn(versionOf(service))): // of an earlier start
 			note(nil, a.serviceClient.Delete(ctx, service.Name, *metav1.NewRVDeletionPrecondition(service.ResourceVersion)))
 		case service.Spec.Service == nil: // it may have been a remote one
 			note(nil, a.setAvailable(ctx, service, apiregistration.NewLocalAvailableAPIServiceCondition()))

@@ -26,6 +26,8 @@ type Models struct {
 	definitions func() map[string]common.OpenAPIDefinition
 	converters  map[schema.GroupVersionKind]func() (managedfields.TypeConverter, error)
 	deduced     managedfields.TypeConverter
+	version     string
+	published   *Models // nil if they are these
 }
 
 var _ managedfields.TypeConverter = (*Models)(nil)
@@ -36,6 +38,7 @@ func NewModels(scheme *runtime.Scheme, libraries ...common.GetOpenAPIDefinitions
 	m := &Models{
 		scheme:     scheme,
 		libraries:  libraries,
+		version:    version.Kubernetes().GitVersion,
 		converters: map[schema.GroupVersionKind]func() (managedfields.TypeConverter, error){},
 		deduced:    managedfields.NewDeducedTypeConverter(),
 	}
@@ -52,8 +55,11 @@ func NewModels(scheme *runtime.Scheme, libraries ...common.GetOpenAPIDefinitions
 }
 
 func (m *Models) define(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
-	if len(m.libraries) == 0 {
+	switch len(m.libraries) {
+	case 0:
 		return GetOpenAPIDefinitions(ref)
+	case 1:
+		return m.libraries[0](ref)
 	}
 	definitions := map[string]common.OpenAPIDefinition{}
 	for _, define := range m.libraries {
@@ -73,14 +79,14 @@ func withoutHubs(scheme *runtime.Scheme) *runtime.Scheme {
 	return public
 }
 
-func info() *spec.Info {
-	return &spec.Info{InfoProps: spec.InfoProps{Title: "Kubernetes", Version: version.Kubernetes().GitVersion}}
+func (m *Models) info() *spec.Info {
+	return &spec.Info{InfoProps: spec.InfoProps{Title: "Kubernetes", Version: m.version}}
 }
 
 // V2 returns a new configuration for building an OpenAPI v2 document.
 func (m *Models) V2() *common.Config {
 	return &common.Config{
-		Info:                  info(),
+		Info:                  m.info(),
 		ProtocolList:          []string{"https"},
 		GetOperationIDAndTags: apiopenapi.GetOperationIDAndTags,
 		GetDefinitionName:     m.namer().GetDefinitionName,
@@ -91,7 +97,7 @@ func (m *Models) V2() *common.Config {
 // V3 returns a new configuration for building an OpenAPI v3 document.
 func (m *Models) V3() *common.OpenAPIV3Config {
 	return &common.OpenAPIV3Config{
-		Info:                  info(),
+		Info:                  m.info(),
 		GetOperationIDAndTags: apiopenapi.GetOperationIDAndTags,
 		GetDefinitionName:     m.namer().GetDefinitionName,
 		Definitions:           withOwnExtensions(m.definitions()),

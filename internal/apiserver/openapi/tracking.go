@@ -27,6 +27,11 @@ type tracking struct {
 // generated from its type.
 func (t *tracking) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOptions) (*typed.TypedValue, error) {
 	_, untyped := obj.(runtime.Unstructured)
+	if untyped && t.published != nil { // an applied configuration, in which a field that the version lacks is an error
+		if _, err := t.published.ObjectToTyped(obj, opts...); err != nil {
+			return nil, err
+		}
+	}
 	if _, hasMetadata := obj.(metav1.Object); untyped || !hasMetadata || !slices.Contains(opts, typed.AllowDuplicates) {
 		return t.Models.ObjectToTyped(obj, opts...)
 	}

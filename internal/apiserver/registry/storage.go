@@ -49,11 +49,7 @@ func (k *Kind[T]) open(env *Env, version schema.GroupVersion) (Routes, error) {
 		env.opened = map[reflect.Type]rest.Storage{}
 	}
 	env.opened[reflect.TypeFor[T]()] = s
-	routes := k.routes(s)
-	if k.Feature != "" && !env.Features.Enabled(k.Feature) {
-		return nil, nil
-	}
-	return routes, nil
+	return k.routes(s), nil
 }
 
 func (k *Kind[T]) routes(s *Storage[T]) Routes {

@@ -32,8 +32,11 @@ import (
 
 // Options describe a cluster. The zero value is one in memory, with no socket and no nodes.
 type Options struct {
-	// Features are those of the version of Kubernetes that the cluster is.
-	Features features.Set
+	// Kubernetes is the version that the cluster is, with its gates and APIs. What it leaves open is as at the last
+	// start on the same data.
+	Kubernetes features.Config
+	// Ignored replaces the value of features.IgnoreVariable.
+	Ignored features.Ignored
 	// DataDir holds the data, the keys and the kubeconfig.
 	DataDir string
 	// InMemory keeps only the kubeconfig in DataDir.
@@ -103,6 +106,7 @@ type Cluster struct {
 	remembered *datadir.Settings // nil unless dir has them
 	nodes      NodeCounts
 	store      *store.Store
+	features   features.Set
 	keys       keyring
 	authority  *pki.Authority
 	server     *apiserver.Server
@@ -145,8 +149,12 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
+	recordFeatures, err := c.decideFeatures(opts)
+	if err != nil {
+		return err
+	}
 	selection, err := builtin.Select(opts.Controllers, builtin.Config{
-		Features: opts.Features, Tuning: opts.Tuning, RootCA: authority.CertificatePEM(), TokenKey: identity.SigningKey,
+		Features: c.features, Tuning: opts.Tuning, RootCA: authority.CertificatePEM(), TokenKey: identity.SigningKey,
 		Signers: certificate.OneAuthority(authority.Certify),
 	})
 	if err != nil {
@@ -158,7 +166,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	config := apiserver.Config{
 		Store: c.store, Address: c.endpoint.address(), Dial: opts.Dial, Log: c.log, Backup: c.writeBackup,
 		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges,
-		Nodes: nodes, StandIns: nodes.metrics, Hooks: opts.Hooks, Features: opts.Features,
+		Nodes: nodes, StandIns: nodes.metrics, Hooks: opts.Hooks, Features: c.features, Ignored: opts.ignored(),
 	}
 	var metrics prometheus.Registerer
 	if opts.Measure {
@@ -172,6 +180,9 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		return err
 	}
 	c.onClose(c.server.Close)
+	if err := recordFeatures(ctx); err != nil {
+		return err
+	}
 	if config.Trace != nil {
 		if err := c.raiseAlarms(config.Trace, metrics); err != nil {
 			return err

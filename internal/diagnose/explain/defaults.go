@@ -122,7 +122,7 @@ func (a *analysis) missingDefaults() []*Finding {
 		for _, name := range evaluatedComponents() {
 			components = append(components, defaultroles.Component{Name: name})
 		}
-		defaults := defaultroles.New(components)
+		defaults := defaultroles.Common(components)
 		for _, role := range defaults.ClusterRoles {
 			all = append(all, a.missingRole(clusterRoles.Resource, role.Name))
 		}

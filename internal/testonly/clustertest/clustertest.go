@@ -74,7 +74,8 @@ func RunWith(t *testing.T, feed Feed, opts Options, test func(t *testing.T, c *C
 		c := &Cluster{API: &API{t: t}}
 		var err error
 		c.Cluster, err = cluster.Start(t.Context(), cluster.Options{
-			Features:    opts.Features,
+			Kubernetes:  opts.Features.Config(),
+			Ignored:     "feature-gates",
 			Nodes:       opts.Nodes,
 			Controllers: opts.Controllers,
 			Extra:       opts.Extra,

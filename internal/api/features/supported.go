@@ -1,0 +1,3 @@
+package features
+
+var followed, harmless, alwaysOn, alwaysOff []Feature
