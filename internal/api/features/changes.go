@@ -35,6 +35,8 @@ const (
 	MountableSecretsWarning Feature = "MountableSecretsWarning"
 	// NodeSelectorValueValidation requires the values in a node selector to be label values.
 	NodeSelectorValueValidation Feature = "NodeSelectorValueValidation"
+	// OwnerReferenceIndex reports an invalid owner reference with its index in the list.
+	OwnerReferenceIndex Feature = "OwnerReferenceIndex"
 	// PodGeneration gives Pods a metadata.generation.
 	PodGeneration Feature = "PodGeneration"
 	// PodResizeValidator refuses a resize that could never fit on the node.
@@ -79,6 +81,7 @@ var changes = map[Feature]history{
 	MemoryLimitDecrease:              "---++++",
 	MountableSecretsWarning:          "-++++++",
 	NodeSelectorValueValidation:      "--+++++",
+	OwnerReferenceIndex:              "------+",
 	PodGeneration:                    "--+++++",
 	PodResizeValidator:               "-----++",
 	PodStatusDrop:                    "--+++++",
