@@ -110,6 +110,8 @@ type Status[T Object] struct {
 	// Ignores names those fields, so that a status write does not come to own them.
 	Ignores  []string
 	Validate func(obj, old T, set features.Set) field.ErrorList
+	// Warn lists what is accepted in a status but unwise.
+	Warn func(obj T, set features.Set) []string
 }
 
 func newObject[T runtime.Object]() T {

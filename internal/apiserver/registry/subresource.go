@@ -23,6 +23,7 @@ type Part[T Object] struct {
 	// Take copies the part from the object that was sent to next, which starts as the stored one.
 	Take     func(next, sent T)
 	Validate func(obj, old T, set features.Set) field.ErrorList
+	Warn     func(obj T, set features.Set) []string
 	// Ignores lists the fields that Take never writes, as in "spec" or "metadata.labels".
 	Ignores []string
 
@@ -60,6 +61,7 @@ func (s *Storage[T]) statusRoute() *partRoute {
 			fieldOf(next, "Status").Set(fieldOf(sent, "Status"))
 		},
 		Validate: status.Validate,
+		Warn:     status.Warn,
 		Ignores:  append([]string{"spec"}, status.Ignores...),
 		isStatus: true,
 	})
@@ -96,8 +98,11 @@ func (s partStrategy[T]) ValidateUpdate(_ context.Context, obj, old runtime.Obje
 
 func (s partStrategy[T]) AllowCreateOnUpdate(context.Context) bool { return false }
 
-func (s partStrategy[T]) WarningsOnUpdate(context.Context, runtime.Object, runtime.Object) []string {
-	return nil
+func (s partStrategy[T]) WarningsOnUpdate(_ context.Context, obj, _ runtime.Object) []string {
+	if s.part.Warn == nil {
+		return nil
+	}
+	return s.part.Warn(obj.(T), s.features)
 }
 
 // A partRoute offers get, update and patch, and none of the store's other verbs.
