@@ -5,6 +5,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/setpoint/setpoint/internal/apiserver/admission"
+	"github.com/setpoint/setpoint/internal/apiserver/extension"
 	"github.com/setpoint/setpoint/internal/apiserver/limits"
 )
 
@@ -24,6 +25,8 @@ func (s *Server) setUpAdmission() error {
 	if err != nil {
 		return err
 	}
-	s.admission, s.storage.permitCreate = upstream.NewChainHandler(s.unknown, chain, limits.Admission(s.storage)), chain.PermitCreate
+	s.admission = upstream.NewChainHandler(
+		s.unknown, extension.CELVersion{Features: s.config.Features}, chain, limits.Admission(s.storage))
+	s.storage.permitCreate = chain.PermitCreate
 	return nil
 }

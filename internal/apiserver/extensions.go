@@ -44,7 +44,7 @@ func (s *Server) setUpExtensions() error {
 		return err
 	}
 	types := extension.LoadTypes()
-	own := &builtIn{scheme: types.Scheme, codecs: types.Codecs, models: types.Models}
+	own := &builtIn{scheme: types.Scheme, codecs: types.Codecs, models: types.Models.AsOf(s.config.Features)}
 	for _, g := range groups {
 		served := s.serveGroup(g.Version, g.Routes)
 		served.types = own

@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"context"
 	"maps"
 	"net/http"
 	"path"
@@ -14,11 +15,13 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/dynamic"
 	servicev1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/storagemigration"
 )
 
 // Every stable kind is opened in every version, so what is stored stays whole. One that the version or
@@ -46,7 +49,18 @@ func (s *Server) openKinds() error {
 			s.hidden = append(s.hidden, s.serveGroup(group.Version, routes))
 		}
 	}
+	if s.config.Features.Enabled(features.StorageVersionMigrator) {
+		s.env.OnStart(s.startMigrator)
+	}
 	return s.checkServed()
+}
+
+func (s *Server) startMigrator(context.Context) error {
+	objects, err := dynamic.NewForConfig(s.loopback)
+	if err == nil {
+		s.background.Go(func() { storagemigration.Migrate(s.running, s.env, objects) })
+	}
+	return err
 }
 
 // alwaysServed are what the server cannot hide.

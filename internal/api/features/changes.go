@@ -4,6 +4,8 @@ package features
 const (
 	// DynamicKubeletConfig left before the oldest version, and its fields are still in the types.
 	DynamicKubeletConfig Feature = "DynamicKubeletConfig"
+	// AllCELLibraries gives new expressions every function that the libraries give them by default.
+	AllCELLibraries Feature = "AllCELLibraries"
 	// ClaimsInUserRoles gives the roles view and edit the claims of devices.
 	ClaimsInUserRoles Feature = "ClaimsInUserRoles"
 	// EventsGroupInUserRoles gives the roles view, edit and system:node the Events of events.k8s.io.
@@ -66,6 +68,7 @@ const (
 // changes has their rows, with a + for each version that behaves so.
 var changes = map[Feature]history{
 	DynamicKubeletConfig:             "-------",
+	AllCELLibraries:                  "----+++",
 	ClaimsInUserRoles:                "--+++++",
 	EventsGroupInUserRoles:           "----+++",
 	MonitoringReadsNodes:             "---++++",

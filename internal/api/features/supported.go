@@ -1,3 +1,97 @@
 package features
 
-var followed, harmless, alwaysOn, alwaysOff []Feature
+// A gate may differ from the version's default only as these lists allow. One that is in none of them stops the start.
+
+// followed are the gates that Setpoint's code asks for.
+var followed = []Feature{
+	AllowInsecureKubeletCertificateSigningRequests, AllowServiceLBStatusOnNonLB, AnyVolumeDataSource,
+	AtomicWriteVolumeUserFields, AuthorizeNodeWithSelectors, AuthorizePodWebsocketUpgradeCreatePermission,
+	AuthorizeWithSelectors, ClearingNominatedNodeNameAfterBinding, ClusterTrustBundle, ClusterTrustBundleProjection,
+	ContainerRestartRules, ContainerStopSignals, CoordinatedLeaderElection, CrossNamespaceVolumeDataSource,
+	CSIServiceAccountTokenSecrets, CSIVolumeHealth, DeploymentReplicaSetTerminatingReplicas,
+	DisableNodeKubeProxyVersion, DRAAdminAccess, DRAConsumableCapacity, DRADerivedAttributes,
+	DRADeviceBindingConditions, DRADeviceCompatibilityGroups, DRADeviceTaintRules, DRADeviceTaints, DRAExtendedResource,
+	DRAFractionalCapacityRange, DRAListTypeAttributes, DRANodeAllocatableResources, DRAOptionalNodeOperations,
+	DRAPartitionableDevices, DRAPartitionableDevicesType, DRAPrioritizedList, DRAResourceClaimDeviceStatus,
+	DRAResourceClaimGranularStatusAuthorization, DRASchedulerFilterTimeout, DynamicResourceAllocation,
+	EmptyDirVolumeMode, EnvFiles, GRPCContainerProbeTLS, H2CContainerProbe, HostnameOverride, HPAConfigurableTolerance,
+	HPAGeneration, HPAScaleToZero, ImageVolume, ImageVolumeWithDigest, InPlacePodLevelResourcesVerticalScaling,
+	InPlacePodVerticalScaling, InPlacePodVerticalScalingInitContainers, InPlacePodVerticalScalingMemoryBackedVolumes,
+	InPlacePodVerticalScalingSchedulerPreemption, JobBackoffLimitPerIndex, JobManagedBy, JobPodReplacementPolicy,
+	JobSuccessPolicy, KubeletFineGrainedAuthz, KubeletInUserNamespace, KubeletServiceAccountTokenForCredentialProviders,
+	LoadBalancerIPMode, MatchLabelKeysInPodAffinity, MatchLabelKeysInPodTopologySpread,
+	MatchLabelKeysInPodTopologySpreadSelectorMerge, MaxUnavailableStatefulSet, MultiCIDRServiceAllocator,
+	MutableCSINodeAllocatableCount, MutablePodResourcesForSuspendedJobs, MutablePVNodeAffinity,
+	MutableSchedulingDirectivesForSuspendedJobs, MutatingAdmissionPolicy, NodeDeclaredFeatures,
+	NodeInclusionPolicyInPodTopologySpread, NominatedNodeNameForExpectation, PodCertificateRequest, PodDeletionCost,
+	PodLevelResources, PodLevelResourcesFixDefaulting, PodLifecycleSleepAction, PodLifecycleSleepActionAllowZero,
+	PodLogsQuerySplitStreams, PodObservedGenerationTracking, PodTopologyLabelsAdmission, PreferSameTrafficDistribution,
+	ProcMountType, RecoverVolumeExpansionFailure, RecursiveReadOnlyMounts, RelaxedDNSSearchValidation,
+	RelaxedEnvironmentVariableValidation, RelaxedServiceNameValidation, ResourceHealthStatus,
+	ResourceHealthStatusMessage, RestartAllContainersOnContainerExits, SELinuxChangePolicy, SELinuxMount,
+	SELinuxMountReadWriteOncePod, ServiceAccountNodeAudienceRestriction, ServiceCIDRStatusFieldWiping,
+	ServiceTrafficDistribution, SidecarContainers, StatefulSetRecreateStrategy, StorageCapacityScoring,
+	StorageVersionMigrator, StrictIPCIDRValidation, SupplementalGroupsPolicy, TaintTolerationComparisonOperators,
+	TokenRequestServiceAccountUIDValidation, TopologyAwareHints, UserNamespacesHostNetworkSupport,
+	UserNamespacesSupport, VolumeAttributesClass, VolumeBindMountOptions, VolumeLimitScaling, WatchList,
+}
+
+// harmless are the gates that change no answer of the API. They tune upstream's caches, queues, clients and logs, or
+// how a kubelet or kube-proxy uses its machine.
+var harmless = []Feature{
+	AllowDNSOnlyNodeCSR, AllowOverwriteTerminationGracePeriodSeconds, APIResponseCompression, APIServerTracing,
+	APIServingWithRoutine, AtomicFIFO, BtreeWatchCache, ClientsAllowCARotation, ClientsAllowCBOR,
+	ClientsAllowTLSCacheGC, ClientsPreferCBOR, CloudControllerManagerWatchBasedRoutesReconciliation,
+	CloudControllerManagerWebhook, ConcurrentWatchObjectDecode, ConsistentListFromCache,
+	ConsistentListFromCacheSkipTimeoutFallback, ContainerCheckpoint, ContextualLogging, CPUManagerPolicyAlphaOptions,
+	CPUManagerPolicyBetaOptions, CPUManagerPolicyOptions, CRIListStreaming, CustomCPUCFSQuotaPeriod,
+	DeclarativeValidation, DeclarativeValidationBeta, DeclarativeValidationTakeover, DetectCacheInconsistency,
+	DisableAllocatorDualWrite, DisableCPUQuotaWithExclusiveCPUs, EtcdRangeStream, EventedPLEG,
+	ExtendWebSocketsToKubelet, ExternalServiceAccountTokenSigner, GracefulNodeShutdown,
+	GracefulNodeShutdownBasedOnPodPriority, HPAOptimizedSelectorStore, HugepageAwareEviction, ImageMaximumGCAge,
+	InformerResourceVersion, InOrderInformers, InOrderInformersBatchProcess, InPlacePodVerticalScalingExclusiveCPUs,
+	InPlacePodVerticalScalingExclusiveMemory, InterPodAffinityHostnameFastPath, KubeletAllocatedPodsEndpoint,
+	KubeletCgroupDriverFromCRI, KubeletCrashLoopBackOffMax, KubeletEnsureSecretPulledImages,
+	KubeletPodResourcesDynamicResources, KubeletPodResourcesGet, KubeletPodResourcesListUseActivePods, KubeletPSI,
+	KubeletRegistrationGetOnExistsOnly, KubeletSeparateDiskGC, KubeletTracing, KubeProxyIPVS,
+	KubeProxyNFTablesLocalhostNodePorts, ListFromCacheSnapshot, LocalStorageCapacityIsolationFSQuotaMonitoring,
+	LoggingAlphaOptions, LoggingBetaOptions, MemoryManager, MemoryQoS, NFTablesNetlink, NFTablesProxyMode,
+	NodeControllerLeaseCircuitBreaker, NodeSwap, OpportunisticBatching, PLEGOnDemandRelist, PodAndContainerStatsFromCRI,
+	PodLevelResourceManagers, PodLevelResourcesFixKubeletQOSClass, PodsAPI, PreventStaticPodAPIReferences, QOSReserved,
+	ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile, ResilientWatchCacheInitialization,
+	RotateKubeletServerCertificate, RuntimeClassInImageCriApi, SchedulerAsyncAPICalls, SchedulerAsyncPreemption,
+	SchedulerPopFromBackoffQ, SchedulerPreQueueingHints, SchedulerQueueingHints, SeparateCacheWatchRPC,
+	SeparateTaintEvictionController, SizeBasedListCostEstimate, SizeMemoryBackedVolumes,
+	StaleControllerConsistencyDaemonSet, StaleControllerConsistencyHPA, StaleControllerConsistencyJob,
+	StaleControllerConsistencyReplicaSet, StaleControllerConsistencyStatefulSet, StatefulSetSemanticRevisionComparison,
+	StorageNamespaceIndex, StreamingCollectionEncodingToJSON, StreamingCollectionEncodingToProtobuf,
+	StructuredAuthenticationConfigurationEgressSelector, StructuredAuthenticationConfigurationJWKSMetrics,
+	SystemdWatchdog, TopologyManagerPolicyAlphaOptions, TopologyManagerPolicyBetaOptions, TopologyManagerPolicyOptions,
+	UnauthenticatedHTTP2DOSMitigation, UnknownVersionInteroperabilityProxy, UnlockWhileProcessingFIFO,
+	WatchCacheInitializationPostStartHook, WatchFromStorageWithoutResourceVersion, WatchListClient,
+	WatchListCompression, WebhookRoundTripLoadBalancing, WindowsCPUAndMemoryAffinity, WindowsGracefulNodeShutdown,
+	WindowsHostNetwork, WinDSR, WinOverlay,
+}
+
+// alwaysOn are the gates whose feature Setpoint has in every version, and cannot switch off for one cluster.
+var alwaysOn = []Feature{
+	AggregatedDiscoveryRemoveBetaType, AllowParsingUserUIDFromCertAuth, AllowServiceExternalIPs,
+	AnonymousAuthConfigurableEndpoints, CRDValidationRatcheting, CronJobsScheduledAnnotation,
+	CustomResourceFieldSelectors, ExecProbeTimeout, HonorPVReclaimPolicy, OpenAPIEnums, OrderedNamespaceDeletion,
+	PodIndexLabel, PodReadyToStartContainersCondition, PortForwardWebsockets, RetryGenerateName, ServiceAccountTokenJTI,
+	ServiceAccountTokenNodeBinding, ServiceAccountTokenNodeBindingValidation, ServiceAccountTokenPodNodeInfo,
+	StatefulSetAutoDeletePVC, StorageVersionHash, StrictCostEnforcementForVAP, StrictCostEnforcementForWebhooks,
+	StructuredAuthenticationConfiguration, StructuredAuthorizationConfiguration, TranslateStreamCloseWebsocketRequests,
+}
+
+// alwaysOff are the gates whose feature Setpoint lacks.
+var alwaysOff = []Feature{
+	AllowUnsafeMalformedObjectDeletion, APIServerIdentity, APIServerWebhookAuthenticationToken, CBORServingAndStorage,
+	ChangeContainerStatusOnKubeletRestart, ComponentFlagz, ComponentSLIs, ComponentStatusz, CompositePodGroup,
+	ConstrainedImpersonation, DefaultPodSysctls, DRAControlPlaneController, DRAResourcePoolStatus,
+	DRAWorkloadResourceClaims, EvictionRequestAPI, GangScheduling, GenericWorkload, GitRepoVolumeDriver,
+	InPlacePodVerticalScalingAllocatedStatus, KMSv1, LegacySidecarContainers, ManifestBasedAdmissionControlConfig,
+	NodeLifecycleConditions, NodeLogQuery, PersistentVolumeClaimUnusedSinceTime, PodGroupPreemptionPolicy,
+	ReduceDefaultCrashLoopBackOffDecay, ShardedListAndWatch, StorageVersionAPI, TopologyAwareWorkloadScheduling,
+	UserNamespacesPodSecurityStandards, VolumeCapacityPriority, WorkloadAwarePreemption, WorkloadWithJob,
+}

@@ -55,11 +55,8 @@ func NewModels(scheme *runtime.Scheme, libraries ...common.GetOpenAPIDefinitions
 }
 
 func (m *Models) define(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
-	switch len(m.libraries) {
-	case 0:
+	if len(m.libraries) == 0 {
 		return GetOpenAPIDefinitions(ref)
-	case 1:
-		return m.libraries[0](ref)
 	}
 	definitions := map[string]common.OpenAPIDefinition{}
 	for _, define := range m.libraries {

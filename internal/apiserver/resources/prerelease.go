@@ -7,6 +7,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	storagev1alpha1 "k8s.io/api/storage/v1alpha1"
 	storagev1beta1 "k8s.io/api/storage/v1beta1"
+	migrationv1 "k8s.io/api/storagemigration/v1"
+	migrationv1beta1 "k8s.io/api/storagemigration/v1beta1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/setpoint/setpoint/internal/api/features"
@@ -52,6 +54,12 @@ func prereleases() []registry.Group {
 				registry.Alias[*admissionv1alpha1.MutatingAdmissionPolicyBinding, *admissionv1.MutatingAdmissionPolicyBinding]{},
 				registry.Alias[*admissionv1alpha1.ValidatingAdmissionPolicy, *admissionv1.ValidatingAdmissionPolicy]{},
 				registry.Alias[*admissionv1alpha1.ValidatingAdmissionPolicyBinding, *admissionv1.ValidatingAdmissionPolicyBinding]{},
+			},
+		},
+		{
+			Version: migrationv1beta1.SchemeGroupVersion, AddToScheme: migrationv1beta1.AddToScheme,
+			Kinds: []registry.Declaration{
+				registry.Alias[*migrationv1beta1.StorageVersionMigration, *migrationv1.StorageVersionMigration]{},
 			},
 		},
 		{

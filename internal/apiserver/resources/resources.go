@@ -27,9 +27,11 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/resources/resource"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/scheduling"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/storage"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/storagemigration"
 )
 
-// Groups returns every served group version. When a short name or kind is ambiguous, clients pick
+// Groups returns the stable group versions; prerelease.go has the others.
+// When a short name or kind is ambiguous, clients pick
 // the earlier one.
 func Groups() []registry.Group {
 	return []registry.Group{
@@ -53,5 +55,6 @@ func Groups() []registry.Group {
 		discovery.Group,
 		resource.Group,
 		flowcontrol.Group,
+		storagemigration.Group,
 	}
 }

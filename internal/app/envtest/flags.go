@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/pflag"
 )
@@ -40,6 +39,7 @@ func (c commandLine) parse(args []string) (run bool, err error) {
 	if err = c.Parse(args); errors.Is(err, pflag.ErrHelp) {
 		return false, nil
 	}
+	c.warnOfUnknown(args)
 	if err != nil || *c.version == "false" {
 		return err == nil, err
 	}
@@ -57,16 +57,14 @@ func commaList(value string) []string {
 	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
-// unknown returns the names of the flags that are not declared.
-func (c commandLine) unknown(args []string) (names []string) {
+// warnOfUnknown warns of each unknown flag. It leaves out the values, which may be secret.
+func (c commandLine) warnOfUnknown(args []string) {
 	for _, arg := range args {
 		flag, _, _ := strings.Cut(arg, "=")
-		name := strings.TrimLeft(flag, "-")
-		if name != flag && name != "" && !unicode.IsDigit(rune(name[0])) && c.Lookup(name) == nil {
-			names = append(names, name)
+		if strings.HasPrefix(flag, "-") && c.Lookup(strings.TrimLeft(flag, "-")) == nil {
+			c.warn("the flag %q has no effect in Setpoint", flag)
 		}
 	}
-	return names
 }
 
 func (c commandLine) warn(format string, args ...any) {

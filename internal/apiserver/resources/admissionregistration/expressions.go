@@ -21,13 +21,22 @@ import (
 const maxMatchConditions = 64
 
 // baseEnvironment is costly the first time. The library keeps it from then on.
-func baseEnvironment() *environment.EnvSet {
+func baseEnvironment(at check.Field) *environment.EnvSet {
 	quantitycel.Limit()
-	return environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion())
+	return environment.MustBaseEnvSet(at.Features().Compatibility())
 }
 
+// plainCompilers has a plugincel.Compiler for each base environment.
+var plainCompilers sync.Map
+
 // plainCompiler compiles the expressions that cannot use a policy's variables.
-var plainCompiler = sync.OnceValue(func() plugincel.Compiler { return plugincel.NewCompiler(baseEnvironment()) })
+func plainCompiler(base *environment.EnvSet) plugincel.Compiler {
+	compiler, found := plainCompilers.Load(base)
+	if !found {
+		compiler, _ = plainCompilers.LoadOrStore(base, plugincel.NewCompiler(base))
+	}
+	return compiler.(plugincel.Compiler)
+}
 
 // A scope is what an expression may refer to.
 type scope struct {
@@ -35,17 +44,19 @@ type scope struct {
 	declared plugincel.OptionalVariableDeclarations
 }
 
-func plainScope(hasParams bool) scope {
-	return scope{plainCompiler(), plugincel.OptionalVariableDeclarations{HasParams: hasParams, HasAuthorizer: true}}
+func plainScope(at check.Field, hasParams bool) scope {
+	return scope{
+		plainCompiler(baseEnvironment(at)), plugincel.OptionalVariableDeclarations{HasParams: hasParams, HasAuthorizer: true},
+	}
 }
 
 // validateVariables returns the scope in which the variables are declared. Each can use those before it.
 func validateVariables(at check.Field, variables []admissionregistrationv1.Variable, hasParams bool) scope {
-	s := plainScope(hasParams)
+	s := plainScope(at, hasParams)
 	if len(variables) == 0 {
 		return s
 	}
-	compiler, err := plugincel.NewCompositedCompiler(baseEnvironment())
+	compiler, err := plugincel.NewCompositedCompiler(baseEnvironment(at))
 	if err != nil {
 		at.Add(field.InternalError(at.Path, err))
 		return s
@@ -80,7 +91,7 @@ func validateMatchConditions(at check.Field, conditions []admissionregistrationv
 	at.MaxItems(len(conditions), maxMatchConditions)
 	names := check.Unique[string]{}
 	for at, condition := range check.Each(at, conditions) {
-		plainScope(hasParams).need(at.Child("expression"), new(matchconditions.MatchCondition(condition)))
+		plainScope(at, hasParams).need(at.Child("expression"), new(matchconditions.MatchCondition(condition)))
 		at.Child("name").Need(condition.Name, check.QualifiedName)
 		if condition.Name != "" {
 			names.Add(at.Child("name"), condition.Name)
