@@ -34,9 +34,9 @@ func TestAVolumeMovesOnlyOnceItIsUnmountedAndDetached(t *testing.T) {
 		f.wantEvent("second", `Multi-Attach error for volume "disk" Volume is already used by pod(s) first`)
 
 		f.deletePod("first")
+		f.wantEvent("second", "Volume is already exclusively attached to one node and can't be attached to another")
 		f.Advance(time.Hour) // a healthy node has no time-out
 		f.want("attachment to a", "a lists "+disk)
-		f.wantEvent("second", "Volume is already exclusively attached to one node and can't be attached to another")
 		f.use("a")
 		f.want("attachment to a")
 		clustertest.Edit(f.Cluster, held.Name, func(a *storagev1.VolumeAttachment) { a.Finalizers = nil })
@@ -61,7 +61,7 @@ func TestWhatEachSortOfVolumeNeeds(t *testing.T) {
 			{"ReadWriteOnce", "csi: {driver: local.setpoint.dev, volumeHandle: h}", "", "", ""},
 			{"ReadWriteOnce", "nfs: {server: nfs.invalid, path: /}", "", "", ""},
 			{"ReadWriteOnce", `awsElasticBlockStore: {volumeID: "aws://z/vol-1"}`, "csi/ebs.csi.aws.com^vol-1", "a", "Multi-Attach"},
-			{"ReadWriteOnce", "awsElasticBlockStore: {volumeID: what}", "", "", "cannot be translated to CSI"},
+			{"ReadWriteOnce", `awsElasticBlockStore: {volumeID: "aws://z/what"}`, "", "", "cannot be translated to CSI"},
 			{"ReadWriteOnce", lun, "iscsi/192.0.2.1:3260:iqn.2001-04.com.example:a:1", "a", "Multi-Attach"},
 			{"ReadWriteOnce", "fc: {targetWWNs: [w1, w2], lun: 2}", "fc/[w1 w2]:2", "a", "Multi-Attach"},
 			{"ReadWriteOnce", "rbd: {monitors: [m], image: i}", "", "", "has removed the volume plugin rbd"},
