@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/internal/api/features"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/app/cluster"
 )
 
@@ -31,6 +32,9 @@ type Options struct {
 	// FeatureGates and RuntimeConfig are kube-apiserver's flags of those names, as in {"ImageVolume": true} and
 	// {"resource.k8s.io/v1beta2": true}. A setting that cannot be honoured fails the start. The guide is docs/versions.md.
 	FeatureGates, RuntimeConfig map[string]bool
+	// ServiceClusterIPRange and ServiceNodePortRange are kube-apiserver's flags of those names, as in
+	// "10.96.0.0/16,fd00:10:96::/112" for a dual-stack cluster, and "30000-32767". DataDir remembers them.
+	ServiceClusterIPRange, ServiceNodePortRange string
 	// Log receives what the cluster has to say. Nil discards it.
 	Log *slog.Logger
 }
@@ -41,7 +45,12 @@ type Cluster struct{ running *cluster.Cluster }
 // Start returns a cluster that is ready for requests. The context bounds only the start: the cluster
 // runs until Close.
 func Start(ctx context.Context, opts Options) (*Cluster, error) {
+	ranges, err := registry.ParseServiceRanges(opts.ServiceClusterIPRange, opts.ServiceNodePortRange)
+	if err != nil {
+		return nil, err
+	}
 	running, err := cluster.Start(ctx, cluster.Options{
+		Ranges:     ranges,
 		Kubernetes: features.Config{Version: opts.KubernetesVersion, Gates: opts.FeatureGates, RuntimeConfig: opts.RuntimeConfig},
 		DataDir:    opts.DataDir, Listen: opts.Listen, Nodes: opts.Nodes, Controllers: opts.Controllers, Log: opts.Log,
 	})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/app/cluster"
 	"github.com/setpoint/setpoint/internal/node/simulated"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
@@ -89,6 +90,8 @@ func (o Options) start(t TB, clock clock) *Cluster {
 		opts.Dial = refuseToDial
 	}
 	var err error
+	opts.Ranges, err = registry.ParseServiceRanges(o.ServiceClusterIPRange, o.ServiceNodePortRange)
+	c.must(err)
 	c.cluster, err = cluster.Start(context.Background(), opts)
 	c.must(err)
 	c.objects, err = newObjects(c.cluster.InProcess(testUser, user.SystemPrivilegedGroup))

@@ -29,6 +29,9 @@ type Options struct {
 	// FeatureGates and RuntimeConfig are kube-apiserver's flags of those names, as in {"ImageVolume": true} and
 	// {"resource.k8s.io/v1beta2": true}. A setting that cannot be honoured fails the start. The guide is docs/versions.md.
 	FeatureGates, RuntimeConfig map[string]bool
+	// ServiceClusterIPRange and ServiceNodePortRange are kube-apiserver's flags of those names, as in
+	// "10.96.0.0/16,fd00:10:96::/112" for a dual-stack cluster, and "30000-32767".
+	ServiceClusterIPRange, ServiceNodePortRange string
 	// Listen makes the API server also serve HTTPS on a loopback port, which [Cluster.Kubeconfig] needs. It works
 	// only with [Options.Start], because a socket would stop virtual time.
 	Listen bool

@@ -1,10 +1,6 @@
 package main
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"net/netip"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,7 +10,6 @@ import (
 
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/app/standalone"
-	"github.com/setpoint/setpoint/internal/controllers/ipam"
 )
 
 func controllersCommand() *cobra.Command {
@@ -93,56 +88,4 @@ func keyFlags(keys *standalone.KeyFiles) *pflag.FlagSet {
 		authority(keys.Signers[signer[1]], "cluster-signing-"+signer[0], signer[1])
 	}
 	return flags
-}
-
-// rangeFlags say which addresses the nodes get for their Pods.
-type rangeFlags struct {
-	allocate          bool
-	pods, services    string
-	maskSize, maskIP4 int
-}
-
-func (f *rangeFlags) declare() *pflag.FlagSet {
-	flags := newFlagSet("Node ranges")
-	flags.BoolVar(&f.allocate, "allocate-node-cidrs", false, "give each node a part of --cluster-cidr")
-	flags.StringVar(&f.pods, "cluster-cidr", "", "IPv4 `range` of all Pods")
-	flags.StringVar(&f.services, "service-cluster-ip-range", "", "`range` of the Services, which no node gets")
-	number(flags, &f.maskSize, "node-cidr-mask-size", 0, 32, "prefix length of a node's part (default 24)")
-	number(flags, &f.maskIP4, "node-cidr-mask-size-ipv4", 0, 32, "the same")
-	return flags
-}
-
-// splitRanges stands in for a list flag, which would add up when it is repeated. Upstream takes the last.
-func splitRanges(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
-
-func (f *rangeFlags) options() (o ipam.NodeOptions, err error) {
-	if !f.allocate {
-		return o, nil
-	}
-	pods := splitRanges(f.pods)
-	if len(pods) == 0 {
-		return o, errors.New("--allocate-node-cidrs needs --cluster-cidr")
-	}
-	if o.ClusterCIDR, err = netip.ParsePrefix(pods[0]); err != nil {
-		return o, fmt.Errorf("--cluster-cidr is no range: %w", err)
-	}
-	if len(pods) > 1 || !o.ClusterCIDR.Addr().Is4() {
-		return o, errors.New("--cluster-cidr must be one IPv4 range: for IPv6, leave nodeipam to kube-controller-manager")
-	}
-	const maxNodeBits = 16 // as upstream has it
-	o.MaskSize = cmp.Or(f.maskIP4, f.maskSize, 24)
-	if o.MaskSize < o.ClusterCIDR.Bits() || o.MaskSize > o.ClusterCIDR.Bits()+maxNodeBits {
-		return o, fmt.Errorf("a node's prefix length is %d: for %s it must be from %d to %d", o.MaskSize,
-			o.ClusterCIDR, o.ClusterCIDR.Bits(), min(32, o.ClusterCIDR.Bits()+maxNodeBits))
-	}
-	for _, text := range splitRanges(f.services) {
-		services, err := netip.ParsePrefix(text)
-		if err != nil {
-			return o, fmt.Errorf("--service-cluster-ip-range is no range: %w", err)
-		}
-		if services.Addr().Is4() {
-			o.Reserved = services
-		}
-	}
-	return o, nil
 }

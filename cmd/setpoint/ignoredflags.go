@@ -54,8 +54,6 @@ var commonIgnoredFlags = []ignoredFlags{
 	{names: "leader-elect-resource-lock", reason: "the lock is always a Lease", allowed: []string{"leases"}},
 }
 
-const noCounterpart = "that controller has no counterpart"
-
 var managerIgnoredFlags = []ignoredFlags{
 	{
 		names: "cluster-name cloud-config configure-cloud-routes? route-reconciliation-period " +
@@ -64,7 +62,6 @@ var managerIgnoredFlags = []ignoredFlags{
 	},
 	{names: "cloud-provider", reason: "there are no cloud controllers", allowed: []string{"", "external"}},
 	{names: "cidr-allocator-type", reason: "node ranges always come from --cluster-cidr", allowed: []string{"RangeAllocator"}},
-	{names: "node-cidr-mask-size-ipv6", reason: "node ranges are IPv4"},
 	{names: "enable-leader-migration?", reason: "leader migration is not supported", allowed: []string{"false"}},
 	{names: "leader-migration-config", reason: "leader migration is not supported"},
 	{names: "controller-start-interval", reason: "each controller starts as soon as what it reads is cached"},
@@ -74,14 +71,6 @@ var managerIgnoredFlags = []ignoredFlags{
 		reason: "endpoints are updated at once",
 	},
 	{names: "mirroring-max-endpoints-per-subset", reason: "the limit is always 1,000"},
-	{
-		names: "legacy-service-account-token-clean-up-period", reason: noCounterpart,
-		controller: "legacy-service-account-token-cleaner",
-	},
-	{
-		names: "concurrent-validating-admission-policy-status-syncs", reason: noCounterpart,
-		controller: "validatingadmissionpolicy-status-controller",
-	},
 	{names: "enable-hostpath-provisioner?", reason: "there are no in-tree volume plugins", allowed: []string{"false"}},
 	{
 		names: "enable-dynamic-provisioning? flex-volume-plugin-dir pv-recycler-increment-timeout-nfs " +

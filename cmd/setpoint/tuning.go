@@ -98,6 +98,7 @@ var workerFlags = [][2]string{
 	{"concurrent-serviceaccount-token-syncs", "serviceaccount-token"},
 	{"concurrent-statefulset-syncs", "statefulset"},
 	{"concurrent-ttl-after-finished-syncs", "ttl-after-finished"},
+	{"concurrent-validating-admission-policy-status-syncs", "validatingadmissionpolicy-status-controller"},
 	{"mirroring-concurrent-service-endpoint-syncs", "endpointslicemirroring"},
 }
 
@@ -129,6 +130,8 @@ func tuningFlags(t *builtin.Tuning) *pflag.FlagSet {
 	flags.BoolVar(&t.CollectGarbage, "enable-garbage-collector", t.CollectGarbage, "run garbagecollector")
 	number(flags, &t.CertificateLifetime, "cluster-signing-duration", time.Second, maxDuration,
 		"longest life of a signed certificate")
+	number(flags, &t.TokenCleanUpPeriod, "legacy-service-account-token-clean-up-period", time.Second, maxDuration,
+		"how long an auto-generated token may go unused before it is suspended, and then before it is deleted")
 	number(flags, &t.Pods.TerminatedThreshold, "terminated-pod-gc-threshold", -unbounded, unbounded,
 		"finished Pods to keep; 0 or less keeps all")
 	number(flags, &t.Slices.EndpointsPerSlice, "max-endpoints-per-slice", 1, 1000,

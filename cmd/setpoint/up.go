@@ -14,6 +14,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/app/cluster"
 	"github.com/setpoint/setpoint/internal/storage/datadir"
@@ -30,6 +31,8 @@ type upFlags struct {
 	controllers string
 	runtime     string
 	kubernetes  features.Config
+	clusterIPs  string
+	nodePorts   string
 	serverNames []string
 	etcd        etcd.Config
 	election    electionFlags
@@ -102,6 +105,10 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 		"`version` of Kubernetes to be, from %s on; the data remembers it and the next two flags (default %s)",
 		features.Versions()[0], features.Newest))
 	f.kubernetes.AddFlags(flags)
+	flags.StringVar(&f.clusterIPs, "service-cluster-ip-range", "",
+		"`range` of cluster IPs, or one of each family, the primary first; the data remembers it (default 10.96.0.0/16)")
+	flags.StringVar(&f.nodePorts, "service-node-port-range", "",
+		"`range` of node ports; the data remembers it (default 30000-32767)")
 	flags.StringVar(&f.controllers, "controllers", "*", controllersUsage())
 	flags.StringSliceVar(&f.admission.Enable, "enable-admission-plugins", nil,
 		"`list` of admission plugins to run beside the default ones")
@@ -148,10 +155,15 @@ func (f upFlags) options() (opts cluster.Options, err error) {
 	if err != nil {
 		return opts, err
 	}
+	ranges, err := registry.ParseServiceRanges(f.clusterIPs, f.nodePorts)
+	if err != nil {
+		return opts, err
+	}
 	dataDir, err := filepath.Abs(f.dataDir)
 	return cluster.Options{
 		DataDir:     dataDir,
 		Kubernetes:  f.kubernetes,
+		Ranges:      ranges,
 		InMemory:    f.inMemory,
 		NoTrace:     !f.trace,
 		Listen:      cmp.Or(f.listen, cluster.AnyLocalPort),

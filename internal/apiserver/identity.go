@@ -59,6 +59,7 @@ func (s *Server) setUpIdentity() error {
 	if err != nil {
 		return err
 	}
+	tokens.RecordUse = token.RecordUse(s.env)
 	policy := rbac.NewPolicy()
 	all := []authenticator.Token{tokens, bootstrap.Authenticator(s.env.Cache, tokens.Audience())}
 	for _, other := range s.config.Identity.Tokens {

@@ -131,7 +131,7 @@ func (s *Server) setUpEnv() error {
 	s.env = &registry.Env{
 		Features: s.config.Features, Scheme: s.scheme, Codecs: s.codecs, Storage: s.storage.options,
 		Cache: s.storage, Client: client, Address: s.config.Address,
-		Nodes: s.config.Nodes, Ranges: s.config.Ranges.OrDefault(), Shared: s.config.Store.IsShared(),
+		Nodes: s.config.Nodes, Ranges: s.config.Ranges, Shared: s.config.Store.IsShared(),
 	}
 	return err
 }

@@ -26,7 +26,9 @@ func runWithFaults(t *testing.T, scenario func(t *testing.T, c *clustertest.Clus
 	t.Parallel()
 	run := func(name string, feed clustertest.Feed, inject func(*clustertest.Cluster) (stopFaults func())) {
 		t.Run(name, func(t *testing.T) {
-			opts := clustertest.Options{Nodes: 3, Controllers: builtin.Names()}
+			tuning := builtin.DefaultTuning()
+			tuning.TokenCleanUpPeriod = time.Minute
+			opts := clustertest.Options{Nodes: 3, Controllers: builtin.Names(), Tuning: &tuning}
 			clustertest.RunWith(t, feed, opts, func(t *testing.T, c *clustertest.Cluster) {
 				c.ForbidBadWrites()
 				writers.watch(c)

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
+	netutils "k8s.io/utils/net"
 )
 
 // AllocatorName is the value of the managed-by label on the IPAddresses that an API server keeps for Services.
@@ -51,4 +52,21 @@ func SimulatedIPv4(address netip.Addr) netip.Addr {
 // can have, as on loopback. Real nodes forward it to the server.
 func ServerStandIn(family corev1.IPFamily) netip.Addr {
 	return Simulated(netip.AddrFrom4([4]byte{198, 19, 127, 1}), family)
+}
+
+// ParseIP reads an address as the API's older fields do, which may have leading zeros or be IPv4 in the form of IPv6.
+// It returns the zero value for any other text.
+func ParseIP(text string) netip.Addr {
+	address, _ := netip.AddrFromSlice(netutils.ParseIPSloppy(text))
+	return address.Unmap()
+}
+
+// ClusterIPs returns the addresses that a Service holds.
+func ClusterIPs(spec *corev1.ServiceSpec) (addresses []netip.Addr) {
+	for _, text := range spec.ClusterIPs {
+		if address := ParseIP(text); address.IsValid() {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
 }

@@ -63,6 +63,15 @@ const (
 	VolumeAttributesClassQuota Feature = "VolumeAttributesClassQuota"
 	// VolumePathWarnings warns of files in a volume that hide each other.
 	VolumePathWarnings Feature = "VolumePathWarnings"
+
+	// CanonicalEndpointSliceAddresses requires the IPv6 addresses of an EndpointSlice to be in their canonical form.
+	CanonicalEndpointSliceAddresses Feature = "CanonicalEndpointSliceAddresses"
+	// ExternalIPsDeprecation warns of a Service's externalIPs.
+	ExternalIPsDeprecation Feature = "ExternalIPsDeprecation"
+	// HeadlessServiceWarnings warns of fields that mean nothing to a headless Service.
+	HeadlessServiceWarnings Feature = "HeadlessServiceWarnings"
+	// PreferCloseDeprecation warns of the trafficDistribution PreferClose.
+	PreferCloseDeprecation Feature = "PreferCloseDeprecation"
 )
 
 // changes has their rows, with a + for each version that behaves so.
@@ -97,4 +106,9 @@ var changes = map[Feature]history{
 	UserNamespacesForbidDevices:      "---++++",
 	VolumeAttributesClassQuota:       "--+++++",
 	VolumePathWarnings:               "-++++++",
+
+	CanonicalEndpointSliceAddresses: "--+++++",
+	ExternalIPsDeprecation:          "-----++",
+	HeadlessServiceWarnings:         "---++++",
+	PreferCloseDeprecation:          "----+++",
 }

@@ -45,7 +45,7 @@ type Env struct {
 	Nodes   Nodes
 	// Address is the server's HOST:PORT, or "" if it has no socket.
 	Address string
-	// Ranges has no zero field.
+	// Ranges has no zero field once the kinds are open.
 	Ranges ServiceRanges
 	// Shared says that other replicas serve the same objects.
 	Shared bool

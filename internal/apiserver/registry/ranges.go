@@ -84,6 +84,9 @@ func (r ServiceRanges) Validate() error {
 			return fmt.Errorf("the range of cluster IPs is %s: it must be plain unicast, and not loopback or link-local", ips)
 		}
 	}
+	if r.NodePorts.Base < 1 {
+		return fmt.Errorf("the range of node ports is %s: it must begin at 1 or above", r.NodePorts)
+	}
 	if families := r.Families(); len(families) == 2 && families[0] == families[1] {
 		return fmt.Errorf("the ranges of cluster IPs are %s and %s: one must be IPv4 and the other IPv6",
 			r.ClusterIPs, r.SecondaryClusterIPs)

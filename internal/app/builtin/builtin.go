@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/features"
@@ -27,13 +28,16 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/job"
 	"github.com/setpoint/setpoint/internal/controllers/namespace"
 	"github.com/setpoint/setpoint/internal/controllers/nodelifecycle"
+	"github.com/setpoint/setpoint/internal/controllers/nodettl"
 	"github.com/setpoint/setpoint/internal/controllers/podgc"
+	"github.com/setpoint/setpoint/internal/controllers/policystatus"
 	"github.com/setpoint/setpoint/internal/controllers/protection"
 	"github.com/setpoint/setpoint/internal/controllers/provisioner"
 	"github.com/setpoint/setpoint/internal/controllers/replicaset"
 	"github.com/setpoint/setpoint/internal/controllers/resourcequota"
 	"github.com/setpoint/setpoint/internal/controllers/roleaggregation"
 	"github.com/setpoint/setpoint/internal/controllers/serviceaccount"
+	"github.com/setpoint/setpoint/internal/controllers/servicecidr"
 	"github.com/setpoint/setpoint/internal/controllers/statefulset"
 	"github.com/setpoint/setpoint/internal/controllers/tainteviction"
 	"github.com/setpoint/setpoint/internal/controllers/ttlafterfinished"
@@ -119,10 +123,12 @@ func All(c Config) []Controller {
 		named("horizontal-pod-autoscaler-controller", "horizontal-pod-autoscaler", autoscaler.New(t.Autoscaler, c.Features)),
 		named("job-controller", "job-controller", job.New(c.Features), job.Untracker),
 		named("kube-scheduler", "", scheduler.Controller).onlyByName(c.Standalone),
+		named("legacy-serviceaccount-token-cleaner-controller", "legacy-service-account-token-cleaner",
+			serviceaccount.TokenCleaner(t.TokenCleanUpPeriod)),
 		named("local-provisioner-controller", "local-provisioner", provisioner.Local()...).onlyByName(c.Standalone),
 		named("namespace-controller", "namespace-controller", namespace.Controller),
 		named("node-ipam-controller", "node-controller", ipam.Nodes(t.NodeRanges)).
-			needs("--allocate-node-cidrs", !c.Standalone || t.NodeRanges.ClusterCIDR.IsValid()),
+			needs("--allocate-node-cidrs", !c.Standalone || len(t.NodeRanges.Ranges) > 0),
 		named("node-lifecycle-controller", "node-controller", nodelifecycle.Runners(t.Nodes)...),
 		named("persistentvolume-attach-detach-controller", "attachdetach-controller", attachdetach.Runners(t.Attaching)...),
 		named("persistentvolume-binder-controller", "persistent-volume-binder", volumebinder.Claims, volumebinder.Volumes),
@@ -135,16 +141,22 @@ func All(c Config) []Controller {
 		named("resourcequota-controller", "resourcequota-controller", resourcequota.Controller),
 		named("root-ca-certificate-publisher-controller", "root-ca-cert-publisher", serviceaccount.RootCAPublisher(c.RootCA)).
 			needs("--root-ca-file", !c.Standalone || len(c.RootCA) > 0),
+		named("service-cidr-controller", "service-cidrs-controller", servicecidr.Controller).
+			needs("a server with ServiceCIDRs",
+				c.Standalone || c.Features.Serves(networkingv1.SchemeGroupVersion, "servicecidrs")),
 		named("service-lb-controller", "service-controller",
 			ipam.LoadBalancers(ipam.LoadBalancerOptions{})).onlyByName(c.Standalone),
 		named("serviceaccount-controller", "service-account-controller", serviceaccount.Controller),
-		named("serviceaccount-token-controller", "", serviceaccount.Tokens(signToken, c.RootCA)).
+		named("serviceaccount-token-controller", "", serviceaccount.Tokens(signToken, c.RootCA), serviceaccount.TokenReferences).
 			needs("--service-account-private-key-file", !c.Standalone || c.TokenKey != nil),
 		named("simulated-provisioner-controller", "simulated-provisioner", provisioner.Simulated()...).onlyByName(c.Standalone),
 		named("statefulset-controller", "statefulset-controller", statefulset.Controller),
 		named("taint-eviction-controller", "node-controller", tainteviction.Controller),
 		named("token-cleaner-controller", "token-cleaner", bootstraptoken.Cleaner).onlyByName(true),
 		named("ttl-after-finished-controller", "ttl-after-finished-controller", ttlafterfinished.Controller),
+		named("ttl-controller", "ttl-controller", nodettl.Controller),
+		named("validatingadmissionpolicy-status-controller", "validatingadmissionpolicy-status-controller",
+			policystatus.Controller),
 		named("volumeattributesclass-protection-controller", "volumeattributesclass-protection-controller",
 			protection.AttributesClasses),
 	}
@@ -165,16 +177,12 @@ var unimplemented = [][]string{
 	{"cloud-node-lifecycle", "cloud-node-lifecycle-controller"},
 	{"device-taint-eviction-controller"},
 	{"kube-apiserver-serving-clustertrustbundle-publisher-controller"},
-	{"legacy-service-account-token-cleaner", "legacy-serviceaccount-token-cleaner-controller"},
 	{"podcertificaterequest-cleaner-controller"},
 	{"resource-claim-controller", "resourceclaim-controller"},
 	{"route", "node-route-controller"},
 	{"selinux-warning-controller"},
-	{"service-cidr-controller"},
 	{"storage-version-gc", "storageversion-garbage-collector-controller"},
 	{"storage-version-migrator-controller"},
-	{"ttl", "ttl-controller"},
-	{"validatingadmissionpolicy-status-controller"},
 }
 
 // unimplementedName returns the first name of an unimplemented controller, or "".

@@ -13,6 +13,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/ipam"
 	"github.com/setpoint/setpoint/internal/controllers/nodelifecycle"
 	"github.com/setpoint/setpoint/internal/controllers/podgc"
+	"github.com/setpoint/setpoint/internal/controllers/serviceaccount"
 )
 
 // Tuning is what kube-controller-manager's tuning flags set.
@@ -28,6 +29,7 @@ type Tuning struct {
 
 	CollectGarbage      bool
 	CertificateLifetime time.Duration
+	TokenCleanUpPeriod  time.Duration
 	Attaching           attachdetach.Options
 	Autoscaler          autoscaler.Options
 	NodeRanges          ipam.NodeOptions
@@ -40,8 +42,8 @@ type Tuning struct {
 func DefaultTuning() Tuning {
 	return Tuning{
 		Workers: map[string]int{}, Resync: map[string]time.Duration{}, Burst: 30, CollectGarbage: true,
-		CertificateLifetime: certificate.DefaultLifetime,
-		Autoscaler:          autoscaler.DefaultOptions(), Nodes: nodelifecycle.DefaultOptions(), Pods: podgc.DefaultOptions(),
+		CertificateLifetime: certificate.DefaultLifetime, TokenCleanUpPeriod: serviceaccount.DefaultCleanUpPeriod,
+		Autoscaler: autoscaler.DefaultOptions(), Nodes: nodelifecycle.DefaultOptions(), Pods: podgc.DefaultOptions(),
 	}
 }
 

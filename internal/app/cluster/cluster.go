@@ -73,7 +73,7 @@ type Options struct {
 	Admission apiserver.AdmissionConfig
 	// OnlyRBAC leaves out the Node authorizer.
 	OnlyRBAC bool
-	// Ranges are where Services get addresses and ports. They must not change between starts on the same data.
+	// Ranges are where Services get addresses and ports. The data remembers them.
 	Ranges      registry.ServiceRanges
 	Credentials Credentials
 	// Dial connects to webhooks, aggregated servers and nodes. The default uses the network.
@@ -153,13 +153,6 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	selection, err := builtin.Select(opts.Controllers, builtin.Config{
-		Features: c.features, Tuning: opts.Tuning, RootCA: authority.CertificatePEM(), TokenKey: identity.SigningKey,
-		Signers: certificate.OneAuthority(authority.Certify),
-	})
-	if err != nil {
-		return err
-	}
 	identity.Components, identity.OnlyRBAC = components(opts.Extra), opts.OnlyRBAC
 	c.authority = authority
 	nodes := c.reachNodes(identity.ClientCAs, opts)
@@ -189,13 +182,20 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		}
 	}
 
+	selection, err := builtin.Select(opts.Controllers, builtin.Config{
+		Features: c.features, Tuning: c.tuning(opts), RootCA: authority.CertificatePEM(), TokenKey: identity.SigningKey,
+		Signers: certificate.OneAuthority(authority.Certify),
+	})
+	if err != nil {
+		return err
+	}
 	if err := c.startControllers(ctx, opts, selection, metrics); err != nil {
 		return err
 	}
 	if c.endpoint == nil {
 		return nil
 	}
-	c.endpoint.aliases = append(serviceNames(opts.Ranges), c.endpoint.aliases...)
+	c.endpoint.aliases = append(c.serviceNames(), c.endpoint.aliases...)
 	return c.serve(authority, opts.Credentials.Serving)
 }
 

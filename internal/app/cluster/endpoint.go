@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/base/pki"
 	"github.com/setpoint/setpoint/internal/storage/datadir"
 )
@@ -92,14 +91,6 @@ func (e *endpoint) address() string {
 		return net.JoinHostPort(loopback, e.port())
 	}
 	return net.JoinHostPort(e.host, e.port())
-}
-
-// serviceNames lists what a Pod calls the server.
-func serviceNames(ranges registry.ServiceRanges) []string {
-	first := ranges.OrDefault().ClusterIPs.Masked().Addr().Next()
-	return []string{
-		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local", first.String(),
-	}
 }
 
 // names lists what a client may call this server.

@@ -7,7 +7,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -55,7 +54,6 @@ func (e evidence) in(namespace, name string) evidence {
 var deviceDrivers = []evidence{anyOf(resourcev1.Resource("deviceclasses")), anyOf(resourcev1.Resource("resourceslices"))}
 
 // managerNeeds has the controllers that have no counterpart here, and those that do not run without a flag.
-// The node TTL annotation is left out, since it only tunes a cache of the kubelet's.
 func managerNeeds() []need {
 	return []need{
 		{"resource-claim-controller", "Pods get no claims from templates, and devices are never freed", deviceDrivers},
@@ -63,11 +61,6 @@ func managerNeeds() []need {
 			"device-taint-eviction-controller", "Pods stay on tainted devices",
 			[]evidence{anyOf(resourcev1.Resource("devicetaintrules"))},
 		},
-		{"service-cidr-controller", "a ServiceCIDR is neither marked ready nor protected while in use", []evidence{
-			someOf(networkingv1.Resource("servicecidrs"), func(cidr *metav1.PartialObjectMetadata) bool {
-				return cidr.Name != "kubernetes" || cidr.DeletionTimestamp != nil // the API server looks after the first
-			}),
-		}},
 		{"kube-apiserver-serving-clustertrustbundle-publisher-controller", "the API server's trust bundle goes stale",
 			[]evidence{
 				someOf(certificatesv1.Resource("clustertrustbundles"), func(bundle *metav1.PartialObjectMetadata) bool {
@@ -80,9 +73,6 @@ func managerNeeds() []need {
 		{"storage-version-migrator-controller", "migrations never run", []evidence{
 			anyOf(schema.GroupResource{Group: "storagemigration.k8s.io", Resource: "storageversionmigrations"}),
 		}},
-		// Only a flag can show that somebody relies on these two.
-		{"legacy-service-account-token-cleaner", "unused tokens stay valid", nil},
-		{"validatingadmissionpolicy-status-controller", "policies are not type-checked", nil},
 
 		{"csrsigning", "kubelets cannot renew their certificates", []evidence{
 			someOf(certificatesv1.Resource("certificatesigningrequests"), isApprovedForBuiltInSigner),

@@ -266,10 +266,6 @@ func TestAClusterThatNeedsAMissingControllerIsRefused(t *testing.T) {
 				"resource-claim-controller",
 				`{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, spec: {}}`,
 			},
-			{
-				"service-cidr-controller",
-				`{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: more}, spec: {cidrs: [10.200.0.0/24]}}`,
-			},
 			{"serviceaccount-token", `{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
 				metadata: {namespace: kube-system, name: a, annotations: {kubernetes.io/service-account.name: a}}}`},
 			{

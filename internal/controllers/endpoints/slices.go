@@ -3,7 +3,6 @@ package endpoints
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -50,8 +49,9 @@ func (o SliceOptions) plan(v control.View, svc *corev1.Service) (p control.Plan[
 		set.placeholders = families(svc)
 		listPods(v, svc, pods, &set)
 		if wantsAutomaticHints(svc) {
-			p.Warn("TopologyAwareHintsDisabled",
-				"The topology mode Auto is not supported, so endpoints have no hints: use spec.trafficDistribution")
+			for _, family := range families(svc) {
+				p.Events = append(p.Events, set.addAutomaticHints(v, family)...)
+			}
 		}
 	}
 	failed := control.Warning("FailedToUpdateEndpointSlices",
@@ -107,12 +107,6 @@ func endpointAt(address corev1.EndpointAddress, ready bool) discoveryv1.Endpoint
 		endpoint.Hostname = &address.Hostname
 	}
 	return endpoint
-}
-
-// wantsAutomaticHints reads the annotations that take precedence over trafficDistribution.
-func wantsAutomaticHints(svc *corev1.Service) bool {
-	return strings.EqualFold(cmp.Or(svc.Annotations[corev1.DeprecatedAnnotationTopologyAwareHints],
-		svc.Annotations[corev1.AnnotationTopologyMode]), "auto")
 }
 
 // hints tell proxies which clients should prefer a ready endpoint.

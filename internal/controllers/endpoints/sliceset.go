@@ -54,6 +54,10 @@ func (s *sliceSet) identifyingLabels() labels.Set {
 	return labels.Set{discoveryv1.LabelServiceName: s.owner.GetName(), discoveryv1.LabelManagedBy: s.manager}
 }
 
+func (s *sliceSet) stored(v control.View) []*discoveryv1.EndpointSlice {
+	return kinds.EndpointSlices.List(v, s.owner.GetNamespace(), labels.SelectorFromValidatedSet(s.identifyingLabels()))
+}
+
 // writes returns the writes that bring the stored slices to the desired state. It keeps them few, because each slice
 // that changes is sent to every node.
 func (s *sliceSet) writes(v control.View) (writes []control.Write) {
@@ -63,8 +67,7 @@ func (s *sliceSet) writes(v control.View) (writes []control.Write) {
 			s.group(family, nil)
 		}
 	}
-	unused, stale := s.assignToGroups(kinds.EndpointSlices.List(v, s.owner.GetNamespace(),
-		labels.SelectorFromValidatedSet(s.identifyingLabels())))
+	unused, stale := s.assignToGroups(s.stored(v))
 	var planned []*plannedSlice
 	for _, g := range s.groups {
 		used, emptied := g.pack(s.capacity)

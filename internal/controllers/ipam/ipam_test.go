@@ -28,7 +28,7 @@ func podRanges(f controllertest.NodeFixture) (ranges []string) {
 func withRange(cidr string) clustertest.Options {
 	opts := controllertest.Only()
 	opts.Extra = append(opts.Extra,
-		ipam.Nodes(ipam.NodeOptions{ClusterCIDR: netip.MustParsePrefix(cidr), MaskSize: 31}),
+		ipam.Nodes(ipam.NodeOptions{Ranges: []ipam.PodRange{{ClusterCIDR: netip.MustParsePrefix(cidr), MaskSize: 31}}}),
 		ipam.LoadBalancers(ipam.LoadBalancerOptions{Range: netip.MustParsePrefix(cidr)}))
 	return opts
 }
@@ -50,6 +50,28 @@ func TestNodeRangesAvoidThoseInUseUntilNoneIsLeft(t *testing.T) {
 		f.Delete(freed)
 		f.Settle()
 		f.Want("the range of the node that waited", f.Node("c").Spec.PodCIDR, freed.Spec.PodCIDR)
+	})
+}
+
+func TestANodeGetsARangeOfEachFamilyOrNone(t *testing.T) {
+	opts := controllertest.Only()
+	opts.Extra = append(opts.Extra, ipam.Nodes(ipam.NodeOptions{
+		Ranges: []ipam.PodRange{
+			{ClusterCIDR: netip.MustParsePrefix("fd00:0:0:fff0::/62"), MaskSize: 64},
+			{ClusterCIDR: netip.MustParsePrefix("10.0.0.0/23"), MaskSize: 24},
+		},
+		Reserved: []netip.Prefix{netip.MustParsePrefix("fd00:0:0:fff0::/63"), netip.MustParsePrefix("10.0.1.8/29")},
+	}))
+	controllertest.RunNodes(t, opts, func(f controllertest.NodeFixture) {
+		f.Create(`{apiVersion: v1, kind: Node, metadata: {name: old}, spec: {podCIDRs: ["fd00:0:0:fff2::/64"]}}`)
+		f.AddNode("a", "")
+		f.Settle()
+		f.Want("ranges", f.Node("a").Spec.PodCIDRs, "[fd00:0:0:fff3::/64 10.0.0.0/24]")
+		f.Delete(f.Node("old"))
+		f.AddNode("b", "")
+		f.Settle()
+		f.Want("ranges with room in only one family", f.Node("b").Spec.PodCIDRs, "[]")
+		f.Want("events", f.Events("b"), "[CIDRNotAvailable: Node b status is now: CIDRNotAvailable]")
 	})
 }
 
@@ -95,6 +117,20 @@ func setIngress(f controllertest.NodeFixture, name string, ingress corev1.LoadBa
 		svc.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{ingress}
 	})
 	f.Settle()
+}
+
+func TestALoadBalancerHasAnAddressOfEachOfItsFamilies(t *testing.T) {
+	opts := withRange("192.0.2.1/32")
+	opts.Ranges.ClusterIPs, opts.Ranges.SecondaryClusterIPs = netip.MustParsePrefix("fd00::/112"), netip.MustParsePrefix("10.96.0.0/16")
+	controllertest.RunNodes(t, opts, func(f controllertest.NodeFixture) {
+		addBalancer(f, "web", "")
+		f.Want("addresses", ingress(f, "web"), "2001:2::c000:201")
+		f.Restart()
+		addBalancer(f, "late", "ipFamilies: [IPv4]")
+		clustertest.Edit(f, "web", func(svc *corev1.Service) { svc.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack) })
+		f.Settle()
+		f.Want("addresses", ingress(f, "web")+"|"+ingress(f, "late"), "2001:2::c000:201"+"192.0.2.1|")
+	})
 }
 
 func TestLoadBalancersShareOutTheirRange(t *testing.T) {

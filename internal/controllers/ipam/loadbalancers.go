@@ -12,18 +12,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/clusternet"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // LoadBalancerOptions are the tunables of [LoadBalancers]. A zero field has the default.
 type LoadBalancerOptions struct {
-	// Range is IPv4. The default is in the block that RFC 2544 sets aside for tests, which nobody
+	// Range is IPv4, and IPv6 addresses are derived from it. The default is in the block that RFC 2544 sets aside for tests, which nobody
 	// routes, and is clear of the simulated nodes.
 	Range netip.Prefix
 }
 
-// LoadBalancers gives an ingress IP to each LoadBalancer Service that has no loadBalancerClass, so that tools which
-// wait for one can go on. Nothing listens on the address. The API server clears it when the Service's type changes.
+// LoadBalancers gives an ingress IP of each of its families to each LoadBalancer Service that has no loadBalancerClass,
+// so that tools which wait for one can go on. Nothing listens there. The API server clears them when the Service's type changes.
 func LoadBalancers(o LoadBalancerOptions) control.Runner {
 	o.Range = cmp.Or(o.Range, netip.MustParsePrefix("198.19.128.0/17"))
 	return control.Controller[*control.Cluster]{
@@ -42,13 +43,15 @@ func (o LoadBalancerOptions) plan(v control.View, _ *control.Cluster) (p control
 		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
 	})
 	addresses := newPool(o.Range, 32)
-	unassigned := o.markUsed(services, addresses)
+	held, unassigned := o.markUsed(services, addresses)
 
 	granted := assignments{}
 	var others []types.UID
 	for _, svc := range services {
 		if o.mayAssign(svc) && addresses.claim(requested(svc)) {
 			granted[svc.UID] = requested(svc)
+		} else if address, found := held[svc.UID]; found && o.mayAssign(svc) && !hasItsFamilies(svc) {
+			granted[svc.UID] = address
 		} else if unassigned.Has(svc.UID) {
 			others = append(others, svc.UID)
 		}
@@ -70,20 +73,38 @@ func (o LoadBalancerOptions) plan(v control.View, _ *control.Cluster) (p control
 	return p
 }
 
-// markUsed marks the addresses in use as taken, and returns the Services that need one. If two Services have the same
-// address, the older keeps it.
-func (o LoadBalancerOptions) markUsed(oldestFirst []*corev1.Service, addresses *pool) sets.Set[types.UID] {
-	unassigned := sets.New[types.UID]()
+// markUsed marks the addresses in use as taken, and returns them and the Services that need one. If two Services have
+// the same address, the older keeps it.
+func (o LoadBalancerOptions) markUsed(oldestFirst []*corev1.Service, addresses *pool) (assignments, sets.Set[types.UID]) {
+	held, unassigned := assignments{}, sets.New[types.UID]()
 	for _, svc := range oldestFirst {
-		hasAddress := false
 		for _, ingress := range svc.Status.LoadBalancer.Ingress {
-			hasAddress = addresses.claim(hostPrefix(ingress.IP)) || hasAddress
+			if addresses.claim(hostPrefix(ingress.IP)) {
+				held[svc.UID] = hostPrefix(ingress.IP)
+			}
 		}
-		if !hasAddress && o.mayAssign(svc) {
+		if !held[svc.UID].IsValid() && o.mayAssign(svc) {
 			unassigned.Insert(svc.UID)
 		}
 	}
-	return unassigned
+	return held, unassigned
+}
+
+func familiesOf(svc *corev1.Service) []corev1.IPFamily {
+	if len(svc.Spec.IPFamilies) == 0 { // stored before there were families
+		return []corev1.IPFamily{corev1.IPv4Protocol}
+	}
+	return svc.Spec.IPFamilies
+}
+
+// hasItsFamilies is false for a Service that has gained or lost a family since it got its addresses.
+func hasItsFamilies(svc *corev1.Service) bool {
+	served := sets.New[corev1.IPFamily]()
+	for _, ingress := range svc.Status.LoadBalancer.Ingress {
+		address, _ := netip.ParseAddr(ingress.IP)
+		served.Insert(clusternet.FamilyOf(address))
+	}
+	return served.Equal(sets.New(familiesOf(svc)...))
 }
 
 // mayAssign is false for a Service that another load balancer has served, with or without a class.
@@ -93,9 +114,10 @@ func (o LoadBalancerOptions) mayAssign(svc *corev1.Service) bool {
 		!slices.ContainsFunc(svc.Status.LoadBalancer.Ingress, outOfRange)
 }
 
-// hostPrefix returns the block of one address, or an invalid one.
+// hostPrefix returns the block of one address, or an invalid one. Both forms of an address have the same block.
 func hostPrefix(ip string) netip.Prefix {
 	address, _ := netip.ParseAddr(ip)
+	address = clusternet.SimulatedIPv4(address)
 	return netip.PrefixFrom(address, address.BitLen())
 }
 
@@ -103,8 +125,11 @@ func requested(svc *corev1.Service) netip.Prefix { return hostPrefix(svc.Spec.Lo
 
 func (o LoadBalancerOptions) assign(svc *corev1.Service, address netip.Prefix) control.Write {
 	write := kinds.Services.UpdateSubresource(svc, "status", func(svc *corev1.Service) {
-		svc.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{
-			{IP: address.Addr().String(), IPMode: new(corev1.LoadBalancerIPModeVIP)},
+		svc.Status.LoadBalancer.Ingress = nil
+		for _, family := range familiesOf(svc) {
+			svc.Status.LoadBalancer.Ingress = append(svc.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{
+				IP: clusternet.Simulated(address.Addr(), family).String(), IPMode: new(corev1.LoadBalancerIPModeVIP),
+			})
 		}
 	}).OnSuccess(eventOn(svc, control.Normal("EnsuredLoadBalancer", "Ensured load balancer"))).
 		OnFailure(eventOn(svc, syncFailed(control.Cause)))

@@ -1,16 +1,18 @@
-// Package ipam allocates a Pod CIDR to each node, and an ingress IP to each LoadBalancer Service. The objects are the
+// Package ipam allocates Pod CIDRs to each node, and ingress IPs to each LoadBalancer Service. The objects are the
 // only record of what is allocated, so a restart loses nothing.
 package ipam
 
 import (
-	"encoding/binary"
 	"hash/crc32"
+	"math/big"
 	"net/netip"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/setpoint/setpoint/internal/api/clusternet"
 )
 
-// A pool hands out equal blocks of an IPv4 range during one reconcile.
+// A pool hands out equal blocks of a range during one reconcile.
 type pool struct {
 	within netip.Prefix
 	bits   int // the prefix length of a block
@@ -23,16 +25,18 @@ func newPool(within netip.Prefix, bits int) *pool {
 
 func (p *pool) size() int { return 1 << (p.bits - p.within.Bits()) }
 
-func number(address netip.Addr) uint32 { return binary.BigEndian.Uint32(address.AsSlice()) }
+// blockBits is the length of what follows a block's prefix.
+func (p *pool) blockBits() uint { return uint(p.within.Addr().BitLen() - p.bits) }
 
 func (p *pool) indexOf(address netip.Addr) int {
-	return int((number(address) - number(p.within.Addr())) >> (32 - p.bits))
+	n := new(big.Int).SetBytes(address.AsSlice())
+	n.Sub(n, new(big.Int).SetBytes(p.within.Addr().AsSlice()))
+	return int(n.Rsh(n, p.blockBits()).Int64())
 }
 
 func (p *pool) block(index int) netip.Prefix {
-	var address [4]byte
-	binary.BigEndian.PutUint32(address[:], number(p.within.Addr())+uint32(index)<<(32-p.bits))
-	return netip.PrefixFrom(netip.AddrFrom4(address), p.bits)
+	offset := new(big.Int).Lsh(big.NewInt(int64(index)), p.blockBits())
+	return netip.PrefixFrom(clusternet.Offset(p.within.Addr(), offset), p.bits)
 }
 
 // occupy takes every block that overlaps a range of any size.

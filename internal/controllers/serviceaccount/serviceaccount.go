@@ -1,5 +1,5 @@
 // Package serviceaccount implements the controllers that let Pods reach the API server. They create each namespace's
-// default ServiceAccount, publish the root CA in a ConfigMap, and fill in the Secrets of legacy tokens.
+// default ServiceAccount, publish the root CA in a ConfigMap, and fill in and clean up the Secrets of legacy tokens.
 package serviceaccount
 
 import (

@@ -24,11 +24,20 @@ func Tokens(sign Signer, rootCA []byte) control.Controller[*corev1.Secret] {
 		Identity: control.Identity{Name: "serviceaccount-token"},
 		For:      kinds.Secrets,
 		Uses:     []control.Access{kinds.Secrets.Read(control.Update, control.Delete), kinds.ServiceAccounts.Read()},
-		When: func(secret *corev1.Secret) bool {
-			return secret.Type == corev1.SecretTypeServiceAccountToken && secret.DeletionTimestamp == nil
-		},
-		Plan: tokens{sign, rootCA}.plan,
+		When:     isLiveToken,
+		Plan:     tokens{sign, rootCA}.plan,
 	}
+}
+
+func isLiveToken(secret *corev1.Secret) bool {
+	return secret.Type == corev1.SecretTypeServiceAccountToken && secret.DeletionTimestamp == nil
+}
+
+// isTokenOf is false for the token of an earlier account of the same name.
+func isTokenOf(secret *corev1.Secret, account *corev1.ServiceAccount) bool {
+	uid := types.UID(secret.Annotations[corev1.ServiceAccountUIDKey])
+	return secret.Type == corev1.SecretTypeServiceAccountToken &&
+		secret.Annotations[corev1.ServiceAccountNameKey] == account.Name && (uid == "" || uid == account.UID)
 }
 
 type tokens struct {
@@ -45,7 +54,7 @@ func (t tokens) plan(v control.View, secret *corev1.Secret) (p control.Plan[*cor
 		UID:  types.UID(secret.Annotations[corev1.ServiceAccountUIDKey]),
 	}
 	account, exists := accounts.Get(v, named.Namespace, named.Name)
-	if !exists || named.UID != "" && named.UID != account.UID {
+	if !exists || !isTokenOf(secret, account) {
 		deletion := kinds.Secrets.DeleteWith(secret, metav1.DeleteOptions{
 			Preconditions: &metav1.Preconditions{ResourceVersion: &secret.ResourceVersion},
 		})

@@ -15,6 +15,8 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
+	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/app/cluster"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
@@ -33,6 +35,9 @@ type Options struct {
 	Extra []control.Runner
 	// Admission switches admission plugins on and off.
 	Admission apiserver.AdmissionConfig
+	Ranges    registry.ServiceRanges
+	// Tuning is nil for the default.
+	Tuning *builtin.Tuning
 }
 
 // A Feed is a way for controllers to learn of changes.
@@ -80,6 +85,8 @@ func RunWith(t *testing.T, feed Feed, opts Options, test func(t *testing.T, c *C
 			Controllers: opts.Controllers,
 			Extra:       opts.Extra,
 			Admission:   opts.Admission,
+			Ranges:      opts.Ranges,
+			Tuning:      opts.Tuning,
 			Dial:        c.network.dial,
 			Log:         slog.New(slog.NewTextHandler(t.Output(), nil)),
 			RunControllers: func(config cluster.Control, runners ...control.Runner) func() {

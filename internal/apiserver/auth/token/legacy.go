@@ -14,15 +14,15 @@ import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 
+	"github.com/setpoint/setpoint/internal/api/legacytoken"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
-const (
-	// legacyIssuer marks the tokens that live in Secrets. They do not expire.
-	legacyIssuer = "kubernetes/serviceaccount"
-	// invalidSince is the label with which upstream's cleaner suspends such a token.
-	invalidSince = "kubernetes.io/legacy-token-invalid-since"
-)
+// legacyIssuer marks the tokens that live in Secrets. They do not expire.
+const legacyIssuer = "kubernetes/serviceaccount"
+
+var errSuspended = errors.New("service account token has been marked invalid: to use it again, remove the label " +
+	legacytoken.InvalidSinceLabel + " from its Secret")
 
 type legacyClaims struct {
 	Namespace  string    `json:"kubernetes.io/serviceaccount/namespace,omitempty"`
@@ -72,13 +72,19 @@ func (i *Issuer) authenticateLegacy(ctx context.Context, token string, c legacyC
 		return nil, false, err
 	}
 	secret, found := registry.Get[*corev1.Secret](i.cache, c.Namespace, c.Secret)
-	if !found || secret.DeletionTimestamp != nil || secret.Labels[invalidSince] != "" ||
+	if !found || secret.DeletionTimestamp != nil ||
 		subtle.ConstantTimeCompare(secret.Data[corev1.ServiceAccountTokenKey], []byte(token)) == 0 {
 		return nil, false, errInvalidated
 	}
 	account, found := registry.Get[*corev1.ServiceAccount](i.cache, c.Namespace, c.Account)
 	if !found || account.DeletionTimestamp != nil || account.UID != c.AccountUID {
 		return nil, false, errInvalidated
+	}
+	if i.RecordUse != nil {
+		i.RecordUse(ctx, secret, account)
+	}
+	if secret.Labels[legacytoken.InvalidSinceLabel] != "" {
+		return nil, false, errSuspended
 	}
 	return &authenticator.Response{
 		User: serviceaccount.UserInfo(c.Namespace, c.Account, string(c.AccountUID)), Audiences: audiences,

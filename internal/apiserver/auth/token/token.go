@@ -37,6 +37,9 @@ const (
 
 // An Issuer signs tokens and checks them.
 type Issuer struct {
+	// RecordUse is optional, and must be set before the first token is checked.
+	RecordUse UseRecorder
+
 	url      string // its name in tokens, and the API server's audience
 	key      *ecdsa.PrivateKey
 	keyID    string
@@ -50,7 +53,7 @@ func NewIssuer(url string, key *ecdsa.PrivateKey, cache registry.Cache) (*Issuer
 	if err != nil {
 		return nil, err
 	}
-	return &Issuer{cmp.Or(url, inClusterURL), key, id, cache, lru.New(cacheSize)}, nil
+	return &Issuer{url: cmp.Or(url, inClusterURL), key: key, keyID: id, cache: cache, verified: lru.New(cacheSize)}, nil
 }
 
 func keyID(key crypto.Signer) (string, error) {

@@ -1,132 +1,116 @@
-// Package allocator hands out the numbers of a range, such as cluster IPs or node ports.
+// Package allocator hands out values that no two objects may share, such as cluster IPs or node ports.
 //
-// The stored objects are the only record of who holds what. A Range remembers who took each number
+// The stored objects are the only record of who holds what. A Pool remembers who took each value
 // last, and asks whether that object still holds it. So nothing has to be given back, and no crash,
-// failed write or delayed delete can leave a number lost or given out twice.
+// failed write or delayed delete can leave a value lost or given out twice.
 package allocator
 
 import (
-	"errors"
 	"math/rand/v2"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// The reasons for which a Claim gets no number.
-var (
-	ErrTaken      = errors.New("already allocated")
-	ErrOutOfRange = errors.New("not in the valid range")
-	ErrFull       = errors.New("range is full")
-)
-
-// A Range is the numbers from First to Last. Its exported fields must not change once it is in use.
+// A Pool knows which values are taken, in whichever range. Its exported fields must not change once it is in use.
 //
-// Its mu guards holders. A number is taken while a write has claimed it, and afterwards for as long as Holds says so.
-// Holds is called under mu and reads the store, so a Range must not be used from inside a commit.
-type Range struct {
-	First, Last int
-	// Static is how many of the lowest numbers are picked last, so that they stay free for those who ask for them.
-	Static int
-	// Holds reports whether the stored object of that name has the number.
-	Holds func(owner types.NamespacedName, n int) bool
+// Its mu guards holders. A value is taken while a write has claimed it, and afterwards for as long as Holds says so.
+// Holds and Barred are called under mu and read the store, so a Pool must not be used from inside a commit.
+type Pool[V comparable] struct {
+	// Holds reports whether the stored object of that name has the value.
+	Holds func(owner types.NamespacedName, value V) bool
+	// Barred optionally keeps back a value that no object holds.
+	Barred func(value V) bool
 
 	mu      sync.Mutex
-	holders map[int]holder
+	holders map[V]holder
+}
+
+// A Range is values from which to pick.
+type Range[V comparable] struct {
+	Size int
+	// Static is how many of the first values are picked last, so that they stay free for those who ask for them.
+	Static int
+	At     func(index int) V
 }
 
 type holder struct {
 	owner   types.NamespacedName
-	writing bool // the write that would store the number has not ended
+	writing bool // the write that would store the value has not ended
 }
 
-// Restore tells the Range of a number that a stored object holds.
-func (r *Range) Restore(owner types.NamespacedName, n int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.record(n, holder{owner: owner})
+// Restore tells the Pool of a value that a stored object holds.
+func (p *Pool[V]) Restore(owner types.NamespacedName, value V) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.record(value, holder{owner: owner})
 }
 
-func (r *Range) record(n int, h holder) {
-	if r.holders == nil {
-		r.holders = map[int]holder{}
+func (p *Pool[V]) record(value V, h holder) {
+	if p.holders == nil {
+		p.holders = map[V]holder{}
 	}
-	r.holders[n] = h
+	p.holders[value] = h
 }
 
-func (r *Range) taken(n int) bool {
-	h, known := r.holders[n]
-	return known && (h.writing || r.Holds(h.owner, n))
-}
-
-// free looks for a number among count, from a random place, so that one just given up is seldom next.
-func (r *Range) free(first, count int, skip map[int]bool) (n int, found bool) {
-	start := rand.IntN(max(count, 1)) //nolint:gosec // not a secret
-	for i := range count {
-		if n := first + (start+i)%count; !skip[n] && !r.taken(n) {
-			return n, true
-		}
-	}
-	return 0, false
-}
-
-// A Claim keeps numbers for one write, until End. It is for one goroutine.
-type Claim struct {
-	from    *Range
-	owner   types.NamespacedName
-	dryRun  bool
-	numbers map[int]bool
+// A Claim keeps values for one write, until End. It is for one goroutine.
+type Claim[V comparable] struct {
+	from   *Pool[V]
+	owner  types.NamespacedName
+	dryRun bool
+	values map[V]bool
 }
 
 // Claim begins a write of owner. A dry run gets the same answers, but keeps nothing from others.
-func (r *Range) Claim(owner types.NamespacedName, dryRun bool) *Claim {
-	return &Claim{from: r, owner: owner, dryRun: dryRun, numbers: map[int]bool{}}
+func (p *Pool[V]) Claim(owner types.NamespacedName, dryRun bool) *Claim[V] {
+	return &Claim[V]{from: p, owner: owner, dryRun: dryRun, values: map[V]bool{}}
 }
 
-// Take claims a given number.
-func (c *Claim) Take(n int) error {
-	r := c.from
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch {
-	case n < r.First || n > r.Last:
-		return ErrOutOfRange
-	case c.numbers[n] || r.taken(n):
-		return ErrTaken
-	}
-	c.keep(n)
-	return nil
+// Take claims a given value, if it is free.
+func (c *Claim[V]) Take(value V) bool {
+	c.from.mu.Lock()
+	defer c.from.mu.Unlock()
+	return c.take(value)
 }
 
-// Next claims any number.
-func (c *Claim) Next() (int, error) {
-	r := c.from
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	n, found := r.free(r.First+r.Static, r.Last-r.First+1-r.Static, c.numbers)
-	if !found {
-		n, found = r.free(r.First, r.Static, c.numbers)
+// Next claims any value of the first range that has one left.
+func (c *Claim[V]) Next(ranges ...Range[V]) (value V, found bool) {
+	c.from.mu.Lock()
+	defer c.from.mu.Unlock()
+	for _, r := range ranges {
+		static := min(r.Static, r.Size)
+		for _, band := range []struct{ first, count int }{{static, r.Size - static}, {0, static}} {
+			// The search begins at a random place, so that a value that was just given up is seldom next.
+			start := rand.IntN(max(band.count, 1)) //nolint:gosec // not a secret
+			for i := range band.count {
+				if value := r.At(band.first + (start+i)%band.count); c.take(value) {
+					return value, true
+				}
+			}
+		}
 	}
-	if !found {
-		return 0, ErrFull
-	}
-	c.keep(n)
-	return n, nil
+	return value, false
 }
 
-func (c *Claim) keep(n int) {
-	c.numbers[n] = true
+func (c *Claim[V]) take(value V) bool {
+	p := c.from
+	h, known := p.holders[value]
+	if c.values[value] || known && (h.writing || p.Holds(h.owner, value)) || p.Barred != nil && p.Barred(value) {
+		return false
+	}
+	c.values[value] = true
 	if !c.dryRun {
-		c.from.record(n, holder{owner: c.owner, writing: true})
+		p.record(value, holder{owner: c.owner, writing: true})
 	}
+	return true
 }
 
 // End must follow once the write has failed or can be read. From then on the stored object decides.
-func (c *Claim) End() {
+func (c *Claim[V]) End() {
 	if !c.dryRun {
-		for n := range c.numbers {
-			c.from.Restore(c.owner, n)
+		for value := range c.values {
+			c.from.Restore(c.owner, value)
 		}
 	}
-	clear(c.numbers)
+	clear(c.values)
 }

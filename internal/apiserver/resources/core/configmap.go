@@ -29,6 +29,8 @@ var configMaps = &registry.Kind[*corev1.ConfigMap]{
 			}).Typed("string"),
 		registry.Age[*corev1.ConfigMap](),
 	},
+	Start:     startTokenTracking,
+	Essential: tokenTrackingKey,
 }
 
 func validateConfigMap(at check.Field, cm *corev1.ConfigMap) {

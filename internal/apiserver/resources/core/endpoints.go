@@ -37,7 +37,7 @@ var endpoints = &registry.Kind[*corev1.Endpoints]{
 		registry.Age[*corev1.Endpoints](),
 	},
 	Start: func(ctx context.Context, s *registry.Storage[*corev1.Endpoints]) error {
-		address, _ := s.Env.Advertised()
+		address := s.Env.Advertised()
 		return s.Advertise(ctx, &corev1.Endpoints{
 			ObjectMeta: metav1.ObjectMeta{
 				Namespace: metav1.NamespaceDefault, Name: serverServiceName,
@@ -78,7 +78,11 @@ func validateEndpointAddresses(at check.Field, addresses []corev1.EndpointAddres
 	}
 }
 
-func endpointsWarnings(e *corev1.Endpoints, _ features.Set) (warnings []string) {
+func endpointsWarnings(e *corev1.Endpoints, set features.Set) (warnings []string) {
+	// The controller only copies what it finds, so it is not the one to tell.
+	if !set.Enabled(features.IPAddressWarnings) || e.Labels["endpoints.kubernetes.io/managed-by"] == "endpoint-controller" {
+		return nil
+	}
 	warnOf := func(at *field.Path, addresses []corev1.EndpointAddress) {
 		for i, address := range addresses {
 			warnings = append(warnings, validation.GetWarningsForIP(at.Index(i).Child("ip"), address.IP)...)

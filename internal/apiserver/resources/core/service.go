@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -18,8 +19,11 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/clusternet"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/networking"
 )
 
 var services = &registry.Kind[*corev1.Service]{
@@ -27,17 +31,20 @@ var services = &registry.Kind[*corev1.Service]{
 	ShortNames:    []string{"svc"},
 	Categories:    []string{"all"},
 	StoragePrefix: "/services/specs",
-	ValidName:     apivalidation.NameIsDNS1035Label,
+	ValidName:     apivalidation.NameIsDNSLabel,
 	Default:       defaultService,
+	DefaultGated:  defaultIPModes,
+	Drop:          dropFromService,
 	PrepareCreate: func(_ context.Context, svc *corev1.Service) { dropInternalPolicy(&svc.Spec) },
-	PrepareUpdate: func(_ context.Context, svc, old *corev1.Service) {
+	PrepareUpdate: func(ctx context.Context, svc, old *corev1.Service) {
 		dropInternalPolicy(&svc.Spec)
 		dropLeftovers(&svc.Spec, &old.Spec)
-		if !isLoadBalancer(&svc.Spec) {
+		if !isLoadBalancer(&svc.Spec) && (isLoadBalancer(&old.Spec) || !features.From(ctx).Enabled(features.AllowServiceLBStatusOnNonLB)) {
 			svc.Status.LoadBalancer = corev1.LoadBalancerStatus{}
 		}
 	},
 	Validate:            check.Rules(validateService),
+	ValidateCreate:      check.Rules(validateServiceName),
 	ValidateUpdate:      check.UpdateRules(validateServiceUpdate),
 	Warn:                serviceWarnings,
 	CreateOnUpdate:      true,
@@ -58,15 +65,22 @@ var services = &registry.Kind[*corev1.Service]{
 			return labels.FormatLabels(svc.Spec.Selector)
 		}).Wide(),
 	},
-	Status: &registry.Status[*corev1.Service]{Validate: check.UpdateRules(validateServiceStatus)},
+	Status: &registry.Status[*corev1.Service]{Validate: check.UpdateRules(validateServiceStatus), Warn: serviceStatusWarnings},
 	Routes: func(s *registry.Storage[*corev1.Service]) registry.Routes {
 		endpoints := registry.StorageOf[*corev1.Endpoints](s.Env)
 		s.AfterDelete = func(deleted runtime.Object, options *metav1.DeleteOptions) {
-			if len(options.DryRun) == 0 {
-				utilruntime.HandleError(deleteEndpointsOf(endpoints, deleted.(*corev1.Service)))
+			svc := deleted.(*corev1.Service)
+			name := types.NamespacedName{Namespace: svc.Namespace, Name: svc.Name}
+			if len(options.DryRun) > 0 {
+				return
 			}
-			// At once, so that the next request finds it again. If this fails, Env.Maintain brings it back.
-			utilruntime.HandleError(s.Ensure(context.Background(), serverService(s.Env)))
+			if name == serverServiceKey[0] {
+				// At once, so that the next request finds it again. If this fails, Env.Maintain brings it back.
+				utilruntime.HandleError(s.Ensure(context.Background(), serverService(s.Env)))
+			} else {
+				utilruntime.HandleError(deleteEndpointsOf(endpoints, svc))
+			}
+			networking.RecordAddresses(s.Env, name, clusternet.ClusterIPs(&svc.Spec))
 		}
 		return registry.Routes{"": newServiceRoute(s), "proxy": refusedProxy{&corev1.ServiceProxyOptions{}}}
 	},
@@ -75,11 +89,8 @@ var services = &registry.Kind[*corev1.Service]{
 }
 
 // deleteEndpointsOf deletes the Endpoints of a deleted Service. They have no owner reference, so they would stay for
-// good where the endpoint controller does not run. Those of the server's own Service stay, since that is back at once.
+// good where the endpoint controller does not run.
 func deleteEndpointsOf(endpoints *registry.Storage[*corev1.Endpoints], svc *corev1.Service) error {
-	if svc.Namespace == metav1.NamespaceDefault && svc.Name == serverServiceName {
-		return nil
-	}
 	ctx := request.WithNamespace(context.Background(), svc.Namespace)
 	_, _, err := endpoints.Delete(ctx, svc.Name, rest.ValidateAllObjectFunc, &metav1.DeleteOptions{})
 	if apierrors.IsNotFound(err) {
@@ -156,11 +167,28 @@ func defaultService(svc *corev1.Service) {
 	}
 	if isLoadBalancer(spec) {
 		spec.AllocateLoadBalancerNodePorts = cmp.Or(spec.AllocateLoadBalancerNodePorts, new(true))
+	}
+}
+
+func defaultIPModes(svc *corev1.Service, set features.Set) {
+	if isLoadBalancer(&svc.Spec) && set.Enabled(features.LoadBalancerIPMode) {
 		for i := range svc.Status.LoadBalancer.Ingress {
 			if ingress := &svc.Status.LoadBalancer.Ingress[i]; ingress.IP != "" {
 				ingress.IPMode = cmp.Or(ingress.IPMode, new(corev1.LoadBalancerIPModeVIP))
 			}
 		}
+	}
+}
+
+func dropFromService(at check.Field, svc *corev1.Service) {
+	check.Drop(at.Child("spec", "trafficDistribution"), features.ServiceTrafficDistribution, &svc.Spec.TrafficDistribution)
+	if ptr.Deref(svc.Spec.TrafficDistribution, preferClose) != preferClose {
+		at.Uses(features.PreferSameTrafficDistribution)
+	}
+	ingresses := svc.Status.LoadBalancer.Ingress
+	for i := range ingresses {
+		check.Drop(at.Child("status", "loadBalancer", "ingress").Index(i).Child("ipMode"), features.LoadBalancerIPMode,
+			&ingresses[i].IPMode)
 	}
 }
 

@@ -3,8 +3,8 @@ package core
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,50 +13,40 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 
+	"github.com/setpoint/setpoint/internal/api/clusternet"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/allocator"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/networking"
 )
 
 // A serviceRoute gives Services their cluster IPs and node ports.
 type serviceRoute struct {
 	*registry.Storage[*corev1.Service]
-	ips              clusterIPRange
-	hosts, nodePorts *allocator.Range
+	ips       *allocator.Pool[netip.Addr]
+	nodePorts *allocator.Pool[int]
 }
 
 func newServiceRoute(s *registry.Storage[*corev1.Service]) *serviceRoute {
-	stored := func(name types.NamespacedName) *corev1.ServiceSpec {
-		if svc, found := registry.Get[*corev1.Service](s.Env.Cache, name.Namespace, name.Name); found {
-			return &svc.Spec
-		}
-		return &corev1.ServiceSpec{}
-	}
-	ips, ports := clusterIPRange{s.Env.Ranges.ClusterIPs}, s.Env.Ranges.NodePorts
-	staticHosts, staticPorts := max(staticBand(ips.size(), 16, 256)-serverHost, 0), staticBand(ports.Size, 32, 128)
 	r := &serviceRoute{
 		Storage: s,
-		ips:     ips,
-		// The server's own address is left out, so that its Service can always come back.
-		hosts: &allocator.Range{First: serverHost + 1, Last: ips.size() - 2,
-			Static: staticHosts, Holds: func(owner types.NamespacedName, n int) bool {
-				host, _ := ips.hostOf(stored(owner).ClusterIP)
-				return host == n
-			}},
-		nodePorts: &allocator.Range{First: ports.Base, Last: ports.Base + ports.Size - 1,
-			Static: staticPorts, Holds: func(owner types.NamespacedName, n int) bool {
-				spec := stored(owner)
-				return int(spec.HealthCheckNodePort) == n ||
-					mayHaveNodePorts(spec) && slices.ContainsFunc(spec.Ports, func(port corev1.ServicePort) bool {
-						return int(port.NodePort) == n
-					})
-			}},
+		ips: &allocator.Pool[netip.Addr]{
+			Holds: func(owner types.NamespacedName, ip netip.Addr) bool { return networking.HoldsAddress(s.Env, owner, ip) },
+			// The server's own address is kept for its Service, so that it can always come back.
+			Barred: func(ip netip.Addr) bool {
+				return ip == s.Env.Ranges.ServerIP() || networking.IsForeignAddress(s.Env, ip)
+			},
+		},
+		nodePorts: &allocator.Pool[int]{Holds: func(owner types.NamespacedName, n int) bool {
+			svc, found := registry.Get[*corev1.Service](s.Env.Cache, owner.Namespace, owner.Name)
+			return found && (int(svc.Spec.HealthCheckNodePort) == n || mayHaveNodePorts(&svc.Spec) &&
+				slices.ContainsFunc(svc.Spec.Ports, func(port corev1.ServicePort) bool { return int(port.NodePort) == n }))
+		}},
 	}
 	r.restoreAll()
 	s.BeginCreate = func(ctx context.Context, obj runtime.Object,
@@ -76,9 +66,9 @@ func (r *serviceRoute) restoreAll() {
 	}
 }
 
-// ServicesClash reports whether two Services have the same cluster IP, or a node port in common.
+// ServicesClash reports whether two Services have a cluster IP or a node port in common.
 func ServicesClash(a, b *corev1.Service) bool {
-	if ip := a.Spec.ClusterIP; ip == b.Spec.ClusterIP && ip != "" && !isHeadless(&a.Spec) {
+	if sets.New(clusternet.ClusterIPs(&a.Spec)...).HasAny(clusternet.ClusterIPs(&b.Spec)...) {
 		return true
 	}
 	return mayHaveNodePorts(&a.Spec) && mayHaveNodePorts(&b.Spec) &&
@@ -91,8 +81,8 @@ func heldPorts(spec *corev1.ServiceSpec) sets.Set[int32] {
 
 func (r *serviceRoute) restore(svc *corev1.Service) {
 	owner, spec := types.NamespacedName{Namespace: svc.Namespace, Name: svc.Name}, &svc.Spec
-	if host, allocated := r.ips.hostOf(spec.ClusterIP); allocated {
-		r.hosts.Restore(owner, host)
+	for _, ip := range clusternet.ClusterIPs(spec) {
+		r.ips.Restore(owner, ip)
 	}
 	if mayHaveNodePorts(spec) {
 		for port := range heldPorts(spec) {
@@ -105,16 +95,25 @@ func (r *serviceRoute) restore(svc *corev1.Service) {
 type allocation struct {
 	owner            types.NamespacedName
 	creating, dryRun bool
-	ips              clusterIPRange
-	ports            utilnet.PortRange
-	hosts, nodePorts *allocator.Claim
-	exhausted        error // set if a range had nothing left
+	env              *registry.Env
+	ips              *allocator.Claim[netip.Addr]
+	nodePorts        *allocator.Claim[int]
+	touched          []netip.Addr // those that the Service has before the write or after it
+	exhausted        error        // set if a range had nothing left
 }
 
 func (a *allocation) end() {
-	if a.hosts != nil {
-		a.hosts.End()
+	if a.ips != nil {
+		a.ips.End()
 		a.nodePorts.End()
+	}
+}
+
+// finish follows the last attempt, whatever came of it.
+func (a *allocation) finish() {
+	a.end()
+	if len(a.touched) > 0 && !a.dryRun {
+		networking.RecordAddresses(a.env, a.owner, a.touched)
 	}
 }
 
@@ -127,7 +126,7 @@ func (r *serviceRoute) Update(ctx context.Context, name string,
 	admitUpdate rest.ValidateObjectUpdateFunc, allowCreate bool, options *metav1.UpdateOptions,
 ) (runtime.Object, bool, error) {
 	a := &allocation{}
-	defer a.end()
+	defer a.finish()
 	return r.Storage.Update(context.WithValue(ctx, allocationKey{}, a),
 		name, update, admitCreate, admitUpdate, allowCreate, options)
 }
@@ -145,16 +144,16 @@ func (r *serviceRoute) begin(
 		a.end() // of an attempt that lost to another write
 	} else {
 		a = &allocation{}
-		finish = func(context.Context, bool) { a.end() }
+		finish = func(context.Context, bool) { a.finish() }
 	}
 	*a = allocation{
 		owner: types.NamespacedName{
 			Namespace: request.NamespaceValue(ctx), Name: svc.Name,
 		}, creating: was == nil, dryRun: len(dryRun) > 0,
-		ips: r.ips, ports: r.Env.Ranges.NodePorts,
+		env: r.Env,
 	}
 	was = cmp.Or(was, &corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName}) // which holds nothing
-	a.hosts, a.nodePorts = r.hosts.Claim(a.owner, a.dryRun), r.nodePorts.Claim(a.owner, a.dryRun)
+	a.ips, a.nodePorts = r.ips.Claim(a.owner, a.dryRun), r.nodePorts.Claim(a.owner, a.dryRun)
 	var err error
 	if errs := check.Once(r.Env.Features, func(at check.Field) { a.allocate(at, &svc.Spec, was) }); len(errs) > 0 {
 		err = apierrors.NewInvalid(schema.GroupKind{Kind: "Service"}, svc.Name, errs)
@@ -164,6 +163,7 @@ func (r *serviceRoute) begin(
 	if err != nil {
 		a.end()
 	}
+	a.touched = slices.Concat(clusternet.ClusterIPs(was), clusternet.ClusterIPs(&svc.Spec))
 	return finish, err
 }
 
@@ -172,10 +172,10 @@ func (a *allocation) allocate(at check.Field, spec, was *corev1.ServiceSpec) {
 	at = at.Child("spec")
 	keepAllocated(spec, was)
 	followClusterIP(spec, was)
-	if isExternalName(spec) || !at.Passes(func() { completeIPFamilies(at, spec, was) }) {
+	if isExternalName(spec) || !at.Passes(func() { completeIPFamilies(at, spec, was, a.env.Ranges.Families()) }) {
 		return
 	}
-	if isExternalName(was) && !isHeadless(spec) && !a.allocateClusterIP(at.Child("clusterIPs"), spec) {
+	if !isHeadless(spec) && !isHeadless(was) && !a.allocateClusterIPs(at.Child("clusterIPs"), spec, len(was.ClusterIPs)) {
 		return
 	}
 	if !mayHaveNodePorts(spec) || !a.allocateNodePorts(at.Child("ports"), spec, was) {
@@ -186,26 +186,42 @@ func (a *allocation) allocate(at check.Field, spec, was *corev1.ServiceSpec) {
 	}
 }
 
-func (a *allocation) allocateClusterIP(at check.Field, spec *corev1.ServiceSpec) bool {
-	if spec.ClusterIP == "" {
-		host, err := a.hosts.Next()
-		if err != nil {
-			a.exhausted = fmt.Errorf("failed to allocate a cluster IP from %s: %w", a.ips, err)
+// allocateClusterIPs finds an address for each family but the first few, whose addresses the Service holds already.
+func (a *allocation) allocateClusterIPs(at check.Field, spec *corev1.ServiceSpec, held int) bool {
+	for i := held; i < len(spec.IPFamilies); i++ {
+		prefixes := slices.DeleteFunc(networking.ClusterIPRanges(a.env), func(prefix netip.Prefix) bool {
+			return clusternet.FamilyOf(prefix.Addr()) != spec.IPFamilies[i]
+		})
+		if i < len(spec.ClusterIPs) {
+			if !a.takeClusterIP(at, spec.ClusterIPs, i, prefixes) {
+				return false
+			}
+			continue
+		}
+		var ranges []allocator.Range[netip.Addr]
+		for _, prefix := range prefixes {
+			ranges = append(ranges, hostsOf(prefix))
+		}
+		ip, found := a.ips.Next(ranges...)
+		if !found {
+			a.exhausted = fmt.Errorf("failed to allocate a cluster IP from %s: range is full", prefixes)
 			return false
 		}
-		spec.ClusterIP, spec.ClusterIPs = a.ips.address(host), []string{a.ips.address(host)}
+		spec.ClusterIPs = append(slices.Clip(spec.ClusterIPs), ip.String())
+		spec.ClusterIP = spec.ClusterIPs[0]
+	}
+	return true
+}
+
+func (a *allocation) takeClusterIP(at check.Field, asked []string, i int, prefixes []netip.Prefix) bool {
+	ip, failed := clusternet.ParseIP(asked[i]), "failed to allocate IP "+asked[i]+": provided IP is "
+	// The server's own Service starts before the ServiceCIDR of a new range does, and no other can take its address.
+	if a.owner == serverServiceKey[0] && ip == a.env.Ranges.ServerIP() {
 		return true
 	}
-	host, _ := a.ips.hostOf(spec.ClusterIP)
-	if host == serverHost && a.owner == (types.NamespacedName{Namespace: metav1.NamespaceDefault, Name: serverServiceName}) {
-		return true
-	}
-	err := a.hosts.Take(host)
-	failed := "failed to allocate IP " + spec.ClusterIP + ": provided IP is "
-	if host == serverHost || errors.Is(err, allocator.ErrTaken) {
-		return at.Must(a.dryRun, spec.ClusterIPs, failed+"already allocated") // upstream's dry run does not look
-	}
-	return at.Must(err == nil, spec.ClusterIPs, failed+"not in the valid range. The range of valid IPs is "+a.ips.String())
+	inRange := slices.ContainsFunc(prefixes, func(prefix netip.Prefix) bool { return isHostOf(prefix, ip) })
+	return at.Must(inRange, asked, fmt.Sprint(failed, "not in the valid range. The ranges of valid IPs are ", prefixes)) &&
+		at.Must(a.ips.Take(ip) || a.dryRun, asked, failed+"already allocated") // upstream's dry run does not look
 }
 
 func (a *allocation) allocateNodePorts(at check.Field, spec, was *corev1.ServiceSpec) bool {
@@ -238,18 +254,18 @@ func (a *allocation) allocateNodePorts(at check.Field, spec, was *corev1.Service
 }
 
 func (a *allocation) allocateNodePort(at check.Field, port *int32) bool {
+	ports := a.env.Ranges.NodePorts
 	if *port == 0 {
-		next, err := a.nodePorts.Next()
-		if err != nil {
-			a.exhausted = fmt.Errorf("failed to allocate a node port from %s: %w", a.ports, err)
+		next, found := a.nodePorts.Next(portsOf(ports))
+		if !found {
+			a.exhausted = fmt.Errorf("failed to allocate a node port from %s: range is full", ports)
 		}
 		*port = int32(next) //nolint:gosec // a port
-		return err == nil
+		return found
 	}
-	err := a.nodePorts.Take(int(*port))
-	if errors.Is(err, allocator.ErrOutOfRange) {
+	if !ports.Contains(int(*port)) {
 		return at.Must(a.dryRun, *port, // upstream's dry run does not look
-			"provided port is not in the valid range. The range of valid ports is "+a.ports.String())
+			"provided port is not in the valid range. The range of valid ports is "+ports.String())
 	}
-	return at.Must(err == nil, *port, "provided port is already allocated")
+	return at.Must(a.nodePorts.Take(int(*port)), *port, "provided port is already allocated")
 }

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	netutils "k8s.io/utils/net"
+	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -52,52 +53,87 @@ func followClusterIP(spec, was *corev1.ServiceSpec) {
 	}
 }
 
-// completeIPFamilies checks and completes ipFamilies and ipFamilyPolicy for a cluster that has only IPv4.
-func completeIPFamilies(at check.Field, spec, was *corev1.ServiceSpec) {
-	// Without an address or a selector nothing depends on the cluster, so any family will do.
-	unbound := spec.ClusterIP == corev1.ClusterIPNone && len(spec.Selector) == 0
-	if unbound {
-		spec.IPFamilyPolicy = cmp.Or(spec.IPFamilyPolicy, new(corev1.IPFamilyPolicyRequireDualStack))
-	}
-	spec.IPFamilyPolicy = cmp.Or(spec.IPFamilyPolicy, new(corev1.IPFamilyPolicySingleStack))
-	if !at.Passes(func() { validateClusterIPs(at, spec) }) || !at.Passes(func() { fitFamiliesToPolicy(at, spec, was) }) {
+// isUnbound reports whether a Service has neither an address nor a selector. Nothing of it then depends on the cluster,
+// so any family will do.
+func isUnbound(spec *corev1.ServiceSpec) bool {
+	return spec.ClusterIP == corev1.ClusterIPNone && len(spec.Selector) == 0
+}
+
+// completeIPFamilies checks and completes ipFamilies and ipFamilyPolicy, for a cluster with the given families.
+func completeIPFamilies(at check.Field, spec, was *corev1.ServiceSpec, available []corev1.IPFamily) {
+	if keepsItsPreference(spec, was) {
 		return
 	}
-	if len(spec.IPFamilies) == 0 {
-		spec.IPFamilies = []corev1.IPFamily{corev1.IPv4Protocol}
+	if isUnbound(spec) {
+		spec.IPFamilyPolicy = cmp.Or(spec.IPFamilyPolicy, new(corev1.IPFamilyPolicyRequireDualStack))
+		available = withFamilies(available, corev1.IPv4Protocol, corev1.IPv6Protocol)
+	} else if !isUnbound(was) { // it keeps a family that the cluster has lost
+		available = withFamilies(available, was.IPFamilies...)
 	}
-	if !unbound {
-		at.Child("ipFamilyPolicy").Must(*spec.IPFamilyPolicy != corev1.IPFamilyPolicyRequireDualStack,
-			spec.IPFamilyPolicy, "this cluster is not configured for dual-stack services")
-		for at, family := range check.Each(at.Child("ipFamilies"), spec.IPFamilies) {
-			at.Must(family == corev1.IPv4Protocol, family, "not configured on this cluster")
-		}
-	} else if len(spec.IPFamilies) == 1 && *spec.IPFamilyPolicy != corev1.IPFamilyPolicySingleStack {
-		other := corev1.IPv6Protocol
-		if spec.IPFamilies[0] == other {
-			other = corev1.IPv4Protocol
-		}
-		spec.IPFamilies = append(spec.IPFamilies, other)
+	spec.IPFamilyPolicy = cmp.Or(spec.IPFamilyPolicy, new(corev1.IPFamilyPolicySingleStack))
+	if !at.Passes(func() { validateClusterIPs(at, spec, was) }) ||
+		!at.Passes(func() { fitToPolicy(at.Child("ipFamilyPolicy"), spec, was); inferFamilies(at, spec, available) }) {
+		return
+	}
+	at.Child("ipFamilyPolicy").Must(*spec.IPFamilyPolicy != corev1.IPFamilyPolicyRequireDualStack || len(available) == 2,
+		spec.IPFamilyPolicy, "this cluster is not configured for dual-stack services")
+	for at, family := range check.Each(at.Child("ipFamilies"), spec.IPFamilies) {
+		at.Must(slices.Contains(available, family), family, "not configured on this cluster")
+	}
+	if *spec.IPFamilyPolicy != corev1.IPFamilyPolicySingleStack {
+		spec.IPFamilies = withFamilies(spec.IPFamilies, available...)
+	} else if len(spec.IPFamilies) == 0 {
+		spec.IPFamilies = available[:1]
 	}
 }
 
-// fitFamiliesToPolicy makes the number of families fit the policy and the addresses.
-func fitFamiliesToPolicy(at check.Field, spec, was *corev1.ServiceSpec) {
-	policy := at.Child("ipFamilyPolicy")
-	if *spec.IPFamilyPolicy == corev1.IPFamilyPolicySingleStack {
-		if len(spec.IPFamilies) > 1 && slices.Equal(spec.IPFamilies, was.IPFamilies) {
-			spec.IPFamilies = spec.IPFamilies[:1]
+// withFamilies returns a copy of the families, followed by those of more that it lacks.
+func withFamilies(families []corev1.IPFamily, more ...corev1.IPFamily) []corev1.IPFamily {
+	all := slices.Clone(families)
+	for _, family := range more {
+		if !slices.Contains(all, family) {
+			all = append(all, family)
 		}
-		policy.Must(len(spec.ClusterIPs) < 2 && len(spec.IPFamilies) < 2, spec.IPFamilyPolicy,
-			"must be 'RequireDualStack' or 'PreferDualStack' when multiple cluster IPs or IP families are specified")
-	} else {
-		policy.Must(len(spec.IPFamilies) == 0 || len(spec.IPFamilies) >= len(was.IPFamilies), spec.IPFamilyPolicy,
-			"must be 'SingleStack' to release the secondary IP family")
 	}
+	return all
+}
+
+// keepsItsPreference is true of an update that leaves a PreferDualStack Service's addresses alone. That must not give it
+// another one just because the cluster has gained a family.
+func keepsItsPreference(spec, was *corev1.ServiceSpec) bool {
+	prefers := new(corev1.IPFamilyPolicyPreferDualStack)
+	return ptr.Equal(spec.IPFamilyPolicy, prefers) && ptr.Equal(was.IPFamilyPolicy, prefers) && spec.Type == was.Type &&
+		spec.ClusterIP == was.ClusterIP && slices.Equal(spec.ClusterIPs, was.ClusterIPs) &&
+		slices.Equal(spec.IPFamilies, was.IPFamilies)
+}
+
+// fitToPolicy lets only a change of the policy release the secondary address and family.
+func fitToPolicy(policy check.Field, spec, was *corev1.ServiceSpec) {
+	if *spec.IPFamilyPolicy != corev1.IPFamilyPolicySingleStack {
+		policy.Must(!shrinks(spec.ClusterIPs, was.ClusterIPs) && !shrinks(spec.IPFamilies, was.IPFamilies), spec.IPFamilyPolicy,
+			"must be 'SingleStack' to release the secondary cluster IP or IP family")
+		return
+	}
+	spec.ClusterIPs, spec.IPFamilies = primaryIfSame(spec.ClusterIPs, was.ClusterIPs), primaryIfSame(spec.IPFamilies, was.IPFamilies)
+	policy.Must(len(spec.ClusterIPs) < 2 && len(spec.IPFamilies) < 2, spec.IPFamilyPolicy,
+		"must be 'RequireDualStack' or 'PreferDualStack' when multiple cluster IPs or IP families are specified")
+}
+
+func shrinks[T any](list, was []T) bool { return len(list) > 0 && len(list) < len(was) }
+
+func primaryIfSame[T comparable](list, was []T) []T {
+	if len(list) > 1 && slices.Equal(list, was) {
+		return list[:1:1]
+	}
+	return list
+}
+
+// inferFamilies adds the family of each address that has none.
+func inferFamilies(at check.Field, spec *corev1.ServiceSpec, available []corev1.IPFamily) {
 	for i, ip := range spec.ClusterIPs {
 		if ip != corev1.ClusterIPNone && i >= len(spec.IPFamilies) {
-			at.Child("clusterIPs").Index(i).Must(familyOf(ip) == corev1.IPv4Protocol,
-				spec.ClusterIPs, "may not use IPv6 on a cluster which is not configured for it")
+			at.Child("clusterIPs").Index(i).Must(slices.Contains(available, familyOf(ip)), spec.ClusterIPs,
+				fmt.Sprintf("may not use %s on a cluster which is not configured for it", familyOf(ip)))
 			spec.IPFamilies = append(spec.IPFamilies, familyOf(ip))
 		}
 	}
@@ -110,7 +146,7 @@ func familyOf(ip string) corev1.IPFamily {
 	return corev1.IPv4Protocol
 }
 
-func validateClusterIPs(at check.Field, spec *corev1.ServiceSpec) {
+func validateClusterIPs(at check.Field, spec, was *corev1.ServiceSpec) {
 	check.OneOfIfSet(at.Child("ipFamilyPolicy"), spec.IPFamilyPolicy, corev1.IPFamilyPolicyPreferDualStack,
 		corev1.IPFamilyPolicyRequireDualStack, corev1.IPFamilyPolicySingleStack)
 	families := check.Unique[corev1.IPFamily]{}
@@ -131,7 +167,7 @@ func validateClusterIPs(at check.Field, spec *corev1.ServiceSpec) {
 		for i, ip := range ips {
 			if i == 0 && ip == corev1.ClusterIPNone {
 				at.Must(len(ips) == 1, ips, "'None' must be the first and only value")
-			} else {
+			} else if !slices.Contains(was.ClusterIPs, ip) {
 				at.Index(i).IP(ip)
 			}
 		}

@@ -1,8 +1,8 @@
 package core
 
 import (
-	"cmp"
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/setpoint/setpoint/internal/api/clusternet"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
@@ -19,21 +20,29 @@ const serverServiceName = "kubernetes"
 var serverServiceKey = []types.NamespacedName{{Namespace: metav1.NamespaceDefault, Name: serverServiceName}}
 
 func serverService(env *registry.Env) *corev1.Service {
-	address, _ := env.Advertised()
-	return &corev1.Service{
+	svc := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: metav1.NamespaceDefault, Name: serverServiceName,
 			Labels: map[string]string{"component": "apiserver", "provider": "kubernetes"},
 		},
 		Spec: corev1.ServiceSpec{
-			ClusterIP: clusterIPRange{env.Ranges.ClusterIPs}.address(serverHost),
+			ClusterIP: env.Ranges.ServerIP().String(),
 			Ports: []corev1.ServicePort{
-				{Name: "https", Port: 443, TargetPort: intstr.FromInt32(int32(cmp.Or(address.Port(), 443)))},
+				{Name: "https", Port: 443, TargetPort: intstr.FromInt32(int32(env.Advertised().Port()))},
 			},
 		},
 	}
+	// Another Service can have got that address under an earlier range.
+	for _, other := range registry.List[*corev1.Service](env.Cache, "") {
+		if slices.Contains(clusternet.ClusterIPs(&other.Spec), env.Ranges.ServerIP()) {
+			svc.Spec.ClusterIP = ""
+		}
+	}
+	return svc
 }
 
+// startServerService leaves a stored Service its address even if the range has changed, since running Pods have that
+// address in their environment.
 func startServerService(ctx context.Context, s *registry.Storage[*corev1.Service]) error {
 	want := serverService(s.Env)
 	if _, stored := registry.Get[*corev1.Service](s.Env.Cache, want.Namespace, want.Name); !stored {

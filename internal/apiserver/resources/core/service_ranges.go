@@ -1,32 +1,39 @@
 package core
 
 import (
-	"encoding/binary"
+	"math/big"
 	"net/netip"
 
-	netutils "k8s.io/utils/net"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"github.com/setpoint/setpoint/internal/api/clusternet"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/allocator"
 )
 
-// serverHost is the host number of the API server's own Service.
-const serverHost = 1
+// maxHostBits bounds the part of a large range from which addresses are picked. Any address of it can be asked for.
+const maxHostBits = 30
 
-// A clusterIPRange numbers the addresses of an IPv4 prefix, so that they can be allocated as hosts.
-type clusterIPRange struct{ netip.Prefix }
-
-func (r clusterIPRange) size() int { return 1 << (32 - r.Bits()) }
-
-func (r clusterIPRange) base() uint32 { return binary.BigEndian.Uint32(r.Addr().AsSlice()) }
-
-func (r clusterIPRange) address(host int) string {
-	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, r.base()+uint32(host)))).String()
+// hostsOf leaves out a range's first address, and in IPv4 the last, which is for broadcast.
+func hostsOf(prefix netip.Prefix) allocator.Range[netip.Addr] {
+	size, unusable := 1<<min(prefix.Addr().BitLen()-prefix.Bits(), maxHostBits), 1
+	if prefix.Addr().Is4() {
+		unusable = 2
+	}
+	return allocator.Range[netip.Addr]{
+		Size: max(size-unusable, 0), Static: staticBand(size, 16, 256),
+		At: func(i int) netip.Addr { return clusternet.Offset(prefix.Addr(), big.NewInt(int64(i)+1)) },
+	}
 }
 
-func (r clusterIPRange) hostOf(address string) (host int, inRange bool) {
-	ip := netutils.ParseIPSloppy(address).To4()
-	if ip == nil || !r.Contains(netip.AddrFrom4([4]byte(ip))) {
-		return 0, false
+// isHostOf has the same exceptions as hostsOf.
+func isHostOf(prefix netip.Prefix, ip netip.Addr) bool {
+	return prefix.Contains(ip) && ip != prefix.Addr() && (ip.Is6() || prefix.Contains(ip.Next()))
+}
+
+func portsOf(ports utilnet.PortRange) allocator.Range[int] {
+	return allocator.Range[int]{
+		Size: ports.Size, Static: staticBand(ports.Size, 32, 128), At: func(i int) int { return ports.Base + i },
 	}
-	return int(binary.BigEndian.Uint32(ip) - r.base()), true
 }
 
 // staticBand is how many of a range's lowest numbers are left for those who ask for them, as upstream documents.

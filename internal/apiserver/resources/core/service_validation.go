@@ -5,8 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
@@ -18,7 +16,21 @@ const (
 	maxAffinitySeconds = 86400
 	onlyLoadBalancer   = "may only be used when `type` is 'LoadBalancer'"
 	fixedOnceSet       = "may not change once set"
+	// preferClose is the earlier name of PreferSameZone.
+	preferClose = "PreferClose"
 )
+
+// validateServiceName adds to the kind's ValidName that a name must begin with a letter.
+func validateServiceName(at check.Field, svc *corev1.Service) {
+	if at.Enabled(features.RelaxedServiceNameValidation) {
+		return
+	}
+	beginsWithLetter := func(at check.Field, name string) {
+		at.Must(name == "" || name[0] < '0' || name[0] > '9', name, "a DNS-1035 label must start with an alphabetic character")
+	}
+	beginsWithLetter(at.Child("metadata", "generateName"), svc.GenerateName)
+	beginsWithLetter(at.Child("metadata", "name"), svc.Name)
+}
 
 // validateService runs after allocation, which has checked the cluster IPs and their families.
 func validateService(at check.Field, svc *corev1.Service) {
@@ -98,8 +110,12 @@ func validateTrafficPolicies(at check.Field, spec *corev1.ServiceSpec) {
 	}
 	check.OneOfIfSet(at.Child("internalTrafficPolicy"), spec.InternalTrafficPolicy,
 		corev1.ServiceInternalTrafficPolicyCluster, corev1.ServiceInternalTrafficPolicyLocal)
-	check.OneOfIfSet(at.Child("trafficDistribution"), spec.TrafficDistribution,
-		"PreferClose", corev1.ServiceTrafficDistributionPreferSameZone, corev1.ServiceTrafficDistributionPreferSameNode)
+	distributions := []string{preferClose}
+	if at.Enabled(features.PreferSameTrafficDistribution) {
+		distributions = append(distributions,
+			corev1.ServiceTrafficDistributionPreferSameZone, corev1.ServiceTrafficDistributionPreferSameNode)
+	}
+	check.OneOfIfSet(at.Child("trafficDistribution"), spec.TrafficDistribution, distributions...)
 }
 
 // validateSourceRanges checks the field or, without it, the annotation that came before it.
@@ -126,6 +142,9 @@ func validateServiceUpdate(at check.Field, svc, old *corev1.Service) {
 	at, spec, was := at.Child("spec"), &svc.Spec, &old.Spec
 	if !isExternalName(spec) && !isExternalName(was) {
 		at.Child("clusterIPs").Index(0).Must(spec.ClusterIP == was.ClusterIP, spec.ClusterIPs, fixedOnceSet)
+		if len(spec.ClusterIPs) == 2 && len(was.ClusterIPs) == 2 {
+			at.Child("clusterIPs").Index(1).Must(spec.ClusterIPs[1] == was.ClusterIPs[1], spec.ClusterIPs, fixedOnceSet)
+		}
 	}
 	if isLoadBalancer(spec) && isLoadBalancer(was) {
 		at.Child("loadBalancerClass").Must(ptr.Equal(spec.LoadBalancerClass, was.LoadBalancerClass),
@@ -138,7 +157,7 @@ func validateServiceUpdate(at check.Field, svc, old *corev1.Service) {
 
 func validateServiceStatus(at check.Field, svc, _ *corev1.Service) {
 	at, ingresses := at.Child("status", "loadBalancer", "ingress"), svc.Status.LoadBalancer.Ingress
-	if !isLoadBalancer(&svc.Spec) {
+	if !isLoadBalancer(&svc.Spec) && !at.Enabled(features.AllowServiceLBStatusOnNonLB) {
 		at.ForbidIf(len(ingresses) > 0, "may only be used when `spec.type` is 'LoadBalancer'")
 		return
 	}
@@ -154,37 +173,4 @@ func validateServiceStatus(at check.Field, svc, _ *corev1.Service) {
 		at.Child("hostname").Must(netutils.ParseIPSloppy(ingress.Hostname) == nil,
 			ingress.Hostname, "must be a DNS name, not an IP address")
 	}
-}
-
-func serviceWarnings(svc *corev1.Service, _ features.Set) (warnings []string) {
-	at, spec := field.NewPath("spec"), &svc.Spec
-	warnIf := func(condition bool, text string) {
-		if condition {
-			warnings = append(warnings, text)
-		}
-	}
-	_, hasHints := svc.Annotations[corev1.DeprecatedAnnotationTopologyAwareHints]
-	warnIf(hasHints, "annotation "+corev1.DeprecatedAnnotationTopologyAwareHints+
-		" is deprecated, please use "+corev1.AnnotationTopologyMode+" instead")
-	if isHeadless(spec) {
-		warnIf(spec.LoadBalancerIP != "", "spec.loadBalancerIP is ignored for headless services")
-		warnIf(len(spec.ExternalIPs) > 0, "spec.externalIPs is ignored for headless services")
-		warnIf(spec.SessionAffinity != corev1.ServiceAffinityNone, "spec.SessionAffinity is ignored for headless services")
-	}
-	warnIf(isExternalName(spec) && len(spec.ExternalIPs) > 0, `spec.externalIPs is ignored when spec.type is "ExternalName"`)
-	warnIf(!isExternalName(spec) && spec.ExternalName != "", `spec.externalName is ignored when spec.type is not "ExternalName"`)
-	if spec.ClusterIP != "" && !isHeadless(spec) {
-		warnings = append(warnings, validation.GetWarningsForIP(at.Child("clusterIPs").Index(0), spec.ClusterIP)...)
-	}
-	for i, ip := range spec.ExternalIPs {
-		warnings = append(warnings, validation.GetWarningsForIP(at.Child("externalIPs").Index(i), ip)...)
-	}
-	if spec.LoadBalancerIP != "" {
-		warnings = append(warnings, validation.GetWarningsForIP(at.Child("loadBalancerIP"), spec.LoadBalancerIP)...)
-	}
-	for i, cidr := range spec.LoadBalancerSourceRanges {
-		warnings = append(warnings,
-			validation.GetWarningsForCIDR(at.Child("loadBalancerSourceRanges").Index(i), strings.TrimSpace(cidr))...)
-	}
-	return warnings
 }

@@ -16,6 +16,7 @@ import (
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/clusternet"
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -44,6 +45,7 @@ var endpointSlices = &registry.Kind[*discoveryv1.EndpointSlice]{
 			port.Protocol = cmp.Or(port.Protocol, new(corev1.ProtocolTCP))
 		}
 	},
+	Drop:          dropHints,
 	PrepareCreate: func(_ context.Context, slice *discoveryv1.EndpointSlice) { dropTopology(slice) },
 	PrepareUpdate: func(_ context.Context, slice, _ *discoveryv1.EndpointSlice) { dropTopology(slice) },
 	// Labels count, since one of them names the Service.
@@ -70,6 +72,18 @@ var endpointSlices = &registry.Kind[*discoveryv1.EndpointSlice]{
 	},
 	Start:     advertiseServer,
 	Essential: []types.NamespacedName{{Namespace: metav1.NamespaceDefault, Name: serverService}},
+}
+
+func dropHints(at check.Field, slice *discoveryv1.EndpointSlice) {
+	for i := range slice.Endpoints {
+		at, endpoint := at.Child("endpoints").Index(i).Child("hints"), &slice.Endpoints[i]
+		if !at.Enabled(features.ServiceTrafficDistribution) {
+			check.Drop(at, features.TopologyAwareHints, &endpoint.Hints)
+		}
+		if endpoint.Hints != nil {
+			check.Drop(at.Child("forNodes"), features.PreferSameTrafficDistribution, &endpoint.Hints.ForNodes)
+		}
+	}
 }
 
 // dropTopology ignores a field that only an earlier version of the API could write.
@@ -132,16 +146,20 @@ func validateEndpoint(at check.Field, endpoint discoveryv1.Endpoint, addressType
 	}
 }
 
-// validateAddress reports the wrong family at the list and not at the item, as upstream does.
+// validateAddress reports the wrong family at the list and not at the item, in the versions in which upstream does.
 func validateAddress(list check.Field, i int, address string, addressType discoveryv1.AddressType) {
-	switch at := list.Index(i); addressType {
+	at, canonical := list.Index(i), list.Enabled(features.CanonicalEndpointSliceAddresses)
+	if !canonical {
+		list = at
+	}
+	switch addressType {
 	case discoveryv1.AddressTypeIPv4:
 		if at.IP(address) {
 			list.Must(netutils.IsIPv4String(address), address, "must be an IPv4 address")
 			at.EndpointIP(address)
 		}
 	case discoveryv1.AddressTypeIPv6:
-		if at.Passes(func() { at.Add(validation.IsValidIP(at.Path, address)...) }) { // in its canonical form
+		if !canonical || at.Passes(func() { at.Add(validation.IsValidIP(at.Path, address)...) }) {
 			list.Must(netutils.IsIPv6String(address), address, "must be an IPv6 address")
 			at.EndpointIP(address)
 		}
@@ -150,9 +168,15 @@ func validateAddress(list check.Field, i int, address string, addressType discov
 	}
 }
 
-func sliceWarnings(slice *discoveryv1.EndpointSlice, _ features.Set) (warnings []string) {
+func sliceWarnings(slice *discoveryv1.EndpointSlice, set features.Set) (warnings []string) {
 	if slice.AddressType == discoveryv1.AddressTypeFQDN {
 		return []string{"spec.addressType: FQDN endpoints are deprecated"}
+	}
+	// The controllers only copy what they find, so they are not the ones to tell.
+	manager := slice.Labels[discoveryv1.LabelManagedBy]
+	if !set.Enabled(features.IPAddressWarnings) ||
+		manager == "endpointslice-controller.k8s.io" || manager == "endpointslicemirroring-controller.k8s.io" {
+		return nil
 	}
 	for i, endpoint := range slice.Endpoints {
 		for j, address := range endpoint.Addresses {
@@ -185,13 +209,13 @@ func addressesCell(slice *discoveryv1.EndpointSlice) string {
 
 // advertiseServer writes the slice of the Service "kubernetes".
 func advertiseServer(ctx context.Context, s *registry.Storage[*discoveryv1.EndpointSlice]) error {
-	address, _ := s.Env.Advertised()
+	address := s.Env.Advertised()
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: metav1.NamespaceDefault, Name: serverService,
 			Labels: map[string]string{discoveryv1.LabelServiceName: serverService},
 		},
-		AddressType: discoveryv1.AddressTypeIPv4,
+		AddressType: discoveryv1.AddressType(clusternet.FamilyOf(address.Addr())),
 		Endpoints: []discoveryv1.Endpoint{
 			{Addresses: []string{address.Addr().String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}},
 		},

@@ -45,4 +45,6 @@ var addresses = &registry.Kind[*networkingv1.IPAddress]{
 			return path.Join(strings.ToLower(resource.String()), parent.Namespace, parent.Name)
 		}),
 	},
+	Routes: restoreDeletedAddresses,
+	Start:  repairAddresses,
 }

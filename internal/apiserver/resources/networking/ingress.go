@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
@@ -29,6 +30,7 @@ var ingresses = &registry.Kind[*networkingv1.Ingress]{
 	ShortNames:    []string{"ing"},
 	StoragePrefix: "/ingress",
 	Generation:    func(ing, old *networkingv1.Ingress) bool { return !equality.Semantic.DeepEqual(ing.Spec, old.Spec) },
+	Drop:          noteRelaxedNames,
 	Validate:      check.Rules(validateIngress),
 	ValidateCreate: check.Rules(func(at check.Field, ing *networkingv1.Ingress) {
 		if class, annotated := ing.Annotations[classAnnotation]; annotated && ing.Spec.IngressClassName != nil {
@@ -68,7 +70,33 @@ var ingresses = &registry.Kind[*networkingv1.Ingress]{
 				at.Child("hostname").IsIfSet(point.Hostname, check.DNSSubdomain, notAnAddress)
 			}
 		}),
+		Warn: ingressStatusWarnings,
 	},
+}
+
+func ingressStatusWarnings(ing *networkingv1.Ingress, set features.Set) (warnings []string) {
+	for i, point := range ing.Status.LoadBalancer.Ingress {
+		if point.IP != "" && set.Enabled(features.IPAddressWarnings) {
+			warnings = append(warnings,
+				validation.GetWarningsForIP(field.NewPath("status", "loadBalancer", "ingress").Index(i), point.IP)...)
+		}
+	}
+	return warnings
+}
+
+// noteRelaxedNames keeps an Ingress writable that names a Service whose name begins with a digit.
+func noteRelaxedNames(at check.Field, ing *networkingv1.Ingress) {
+	note := func(backend *networkingv1.IngressBackend) {
+		if backend != nil && backend.Service != nil && len(validation.IsDNS1035Label(backend.Service.Name)) > 0 {
+			at.Uses(features.RelaxedServiceNameValidation)
+		}
+	}
+	note(ing.Spec.DefaultBackend)
+	for _, rule := range ing.Spec.Rules {
+		for _, route := range ptr.Deref(rule.HTTP, networkingv1.HTTPIngressRuleValue{}).Paths {
+			note(&route.Backend)
+		}
+	}
 }
 
 func validateIngress(at check.Field, ing *networkingv1.Ingress) {
@@ -150,7 +178,11 @@ func validateBackend(at check.Field, backend *networkingv1.IngressBackend) {
 		return
 	}
 	at.Child("service", "name").Require(service.Name != "")
-	at.Child("service", "name").Is(service.Name, validation.IsDNS1035Label)
+	if at.Enabled(features.RelaxedServiceNameValidation) {
+		at.Child("service", "name").Is(service.Name, check.DNSLabel)
+	} else {
+		at.Child("service", "name").Is(service.Name, validation.IsDNS1035Label)
+	}
 	switch port := service.Port; {
 	case port.Name != "" && port.Number != 0:
 		at.Invalid("", "cannot set both port name & port number")

@@ -132,7 +132,10 @@ func strictlyContains(outer, inner string) bool {
 	return outerBits < innerBits && ranges[0].Contains(ranges[1].IP)
 }
 
-func policyWarnings(p *networkingv1.NetworkPolicy, _ features.Set) (warnings []string) {
+func policyWarnings(p *networkingv1.NetworkPolicy, set features.Set) (warnings []string) {
+	if !set.Enabled(features.IPAddressWarnings) {
+		return nil
+	}
 	for _, rule := range rulesOf(p) {
 		for i, peer := range rule.peers {
 			if peer.IPBlock == nil {

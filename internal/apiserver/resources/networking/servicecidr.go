@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	netutils "k8s.io/utils/net"
@@ -15,11 +14,23 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
-const defaultServiceCIDR = "kubernetes"
+// keepStatusKey marks the context in which the server creates the default ServiceCIDR, which is ready from the start.
+type keepStatusKey struct{}
 
+// The kind declares no Status, since the resource itself takes a status too unless ServiceCIDRStatusFieldWiping is on.
 var serviceCIDRs = &registry.Kind[*networkingv1.ServiceCIDR]{
 	Resource:      "servicecidrs",
 	ClusterScoped: true,
+	PrepareCreate: func(ctx context.Context, c *networkingv1.ServiceCIDR) {
+		if features.From(ctx).Enabled(features.ServiceCIDRStatusFieldWiping) && ctx.Value(keepStatusKey{}) == nil {
+			c.Status = networkingv1.ServiceCIDRStatus{}
+		}
+	},
+	PrepareUpdate: func(ctx context.Context, c, old *networkingv1.ServiceCIDR) {
+		if features.From(ctx).Enabled(features.ServiceCIDRStatusFieldWiping) {
+			c.Status = old.Status
+		}
+	},
 	ValidateCreate: check.Rules(func(at check.Field, c *networkingv1.ServiceCIDR) {
 		validateRanges(at.Child("spec", "cidrs"), c.Spec.CIDRs)
 	}),
@@ -37,32 +48,32 @@ var serviceCIDRs = &registry.Kind[*networkingv1.ServiceCIDR]{
 			validateRanges(at, ranges)
 		}
 	}),
-	Warn: func(c *networkingv1.ServiceCIDR, _ features.Set) []string {
-		if c.Name == defaultServiceCIDR {
-			return nil
-		}
-		return []string{
-			"spec.cidrs: this server gives Services their addresses only from the ServiceCIDR named " + defaultServiceCIDR,
-		}
-	},
 	Columns: []registry.Column[*networkingv1.ServiceCIDR]{
 		registry.Text("CIDRs", "The ranges of cluster IPs.", func(c *networkingv1.ServiceCIDR) string {
 			return strings.Join(c.Spec.CIDRs, ",")
 		}),
 		registry.Age[*networkingv1.ServiceCIDR](),
 	},
-	Status: &registry.Status[*networkingv1.ServiceCIDR]{SetOnCreate: true},
-	Start: func(ctx context.Context, s *registry.Storage[*networkingv1.ServiceCIDR]) error {
-		return s.Ensure(ctx, &networkingv1.ServiceCIDR{
-			ObjectMeta: metav1.ObjectMeta{Name: defaultServiceCIDR},
-			Spec:       networkingv1.ServiceCIDRSpec{CIDRs: []string{s.Env.Ranges.ClusterIPs.String()}},
-			Status: networkingv1.ServiceCIDRStatus{Conditions: []metav1.Condition{{
-				Type: networkingv1.ServiceCIDRConditionReady, Status: metav1.ConditionTrue,
-				Message: "Kubernetes default Service CIDR is ready", LastTransitionTime: metav1.Now(),
-			}}},
-		})
-	},
+	Routes:    serviceCIDRRoutes,
+	Start:     startDefaultServiceCIDR,
 	Essential: []types.NamespacedName{{Name: defaultServiceCIDR}},
+}
+
+// serviceCIDRRoutes also completes the Env's ranges, which it can do only now that the stored ServiceCIDRs are readable.
+func serviceCIDRRoutes(s *registry.Storage[*networkingv1.ServiceCIDR]) registry.Routes {
+	remembered := rememberedRanges(s.Env.Cache)
+	s.Env.Ranges = s.Env.Ranges.Or(remembered).OrDefault()
+	if s.Env.Ranges != remembered.OrDefault() { // only now, or replicas that differ would undo each other's change
+		s.Env.OnStart(func(ctx context.Context) error { return rememberRanges(ctx, s) })
+	}
+	if s.Env.Features.Enabled(features.ServiceCIDRStatusFieldWiping) {
+		// Nobody comes to own a status that the resource itself ignores.
+		s.ResetFieldsStrategy = s.PartRoute(registry.Part[*networkingv1.ServiceCIDR]{Ignores: []string{"status"}})
+	}
+	return registry.Routes{"status": s.PartRoute(registry.Part[*networkingv1.ServiceCIDR]{
+		Take:    func(next, sent *networkingv1.ServiceCIDR) { next.Status = sent.Status },
+		Ignores: []string{"metadata", "spec"},
+	})}
 }
 
 func validateRanges(at check.Field, ranges []string) {

@@ -112,6 +112,9 @@ func (h *Host) Sync(ctx context.Context, cluster Cluster, fullSync bool) (err er
 	}
 	h.thirdPartyConfig = thirdParty
 	scope := Scope{Pods: h.PodNetwork && thirdParty == "", Services: h.ServiceProxy, Relay: h.relay, Uplink: uplink.Index}
+	if err := cluster.CheckFamilies(scope); err != nil {
+		return err
+	}
 	plan := cluster.Plan(scope)
 	if scope.Pods && !plan.localCIDR.IsValid() {
 		return errors.New("the node has no spec.podCIDR, which the controller nodeipam gives out")

@@ -4,11 +4,13 @@
 package network
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	netutils "k8s.io/utils/net"
 
 	"github.com/setpoint/setpoint/internal/node/registration"
 )
@@ -52,6 +54,25 @@ type Scope struct {
 	Relay    netip.AddrPort
 	// Uplink is the index of the interface that has the node's address, or 0.
 	Uplink int
+}
+
+// CheckFamilies refuses a cluster that counts on the agent for IPv6, which it does not route. It looks only at what an
+// administrator decides, so that no tenant's Service can keep a node from being ready.
+func (c Cluster) CheckFamilies(scope Scope) error {
+	const remedy = "Setpoint's Pod network and Service proxy are IPv4 only: use a cluster of that family, " +
+		"or another CNI provider and another proxy"
+	if !scope.Pods && !scope.Services {
+		return nil
+	}
+	if i := slices.IndexFunc(c.Node.Spec.PodCIDRs, netutils.IsIPv6CIDRString); i >= 0 {
+		return fmt.Errorf("the node has the IPv6 range %s, and %s", c.Node.Spec.PodCIDRs[i], remedy)
+	}
+	for _, service := range c.Services {
+		if isServerService(service) && netutils.IsIPv6String(service.Spec.ClusterIP) {
+			return fmt.Errorf("the Service default/kubernetes has the IPv6 address %s, and %s", service.Spec.ClusterIP, remedy)
+		}
+	}
+	return nil
 }
 
 // A Plan is the network as it should be.

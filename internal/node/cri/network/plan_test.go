@@ -68,6 +68,34 @@ func TestWhereAConnectionGoes(t *testing.T) {
 	}
 }
 
+func TestTheServersStandInLeadsToTheRelay(t *testing.T) {
+	c := clusterWith(t, "", "{addresses: [198.19.127.1]}")
+	c.Slices[0].Namespace, c.Slices[0].Labels["kubernetes.io/service-name"] = "default", "kubernetes"
+	chains := c.Plan(everything).Rules().chains
+	for _, chain := range []string{"ip-10.96.0.1-tcp-443", "ip-198.19.127.1-tcp-8080"} {
+		if got := strings.Join(chains[chain], "; "); !strings.HasSuffix(got, "to 169.254.96.10:4000") {
+			t.Errorf("%s: got %q", chain, got)
+		}
+	}
+}
+
+func TestIPv6IsRefusedUnlessOthersRouteIt(t *testing.T) {
+	dualStack, ipv6 := clusterWith(t, "", ""), clusterWith(t, "", "")
+	if err := ipv6.CheckFamilies(everything); err != nil {
+		t.Errorf("with IPv4: %v", err)
+	}
+	dualStack.Node.Spec.PodCIDRs = append(dualStack.Node.Spec.PodCIDRs, "fd00::/64")
+	ipv6.Services[0].Spec.ClusterIP = "fd00:96::1"
+	for cause, c := range map[string]Cluster{"fd00::/64": dualStack, "fd00:96::1": ipv6} {
+		if err := c.CheckFamilies(everything); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want a refusal of %s", err, cause)
+		}
+		if err := c.CheckFamilies(Scope{}); err != nil {
+			t.Errorf("with another CNI provider and proxy: %v", err)
+		}
+	}
+}
+
 func TestRoutesFollowTheScope(t *testing.T) {
 	for scope, want := range map[Scope]string{
 		everything:       "map[10.0.2.0/24:192.0.2.2 10.96.0.1/32:invalid IP 10.96.0.2/32:invalid IP]",

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/clusternet"
 	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/node/admit"
 )
@@ -84,8 +85,14 @@ func (c Cluster) forwardings(relay netip.AddrPort) []forwarding {
 		for _, port := range service.Spec.Ports {
 			all, local := c.backends(slicesOf[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}],
 				port, simulated)
-			if service.Namespace == metav1.NamespaceDefault && service.Name == "kubernetes" && len(all) == 0 {
-				all = []netip.AddrPort{relay} // an API server on loopback has no endpoint to publish
+			// An API server on loopback publishes a stand-in, or nothing, in place of its address.
+			if isServerService(service) && (len(all) == 0 || all[0].Addr() == clusternet.ServerStandIn(corev1.IPv4Protocol)) {
+				for _, standIn := range all {
+					internal = append(internal, forwarding{
+						frontend: frontend{standIn.Addr(), protocolOf(port.Protocol), standIn.Port()}, backends: []netip.AddrPort{relay},
+					})
+				}
+				all = []netip.AddrPort{relay}
 			}
 			f := forwarding{
 				frontend: frontend{clusterIP, protocolOf(port.Protocol), uint16(port.Port)}, backends: all, local: local,
@@ -103,6 +110,10 @@ func (c Cluster) forwardings(relay netip.AddrPort) []forwarding {
 		}
 	}
 	return append(internal, external...)
+}
+
+func isServerService(service *corev1.Service) bool {
+	return service.Namespace == metav1.NamespaceDefault && service.Name == "kubernetes"
 }
 
 func clusterIPOf(service *corev1.Service) (netip.Addr, bool) {
