@@ -63,8 +63,10 @@ func TestEnvtestGetsTheServerThatItAsksFor(t *testing.T) {
 	must(t, err)
 	keyFile := filepath.Join(t.TempDir(), "sa.key")
 	must(t, os.WriteFile(keyFile, keyText, 0o600))
+	t.Setenv("SETPOINT_IGNORE_FLAGS", "tracing-config-file")
 	env, stop := startEnvtest(t, "", map[string]string{
-		"token-auth-file": "a-secret", "service-node-port-range": "20000-20001", "service-account-signing-key-file": keyFile,
+		"v": "4", "tracing-config-file": "a-secret",
+		"service-node-port-range": "20000-20001", "service-account-signing-key-file": keyFile,
 	})
 	ctx, admin := t.Context(), kubernetes.NewForConfigOrDie(env.Config)
 
@@ -110,9 +112,25 @@ func TestEnvtestGetsTheServerThatItAsksFor(t *testing.T) {
 	}
 
 	printed := stop()
-	if strings.Count(printed, "warning: ") != 2 || !strings.Contains(printed, `"--token-auth-file" has no effect`) ||
+	if strings.Count(printed, "warning: ") != 2 || !strings.Contains(printed, `"--tracing-config-file" has no effect`) ||
 		!strings.Contains(printed, "signed with a new key") || strings.Contains(printed, "a-secret") {
 		t.Errorf("the server printed:\n%s", printed)
+	}
+}
+
+func TestEnvtestKeepsObjectsWhenOnlyTheAPIServerRestarts(t *testing.T) {
+	env, _ := startEnvtest(t, "", nil)
+	maps := kubernetes.NewForConfigOrDie(env.Config).CoreV1().ConfigMaps("default")
+	created, err := maps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "kept"}}, metav1.CreateOptions{})
+	must(t, err)
+	server := env.ControlPlane.GetAPIServer()
+	must(t, server.Stop())
+	must(t, server.Start())
+	admin, err := env.AddUser(envtest.User{Name: "admin", Groups: []string{"system:masters"}}, nil)
+	must(t, err)
+	maps = kubernetes.NewForConfigOrDie(admin.Config()).CoreV1().ConfigMaps("default")
+	if kept, err := maps.Get(t.Context(), "kept", metav1.GetOptions{}); err != nil || kept.UID != created.UID {
+		t.Errorf("got %v and %v", kept, err)
 	}
 }
 

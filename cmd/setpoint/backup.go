@@ -36,7 +36,8 @@ func backupCommand() *cobra.Command {
 		Short: "Save a running cluster to a file",
 		Long: `Save all objects of a running cluster as of one instant, and its keys, to a new file. "-" means stdout.
 
-The file is not encrypted. Whoever can read it has every Secret, and can act as the cluster's administrator.`,
+Whoever can read the file has every Secret, and can act as the cluster's administrator, unless the cluster
+has an --encryption-provider-config for Secrets. Then the file is of no use without that configuration.`,
 		Example: `  setpoint backup cluster.tar.gz`,
 		Args:    oneFile,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -45,6 +45,9 @@ func restoreCommand() *cobra.Command {
 			if err == nil {
 				cmd.PrintErrf("Restored %d objects as of %s into %s.\n", len(saved.Objects),
 					saved.Taken.Format(time.RFC3339), where)
+				if saved.IsEncrypted() {
+					cmd.PrintErrln("Some are encrypted: start the cluster with the --encryption-provider-config that it had.")
+				}
 			}
 			return err
 		},

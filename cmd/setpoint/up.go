@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/setpoint/setpoint/internal/api/features"
-	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/app/serverflags"
 	"github.com/setpoint/setpoint/internal/storage/datadir"
 	"github.com/setpoint/setpoint/internal/storage/etcd"
 )
@@ -39,11 +39,11 @@ type upFlags struct {
 	tuning      builtin.Tuning
 	log         logFlags
 	node        nodeFlags
-	admission   apiserver.AdmissionConfig
+	server      *serverflags.Flags
 }
 
 func upCommand() *cobra.Command {
-	f := upFlags{tuning: builtin.DefaultTuning()}
+	f := upFlags{tuning: builtin.DefaultTuning(), server: serverflags.New("API server")}
 	nodeFlagSet := f.node.declare("With --runtime cri")
 	cmd := &cobra.Command{
 		Use:   "up",
@@ -75,6 +75,9 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 			if err := f.restoreNodeFlags(cmd.Flags()); err != nil {
 				return err
 			}
+			if err := f.restoreServerFlags(cmd.ErrOrStderr()); err != nil {
+				return err
+			}
 			if err := f.checkRuntime(nodeFlagSet); err != nil {
 				return err
 			}
@@ -86,6 +89,9 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 			var node *nodeFlags
 			if f.runtime == "cri" {
 				node, opts.LocalNode = &f.node, &cluster.LocalNode{Flags: nodeFlagsToSave(nodeFlagSet)}
+			}
+			if err := f.server.Apply(cmd.Context(), &opts); err != nil {
+				return err
 			}
 			return up(cmd.Context(), opts, node, f.log, cmd.OutOrStdout())
 		},
@@ -110,16 +116,12 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 	flags.StringVar(&f.nodePorts, "service-node-port-range", "",
 		"`range` of node ports; the data remembers it (default 30000-32767)")
 	flags.StringVar(&f.controllers, "controllers", "*", controllersUsage())
-	flags.StringSliceVar(&f.admission.Enable, "enable-admission-plugins", nil,
-		"`list` of admission plugins to run beside the default ones")
-	flags.StringSliceVar(&f.admission.Disable, "disable-admission-plugins", nil,
-		"`list` of default admission plugins to leave out")
 	flags.StringVar(&f.runtime, "runtime", "simulated",
 		"`name` of what runs Pods: simulated, or cri for this machine's container runtime; the data folder remembers it")
 	flags.BoolVar(&f.trace, "trace", true,
 		"record who changes what, for 'setpoint trace' and for Events about writers that fight over a field or loop")
 	f.log.declare(flags, "warn")
-	addFlagSets(cmd, flags, nodeFlagSet, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
+	addFlagSets(cmd, flags, f.server.Set, nodeFlagSet, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
 
 	complete := func(flag string, words ...string) {
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
@@ -173,7 +175,6 @@ func (f upFlags) options() (opts cluster.Options, err error) {
 		Tuning:      &f.tuning,
 		Measure:     true,
 		Nodes:       f.nodes,
-		Admission:   f.admission,
 		Controllers: strings.Split(f.controllers, ","),
 
 		ReplaceMissingKeys: f.replaceKeys,

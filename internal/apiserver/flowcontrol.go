@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"sync"
@@ -14,6 +15,14 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/flowcontrol"
 )
+
+// FlowControlConfig is upstream's flags for API Priority and Fairness. The zero value has their defaults.
+type FlowControlConfig struct {
+	// Off leaves only the fixed limits. The objects are still served.
+	Off bool
+	// Seats are what the priority levels divide among them.
+	Seats int
+}
 
 // flowRules has the stored FlowSchemas and priority levels. A commit only drops the rules, and the next request makes
 // them anew, so a change is in force as soon as it is acknowledged.
@@ -31,22 +40,31 @@ func (r *flowRules) drop(cache registry.Cache) {
 }
 
 func (s *Server) setUpFlowControl() error {
-	s.flowRules.drop(s.env.Cache)
+	seats := overload.DefaultSeats()
+	seats.Levels = cmp.Or(s.config.FlowControl.Seats, seats.Levels)
+	s.limiter = overload.NewLimiter(seats)
+	s.flowRules.current.Store(new(sync.OnceValue(func() *overload.Rules { return overload.NewRules(nil, nil) })))
 	s.env.OnStart(func(context.Context) error {
-		for _, resource := range []string{"flowschemas", "prioritylevelconfigurations"} {
-			stop := s.subscribeToChanges(flowcontrolv1.Resource(resource), func(metav1.Object) { s.flowRules.drop(s.env.Cache) })
-			s.background.Go(func() {
-				<-s.running.Done()
-				stop()
-			})
+		if !s.config.FlowControl.Off {
+			s.followFlowRules()
 		}
-		s.flowRules.drop(s.env.Cache) // A request of the start may have read them half made.
 		if s.routes[flowcontrolv1.SchemeGroupVersion.String()+"/flowschemas"] != nil {
 			s.background.Go(func() { flowcontrol.Maintain(s.running, s.env) })
 		}
 		return nil
 	})
 	return nil
+}
+
+func (s *Server) followFlowRules() {
+	for _, resource := range []string{"flowschemas", "prioritylevelconfigurations"} {
+		stop := s.subscribeToChanges(flowcontrolv1.Resource(resource), func(metav1.Object) { s.flowRules.drop(s.env.Cache) })
+		s.background.Go(func() {
+			<-s.running.Done()
+			stop()
+		})
+	}
+	s.flowRules.drop(s.env.Cache)
 }
 
 // withFlowHeaders comes before authorization, since upstream sets them on a forbidden request too.

@@ -34,6 +34,8 @@ type IdentityConfig struct {
 	SigningKey *ecdsa.PrivateKey
 	// Issuer names the server in those tokens. The default is its name inside the cluster.
 	Issuer string
+	// Audiences are the names by which tokens say that they are for the server. The default is Issuer.
+	Audiences []string
 	// ClientCAs sign the certificates of clients.
 	ClientCAs []*x509.Certificate
 	// FrontProxy is for aggregated servers. It always gives the same answer.
@@ -42,7 +44,7 @@ type IdentityConfig struct {
 	Components []defaultroles.Component
 	// OnlyRBAC leaves out the Node authorizer.
 	OnlyRBAC bool
-	// Tokens are tried after the cluster's own. They know nothing of audiences, and count for the server's.
+	// Tokens are tried after the cluster's own.
 	Tokens []authenticator.Token
 	// Anonymous decides which requests without credentials go on to authorization. The default is publicPaths.
 	Anonymous *apiserverapi.AnonymousAuthConfig
@@ -55,17 +57,15 @@ type identity struct {
 }
 
 func (s *Server) setUpIdentity() error {
-	tokens, err := token.NewIssuer(s.config.Identity.Issuer, s.config.Identity.SigningKey, s.env.Cache)
+	config := s.config.Identity
+	tokens, err := token.NewIssuer(config.Issuer, config.Audiences, config.SigningKey, s.env.Cache)
 	if err != nil {
 		return err
 	}
 	tokens.RecordUse = token.RecordUse(s.env)
 	policy := rbac.NewPolicy()
-	all := []authenticator.Token{tokens, bootstrap.Authenticator(s.env.Cache, tokens.Audience())}
-	for _, other := range s.config.Identity.Tokens {
-		all = append(all, authenticator.WrapAudienceAgnosticToken(authenticator.Audiences{tokens.Audience()}, other))
-	}
-	bearers := tokenunion.New(all...)
+	own := []authenticator.Token{tokens, bootstrap.Authenticator(s.env.Cache, tokens.Audiences())}
+	bearers := tokenunion.New(append(own, config.Tokens...)...)
 	s.identity = identity{s.newAuthenticator(bearers), s.newAuthorizer(policy), tokens}
 	s.env.Authorizer, s.env.Policy, s.env.Tokens, s.env.Bearers = s.authorizer, policy, tokens, bearers
 	s.env.DefaultRoles = defaultroles.New(s.config.Identity.Components, s.config.Features)

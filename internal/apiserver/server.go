@@ -67,10 +67,11 @@ type Config struct {
 	// Metrics are optional, and are served with the server's own.
 	Metrics prometheus.Gatherer
 
-	Identity  IdentityConfig
-	Admission AdmissionConfig
-	Audit     AuditConfig
-	Ranges    registry.ServiceRanges
+	Identity    IdentityConfig
+	Admission   AdmissionConfig
+	Audit       AuditConfig
+	FlowControl FlowControlConfig
+	Ranges      registry.ServiceRanges
 	Hooks
 }
 
@@ -105,7 +106,7 @@ func New(ctx context.Context, config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config, builtIn.scheme), requests: newRequestTracker(), limiter: overload.NewLimiter(overload.DefaultSeats())}
+	s := &Server{builtIn: builtIn, config: config, storage: newEmbeddedStorage(config, builtIn.scheme), requests: newRequestTracker()}
 	s.running, s.stop = context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), config.Log))
 	for _, step := range []func() error{
 		s.setUpEnv, s.setUpIdentity, s.openKinds, s.setUpAdmission, s.setUpExtensions, s.setUpFastPath,

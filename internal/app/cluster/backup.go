@@ -10,6 +10,7 @@ import (
 	"github.com/setpoint/setpoint/internal/storage/backup"
 	"github.com/setpoint/setpoint/internal/storage/datadir"
 	"github.com/setpoint/setpoint/internal/storage/etcd"
+	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
 // writeBackup writes the objects as of one revision, and the keys.
@@ -24,7 +25,9 @@ func (c *Cluster) writeBackup(to io.Writer) error {
 		if err != nil {
 			return err
 		}
-		b.Keys[string(k.file)] = text
+		if b.Keys[string(k.file)], err = c.encryption.EncryptKey(context.Background(), string(k.file), text); err != nil {
+			return err
+		}
 	}
 	return b.Write(to)
 }
@@ -36,6 +39,9 @@ func keysOf(b backup.Backup) (map[string][]byte, error) {
 		keys[string(k.file)] = b.Keys[string(k.file)]
 		if len(keys[string(k.file)]) == 0 {
 			return nil, fmt.Errorf("the backup lacks the key %s", k.file)
+		}
+		if store.IsEncrypted(keys[string(k.file)]) { // The first start checks it.
+			continue
 		}
 		if err := k.check(keys[string(k.file)]); err != nil {
 			return nil, fmt.Errorf("the backup's key %s is damaged: %w", k.file, err)

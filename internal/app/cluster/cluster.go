@@ -41,6 +41,8 @@ type Options struct {
 	DataDir string
 	// InMemory keeps only the kubeconfig in DataDir.
 	InMemory bool
+	// Unsynced makes writes to DataDir faster. They then survive the end of the process, but not that of the machine.
+	Unsynced bool
 	// Etcd, if it names servers, holds the data and the keys for any number of replicas. DataDir is then as with
 	// InMemory.
 	Etcd etcd.Config
@@ -70,7 +72,9 @@ type Options struct {
 	// Extra are controllers to run beside the built-in ones.
 	Extra []control.Runner
 	// Admission switches admission plugins on and off.
-	Admission apiserver.AdmissionConfig
+	Admission   apiserver.AdmissionConfig
+	Security    Security
+	FlowControl apiserver.FlowControlConfig
 	// OnlyRBAC leaves out the Node authorizer.
 	OnlyRBAC bool
 	// Ranges are where Services get addresses and ports. The data remembers them.
@@ -107,6 +111,7 @@ type Cluster struct {
 	nodes      NodeCounts
 	store      *store.Store
 	features   features.Set
+	encryption *store.Encryption // optional
 	keys       keyring
 	authority  *pki.Authority
 	server     *apiserver.Server
@@ -159,6 +164,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	config := apiserver.Config{
 		Store: c.store, Address: c.endpoint.address(), Dial: opts.Dial, Log: c.log, Backup: c.writeBackup,
 		Identity: identity, Admission: opts.Admission, Ranges: opts.Ranges,
+		Audit: opts.Security.Audit, FlowControl: opts.FlowControl,
 		Nodes: nodes, StandIns: nodes.metrics, Hooks: opts.Hooks, Features: c.features, Ignored: opts.ignored(),
 	}
 	var metrics prometheus.Registerer
@@ -169,10 +175,14 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if !opts.NoTrace {
 		config.Trace = tracerecorder.New()
 	}
+	if err := c.saveSecurity(opts); err != nil {
+		return err
+	}
 	if c.server, err = apiserver.New(ctx, config); err != nil {
 		return err
 	}
 	c.onClose(c.server.Close)
+	c.reencrypt(ctx)
 	if err := recordFeatures(ctx); err != nil {
 		return err
 	}

@@ -56,6 +56,7 @@ func (c *Cluster) openData(
 		}
 		return err
 	}
+	c.encryption = opts.Security.Encryption
 	openStore := func() error { return c.openStore(ctx, opts) }
 	var steps []func() error
 	switch {
@@ -64,7 +65,7 @@ func (c *Cluster) openData(
 		steps = []func() error{openStore, loadKeys}
 	case c.dir != nil && !opts.InMemory:
 		c.durable = true
-		steps = []func() error{func() error { return c.openFolder(opts) }, loadKeys, openStore}
+		steps = []func() error{func() error { return c.openFolder(ctx, opts) }, loadKeys, openStore}
 	default:
 		c.keys = keysInMemory()
 		steps = []func() error{loadKeys, openStore}
@@ -74,11 +75,16 @@ func (c *Cluster) openData(
 			return nil, apiserver.IdentityConfig{}, err
 		}
 	}
+	identity.Tokens, identity.Audiences = opts.Security.Tokens, opts.Security.Audiences
+	identity.Anonymous = opts.Security.Anonymous
 	return authority, identity, nil
 }
 
 // openFolder refuses a folder that holds only part of a cluster, and reads its keys and settings.
-func (c *Cluster) openFolder(opts Options) error {
+func (c *Cluster) openFolder(ctx context.Context, opts Options) error {
+	if err := checkRememberedFlags(opts); err != nil {
+		return err
+	}
 	isNew, err := c.dir.BeginStart()
 	if err != nil {
 		return err
@@ -92,7 +98,7 @@ func (c *Cluster) openFolder(opts Options) error {
 	if c.remembered, err = datadir.ReadSettings(opts.DataDir); err != nil {
 		return err
 	}
-	c.keys, err = keysInFolder(c.dir, func(file datadir.File) bool {
+	c.keys, err = keysInFolder(ctx, c.dir, opts.Security.Encryption, func(file datadir.File) bool {
 		// Beside format 1, the key for aggregated servers was made only when there was one.
 		return isNew || opts.ReplaceMissingKeys ||
 			file == datadir.FrontProxyAuthority && store.HasFormat1(c.dir.Path(datadir.Store))
@@ -101,7 +107,7 @@ func (c *Cluster) openFolder(opts Options) error {
 }
 
 func (c *Cluster) openStore(ctx context.Context, opts Options) (err error) {
-	storeOptions := store.Options{Log: c.log}
+	storeOptions := store.Options{Log: c.log, Encryption: opts.Security.Encryption, Unsynced: opts.Unsynced}
 	if len(opts.Etcd.Servers) > 0 {
 		if storeOptions.Etcd, err = etcd.New(opts.Etcd, c.log); err != nil {
 			return err

@@ -6,11 +6,13 @@ import (
 	"crypto/x509"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/base/pki"
 	"github.com/setpoint/setpoint/internal/storage/datadir"
+	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
 // keyFiles are the keys that a cluster makes for itself, by their names in a data folder.
@@ -48,7 +50,10 @@ func (c *Cluster) keysInEtcd(ctx context.Context) keyring {
 }
 
 // keysInFolder reads and checks all keys at once. One that is missing is made only if mayCreate says so.
-func keysInFolder(dir *datadir.Dir, mayCreate func(datadir.File) bool) (keyring, error) {
+// Those that were restored from an encrypted backup are still encrypted.
+func keysInFolder(
+	ctx context.Context, dir *datadir.Dir, encryption *store.Encryption, mayCreate func(datadir.File) bool,
+) (keyring, error) {
 	const remedy = "To have a new one made, which ends the credentials that depend on it, " +
 		"start without the file and with --replace-missing-keys"
 	ring := keyring{}
@@ -69,6 +74,9 @@ func keysInFolder(dir *datadir.Dir, mayCreate func(datadir.File) bool) (keyring,
 		text, err := os.ReadFile(path)
 		if err != nil {
 			return nil, err
+		}
+		if text, err = encryption.DecryptKey(ctx, string(k.file), text); err != nil {
+			return nil, fmt.Errorf("cannot open %s: %w", filepath.Dir(path), err)
 		}
 		if err := k.check(text); err != nil {
 			return nil, fmt.Errorf("the key file %s is damaged (%w): restore it from a copy. %s", path, err, remedy)

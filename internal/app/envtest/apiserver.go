@@ -2,10 +2,11 @@ package envtest
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,9 +15,12 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
+	"github.com/setpoint/setpoint/internal/api/features"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/app/serverflags"
 	"github.com/setpoint/setpoint/internal/base/pki"
-	"github.com/setpoint/setpoint/internal/base/version"
+	"github.com/setpoint/setpoint/internal/storage/etcd"
 )
 
 // ControllersVariable is the environment variable that switches controllers on.
@@ -39,47 +43,59 @@ func Controllers(list string) (cluster.Options, error) {
 
 type apiServerFlags struct {
 	commandLine
+	shared                     *serverflags.Flags
 	bindAddress                string
 	securePort                 int
 	certDir, certFile, keyFile string
 	clientCAFile               string
 	signingKeyFile             string
 	issuers                    []string
-	clusterIPRanges            string
+	clusterIPs, nodePorts      string
 	authorizationModes         []string
-	allowPrivileged            bool
+	emulatedVersions           []string
+	etcd                       etcd.Config
 }
 
 // APIServerOptions turns kube-apiserver's command line, and a value of ControllersVariable, into a cluster's options.
-// It warns of each flag that has no counterpart in Setpoint. The result is nil if only help or the version was asked
-// for.
-func APIServerOptions(args []string, controllers string, out Output) (*cluster.Options, error) {
+// Envtest hides warnings, so it refuses each flag that would change answers and cannot be honoured. The result is nil
+// if only help or the version was asked for. The context must last until the cluster has stopped.
+func APIServerOptions(ctx context.Context, args []string, controllers string, out Output) (*cluster.Options, error) {
 	opts, controllersErr := Controllers(controllers)
-	served := version.Kubernetes()
+	installed, err := installedVersion()
+	if err != nil {
+		return nil, err
+	}
+	// The maps are not nil, so that a restart has only the gates and APIs of its own flags.
+	opts.Kubernetes = features.Config{Version: installed, Gates: map[string]bool{}, RuntimeConfig: map[string]bool{}}
+	set, err := features.New(opts.Kubernetes)
+	if err != nil {
+		return nil, err
+	}
+	served := set.Info()
 	versions := map[string]string{"true": "Kubernetes " + served.GitVersion, "raw": fmt.Sprintf("%#v", served)}
-	f := &apiServerFlags{commandLine: newCommandLine(APIServer, out, versions)}
+	f := &apiServerFlags{commandLine: newCommandLine(APIServer, out, versions), shared: serverflags.New("")}
 	f.declare(&opts)
 	if run, err := f.parse(args); !run {
 		return nil, err
+	}
+	if err := errors.Join(controllersErr, f.checkFlags(args)); err != nil {
+		return nil, err
+	}
+	for _, read := range []func(*cluster.Options) error{
+		f.readVersion, f.readServing, f.readClientCAs, f.readSigningKey, f.readRanges,
+		func(opts *cluster.Options) error { return f.shared.Apply(ctx, opts) },
+		func(opts *cluster.Options) error { return chooseStorage(ctx, f.etcd, opts) },
+	} {
+		if err := read(&opts); err != nil {
+			return nil, err
+		}
 	}
 	// As upstream, enable the Node authorizer and the NodeRestriction plugin only if the flags ask for them.
 	opts.OnlyRBAC = !slices.Contains(f.authorizationModes, "Node")
 	if !slices.Contains(opts.Admission.Enable, "NodeRestriction") {
 		opts.Admission.Disable = append(opts.Admission.Disable, "NodeRestriction")
 	}
-	modes := slices.DeleteFunc(f.authorizationModes, func(mode string) bool { return mode == "RBAC" || mode == "Node" })
-	if len(modes) > 0 {
-		f.warn("the authorization modes %q have no effect in Setpoint, which uses RBAC", modes)
-	}
-	if !f.allowPrivileged {
-		f.warn("--allow-privileged=false has no effect in Setpoint")
-	}
-	if len(f.issuers) > 0 {
-		opts.Credentials.Issuer = f.issuers[0]
-	}
-	opts.Listen = net.JoinHostPort(f.bindAddress, strconv.Itoa(f.securePort))
-	return &opts, cmp.Or(controllersErr, f.readServing(&opts), f.readClientCAs(&opts), f.readSigningKey(&opts),
-		f.readClusterIPs(&opts))
+	return &opts, nil
 }
 
 func (f *apiServerFlags) declare(opts *cluster.Options) {
@@ -91,19 +107,46 @@ func (f *apiServerFlags) declare(opts *cluster.Options) {
 	f.StringVar(&f.clientCAFile, "client-ca-file", "", "`file` with the authorities that certify clients")
 	f.StringVar(&f.signingKeyFile, "service-account-signing-key-file", "", "`file` with the P-256 key that signs tokens")
 	f.StringArrayVar(&f.issuers, "service-account-issuer", nil, "`URL` that names the issuer of tokens")
-	f.StringVar(&f.clusterIPRanges, "service-cluster-ip-range", "", "IPv4 `range` of cluster IPs")
-	f.Var(&opts.Ranges.NodePorts, "service-node-port-range", "`range` of node ports")
-	f.StringSliceVar(&opts.Admission.Enable, "enable-admission-plugins", nil,
-		"`list` of admission plugins to run beside the default ones")
-	f.StringSliceVar(&opts.Admission.Disable, "disable-admission-plugins", nil,
-		"`list` of default admission plugins to leave out")
-	f.StringSliceVar(&f.authorizationModes, "authorization-mode", nil, "`list`; only RBAC and Node have an effect")
-	f.BoolVar(&f.allowPrivileged, "allow-privileged", true, "privileged containers are always allowed")
-	f.String("etcd-servers", "", "`URLs`; ignored, because objects are kept in memory")
-	f.String("service-account-key-file", "", "`file`; ignored, because only the signing key's tokens are accepted")
+	f.StringVar(&f.clusterIPs, "service-cluster-ip-range", "", "`range` of cluster IPs, or one of each family")
+	f.StringVar(&f.nodePorts, "service-node-port-range", "", "`range` of node ports")
+	f.StringSliceVar(&f.authorizationModes, "authorization-mode", nil, "`list` of RBAC and perhaps Node")
+	f.StringSliceVar(&f.emulatedVersions, "emulated-version", nil, "`version` of Kubernetes to be, in place of the folder's")
+	f.StringSliceVar(&f.etcd.Servers, "etcd-servers", nil, "`URLs` of etcd, or of the program that stands in for it")
+	f.StringVar(&f.etcd.Prefix, "etcd-prefix", etcd.DefaultPrefix, "`prefix` of all keys")
+	f.StringVar(&f.etcd.CAFile, "etcd-cafile", "", "`file` with the CA of etcd's certificates")
+	f.StringVar(&f.etcd.CertFile, "etcd-certfile", "", "`file` with the certificate to present to etcd")
+	f.StringVar(&f.etcd.KeyFile, "etcd-keyfile", "", "`file` with the key of --etcd-certfile")
+	opts.Kubernetes.AddFlags(f.FlagSet)
+	f.shared.AsUpstream = true
+	f.AddFlagSet(f.shared.Set)
+	f.declareHidden(harmlessFlags)
+	for _, r := range refusedFlags {
+		f.declareHidden(r.names)
+	}
+}
+
+func (f *apiServerFlags) checkFlags(args []string) error {
+	errs := []error{f.checkRefusals(refusedFlags)}
+	for _, name := range f.unknown(args) {
+		errs = append(errs, f.refuse(name, "kube-apiserver 1.31 to 1.34 has no such flag"))
+	}
+	modes := f.authorizationModes
+	isOther := func(mode string) bool { return mode != "RBAC" && mode != "Node" }
+	if slices.ContainsFunc(modes, isOther) || len(modes) > 0 && !slices.Contains(modes, "RBAC") {
+		errs = append(errs, f.refuse("authorization-mode", "the modes are always RBAC, and perhaps Node"))
+	}
+	return errors.Join(errs...)
+}
+
+func (f *apiServerFlags) readVersion(opts *cluster.Options) error {
+	for _, emulated := range f.emulatedVersions {
+		opts.Kubernetes.Version = strings.TrimPrefix(emulated, "kube=")
+	}
+	return nil
 }
 
 func (f *apiServerFlags) readServing(opts *cluster.Options) error {
+	opts.Listen = net.JoinHostPort(f.bindAddress, strconv.Itoa(f.securePort))
 	if f.certFile == "" && f.certDir == "" {
 		return nil
 	}
@@ -128,6 +171,9 @@ func (f *apiServerFlags) readClientCAs(opts *cluster.Options) (err error) {
 }
 
 func (f *apiServerFlags) readSigningKey(opts *cluster.Options) error {
+	if len(f.issuers) > 0 {
+		opts.Credentials.Issuer = f.issuers[0]
+	}
 	if f.signingKeyFile == "" {
 		return nil
 	}
@@ -143,17 +189,7 @@ func (f *apiServerFlags) readSigningKey(opts *cluster.Options) error {
 	return nil
 }
 
-func (f *apiServerFlags) readClusterIPs(opts *cluster.Options) error {
-	for _, text := range commaList(f.clusterIPRanges) {
-		prefix, err := netip.ParsePrefix(text)
-		switch {
-		case err != nil:
-			return fmt.Errorf("--service-cluster-ip-range: %w", err)
-		case prefix.Addr().Is4() && !opts.Ranges.ClusterIPs.IsValid():
-			opts.Ranges.ClusterIPs = prefix
-		default:
-			f.warn("the range %s has no effect in Setpoint, which gives cluster IPs from one IPv4 range", prefix)
-		}
-	}
-	return nil
+func (f *apiServerFlags) readRanges(opts *cluster.Options) (err error) {
+	opts.Ranges, err = registry.ParseServiceRanges(f.clusterIPs, f.nodePorts)
+	return err
 }

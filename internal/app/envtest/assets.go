@@ -16,6 +16,8 @@ import (
 	"runtime"
 	"strings"
 	"time"
+
+	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 // A Program is the name of a binary that envtest looks for.
@@ -43,28 +45,35 @@ func (p Program) in(folder string) string {
 // unusedFor is how long the folder of another build must have been unused before it is removed.
 const unusedFor = 14 * 24 * time.Hour
 
-// Install returns a folder under cache that holds the binary under the name of each program.
+// Install returns a folder under cache that holds the binary under the name of each program, which are then the given
+// version of Kubernetes. The folders of all versions share one copy.
 //
 // The folder holds a copy, because "go run" deletes its binary. Each build has a folder of its own, so that "go test"
 // reuses no cached result from another build, and a running suite is not disturbed.
-func Install(binary, cache string) (folder string, err error) {
+func Install(binary, cache string, kubernetes features.Set) (folder string, err error) {
 	build, err := fingerprint(binary)
 	if err != nil {
 		return "", err
 	}
-	folder = filepath.Join(cache, build)
+	build = filepath.Join(cache, build)
+	folder = filepath.Join(build, kubernetes.Version())
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return "", err
 	}
-	source := binary
+	shared := Program("setpoint").in(build)
+	if err := installFile(binary, shared, false); err != nil {
+		return "", fmt.Errorf("cannot write %s: %w", shared, err)
+	}
+	if err := writeVersion(folder, kubernetes.Version()); err != nil {
+		return "", err
+	}
 	for _, program := range []Program{APIServer, Etcd, Kubectl} {
-		if err := installFile(source, program.in(folder), source != binary); err != nil {
+		if err := installFile(shared, program.in(folder), true); err != nil {
 			return "", fmt.Errorf("cannot write %s: %w", program.in(folder), err)
 		}
-		source = APIServer.in(folder)
 	}
 	now := time.Now()
-	if err := os.Chtimes(folder, now, now); err != nil {
+	if err := os.Chtimes(build, now, now); err != nil {
 		return "", err
 	}
 	removeUnused(cache)

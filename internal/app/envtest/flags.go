@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode"
 
 	"github.com/spf13/pflag"
 )
@@ -39,7 +40,6 @@ func (c commandLine) parse(args []string) (run bool, err error) {
 	if err = c.Parse(args); errors.Is(err, pflag.ErrHelp) {
 		return false, nil
 	}
-	c.warnOfUnknown(args)
 	if err != nil || *c.version == "false" {
 		return err == nil, err
 	}
@@ -57,14 +57,16 @@ func commaList(value string) []string {
 	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
-// warnOfUnknown warns of each unknown flag. It leaves out the values, which may be secret.
-func (c commandLine) warnOfUnknown(args []string) {
+// unknown returns the names of the flags that are not declared.
+func (c commandLine) unknown(args []string) (names []string) {
 	for _, arg := range args {
 		flag, _, _ := strings.Cut(arg, "=")
-		if strings.HasPrefix(flag, "-") && c.Lookup(strings.TrimLeft(flag, "-")) == nil {
-			c.warn("the flag %q has no effect in Setpoint", flag)
+		name := strings.TrimLeft(flag, "-")
+		if name != flag && name != "" && !unicode.IsDigit(rune(name[0])) && c.Lookup(name) == nil {
+			names = append(names, name)
 		}
 	}
+	return names
 }
 
 func (c commandLine) warn(format string, args ...any) {

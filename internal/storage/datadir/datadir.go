@@ -39,7 +39,7 @@ const (
 )
 
 // clusterFiles are those that only a cluster with its data in the folder has.
-var clusterFiles = []File{Store, journalA, journalB, reserve, Authority, FrontProxyAuthority, SigningKey, settingsFile}
+var clusterFiles = []File{Store, journalA, journalB, reserve, Authority, FrontProxyAuthority, SigningKey, settingsFile, Flags}
 
 // In returns where the file is in a folder.
 func (f File) In(folder string) string { return filepath.Join(folder, string(f)) }

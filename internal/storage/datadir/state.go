@@ -47,7 +47,7 @@ func (d *Dir) BeginRestore(keys map[string][]byte) error {
 		}
 	}
 	if d.Has(creating) { // a first start was killed, and its nodes are not this cluster's
-		return errors.Join(d.Remove(settingsFile), d.Remove(creating))
+		return errors.Join(d.Remove(settingsFile), d.Remove(Flags), d.Remove(creating))
 	}
 	return nil
 }

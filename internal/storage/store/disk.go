@@ -26,6 +26,7 @@ type disk struct {
 	log *slog.Logger
 
 	format1  bool   // until the first commit rewrites the data file
+	unsynced bool   // whether commits are left to the system to write
 	encrypts bool   // whether this run may write encrypted values
 	begun    bool   // whether this run has changed any file
 	torn     bool   // whether a journal had a damaged end
@@ -43,7 +44,7 @@ type disk struct {
 }
 
 func openDisk(opts Options, log *slog.Logger) (*disk, contents, error) {
-	d := &disk{file: file{opts.Path}, log: log, encrypts: opts.Encryption != nil}
+	d := &disk{file: file{opts.Path}, log: log, unsynced: opts.Unsynced, encrypts: opts.Encryption != nil}
 	d.compaction, d.space = newCompaction(opts), newSpace(opts)
 	saved, err := d.load()
 	if err != nil {
@@ -168,7 +169,7 @@ func (d *disk) append(batch []*write, revision uint64) error {
 	if _, err := d.active.WriteAt(frame, d.active.end); err != nil {
 		return err // a partial frame fails its checksum, and is ignored
 	}
-	if err := syncData(d.active.File); err != nil {
+	if err := d.sync(); err != nil {
 		// The journal may now hold a batch that memory does not. Any further commit would make the two differ for
 		// good, so the store refuses writes until a restart reloads it from the journal.
 		d.failed = fmt.Errorf("the disk failed to sync (%w): restart the cluster", err)
@@ -176,6 +177,13 @@ func (d *disk) append(batch []*write, revision uint64) error {
 	}
 	d.active.end, d.revision = d.active.end+int64(len(frame)), revision
 	return nil
+}
+
+func (d *disk) sync() error {
+	if d.unsynced {
+		return nil
+	}
+	return syncData(d.active.File)
 }
 
 // close merges the journals into the data file if it can. If not, nothing is lost: the next start reads the journals.

@@ -122,7 +122,7 @@ func (e *Encryption) DecryptKey(ctx context.Context, name string, text []byte) (
 
 // encrypt replaces a write's data, if its resource is to be encrypted.
 func (s *Store) encrypt(ctx context.Context, resource schema.GroupResource, w *write) error {
-	if s.encryption == nil {
+	if s.encryption == nil || resource.Empty() { // No wildcard covers what the API does not serve.
 		return nil
 	}
 	data, err := s.encryption.encrypt(ctx, resource, s.keyPrefix+w.key, w.data)

@@ -20,6 +20,9 @@ type Options struct {
 	Path string
 	// Etcd holds the data in place of a file. It must stay open for longer than the store.
 	Etcd *etcd.Client
+	// Unsynced acknowledges a write before it is on disk. It then survives the end of the process, but not that of the
+	// machine.
+	Unsynced bool
 	// Encryption is optional. It has no effect in memory.
 	Encryption *Encryption
 	// History is how many changes each resource remembers, and how far a watcher may fall behind.

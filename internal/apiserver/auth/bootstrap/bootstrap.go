@@ -19,9 +19,9 @@ import (
 )
 
 // Authenticator accepts the tokens that Secrets in kube-system describe. They are for the API server alone, which
-// is the given audience.
-func Authenticator(cache registry.Cache, audience string) authenticator.Token {
-	return authenticator.WrapAudienceAgnosticToken(authenticator.Audiences{audience},
+// has the given audiences.
+func Authenticator(cache registry.Cache, audiences authenticator.Audiences) authenticator.Token {
+	return authenticator.WrapAudienceAgnosticToken(audiences,
 		authenticator.TokenFunc(func(_ context.Context, token string) (*authenticator.Response, bool, error) {
 			id, key, err := tokens.ParseToken(token)
 			if err != nil {

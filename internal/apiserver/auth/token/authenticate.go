@@ -43,13 +43,13 @@ func (i *Issuer) AuthenticateToken(ctx context.Context, token string) (*authenti
 	return &authenticator.Response{User: account.UserInfo(), Audiences: audiences}, true, nil
 }
 
-// Audience is the API server's.
-func (i *Issuer) Audience() string { return i.url }
+// Audiences are the API server's.
+func (i *Issuer) Audiences() authenticator.Audiences { return i.audiences }
 
 func (i *Issuer) wantedAudiences(ctx context.Context, offered []string) (authenticator.Audiences, error) {
 	wanted, given := authenticator.AudiencesFrom(ctx)
 	if !given {
-		wanted = authenticator.Audiences{i.url}
+		wanted = i.audiences
 	}
 	if both := authenticator.Audiences(offered).Intersect(wanted); len(both) > 0 {
 		return both, nil

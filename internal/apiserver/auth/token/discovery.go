@@ -16,7 +16,7 @@ const (
 
 // Configuration serves the OpenID provider metadata of a server at HOST:PORT, or at "" if it has no socket.
 func (i *Issuer) Configuration(address string) http.Handler {
-	server := inClusterURL
+	server := InClusterURL
 	if address != "" {
 		server = "https://" + address
 	}

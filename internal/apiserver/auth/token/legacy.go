@@ -67,7 +67,7 @@ func MethodFor(key crypto.Signer) (jwt.SigningMethod, error) {
 }
 
 func (i *Issuer) authenticateLegacy(ctx context.Context, token string, c legacyClaims) (*authenticator.Response, bool, error) {
-	audiences, err := i.wantedAudiences(ctx, []string{i.url})
+	audiences, err := i.wantedAudiences(ctx, i.audiences)
 	if err != nil {
 		return nil, false, err
 	}

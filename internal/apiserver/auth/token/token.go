@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/utils/lru"
 
@@ -28,8 +29,8 @@ import (
 )
 
 const (
-	// inClusterURL is where Pods find the API server.
-	inClusterURL = "https://kubernetes.default.svc"
+	// InClusterURL is where Pods find the API server, and the default issuer.
+	InClusterURL = "https://kubernetes.default.svc"
 
 	// cacheSize is how many tokens need no second check of their signature.
 	cacheSize = 4096
@@ -40,20 +41,26 @@ type Issuer struct {
 	// RecordUse is optional, and must be set before the first token is checked.
 	RecordUse UseRecorder
 
-	url      string // its name in tokens, and the API server's audience
-	key      *ecdsa.PrivateKey
-	keyID    string
-	cache    registry.Cache
-	verified *lru.Cache // claims, by the token's hash
+	url       string                  // its name in tokens
+	audiences authenticator.Audiences // the API server's
+	key       *ecdsa.PrivateKey
+	keyID     string
+	cache     registry.Cache
+	verified  *lru.Cache // claims, by the token's hash
 }
 
-// NewIssuer signs with a P-256 key, and looks in cache for the objects that tokens name. The url may be "".
-func NewIssuer(url string, key *ecdsa.PrivateKey, cache registry.Cache) (*Issuer, error) {
+// NewIssuer signs with a P-256 key, and looks in cache for the objects that tokens name. The url may be "", and is
+// the default of the API server's audiences.
+func NewIssuer(url string, audiences []string, key *ecdsa.PrivateKey, cache registry.Cache) (*Issuer, error) {
 	id, err := keyID(key)
 	if err != nil {
 		return nil, err
 	}
-	return &Issuer{url: cmp.Or(url, inClusterURL), key: key, keyID: id, cache: cache, verified: lru.New(cacheSize)}, nil
+	url = cmp.Or(url, InClusterURL)
+	if len(audiences) == 0 {
+		audiences = []string{url}
+	}
+	return &Issuer{url: url, audiences: audiences, key: key, keyID: id, cache: cache, verified: lru.New(cacheSize)}, nil
 }
 
 func keyID(key crypto.Signer) (string, error) {
@@ -101,13 +108,13 @@ func (i *Issuer) Issue(account *corev1.ServiceAccount, request *authenticationv1
 		}
 	}
 	if len(request.Spec.Audiences) == 0 {
-		request.Spec.Audiences = []string{i.url}
+		request.Spec.Audiences = slices.Clone(i.audiences)
 	}
 	now := jwt.NewNumericDate(time.Now())
 	expiry := now.Add(time.Duration(*request.Spec.ExpirationSeconds) * time.Second)
 	end := expiry
 	if *request.Spec.ExpirationSeconds == MountedSeconds && bound.Pod.Name != "" &&
-		slices.Equal(request.Spec.Audiences, []string{i.url}) {
+		len(i.audiences.Intersect(request.Spec.Audiences)) == len(request.Spec.Audiences) {
 		end, bound.WarnAfter = now.Add(mountedLifetime), jwt.NewNumericDate(expiry)
 	}
 	token := jwt.NewWithClaims(jwt.SigningMethodES256, claims{Kubernetes: bound, RegisteredClaims: jwt.RegisteredClaims{
