@@ -15,6 +15,7 @@ import (
 
 	"github.com/setpoint/setpoint"
 	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/app/serverflags"
 	"github.com/setpoint/setpoint/internal/storage/backup"
 )
 
@@ -70,6 +71,24 @@ func TestABackupOfFormat1Restores(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantTheFirstCluster(t, dir)
+}
+
+// They hold the first cluster, with its Secret and its custom resource encrypted.
+func TestTheEncryptedFormatsOpen(t *testing.T) {
+	restored := t.TempDir()
+	saved := must(backup.Read(bytes.NewReader(must(os.ReadFile("testdata/backup2.tar.gz")))))
+	must(0, cluster.RestoreFolder(saved, restored))
+	for _, dir := range []string{folderOf(t, "format1", "format2", "format3"), restored} {
+		opts, flags := cluster.Options{DataDir: dir, NodesByDefault: true, Controllers: []string{"none"}}, serverflags.New("")
+		if _, err := cluster.Start(t.Context(), opts); err == nil {
+			t.Fatal("it has started without its key")
+		}
+		must(0, flags.Set.Set("encryption-provider-config", "testdata/decrypt.yaml"))
+		must(0, flags.Apply(t.Context(), &opts))
+		opts.Security.Flags = nil // so that the folder does not remember it
+		must(0, must(cluster.Start(t.Context(), opts)).Close())
+		wantTheFirstCluster(t, dir)
+	}
 }
 
 func wantTheFirstCluster(t *testing.T, dir string) *kubernetes.Clientset {

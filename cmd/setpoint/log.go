@@ -26,9 +26,9 @@ func (f *logFlags) declare(flags *pflag.FlagSet, level string) {
 
 // open returns a logger that writes to stderr, and sends the libraries' klog output there too.
 //
-// At the levels warn and error it leaves out two things. One is the libraries' output other than panics, because they
-// log an error for every client that disconnects. The other is everything until started is called, because a failed
-// start ends with an error message of its own.
+// At the levels warn and error it leaves out two things. One is most of the libraries' output, because they log an
+// error for every client that disconnects. The other is everything until started is called, because a failed start
+// ends with an error message of its own.
 func (f logFlags) open() (log *slog.Logger, started func(), err error) {
 	var wanted slog.Level
 	// slog also knows levels below debug, at which client-go would log the bodies of requests, Secrets included.
@@ -49,22 +49,26 @@ func (f logFlags) open() (log *slog.Logger, started func(), err error) {
 		klog.SetSlogLogger(log)
 	} else {
 		level.Set(slog.LevelError + 1)
-		klog.SetSlogLogger(slog.New(panicsOnly{log.Handler()}))
+		klog.SetSlogLogger(slog.New(importantOnly{log.Handler()}))
 	}
 	return log, func() { level.Set(wanted) }, nil
 }
 
-type panicsOnly struct{ slog.Handler }
+// importantOnly passes on panics, and the failures of what the security flags have set up.
+type importantOnly struct{ slog.Handler }
 
-func (h panicsOnly) Handle(ctx context.Context, record slog.Record) error {
-	if !strings.Contains(record.Message, "panic") {
+func (h importantOnly) Handle(ctx context.Context, record slog.Record) error {
+	mentions := func(topic string) bool { return strings.Contains(record.Message, topic) }
+	if !slices.ContainsFunc([]string{"panic", "audit plugin", "oidc authenticator", "--authentication-config"}, mentions) {
 		return nil
 	}
 	return h.Handler.Handle(ctx, record)
 }
 
-func (h panicsOnly) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return panicsOnly{h.Handler.WithAttrs(attrs)}
+func (h importantOnly) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return importantOnly{h.Handler.WithAttrs(attrs)}
 }
 
-func (h panicsOnly) WithGroup(name string) slog.Handler { return panicsOnly{h.Handler.WithGroup(name)} }
+func (h importantOnly) WithGroup(name string) slog.Handler {
+	return importantOnly{h.Handler.WithGroup(name)}
+}

@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -64,7 +65,7 @@ type ownWriteAudit struct {
 	next     store.CommitHook // optional
 }
 
-// withOwnWrites adds the audit to the hook of a built-in resource, which may be nil.
+// withOwnWrites adds the audit to the hook of a resource, which may be nil.
 func (c AuditConfig) withOwnWrites(resource schema.GroupVersionResource, next store.CommitHook) store.CommitHook {
 	if c.Policy == nil {
 		return next
@@ -81,7 +82,9 @@ func (a ownWriteAudit) Committed(ctx context.Context, obj runtime.Object, c stor
 
 // Completed implements store.CommitHook. The backend may block, so it is not called inside the commit.
 func (a ownWriteAudit) Completed(ctx context.Context, result runtime.Object, outcome store.Outcome) error {
-	if _, requested := request.UserFrom(ctx); !requested {
+	if _, requested := request.RequestInfoFrom(ctx); !requested {
+		// A custom resource carries its version.
+		a.resource.Version = cmp.Or(result.GetObjectKind().GroupVersionKind().Version, a.resource.Version)
 		a.record(result.(metav1.Object), outcome)
 	}
 	if a.next == nil {

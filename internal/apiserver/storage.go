@@ -86,9 +86,8 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 	if backend.GroupResource == corev1.Resource("services") {
 		config.Clash = func(a, b runtime.Object) bool { return core.ServicesClash(a.(*corev1.Service), b.(*corev1.Service)) }
 	}
-	if !custom {
-		config.CommitHook = e.audit.withOwnWrites(backend.GroupResource.WithVersion(e.versionOf(newObject())), config.CommitHook)
-	} else {
+	config.CommitHook = e.audit.withOwnWrites(backend.GroupResource.WithVersion(e.versionOf(newObject())), config.CommitHook)
+	if custom {
 		permit := config.PermitCreate
 		config.PermitCreate = func(obj runtime.Object) error {
 			return cmp.Or(permit(obj), extension.PermitCreate(e, backend.GroupResource, obj.(metav1.Object).GetName()))

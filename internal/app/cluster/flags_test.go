@@ -34,6 +34,9 @@ import (
 )
 
 func fileWith(t *testing.T, text string) string {
+	if strings.HasPrefix(text, "{") {
+		text = "---\n" + text // or the libraries would take it for JSON
+	}
 	path := filepath.Join(t.TempDir(), "file")
 	must(0, os.WriteFile(path, []byte(text), 0o600))
 	return path
@@ -205,8 +208,10 @@ func TestNoWriteEscapesTheAuditLog(t *testing.T) {
 }
 
 func TestAdmissionPluginsAreConfigured(t *testing.T) {
+	sent := make(chan string, 1)
 	hook := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		http.Error(w, "sent "+req.Header.Get("Authorization"), http.StatusTeapot)
+		sent <- req.Header.Get("Authorization")
+		w.WriteHeader(http.StatusForbidden)
 	}))
 	defer hook.Close()
 	kubeconfig := fileWith(t, `{apiVersion: v1, kind: Config, users: [{name: "*", user: {token: for-hooks}}]}`)
@@ -240,7 +245,9 @@ plugins:
 		`{metadata: {name: hook}, webhooks: [{name: hook.example.com, admissionReviewVersions: [v1], sideEffects: None,
   clientConfig: {url: %q, caBundle: %s}, rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}]}`,
 		hook.URL, base64.StdEncoding.EncodeToString(pki.EncodeCertificates(hook.Certificate())))), "201 ")
-	wantIn(t, createPod("default", ""), "sent Bearer for-hooks")
+	wantIn(t, createPod("default", ""), "failed calling webhook")
+	close(sent)
+	wantIn(t, <-sent, "Bearer for-hooks")
 }
 
 func TestAFolderRemembersItsFlagsUntilTheyAreDropped(t *testing.T) {
