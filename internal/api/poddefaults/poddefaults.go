@@ -139,6 +139,9 @@ func defaultVolume(v *corev1.VolumeSource) {
 	if s := v.Ephemeral; s != nil && s.VolumeClaimTemplate != nil {
 		ClaimSpec(&s.VolumeClaimTemplate.Spec)
 	}
+	if s := v.Image; s != nil && s.PullPolicy == "" {
+		s.PullPolicy = pullPolicyFor(s.Reference)
+	}
 	if s := v.ISCSI; s != nil {
 		s.ISCSIInterface = cmp.Or(s.ISCSIInterface, "default")
 	}

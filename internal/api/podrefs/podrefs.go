@@ -115,5 +115,8 @@ func ResourceClaims(pod *corev1.Pod) (claims []string) {
 			claims = append(claims, *made.ResourceClaimName)
 		}
 	}
+	if made := pod.Status.ExtendedResourceClaimStatus; made != nil {
+		claims = append(claims, made.ResourceClaimName)
+	}
 	return claims
 }

@@ -14,6 +14,11 @@ func alwaysPullImages(*Env) plugin {
 				for _, c := range containers(pod) {
 					c.ImagePullPolicy = corev1.PullAlways
 				}
+				for _, volume := range pod.Spec.Volumes {
+					if volume.Image != nil {
+						volume.Image.PullPolicy = corev1.PullAlways
+					}
+				}
 			}
 			return nil
 		},
@@ -23,6 +28,11 @@ func alwaysPullImages(*Env) plugin {
 					if c.ImagePullPolicy != corev1.PullAlways {
 						return r.forbid("the imagePullPolicy of %s %s is %s, and must be Always",
 							containerType, c.Name, c.ImagePullPolicy)
+					}
+				}
+				for _, volume := range pod.Spec.Volumes {
+					if volume.Image != nil && volume.Image.PullPolicy != corev1.PullAlways {
+						return r.forbid("the pullPolicy of volume %s is %s, and must be Always", volume.Name, volume.Image.PullPolicy)
 					}
 				}
 			}

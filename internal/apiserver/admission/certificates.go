@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/pem"
+	"maps"
 	"slices"
 	"strings"
 
@@ -31,7 +32,27 @@ func certificateSigning(env *Env) plugin {
 		if csr, old, ok := updated[*signingRequest](r, "status"); ok && !equality.Semantic.DeepEqual(csr.Status, old.Status) {
 			return checkSigner(ctx, env, r, "sign", old.Spec.SignerName)
 		}
+		if asked, old, ok := updated[*certificatesv1.PodCertificateRequest](r, "status"); ok &&
+			!equality.Semantic.DeepEqual(asked.Status, old.Status) {
+			return checkSigner(ctx, env, r, "sign", old.Spec.SignerName)
+		}
 		return nil
+	}}
+}
+
+// clusterTrustBundleAttest lets only those say which authorities a signer has who may attest for it.
+func clusterTrustBundleAttest(env *Env) plugin {
+	return plugin{validate: func(ctx context.Context, r request) error {
+		bundle, ok := written[*certificatesv1.ClusterTrustBundle](r, "")
+		if !ok || bundle.Spec.SignerName == "" {
+			return nil
+		}
+		// The garbage collector attests nothing when it changes owners and finalizers. Pods select bundles by label.
+		if _, old, ok := updated[*certificatesv1.ClusterTrustBundle](r, ""); ok && bundle.Spec == old.Spec &&
+			maps.Equal(bundle.Labels, old.Labels) && maps.Equal(bundle.Annotations, old.Annotations) {
+			return nil
+		}
+		return checkSigner(ctx, env, r, "attest", bundle.Spec.SignerName)
 	}}
 }
 

@@ -19,6 +19,7 @@ import (
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/nodes"
 )
 
@@ -75,6 +76,8 @@ func (w nodeWrite) check(ctx context.Context) error {
 		return w.checkSlice()
 	case "certificatesigningrequests.certificates.k8s.io":
 		return w.checkSigningRequest()
+	case "podcertificaterequests.certificates.k8s.io":
+		return w.checkPodCertificateRequest(ctx)
 	}
 	return nil
 }
@@ -167,6 +170,9 @@ func (w nodeWrite) checkToken(ctx context.Context) error {
 	case pod.Spec.NodeName != w.node:
 		return w.forbid("node requested token bound to a pod scheduled on a different node")
 	}
+	if !w.env.Features.Enabled(features.ServiceAccountNodeAudienceRestriction) {
+		return nil
+	}
 	for _, audience := range token.Spec.Audiences {
 		if !w.mayAskFor(ctx, pod, audience) {
 			return w.forbid(
@@ -191,6 +197,9 @@ func (w nodeWrite) checkSigningRequest() error {
 	csr, ok := created[*signingRequest](w.request)
 	if !ok || csr.Spec.SignerName != certificatesv1.KubeletServingSignerName &&
 		csr.Spec.SignerName != certificatesv1.KubeAPIServerClientKubeletSignerName {
+		return nil
+	}
+	if w.env.Features.Enabled(features.AllowInsecureKubeletCertificateSigningRequests) {
 		return nil
 	}
 	parsed, err := parseSigningRequest(w.request, csr)

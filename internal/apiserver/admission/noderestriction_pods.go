@@ -4,7 +4,9 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -50,7 +52,9 @@ func (w nodeWrite) checkPodStatus(pod, old *corev1.Pod) error {
 		return w.forbid("node %q can only update pod status for pods with spec.nodeName set to itself", w.node)
 	case !maps.Equal(pod.Labels, old.Labels):
 		return w.forbid("node %q cannot update labels through pod status", w.node)
-	case !equality.Semantic.DeepEqual(pod.Status.ResourceClaimStatuses, old.Status.ResourceClaimStatuses):
+	case !equality.Semantic.DeepEqual(pod.Status.ResourceClaimStatuses, old.Status.ResourceClaimStatuses),
+		!equality.Semantic.DeepEqual(pod.Status.ExtendedResourceClaimStatus, old.Status.ExtendedResourceClaimStatus),
+		!equality.Semantic.DeepEqual(pod.Status.NodeAllocatableResourceClaimStatuses, old.Status.NodeAllocatableResourceClaimStatuses):
 		return w.forbid("node %q cannot update resource claim statuses", w.node)
 	}
 	return nil
@@ -75,7 +79,41 @@ func (w nodeWrite) checkMirrorPod(pod *corev1.Pod) error {
 			return w.forbid("node %q can not create pods that reference %s", w.node, what)
 		}
 	}
+	if projects(pod, func(p corev1.VolumeProjection) bool { return p.ClusterTrustBundle != nil || p.PodCertificate != nil }) {
+		return w.forbid("node %q can not create pods that reference clustertrustbundles or podcertificates", w.node)
+	}
 	return checkMirror(w.request, pod)
+}
+
+// checkPodCertificateRequest vouches for the identities in a request, on which its signer relies.
+func (w nodeWrite) checkPodCertificateRequest(ctx context.Context) error {
+	asked, ok := created[*certificatesv1.PodCertificateRequest](w.request)
+	if !ok {
+		return w.forbid("node %q can only create PodCertificateRequests", w.node)
+	}
+	spec := &asked.Spec
+	node, nodeFound := registry.Get[*corev1.Node](w.env.Cache, "", w.node)
+	pod, podFound := w.pod(spec.PodName)
+	account, accountFound := registry.Get[*corev1.ServiceAccount](w.env.Cache, w.GetNamespace(), spec.ServiceAccountName)
+	switch {
+	case string(spec.NodeName) != w.node || !nodeFound || spec.NodeUID != node.UID:
+		return w.forbid("node %q can only request certificates with its own name and UID", w.node)
+	case !podFound || spec.PodUID != pod.UID || pod.Spec.NodeName != w.node || isMirror(pod):
+		return w.forbid("node %q runs no Pod %q with that UID, other than a mirror Pod", w.node, spec.PodName)
+	case spec.ServiceAccountName != pod.Spec.ServiceAccountName || !accountFound || spec.ServiceAccountUID != account.UID:
+		return w.forbid("the Pod %q does not run as the ServiceAccount %q with that UID", pod.Name, spec.ServiceAccountName)
+	}
+	mounted := projects(pod, func(p corev1.VolumeProjection) bool {
+		return p.PodCertificate != nil && p.PodCertificate.SignerName == spec.SignerName
+	})
+	if !mounted && !w.allowed(ctx, w.env, authorizer.AttributesRecord{
+		Verb: "request-serviceaccounts-podcertificate-signer", APIGroup: certificatesv1.GroupName,
+		APIVersion: w.GetResource().Version, Resource: strings.ReplaceAll(spec.SignerName, "/", ":"),
+		Namespace: w.GetNamespace(), Name: spec.ServiceAccountName,
+	}) {
+		return w.forbid("the Pod %q has no podCertificate volume for the signer %q", pod.Name, spec.SignerName)
+	}
+	return nil
 }
 
 func (w nodeWrite) isOwnNode(owner metav1.OwnerReference) bool {

@@ -154,13 +154,17 @@ func checkMirror(r request, pod *corev1.Pod) error {
 	if len(podrefs.Secrets(pod)) > 0 {
 		return r.forbid("a mirror pod may not reference secrets")
 	}
-	for _, volume := range pod.Spec.Volumes {
-		if volume.Projected != nil && slices.ContainsFunc(volume.Projected.Sources,
-			func(s corev1.VolumeProjection) bool { return s.ServiceAccountToken != nil }) {
-			return r.forbid("a mirror pod may not use ServiceAccountToken volume projections")
-		}
+	if projects(pod, func(p corev1.VolumeProjection) bool { return p.ServiceAccountToken != nil }) {
+		return r.forbid("a mirror pod may not use ServiceAccountToken volume projections")
 	}
 	return nil
+}
+
+// projects reports whether a source of one of the Pod's projected volumes matches.
+func projects(pod *corev1.Pod, matches func(corev1.VolumeProjection) bool) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, matches)
+	})
 }
 
 // checkMountableSecrets holds a Pod to the secrets that its account lists, if the account asks for that.

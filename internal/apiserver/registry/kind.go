@@ -53,7 +53,9 @@ type Kind[T Object] struct {
 
 	// ValidName checks names. The default is a DNS subdomain.
 	ValidName validation.ValidateNameFunc
-	// Validate checks all but the metadata, on create and on update.
+	// PlainFinalizers accepts finalizers without a domain, as upstream does for some kinds.
+	PlainFinalizers bool
+	// Validate checks all but the metadata, on create and on update. See [check.Ratchet] for the latter.
 	Validate func(obj T, set features.Set) field.ErrorList
 	// ValidateCreate and ValidateUpdate add the rules for just one of the two.
 	ValidateCreate func(obj T, set features.Set) field.ErrorList

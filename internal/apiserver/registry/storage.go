@@ -86,7 +86,7 @@ func (k *Kind[T]) newStorage(env *Env, version schema.GroupVersion) (*Storage[T]
 		DeleteStrategy:            rules,
 		ResetFieldsStrategy:       rules,
 		ReturnDeletedObject:       k.DeleteReturnsObject,
-		TableConvertor:            newTable(k.Columns),
+		TableConvertor:            newTable(shown(k.Columns, env.Features)),
 	}
 	if k.Grace != nil {
 		store.DeleteStrategy = gracefulStrategy[T]{rules}

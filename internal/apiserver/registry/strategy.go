@@ -120,7 +120,7 @@ func (s *strategy[T]) Validate(_ context.Context, created runtime.Object) field.
 		validName = validation.NameIsDNSSubdomain
 	}
 	errs := validation.ValidateObjectMetaAccessor(obj, s.NamespaceScoped(), validName, field.NewPath("metadata"))
-	errs = append(errs, validateFinalizers(obj, nil)...)
+	errs = append(errs, s.validateFinalizers(obj, nil)...)
 	errs = append(errs, s.validateContent(obj, s.features)...)
 	if s.kind.ValidateCreate != nil {
 		errs = append(errs, s.kind.ValidateCreate(obj, s.features)...)
@@ -132,8 +132,8 @@ func (s *strategy[T]) Validate(_ context.Context, created runtime.Object) field.
 func (s *strategy[T]) ValidateUpdate(_ context.Context, updated, stored runtime.Object) field.ErrorList {
 	obj, old := updated.(T), stored.(T)
 	set := s.featuresFor(old)
-	errs := validateFinalizers(obj, old.GetFinalizers())
-	errs = append(errs, s.validateContent(obj, set)...)
+	errs := s.validateFinalizers(obj, old.GetFinalizers())
+	errs = append(errs, check.Ratchet(s.validateContent, obj, old, set)...)
 	if s.kind.ValidateUpdate != nil {
 		errs = append(errs, s.kind.ValidateUpdate(obj, old, set)...)
 	}
@@ -166,7 +166,10 @@ func (s *strategy[T]) WarningsOnUpdate(ctx context.Context, obj, old runtime.Obj
 }
 
 // validateFinalizers requires a domain of all new finalizers but Kubernetes' own.
-func validateFinalizers(obj metav1.Object, existing []string) (errs field.ErrorList) {
+func (s *strategy[T]) validateFinalizers(obj T, existing []string) (errs field.ErrorList) {
+	if s.kind.PlainFinalizers {
+		return nil
+	}
 	standard := []string{"kubernetes", metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
 	for i, name := range obj.GetFinalizers() {
 		if !strings.Contains(name, "/") && !slices.Contains(standard, name) && !slices.Contains(existing, name) {

@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,18 +12,21 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apiserver/pkg/registry/rest"
+
+	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 // A Column is one column of what `kubectl get` prints.
 type Column[T Object] struct {
 	definition metav1.TableColumnDefinition
-	cell       func(T) any // a table's cells are JSON values of any type
+	cell       func(T) any      // a table's cells are JSON values of any type
+	feature    features.Feature // if set, it must be on
 }
 
 func column[T Object, Cell any](name, jsonType, description string, cell func(T) Cell) Column[T] {
 	return Column[T]{
-		metav1.TableColumnDefinition{Name: name, Type: jsonType, Description: description},
-		func(obj T) any { return cell(obj) },
+		definition: metav1.TableColumnDefinition{Name: name, Type: jsonType, Description: description},
+		cell:       func(obj T) any { return cell(obj) },
 	}
 }
 
@@ -61,6 +65,16 @@ func Age[T Object]() Column[T] {
 func (c Column[T]) Wide() Column[T] {
 	c.definition.Priority = 1
 	return c
+}
+
+// While shows the column only while a feature is on.
+func (c Column[T]) While(feature features.Feature) Column[T] {
+	c.feature = feature
+	return c
+}
+
+func shown[T Object](columns []Column[T], set features.Set) []Column[T] {
+	return slices.DeleteFunc(slices.Clone(columns), func(c Column[T]) bool { return c.feature != "" && !set.Enabled(c.feature) })
 }
 
 // Typed overrides the column's declared type, where upstream's does not match its cells.

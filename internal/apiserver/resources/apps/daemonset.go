@@ -42,8 +42,8 @@ var daemonSets = &registry.Kind[*appsv1.DaemonSet]{
 	ValidateUpdate: check.UpdateRules(func(at check.Field, ds, old *appsv1.DaemonSet) {
 		check.Immutable(at.Child("spec", "selector"), ds.Spec.Selector, old.Spec.Selector)
 	}),
-	Warn: func(ds *appsv1.DaemonSet, _ features.Set) []string {
-		return podspec.Warnings(field.NewPath("spec", "template"), &ds.Spec.Template)
+	Warn: func(ds *appsv1.DaemonSet, set features.Set) []string {
+		return podspec.Warnings(field.NewPath("spec", "template"), &ds.Spec.Template, set)
 	},
 	Columns: []registry.Column[*appsv1.DaemonSet]{
 		registry.Number("Desired", "How many nodes should run the Pod.", func(ds *appsv1.DaemonSet) int32 {

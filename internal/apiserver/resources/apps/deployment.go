@@ -25,7 +25,9 @@ var deployments = &registry.Kind[*appsv1.Deployment]{
 	ShortNames: []string{"deploy"},
 	Categories: []string{"all"},
 	Default:    defaultDeployment,
-	Drop:       podspec.DropFromTemplate(deploymentPodSpec),
+	Drop: func(at check.Field, d *appsv1.Deployment) {
+		dropFromReplicated(at, &d.Spec.Template, &d.Status.TerminatingReplicas)
+	},
 	// Annotations count, because the controller copies them to the newest ReplicaSet.
 	Generation: func(d, old *appsv1.Deployment) bool {
 		return !objectwalk.Equal(&d.Spec, &old.Spec) || !maps.Equal(d.Annotations, old.Annotations)
@@ -34,7 +36,7 @@ var deployments = &registry.Kind[*appsv1.Deployment]{
 	ValidateUpdate: check.UpdateRules(func(at check.Field, d, old *appsv1.Deployment) {
 		check.Immutable(at.Child("spec", "selector"), d.Spec.Selector, old.Spec.Selector)
 	}),
-	Warn: func(d *appsv1.Deployment, _ features.Set) []string { return warnings(d.Name, &d.Spec.Template) },
+	Warn: func(d *appsv1.Deployment, set features.Set) []string { return warnings(d, &d.Spec.Template, set) },
 	Columns: []registry.Column[*appsv1.Deployment]{
 		registry.Text("Ready", "How many of the desired Pods are ready.", func(d *appsv1.Deployment) string {
 			return fmt.Sprintf("%d/%d", d.Status.ReadyReplicas, *d.Spec.Replicas)

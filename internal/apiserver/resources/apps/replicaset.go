@@ -25,13 +25,15 @@ var replicaSets = &registry.Kind[*appsv1.ReplicaSet]{
 		rs.Spec.Replicas = cmp.Or(rs.Spec.Replicas, new(int32(1)))
 		poddefaults.Spec(&rs.Spec.Template.Spec)
 	},
-	Drop:       podspec.DropFromTemplate(replicaSetPodSpec),
+	Drop: func(at check.Field, rs *appsv1.ReplicaSet) {
+		dropFromReplicated(at, &rs.Spec.Template, &rs.Status.TerminatingReplicas)
+	},
 	Generation: func(rs, old *appsv1.ReplicaSet) bool { return !objectwalk.Equal(&rs.Spec, &old.Spec) },
 	Validate:   check.Rules(validateReplicaSet),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, rs, old *appsv1.ReplicaSet) {
 		check.Immutable(at.Child("spec", "selector"), rs.Spec.Selector, old.Spec.Selector)
 	}),
-	Warn: func(rs *appsv1.ReplicaSet, _ features.Set) []string { return warnings(rs.Name, &rs.Spec.Template) },
+	Warn: func(rs *appsv1.ReplicaSet, set features.Set) []string { return warnings(rs, &rs.Spec.Template, set) },
 	Fields: map[string]func(*appsv1.ReplicaSet) string{
 		"status.replicas": func(rs *appsv1.ReplicaSet) string { return strconv.Itoa(int(rs.Status.Replicas)) },
 	},

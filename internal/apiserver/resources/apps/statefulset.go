@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/features"
@@ -26,19 +28,14 @@ var statefulSets = &registry.Kind[*appsv1.StatefulSet]{
 	ShortNames:     []string{"sts"},
 	Categories:     []string{"all"},
 	Default:        defaultStatefulSet,
+	DefaultGated:   defaultMaxUnavailable,
 	Drop:           dropFromStatefulSet,
 	Generation:     func(set, old *appsv1.StatefulSet) bool { return !objectwalk.Equal(&set.Spec, &old.Spec) },
 	ValidName:      validation.NameIsDNSLabel,
 	Validate:       check.Rules(validateStatefulSet),
 	ValidateCreate: check.Rules(validateNewStatefulSet),
 	ValidateUpdate: check.UpdateRules(validateStatefulSetUpdate),
-	Warn: func(set *appsv1.StatefulSet, _ features.Set) []string {
-		all := warnings(set.Name, &set.Spec.Template)
-		if *set.Spec.RevisionHistoryLimit < 0 {
-			all = append(all, "spec.revisionHistoryLimit: a negative value keeps every revision")
-		}
-		return all
-	},
+	Warn:           statefulSetWarnings,
 	Columns: []registry.Column[*appsv1.StatefulSet]{
 		registry.Text("Ready", "How many of the desired Pods are ready.", func(set *appsv1.StatefulSet) string {
 			return fmt.Sprintf("%d/%d", set.Status.ReadyReplicas, *set.Spec.Replicas)
@@ -91,16 +88,43 @@ func defaultStatefulSet(set *appsv1.StatefulSet) {
 	}
 }
 
+func defaultMaxUnavailable(set *appsv1.StatefulSet, on features.Set) {
+	strategy := set.Spec.UpdateStrategy
+	if rolling := strategy.RollingUpdate; rolling != nil &&
+		strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType && on.Enabled(features.MaxUnavailableStatefulSet) {
+		rolling.MaxUnavailable = cmp.Or(rolling.MaxUnavailable, new(intstr.FromInt32(1)))
+	}
+}
+
 func dropFromStatefulSet(at check.Field, set *appsv1.StatefulSet) {
 	podspec.Drop(at.Child("spec", "template", "spec"), &set.Spec.Template.Spec)
 	if rolling := set.Spec.UpdateStrategy.RollingUpdate; rolling != nil {
-		check.Drop(at.Child("spec", "updateStrategy", "rollingUpdate", "maxUnavailable"), features.MaxUnavailableStatefulSet, &rolling.MaxUnavailable)
+		check.Drop(at.Child("spec", "updateStrategy", "rollingUpdate", "maxUnavailable"),
+			features.MaxUnavailableStatefulSet, &rolling.MaxUnavailable)
 	}
+	if set.Spec.UpdateStrategy.Type == appsv1.RecreateStatefulSetStrategyType {
+		at.Uses(features.StatefulSetRecreateStrategy)
+	}
+}
+
+// statefulSetWarnings says nothing of the name, which validation holds to a DNS label.
+func statefulSetWarnings(set *appsv1.StatefulSet, on features.Set) []string {
+	all := podspec.Warnings(field.NewPath("spec", "template"), &set.Spec.Template, on)
+	for i, claim := range set.Spec.VolumeClaimTemplates {
+		// upstream reports this field path
+		all = append(all, podspec.ClaimSpecWarnings(field.NewPath("spec", "volumeClaimTemplates").Index(i), &claim.Spec)...)
+	}
+	if *set.Spec.RevisionHistoryLimit < 0 && on.Enabled(features.StatefulSetMutableHistoryLimit) {
+		all = append(all, "spec.revisionHistoryLimit: a negative value keeps every revision")
+	}
+	return all
 }
 
 func validateStatefulSet(at check.Field, set *appsv1.StatefulSet) {
 	at, spec := at.Child("spec"), &set.Spec
-	podspec.ValidateReplicated(at, spec.Selector, templateWithClaims(spec))
+	if podspec.ValidateSelector(at, spec.Selector, &spec.Template) {
+		validateStatefulTemplate(at.Child("template"), spec)
+	}
 	check.MinIfSet(at.Child("replicas"), spec.Replicas, 0)
 	check.Min(at.Child("minReadySeconds"), spec.MinReadySeconds, 0)
 	if spec.Ordinals != nil {
@@ -113,18 +137,34 @@ func validateStatefulSet(at check.Field, set *appsv1.StatefulSet) {
 	retention := at.Child("persistentVolumeClaimRetentionPolicy")
 	check.OneOf(retention.Child("whenDeleted"), spec.PersistentVolumeClaimRetentionPolicy.WhenDeleted, retainClaims, deleteClaims)
 	check.OneOf(retention.Child("whenScaled"), spec.PersistentVolumeClaimRetentionPolicy.WhenScaled, retainClaims, deleteClaims)
+	validateStatefulStrategy(at.Child("updateStrategy"), spec.UpdateStrategy)
+}
 
-	at, rolling := at.Child("updateStrategy"), spec.UpdateStrategy.RollingUpdate
-	switch spec.UpdateStrategy.Type {
-	case appsv1.OnDeleteStatefulSetStrategyType:
+func validateStatefulStrategy(at check.Field, strategy appsv1.StatefulSetUpdateStrategy) {
+	switch rolling := strategy.RollingUpdate; {
+	case strategy.Type == appsv1.OnDeleteStatefulSetStrategyType ||
+		strategy.Type == appsv1.RecreateStatefulSetStrategyType && at.Enabled(features.StatefulSetRecreateStrategy):
 		at.Child("rollingUpdate").Must(rolling == nil, rolling, "only allowed for updateStrategy 'RollingUpdate'")
-	case appsv1.RollingUpdateStatefulSetStrategyType:
-		if rolling != nil {
-			check.MinIfSet(at.Child("rollingUpdate", "partition"), rolling.Partition, 0)
+	case strategy.Type != appsv1.RollingUpdateStatefulSetStrategyType:
+		at.Invalid(strategy, "must be 'RollingUpdate' or 'OnDelete'")
+	case rolling != nil:
+		check.MinIfSet(at.Child("rollingUpdate", "partition"), rolling.Partition, 0)
+		if at, limit := at.Child("rollingUpdate", "maxUnavailable"), rolling.MaxUnavailable; limit != nil {
+			at.Must(at.CountOrShare(*limit) != 0, limit, "cannot be 0")
 		}
-	default:
-		at.Invalid(spec.UpdateStrategy, "must be 'RollingUpdate' or 'OnDelete'")
 	}
+}
+
+func validateStatefulTemplate(at check.Field, spec *appsv1.StatefulSetSpec) {
+	podspec.ValidateNeverEnds(at, &spec.Template)
+	if !at.Enabled(features.StatefulSetTemplateValidation) {
+		at.Child("labels").Labels(spec.Template.Labels)
+		podspec.ValidateTemplateAnnotations(at, &spec.Template)
+		return
+	}
+	template := templateWithClaims(spec)
+	template.Spec.Hostname, template.Spec.Subdomain = "", "" // the controller sets them
+	podspec.ValidateTemplate(at, template)
 }
 
 // templateWithClaims gives the template the volumes that its Pods will have: a claim replaces a volume of its name.
@@ -146,7 +186,12 @@ func templateWithClaims(spec *appsv1.StatefulSetSpec) *corev1.PodTemplateSpec {
 
 // validateNewStatefulSet checks the fields that cannot change later.
 func validateNewStatefulSet(at check.Field, set *appsv1.StatefulSet) {
-	at.Child("spec", "serviceName").IsIfSet(set.Spec.ServiceName, check.DNSLabel)
+	if at.Enabled(features.StatefulSetServiceNameValidation) {
+		at.Child("spec", "serviceName").IsIfSet(set.Spec.ServiceName, check.DNSLabel)
+	}
+	if !at.Enabled(features.StatefulSetTemplateValidation) {
+		return
+	}
 	for at, claim := range check.Each(at.Child("spec", "volumeClaimTemplates"), set.Spec.VolumeClaimTemplates) {
 		podspec.ValidateClaimSpec(at.Child("spec"), &claim.Spec)
 	}
@@ -159,6 +204,8 @@ func validateStatefulSetUpdate(at check.Field, set, old *appsv1.StatefulSet) {
 			PodManagementPolicy: spec.PodManagementPolicy, VolumeClaimTemplates: spec.VolumeClaimTemplates,
 		}
 	}
+	at.Child("spec").ForbidIf(*set.Spec.RevisionHistoryLimit != *old.Spec.RevisionHistoryLimit &&
+		!at.Enabled(features.StatefulSetMutableHistoryLimit), "revisionHistoryLimit may not be changed")
 	at.Child("spec").ForbidIf(!equality.Semantic.DeepEqual(fixed(set.Spec), fixed(old.Spec)),
 		"updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', 'updateStrategy', "+
 			"'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden")

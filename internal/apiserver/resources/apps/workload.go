@@ -2,14 +2,22 @@ package apps
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
 )
 
-func warnings(name string, template *corev1.PodTemplateSpec) []string {
-	return append(podspec.NameWarnings(name), podspec.Warnings(field.NewPath("spec", "template"), template)...)
+func warnings(obj metav1.Object, template *corev1.PodTemplateSpec, set features.Set) []string {
+	return append(podspec.NameWarnings(obj), podspec.Warnings(field.NewPath("spec", "template"), template, set)...)
+}
+
+// dropFromReplicated is the Drop of Deployments and ReplicaSets.
+func dropFromReplicated(at check.Field, template *corev1.PodTemplateSpec, terminating **int32) {
+	podspec.Drop(at.Child("spec", "template", "spec"), &template.Spec)
+	check.Drop(at.Child("status", "terminatingReplicas"), features.DeploymentReplicaSetTerminatingReplicas, terminating)
 }
 
 // validateCounts checks the counts of Pods that the status of every workload has.

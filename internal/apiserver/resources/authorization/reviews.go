@@ -2,6 +2,8 @@ package authorization
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,20 +19,23 @@ func reviews(env *registry.Env) registry.Routes {
 	r := reviewer{env}
 	return registry.Routes{
 		"subjectaccessreviews": registry.Review[*authorizationv1.SubjectAccessReview]{
-			Validate: validator(validateReview),
+			Validate: validator(func(r *authorizationv1.SubjectAccessReview) question { return questionIn(r.Spec) },
+				validateReview),
 			Answer: func(ctx context.Context, review *authorizationv1.SubjectAccessReview) {
 				review.Status = r.decide(ctx, subject(review.Spec), questionIn(review.Spec))
 			},
 		},
 		"localsubjectaccessreviews": registry.Review[*authorizationv1.LocalSubjectAccessReview]{
 			Namespaced: true,
-			Validate:   validator(validateLocalReview),
+			Validate: validator(func(r *authorizationv1.LocalSubjectAccessReview) question { return questionIn(r.Spec) },
+				validateLocalReview),
 			Answer: func(ctx context.Context, review *authorizationv1.LocalSubjectAccessReview) {
 				review.Status = r.decide(ctx, subject(review.Spec), questionIn(review.Spec))
 			},
 		},
 		"selfsubjectaccessreviews": registry.Review[*authorizationv1.SelfSubjectAccessReview]{
-			Validate: validator(validateSelfReview),
+			Validate: validator(func(r *authorizationv1.SelfSubjectAccessReview) question { return question(r.Spec) },
+				validateSelfReview),
 			Answer: func(ctx context.Context, review *authorizationv1.SelfSubjectAccessReview) {
 				caller, _ := request.UserFrom(ctx)
 				review.Status = r.decide(ctx, caller, question(review.Spec))
@@ -59,14 +64,15 @@ func subject(spec authorizationv1.SubjectAccessReviewSpec) user.Info {
 
 type reviewer struct{ env *registry.Env }
 
-// decide passes no selectors on: RBAC has no rule that they could satisfy.
 func (r reviewer) decide(ctx context.Context, who user.Info, q question) authorizationv1.SubjectAccessReviewStatus {
 	attributes := authorizer.AttributesRecord{User: who}
+	var problems []string
 	if a := q.ResourceAttributes; a != nil {
 		attributes = authorizer.AttributesRecord{
 			User: who, Verb: a.Verb, ResourceRequest: true, APIGroup: a.Group, APIVersion: a.Version,
 			Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: a.Name,
 		}
+		problems = addSelectors(&attributes, a)
 	} else {
 		attributes.Verb, attributes.Path = q.NonResourceAttributes.Verb, q.NonResourceAttributes.Path
 	}
@@ -75,8 +81,9 @@ func (r reviewer) decide(ctx context.Context, who user.Info, q question) authori
 		Allowed: decision == authorizer.DecisionAllow, Denied: decision == authorizer.DecisionDeny, Reason: reason,
 	}
 	if err != nil {
-		status.EvaluationError = err.Error()
+		problems = slices.Insert(problems, 0, err.Error())
 	}
+	status.EvaluationError = strings.Join(problems, "; ")
 	return status
 }
 

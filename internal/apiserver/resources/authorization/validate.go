@@ -14,8 +14,12 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
-func validator[T any](rule func(check.Field, T)) func(context.Context, T) error {
+// validator first drops the selectors from a review's question, if their feature is off.
+func validator[T any](asked func(T) question, rule func(check.Field, T)) func(context.Context, T) error {
 	return func(ctx context.Context, review T) error {
+		if a := asked(review).ResourceAttributes; a != nil && !features.From(ctx).Enabled(features.AuthorizeWithSelectors) {
+			a.FieldSelector, a.LabelSelector = nil, nil
+		}
 		if errs := check.Rules(rule)(review, features.From(ctx)); len(errs) > 0 {
 			return apierrors.NewInvalid(schema.GroupKind{Group: authorizationv1.GroupName}, "", errs)
 		}

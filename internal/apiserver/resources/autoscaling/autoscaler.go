@@ -2,11 +2,14 @@ package autoscaling
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	v2 "k8s.io/api/autoscaling/v2"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -22,9 +25,20 @@ var autoscalers = &registry.Kind[autoscaler]{
 	ShortNames: []string{"hpa"},
 	Categories: []string{"all"},
 	Default:    defaultAutoscaler,
-	Drop:       dropTolerances,
-	Validate:   check.Rules(validateAutoscaler),
-	Columns:    autoscalerColumns,
+	Drop:       dropFromAutoscaler,
+	// Not Generation, which cannot depend on a feature.
+	PrepareCreate: func(ctx context.Context, hpa autoscaler) {
+		if features.From(ctx).Enabled(features.HPAGeneration) {
+			hpa.Generation = 1
+		}
+	},
+	PrepareUpdate: func(ctx context.Context, hpa, old autoscaler) {
+		if features.From(ctx).Enabled(features.HPAGeneration) && !equality.Semantic.DeepEqual(hpa.Spec, old.Spec) {
+			hpa.Generation = old.Generation + 1
+		}
+	},
+	Validate: check.Rules(validateAutoscaler),
+	Columns:  autoscalerColumns,
 	Status: &registry.Status[autoscaler]{
 		Validate: check.UpdateRules(func(at check.Field, hpa, _ autoscaler) {
 			check.Min(at.Child("status", "currentReplicas"), hpa.Status.CurrentReplicas, 0)
@@ -59,7 +73,10 @@ func defaultRules(rules *v2.HPAScalingRules, policies ...v2.HPAScalingPolicy) *v
 	return rules
 }
 
-func dropTolerances(at check.Field, hpa autoscaler) {
+func dropFromAutoscaler(at check.Field, hpa autoscaler) {
+	if ptr.Deref(hpa.Spec.MinReplicas, 1) == 0 {
+		at.Uses(features.HPAScaleToZero)
+	}
 	eachDirection(at.Child("spec"), &hpa.Spec, func(at check.Field, rules *v2.HPAScalingRules) {
 		check.Drop(at.Child("tolerance"), features.HPAConfigurableTolerance, &rules.Tolerance)
 	})
@@ -74,7 +91,11 @@ func eachDirection(at check.Field, spec *v2.HorizontalPodAutoscalerSpec, rule fu
 
 func validateAutoscaler(at check.Field, hpa autoscaler) {
 	at, spec := at.Child("spec"), &hpa.Spec
-	check.MinIfSet(at.Child("minReplicas"), spec.MinReplicas, 1)
+	fewest := int32(1)
+	if at.Enabled(features.HPAScaleToZero) {
+		fewest = 0
+	}
+	check.MinIfSet(at.Child("minReplicas"), spec.MinReplicas, fewest)
 	check.Min(at.Child("maxReplicas"), spec.MaxReplicas, max(*spec.MinReplicas, 1))
 	target := spec.ScaleTargetRef
 	if version, ok := validateReference(at.Child("scaleTargetRef"), target); ok {
@@ -92,9 +113,13 @@ func validateAutoscaler(at check.Field, hpa autoscaler) {
 	eachDirection(at, spec, validateScalingRules)
 }
 
+// validateReference reports whether it has checked the apiVersion, and found it sound.
 func validateReference(at check.Field, ref v2.CrossVersionObjectReference) (schema.GroupVersion, bool) {
 	at.Child("kind").Need(ref.Kind, content.IsPathSegmentName)
 	at.Child("name").Need(ref.Name, content.IsPathSegmentName)
+	if !at.Enabled(features.HPAReferenceValidation) {
+		return schema.GroupVersion{}, false
+	}
 	version, err := schema.ParseGroupVersion(ref.APIVersion)
 	return version, at.Child("apiVersion").Must(err == nil, ref.APIVersion, "must be VERSION or GROUP/VERSION")
 }
@@ -103,6 +128,9 @@ func validateScalingRules(at check.Field, rules *v2.HPAScalingRules) {
 	check.RangeIfSet(at.Child("stabilizationWindowSeconds"), rules.StabilizationWindowSeconds, 0, 3600)
 	check.OneOfIfSet(at.Child("selectPolicy"), rules.SelectPolicy,
 		v2.DisabledPolicySelect, v2.MaxChangePolicySelect, v2.MinChangePolicySelect)
+	if rules.Tolerance != nil {
+		at.Child("tolerance").NotNegative(*rules.Tolerance)
+	}
 	at.Child("policies").Require(len(rules.Policies) > 0)
 	for at, policy := range check.Each(at.Child("policies"), rules.Policies) {
 		check.OneOf(at.Child("type"), policy.Type, v2.PercentScalingPolicy, v2.PodsScalingPolicy)

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
-	_ "time/tzdata" // so that a time zone is known on a machine without a database of them
+	_ "time/tzdata"
 
 	"github.com/robfig/cron/v3"
 	batchv1 "k8s.io/api/batch/v1"
@@ -34,9 +34,9 @@ var cronJobs = &registry.Kind[*batchv1.CronJob]{
 	},
 	Generation: func(cj, old *batchv1.CronJob) bool { return !equality.Semantic.DeepEqual(cj.Spec, old.Spec) },
 	Validate:   check.Rules(validateCronJob),
-	Warn: func(cj *batchv1.CronJob, _ features.Set) []string {
-		return append(podspec.NameWarnings(cj.Name),
-			specWarnings(field.NewPath("spec", "jobTemplate", "spec"), &cj.Spec.JobTemplate.Spec)...)
+	Warn: func(cj *batchv1.CronJob, set features.Set) []string {
+		return append(podspec.NameWarnings(cj),
+			specWarnings(field.NewPath("spec", "jobTemplate", "spec"), &cj.Spec.JobTemplate.Spec, set)...)
 	},
 	Columns: []registry.Column[*batchv1.CronJob]{
 		registry.Text("Schedule", "When it runs, in cron's format.",

@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 
 	batchv1 "k8s.io/api/batch/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -34,7 +34,8 @@ var jobs = &registry.Kind[*batchv1.Job]{
 	FastPath:      true,
 	Categories:    []string{"all"},
 	Default:       defaultJob,
-	Drop:          func(at check.Field, job *batchv1.Job) { dropFromSpec(at.Child("spec"), &job.Spec) },
+	DefaultGated:  defaultReplacement,
+	Drop:          dropFromJob,
 	PrepareCreate: generateSelector,
 	Generation:    func(job, old *batchv1.Job) bool { return !objectwalk.Equal(&job.Spec, &old.Spec) },
 	Validate:      check.Rules(validateJob),
@@ -42,8 +43,8 @@ var jobs = &registry.Kind[*batchv1.Job]{
 		validateIdentity(at, job, batchv1.JobNameLabel, batchv1.ControllerUidLabel)
 	}),
 	ValidateUpdate: check.UpdateRules(validateJobUpdate),
-	Warn: func(job *batchv1.Job, _ features.Set) []string {
-		return append(podspec.NameWarnings(job.Name), specWarnings(field.NewPath("spec"), &job.Spec)...)
+	Warn: func(job *batchv1.Job, set features.Set) []string {
+		return append(podspec.NameWarnings(job), specWarnings(field.NewPath("spec"), &job.Spec, set)...)
 	},
 	DefaultPropagation: rest.OrphanDependents,
 	Fields: map[string]func(*batchv1.Job) string{
@@ -64,15 +65,37 @@ func defaultJob(job *batchv1.Job) {
 		spec.BackoffLimit = cmp.Or(spec.BackoffLimit, new(int32(math.MaxInt32)))
 	}
 	spec.BackoffLimit = cmp.Or(spec.BackoffLimit, new(int32(6)))
-	if spec.PodFailurePolicy != nil {
-		spec.PodReplacementPolicy = cmp.Or(spec.PodReplacementPolicy, new(batchv1.Failed))
-	}
-	spec.PodReplacementPolicy = cmp.Or(spec.PodReplacementPolicy, new(batchv1.TerminatingOrFailed))
 	spec.CompletionMode = cmp.Or(spec.CompletionMode, new(batchv1.NonIndexedCompletion))
 	spec.Suspend = cmp.Or(spec.Suspend, new(false))
 	spec.ManualSelector = cmp.Or(spec.ManualSelector, new(false))
 	if len(job.Labels) == 0 {
 		job.Labels = spec.Template.Labels // not a copy, so that the Job also gets what generateSelector adds
+	}
+}
+
+func defaultReplacement(job *batchv1.Job, set features.Set) {
+	if spec := &job.Spec; spec.PodReplacementPolicy == nil && set.Enabled(features.JobPodReplacementPolicy) {
+		spec.PodReplacementPolicy = new(batchv1.TerminatingOrFailed)
+		if spec.PodFailurePolicy != nil {
+			spec.PodReplacementPolicy = new(batchv1.Failed)
+		}
+	}
+}
+
+// dropFromJob clears more than a CronJob does from its template, as upstream does.
+func dropFromJob(at check.Field, job *batchv1.Job) {
+	at, spec := at.Child("spec"), &job.Spec
+	dropFromSpec(at, spec)
+	check.Drop(at.Child("managedBy"), features.JobManagedBy, &spec.ManagedBy)
+	check.Drop(at.Child("successPolicy"), features.JobSuccessPolicy, &spec.SuccessPolicy)
+	check.Drop(at.Child("podReplacementPolicy"), features.JobPodReplacementPolicy, &spec.PodReplacementPolicy)
+	check.Drop(at.Child("maxFailedIndexes"), features.JobBackoffLimitPerIndex, &spec.MaxFailedIndexes)
+	if check.Drop(at.Child("backoffLimitPerIndex"), features.JobBackoffLimitPerIndex, &spec.BackoffLimitPerIndex) &&
+		spec.PodFailurePolicy != nil {
+		spec.PodFailurePolicy.Rules = slices.DeleteFunc(spec.PodFailurePolicy.Rules,
+			func(rule batchv1.PodFailurePolicyRule) bool {
+				return rule.Action == batchv1.PodFailurePolicyActionFailIndex
+			})
 	}
 }
 
@@ -149,30 +172,14 @@ func validateJobUpdate(at check.Field, job, old *batchv1.Job) {
 	} else if n := spec.Completions; n != nil && !equality.Semantic.DeepEqual(n, was.Completions) {
 		at.Child("completions").Must(*n == *spec.Parallelism, *n, "can only be modified in tandem with spec.parallelism")
 	}
-	template := spec.Template
-	if *was.Suspend && old.Status.StartTime == nil {
-		template = withPlacementOf(template, was.Template)
-	}
-	check.Immutable(at.Child("template"), template, was.Template)
+	validateTemplateUpdate(at.Child("template"), spec.Template, old)
+	validateSchedulingUpdate(at.Child("scheduling"), spec.Scheduling, was.Scheduling)
 	check.Immutable(at.Child("selector"), spec.Selector, was.Selector)
 	check.Immutable(at.Child("completionMode"), spec.CompletionMode, was.CompletionMode)
 	check.Immutable(at.Child("podFailurePolicy"), spec.PodFailurePolicy, was.PodFailurePolicy)
 	check.Immutable(at.Child("backoffLimitPerIndex"), spec.BackoffLimitPerIndex, was.BackoffLimitPerIndex)
 	check.Immutable(at.Child("managedBy"), spec.ManagedBy, was.ManagedBy)
 	check.Immutable(at.Child("successPolicy"), spec.SuccessPolicy, was.SuccessPolicy)
-}
-
-// withPlacementOf undoes what a queue may change before it lets a Job start.
-func withPlacementOf(template, old corev1.PodTemplateSpec) corev1.PodTemplateSpec {
-	spec, was := &template.Spec, &old.Spec
-	template.Labels, template.Annotations = old.Labels, old.Annotations
-	spec.NodeSelector, spec.Tolerations, spec.SchedulingGates = was.NodeSelector, was.Tolerations, was.SchedulingGates
-	affinity, before := *cmp.Or(spec.Affinity, &corev1.Affinity{}), *cmp.Or(was.Affinity, &corev1.Affinity{})
-	affinity.NodeAffinity = before.NodeAffinity
-	if equality.Semantic.DeepEqual(affinity, before) {
-		spec.Affinity = was.Affinity
-	}
-	return template
 }
 
 // jobStorage warns of a delete that leaves the Pods behind without having asked for that.

@@ -48,8 +48,8 @@ func dropFromSpec(at check.Field, spec *batchv1.JobSpec) {
 	podspec.Drop(at.Child("template", "spec"), &spec.Template.Spec)
 }
 
-func specWarnings(at *field.Path, spec *batchv1.JobSpec) []string {
-	warnings := podspec.Warnings(at.Child("template"), &spec.Template)
+func specWarnings(at *field.Path, spec *batchv1.JobSpec, set features.Set) []string {
+	warnings := podspec.Warnings(at.Child("template"), &spec.Template, set)
 	if indexed(spec) && ptr.Deref(spec.Completions, 0) > manyIndexes && ptr.Deref(spec.Parallelism, 0) > manyIndexesLimit {
 		warnings = append(warnings, at.String()+
 			": with so many completions and so much parallelism, the completed indexes may not fit into the status")
@@ -68,6 +68,7 @@ func validateSpec(at check.Field, spec *batchv1.JobSpec) {
 		at.Child("managedBy").MaxBytes(len(*manager), 63)
 	}
 	validateIndexing(at, spec)
+	check.IfSet(at.Child("scheduling"), spec.Scheduling, validateScheduling)
 
 	podspec.ValidateTemplate(at.Child("template"), &spec.Template)
 	restart, policy := at.Child("template", "spec", "restartPolicy"), spec.Template.Spec.RestartPolicy

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
@@ -26,23 +27,25 @@ func finished(job *batchv1.Job) bool {
 // validateJobStatus holds every controller that spec.managedBy may name to the same life cycle.
 func validateJobStatus(at check.Field, job, old *batchv1.Job) {
 	at = at.Child("status")
+	validateCounters(at, &job.Status)
+	if !at.Enabled(features.JobManagedBy) { // only the built-in controller writes it then
+		at.Child("conditions").Must(!is(job, batchv1.JobSuccessCriteriaMet) ||
+			!is(job, batchv1.JobFailed) && !is(job, batchv1.JobFailureTarget),
+			field.OmitValueType{}, "cannot have conditions of both success and failure")
+		return
+	}
 	validatePodCounts(at, job, old)
 	validateConditions(at.Child("conditions"), job, old)
 	validateTimes(at, job, old)
 	validateStatusIndexes(at, job, old)
 }
 
-func validatePodCounts(at check.Field, job, old *batchv1.Job) {
-	status := &job.Status
+func validateCounters(at check.Field, status *batchv1.JobStatus) {
 	check.Min(at.Child("active"), status.Active, 0)
-	check.RangeIfSet(at.Child("ready"), status.Ready, 0, max(status.Active, 0))
+	check.Min(at.Child("succeeded"), status.Succeeded, 0)
+	check.Min(at.Child("failed"), status.Failed, 0)
+	check.MinIfSet(at.Child("ready"), status.Ready, 0)
 	check.MinIfSet(at.Child("terminating"), status.Terminating, 0)
-	check.Min(at.Child("failed"), status.Failed, old.Status.Failed)
-	if indexed(&job.Spec) && ptr.Equal(job.Spec.Completions, job.Spec.Parallelism) {
-		check.Min(at.Child("succeeded"), status.Succeeded, 0) // it may have been scaled down
-	} else {
-		check.Min(at.Child("succeeded"), status.Succeeded, old.Status.Succeeded)
-	}
 
 	uncounted, seen := ptr.Deref(status.UncountedTerminatedPods, batchv1.UncountedTerminatedPods{}), check.Unique[types.UID]{}
 	validateUIDs := func(list string, uids []types.UID) {
@@ -54,8 +57,17 @@ func validatePodCounts(at check.Field, job, old *batchv1.Job) {
 	}
 	validateUIDs("succeeded", uncounted.Succeeded)
 	validateUIDs("failed", uncounted.Failed)
+}
 
+func validatePodCounts(at check.Field, job, old *batchv1.Job) {
+	status := &job.Status
+	atMost(at.Child("ready"), status.Ready, max(status.Active, 0))
+	check.Min(at.Child("failed"), status.Failed, old.Status.Failed)
+	if !indexed(&job.Spec) || !ptr.Equal(job.Spec.Completions, job.Spec.Parallelism) { // or it may have been scaled down
+		check.Min(at.Child("succeeded"), status.Succeeded, old.Status.Succeeded)
+	}
 	if finished(job) {
+		uncounted := ptr.Deref(status.UncountedTerminatedPods, batchv1.UncountedTerminatedPods{})
 		at.Child("active").Must(status.Active <= 0, status.Active, "must be 0 for a finished Job")
 		at.Child("terminating").Must(ptr.Deref(status.Terminating, 0) <= 0, status.Terminating, "must be 0 for a finished Job")
 		at.Child("uncountedTerminatedPods").Must(len(uncounted.Succeeded)+len(uncounted.Failed) == 0,

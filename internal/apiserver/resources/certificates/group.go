@@ -11,5 +11,5 @@ import (
 var Group = registry.Group{
 	Version:     certificatesv1.SchemeGroupVersion,
 	AddToScheme: certificatesv1.AddToScheme,
-	Kinds:       []registry.Declaration{signingRequests},
+	Kinds:       []registry.Declaration{signingRequests, trustBundles, podRequests},
 }

@@ -6,12 +6,10 @@ import (
 	"encoding/pem"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
@@ -21,11 +19,7 @@ import (
 
 type signingRequest = certificatesv1.CertificateSigningRequest
 
-const (
-	minExpirationSeconds = 10 * 60
-	// maxSignerLength fits a domain, a namespace and a name, with their separators.
-	maxSignerLength = 2*validation.DNS1123SubdomainMaxLength + validation.DNS1123LabelMaxLength + 2
-)
+const minExpirationSeconds = 10 * 60
 
 var signingRequests = &registry.Kind[*signingRequest]{
 	Resource:       "certificatesigningrequests",
@@ -112,25 +106,8 @@ func verifyRequest(encoded []byte) error {
 }
 
 func validateSigner(at check.Field, name string) {
-	domain, signer, _ := strings.Cut(name, "/")
-	if !at.Need(name) ||
-		!at.Must(name != "kubernetes.io/legacy-unknown", name, "the legacy signerName is not allowed via this API version") ||
-		!at.Must(strings.Count(name, "/") == 1, name,
-			"must be a fully qualified domain and path of the form 'example.com/signer-name'") {
-		return
-	}
-	at.MaxBytes(len(domain), validation.DNS1123SubdomainMaxLength)
-	at.MaxBytes(len(name), maxSignerLength)
-	at.Must(strings.Contains(domain, "."), domain, "should be a domain with at least two segments separated by dots")
-	for label := range strings.SplitSeq(domain, ".") {
-		if !at.Is(label, check.DNSLabel) {
-			break
-		}
-	}
-	for part := range strings.SplitSeq(signer, ".") {
-		if !at.Is(part, check.DNSSubdomain) {
-			break
-		}
+	if at.Must(name != "kubernetes.io/legacy-unknown", name, "the legacy signerName is not allowed via this API version") {
+		at.SignerName(name)
 	}
 }
 

@@ -106,23 +106,25 @@ func validateStatus(at check.Field, r, old *signingRequest) {
 		return
 	}
 	at.ForbidIf(len(old.Status.Certificate) > 0, "updates may not modify existing certificate content")
-	if err := verifyChain(chain); len(chain) > 0 && err != nil {
+	if _, err := parseChain(chain); len(chain) > 0 && err != nil {
 		at.Invalid("<certificate data>", err.Error())
 	}
 }
 
-func verifyChain(encoded []byte) error {
-	block, rest := pem.Decode(encoded)
-	if block == nil {
-		return errors.New("must contain at least one CERTIFICATE PEM block")
-	}
-	for ; block != nil; block, rest = pem.Decode(rest) {
+// parseChain requires at least one certificate. It ignores text between the blocks.
+func parseChain(encoded []byte) (chain []*x509.Certificate, err error) {
+	for block, rest := pem.Decode(encoded); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != "CERTIFICATE" || len(block.Headers) > 0 {
-			return errors.New("only CERTIFICATE PEM blocks without headers are allowed")
+			return nil, errors.New("only CERTIFICATE PEM blocks without headers are allowed")
 		}
-		if _, err := x509.ParseCertificate(block.Bytes); err != nil {
-			return err
+		certificate, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, err
 		}
+		chain = append(chain, certificate)
 	}
-	return nil
+	if len(chain) == 0 {
+		return nil, errors.New("must contain at least one CERTIFICATE PEM block")
+	}
+	return chain, nil
 }

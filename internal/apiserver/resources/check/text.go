@@ -11,6 +11,8 @@ import (
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 // A Format lists what is wrong with a text. Most Is… functions of apimachinery's validation are Formats.
@@ -27,6 +29,9 @@ func QualifiedName(text string) []string { return content.IsLabelKey(text) }
 
 // LabelValue is the Format of label values.
 func LabelValue(text string) []string { return content.IsLabelValue(text) }
+
+// PrefixedKey is the Format of label keys that have a domain: "example.com/name".
+func PrefixedKey(text string) []string { return content.IsPrefixedLabelKey(text) }
 
 // Trimmed is the Format of texts without white space at either end.
 func Trimmed(text string) []string {
@@ -101,14 +106,17 @@ func OneOfIfSet[T ~string](f Field, value *T, allowed ...T) bool {
 	return value == nil || OneOf(f, *value, allowed...)
 }
 
-// IP requires an address. It tolerates leading zeros, as the API's older fields do.
+// IP requires an address. Without StrictIPCIDRValidation it tolerates forms that programs read differently, such as
+// leading zeros.
 func (f Field) IP(text string) bool {
-	return f.Passes(func() { f.Add(validation.IsValidIPForLegacyField(f.Path, text, false, nil)...) })
+	strict := f.Enabled(features.StrictIPCIDRValidation)
+	return f.Passes(func() { f.Add(validation.IsValidIPForLegacyField(f.Path, text, strict, nil)...) })
 }
 
 // CIDR requires an address range, with the tolerance of IP.
 func (f Field) CIDR(text string) bool {
-	return f.Passes(func() { f.Add(validation.IsValidCIDRForLegacyField(f.Path, text, false, nil)...) })
+	strict := f.Enabled(features.StrictIPCIDRValidation)
+	return f.Passes(func() { f.Add(validation.IsValidCIDRForLegacyField(f.Path, text, strict, nil)...) })
 }
 
 // Labels checks the keys and values of labels.

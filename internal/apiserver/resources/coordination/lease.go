@@ -2,6 +2,8 @@
 package coordination
 
 import (
+	"strings"
+
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/utils/ptr"
 
@@ -19,6 +21,7 @@ var Group = registry.Group{
 
 var leases = &registry.Kind[*coordinationv1.Lease]{
 	Resource:           "leases",
+	PlainFinalizers:    true,
 	FastPath:           true,
 	CreateOnUpdate:     true,
 	UpdateNeedsVersion: true,
@@ -36,6 +39,18 @@ func validateLease(at check.Field, lease *coordinationv1.Lease) {
 	at, spec := at.Child("spec"), &lease.Spec
 	check.MinIfSet(at.Child("leaseDurationSeconds"), spec.LeaseDurationSeconds, 1)
 	check.MinIfSet(at.Child("leaseTransitions"), spec.LeaseTransitions, 0)
+	at.Child("preferredHolder").ForbidIf(ptr.Deref(spec.PreferredHolder, "") != "" && ptr.Deref(spec.Strategy, "") == "",
+		"needs a strategy")
+	check.IfSet(at.Child("strategy", "strategy"), spec.Strategy, validateStrategy) // upstream reports this field path
+}
+
+// validateStrategy requires Kubernetes' own, or one with a domain.
+func validateStrategy(at check.Field, strategy *coordinationv1.CoordinatedLeaseStrategy) {
+	if strings.Contains(string(*strategy), "/") {
+		at.Is(string(*strategy), check.QualifiedName)
+	} else {
+		check.OneOf(at, *strategy, coordinationv1.OldestEmulationVersion)
+	}
 }
 
 func dropCoordinatedElection(at check.Field, lease *coordinationv1.Lease) {

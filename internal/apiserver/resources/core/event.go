@@ -13,9 +13,10 @@ import (
 )
 
 var events = &registry.Kind[*corev1.Event]{
-	Resource:   "events",
-	FastPath:   true,
-	ShortNames: []string{"ev"},
+	Resource:        "events",
+	PlainFinalizers: true,
+	FastPath:        true,
+	ShortNames:      []string{"ev"},
 	// An event is named after its object, whose name may be anything that fits in a URL.
 	ValidName:          func(name string, _ bool) []string { return content.IsPathSegmentName(name) },
 	Validate:           check.Rules(validateEvent),

@@ -1,10 +1,13 @@
 package core
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	netutils "k8s.io/utils/net"
 
 	"github.com/setpoint/setpoint/internal/api/features"
@@ -13,6 +16,11 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
 )
+
+const maxPreemptionOwners = 20
+
+// declaredFeature matches the name of a gate, and after a slash that of a part of it.
+var declaredFeature = regexp.MustCompile(`^[A-Z][a-zA-Z0-9]*(/[a-zA-Z][a-zA-Z0-9]*)?$`)
 
 var nodes = &registry.Kind[*corev1.Node]{
 	Resource:       "nodes",
@@ -24,6 +32,7 @@ var nodes = &registry.Kind[*corev1.Node]{
 	Drop:           dropFromNode,
 	Validate:       check.Rules(validateNode),
 	ValidateUpdate: check.UpdateRules(validateNodeUpdate),
+	Warn:           nodeWarnings,
 	Fields: map[string]func(*corev1.Node) string{
 		"spec.unschedulable": func(node *corev1.Node) string { return strconv.FormatBool(node.Spec.Unschedulable) },
 	},
@@ -34,14 +43,19 @@ var nodes = &registry.Kind[*corev1.Node]{
 	Status: &registry.Status[*corev1.Node]{
 		SetOnCreate: true,
 		Validate: check.UpdateRules(func(at check.Field, node, old *corev1.Node) {
-			validateNodeResources(at, node)
+			validateNodeStatus(at, node)
 			validateNodeUpdate(at, node, old)
 		}),
 	},
 }
 
 func dropFromNode(at check.Field, node *corev1.Node) {
-	check.Drop(at.Child("spec", "podPreemptionPolicy"), features.InPlacePodVerticalScalingSchedulerPreemption, &node.Spec.PodPreemptionPolicy)
+	check.Drop(at.Child("spec", "podPreemptionPolicy"),
+		features.InPlacePodVerticalScalingSchedulerPreemption, &node.Spec.PodPreemptionPolicy)
+	check.Drop(at.Child("status", "features"), features.SupplementalGroupsPolicy, &node.Status.Features)
+	check.Drop(at.Child("status", "declaredFeatures"), features.NodeDeclaredFeatures, &node.Status.DeclaredFeatures)
+	check.Drop(at.Child("status", "nodeInfo", "runningInUserNamespace"),
+		features.KubeletInUserNamespace, &node.Status.NodeInfo.RunningInUserNamespace)
 	// No node reads its configuration from the API any more.
 	check.Drop(at.Child("spec", "configSource"), features.DynamicKubeletConfig, &node.Spec.ConfigSource) //nolint:staticcheck // deprecated, and so dropped
 	check.Drop(at.Child("status", "config"), features.DynamicKubeletConfig, &node.Status.Config)
@@ -68,7 +82,15 @@ func validateNode(at check.Field, node *corev1.Node) {
 		at.CIDR(cidr)
 	}
 	validateOnePerFamily(at.Child("spec", "podCIDRs"), node.Spec.PodCIDRs, netutils.IPFamilyOfCIDRString)
-	validateNodeResources(at, node)
+	if policy := node.Spec.PodPreemptionPolicy; policy != nil {
+		at, owners := at.Child("spec", "podPreemptionPolicy", "disableResizePreemption"), check.Unique[string]{}
+		at.MaxItems(len(policy.DisableResizePreemption), maxPreemptionOwners)
+		for at, owner := range check.Each(at, policy.DisableResizePreemption) {
+			at.Is(owner, check.QualifiedName)
+			owners.Add(at, owner)
+		}
+	}
+	validateNodeStatus(at, node)
 }
 
 func validateTaints(at check.Field, taints []corev1.Taint) {
@@ -81,7 +103,18 @@ func validateTaints(at check.Field, taints []corev1.Taint) {
 	}
 }
 
-func validateNodeResources(at check.Field, node *corev1.Node) {
+// validateDeclaredFeatures requires the order on which the scheduler relies when it compares them.
+func validateDeclaredFeatures(at check.Field, names []string) {
+	for i, name := range names {
+		at := at.Index(i)
+		at.Must(declaredFeature.MatchString(name), name, "must be the name of a feature, as in MyFeature or MyFeature/part")
+		at.MaxBytes(len(name), 253)
+		at.Must(i == 0 || names[i-1] < name, name, "the list must be sorted, and have no duplicates")
+	}
+}
+
+func validateNodeStatus(at check.Field, node *corev1.Node) {
+	validateDeclaredFeatures(at.Child("status", "declaredFeatures"), node.Status.DeclaredFeatures)
 	if swap := node.Status.NodeInfo.Swap; swap != nil {
 		check.MinIfSet(at.Child("metadata", "nodeSwapStatus", "capacity"), swap.Capacity, 1) // upstream reports this field path
 	}
@@ -103,4 +136,16 @@ func validateNodeUpdate(at check.Field, node, old *corev1.Node) {
 	at.Child("podCIDRs").ForbidIf(len(was.PodCIDRs) > 0 && !slices.Equal(spec.PodCIDRs, was.PodCIDRs), why)
 	at.Child("providerID").ForbidIf(was.ProviderID != "" && spec.ProviderID != was.ProviderID, why)
 	at.Child("externalID").ForbidIf(spec.DoNotUseExternalID != was.DoNotUseExternalID, "may not be changed")
+}
+
+func nodeWarnings(node *corev1.Node, set features.Set) (warnings []string) {
+	if node.Spec.DoNotUseExternalID != "" {
+		warnings = append(warnings, "spec.externalID: deprecated, and nothing reads it")
+	}
+	for i, cidr := range node.Spec.PodCIDRs {
+		if set.Enabled(features.IPAddressWarnings) {
+			warnings = append(warnings, validation.GetWarningsForCIDR(field.NewPath("spec", "podCIDRs").Index(i), cidr)...)
+		}
+	}
+	return warnings
 }

@@ -34,6 +34,10 @@ var persistentVolumes = &registry.Kind[*corev1.PersistentVolume]{
 		poddefaults.RoundUp(pv.Spec.Capacity)
 		defaultPersistentSource(&pv.Spec.PersistentVolumeSource)
 	},
+	Drop: func(at check.Field, pv *corev1.PersistentVolume) {
+		check.Drop(at.Child("spec", "volumeAttributesClassName"),
+			features.VolumeAttributesClass, &pv.Spec.VolumeAttributesClassName)
+	},
 	PrepareCreate: func(_ context.Context, pv *corev1.PersistentVolume) {
 		pv.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumePending, LastPhaseTransitionTime: new(metav1.Now())}
 	},
@@ -133,7 +137,7 @@ func validatePersistentVolumeUpdate(at check.Field, pv, old *corev1.PersistentVo
 	at.Child("spec", "persistentvolumesource").ForbidIf(!same(source, &old.Spec.PersistentVolumeSource),
 		"spec.persistentvolumesource is immutable after creation")
 	check.Immutable(at.Child("volumeMode"), pv.Spec.VolumeMode, old.Spec.VolumeMode)
-	if was := old.Spec.NodeAffinity; was != nil {
+	if was := old.Spec.NodeAffinity; was != nil && !at.Enabled(features.MutablePVNodeAffinity) {
 		check.Immutable(at.Child("nodeAffinity"), pv.Spec.NodeAffinity, withRenamedLabels(was, pv.Spec.NodeAffinity))
 	}
 	at.Child("spec", "volumeAttributesClassName").ForbidIf(old.Spec.VolumeAttributesClassName != nil &&
@@ -176,6 +180,10 @@ func withRenamedLabels(old, affinity *corev1.VolumeNodeAffinity) *corev1.VolumeN
 
 func persistentVolumeWarnings(pv *corev1.PersistentVolume, _ features.Set) []string {
 	warnings := classAnnotationWarnings(pv)
+	if _, set := pv.Annotations[corev1.MountOptionAnnotation]; set {
+		warnings = append(warnings,
+			"metadata.annotations["+corev1.MountOptionAnnotation+`]: deprecated; use the "mountOptions" field instead`)
+	}
 	if pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle {
 		warnings = append(warnings, "spec.persistentVolumeReclaimPolicy: Recycle is deprecated; use dynamic provisioning instead")
 	}

@@ -3,10 +3,9 @@ package core
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/features"
@@ -24,11 +23,7 @@ var persistentVolumeClaims = &registry.Kind[*corev1.PersistentVolumeClaim]{
 		claim.Status.Phase = cmp.Or(claim.Status.Phase, corev1.ClaimPending)
 		poddefaults.RoundUp(claim.Status.Capacity, claim.Status.AllocatedResources)
 	},
-	Drop: func(at check.Field, claim *corev1.PersistentVolumeClaim) {
-		if ref := claim.Spec.DataSourceRef; ref != nil && ptr.Deref(ref.Namespace, "") != "" {
-			check.Drop(at.Child("spec", "dataSourceRef"), features.CrossNamespaceVolumeDataSource, &claim.Spec.DataSourceRef)
-		}
-	},
+	Drop: dropFromClaim,
 	PrepareCreate: func(_ context.Context, claim *corev1.PersistentVolumeClaim) {
 		claim.Status.Phase = corev1.ClaimPending
 		prepareDataSource(&claim.Spec, false)
@@ -70,6 +65,24 @@ var persistentVolumeClaims = &registry.Kind[*corev1.PersistentVolumeClaim]{
 	Status: &registry.Status[*corev1.PersistentVolumeClaim]{Validate: check.UpdateRules(validateClaimStatus)},
 }
 
+func dropFromClaim(at check.Field, claim *corev1.PersistentVolumeClaim) {
+	spec, status := &claim.Spec, &claim.Status
+	if ref := spec.DataSourceRef; ref != nil {
+		if ptr.Deref(ref.Namespace, "") != "" {
+			check.Drop(at.Child("spec", "dataSourceRef"), features.CrossNamespaceVolumeDataSource, &spec.DataSourceRef)
+		}
+		check.Drop(at.Child("spec", "dataSourceRef"), features.AnyVolumeDataSource, &spec.DataSourceRef)
+	}
+	check.Drop(at.Child("spec", "volumeAttributesClassName"), features.VolumeAttributesClass, &spec.VolumeAttributesClassName)
+	at = at.Child("status")
+	check.Drop(at.Child("currentVolumeAttributesClassName"),
+		features.VolumeAttributesClass, &status.CurrentVolumeAttributesClassName)
+	check.Drop(at.Child("modifyVolumeStatus"), features.VolumeAttributesClass, &status.ModifyVolumeStatus)
+	check.Drop(at.Child("allocatedResources"), features.RecoverVolumeExpansionFailure, &status.AllocatedResources)
+	check.Drop(at.Child("allocatedResourceStatuses"), features.RecoverVolumeExpansionFailure, &status.AllocatedResourceStatuses)
+	check.Drop(at.Child("healthStatus"), features.CSIVolumeHealth, &status.HealthStatus)
+}
+
 func ifHasVolume(claim *corev1.PersistentVolumeClaim, cell string) string {
 	if claim.Spec.VolumeName == "" {
 		return ""
@@ -81,6 +94,7 @@ func ifHasVolume(claim *corev1.PersistentVolumeClaim, cell string) string {
 // has always been ignored unless it names a claim or a snapshot.
 func prepareDataSource(spec *corev1.PersistentVolumeClaimSpec, hadSource bool) {
 	switch source, ref := spec.DataSource, spec.DataSourceRef; {
+	case ref != nil && ptr.Deref(ref.Namespace, "") != "": // dataSource cannot say that
 	case source == nil && ref != nil:
 		spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: ref.APIGroup, Kind: ref.Kind, Name: ref.Name}
 	case source == nil || ref != nil:
@@ -124,7 +138,7 @@ func validateClaimUpdate(at check.Field, claim, old *corev1.PersistentVolumeClai
 	// A request may shrink only to take back an expansion that has not happened.
 	size := claim.Spec.Resources.Requests.Storage()
 	at.Child("spec", "resources", "requests", "storage").ForbidIf(size.Cmp(*was.Resources.Requests.Storage()) < 0 &&
-		size.Cmp(*old.Status.Capacity.Storage()) <= 0,
+		(size.Cmp(*old.Status.Capacity.Storage()) <= 0 || !at.Enabled(features.RecoverVolumeExpansionFailure)),
 		"field can not be less than status.capacity")
 	check.Immutable(at.Child("volumeMode"), claim.Spec.VolumeMode, was.VolumeMode) // upstream reports this field path
 	if class := claim.Spec.VolumeAttributesClassName; !ptr.Equal(class, was.VolumeAttributesClassName) {
@@ -136,6 +150,9 @@ func validateClaimUpdate(at check.Field, claim, old *corev1.PersistentVolumeClai
 
 func validateClaimStatus(at check.Field, claim, _ *corev1.PersistentVolumeClaim) {
 	at, status := at.Child("status"), &claim.Status
+	if health := status.HealthStatus; health != nil {
+		validateVolumeHealth(at.Child("healthStatus", "healthConditions"), health.HealthConditions)
+	}
 	for name, amount := range status.Capacity {
 		at.Child("capacity").Key(string(name)).NotNegative(amount)
 	}
@@ -159,14 +176,5 @@ func validateClaimResourceName(at check.Field, name corev1.ResourceName) bool {
 }
 
 func claimWarnings(claim *corev1.PersistentVolumeClaim, _ features.Set) []string {
-	warnings := classAnnotationWarnings(claim)
-	warnOfFraction := func(list string, size *resource.Quantity) {
-		if size.MilliValue()%1000 != 0 {
-			warnings = append(warnings, fmt.Sprintf(
-				"spec.resources.%s[storage]: fractional byte value %q is invalid, must be an integer", list, size))
-		}
-	}
-	warnOfFraction("requests", claim.Spec.Resources.Requests.Storage())
-	warnOfFraction("limits", claim.Spec.Resources.Limits.Storage())
-	return warnings
+	return append(classAnnotationWarnings(claim), podspec.ClaimSpecWarnings(field.NewPath("spec"), &claim.Spec)...)
 }

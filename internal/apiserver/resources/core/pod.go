@@ -24,15 +24,32 @@ var pods = &registry.Kind[*corev1.Pod]{
 		podspec.DefaultPod(pod)
 		defaultPodIPs(&pod.Status)
 	},
-	Drop:           func(at check.Field, pod *corev1.Pod) { podspec.Drop(at.Child("spec"), &pod.Spec) },
-	PrepareCreate:  preparePod,
-	Generation:     func(pod, old *corev1.Pod) bool { return !objectwalk.Equal(&pod.Spec, &old.Spec) },
+	DefaultGated: func(pod *corev1.Pod, set features.Set) {
+		if !set.Enabled(features.PodLevelResourcesFixDefaulting) { // or preparePod does it, after admission
+			podspec.DefaultPodResources(pod, set)
+		}
+	},
+	Drop: func(at check.Field, pod *corev1.Pod) {
+		podspec.Drop(at.Child("spec"), &pod.Spec)
+		dropFromPodStatus(at.Child("status"), &pod.Status)
+	},
+	PrepareCreate: preparePod,
+	PrepareUpdate: func(ctx context.Context, pod, old *corev1.Pod) {
+		if pod.Spec.Resources == nil && features.From(ctx).Enabled(features.PodLevelResourcesFixDefaulting) {
+			pod.Spec.Resources = old.Spec.Resources // a client from before the field has left it out
+		}
+	},
+	// A Pod that was made without PodGeneration never gets one.
+	Generation:     func(pod, old *corev1.Pod) bool { return old.Generation > 0 && !objectwalk.Equal(&pod.Spec, &old.Spec) },
 	Validate:       check.Rules(podspec.ValidatePod),
 	ValidateCreate: check.Rules(validateNewPod),
 	ValidateUpdate: check.UpdateRules(validatePodUpdate),
-	Warn: func(pod *corev1.Pod, _ features.Set) []string {
-		return append(podspec.NameWarnings(pod.Name),
-			podspec.Warnings(nil, &corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec})...)
+	Warn: func(pod *corev1.Pod, set features.Set) []string {
+		if pod.ResourceVersion != "" { // it is programs that update Pods, and often
+			return nil
+		}
+		return append(podspec.NameWarnings(pod),
+			podspec.Warnings(nil, &corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}, set)...)
 	},
 	Grace:               podGrace,
 	DeleteReturnsObject: true,
@@ -53,18 +70,25 @@ var pods = &registry.Kind[*corev1.Pod]{
 			"proxy": podProxyRoute{
 				refusedProxy{&corev1.PodProxyOptions{}}, containerRoute{pods: s, action: "proxy to"},
 			},
-			"resize": s.PartRoute(resize),
+			"resize": s.PartRoute(resize(s.Env.Features)),
 		}
 	},
 }
 
-func preparePod(_ context.Context, pod *corev1.Pod) {
+func preparePod(ctx context.Context, pod *corev1.Pod) {
+	set := features.From(ctx)
+	if !set.Enabled(features.PodGeneration) {
+		pod.Generation = 0
+	}
+	if set.Enabled(features.PodLevelResourcesFixDefaulting) {
+		podspec.DefaultPodResources(pod, set)
+	}
 	pod.Status.Phase, pod.Status.QOSClass = corev1.PodPending, podspec.QOSClass(&pod.Spec)
 	if len(pod.Spec.SchedulingGates) > 0 {
 		setCondition(pod, corev1.PodScheduled, corev1.ConditionFalse, corev1.PodReasonSchedulingGated,
 			"Scheduling is blocked due to non-empty scheduling gates")
 	}
-	podspec.MergeLabelKeys(pod)
+	podspec.MergeLabelKeys(pod, set)
 	podspec.AdoptAppArmorAnnotations(pod)
 }
 

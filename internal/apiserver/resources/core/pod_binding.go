@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage"
@@ -32,11 +33,11 @@ func (bindingRoute) PreserveRequestObjectMetaSystemFieldsOnSubresourceCreate() b
 func (r bindingRoute) Create(
 	ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
 ) (runtime.Object, error) {
-	binding := obj.(*corev1.Binding)
+	binding, set := obj.(*corev1.Binding), r.pods.Env.Features
 	if binding.Name != name {
 		return nil, apierrors.NewBadRequest("the name in the URL is not the Binding's")
 	}
-	if errs := check.Rules(validateBinding)(binding, features.From(ctx)); len(errs) > 0 {
+	if errs := check.Rules(validateBinding)(binding, set); len(errs) > 0 {
 		return nil, apierrors.NewInvalid(corev1.SchemeGroupVersion.WithKind("Binding").GroupKind(), name, errs)
 	}
 	if err := admit(ctx, binding.DeepCopy()); err != nil {
@@ -50,7 +51,7 @@ func (r bindingRoute) Create(
 		preconditions.ResourceVersion = &binding.ResourceVersion
 	}
 	_, err := r.pods.Edit(ctx, name, preconditions, options.DryRun, func(pod *corev1.Pod) error {
-		if err := bind(pod, binding); err != nil {
+		if err := bind(pod, binding, set); err != nil {
 			return apierrors.NewConflict(corev1.Resource("pods/binding"), name, err)
 		}
 		return nil
@@ -65,9 +66,10 @@ func validateBinding(at check.Field, binding *corev1.Binding) {
 	check.OneOf(at.Child("target", "kind"), binding.Target.Kind, "Node", "")
 	at.Child("target", "name").Need(binding.Target.Name, check.DNSSubdomain)
 	at.Child("metadata", "annotations").Annotations(binding.Annotations)
+	at.Child("metadata", "labels").Labels(binding.Labels)
 }
 
-func bind(pod *corev1.Pod, binding *corev1.Binding) error {
+func bind(pod *corev1.Pod, binding *corev1.Binding, set features.Set) error {
 	switch {
 	case pod.DeletionTimestamp != nil:
 		return fmt.Errorf("pod %s is being deleted, cannot be assigned to a host", pod.Name)
@@ -79,6 +81,12 @@ func bind(pod *corev1.Pod, binding *corev1.Binding) error {
 	pod.Spec.NodeName = binding.Target.Name
 	for key, value := range binding.Annotations {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value)
+	}
+	if len(binding.Labels) > 0 && set.Enabled(features.PodTopologyLabelsAdmission) {
+		pod.Labels = labels.Merge(pod.Labels, binding.Labels)
+	}
+	if set.Enabled(features.ClearingNominatedNodeNameAfterBinding) {
+		pod.Status.NominatedNodeName = ""
 	}
 	setCondition(pod, corev1.PodScheduled, corev1.ConditionTrue, "", "")
 	return nil

@@ -58,7 +58,10 @@ func validateLogOptions(at check.Field, options *corev1.PodLogOptions) {
 	check.MinIfSet(at.Child("tailLines"), options.TailLines, 0)
 	check.MinIfSet(at.Child("limitBytes"), options.LimitBytes, 1)
 	check.MinIfSet(at.Child("sinceSeconds"), options.SinceSeconds, 1)
-	at.Child("stream").ForbidIf(options.Stream != nil, "may not be specified")
+	if at, stream := at.Child("stream"), options.Stream; stream != nil {
+		at.ForbidIf(!at.Enabled(features.PodLogsQuerySplitStreams), "may not be specified")
+		at.ForbidIf(*stream != corev1.LogStreamAll, "Setpoint's nodes do not keep a container's streams apart")
+	}
 	at.Child("sinceTime").ForbidIf(options.SinceSeconds != nil && options.SinceTime != nil,
 		"at most one of `sinceTime` or `sinceSeconds` may be specified")
 }

@@ -2,13 +2,12 @@ package core
 
 import (
 	"cmp"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	netutils "k8s.io/utils/net"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
-	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
 )
 
 // defaultPodIPs keeps podIP first in podIPs. If they disagree podIP wins, since old clients know only that.
@@ -28,41 +27,51 @@ func preparePodStatus(pod, old *corev1.Pod) {
 	pod.Status.ObservedGeneration = cmp.Or(pod.Status.ObservedGeneration, old.Status.ObservedGeneration)
 }
 
+// dropFromPodStatus leaves a container's stopSignal, as upstream does.
+func dropFromPodStatus(at check.Field, status *corev1.PodStatus) {
+	if !at.Enabled(features.PodStatusDrop) {
+		return
+	}
+	check.Drop(at.Child("observedGeneration"), features.PodObservedGenerationTracking, &status.ObservedGeneration)
+	for i := range status.Conditions {
+		check.Drop(at.Child("conditions").Index(i).Child("observedGeneration"),
+			features.PodObservedGenerationTracking, &status.Conditions[i].ObservedGeneration)
+	}
+	check.Drop(at.Child("resources"), features.InPlacePodLevelResourcesVerticalScaling, &status.Resources)
+	check.Drop(at.Child("allocatedResources"), features.InPlacePodLevelResourcesVerticalScaling, &status.AllocatedResources)
+	check.Drop(at.Child("resourceClaimStatuses"), features.DynamicResourceAllocation, &status.ResourceClaimStatuses)
+	check.Drop(at.Child("extendedResourceClaimStatus"), features.DRAExtendedResource, &status.ExtendedResourceClaimStatus)
+	check.Drop(at.Child("nodeAllocatableResourceClaimStatuses"),
+		features.DRANodeAllocatableResources, &status.NodeAllocatableResourceClaimStatuses)
+	check.Drop(at.Child("volumeHealth"), features.CSIVolumeHealth, &status.VolumeHealth)
+	dropFromContainerStatuses(at.Child("initContainerStatuses"), status.InitContainerStatuses)
+	dropFromContainerStatuses(at.Child("containerStatuses"), status.ContainerStatuses)
+	dropFromContainerStatuses(at.Child("ephemeralContainerStatuses"), status.EphemeralContainerStatuses)
+}
+
 func validatePodStatus(at check.Field, pod, old *corev1.Pod) {
 	validateFixedAnnotations(at, pod, old)
+	check.Ratcheted(at, validatePodAddresses, pod, old)
 	at, status := at.Child("status"), &pod.Status
 	check.Min(at.Child("observedGeneration"), status.ObservedGeneration, 0)
-	check.Immutable(at.Child("qosClass"), status.QOSClass, old.Status.QOSClass)
+	if at.Enabled(features.ImmutableQOSClass) {
+		check.Immutable(at.Child("qosClass"), status.QOSClass, old.Status.QOSClass)
+	}
 	at.Child("nominatedNodeName").IsIfSet(status.NominatedNodeName, check.DNSSubdomain)
 	for at, condition := range check.Each(at.Child("conditions"), status.Conditions) {
 		at.Child("type").Is(string(condition.Type), check.QualifiedName)
 		check.Min(at.Child("observedGeneration"), condition.ObservedGeneration, 0)
 	}
-	validatePodAddresses(at, status)
-
-	var sidecars []string
-	for _, c := range pod.Spec.InitContainers {
-		if podspec.IsSidecar(&c) {
-			sidecars = append(sidecars, c.Name)
-		}
-	}
-	policy := pod.Spec.RestartPolicy
-	validateRestarts(at.Child("containerStatuses"), status.ContainerStatuses, old.Status.ContainerStatuses, policy, nil)
-	validateRestarts(at.Child("initContainerStatuses"), status.InitContainerStatuses,
-		old.Status.InitContainerStatuses, policy, sidecars)
-	validateRestarts(at.Child("ephemeralContainerStatuses"), status.EphemeralContainerStatuses,
-		old.Status.EphemeralContainerStatuses, corev1.RestartPolicyNever, nil)
-
-	claims := check.Unique[string]{}
-	for at, claim := range check.Each(at.Child("resourceClaimStatuses"), status.ResourceClaimStatuses) {
-		declared := slices.ContainsFunc(pod.Spec.ResourceClaims,
-			func(c corev1.PodResourceClaim) bool { return c.Name == claim.Name })
-		at.Child("name").Must(declared, claim.Name, "must be in spec.resourceClaims")
-		claims.Add(at.Child("name"), claim.Name)
-	}
+	at.Child("nominatedNodeName").ForbidIf(at.Enabled(features.ClearingNominatedNodeNameAfterBinding) &&
+		old.Spec.NodeName != "" && status.NominatedNodeName != "" && status.NominatedNodeName != old.Status.NominatedNodeName,
+		"may not be set for a Pod that is bound")
+	validateContainerStatuses(at, pod, old)
+	validateClaimStatuses(at, pod)
+	validatePodVolumeHealth(at.Child("volumeHealth"), pod)
 }
 
-func validatePodAddresses(at check.Field, status *corev1.PodStatus) {
+func validatePodAddresses(at check.Field, pod *corev1.Pod) {
+	at, status := at.Child("status"), &pod.Status
 	var podIPs, hostIPs []string
 	for at, address := range check.Each(at.Child("podIPs"), status.PodIPs) {
 		at.IP(address.IP)
@@ -84,20 +93,5 @@ func validateOnePerFamily(at check.Field, addresses []string, family func(string
 		first, second := family(addresses[0]), family(addresses[1])
 		at.Must(len(addresses) == 2 && first != second && first != netutils.IPFamilyUnknown && second != netutils.IPFamilyUnknown,
 			addresses, "may have at most one for each IP family")
-	}
-}
-
-// validateRestarts keeps a container ended if the policy does not restart it.
-func validateRestarts(at check.Field, statuses, old []corev1.ContainerStatus, policy corev1.RestartPolicy, sidecars []string) {
-	for _, before := range old {
-		ended := before.State.Terminated
-		if ended == nil || policy == corev1.RestartPolicyAlways ||
-			policy == corev1.RestartPolicyOnFailure && ended.ExitCode != 0 || slices.Contains(sidecars, before.Name) {
-			continue
-		}
-		for at, now := range check.Each(at, statuses) {
-			at.Child("state").ForbidIf(now.Name == before.Name && now.State.Terminated == nil,
-				"may not be transitioned to non-terminated state")
-		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/filters"
 	"k8s.io/apiserver/pkg/registry/rest"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
@@ -97,6 +98,9 @@ func (r streamRoute) Connect(
 
 // requireCreate keeps out those who may read everything. A WebSocket begins with a GET, and was authorized as one.
 func (r streamRoute) requireCreate(ctx context.Context) error {
+	if !r.pods.Env.Features.Enabled(features.AuthorizePodWebsocketUpgradeCreatePermission) {
+		return nil
+	}
 	asked, err := filters.GetAuthorizerAttributes(ctx)
 	if err != nil || asked.GetVerb() == "create" {
 		return err

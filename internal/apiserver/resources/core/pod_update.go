@@ -2,13 +2,12 @@ package core
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -29,26 +28,33 @@ func validatePodUpdate(at check.Field, pod, old *corev1.Pod) {
 		!at.Child("activeDeadlineSeconds").Must(now != nil && *now <= *before, now, "may only be lowered") {
 		return
 	}
-	for _, before := range was.Tolerations {
-		if !slices.ContainsFunc(rest.Tolerations, func(now corev1.Toleration) bool {
-			now.TolerationSeconds = before.TolerationSeconds
-			return now == before
-		}) {
-			at.Child("tolerations").Forbidden("existing toleration can not be modified except its tolerationSeconds")
-			break
-		}
-	}
+	at.Child("tolerations").ForbidIf(!untimed(rest.Tolerations).IsSuperset(untimed(was.Tolerations)),
+		"existing toleration can not be modified except its tolerationSeconds")
+	gates := sets.New(was.SchedulingGates...)
 	for at, gate := range check.Each(at.Child("schedulingGates"), rest.SchedulingGates) {
-		at.Child("name").ForbidIf(!slices.Contains(was.SchedulingGates, gate), "gates may only be removed")
+		at.Child("name").ForbidIf(!gates.Has(gate), "gates may only be removed")
 	}
 	rest.ActiveDeadlineSeconds, rest.Tolerations, rest.SchedulingGates = was.ActiveDeadlineSeconds,
 		was.Tolerations, was.SchedulingGates
 	if len(was.SchedulingGates) > 0 {
 		undoNarrowing(at, rest, was)
 	}
+	if at.Enabled(features.InPlacePodVerticalScaling) && !at.Enabled(features.ResizeSubresource) {
+		validateSameClass(at, rest, was)
+		rest.Containers = undoSizes(at, at.Child("containers"), rest.Containers, was.Containers)
+	}
 	at.ForbidIf(!same(rest, was),
 		"pod updates may not change fields other than `spec.containers[*].image`, `spec.initContainers[*].image`, "+
 			"`spec.activeDeadlineSeconds` and `spec.tolerations` (only additions)")
+}
+
+func untimed(tolerations []corev1.Toleration) sets.Set[corev1.Toleration] {
+	all := sets.New[corev1.Toleration]()
+	for _, t := range tolerations {
+		t.TolerationSeconds = nil
+		all.Insert(t)
+	}
+	return all
 }
 
 func undoImages(at check.Field, containers, old []corev1.Container) bool {
@@ -122,78 +128,15 @@ var ephemeralContainers = registry.Part[*corev1.Pod]{
 	Take:    func(next, sent *corev1.Pod) { next.Spec.EphemeralContainers = sent.Spec.EphemeralContainers },
 	Ignores: []string{"status"},
 	Validate: check.UpdateRules(func(at check.Field, pod, old *corev1.Pod) {
-		podspec.ValidatePod(at, pod)
+		check.Ratcheted(at, podspec.ValidatePod, pod, old)
 		at = at.Child("spec", "ephemeralContainers")
 		at.ForbidIf(isMirror(pod), "static pods do not support ephemeral containers")
+		byName := map[string]corev1.EphemeralContainer{}
+		for _, now := range pod.Spec.EphemeralContainers {
+			byName[now.Name] = now
+		}
 		for _, before := range old.Spec.EphemeralContainers {
-			kept := slices.ContainsFunc(pod.Spec.EphemeralContainers,
-				func(now corev1.EphemeralContainer) bool { return same(now, before) })
-			at.ForbidIf(!kept, "the ephemeral container "+before.Name+" may not be changed or removed")
+			at.ForbidIf(!same(byName[before.Name], before), "the ephemeral container "+before.Name+" may not be changed or removed")
 		}
 	}),
-}
-
-var resize = registry.Part[*corev1.Pod]{
-	Take: func(next, sent *corev1.Pod) {
-		next.Spec.Containers = withSizes(next.Spec.Containers, sent.Spec.Containers)
-		next.Spec.InitContainers = withSizes(next.Spec.InitContainers, sent.Spec.InitContainers)
-	},
-	Ignores:  []string{"status"},
-	Validate: check.UpdateRules(validateResize),
-}
-
-func sameName(a, b corev1.Container) bool { return a.Name == b.Name }
-
-// withSizes takes only the sizes from sent, unless it lists other containers, which validation then refuses.
-func withSizes(containers, sent []corev1.Container) []corev1.Container {
-	if !slices.EqualFunc(containers, sent, sameName) {
-		return sent
-	}
-	for i, c := range sent {
-		containers[i].Resources, containers[i].ResizePolicy = c.Resources, c.ResizePolicy
-	}
-	return containers
-}
-
-func validateResize(at check.Field, pod, old *corev1.Pod) {
-	podspec.ValidatePod(at, pod)
-	at, spec, was := at.Child("spec"), &pod.Spec, &old.Spec
-	switch {
-	case isMirror(pod):
-		at.Forbidden("static pods cannot be resized")
-	case spec.OS != nil && spec.OS.Name == corev1.Windows:
-		at.Forbidden("windows pods cannot be resized")
-	case spec.Resources != nil:
-		at.Forbidden("pods with pod-level resources cannot be resized")
-	case !slices.EqualFunc(spec.Containers, was.Containers, sameName) ||
-		!slices.EqualFunc(spec.InitContainers, was.InitContainers, sameName):
-		at.Forbidden("a resize may not add, remove, rename or reorder containers")
-	default:
-		class := podspec.QOSClass(spec)
-		at.Must(class == podspec.QOSClass(was), class, "Pod QOS Class may not change as a result of resizing")
-		for i, c := range spec.Containers {
-			validateNewSize(at, at.Child("containers").Index(i), c.Resources, was.Containers[i].Resources)
-		}
-		for i, c := range spec.InitContainers {
-			at.ForbidIf(!podspec.IsSidecar(&c) && !same(c, was.InitContainers[i]),
-				"resources for non-sidecar init containers are immutable")
-			validateNewSize(at, at.Child("initContainers").Index(i), c.Resources, was.InitContainers[i].Resources)
-		}
-	}
-}
-
-func validateNewSize(spec, container check.Field, now, before corev1.ResourceRequirements) {
-	keeps := func(now, before corev1.ResourceList) bool { return sets.KeySet(now).IsSuperset(sets.KeySet(before)) }
-	container.Child("resources", "requests").ForbidIf(
-		!keeps(now.Requests, before.Requests), "resource requests cannot be removed")
-	container.Child("resources", "limits").ForbidIf(!keeps(now.Limits, before.Limits), "resource limits cannot be removed")
-	fixed := func(list corev1.ResourceList) corev1.ResourceList {
-		list = maps.Clone(list)
-		delete(list, corev1.ResourceCPU)
-		delete(list, corev1.ResourceMemory)
-		return list
-	}
-	spec.ForbidIf(!same(fixed(now.Requests), fixed(before.Requests)) ||
-		!same(fixed(now.Limits), fixed(before.Limits)) || !same(now.Claims, before.Claims),
-		"only cpu and memory resources are mutable")
 }

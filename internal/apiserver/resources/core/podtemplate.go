@@ -22,8 +22,8 @@ var podTemplates = &registry.Kind[*corev1.PodTemplate]{
 	Validate: check.Rules(func(at check.Field, t *corev1.PodTemplate) {
 		podspec.ValidateTemplate(at.Child("template"), &t.Template)
 	}),
-	Warn: func(t *corev1.PodTemplate, _ features.Set) []string {
-		return podspec.Warnings(field.NewPath("template"), &t.Template)
+	Warn: func(t *corev1.PodTemplate, set features.Set) []string {
+		return podspec.Warnings(field.NewPath("template"), &t.Template, set)
 	},
 	DeleteReturnsObject: true,
 	Columns: []registry.Column[*corev1.PodTemplate]{

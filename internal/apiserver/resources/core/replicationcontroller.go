@@ -28,8 +28,8 @@ var replicationControllers = &registry.Kind[*corev1.ReplicationController]{
 	Generation:         func(rc, old *corev1.ReplicationController) bool { return !same(rc.Spec, old.Spec) },
 	Validate:           check.Rules(validateReplicationController),
 	DefaultPropagation: rest.OrphanDependents,
-	Warn: func(rc *corev1.ReplicationController, _ features.Set) []string {
-		return append(podspec.NameWarnings(rc.Name), podspec.Warnings(field.NewPath("spec", "template"), rc.Spec.Template)...)
+	Warn: func(rc *corev1.ReplicationController, set features.Set) []string {
+		return append(podspec.NameWarnings(rc), podspec.Warnings(field.NewPath("spec", "template"), rc.Spec.Template, set)...)
 	},
 	Fields: map[string]func(*corev1.ReplicationController) string{
 		"status.replicas": func(rc *corev1.ReplicationController) string { return strconv.Itoa(int(rc.Status.Replicas)) },

@@ -103,7 +103,11 @@ func scopeCovers(scope corev1.ResourceQuotaScope, name corev1.ResourceName) (cov
 func validateScopes(at, nameAt check.Field, scopes []corev1.ResourceQuotaScope, hard corev1.ResourceList) {
 	set := sets.New(scopes...)
 	for _, scope := range sets.List(set) {
-		if _, known := scopeCovers(scope, ""); !nameAt.Must(known, scope, "unsupported scope") {
+		_, known := scopeCovers(scope, "")
+		if scope == corev1.ResourceQuotaScopeVolumeAttributesClass {
+			known = at.Enabled(features.VolumeAttributesClassQuota)
+		}
+		if !nameAt.Must(known, scope, "unsupported scope") {
 			continue
 		}
 		for name := range hard {

@@ -53,7 +53,7 @@ func (r tokenRoute) Create(
 	if !found {
 		return nil, apierrors.NewNotFound(corev1.Resource("serviceaccounts"), name)
 	}
-	if req.UID != "" && req.UID != account.UID {
+	if req.UID != "" && req.UID != account.UID && r.env.Features.Enabled(features.TokenRequestServiceAccountUIDValidation) {
 		return nil, apierrors.NewConflict(authenticationv1.Resource(tokenRequestKind.Kind), name,
 			fmt.Errorf("the service account has the UID %s, not %s", account.UID, req.UID))
 	}

@@ -1,9 +1,14 @@
 package node
 
 import (
+	"maps"
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
@@ -11,10 +16,17 @@ import (
 
 var runtimeClasses = &registry.Kind[*nodev1.RuntimeClass]{
 	Resource:           "runtimeclasses",
+	PlainFinalizers:    true,
 	ClusterScoped:      true,
 	CreateOnUpdate:     true,
 	UpdateNeedsVersion: true,
-	Validate:           check.Rules(validateRuntimeClass),
+	Drop: func(at check.Field, class *nodev1.RuntimeClass) {
+		if class.Scheduling != nil {
+			podspec.NoteTolerations(at, class.Scheduling.Tolerations)
+		}
+	},
+	Warn:     runtimeClassWarnings,
+	Validate: check.Rules(validateRuntimeClass),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, class, old *nodev1.RuntimeClass) {
 		check.Immutable(at.Child("handler"), class.Handler, old.Handler)
 	}),
@@ -42,4 +54,14 @@ func validateRuntimeClass(at check.Field, class *nodev1.RuntimeClass) {
 		toleration.TolerationSeconds = nil
 		seen.Add(at, toleration)
 	}
+}
+
+func runtimeClassWarnings(class *nodev1.RuntimeClass, _ features.Set) (warnings []string) {
+	if class.Scheduling == nil {
+		return nil
+	}
+	for _, key := range slices.Sorted(maps.Keys(class.Scheduling.NodeSelector)) {
+		warnings = append(warnings, podspec.NodeLabelWarnings(field.NewPath("scheduling", "nodeSelector"), key)...)
+	}
+	return warnings
 }

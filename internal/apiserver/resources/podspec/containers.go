@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -40,7 +39,7 @@ func (s scope) validateContainers(at check.Field) {
 	at.Child("containers").Require(len(s.spec.Containers) > 0)
 	for at, c := range check.Each(at.Child("containers"), s.spec.Containers) {
 		names.Add(at.Child("name"), c.Name)
-		at.Child("restartPolicy").ForbidIf(c.RestartPolicy != nil, "may be set only for init containers")
+		validateRegularRestart(at, &c)
 		s.validateProbesAndHooks(at, &c)
 		claimHostPorts(at, c.Ports, hostPorts)
 		for at, port := range check.Each(at.Child("ports"), c.Ports) {
@@ -53,6 +52,7 @@ func (s scope) validateContainers(at check.Field) {
 			names.Add(at.Child("name"), c.Name)
 		}
 		claimHostPorts(at, c.Ports, check.Unique[string]{}) // they run one after another
+		validateInitRestart(at, &c)
 		if IsSidecar(&c) {
 			s.validateProbesAndHooks(at, &c)
 		} else {
@@ -75,6 +75,7 @@ func validateEphemeral(at check.Field, containers []corev1.EphemeralContainer, o
 		at.Child("resources").ForbidIf(len(c.Resources.Limits)+len(c.Resources.Requests)+len(c.Resources.Claims) > 0, why)
 		at.Child("resizePolicy").ForbidIf(len(c.ResizePolicy) > 0, why)
 		at.Child("restartPolicy").ForbidIf(c.RestartPolicy != nil, why)
+		at.Child("restartPolicyRules").ForbidIf(len(c.RestartPolicyRules) > 0, why)
 		for at, mount := range check.Each(at.Child("volumeMounts"), c.VolumeMounts) {
 			at.Child("subPath").ForbidIf(mount.SubPath != "", why)
 			at.Child("subPathExpr").ForbidIf(mount.SubPathExpr != "", why)
@@ -90,7 +91,7 @@ func (s scope) validateContainer(at check.Field, c *corev1.Container) {
 	check.NeedOneOf(at.Child("terminationMessagePolicy"), c.TerminationMessagePolicy,
 		corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError)
 	validatePorts(at.Child("ports"), c.Ports)
-	validateEnv(at, c)
+	s.validateEnv(at, c)
 	s.validateMounts(at.Child("volumeMounts"), c)
 	s.validateDevices(at.Child("volumeDevices"), c)
 	validateRequirements(at.Child("resources"), c.Resources, ValidateContainerResourceName)
@@ -129,68 +130,6 @@ func claimHostPorts(container check.Field, ports []corev1.ContainerPort, taken c
 		if port.HostPort != 0 {
 			taken.Add(at.Child("hostPort"), fmt.Sprintf("%s/%s/%d", port.HostIP, port.Protocol, port.HostPort))
 		}
-	}
-}
-
-func (s scope) validateMounts(list check.Field, c *corev1.Container) {
-	paths := map[string]bool{}
-	for at, mount := range check.Each(list, c.VolumeMounts) {
-		at.Child("name").Need(mount.Name)
-		if _, declared := s.volumes[mount.Name]; !declared {
-			at.Child("name").NotFound(mount.Name)
-		}
-		at.Child("mountPath").Need(mount.MountPath)
-		at.Child("mountPath").Must(!paths[mount.MountPath], mount.MountPath, "must be unique")
-		paths[mount.MountPath] = true
-		for _, device := range c.VolumeDevices {
-			at.Child("name").Must(device.Name != mount.Name, mount.Name, "must not also be in volumeDevices")
-			at.Child("mountPath").Must(device.DevicePath != mount.MountPath,
-				mount.MountPath, "must not also be a path in volumeDevices")
-		}
-		at.Child("subPathExpr").Must(mount.SubPath == "" || mount.SubPathExpr == "",
-			mount.SubPathExpr, "may not be set together with subPath")
-		validateMountOptions(list, mount, c) // upstream reports these without the index
-	}
-}
-
-func validateMountOptions(at check.Field, mount corev1.VolumeMount, c *corev1.Container) {
-	at.Child("subPath").IsIfSet(mount.SubPath, check.RelativePath)
-	at.Child("subPathExpr").IsIfSet(mount.SubPathExpr, check.RelativePath)
-
-	propagation := ptr.Deref(mount.MountPropagation, corev1.MountPropagationNone)
-	privileged := c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false)
-	check.OneOf(at.Child("mountPropagation"), propagation,
-		corev1.MountPropagationBidirectional, corev1.MountPropagationHostToContainer, corev1.MountPropagationNone)
-	at.Child("mountPropagation").ForbidIf(propagation == corev1.MountPropagationBidirectional && !privileged,
-		"only a privileged container may use Bidirectional")
-
-	at, recursive := at.Child("recursiveReadOnly"), ptr.Deref(mount.RecursiveReadOnly, corev1.RecursiveReadOnlyDisabled)
-	if recursive != corev1.RecursiveReadOnlyDisabled &&
-		check.OneOf(at, recursive, corev1.RecursiveReadOnlyDisabled,
-			corev1.RecursiveReadOnlyEnabled, corev1.RecursiveReadOnlyIfPossible) {
-		at.ForbidIf(!mount.ReadOnly || propagation != corev1.MountPropagationNone, "needs readOnly, and no mountPropagation")
-	}
-}
-
-func (s scope) validateDevices(at check.Field, c *corev1.Container) {
-	names, paths := map[string]bool{}, map[string]bool{}
-	for _, mount := range c.VolumeMounts {
-		names[mount.Name], paths[mount.MountPath] = true, true
-	}
-	const unique = "must be unique among volumeDevices and volumeMounts"
-	for at, device := range check.Each(at, c.VolumeDevices) {
-		name, path := at.Child("name"), at.Child("devicePath")
-		name.Need(device.Name)
-		name.Must(!names[device.Name], device.Name, unique)
-		if volume, declared := s.volumes[device.Name]; declared {
-			name.Must(volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil,
-				device.Name, "must be a persistentVolumeClaim or ephemeral volume")
-		} else {
-			name.NotFound(device.Name)
-		}
-		path.Need(device.DevicePath, check.NoBacksteps)
-		path.Must(!paths[device.DevicePath], device.DevicePath, unique)
-		names[device.Name], paths[device.DevicePath] = true, true
 	}
 }
 

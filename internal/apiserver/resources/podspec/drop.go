@@ -2,8 +2,11 @@ package podspec
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
@@ -17,8 +20,17 @@ func DropFromTemplate[T any](spec func(T) *corev1.PodSpec) func(check.Field, T) 
 // Drop clears the fields of the spec at a place whose features are off.
 func Drop(at check.Field, spec *corev1.PodSpec) {
 	check.Drop(at.Child("hostnameOverride"), features.HostnameOverride, &spec.HostnameOverride)
-	check.Drop(at.Child("schedulingGroup"), features.GenericWorkload, &spec.SchedulingGroup)
+	check.Drop(at.Child("hostUsers"), features.UserNamespacesSupport, &spec.HostUsers)
+	check.Drop(at.Child("resources"), features.PodLevelResources, &spec.Resources)
+	check.Drop(at.Child("resourceClaims"), features.DynamicResourceAllocation, &spec.ResourceClaims)
 	check.Drop(at.Child("evictionResponders"), features.EvictionRequestAPI, &spec.EvictionResponders)
+	if sc := spec.SecurityContext; sc != nil {
+		at := at.Child("securityContext")
+		check.Drop(at.Child("supplementalGroupsPolicy"), features.SupplementalGroupsPolicy, &sc.SupplementalGroupsPolicy)
+		check.Drop(at.Child("seLinuxChangePolicy"), features.SELinuxChangePolicy, &sc.SELinuxChangePolicy)
+	}
+	dropFromScheduling(at, spec)
+	dropRestartPolicies(at, spec)
 	for at, c := range containersAt(at, spec) {
 		dropFromContainer(at, c)
 	}
@@ -26,29 +38,91 @@ func Drop(at check.Field, spec *corev1.PodSpec) {
 		dropFromVolume(at.Child("volumes").Index(i), &spec.Volumes[i].VolumeSource)
 	}
 	dropImageVolumes(at.Child("volumes"), spec)
+	noteGatedValues(at, spec)
 }
 
-// dropImageVolumes takes their mounts with them.
-func dropImageVolumes(at check.Field, spec *corev1.PodSpec) {
-	dropped := map[string]bool{}
-	for at, v := range check.Each(at, spec.Volumes) {
-		if name := v.Name; v.Image != nil && check.Drop(at, features.ImageVolume, new(v)) {
-			dropped[name] = true
-		}
+// noteGatedValues finds the values that only a feature allows. Validation refuses those, where a field is dropped.
+func noteGatedValues(at check.Field, spec *corev1.PodSpec) {
+	NoteTolerations(at, spec.Tolerations)
+	if spec.HostNetwork && !ptr.Deref(spec.HostUsers, true) {
+		at.Uses(features.UserNamespacesHostNetworkSupport)
 	}
-	if len(dropped) == 0 {
+	if sc := spec.SecurityContext; sc != nil &&
+		ptr.Deref(sc.SELinuxChangePolicy, "") == corev1.SELinuxChangePolicyMountOption {
+		at.Uses(features.SELinuxMount)
+	}
+	if RestartsAllContainers(spec) {
+		at.Uses(features.RestartAllContainersOnContainerExits)
+	}
+	if spec.DNSConfig != nil && slices.ContainsFunc(spec.DNSConfig.Searches, func(domain string) bool {
+		return domain == "." || strings.Contains(domain, "_")
+	}) {
+		at.Uses(features.RelaxedDNSSearchValidation)
+	}
+	if at.Enabled(features.RelaxedEnvironmentVariableValidation) {
 		return
 	}
-	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Image != nil })
 	for c := range Containers(spec) {
-		c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return dropped[m.Name] })
+		if slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool { return len(validation.IsEnvVarName(env.Name)) > 0 }) {
+			at.Uses(features.RelaxedEnvironmentVariableValidation)
+		}
+	}
+}
+
+// NoteTolerations is the part of a kind's Drop that lets stored tolerations keep the operators Lt and Gt.
+func NoteTolerations(at check.Field, tolerations []corev1.Toleration) {
+	if slices.ContainsFunc(tolerations, comparesNumbers) {
+		at.Uses(features.TaintTolerationComparisonOperators)
+	}
+}
+
+func dropFromScheduling(at check.Field, spec *corev1.PodSpec) {
+	check.Drop(at.Child("schedulingGroup"), features.GenericWorkload, &spec.SchedulingGroup)
+	for i := range spec.TopologySpreadConstraints {
+		at, c := at.Child("topologySpreadConstraints").Index(i), &spec.TopologySpreadConstraints[i]
+		check.Drop(at.Child("matchLabelKeys"), features.MatchLabelKeysInPodTopologySpread, &c.MatchLabelKeys)
+		check.Drop(at.Child("nodeAffinityPolicy"), features.NodeInclusionPolicyInPodTopologySpread, &c.NodeAffinityPolicy)
+		check.Drop(at.Child("nodeTaintsPolicy"), features.NodeInclusionPolicyInPodTopologySpread, &c.NodeTaintsPolicy)
+	}
+	for path, term := range podTerms(at.Path, spec.Affinity) {
+		at.Path = path
+		check.Drop(at.Child("matchLabelKeys"), features.MatchLabelKeysInPodAffinity, &term.MatchLabelKeys)
+		check.Drop(at.Child("mismatchLabelKeys"), features.MatchLabelKeysInPodAffinity, &term.MismatchLabelKeys)
+	}
+}
+
+func dropRestartPolicies(at check.Field, spec *corev1.PodSpec) {
+	drop := func(at check.Field, c *corev1.Container) {
+		if at.Enabled(features.ContainerRestartPolicyDrop) {
+			check.Drop(at.Child("restartPolicy"), features.ContainerRestartRules, &c.RestartPolicy)
+		} else if c.RestartPolicy != nil {
+			at.Uses(features.ContainerRestartRules)
+		}
+	}
+	for i := range spec.InitContainers {
+		if at, c := at.Child("initContainers").Index(i), &spec.InitContainers[i]; IsSidecar(c) {
+			check.Drop(at.Child("restartPolicy"), features.SidecarContainers, &c.RestartPolicy)
+		} else {
+			drop(at, c)
+		}
+	}
+	for i := range spec.Containers {
+		drop(at.Child("containers").Index(i), &spec.Containers[i])
 	}
 }
 
 func dropFromContainer(at check.Field, c *corev1.Container) {
 	check.Drop(at.Child("restartPolicyRules"), features.ContainerRestartRules, &c.RestartPolicyRules)
+	check.Drop(at.Child("resizePolicy"), features.InPlacePodVerticalScaling, &c.ResizePolicy)
+	check.Drop(at.Child("resources", "claims"), features.DynamicResourceAllocation, &c.Resources.Claims)
+	if sc := c.SecurityContext; sc != nil && sc.ProcMount != nil && *sc.ProcMount != corev1.DefaultProcMount &&
+		check.Drop(at.Child("securityContext", "procMount"), features.ProcMountType, &sc.ProcMount) {
+		sc.ProcMount = new(corev1.DefaultProcMount)
+	}
 	for i := range c.VolumeMounts {
-		check.Drop(at.Child("volumeMounts").Index(i).Child("bindMountOptions"), features.VolumeBindMountOptions, &c.VolumeMounts[i].BindMountOptions)
+		at, mount := at.Child("volumeMounts").Index(i), &c.VolumeMounts[i]
+		check.Drop(at.Child("bindMountOptions"), features.VolumeBindMountOptions, &mount.BindMountOptions)
+		check.Drop(at.Child("recursiveReadOnly"), features.RecursiveReadOnlyMounts, &mount.RecursiveReadOnly)
 	}
 	for at, env := range check.Each(at.Child("env"), c.Env) {
 		if env.ValueFrom != nil {
@@ -59,9 +133,12 @@ func dropFromContainer(at check.Field, c *corev1.Container) {
 	check.IfSet(at.Child("readinessProbe"), c.ReadinessProbe, dropFromProbe)
 	check.IfSet(at.Child("startupProbe"), c.StartupProbe, dropFromProbe)
 	if hooks := c.Lifecycle; hooks != nil {
-		check.IfSet(at.Child("lifecycle", "postStart"), hooks.PostStart, dropFromHook)
-		check.IfSet(at.Child("lifecycle", "preStop"), hooks.PreStop, dropFromHook)
-		if check.Drop(at.Child("lifecycle", "stopSignal"), features.ContainerStopSignals, &hooks.StopSignal) && hooks.PostStart == nil && hooks.PreStop == nil {
+		at := at.Child("lifecycle")
+		dropped := check.Count(
+			dropFromHook(at.Child("postStart"), &hooks.PostStart),
+			dropFromHook(at.Child("preStop"), &hooks.PreStop),
+			check.Drop(at.Child("stopSignal"), features.ContainerStopSignals, &hooks.StopSignal))
+		if dropped > 0 && *hooks == (corev1.Lifecycle{}) {
 			c.Lifecycle = nil
 		}
 	}
@@ -74,63 +151,22 @@ func dropFromProbe(at check.Field, probe *corev1.Probe) {
 	}
 }
 
-func dropFromHook(at check.Field, hook *corev1.LifecycleHandler) {
+// dropFromHook removes a hook of which nothing is left, and reports whether it did.
+func dropFromHook(at check.Field, place **corev1.LifecycleHandler) (removed bool) {
+	hook := *place
+	if hook == nil {
+		return false
+	}
 	check.IfSet(at.Child("httpGet"), hook.HTTPGet, dropFromHTTPGet)
+	if hook.Sleep != nil && hook.Sleep.Seconds == 0 {
+		at.Uses(features.PodLifecycleSleepActionAllowZero)
+	}
+	if check.Drop(at.Child("sleep"), features.PodLifecycleSleepAction, &hook.Sleep) && *hook == (corev1.LifecycleHandler{}) {
+		*place = nil
+	}
+	return *place == nil
 }
 
 func dropFromHTTPGet(at check.Field, get *corev1.HTTPGetAction) {
 	check.Drop(at.Child("protocol"), features.H2CContainerProbe, &get.Protocol)
-}
-
-func dropFromVolume(at check.Field, v *corev1.VolumeSource) {
-	if s := v.EmptyDir; s != nil {
-		check.Drop(at.Child("emptyDir", "mode"), features.EmptyDirVolumeMode, &s.Mode)
-	}
-	if s := v.Secret; s != nil {
-		check.Drop(at.Child("secret", "defaultUser"), features.AtomicWriteVolumeUserFields, &s.DefaultUser)
-		dropKeyOwners(at.Child("secret"), s.Items)
-	}
-	if s := v.ConfigMap; s != nil {
-		check.Drop(at.Child("configMap", "defaultUser"), features.AtomicWriteVolumeUserFields, &s.DefaultUser)
-		dropKeyOwners(at.Child("configMap"), s.Items)
-	}
-	if s := v.DownwardAPI; s != nil {
-		check.Drop(at.Child("downwardAPI", "defaultUser"), features.AtomicWriteVolumeUserFields, &s.DefaultUser)
-		dropFileOwners(at.Child("downwardAPI"), s.Items)
-	}
-	if s := v.Projected; s != nil {
-		check.Drop(at.Child("projected", "defaultUser"), features.AtomicWriteVolumeUserFields, &s.DefaultUser)
-		for i := range s.Sources {
-			dropFromProjection(at.Child("projected", "sources").Index(i), &s.Sources[i])
-		}
-	}
-}
-
-func dropFromProjection(at check.Field, p *corev1.VolumeProjection) {
-	check.Drop(at.Child("clusterTrustBundle"), features.ClusterTrustBundleProjection, &p.ClusterTrustBundle)
-	check.Drop(at.Child("podCertificate"), features.PodCertificateRequest, &p.PodCertificate)
-	if p.Secret != nil {
-		dropKeyOwners(at.Child("secret"), p.Secret.Items)
-	}
-	if p.ConfigMap != nil {
-		dropKeyOwners(at.Child("configMap"), p.ConfigMap.Items)
-	}
-	if p.DownwardAPI != nil {
-		dropFileOwners(at.Child("downwardAPI"), p.DownwardAPI.Items)
-	}
-	if p.ServiceAccountToken != nil {
-		check.Drop(at.Child("serviceAccountToken", "user"), features.AtomicWriteVolumeUserFields, &p.ServiceAccountToken.User)
-	}
-}
-
-func dropKeyOwners(source check.Field, items []corev1.KeyToPath) {
-	for i := range items {
-		check.Drop(source.Child("items").Index(i).Child("user"), features.AtomicWriteVolumeUserFields, &items[i].User)
-	}
-}
-
-func dropFileOwners(source check.Field, items []corev1.DownwardAPIVolumeFile) {
-	for i := range items {
-		check.Drop(source.Child("items").Index(i).Child("user"), features.AtomicWriteVolumeUserFields, &items[i].User)
-	}
 }

@@ -8,21 +8,26 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
-func validateEnv(at check.Field, c *corev1.Container) {
+func (s scope) validateEnv(at check.Field, c *corev1.Container) {
+	validName := validation.IsEnvVarName
+	if at.Enabled(features.RelaxedEnvironmentVariableValidation) {
+		validName = validation.IsRelaxedEnvVarName
+	}
 	for at, env := range check.Each(at.Child("env"), c.Env) {
-		at.Child("name").Need(env.Name, validation.IsRelaxedEnvVarName)
+		at.Child("name").Need(env.Name, validName)
 		if env.ValueFrom != nil {
-			validateEnvSource(at.Child("valueFrom"), env.ValueFrom)
+			s.validateEnvSource(at.Child("valueFrom"), env.ValueFrom)
 			at.Child("valueFrom").Must(env.Value == "", "", "may not be specified when `value` is not empty")
 		}
 	}
 	list := at.Child("envFrom")
 	sourceName := func(name string) []string { return apivalidation.NameIsDNSSubdomain(name, true) }
 	for at, from := range check.Each(list, c.EnvFrom) {
-		at.Child("prefix").IsIfSet(from.Prefix, validation.IsRelaxedEnvVarName)
+		at.Child("prefix").IsIfSet(from.Prefix, validName)
 		if from.ConfigMapRef != nil {
 			at.Child("configMapRef", "name").Need(from.ConfigMapRef.Name, sourceName)
 		}
@@ -34,7 +39,7 @@ func validateEnv(at check.Field, c *corev1.Container) {
 	}
 }
 
-func validateEnvSource(at check.Field, from *corev1.EnvVarSource) {
+func (s scope) validateEnvSource(at check.Field, from *corev1.EnvVarSource) {
 	if ref := from.FieldRef; ref != nil {
 		validateFieldRef(at.Child("fieldRef"), ref, "metadata.name", "metadata.namespace", "metadata.uid",
 			"spec.nodeName", "spec.serviceAccountName", "status.hostIP", "status.hostIPs", "status.podIP", "status.podIPs")
@@ -46,9 +51,24 @@ func validateEnvSource(at check.Field, from *corev1.EnvVarSource) {
 	if ref := from.SecretKeyRef; ref != nil {
 		validateKeyRef(at.Child("secretKeyRef"), ref.Name, ref.Key)
 	}
-	at.Must(check.Count(
-		from.FieldRef != nil, from.ResourceFieldRef != nil, from.ConfigMapKeyRef != nil, from.SecretKeyRef != nil) == 1,
-		"", "must have exactly one of `fieldRef`, `resourceFieldRef`, `configMapKeyRef` and `secretKeyRef`")
+	check.IfSet(at.Child("fileKeyRef"), from.FileKeyRef, s.validateFileKey)
+	at.Must(check.Count(from.FieldRef != nil, from.ResourceFieldRef != nil,
+		from.ConfigMapKeyRef != nil, from.SecretKeyRef != nil, from.FileKeyRef != nil) == 1,
+		"", "must have exactly one of `fieldRef`, `resourceFieldRef`, `configMapKeyRef`, `secretKeyRef` and `fileKeyRef`")
+}
+
+func (s scope) validateFileKey(at check.Field, ref *corev1.FileKeySelector) {
+	at.Child("key").Need(ref.Key, validation.IsRelaxedEnvVarName)
+	at.Child("path").Need(ref.Path, check.NoBacksteps)
+	at = at.Child("volumeName")
+	if !at.Need(ref.VolumeName, check.DNSLabel) {
+		return
+	}
+	if volume, declared := s.volumes[ref.VolumeName]; declared {
+		at.Must(volume.EmptyDir != nil, ref.VolumeName, "must be an emptyDir volume")
+	} else {
+		at.NotFound(ref.VolumeName)
+	}
 }
 
 func validateKeyRef(at check.Field, name, key string) {

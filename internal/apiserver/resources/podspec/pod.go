@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/poddefaults"
 )
 
@@ -27,23 +28,22 @@ func DefaultPod(pod *corev1.Pod) {
 			}
 		}
 	}
-	if spec.Resources != nil {
-		defaultPodResources(pod)
-	}
 }
 
-// defaultPodResources has a Pod with limits request what its containers do, or else those limits.
-func defaultPodResources(pod *corev1.Pod) {
+// DefaultPodResources derives the resources that a Pod leaves open from its containers', if it has any of its own.
+func DefaultPodResources(pod *corev1.Pod, set features.Set) {
 	own := pod.Spec.Resources
-	if len(own.Limits)+len(own.Requests) == 0 {
+	if own == nil || len(own.Limits)+len(own.Requests) == 0 {
 		return
 	}
-	for name, limit := range resourcehelper.AggregateContainerLimits(pod, resourcehelper.PodResourcesOptions{}) {
+	limits := resourcehelper.AggregateContainerLimits(pod, resourcehelper.PodResourcesOptions{})
+	for name, limit := range limits {
 		if _, requested := own.Requests[name]; isHugePages(name) && !requested {
 			fillMissing(&own.Limits, corev1.ResourceList{name: limit})
 		}
 	}
-	if len(own.Limits) == 0 {
+	complete := set.Enabled(features.PodLevelResourcesFixDefaulting)
+	if len(own.Limits) == 0 && !complete {
 		return
 	}
 	for name, request := range resourcehelper.AggregateContainerRequests(pod, resourcehelper.PodResourcesOptions{}) {
@@ -56,6 +56,23 @@ func defaultPodResources(pod *corev1.Pod) {
 			fillMissing(&own.Requests, corev1.ResourceList{name: limit})
 		}
 	}
+	for name, request := range own.Requests {
+		if limit := limits[name]; complete && resourcehelper.IsSupportedPodLevelResource(name) && allLimit(&pod.Spec, name) {
+			if request.Cmp(limit) > 0 {
+				limit = request
+			}
+			fillMissing(&own.Limits, corev1.ResourceList{name: limit})
+		}
+	}
+}
+
+// allLimit reports whether each init and regular container has a limit for the resource.
+func allLimit(spec *corev1.PodSpec, name corev1.ResourceName) bool {
+	unlimited := func(c corev1.Container) bool {
+		_, limited := c.Resources.Limits[name]
+		return !limited
+	}
+	return !slices.ContainsFunc(spec.InitContainers, unlimited) && !slices.ContainsFunc(spec.Containers, unlimited)
 }
 
 func fillMissing(list *corev1.ResourceList, from corev1.ResourceList) {

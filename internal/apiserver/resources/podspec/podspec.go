@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Containers yields the init, regular and ephemeral containers, in that order.
@@ -29,4 +30,12 @@ func Containers(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
 // IsSidecar reports whether an init container keeps running beside the regular ones.
 func IsSidecar(c *corev1.Container) bool {
 	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
+}
+
+func containerNames(spec *corev1.PodSpec) sets.Set[string] {
+	names := sets.New[string]()
+	for c := range Containers(spec) {
+		names.Insert(c.Name)
+	}
+	return names
 }

@@ -1,10 +1,13 @@
 package podspec
 
 import (
+	"regexp"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
@@ -26,7 +29,23 @@ func (s scope) validateProbesAndHooks(at check.Field, c *corev1.Container) {
 	check.IfSet(at.Child("lifecycle"), c.Lifecycle, func(at check.Field, hooks *corev1.Lifecycle) {
 		check.IfSet(at.Child("postStart"), hooks.PostStart, s.validateHook)
 		check.IfSet(at.Child("preStop"), hooks.PreStop, s.validateHook)
+		check.IfSet(at.Child("stopSignal"), hooks.StopSignal, s.validateStopSignal)
 	})
+}
+
+var linuxSignal = regexp.MustCompile(`^SIG(ABRT|ALRM|BUS|CHLD|CLD|CONT|FPE|HUP|ILL|INT|IO|IOT|KILL|PIPE|POLL|PROF|PWR|` +
+	`QUIT|SEGV|STKFLT|STOP|SYS|TERM|TRAP|TSTP|TTIN|TTOU|URG|USR1|USR2|VTALRM|WINCH|XCPU|XFSZ|` +
+	`RTMIN(\+([1-9]|1[0-5]))?|RTMAX(-([1-9]|1[0-4]))?)$`)
+
+func (s scope) validateStopSignal(at check.Field, signal *corev1.Signal) {
+	switch {
+	case s.spec.OS == nil:
+		at.Forbidden("needs the Pod's `os.name` to be set")
+	case isWindows(s.spec):
+		check.OneOf(at, *signal, corev1.SIGKILL, corev1.SIGTERM)
+	default:
+		at.Must(linuxSignal.MatchString(string(*signal)), *signal, "must be a Linux signal, such as SIGTERM")
+	}
 }
 
 func validateRestartingProbe(at check.Field, probe *corev1.Probe) {
@@ -41,6 +60,7 @@ func validateProbe(at check.Field, probe *corev1.Probe) {
 		check.Member("tcpSocket", probe.TCPSocket, validateTCPSocket),
 		check.Member("grpc", probe.GRPC, func(at check.Field, grpc *corev1.GRPCAction) {
 			at.Child("port").Port(grpc.Port)
+			check.OneOfIfSet(at.Child("mode"), grpc.Mode, corev1.GRPCProbeModePlaintext, corev1.GRPCProbeModeTLS)
 		}))
 	check.Min(at.Child("initialDelaySeconds"), probe.InitialDelaySeconds, 0)
 	check.Min(at.Child("timeoutSeconds"), probe.TimeoutSeconds, 0)
@@ -58,6 +78,7 @@ func (s scope) validateHook(at check.Field, hook *corev1.LifecycleHandler) {
 		check.Member("sleep", hook.Sleep, func(at check.Field, sleep *corev1.SleepAction) {
 			at.Must(0 <= sleep.Seconds && sleep.Seconds <= ptr.Deref(s.spec.TerminationGracePeriodSeconds, 0),
 				sleep.Seconds, "must be between 0 and terminationGracePeriodSeconds")
+			at.Must(sleep.Seconds != 0 || at.Enabled(features.PodLifecycleSleepActionAllowZero), 0, "must not be 0")
 		}))
 }
 
@@ -68,6 +89,7 @@ func validateExec(at check.Field, exec *corev1.ExecAction) {
 func validateHTTPGet(at check.Field, get *corev1.HTTPGetAction) {
 	at.Child("port").PortOrName(get.Port)
 	check.OneOf(at.Child("scheme"), get.Scheme, corev1.URISchemeHTTP, corev1.URISchemeHTTPS)
+	check.OneOfIfSet(at.Child("protocol"), get.Protocol, corev1.HTTPProtocolHTTP1, corev1.HTTPProtocolHTTP2)
 	for _, header := range get.HTTPHeaders {
 		at.Child("httpHeaders").Is(header.Name, validation.IsHTTPHeaderName)
 	}

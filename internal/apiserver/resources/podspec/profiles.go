@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -33,12 +34,8 @@ func validateSeccompAnnotation(at check.Field, value string) {
 	}
 }
 
-func validateAppArmorAnnotation(at check.Field, container, value string, spec *corev1.PodSpec) {
-	found := false
-	for c := range Containers(spec) {
-		found = found || c.Name == container
-	}
-	at.Must(found, container, "container not found")
+func validateAppArmorAnnotation(at check.Field, container, value string, containers sets.Set[string]) {
+	at.Must(containers.Has(container), container, "container not found")
 	at.Must(value == "" || appArmorProfile(value) != nil, value, "must be a valid AppArmor profile")
 }
 

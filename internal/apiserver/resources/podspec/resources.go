@@ -1,7 +1,6 @@
 package podspec
 
 import (
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -146,21 +145,19 @@ func validateResourceClaims(at check.Field, claims []corev1.PodResourceClaim) ch
 }
 
 func (s scope) validateClaimUses(at check.Field, uses []corev1.ResourceClaim) {
-	var earlier []corev1.ResourceClaim
+	used, named := map[corev1.ResourceClaim]bool{}, map[string]bool{}
 	for at, use := range check.Each(at, uses) {
 		if !at.Need(use.Name) {
 			continue
 		}
 		at.Child("request").IsIfSet(use.Request, check.DNSLabel)
-		if slices.ContainsFunc(earlier, func(other corev1.ResourceClaim) bool {
-			return other.Name == use.Name && (other.Request == use.Request || other.Request == "" || use.Request == "")
-		}) {
+		if used[use] || used[corev1.ResourceClaim{Name: use.Name}] || use.Request == "" && named[use.Name] {
 			at.Duplicate(use.Name)
 		}
 		if !s.claims[use.Name] {
 			at.NotFound(use.Name)
 		}
-		earlier = append(earlier, use)
+		used[use], named[use.Name] = true, true
 	}
 }
 

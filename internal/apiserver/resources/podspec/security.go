@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
@@ -19,11 +20,11 @@ func validateID(at check.Field, id *int64) { check.RangeIfSet(at, id, 0, math.Ma
 func validatePodSecurity(at check.Field, spec *corev1.PodSpec) {
 	if !ptr.Deref(spec.HostUsers, true) {
 		const why = "may not be set when `hostUsers` is false"
-		at.Child("hostNetwork").ForbidIf(spec.HostNetwork, why)
+		at.Child("hostNetwork").ForbidIf(spec.HostNetwork && !at.Enabled(features.UserNamespacesHostNetworkSupport), why)
 		at.Child("HostPID").ForbidIf(spec.HostPID, why)
 		at.Child("HostIPC").ForbidIf(spec.HostIPC, why)
 		for at, c := range containersAt(at, spec) {
-			at.Child("volumeDevices").ForbidIf(len(c.VolumeDevices) > 0, why)
+			at.Child("volumeDevices").ForbidIf(len(c.VolumeDevices) > 0 && at.Enabled(features.UserNamespacesForbidDevices), why)
 		}
 	}
 	at, sc := at.Child("securityContext"), spec.SecurityContext
@@ -40,7 +41,11 @@ func validatePodSecurity(at check.Field, spec *corev1.PodSpec) {
 		corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
 	check.OneOfIfSet(at.Child("supplementalGroupsPolicy"), sc.SupplementalGroupsPolicy,
 		corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
-	check.OneOfIfSet(at.Child("seLinuxChangePolicy"), sc.SELinuxChangePolicy, corev1.SELinuxChangePolicyRecursive)
+	relabelling := []corev1.PodSELinuxChangePolicy{corev1.SELinuxChangePolicyRecursive}
+	if at.Enabled(features.SELinuxMount) {
+		relabelling = append(relabelling, corev1.SELinuxChangePolicyMountOption)
+	}
+	check.OneOfIfSet(at.Child("seLinuxChangePolicy"), sc.SELinuxChangePolicy, relabelling...)
 	check.IfSet(at.Child("seccompProfile"), sc.SeccompProfile, validateSeccomp)
 	check.IfSet(at.Child("appArmorProfile"), sc.AppArmorProfile, validateAppArmor)
 	check.IfSet(at.Child("windowsOptions"), sc.WindowsOptions, validateWindowsOptions)

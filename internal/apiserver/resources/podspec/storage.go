@@ -136,9 +136,7 @@ func ValidateFC(at check.Field, s *corev1.FCVolumeSource) {
 func validateFlex(at check.Field, s *corev1.FlexVolumeSource) {
 	at.Child("driver").Need(s.Driver)
 	for key := range s.Options {
-		domain, _, _ := strings.Cut("."+strings.ToLower(key), "/")
-		at.Child("options").Key(key).Must(!strings.HasSuffix(domain, ".kubernetes.io") && !strings.HasSuffix(domain, ".k8s.io"),
-			key, "the domains kubernetes.io and k8s.io are reserved")
+		at.Child("options").Key(key).Must(!inReservedDomain(key), key, "the domains kubernetes.io and k8s.io are reserved")
 	}
 }
 

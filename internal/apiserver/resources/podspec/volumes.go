@@ -15,10 +15,10 @@ import (
 // validateVolumes returns the valid ones, which containers can mount.
 func validateVolumes(at check.Field, volumes []corev1.Volume, podName string) map[string]corev1.VolumeSource {
 	sound := map[string]corev1.VolumeSource{}
-	var ownClaims []string
+	ownClaims := map[string]bool{}
 	for _, v := range volumes {
 		if v.Ephemeral != nil && podName != "" {
-			ownClaims = append(ownClaims, podName+"-"+v.Name)
+			ownClaims[podName+"-"+v.Name] = true
 		}
 	}
 	for at, v := range check.Each(at, volumes) {
@@ -40,7 +40,7 @@ func validateVolumes(at check.Field, volumes []corev1.Volume, podName string) ma
 			sound[v.Name] = v.VolumeSource
 		}
 		if s := v.PersistentVolumeClaim; s != nil {
-			at.Child("persistentVolumeClaim", "claimName").Must(!slices.Contains(ownClaims, s.ClaimName),
+			at.Child("persistentVolumeClaim", "claimName").Must(!ownClaims[s.ClaimName],
 				s.ClaimName, "is the claim of one of the Pod's ephemeral volumes")
 		}
 	}
@@ -58,7 +58,7 @@ func validateVolumeSource(at check.Field, v *corev1.VolumeSource) {
 		check.Member("awsElasticBlockStore", v.AWSElasticBlockStore, ValidateAWSDisk),
 		check.Member("secret", v.Secret, func(at check.Field, s *corev1.SecretVolumeSource) {
 			at.Child("secretName").Need(s.SecretName)
-			validateFileDefaults(at, s.DefaultMode)
+			validateFileDefaults(at, s.DefaultMode, s.DefaultUser)
 			validateKeyFiles(at, s.Items)
 		}),
 		check.Member("nfs", v.NFS, ValidateNFS),
@@ -74,14 +74,14 @@ func validateVolumeSource(at check.Field, v *corev1.VolumeSource) {
 		check.Member("cephfs", v.CephFS, validateCephFS),
 		check.Member("quobyte", v.Quobyte, ValidateQuobyte),
 		check.Member("downwardAPI", v.DownwardAPI, func(at check.Field, s *corev1.DownwardAPIVolumeSource) {
-			validateFileDefaults(at, s.DefaultMode)
+			validateFileDefaults(at, s.DefaultMode, s.DefaultUser)
 			validateDownwardFiles(at, s.Items)
 		}),
 		check.Member("fc", v.FC, ValidateFC),
 		check.Member("flexVolume", v.FlexVolume, validateFlex),
 		check.Member("configMap", v.ConfigMap, func(at check.Field, s *corev1.ConfigMapVolumeSource) {
 			at.Child("name").Need(s.Name)
-			validateFileDefaults(at, s.DefaultMode)
+			validateFileDefaults(at, s.DefaultMode, s.DefaultUser)
 			validateKeyFiles(at, s.Items)
 		}),
 		check.Member("azureFile", v.AzureFile, validateAzureFile),
@@ -94,36 +94,46 @@ func validateVolumeSource(at check.Field, v *corev1.VolumeSource) {
 		check.Member("scaleIO", v.ScaleIO, validateScaleIO),
 		check.Member("csi", v.CSI, validateCSI),
 		check.Member("ephemeral", v.Ephemeral, validateEphemeralVolume),
+		check.Member("image", v.Image, func(at check.Field, s *corev1.ImageVolumeSource) {
+			validatePullPolicy(at.Child("pullPolicy"), s.PullPolicy)
+		}),
 	)
 }
 
 func validateEmptyDir(at check.Field, s *corev1.EmptyDirVolumeSource) {
 	at.Child("sizeLimit").ForbidIf(s.SizeLimit != nil && s.SizeLimit.Sign() < 0, "must not be negative")
+	check.RangeIfSet(at.Child("mode"), s.Mode, 0, 0o1777)
 }
 
-func validateFileDefaults(at check.Field, mode *int32) {
+func validateFileDefaults(at check.Field, mode *int32, user *int64) {
 	check.RangeIfSet(at.Child("defaultMode"), mode, 0, 0o777)
+	validateID(at.Child("defaultUser"), user)
 }
 
-// validateFile checks a file that the node writes into a volume, where names with ".." are the node's own.
-func validateFile(at check.Field, path string, mode *int32) {
-	if at.Child("path").Need(path, check.RelativePath) {
-		at.Child("path").Must(!strings.HasPrefix(path, ".."), path, "must not start with '..'")
-	}
+func validateFile(at check.Field, path string, mode *int32, user *int64) {
+	validateFilePath(at.Child("path"), path)
 	check.RangeIfSet(at.Child("mode"), mode, 0, 0o777)
+	validateID(at.Child("user"), user)
+}
+
+// validateFilePath checks where the node writes a file into a volume, in which names with ".." are the node's own.
+func validateFilePath(at check.Field, path string) {
+	if at.Need(path, check.RelativePath) {
+		at.Must(!strings.HasPrefix(path, ".."), path, "must not start with '..'")
+	}
 }
 
 func validateKeyFiles(source check.Field, files []corev1.KeyToPath) {
 	for at, file := range check.Each(source.Child("items"), files) {
 		at.Child("key").Need(file.Key)
-		validateFile(at, file.Path, file.Mode)
+		validateFile(at, file.Path, file.Mode, file.User)
 	}
 }
 
 // validateDownwardFiles reports at the source and not at the item, as upstream does.
 func validateDownwardFiles(at check.Field, files []corev1.DownwardAPIVolumeFile) {
 	for _, file := range files {
-		validateFile(at, file.Path, file.Mode)
+		validateFile(at, file.Path, file.Mode, file.User)
 		switch {
 		case file.FieldRef != nil:
 			validateFieldRef(at.Child("fieldRef"), file.FieldRef, "metadata.annotations",
@@ -134,43 +144,6 @@ func validateDownwardFiles(at check.Field, files []corev1.DownwardAPIVolumeFile)
 		case at.Child("resourceFieldRef", "containerName").Need(file.ResourceFieldRef.ContainerName):
 			validateResourceRef(at.Child("resourceFieldRef"), file.ResourceFieldRef)
 		}
-	}
-}
-
-func validateProjected(volume check.Field, s *corev1.ProjectedVolumeSource) {
-	validateFileDefaults(volume, s.DefaultMode)
-	paths := map[string]bool{}
-	occupy := func(path string) {
-		volume.Must(path == "" || !paths[path], path, "conflicting duplicate paths")
-		paths[path] = true
-	}
-	keys := func(at check.Field, name string, files []corev1.KeyToPath) {
-		at.Child("name").Need(name)
-		validateKeyFiles(at, files)
-		for _, file := range files {
-			occupy(file.Path)
-		}
-	}
-	for at, source := range check.Each(volume.Child("sources"), s.Sources) {
-		if p := source.Secret; p != nil {
-			keys(at.Child("secret"), p.Name, p.Items)
-		}
-		if p := source.ConfigMap; p != nil {
-			keys(at.Child("configMap"), p.Name, p.Items)
-		}
-		if p := source.DownwardAPI; p != nil {
-			validateDownwardFiles(at.Child("downwardAPI"), p.Items)
-			for _, file := range p.Items {
-				occupy(file.Path)
-			}
-		}
-		if p := source.ServiceAccountToken; p != nil {
-			check.RangeIfSet(at.Child("serviceAccountToken", "expirationSeconds"), p.ExpirationSeconds, 600, 1<<32)
-			validateFile(volume, p.Path, nil)
-		}
-		at.ForbidIf(check.Count(source.Secret != nil, source.ConfigMap != nil,
-			source.DownwardAPI != nil, source.ServiceAccountToken != nil) > 1,
-			"may not specify more than 1 volume type per source")
 	}
 }
 

@@ -15,6 +15,7 @@ type budget = *policyv1.PodDisruptionBudget
 
 var disruptionBudgets = &registry.Kind[budget]{
 	Resource:           "poddisruptionbudgets",
+	PlainFinalizers:    true,
 	FastPath:           true,
 	ShortNames:         []string{"pdb"},
 	UpdateNeedsVersion: true,

@@ -75,6 +75,7 @@ func validateAttachment(at check.Field, a *storagev1.VolumeAttachment) {
 
 func validateVolumeError(at check.Field, e *storagev1.VolumeError) {
 	at.Child("message").MaxBytes(len(e.Message), maxErrorLength)
+	check.MinIfSet(at.Child("errorCode"), e.ErrorCode, 0)
 }
 
 func dropErrorCode(at check.Field, e *storagev1.VolumeError) {

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	minTokenSeconds = 10 * 60
-	maxTokenSeconds = 1 << 32
+	minTokenSeconds  = 10 * 60
+	maxTokenSeconds  = 1 << 32
+	minUpdateSeconds = 10
 )
 
 var drivers = &registry.Kind[*storagev1.CSIDriver]{
@@ -24,12 +25,9 @@ var drivers = &registry.Kind[*storagev1.CSIDriver]{
 	UpdateNeedsVersion:  true,
 	DeleteReturnsObject: true,
 	Default:             defaultDriver,
-	Drop: func(at check.Field, d *storagev1.CSIDriver) {
-		at = at.Child("spec")
-		check.Drop(at.Child("nodeAllocatableUpdatePeriodSeconds"), features.MutableCSINodeAllocatableCount, &d.Spec.NodeAllocatableUpdatePeriodSeconds)
-		check.Drop(at.Child("serviceAccountTokenInSecrets"), features.CSIServiceAccountTokenSecrets, &d.Spec.ServiceAccountTokenInSecrets)
-		check.Drop(at.Child("preventPodSchedulingIfMissing"), features.VolumeLimitScaling, &d.Spec.PreventPodSchedulingIfMissing)
-	},
+	DefaultGated:        defaultGatedDriver,
+	Drop:                dropFromDriver,
+	Warn:                driverWarnings,
 	// Not Generation, because upstream counts a driver's from 0.
 	PrepareUpdate: func(_ context.Context, d, old *storagev1.CSIDriver) {
 		if !equality.Semantic.DeepEqual(d.Spec, old.Spec) {
@@ -73,15 +71,45 @@ func defaultDriver(d *storagev1.CSIDriver) {
 	spec.PodInfoOnMount = cmp.Or(spec.PodInfoOnMount, new(false))
 	spec.StorageCapacity = cmp.Or(spec.StorageCapacity, new(false))
 	spec.RequiresRepublish = cmp.Or(spec.RequiresRepublish, new(false))
-	spec.SELinuxMount = cmp.Or(spec.SELinuxMount, new(false))
 	spec.FSGroupPolicy = cmp.Or(spec.FSGroupPolicy, new(storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy))
 	if len(spec.VolumeLifecycleModes) == 0 {
 		spec.VolumeLifecycleModes = []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent}
 	}
 }
 
+func defaultGatedDriver(d *storagev1.CSIDriver, set features.Set) {
+	if set.Enabled(features.SELinuxMountReadWriteOncePod) {
+		d.Spec.SELinuxMount = cmp.Or(d.Spec.SELinuxMount, new(false))
+	}
+	if set.Enabled(features.VolumeLimitScaling) {
+		d.Spec.PreventPodSchedulingIfMissing = cmp.Or(d.Spec.PreventPodSchedulingIfMissing, new(false))
+	}
+}
+
+func dropFromDriver(at check.Field, d *storagev1.CSIDriver) {
+	at, spec := at.Child("spec"), &d.Spec
+	check.Drop(at.Child("seLinuxMount"), features.SELinuxMountReadWriteOncePod, &spec.SELinuxMount)
+	check.Drop(at.Child("nodeAllocatableUpdatePeriodSeconds"),
+		features.MutableCSINodeAllocatableCount, &spec.NodeAllocatableUpdatePeriodSeconds)
+	check.Drop(at.Child("serviceAccountTokenInSecrets"),
+		features.CSIServiceAccountTokenSecrets, &spec.ServiceAccountTokenInSecrets)
+	check.Drop(at.Child("preventPodSchedulingIfMissing"), features.VolumeLimitScaling, &spec.PreventPodSchedulingIfMissing)
+}
+
+func driverWarnings(d *storagev1.CSIDriver, set features.Set) []string {
+	if len(d.Spec.TokenRequests) > 0 && d.Spec.ServiceAccountTokenInSecrets == nil &&
+		set.Enabled(features.CSIServiceAccountTokenSecrets) {
+		return []string{"spec.serviceAccountTokenInSecrets: without it, tokens go into the volume context, which may be logged"}
+	}
+	return nil
+}
+
 func validateDriver(at check.Field, d *storagev1.CSIDriver) {
 	at = at.Child("spec")
+	check.MinIfSet(at.Child("nodeAllocatableUpdatePeriodSeconds"), d.Spec.NodeAllocatableUpdatePeriodSeconds, minUpdateSeconds)
+	inSecrets := d.Spec.ServiceAccountTokenInSecrets
+	at.Child("serviceAccountTokenInSecrets").Must(inSecrets == nil || len(d.Spec.TokenRequests) > 0,
+		inSecrets, "needs tokenRequests")
 	check.OneOfIfSet(at.Child("fsGroupPolicy"), d.Spec.FSGroupPolicy, storagev1.FileFSGroupPolicy,
 		storagev1.NoneFSGroupPolicy, storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy)
 	for _, mode := range d.Spec.VolumeLifecycleModes {
