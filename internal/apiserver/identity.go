@@ -86,7 +86,7 @@ func (s *Server) newAuthorizer(policy *rbac.Policy) authorizer.AuthorizerFunc {
 	if s.config.Identity.OnlyRBAC {
 		return policy.Authorize
 	}
-	asNode := nodes.Authorizer(s.env.Cache)
+	asNode := nodes.Authorizer(s.env.Cache, s.env.Features)
 	return func(ctx context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
 		decision, nodeReason, _ := asNode(ctx, a)
 		if decision == authorizer.DecisionAllow {

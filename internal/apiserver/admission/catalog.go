@@ -33,8 +33,12 @@ var catalog = []entry{
 	{"RuntimeClass", runtimeClass, true},
 	{"CertificateApproval", certificateApproval, true},
 	{"CertificateSigning", certificateSigning, true},
+	{"ClusterTrustBundleAttest", clusterTrustBundleAttest, true},
 	{"CertificateSubjectRestriction", certificateSubjectRestriction, true},
 	{"DefaultIngressClass", defaultIngressClass, true},
+	{"PodTopologyLabels", podTopologyLabels, true},
+	{"NodeDeclaredFeatureValidator", nodeDeclaredFeatureValidator, true},
+	{"PodResizeValidator", podResizeValidator, true},
 	{"MutatingAdmissionPolicy", mutatingAdmissionPolicy, true},
 	{"MutatingAdmissionWebhook", mutatingAdmissionWebhook, true},
 	{"ValidatingAdmissionPolicy", validatingAdmissionPolicy, true},
@@ -45,9 +49,9 @@ var catalog = []entry{
 
 // missing are upstream's other plugins. They can be disabled, since they never run.
 var missing = []string{
-	"ClusterTrustBundleAttest", "DenyServiceExternalIPs", "EventRateLimit", "ExtendedResourceToleration", "ImagePolicyWebhook",
-	"LimitPodHardAntiAffinityTopology", "NodeDeclaredFeatureValidator", "PodNodeSelector",
-	"PodTolerationRestriction", "PodTopologyLabels",
+	"DenyServiceExternalIPs", "EventRateLimit", "ExtendedResourceToleration", "ImagePolicyWebhook",
+	"LimitPodHardAntiAffinityTopology", "PodNodeSelector",
+	"PodTolerationRestriction", "JobValidation", "PodGroupProtection", "PodGroupWorkloadExists",
 }
 
 // Config switches plugins by name, as --enable-admission-plugins and --disable-admission-plugins do.

@@ -8,10 +8,15 @@ import (
 	"k8s.io/apiserver/pkg/admission/plugin/policy/mutating"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/mutating/patch"
 	"k8s.io/apiserver/pkg/cel/environment"
+
+	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 // mutatingAdmissionPolicy applies the patches that the CEL expressions of a bound policy produce.
 func mutatingAdmissionPolicy(env *Env) plugin {
+	if !env.Features.Enabled(features.MutatingAdmissionPolicy) {
+		return plugin{}
+	}
 	matcher := matching.NewMatcher(namespaceLister(env.Cache), env.Client)
 	set := &policies[*mutating.Policy, *mutating.PolicyBinding, mutating.PolicyEvaluator]{
 		env:        env,

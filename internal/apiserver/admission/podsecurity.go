@@ -56,7 +56,7 @@ func newPodSecurity(env *Env) (*podsecurity.Admission, error) {
 	if err != nil {
 		return nil, err
 	}
-	evaluator, err := policy.NewEvaluator(policy.DefaultChecks(), nil)
+	evaluator, err := policy.NewEvaluator(policy.DefaultChecks(), new(api.MajorMinorVersion(1, env.Features.Minor())))
 	if err != nil {
 		return nil, err
 	}

@@ -10,13 +10,17 @@ import (
 	"slices"
 	"strings"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/setpoint/setpoint/internal/api/defaultroles"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/podrefs"
 	"github.com/setpoint/setpoint/internal/apiserver/auth/rbac"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -32,8 +36,8 @@ func Name(who user.Info) (name string, isNode bool) {
 }
 
 // Authorizer never denies, so a binding can give a node more.
-func Authorizer(cache registry.Cache) authorizer.AuthorizerFunc {
-	common := defaultroles.NodeRules()
+func Authorizer(cache registry.Cache, set features.Set) authorizer.AuthorizerFunc {
+	common := append(defaultroles.NodeRules(), gatedRules(set)...)
 	return func(_ context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
 		name, isNode := Name(a.GetUser())
 		if !isNode || name == "" || !a.IsResourceRequest() {
@@ -42,23 +46,38 @@ func Authorizer(cache registry.Cache) authorizer.AuthorizerFunc {
 		if !rbac.Allow(common, a) {
 			return authorizer.DecisionNoOpinion, "", nil
 		}
-		if denialReason := (request{a, name, cache}).denialReason(); denialReason != "" {
+		if denialReason := (request{a, name, cache, set}).denialReason(); denialReason != "" {
 			return authorizer.DecisionNoOpinion, denialReason, nil
 		}
 		return authorizer.DecisionAllow, "", nil
 	}
 }
 
+// gatedRules are those that come with a feature.
+func gatedRules(set features.Set) (rules []rbacv1.PolicyRule) {
+	allow := func(feature features.Feature, group, resource string, verbs ...string) {
+		if set.Enabled(feature) {
+			rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs})
+		}
+	}
+	allow(features.ClusterTrustBundle, certificatesv1.GroupName, "clustertrustbundles", "get", "list", "watch")
+	allow(features.PodCertificateRequest, certificatesv1.GroupName, "podcertificaterequests", "create", "get", "list", "watch")
+	allow(features.CSIVolumeHealth, storagev1.GroupName, "csinodes/status", "get", "patch", "update")
+	return rules
+}
+
 // A request is one that the rules for nodes allow in principle.
 type request struct {
 	authorizer.Attributes
-	node  string
-	cache registry.Cache
+	node     string
+	cache    registry.Cache
+	features features.Set
 }
 
 // denialReason says why this node may not make the request, or is empty if it may.
 func (r request) denialReason() string {
-	reads := r.IsReadOnly()
+	// Without selectors to tell a node's own Pods from the others, it may read all Pods and Nodes.
+	reads := r.IsReadOnly() && r.features.Enabled(features.AuthorizeNodeWithSelectors)
 	switch r.GetResource() {
 	case "secrets":
 		return r.unlessRelated(func() bool { return r.podsReference(podrefs.Secrets) || r.volumesNeedSecret() })
@@ -92,7 +111,9 @@ func (r request) denialReason() string {
 			return "can only list/watch pods with spec.nodeName field selector"
 		}
 	case "resourceslices":
-		return r.sliceDenialReason()
+		return r.boundDenialReason(r.isSliceHere, r.features.Enabled(features.AuthorizeNodeWithSelectors))
+	case "podcertificaterequests":
+		return r.boundDenialReason(r.isCertificateRequestHere, true)
 	}
 	return ""
 }
@@ -122,14 +143,15 @@ func (r request) selectsOwn() bool {
 	})
 }
 
-func (r request) sliceDenialReason() string {
+// boundDenialReason is for kinds whose objects name their node in spec.nodeName. It leaves a create to admission.
+func (r request) boundDenialReason(isHere func() bool, needsSelector bool) string {
 	switch {
 	case r.GetVerb() == "create":
 		return ""
 	case r.GetName() != "":
-		return r.unlessRelated(r.isSliceHere)
-	case !r.selectsOwn():
-		return "can only list/watch/deletecollection resourceslices with nodeName field selector"
+		return r.unlessRelated(isHere)
+	case needsSelector && !r.selectsOwn():
+		return "can only list/watch/deletecollection " + r.GetResource() + " with nodeName field selector"
 	}
 	return ""
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -78,4 +79,9 @@ func (r request) isAttachedHere() bool {
 func (r request) isSliceHere() bool {
 	slice, found := registry.Get[*resourcev1.ResourceSlice](r.cache, "", r.GetName())
 	return found && ptr.Deref(slice.Spec.NodeName, "") == r.node
+}
+
+func (r request) isCertificateRequestHere() bool {
+	asked, found := registry.Get[*certificatesv1.PodCertificateRequest](r.cache, r.GetNamespace(), r.GetName())
+	return found && string(asked.Spec.NodeName) == r.node || r.GetVerb() != "get" && r.selectsOwn()
 }
