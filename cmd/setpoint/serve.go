@@ -12,6 +12,7 @@ import (
 	"github.com/setpoint/setpoint/internal/app/cluster"
 	"github.com/setpoint/setpoint/internal/base/gctuning"
 	"github.com/setpoint/setpoint/internal/node/cri"
+	"github.com/setpoint/setpoint/internal/node/join"
 )
 
 // untilSignalled returns a context that Ctrl-C and SIGTERM end. A second signal kills at once.
@@ -55,6 +56,9 @@ func serve(ctx context.Context, opts cluster.Options, node *nodeFlags, logging l
 		return running.Close()
 	}
 	config, err := running.NodeConfig(agent.Name())
+	if err == nil {
+		err = join.AllowRouting(ctx, running.Config())
+	}
 	if err == nil {
 		err = agent.Run(ctx, config, func() {
 			if err := running.RememberLocalNode(opts.LocalNode.Flags); err != nil {

@@ -45,6 +45,9 @@ Until the token expires, whoever has the file can become a node of any name.`,
 			if err := cmp.Or(err, rest.LoadTLSFiles(cluster)); err != nil {
 				return err
 			}
+			if err := join.AllowRouting(cmd.Context(), cluster); err != nil {
+				return err
+			}
 			token, err := join.NewToken(cmd.Context(), client, lifetime)
 			if err != nil {
 				return err

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/node/join"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
@@ -76,6 +77,29 @@ func TestANodeReadsOnlyWhatItsPodsNeed(t *testing.T) {
 		expect("b", false, slices.Concat(throughPod, own, never))
 		c.Delete(pod, *metav1.NewDeleteOptions(0))
 		expect("a", false, throughPod)
+	})
+}
+
+func TestANodeReadsOtherNodesOnlyForItsRoutes(t *testing.T) {
+	others := []string{"get nodes b", "list nodes", "watch endpointslices.discovery.k8s.io"}
+	serve(t, func(t *testing.T, c *clustertest.Cluster) {
+		if !nodeMay(t, c, "a", "get nodes a") {
+			t.Error("a node cannot read its own Node")
+		}
+		for _, invited := range []bool{false, true} {
+			for _, request := range others {
+				if nodeMay(t, c, "a", request) != invited {
+					t.Errorf("%s is not allowed exactly when real nodes are invited (%t)", request, invited)
+				}
+			}
+			must(t, join.AllowRouting(t.Context(), c.Config()))
+		}
+	})
+	old := clustertest.Options{Controllers: []string{"none"}, Features: features.MustNew("1.31")}
+	clustertest.RunWith(t, clustertest.Embedded, old, func(t *testing.T, c *clustertest.Cluster) {
+		if !nodeMay(t, c, "a", "list nodes") || !nodeMay(t, c, "a", "list pods") {
+			t.Error("in 1.31 a node cannot list Nodes and Pods")
+		}
 	})
 }
 

@@ -59,6 +59,5 @@ func (s *Set) addNodeBindings() {
 	s.bindAs("setpoint:node-bootstrapper", "system:node-bootstrapper", joining)
 	s.bindAs("setpoint:node-first-certificate", requests+"nodeclient", joining)
 	s.bindAs("setpoint:node-certificate-renewal", requests+"selfnodeclient", nodes)
-	s.bindAs("setpoint:node-proxier", "system:node-proxier", nodes)
 	s.bindAs("setpoint:node-caller", "system:kubelet-api-admin", userNamed(NodeCaller))
 }

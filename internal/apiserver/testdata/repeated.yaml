@@ -97,3 +97,24 @@ spec: {priorityLevelConfiguration: {name: global-default}}
 status: # as the server would have it, which would otherwise write it back
   conditions:
   - {type: Dangling, status: "False", reason: Found, message: The priority level "global-default" exists., lastTransitionTime: "2000-01-01T00:00:00Z"}
+---
+apiVersion: certificates.k8s.io/v1
+kind: ClusterTrustBundle
+metadata: {name: anchors}
+spec:
+  trustBundle: |
+    -----BEGIN CERTIFICATE-----
+    MIIBMDCB46ADAgECAhR146loppdw4GbMpwbCOuakgZzn3jAFBgMrZXAwDTELMAkG
+    A1UEAwwCY2EwIBcNMjYxMjMxMTIyMTUxWhgPMjEyNjEyMDcxMjIxNTFaMA0xCzAJ
+    BgNVBAMMAmNhMCowBQYDK2VwAyEAj3nwV8Qj+7HY0N8BjGtCsB0RmzON7nlrIY1/
+    BMaPbcKjUzBRMB0GA1UdDgQWBBQNghaLW7ym0jDD0Md8EzmgvTrMKTAfBgNVHSME
+    GDAWgBQNghaLW7ym0jDD0Md8EzmgvTrMKTAPBgNVHRMBAf8EBTADAQH/MAUGAytl
+    cANBAPUXg6TQD+np+zcw4NfeFNXJMKnB86++lqz708DSCaWpm6oe+7UgGRqMlMVY
+    OivXRse83H40dL8V2DWnjQ3Crw8=
+    -----END CERTIFICATE-----
+---
+apiVersion: certificates.k8s.io/v1
+kind: PodCertificateRequest
+metadata: {name: web}
+spec: {signerName: example.com/a, podName: web, podUID: a, serviceAccountName: web, serviceAccountUID: b, nodeName: one, nodeUID: c,
+  stubPKCS10Request: MH8wMwIBADAAMCowBQYDK2VwAyEAklx1/RJL0GnNbGNA8UX4My1UC6nUtQ5UcK1tkxMGatKgADAFBgMrZXADQQBdbYZk+mxCaksYfTDNUIiAHMtzdsmEFp0o8Qo8dkZsS3WRtMjQd8xVhsy56Ijl4tXkAMaDEJP59WWhSwoFY/IN}

@@ -56,7 +56,9 @@ var pods = &registry.Kind[*corev1.Pod]{
 	Fields:              podFields,
 	IndexedField:        "spec.nodeName",
 	Columns:             podColumns,
-	Status:              &registry.Status[*corev1.Pod]{Prepare: preparePodStatus, Validate: check.UpdateRules(validatePodStatus)},
+	Status: &registry.Status[*corev1.Pod]{
+		Prepare: preparePodStatus, Validate: check.UpdateRules(validatePodStatus), Warn: podStatusWarnings,
+	},
 	Routes: func(s *registry.Storage[*corev1.Pod]) registry.Routes {
 		return registry.Routes{
 			"binding":             bindingRoute{s},

@@ -49,7 +49,6 @@ const onlyComputeResources = "only cpu and memory resources are mutable"
 
 // validateResize checks each change that is allowed and undoes it on a copy. Whatever still differs is refused.
 func validateResize(at check.Field, pod, old *corev1.Pod) {
-	check.Ratcheted(at, podspec.ValidatePod, pod, old)
 	spec, rest, was := at.Child("spec"), pod.Spec, &old.Spec
 	switch {
 	case isMirror(pod):
@@ -62,6 +61,7 @@ func validateResize(at check.Field, pod, old *corev1.Pod) {
 		!slices.EqualFunc(rest.InitContainers, was.InitContainers, sameName):
 		spec.Forbidden("a resize may not add, remove, rename or reorder containers")
 	default:
+		check.Ratcheted(at, podspec.ValidatePod, pod, old)
 		validateSameClass(spec, &rest, was)
 		spec.ForbidIf(!nodeResizes(old), "Pod running on node without support for resize")
 		for i, c := range rest.InitContainers {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	netutils "k8s.io/utils/net"
 
 	"github.com/setpoint/setpoint/internal/api/features"
@@ -94,4 +96,20 @@ func validateOnePerFamily(at check.Field, addresses []string, family func(string
 		at.Must(len(addresses) == 2 && first != second && first != netutils.IPFamilyUnknown && second != netutils.IPFamilyUnknown,
 			addresses, "may have at most one for each IP family")
 	}
+}
+
+func podStatusWarnings(pod *corev1.Pod, set features.Set) (warnings []string) {
+	warn := func(list string, i int, address string) {
+		// The first test spares almost every write the cost of a path.
+		if len(validation.GetWarningsForIP(nil, address)) > 0 && set.Enabled(features.IPAddressWarnings) {
+			warnings = append(warnings, validation.GetWarningsForIP(field.NewPath("status", list).Index(i).Child("ip"), address)...)
+		}
+	}
+	for i, address := range pod.Status.PodIPs {
+		warn("podIPs", i, address.IP)
+	}
+	for i, address := range pod.Status.HostIPs {
+		warn("hostIPs", i, address.IP)
+	}
+	return warnings
 }
