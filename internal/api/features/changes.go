@@ -47,6 +47,8 @@ const (
 	PodStatusDrop Feature = "PodStatusDrop"
 	// PortNameWarnings warns of a port name that two containers have.
 	PortNameWarnings Feature = "PortNameWarnings"
+	// QuotaLimitWarnings warns of a ResourceQuota that allows more in requests than in limits.
+	QuotaLimitWarnings Feature = "QuotaLimitWarnings"
 	// ResizeSubresource moves resizes from the Pod itself to its subresource.
 	ResizeSubresource Feature = "ResizeSubresource"
 	// ServiceAccountSecretsColumn counts a ServiceAccount's Secrets in tables.
@@ -98,6 +100,7 @@ var changes = map[Feature]history{
 	PodResizeValidator:               "-----++",
 	PodStatusDrop:                    "--+++++",
 	PortNameWarnings:                 "--+++++",
+	QuotaLimitWarnings:               "----+++",
 	ResizeSubresource:                "-++++++",
 	ServiceAccountSecretsColumn:      "++++---",
 	StatefulSetMutableHistoryLimit:   "--+++++",

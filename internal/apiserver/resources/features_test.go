@@ -26,8 +26,8 @@ func runAs(t *testing.T, set features.Set, test func(t *testing.T, c *clustertes
 }
 
 func statefulSet(podSpec, spec string) string {
-	return inGroup("apps", "StatefulSet", `spec: {selector: {matchLabels: {a: b}},
-	  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: i}], `+podSpec+`}}, `+spec+`}`)
+	return `{apiVersion: apps/v1, kind: StatefulSet, metadata: {generateName: x-}, spec: {selector: {matchLabels: {a: b}},
+	  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: i}], ` + podSpec + `}}, ` + spec + `}}`
 }
 
 func autoscaler(spec string) string {
@@ -45,7 +45,7 @@ func TestCreatesFollowTheVersion(t *testing.T) {
 		source   = "spec.volumes[0].projected.sources[0]."
 	)
 	// Before a version, and from it on, the answer is the fields that are refused, or a text that the object has, or
-	// after a minus sign one that it lacks.
+	// after a minus sign one that it lacks. A version that does not know a field at all refuses it as unknown.
 	tests := []struct{ manifest, before, version, after string }{
 		{volume(`image: {reference: "r:1"}`), `-"reference"`, "1.35", `"pullPolicy":"IfNotPresent","reference"`},
 		{volume(`image: {}`), `-"volumes"`, "1.35", "spec.volumes[0].image.reference"},
@@ -54,8 +54,7 @@ func TestCreatesFollowTheVersion(t *testing.T) {
 		{container(fmt.Sprintf(rule, "Restart")), `-"Restart"`, "1.35", first + "restartPolicy"},
 		{container(`env: [{name: A, valueFrom: {fileKeyRef: {volumeName: v, path: p, key: k}}}]`),
 			first + "env[0].valueFrom", "1.35", `"optional":false`},
-		{pod(`initContainers: [{name: b, image: i, restartPolicy: Always, ` + fmt.Sprintf(rule, "RestartAllContainers") + `}]`),
-			"", "1.36", `"RestartAllContainers"`},
+		{container(`restartPolicy: Never, ` + fmt.Sprintf(rule, "Restart")), `-"Restart"`, "1.35", `"action":"Restart"`},
 		{container(`env: [{name: "a b"}]`), first + "env[0].name", "1.32", `"a b"`},
 		{container(`lifecycle: {preStop: {sleep: {seconds: 0}}}`), first + "lifecycle.preStop.sleep", "1.33", `"sleep"`},
 		{container(`securityContext: {procMount: Unmasked}`), `"procMount":"Default"`, "1.33", first + "securityContext.procMount"},
@@ -78,29 +77,26 @@ func TestCreatesFollowTheVersion(t *testing.T) {
 		{autoscaler(`behavior: {scaleUp: {tolerance: 0.2}}`), `-"tolerance"`, "1.35", `"tolerance":"200m"`},
 		{autoscaler(`minReplicas: 0, ` + external), "spec.minReplicas", "1.37", `"minReplicas":0`},
 		{autoscaler(``), `-"generation"`, "1.37", `"generation":1`},
-		{inGroup("storage.k8s.io", "CSIDriver", `spec: {serviceAccountTokenInSecrets: true}`),
+		{inGroup("storage", "CSIDriver", `spec: {serviceAccountTokenInSecrets: true}`),
 			`-"serviceAccountTokenInSecrets"`, "1.35", "spec.serviceAccountTokenInSecrets"},
 		{object("Node", `status: {declaredFeatures: [B, A]}`), `-"declaredFeatures"`, "1.36", "status.declaredFeatures[1]"},
 	}
 	for i, version := range features.Versions() {
 		runAs(t, features.MustNew(version), func(t *testing.T, c *clustertest.Cluster) {
 			for _, test := range tests {
-				if i < slices.Index(features.Versions(), test.version) {
-					expectAnswer(t, c, version, test.manifest, test.before)
-				} else {
+				if i >= slices.Index(features.Versions(), test.version) {
 					expectAnswer(t, c, version, test.manifest, test.after)
+				} else if _, err := c.TryCreate(test.manifest); !strings.Contains(refused(err), "unknown field") {
+					expectAnswer(t, c, version, test.manifest, test.before)
 				}
 			}
 		})
 	}
 }
 
-// expectAnswer takes a wanted answer as TestCreatesFollowTheVersion has them. "" asks nothing.
+// expectAnswer takes a wanted answer as TestCreatesFollowTheVersion has them.
 func expectAnswer(t *testing.T, c *clustertest.Cluster, version, manifest, want string) {
 	t.Helper()
-	if want == "" {
-		return
-	}
 	created, err := c.TryCreate(manifest)
 	got := refused(err)
 	matches := got == want
@@ -115,20 +111,23 @@ func expectAnswer(t *testing.T, c *clustertest.Cluster, version, manifest, want 
 	}
 }
 
-func TestAlphaFieldsAreValidated(t *testing.T) {
-	set := features.Set{}
+func TestTheNewestFieldsAreValidated(t *testing.T) {
+	t.Setenv(features.IgnoreVariable, "*") // some of these gates also stand for kinds that are not served
+	var gates []string
 	for _, gate := range []features.Feature{
 		features.TaintTolerationComparisonOperators, features.ContainerStopSignals, features.EmptyDirVolumeMode,
 		features.VolumeBindMountOptions, features.AtomicWriteVolumeUserFields, features.EvictionRequestAPI,
 		features.GenericWorkload, features.WorkloadWithJob, features.StatefulSetRecreateStrategy,
 		features.CoordinatedLeaderElection, features.CrossNamespaceVolumeDataSource, features.GRPCContainerProbeTLS,
 	} {
-		set = set.With(gate)
+		gates = append(gates, string(gate)+"=true")
 	}
-	runAs(t, set, func(t *testing.T, c *clustertest.Cluster) {
+	runAs(t, features.MustNew("1.37", gates...), func(t *testing.T, c *clustertest.Cluster) {
 		for _, test := range [][2]string{
 			{pod(`tolerations: [{key: a, operator: Gt, value: "-5"}]`), `"Gt"`},
 			{pod(`tolerations: [{key: a, operator: Lt, value: "05"}]`), "spec.tolerations[0].value"},
+			{pod(`initContainers: [{name: b, image: i, restartPolicy: Always,
+			  restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: NotIn, values: [0]}}]}]`), `"NotIn"`},
 			{container(`lifecycle: {stopSignal: SIGHUP}`), "spec.containers[0].lifecycle.stopSignal"},
 			{container(`livenessProbe: {grpc: {port: 1, mode: x}}`), "spec.containers[0].livenessProbe.grpc.mode"},
 			{container(`volumeMounts: [{name: v, mountPath: /v, bindMountOptions: [nodev, ro]}]`),
@@ -139,7 +138,7 @@ func TestAlphaFieldsAreValidated(t *testing.T) {
 			{pod(`evictionResponders: [{name: a.k8s.io/b}]`), "spec.evictionResponders[0].name spec.evictionResponders[0].priority"},
 			{job(`scheduling: {schedulingPolicy: {basic: {}, gang: {}}}`), "spec.scheduling.schedulingPolicy"},
 			{statefulSet(``, `updateStrategy: {type: Recreate}`), `"Recreate"`},
-			{inGroup("coordination.k8s.io", "Lease", `spec: {preferredHolder: a}`), "spec.preferredHolder"},
+			{inGroup("coordination", "Lease", `spec: {preferredHolder: a}`), "spec.preferredHolder"},
 			{object("PersistentVolumeClaim", `spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}},
 			  dataSourceRef: {kind: PersistentVolumeClaim, name: a, namespace: b}}`), `"namespace":"b"`},
 		} {

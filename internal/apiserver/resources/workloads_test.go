@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
@@ -141,7 +142,7 @@ func TestSystemPriorityClassesStay(t *testing.T) {
 }
 
 func TestGatedFieldsAreDroppedWithAWarning(t *testing.T) {
-	run(t, func(t *testing.T, c *clustertest.Cluster) {
+	runAs(t, features.MustNew("1.34"), func(t *testing.T, c *clustertest.Cluster) {
 		manifest := object("Pod", `spec: {hostnameOverride: h, volumes: [{name: v, image: {reference: i}}],
 			containers: [{name: a, image: i, volumeMounts: [{name: v, mountPath: /v}]}]}`)
 		result := c.Client.CoreV1().RESTClient().Post().Namespace("default").Resource("pods").

@@ -142,7 +142,10 @@ func validateScopeSelector(at check.Field, requirements []corev1.ScopedResourceS
 	validateScopes(at, at.Child("scopeName"), scopes, hard)
 }
 
-func quotaWarnings(q *corev1.ResourceQuota, _ features.Set) (warnings []string) {
+func quotaWarnings(q *corev1.ResourceQuota, set features.Set) (warnings []string) {
+	if !set.Enabled(features.QuotaLimitWarnings) {
+		return nil
+	}
 	for _, name := range []corev1.ResourceName{
 		corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceStorage, corev1.ResourceEphemeralStorage,
 	} {
