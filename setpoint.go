@@ -13,6 +13,7 @@ import (
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/node/simulated"
 )
 
 // Options describe a cluster. The zero value is one in memory, with all controllers, no nodes and no socket.
@@ -24,6 +25,12 @@ type Options struct {
 	Listen string
 	// Nodes is the number of simulated nodes. Their Pods go through all states, and run nothing.
 	Nodes int
+	// PodPace is how long simulated Pods take to start and to stop: "none", "quick", "realistic", or times as in
+	// "start=2s,stop=1s". The default is "quick", with which a Pod starts at once and stops in half a second.
+	PodPace string
+	// NoStandIn keeps simulated Pods from standing in for the webhooks, aggregated servers and Secrets of their
+	// programs, and keeps bare Pods running.
+	NoStandIn bool
 	// Controllers selects controllers, as in {"*", "-deployment"} or {"none"}. Nil means all.
 	Controllers []string
 	// KubernetesVersion is the version that the cluster is, from "1.31" to "1.37". The default is that of
@@ -49,7 +56,12 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	simulation, err := simulated.ParseSettings(opts.PodPace, !opts.NoStandIn)
+	if err != nil {
+		return nil, err
+	}
 	running, err := cluster.Start(ctx, cluster.Options{
+		Simulation: simulation,
 		Ranges:     ranges,
 		Kubernetes: features.Config{Version: opts.KubernetesVersion, Gates: opts.FeatureGates, RuntimeConfig: opts.RuntimeConfig},
 		DataDir:    opts.DataDir, Listen: opts.Listen, Nodes: opts.Nodes, Controllers: opts.Controllers, Log: opts.Log,

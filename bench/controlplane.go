@@ -140,6 +140,7 @@ func (b *bench) up(simulatedNodes int, flags ...string) starter {
 		kubeconfig, began := filepath.Join(folder, "data", "kubeconfig"), time.Now()
 		up, stop, err := b.launch(folder, append([]string{
 			"up", "--data-dir", filepath.Dir(kubeconfig), "--nodes", strconv.Itoa(simulatedNodes),
+			"--pod-pace", "none", // the control plane is measured, and upstream's Pods take no time here either
 		}, flags...)...)
 		if err != nil {
 			return nil, err

@@ -92,11 +92,13 @@ func (o Options) start(t TB, clock clock) *Cluster {
 	var err error
 	opts.Ranges, err = registry.ParseServiceRanges(o.ServiceClusterIPRange, o.ServiceNodePortRange)
 	c.must(err)
+	opts.Simulation, err = simulated.ParseSettings(o.PodPace, !o.NoStandIn)
+	c.must(err)
 	c.cluster, err = cluster.Start(context.Background(), opts)
 	c.must(err)
 	c.objects, err = newObjects(c.cluster.InProcess(testUser, user.SystemPrivilegedGroup))
 	c.must(err)
-	if clock.startDelay > 0 {
+	if clock.startDelay > 0 && o.PodPace == "" {
 		c.annotateNodes(simulated.StartDelay, func(string) string { return clock.startDelay.String() })
 	}
 	return c

@@ -22,6 +22,12 @@ import (
 type Options struct {
 	// Nodes is the number of simulated nodes. If it is nil there are three; write new(0) for none.
 	Nodes *int
+	// PodPace is how long simulated Pods take to start and to stop: "none", "quick", "realistic", or times as in
+	// "start=2s,stop=1s". The default is "quick", and in virtual time each container also takes 2 s to start.
+	PodPace string
+	// NoStandIn keeps simulated Pods from standing in for the webhooks, aggregated servers and Secrets of their
+	// programs, and keeps bare Pods running.
+	NoStandIn bool
 	// Controllers selects the built-in controllers, as in {"*", "-deployment"} or {"none"}. If it is nil, all run.
 	Controllers []string
 	// KubernetesVersion is the version that the cluster is, from "1.31" to "1.37". The default is the newest.

@@ -6,9 +6,9 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"sync"
 
+	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
@@ -20,7 +20,7 @@ import (
 func (c *Cluster) ServeWebhooks(ctx context.Context, mux *http.ServeMux) {
 	c.webhooks.mu.Lock()
 	defer c.webhooks.mu.Unlock()
-	c.webhooks.servers = append(slices.DeleteFunc(c.webhooks.servers, webhookServer.hasEnded), webhookServer{mux, ctx.Done()})
+	c.webhooks.servers = append(c.webhooks.servers, webhookServer{mux, ctx.Done()})
 	if l, ofOperator := ctx.Value(instanceKey{}).(*instance); ofOperator {
 		l.markUp()
 	}
@@ -49,22 +49,27 @@ func (s webhookServer) hasEnded() bool {
 	}
 }
 
-func (w *webhooks) serverFor(req *http.Request) *http.ServeMux {
+// serverFor returns the running server for a call. Stopped reports that there is none, though there has been one.
+func (w *webhooks) serverFor(req *http.Request) (mux *http.ServeMux, stopped bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, server := range w.servers {
-		if _, pattern := server.mux.Handler(req); pattern != "" && !server.hasEnded() {
-			return server.mux
+		_, pattern := server.mux.Handler(req)
+		if pattern != "" && !server.hasEnded() {
+			return server.mux, false
 		}
+		stopped = stopped || pattern != ""
 	}
-	return nil
+	return nil, stopped
 }
 
 func (w *webhooks) wrap(network http.RoundTripper) http.RoundTripper {
 	return faults.RoundTripper(func(req *http.Request) (*http.Response, error) {
-		mux := w.serverFor(req)
+		mux, stopped := w.serverFor(req)
 		switch {
-		case mux == nil && w.mayDial:
+		case mux == nil && apiserver.IsStoodIn(req) && !stopped: // an operator's simulated Pods must not hide its end
+			return network.RoundTrip(req)
+		case mux == nil && !apiserver.IsStoodIn(req) && w.mayDial:
 			return network.RoundTrip(req)
 		case mux == nil:
 			return nil, fmt.Errorf("no running operator serves the path %s", req.URL.Path)

@@ -17,6 +17,7 @@ import (
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/app/cluster"
 	"github.com/setpoint/setpoint/internal/app/serverflags"
+	"github.com/setpoint/setpoint/internal/node/simulated"
 	"github.com/setpoint/setpoint/internal/storage/datadir"
 	"github.com/setpoint/setpoint/internal/storage/etcd"
 )
@@ -39,6 +40,7 @@ type upFlags struct {
 	tuning      builtin.Tuning
 	log         logFlags
 	node        nodeFlags
+	simulation  simulated.Settings
 	server      *serverflags.Flags
 }
 
@@ -121,7 +123,8 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 	flags.BoolVar(&f.trace, "trace", true,
 		"record who changes what, for 'setpoint trace' and for Events about writers that fight over a field or loop")
 	f.log.declare(flags, "warn")
-	addFlagSets(cmd, flags, f.server.Set, nodeFlagSet, etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
+	addFlagSets(cmd, flags, f.server.Set, simulationFlags(&f.simulation), nodeFlagSet,
+		etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
 
 	complete := func(flag string, words ...string) {
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
@@ -175,6 +178,7 @@ func (f upFlags) options() (opts cluster.Options, err error) {
 		Tuning:      &f.tuning,
 		Measure:     true,
 		Nodes:       f.nodes,
+		Simulation:  f.simulation,
 		Controllers: strings.Split(f.controllers, ","),
 
 		ReplaceMissingKeys: f.replaceKeys,

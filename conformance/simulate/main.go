@@ -12,9 +12,12 @@ import (
 	"os/signal"
 	"syscall"
 
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/node/simulated"
 )
 
@@ -38,7 +41,11 @@ func run(args []string) error {
 	config.QPS = -1
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	runners, err := simulated.Register(ctx, config, nodes)
+	served, err := featuresOf(config)
+	if err != nil {
+		return err
+	}
+	runners, err := simulated.Register(ctx, config, nodes, simulated.Settings{Features: served})
 	if err != nil {
 		return err
 	}
@@ -48,4 +55,17 @@ func run(args []string) error {
 	}
 	defer stopMetrics()
 	return control.Run(ctx, config, control.Options{}, runners...)
+}
+
+// featuresOf returns the defaults of the server's version, so that the nodes read and write only what it has.
+func featuresOf(config *rest.Config) (features.Set, error) {
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return features.Set{}, err
+	}
+	info, err := client.ServerVersion()
+	if err != nil {
+		return features.Set{}, err
+	}
+	return features.New(features.Config{Version: info.GitVersion})
 }

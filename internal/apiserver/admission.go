@@ -20,7 +20,8 @@ func (s *Server) setUpAdmission() error {
 	chain, err := admission.New(s.config.Admission, &admission.Env{
 		Features: s.config.Features,
 		Cache:    s.env.Cache, Authorizer: s.env.Authorizer, Client: s.env.Client, Dynamic: anyKind, Models: s.models,
-		WebhookClients: s.webhookClients, Services: s.webhookServices(),
+		WebhookClients: s.webhookClients, Services: s.admissionServices(),
+		StandIn: serviceResolver{s.storage, s.config.Nodes}.standInAllowed,
 	})
 	if err != nil {
 		return err

@@ -27,7 +27,7 @@ func (s *Server) setUpExtensions() error {
 	config := extension.Config{
 		Env: s.env, Loopback: s.loopback, Admission: s.admission, NotFound: http.HandlerFunc(s.writeNotFound),
 		Services: serviceResolver{s.storage, s.config.Nodes}, WebhookServices: s.webhookServices(),
-		WebhookClients: s.webhookClients, Dial: s.config.Dial,
+		WebhookClients: s.webhookClients, Dial: s.config.Dial, IsStoodIn: isStoodIn,
 		FrontProxy: s.config.Identity.FrontProxy, ClientCAPEM: pki.EncodeCertificates(s.config.Identity.ClientCAs...),
 		ConfigMaps:     s.routes["v1/configmaps"].(*registry.Storage[*corev1.ConfigMap]),
 		RequestTimeout: requestTimeout, MinWatchTimeout: minWatchTimeout,

@@ -25,7 +25,10 @@ type Hooks struct {
 const unresolved = "unresolved.invalid"
 
 func (s *Server) webhookServices() webhook.ServiceResolver {
-	services := serviceResolver{s.storage, s.config.Nodes}
+	return s.resolveLate(serviceResolver{s.storage, s.config.Nodes})
+}
+
+func (s *Server) resolveLate(services webhook.ServiceResolver) webhook.ServiceResolver {
 	if s.config.WrapWebhooks == nil {
 		return services
 	}

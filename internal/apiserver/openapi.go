@@ -63,7 +63,7 @@ func (o *openAPIServer) document(path, hash string, build func() (http.Handler, 
 }
 
 func (o *openAPIServer) serveV2(w http.ResponseWriter, req *http.Request) {
-	documents := o.extended.Documents()
+	documents := o.extended.SwaggerParts()
 	var hashes []string
 	for gv, d := range documents {
 		hashes = append(hashes, gv.String()+d.Hash)

@@ -14,7 +14,9 @@ import (
 // webhookClients configures the clients with which the server calls webhooks. They carry no credentials.
 func (s *Server) webhookClients(webhook.AuthenticationInfoResolver) webhook.AuthenticationInfoResolver {
 	anonymous := func() (*rest.Config, error) {
-		config := &rest.Config{Dial: s.dialUntilClosed, Timeout: requestTimeout, WrapTransport: s.wrapWebhooks()}
+		config := &rest.Config{Dial: s.dialUntilClosed, Timeout: requestTimeout}
+		config.Wrap(func(network http.RoundTripper) http.RoundTripper { return standInWebhooks{network} })
+		config.Wrap(s.wrapWebhooks())
 		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return limits.WrapWebhook(next, s.quantities) })
 		return config, nil
 	}

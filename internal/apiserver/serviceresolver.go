@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -12,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
 
@@ -20,6 +22,21 @@ import (
 type serviceResolver struct {
 	cache registry.Cache
 	nodes registry.Nodes
+}
+
+// A simulatedService is the error for a Service whose ready endpoints are all on simulated nodes.
+type simulatedService struct {
+	*apierrors.StatusError
+	// standsIn is true if one of its Pods is ready, and may stand in for its program.
+	standsIn bool
+}
+
+func (e simulatedService) Unwrap() error { return e.StatusError }
+
+// isStoodIn reports whether a Service could not be resolved only because simulated Pods stand in for its server.
+func isStoodIn(err error) bool {
+	simulated, _ := errors.AsType[simulatedService](err)
+	return simulated.standsIn
 }
 
 func (r serviceResolver) ResolveEndpoint(namespace, name string, port int32) (*url.URL, error) {
@@ -38,18 +55,34 @@ func (r serviceResolver) ResolveEndpoint(namespace, name string, port int32) (*u
 	if len(ready) == 0 {
 		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("no endpoints available for service %q", name))
 	}
-	ready = slices.DeleteFunc(ready, r.isSimulated)
-	if len(ready) == 0 {
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf(
-			"no endpoints available for service %q: its Pods are on simulated nodes, which run no containers", name))
+	if i := slices.IndexFunc(ready, func(e serviceEndpoint) bool { return !r.isSimulated(e) }); i >= 0 {
+		return httpsURL(ready[i].address, ready[i].port), nil
 	}
-	return httpsURL(ready[0].address, ready[0].port), nil
+	return nil, simulatedService{
+		apierrors.NewServiceUnavailable(fmt.Sprintf(
+			"no endpoints available for service %q: its Pods are on simulated nodes, which run no containers", name)),
+		slices.ContainsFunc(ready, r.isReadyPod) && r.standInAllowed(),
+	}
+}
+
+func (r serviceResolver) standInAllowed() bool {
+	return r.nodes.StandIn(registry.List[*corev1.Node](r.cache, ""))
+}
+
+// isReadyPod asks the Pod itself, because a Service can publish addresses that are not ready.
+func (r serviceResolver) isReadyPod(endpoint serviceEndpoint) bool {
+	if endpoint.target == nil {
+		return false
+	}
+	pod, found := registry.Get[*corev1.Pod](r.cache, endpoint.target.Namespace, endpoint.target.Name)
+	return found && podstate.Ready(pod)
 }
 
 type serviceEndpoint struct {
 	address string
 	port    int32
 	node    string
+	target  *corev1.ObjectReference
 }
 
 // isSimulated reports whether the address is made up. On the server's network it is nobody's, or an unrelated machine's.
@@ -69,7 +102,9 @@ func (r serviceResolver) readyEndpoints(service *corev1.Service, portName string
 		}
 		for _, e := range slice.Endpoints {
 			if ptr.Deref(e.Conditions.Ready, true) {
-				ready = append(ready, serviceEndpoint{e.Addresses[0], *slice.Ports[port].Port, ptr.Deref(e.NodeName, "")})
+				ready = append(ready, serviceEndpoint{
+					e.Addresses[0], *slice.Ports[port].Port, ptr.Deref(e.NodeName, ""), e.TargetRef,
+				})
 			}
 		}
 	}
@@ -83,7 +118,7 @@ func (r serviceResolver) readyEndpoints(service *corev1.Service, portName string
 			continue
 		}
 		for _, a := range subset.Addresses {
-			ready = append(ready, serviceEndpoint{a.IP, subset.Ports[port].Port, ptr.Deref(a.NodeName, "")})
+			ready = append(ready, serviceEndpoint{a.IP, subset.Ports[port].Port, ptr.Deref(a.NodeName, ""), a.TargetRef})
 		}
 	}
 	return ready

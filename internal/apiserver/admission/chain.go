@@ -44,6 +44,8 @@ type Env struct {
 	// WebhookClients and Services say how to reach a webhook.
 	WebhookClients webhook.AuthenticationInfoResolverWrapper
 	Services       webhook.ServiceResolver
+	// StandIn reports whether simulated Pods may stand in for webhooks just now.
+	StandIn func() bool
 
 	podSecurity *podsecurityconfig.PodSecurityConfiguration // nil for the defaults
 }

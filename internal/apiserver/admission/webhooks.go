@@ -2,6 +2,7 @@ package admission
 
 import (
 	"context"
+	"crypto/x509"
 	"slices"
 	"sync"
 
@@ -25,6 +26,12 @@ func mutatingAdmissionWebhook(env *Env) plugin {
 				return nil, err
 			}
 			return library.Webhook, nil
+		},
+		clients: func(c *admissionregistrationv1.MutatingWebhookConfiguration) (clients []*clientConfig) {
+			for i := range c.Webhooks {
+				clients = append(clients, &c.Webhooks[i].ClientConfig)
+			}
+			return clients
 		}}
 	return plugin{mutate: hooks.call}
 }
@@ -38,9 +45,17 @@ func validatingAdmissionWebhook(env *Env) plugin {
 				return nil, err
 			}
 			return library.Webhook, nil
+		},
+		clients: func(c *admissionregistrationv1.ValidatingWebhookConfiguration) (clients []*clientConfig) {
+			for i := range c.Webhooks {
+				clients = append(clients, &c.Webhooks[i].ClientConfig)
+			}
+			return clients
 		}}
 	return plugin{validate: hooks.call}
 }
+
+type clientConfig = admissionregistrationv1.WebhookClientConfig
 
 // A storedObject is a pointer into the store. Stored objects never change, so equal pointers mean equal contents.
 type storedObject interface {
@@ -52,10 +67,13 @@ type storedObject interface {
 type webhooks[T storedObject] struct {
 	env       *Env
 	newCaller func() (*generic.Webhook, error)
+	clients   func(T) []*clientConfig
 
 	mu       sync.Mutex
 	caller   *generic.Webhook
 	madeFrom []T
+	// hasPlaceholders is true if some caBundle among them is a placeholder, and skipsThem if the caller ignores those.
+	hasPlaceholders, skipsThem bool
 }
 
 func (w *webhooks[T]) call(ctx context.Context, r request) error {
@@ -73,11 +91,16 @@ func (w *webhooks[T]) call(ctx context.Context, r request) error {
 func (w *webhooks[T]) callerFor(configurations []T) (*generic.Webhook, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if slices.Equal(configurations, w.madeFrom) {
+	if slices.Equal(configurations, w.madeFrom) && (!w.hasPlaceholders || w.skipsThem == w.env.StandIn()) {
 		return w.caller, nil
 	}
+	hasPlaceholders := slices.ContainsFunc(configurations, func(c T) bool { return slices.ContainsFunc(w.clients(c), hasPlaceholder) })
+	skipsThem := hasPlaceholders && w.env.StandIn()
 	fixed := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	for _, configuration := range configurations {
+		if skipsThem {
+			configuration = w.withoutPlaceholders(configuration)
+		}
 		if err := fixed.Add(configuration); err != nil {
 			return nil, err
 		}
@@ -97,6 +120,22 @@ func (w *webhooks[T]) callerFor(configurations []T) (*generic.Webhook, error) {
 	if err := caller.ValidateInitialization(); err != nil {
 		return nil, err
 	}
-	w.caller, w.madeFrom = caller, configurations
+	w.caller, w.madeFrom, w.hasPlaceholders, w.skipsThem = caller, configurations, hasPlaceholders, skipsThem
 	return caller, nil
+}
+
+// hasPlaceholder reports whether a chart has left a caBundle that is no certificate, for its program to replace. The
+// library fails such a call before it looks for the Service, and so before a simulated Pod can stand in.
+func hasPlaceholder(client *clientConfig) bool {
+	return client.Service != nil && len(client.CABundle) > 0 && !x509.NewCertPool().AppendCertsFromPEM(client.CABundle)
+}
+
+func (w *webhooks[T]) withoutPlaceholders(configuration T) T {
+	configuration = configuration.DeepCopyObject().(T)
+	for _, client := range w.clients(configuration) {
+		if hasPlaceholder(client) {
+			client.CABundle = nil
+		}
+	}
+	return configuration
 }

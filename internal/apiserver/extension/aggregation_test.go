@@ -235,3 +235,32 @@ func TestEveryClusterDescribesItself(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatOthersPublishForAggregatedServersIsKept(t *testing.T) {
+	serve(t, func(t *testing.T, w world) {
+		const authorities, names = "requestheader-client-ca-file", "requestheader-allowed-names"
+		own := clustertest.Get[*corev1.ConfigMap](w.Cluster, published).Data
+		other, _ := w.Serve("192.0.2.2:8443", http.NotFoundHandler())
+		clustertest.Edit(w.Cluster, published, func(m *corev1.ConfigMap) {
+			m.Data[authorities], m.Data[names] = string(other)+"no certificate\n"+string(other), `["gateway"]`
+		})
+		w.Settle()
+		data := clustertest.Get[*corev1.ConfigMap](w.Cluster, published).Data
+		want(t, "the authorities", data[authorities], string(other)+own[authorities])
+		want(t, "the names", data[names], `["gateway",`+own[names][1:])
+	})
+}
+
+func TestOpenAPIV2HasWhatAnAggregatedServerSaysOfItsOwnPaths(t *testing.T) {
+	serve(t, func(t *testing.T, w world) {
+		w.aggregate().answer("/openapi/v2", `{"swagger":"2.0","definitions":{"meter.Reading":{"type":"object"}},"paths":{
+  "`+meterV1+`/readings":{"get":{"responses":{"200":{"description":"OK","schema":{"$ref":"#/definitions/meter.Reading"}}}}},
+  "/apis/foreign.example.com/v1/things":{}}}`)
+		w.Advance(30 * time.Second)
+		document := w.text("/openapi/v2")
+		want(t, "its definition is there", strings.Contains(document, `"meter.Reading":`), true)
+		want(t, "a foreign path is there", strings.Contains(document, "foreign.example.com"), false)
+		must(t, w.request("DELETE", meterService).Do(t.Context()).Error())
+		want(t, "it stays without the server", strings.Contains(w.text("/openapi/v2"), "meter.Reading"), false)
+	})
+}

@@ -2,6 +2,7 @@ package extension
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ import (
 const (
 	probePeriod   = 30 * time.Second
 	probeTimeout  = 5 * time.Second
-	maxProbeBytes = 4 << 20
+	maxProbeBytes = 16 << 20
 )
 
 // An probeResult is what an aggregated server said when it last answered.
@@ -34,6 +35,11 @@ type probeResult struct {
 	resources    []discoveryv2.APIResourceDiscovery // nil if its list made no sense
 	hasDocument  bool
 	documentHash string
+	// swagger is its /openapi/v2, or nil.
+	swagger     []byte
+	swaggerHash string
+	// simulated is true if there is no server, and simulated Pods stand in for it.
+	simulated bool
 }
 
 // monitors has a job for each aggregated server, so that one that hangs holds up no other.
@@ -67,6 +73,11 @@ func (r *remote) updateAvailable(ctx context.Context) error {
 	}
 	if failure != nil {
 		desired.Status, desired.Message = apiregistration.ConditionFalse, failure.Error()
+	} else if probeResult.simulated {
+		desired.Message = "only simulated Pods serve it, so it has no resources"
+		if r.api.standIn(r.version) != nil {
+			desired.Message = "only simulated Pods serve it, so the API server answers for them"
+		}
 	}
 	if err := r.api.setAvailable(ctx, service, desired); err != nil {
 		return err
@@ -90,7 +101,9 @@ func (r *remote) probe(ctx context.Context) (_ *probeResult, reason string, _ er
 		return nil, "ServicePortError", fmt.Errorf("%s is not listening on port %d", described, r.service.Port)
 	}
 	endpoint, err := r.api.config.Services.ResolveEndpoint(r.service.Namespace, r.service.Name, r.service.Port)
-	if err != nil {
+	if r.api.config.IsStoodIn(err) {
+		return &probeResult{resources: []discoveryv2.APIResourceDiscovery{}, simulated: true}, "Simulated", nil
+	} else if err != nil {
 		return nil, "MissingEndpoints", fmt.Errorf("%s has no ready endpoint for port %d", described, r.service.Port)
 	}
 	path := "apis/" + r.version.String()
@@ -104,6 +117,9 @@ func (r *remote) probe(ctx context.Context) (_ *probeResult, reason string, _ er
 		if document, err := url.Parse(index.Paths[path].ServerRelativeURL); err == nil && document.Path != "" {
 			probeResult.hasDocument, probeResult.documentHash = true, document.Query().Get("hash")
 		}
+	}
+	if body, err := r.get(ctx, endpoint.JoinPath("openapi/v2")); err == nil {
+		probeResult.swagger, probeResult.swaggerHash = body, fmt.Sprintf("%X", sha256.Sum256(body))
 	}
 	return probeResult, "Passed", nil
 }

@@ -100,6 +100,9 @@ func (a *API) Resources() (map[schema.GroupVersion][]discoveryv2.APIResourceDisc
 		known[gv] = resources
 	}
 	for _, r := range a.allRemotes() {
+		if r.isSimulated() && r.api.standIn(r.version) != nil {
+			continue
+		}
 		delete(known, r.version)
 		if probeResult := r.probeResult.Load(); probeResult != nil && probeResult.resources != nil {
 			known[r.version] = probeResult.resources

@@ -44,7 +44,9 @@ type Config struct {
 	// NotFound answers the paths that no extension serves.
 	NotFound http.Handler
 
-	Services        webhook.ServiceResolver
+	Services webhook.ServiceResolver
+	// IsStoodIn recognises the error of Services for a server that simulated Pods stand in for.
+	IsStoodIn       func(error) bool
 	WebhookServices webhook.ServiceResolver
 	WebhookClients  webhook.AuthenticationInfoResolverWrapper
 	Dial            func(ctx context.Context, network, address string) (net.Conn, error)

@@ -116,8 +116,15 @@ func (r *remote) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	endpoint, err := r.api.config.Services.ResolveEndpoint(r.service.Namespace, r.service.Name, r.service.Port)
-	if err != nil {
+	if r.api.config.IsStoodIn(err) {
+		r.serveSimulated(w, req)
+		return
+	} else if err != nil {
 		unavailable(w, req, err)
+		return
+	}
+	if r.unusable != nil {
+		unavailable(w, req, r.unusable)
 		return
 	}
 	defer func() {
@@ -146,7 +153,7 @@ func (r *remote) checkAvailable() error {
 	if service, found := r.api.apiService(serviceName(r.version)); found {
 		if c := apiregistration.GetAPIServiceConditionByType(service, apiregistration.Available); c != nil {
 			if c.Status == apiregistration.ConditionTrue {
-				return r.unusable
+				return nil
 			}
 			return errors.New(c.Reason)
 		}

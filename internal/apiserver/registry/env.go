@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"reflect"
 	"sync/atomic"
+	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -68,6 +69,10 @@ type Tokens interface {
 // Nodes answers what only the node of a Pod knows.
 type Nodes interface {
 	Simulates(node *corev1.Node) bool
+	// StandIn reports whether simulated Pods stand in for their programs, in a cluster that has these nodes.
+	StandIn(all []*corev1.Node) bool
+	// Linger is how long a Pod that is deleted without a grace period is shown as terminating.
+	Linger() time.Duration
 	// Log opens the log that valid options ask for. They name one of the Pod's containers.
 	Log(ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error)
 	// Stream returns the handler for the options of exec, attach or portforward. The node is not simulated.

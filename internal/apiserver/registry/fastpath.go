@@ -30,6 +30,7 @@ var ErrNoFastPath = errors.New("the write cannot take the fast path")
 // as old, are the store's own and must not be changed.
 type FastPath struct {
 	rules *genericregistry.Store
+	env   *Env
 	NoCopyStorage
 }
 
@@ -52,7 +53,7 @@ func FastPathFor(routes Routes, path, subresource string) (FastPath, bool) {
 
 func (s *Storage[T]) fastPath() (FastPath, bool) {
 	noCopy, ok := s.Storage.Storage.(NoCopyStorage)
-	return FastPath{s.Store, noCopy}, ok && s.kind.FastPath
+	return FastPath{s.Store, s.Env, noCopy}, ok && s.kind.FastPath
 }
 
 // Create stores an object that has a name. It calls admit after validation, just before the write.
@@ -194,6 +195,10 @@ func (p FastPath) Delete(
 			stored, err := p.CompareAndSwap(ctx, key, old, marked, 0)
 			if err != nil || *options.GracePeriodSeconds > 0 {
 				return stored, err
+			}
+			if old.GetDeletionTimestamp() == nil {
+				ctx = context.WithoutCancel(ctx)
+				linger(p.env)
 			}
 			return p.finishDeletion(ctx, stored.(Object), admit)
 		}

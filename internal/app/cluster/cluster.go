@@ -25,6 +25,7 @@ import (
 	"github.com/setpoint/setpoint/internal/base/pki"
 	"github.com/setpoint/setpoint/internal/controllers/certificate"
 	"github.com/setpoint/setpoint/internal/engine/leaderelection"
+	"github.com/setpoint/setpoint/internal/node/simulated"
 	"github.com/setpoint/setpoint/internal/storage/datadir"
 	"github.com/setpoint/setpoint/internal/storage/etcd"
 	"github.com/setpoint/setpoint/internal/storage/store"
@@ -55,6 +56,8 @@ type Options struct {
 	// NodesByDefault says that nobody has asked for that number. Then only a new cluster gets it, and its simulated
 	// nodes leave as soon as it has a real one.
 	NodesByDefault bool
+	// Simulation is how simulated Pods behave. Its Features are ignored.
+	Simulation simulated.Settings
 	// LocalNode is set if this process is to be a real node too.
 	LocalNode *LocalNode
 	// ReplaceMissingKeys makes new keys for those that DataDir lacks, which ends the credentials that depend on them.

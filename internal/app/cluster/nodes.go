@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -25,6 +26,7 @@ import (
 type nodes struct {
 	kubeletclient.Client
 	simulated simulated.Logs
+	settings  simulated.Settings
 }
 
 // reachNodes returns the server's access to nodes. It can be called before the server exists, since it connects on
@@ -40,10 +42,17 @@ func (c *Cluster) reachNodes(authorities []*x509.Certificate, opts Options) node
 	return nodes{
 		kubeletclient.Client{Certificate: certificate, Authorities: authorities, Dial: opts.Dial},
 		simulated.Logs{Config: func() *rest.Config { return c.asComponent(simulated.Account) }},
+		opts.simulation(),
 	}
 }
 
 func (nodes) Simulates(node *corev1.Node) bool { return simulated.IsSimulated(node) }
+
+func (n nodes) StandIn(all []*corev1.Node) bool {
+	return n.settings.StandIn && !slices.ContainsFunc(all, simulated.IsReal)
+}
+
+func (n nodes) Linger() time.Duration { return n.settings.Pace.Linger() }
 
 func (n nodes) Log(
 	ctx context.Context, node *corev1.Node, pod *corev1.Pod, options *corev1.PodLogOptions,

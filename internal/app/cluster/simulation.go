@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -16,6 +17,13 @@ type LocalNode struct {
 	Flags []string
 	// CheckAuthority refuses a cluster that the machine does not belong to, before that cluster is changed.
 	CheckAuthority func(certificatePEM []byte) error
+}
+
+// simulation returns the settings of the simulated nodes. Nothing is stood in for while a real node is about to join.
+func (o Options) simulation() simulated.Settings {
+	settings := o.Simulation
+	settings.StandIn = settings.StandIn && o.LocalNode == nil
+	return settings
 }
 
 // NodeCounts are how many nodes a cluster started with.
@@ -82,7 +90,12 @@ func (c *Cluster) registerNodes(ctx context.Context, opts Options) ([]control.Ru
 	settings := c.decideSettings(opts, found)
 	c.nodes = NodeCounts{Simulated: settings.SimulatedNodes, Real: found.Real}
 	config := c.asComponent(simulated.Account)
-	runners, err := simulated.Register(ctx, config, settings.SimulatedNodes)
+	simulation := opts.simulation()
+	simulation.Features = c.features
+	if settings.SimulatedNodes == 0 && slices.Equal(opts.Controllers, []string{"none"}) {
+		simulation.StandIn = false // a bare API server, as under envtest, should not cache every kind
+	}
+	runners, err := simulated.Register(ctx, config, settings.SimulatedNodes, simulation)
 	if err != nil {
 		return nil, err
 	}

@@ -71,7 +71,7 @@ func live(t *testing.T, steps []string) {
 				Spec:       corev1.PodSpec{NodeName: "node-1", Containers: []corev1.Container{{Name: "a", Image: "a"}}},
 			}, metav1.CreateOptions{})
 		case step == "late":
-			_, err = simulated.Register(ctx, c.Config(), 1)
+			_, err = simulated.Register(ctx, c.Config(), 1, simulated.Settings{})
 		case step == "forget":
 			err = os.Remove(filepath.Join(folder, "settings"))
 		case isDelete:

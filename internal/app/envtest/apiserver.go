@@ -35,10 +35,12 @@ func Controllers(list string) (cluster.Options, error) {
 	if slices.ContainsFunc(opts.Controllers, func(name string) bool { return strings.TrimSpace(name) == "*" }) {
 		opts.Nodes = simulatedNodes
 	}
-	if err := opts.Validate(); err != nil {
+	err := opts.Validate()
+	if err != nil {
 		return opts, fmt.Errorf("$%s: %w", ControllersVariable, err)
 	}
-	return opts, nil
+	opts.Simulation, err = simulation()
+	return opts, err
 }
 
 type apiServerFlags struct {

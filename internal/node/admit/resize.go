@@ -16,6 +16,13 @@ func Resized(c *corev1.Container, have *corev1.ResourceRequirements) bool {
 	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return differ(name, &c.Resources, have) })
 }
 
+// PodResized reports whether a Pod asks for other pod-level resources than its status reports.
+func PodResized(pod *corev1.Pod) bool {
+	want, have := pod.Spec.Resources, pod.Status.Resources
+	return want != nil && have != nil &&
+		slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return differ(name, want, have) })
+}
+
 // ResizeRestarts reports whether the container's resizePolicy needs a restart for the change.
 func ResizeRestarts(c *corev1.Container, have *corev1.ResourceRequirements) bool {
 	return slices.ContainsFunc(c.ResizePolicy, func(p corev1.ContainerResizePolicy) bool {
@@ -66,7 +73,11 @@ func WithAllocatedResources(pod *corev1.Pod) *corev1.Pod {
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		allocated[status.Name] = status.Resources
 	}
-	return withResources(pod, allocated)
+	held := withResources(pod, allocated)
+	if pod.Spec.Resources != nil && pod.Status.Resources != nil {
+		held.Spec.Resources = pod.Status.Resources
+	}
+	return held
 }
 
 func withResources(pod *corev1.Pod, allocated map[string]*corev1.ResourceRequirements) *corev1.Pod {

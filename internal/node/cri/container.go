@@ -95,7 +95,8 @@ func (s *stepRunner) containerConfig(
 	options := translate.ContainerOptions{
 		Attempt: s.Attempt, Image: image, HostsFile: w.folder.Hosts(), MessageFile: w.folder.Message(c.Name, s.Attempt),
 	}
-	options.Environment, err = w.machine.Environment(s.pod, c, s.podIP, w.caches.services.list(), w.sources.of(ctx, s.pod))
+	options.Environment, err = w.machine.Environment(s.pod, c, s.podIP, w.caches.services.list(),
+		w.sources.of(ctx, s.pod), s.readEnvFile)
 	if err != nil {
 		return nil, err
 	}
@@ -116,6 +117,17 @@ func (s *stepRunner) containerConfig(
 		return nil, err
 	}
 	return w.machine.Container(s.pod, c, options)
+}
+
+// maxEnvFileBytes bounds what a container can make the agent read.
+const maxEnvFileBytes = 1 << 20
+
+func (s *stepRunner) readEnvFile(volume, path string) ([]byte, error) {
+	v, mounted := (*s.worker.volumes.Load())[volume]
+	if !mounted { // no container mounts it, so it is empty
+		return nil, fs.ErrNotExist
+	}
+	return volumes.ReadFile(v.path, path, maxEnvFileBytes)
 }
 
 // writeFile writes a file in place, because containers have that inode bind-mounted. It sets the mode regardless of the

@@ -3,6 +3,7 @@
 package cri
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,15 +12,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
-	"k8s.io/component-helpers/storage/ephemeral"
-	volumehelper "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/volumestate"
+	"github.com/setpoint/setpoint/internal/node/admit"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
 	"github.com/setpoint/setpoint/internal/node/cri/translate"
 	"github.com/setpoint/setpoint/internal/node/cri/volumes"
-	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
 // A volume is a Pod's volume that has been set up on the node.
@@ -38,11 +37,8 @@ func (s *stepRunner) mount(ctx context.Context) (failures error) {
 		return err
 	}
 	before, after := ptr.Deref(w.volumes.Load(), nil), map[string]volume{}
-	containers := podstatus.AllContainers(s.pod)
 	for _, spec := range s.pod.Spec.Volumes {
-		if !slices.ContainsFunc(containers, func(c podstatus.Container) bool {
-			return slices.ContainsFunc(c.Spec.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == spec.Name })
-		}) {
+		if mounted, _ := admit.UseOf(s.pod, spec.Name); !mounted {
 			continue
 		}
 		v, isSetUp := before[spec.Name]
@@ -118,21 +114,16 @@ func (s *stepRunner) tmpfsSize(source *corev1.EmptyDirVolumeSource) int64 {
 }
 
 func (s *stepRunner) setUpClaim(ctx context.Context, spec *corev1.Volume) (v volume, _ error) {
-	claim, bound, err := s.worker.sources.claim(ctx, s.pod.Namespace, volumestate.ClaimName(s.pod, spec))
-	if err == nil && spec.Ephemeral != nil {
-		err = ephemeral.VolumeIsForPod(s.pod, claim)
-	}
-	if err == nil {
-		err = translate.CheckVolume(bound, volumestate.LocalDriver)
-	}
+	claim, bound, err := s.worker.sources.claim(ctx, s.pod, spec)
 	if err != nil {
 		return v, err
 	}
-	// A Pod that bypassed the scheduler may be on the wrong node, where it would find an empty folder in place of its
-	// data.
 	node, found := s.worker.caches.nodes.get(s.worker.Name())
-	if !found || volumehelper.CheckNodeAffinity(bound, node.Labels) != nil {
-		return v, fmt.Errorf("the PersistentVolume %s is on another node", bound.Name)
+	if !found {
+		return v, errNodeDeleted
+	}
+	if err := cmp.Or(admit.CheckVolume(node, claim, bound), translate.CheckVolume(bound, volumestate.LocalDriver)); err != nil {
+		return v, err
 	}
 	v = volume{managed: true, readOnly: spec.PersistentVolumeClaim != nil && spec.PersistentVolumeClaim.ReadOnly}
 	switch source := bound.Spec; {

@@ -24,7 +24,18 @@ type statusWriter struct {
 	// staleVersion is a resourceVersion of the Pod that is known to be out of date. Nothing is written until the watch
 	// brings a newer one.
 	staleVersion string
+	// dropped is a status whose write left the Pod at droppedVersion. It differs from the stored one only in fields that
+	// the server's version lacks, so it counts as stored.
+	dropped        *corev1.PodStatus
+	droppedVersion string
 }
+
+func (s *statusWriter) isStored(status *corev1.PodStatus, pod *corev1.Pod) bool {
+	return objectwalk.Equal(status, &pod.Status) ||
+		s.droppedVersion == pod.ResourceVersion && objectwalk.Equal(status, s.dropped)
+}
+
+var errDropped = errors.New("the API server dropped the change")
 
 // syncStatus writes the Pod's status if it has changed. Once a deleted Pod has terminated, it removes the Pod in a
 // separate request, so that watchers see the final status first.
@@ -33,13 +44,13 @@ func (w *podWorker) syncStatus(ctx context.Context, plan lifecycle.Plan) {
 	pods := w.client.CoreV1().Pods(pod.Namespace)
 	switch {
 	case w.statusWriter.writing || w.statusWriter.staleVersion == pod.ResourceVersion:
-	case !objectwalk.Equal(&plan.Status, &pod.Status):
+	case !w.statusWriter.isStored(&plan.Status, pod):
 		next := new(*pod)
 		next.Status = plan.Status
-		w.write(ctx, pod, func(ctx context.Context) error {
+		w.write(ctx, next, func(ctx context.Context) error {
 			written, err := pods.UpdateStatus(ctx, next, metav1.UpdateOptions{})
 			if err == nil && written.ResourceVersion == pod.ResourceVersion {
-				return errors.New("the API server dropped the change")
+				return errDropped
 			}
 			return err
 		})
@@ -59,7 +70,8 @@ func (w *podWorker) write(ctx context.Context, basis *corev1.Pod, send func(cont
 		defer cancel()
 		err := send(limited)
 		superseded := err == nil || apierrors.IsConflict(err) || apierrors.IsNotFound(err)
-		if !superseded {
+		dropped := errors.Is(err, errDropped)
+		if !superseded && !dropped {
 			// An unreachable API server is logged by leaseLoop, and not once for each Pod.
 			if _, answered := errors.AsType[*apierrors.StatusError](err); answered {
 				w.log.Warn("Cannot report on a Pod", "pod", basis.Namespace+"/"+basis.Name, "err", err)
@@ -70,6 +82,8 @@ func (w *podWorker) write(ctx context.Context, basis *corev1.Pod, send func(cont
 			w.statusWriter.writing = false
 			if superseded {
 				w.statusWriter.staleVersion = basis.ResourceVersion
+			} else if dropped {
+				w.statusWriter.dropped, w.statusWriter.droppedVersion = &basis.Status, basis.ResourceVersion
 			}
 		})
 	})

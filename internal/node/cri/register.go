@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/setpoint/setpoint/internal/base/backoff"
 	"github.com/setpoint/setpoint/internal/node/cri/membership"
@@ -68,6 +70,12 @@ func (a *Agent) tryToRegister(ctx context.Context, self *corev1.Node) error {
 	}
 	if _, err := membership.Check(ctx, a.dir, a.client.CoreV1(), a.authorities); err != nil {
 		return err
+	}
+	// A kubelet must not be newer than its server, and Setpoint's can be an older version of Kubernetes.
+	served, err := a.client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Raw()
+	var info version.Info
+	if err == nil && json.Unmarshal(served, &info) == nil && strings.HasSuffix(info.GitVersion, "+setpoint") {
+		self.Status.NodeInfo.KubeletVersion = info.GitVersion
 	}
 	// Read first, so that a restart makes no needless write, which admission could refuse.
 	node, err := nodes.Get(ctx, self.Name, metav1.GetOptions{})

@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/volumestate"
+	"github.com/setpoint/setpoint/internal/node/admit"
 )
 
 // A token is renewed after this fraction of its lifetime, or after a day if that is sooner.
@@ -162,23 +163,21 @@ func (s podSources) Token(source *corev1.ServiceAccountTokenProjection) (string,
 	return request.Status.Token, nil
 }
 
-// claim returns a PersistentVolumeClaim and the PersistentVolume that it is bound to.
+// claim returns the bound claim behind one of a Pod's volumes, and the PersistentVolume that it names.
 func (s *sources) claim(
-	ctx context.Context, namespace, name string,
+	ctx context.Context, pod *corev1.Pod, volume *corev1.Volume,
 ) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	claim, err := s.client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+	claims := s.client.CoreV1().PersistentVolumeClaims(pod.Namespace)
+	claim, err := claims.Get(ctx, volumestate.ClaimName(pod, volume), metav1.GetOptions{})
+	if err == nil {
+		err = admit.CheckClaim(pod, volume, claim)
+	}
 	if err != nil {
 		return nil, nil, err
-	} else if !volumestate.Bound(claim) {
-		return nil, nil, fmt.Errorf("the claim %s is not bound", name)
 	}
 	bound, err := s.client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
-	// Check the binding from the volume's side too, because the author of a claim can name any volume.
-	if err == nil && (bound.Spec.ClaimRef == nil || bound.Spec.ClaimRef.UID != claim.UID) {
-		err = fmt.Errorf("the PersistentVolume %s is not bound to the claim %s", bound.Name, name)
-	}
 	return claim, bound, err
 }
 

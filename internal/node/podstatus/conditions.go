@@ -22,6 +22,12 @@ func conditions(pod *corev1.Pod, observed Observation, phase corev1.PodPhase) []
 	if pending := observed.ResizePending; pending != nil {
 		own = append(own, conditionState{true, pending.Reason, pending.Message}.as(corev1.PodResizePending))
 	}
+	if observed.RestartingAll {
+		own = append(own, conditionState{true, "RestartAllContainersStarted", "a container's exit matched a restart rule"}.
+			as(corev1.AllContainersRestarting))
+	} else if find(pod.Status.Conditions, corev1.AllContainersRestarting) != nil {
+		own = append(own, conditionState{}.as(corev1.AllContainersRestarting))
+	}
 	for i := range own {
 		condition := &own[i]
 		condition.ObservedGeneration, condition.LastTransitionTime = pod.Generation, observed.Time

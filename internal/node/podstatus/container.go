@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 // The reasons for which a container waits.
@@ -16,6 +17,7 @@ const (
 	ErrImagePull      = "ErrImagePull"
 	ErrImageNeverPull = "ErrImageNeverPull"
 	ImagePullBackOff  = "ImagePullBackOff"
+	InvalidImageName  = "InvalidImageName"
 	ConfigError       = "CreateContainerConfigError"
 )
 
@@ -91,20 +93,6 @@ func DefaultWaitingReason(pod *corev1.Pod) string {
 	return ContainerCreating
 }
 
-// RestartPolicy returns the restart policy that applies to the container.
-func (c Container) RestartPolicy(pod *corev1.Pod) corev1.RestartPolicy {
-	switch policy := pod.Spec.RestartPolicy; {
-	case c.Role == Sidecar:
-		return corev1.RestartPolicyAlways
-	case c.Role == Ephemeral:
-		return corev1.RestartPolicyNever
-	case c.Role == Init && policy == corev1.RestartPolicyAlways:
-		return corev1.RestartPolicyOnFailure
-	default:
-		return policy
-	}
-}
-
 // IsInitContainer reports whether the container is in spec.initContainers, and so holds back the next one.
 func (c Container) IsInitContainer() bool { return c.Role == Init || c.Role == Sidecar }
 
@@ -145,4 +133,19 @@ func FindStatus(pod *corev1.Pod, container string) corev1.ContainerStatus {
 		}
 	}
 	return corev1.ContainerStatus{}
+}
+
+// MountStatuses returns the volumeMounts of a container's status.
+func MountStatuses(c *corev1.Container) (statuses []corev1.VolumeMountStatus) {
+	for _, mount := range c.VolumeMounts {
+		status := corev1.VolumeMountStatus{Name: mount.Name, MountPath: mount.MountPath, ReadOnly: mount.ReadOnly}
+		if mount.ReadOnly {
+			status.RecursiveReadOnly = new(corev1.RecursiveReadOnlyDisabled)
+		}
+		if ptr.Deref(mount.RecursiveReadOnly, "") == corev1.RecursiveReadOnlyEnabled {
+			status.RecursiveReadOnly = mount.RecursiveReadOnly
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses
 }

@@ -23,6 +23,8 @@ type Observation struct {
 	InitContainers, Containers, EphemeralContainers []corev1.ContainerStatus
 	// ResizePending is why the containers do not have the resources that the spec asks for.
 	ResizePending *Failure
+	// RestartingAll says that a restart rule has just stopped all containers.
+	RestartingAll bool
 	// Stopped says that the node has ended the Pod for good, so that no container will start again.
 	Stopped bool
 	// Failure is why the Pod has failed, whatever its containers' exit codes say.
@@ -85,24 +87,6 @@ func phase(pod *corev1.Pod, observed Observation) corev1.PodPhase {
 		return corev1.PodPending
 	}
 	return corev1.PodRunning
-}
-
-// Done reports whether the Pod's containers have ended for good, so that its sidecars should stop.
-func Done(pod *corev1.Pod, observed Observation) bool {
-	final := func(c corev1.ContainerStatus) bool {
-		return exited(c) && !ShouldRestart(pod.Spec.RestartPolicy, c.State.Terminated.ExitCode)
-	}
-	for i, status := range observed.InitContainers {
-		if !IsSidecar(&pod.Spec.InitContainers[i]) && final(status) && !succeeded(status) {
-			return true
-		}
-	}
-	return all(observed.Containers, final)
-}
-
-// ShouldRestart reports whether a restart policy restarts a container after an exit.
-func ShouldRestart(policy corev1.RestartPolicy, exitCode int32) bool {
-	return policy == corev1.RestartPolicyAlways || policy == corev1.RestartPolicyOnFailure && exitCode != 0
 }
 
 // HasRun reports whether a container was ever started.

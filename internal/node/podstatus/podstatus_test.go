@@ -73,6 +73,7 @@ func TestPhaseAndReadiness(t *testing.T) {
 		pod := &corev1.Pod{
 			Spec: corev1.PodSpec{
 				RestartPolicy: test.policy, InitContainers: make([]corev1.Container, len(test.observed.InitContainers)),
+				Containers: make([]corev1.Container, len(test.observed.Containers)),
 			},
 		}
 		status := podstatus.Generate(pod, test.observed)
@@ -84,7 +85,7 @@ func TestPhaseAndReadiness(t *testing.T) {
 }
 
 func TestLastTransitionTimeChangesOnlyWithTheStatus(t *testing.T) {
-	pod := &corev1.Pod{Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyAlways}}
+	pod := &corev1.Pod{Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyAlways, Containers: make([]corev1.Container, 1)}}
 	earlier, later := metav1.NewTime(time.Unix(1, 0)), metav1.NewTime(time.Unix(2, 0))
 	waiting := []corev1.ContainerStatus{{Name: "web"}}
 	pod.Status = podstatus.Generate(pod, podstatus.Observation{Time: earlier, Containers: waiting})

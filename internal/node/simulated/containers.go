@@ -3,6 +3,7 @@ package simulated
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,10 +13,15 @@ import (
 	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
+// AssumedCompletion is the reason of the event about the end of a bare task.
+const AssumedCompletion = "AssumedCompletion"
+
 // A container pairs a container's spec and status with its simulated behaviour.
 type container struct {
 	podstatus.Container
 	behaves behaviour.Container
+	// assumedToEnd is true if it ends only because its Pod is a bare task.
+	assumedToEnd bool
 }
 
 // syncContainer advances a container by one step. An exit ends the step, so that watchers see it before the restart.
@@ -24,10 +30,10 @@ func (s *simulation) syncContainer(c container, startAt time.Time) {
 	switch state := c.Status.State; {
 	case state.Running != nil && c.Status.Image != c.Spec.Image:
 		s.restart(c, "Container "+c.Spec.Name+" definition changed, will be restarted")
-	case state.Terminated != nil && podstatus.ShouldRestart(c.RestartPolicy(s.pod), state.Terminated.ExitCode):
+	case state.Terminated != nil && c.ShouldRestart(s.pod, state.Terminated.ExitCode):
 		s.backOff(c)
 	}
-	if c.Status.State.Waiting != nil && s.due(c, startAt) && s.pull(c, startAt) && s.checkEnvironment(c) {
+	if c.Status.State.Waiting != nil && s.due(c, startAt) && s.pull(c, startAt) && s.configure(c) {
 		s.start(c)
 	}
 	if c.running() {
@@ -42,27 +48,62 @@ func (s *simulation) restart(c container, why string) {
 	c.SetWaiting(podstatus.DefaultWaitingReason(s.pod), "")
 }
 
+// restartAll stops all containers if one's exit matches a rule for that, and reports whether it has. They start again
+// in order, and that one after its back-off, which is the brake on a Pod that keeps doing so.
+func (s *simulation) restartAll() bool {
+	if !slices.ContainsFunc(s.containers, container.RestartsAll) {
+		return false
+	}
+	s.observed.RestartingAll = true
+	for _, c := range s.containers {
+		switch {
+		case c.Role == podstatus.Ephemeral || c.Status.State.Waiting != nil:
+		case c.RestartsAll():
+			s.backOff(c)
+		default:
+			if c.running() {
+				s.recordStep(c.stopping())
+				s.exit(c, podstatus.ExitKilled)
+				c.Status.State.Terminated.Reason = podstatus.RestartingAllContainers
+			}
+			c.SetWaiting(podstatus.DefaultWaitingReason(s.pod), "")
+		}
+	}
+	return true
+}
+
+// startsAfresh reports whether the container waits after a restart of all containers.
+func (c container) startsAfresh() bool {
+	last := c.Status.LastTerminationState.Terminated
+	return c.Status.State.Waiting != nil && last != nil && (last.Reason == podstatus.RestartingAllContainers ||
+		c.RuleFor(last.ExitCode) == corev1.ContainerRestartRuleActionRestartAllContainers)
+}
+
 func (s *simulation) start(c container) {
 	if c.Status.LastTerminationState.Terminated != nil {
 		c.Status.RestartCount++
 	}
 	c.Status.State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: s.observed.Time}}
 	c.Status.Image = c.Spec.Image
-	c.Status.ImageID = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(c.Spec.Image)))
+	c.Status.ImageID = imageID(c.Spec.Image)
 	c.Status.ContainerID = fmt.Sprintf("%s%x", runtimeScheme,
 		sha256.Sum256(fmt.Append(nil, s.pod.UID, c.Spec.Name, c.Status.RestartCount)))
-	if c.Status.Resources == nil && c.Role != podstatus.Ephemeral {
-		c.allocate()
-	}
+	s.describe(c)
 	s.recordStep(c.normal("Pulled", fmt.Sprintf("Container image %q already present on machine", c.Spec.Image)))
 	s.recordStep(c.normal("Created", "Created container: "+c.Spec.Name))
 	s.recordStep(c.normal("Started", "Started container "+c.Spec.Name))
 }
 
+func imageID(image string) string { return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(image))) }
+
 // keepRunning probes a running container, or lets it exit if its time is up.
 func (s *simulation) keepRunning(c container) {
 	if c.behaves.RunFor != behaviour.Forever && s.view.Reached(c.Status.State.Running.StartedAt.Add(c.behaves.RunFor)) {
 		s.exit(c, c.behaves.ExitCode)
+		if c.assumedToEnd {
+			s.recordStep(c.normal(AssumedCompletion, "Nothing ran. The container is assumed to have ended, because its Pod "+
+				"has no controller and is not restarted. To keep it running, set "+behaviour.Prefix+"run-for to forever."))
+		}
 		return
 	}
 	tried := func(probe *corev1.Probe) bool { return probe == nil || s.view.Reached(c.firstProbeAt(probe)) }

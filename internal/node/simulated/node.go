@@ -10,11 +10,12 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/nodedeclaredfeatures"
+	declared "k8s.io/component-helpers/nodedeclaredfeatures/types"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/volumestate"
-	"github.com/setpoint/setpoint/internal/base/version"
 	"github.com/setpoint/setpoint/internal/node/registration"
 )
 
@@ -44,28 +45,23 @@ func isNumbered(node *corev1.Node) bool {
 	return err == nil && nodeIndex(n).name() == node.Name && nodeIndex(n).address() == internalIP(node)
 }
 
-func (n nodeIndex) node(now metav1.Time) *corev1.Node {
+func (n nodeIndex) node(set features.Set, now metav1.Time) *corev1.Node {
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.name(), Labels: map[string]string{Label: "true"}},
 		Spec:       corev1.NodeSpec{PodCIDR: n.podCIDR(), PodCIDRs: []string{n.podCIDR()}},
 	}
-	setDefaults(node, n.address(), now)
+	setDefaults(node, n.address(), set, now)
 	return node
 }
 
 // setDefaults adds the labels and status that a kubelet reports, wherever the Node has none.
-func setDefaults(node *corev1.Node, address string, now metav1.Time) {
+func setDefaults(node *corev1.Node, address string, set features.Set, now metav1.Time) {
 	status, info := &node.Status, &node.Status.NodeInfo
 	node.Labels = withDefaults(node.Labels, registration.Labels(node.Name,
 		cmp.Or(node.Labels[corev1.LabelOSStable], info.OperatingSystem, operatingSystem),
 		cmp.Or(node.Labels[corev1.LabelArchStable], info.Architecture, runtime.GOARCH)))
 	node.Annotations = withDefaults(node.Annotations, map[string]string{volumestate.ManagedAnnotation: "true"})
-	status.Capacity = withDefaults(status.Capacity, corev1.ResourceList{
-		corev1.ResourceCPU:              resource.MustParse("32"),
-		corev1.ResourceMemory:           resource.MustParse("128Gi"),
-		corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"),
-		corev1.ResourcePods:             resource.MustParse("110"),
-	})
+	status.Capacity = withDefaults(status.Capacity, withDefaults(ofUsualResources(status.Allocatable), defaultCapacity()))
 	status.Allocatable = withDefaults(status.Allocatable, status.Capacity)
 	for _, wanted := range []corev1.NodeAddress{
 		{Type: corev1.NodeInternalIP, Address: address}, {Type: corev1.NodeHostName, Address: node.Name},
@@ -78,10 +74,41 @@ func setDefaults(node *corev1.Node, address string, now metav1.Time) {
 	info.Architecture = cmp.Or(info.Architecture, node.Labels[corev1.LabelArchStable])
 	info.OSImage = cmp.Or(info.OSImage, "Setpoint simulated node")
 	info.KernelVersion = cmp.Or(info.KernelVersion, "simulated")
-	info.KubeletVersion = cmp.Or(info.KubeletVersion, version.Kubernetes().GitVersion)
 	info.ContainerRuntimeVersion = cmp.Or(info.ContainerRuntimeVersion, runtimeScheme+"1")
+	setVersion(node, set)
 	setDefaultConditions(status, now)
 }
+
+// setVersion reports the cluster's version and its features. A user's node keeps a version or features of its own.
+func setVersion(node *corev1.Node, set features.Set) {
+	status, current := &node.Status, set.GitVersion()
+	_, build, _ := strings.Cut(current, "+")
+	outdated := status.NodeInfo.KubeletVersion != current && strings.HasSuffix(status.NodeInfo.KubeletVersion, "+"+build)
+	if outdated || status.NodeInfo.KubeletVersion == "" {
+		status.NodeInfo.KubeletVersion = current
+	}
+	if outdated || isNumbered(node) {
+		status.NodeInfo.KubeProxyVersion = ""
+		if !set.Enabled(features.DisableNodeKubeProxyVersion) {
+			status.NodeInfo.KubeProxyVersion = current
+		}
+		status.DeclaredFeatures = nil
+	}
+	if status.DeclaredFeatures == nil && set.Enabled(features.NodeDeclaredFeatures) {
+		status.DeclaredFeatures = nodedeclaredfeatures.DefaultFramework.DiscoverNodeFeatures(&declared.NodeConfiguration{
+			FeatureGates:    gates{set},
+			RuntimeFeatures: declared.RuntimeFeatures{UserNamespacesHostNetwork: true, MountOptions: true},
+		})
+	}
+	if status.Features == nil && set.Enabled(features.SupplementalGroupsPolicy) {
+		status.Features = &corev1.NodeFeatures{SupplementalGroupsPolicy: new(true)}
+	}
+}
+
+// gates gives the library a Set.
+type gates struct{ set features.Set }
+
+func (g gates) Enabled(name string) bool { return g.set.Enabled(features.Feature(name)) }
 
 // setDefaultConditions sets the conditions that are missing or Unknown to healthy. True and False stay, so that a user
 // can put a node under pressure.

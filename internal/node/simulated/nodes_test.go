@@ -19,7 +19,7 @@ import (
 
 func register(t *testing.T, c *clustertest.Cluster, count int) {
 	t.Helper()
-	if _, err := simulated.Register(t.Context(), c.Config(), count); err != nil {
+	if _, err := simulated.Register(t.Context(), c.Config(), count, simulated.Settings{}); err != nil {
 		t.Fatal(err)
 	}
 	c.Settle()
@@ -77,7 +77,7 @@ func TestRegisterLeavesOtherNodesAlone(t *testing.T) {
 		register(t, c, 0)
 		expect(t, "nodes", nodeNames(c, ""), "node-1")
 
-		if _, err := simulated.Register(t.Context(), c.Config(), 40_000); err == nil || nodeNames(c, "") != "node-1" {
+		if _, err := simulated.Register(t.Context(), c.Config(), 40_000, simulated.Settings{}); err == nil || nodeNames(c, "") != "node-1" {
 			t.Errorf("more nodes than there are addresses for: %v", err)
 		}
 	})

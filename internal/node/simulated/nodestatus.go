@@ -13,35 +13,42 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/volumestate"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/node/registration"
 	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
 
-// nodeStatus completes the labels and status of a simulated node that a user has made, and makes a node Ready again
-// after it was marked unreachable.
-var nodeStatus = control.Controller[*corev1.Node]{
-	Identity: identity("simulated-reporter"),
-	For:      kinds.Nodes,
-	Uses:     []control.Access{kinds.Nodes.Read(control.Update)},
-	When:     IsResponsive,
-	Plan:     planNodeStatus,
+// nodeStatus completes the labels and status of a simulated node that a user has made, has allocatable follow
+// capacity, and makes a node Ready again after it was marked unreachable.
+func (s Settings) nodeStatus() control.Runner {
+	return control.Controller[*corev1.Node]{
+		Identity: identity("simulated-reporter"),
+		For:      kinds.Nodes,
+		Uses:     []control.Access{kinds.Nodes.Read(control.Update)},
+		When:     IsResponsive,
+		Plan:     s.planNodeStatus,
+	}
 }
 
-func planNodeStatus(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
+func (s Settings) planNodeStatus(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
 	for _, problem := range annotationProblems(node) {
 		p.Warn(badAnnotation, problem)
 	}
 	full := node.DeepCopy()
-	setDefaults(full, hostAddress(v, node), metav1.NewTime(v.Now().Truncate(time.Second)))
-	switch {
-	case !maps.Equal(full.Labels, node.Labels) || !maps.Equal(full.Annotations, node.Annotations):
+	setDefaults(full, hostAddress(v, node), s.Features, metav1.NewTime(v.Now().Truncate(time.Second)))
+	followCapacity(full)
+	switch managed := full.Annotations[volumestate.ManagedAnnotation]; {
+	case !maps.Equal(full.Labels, node.Labels) || node.Annotations[volumestate.ManagedAnnotation] != managed:
 		p.Add(kinds.Nodes.Update(node, func(node *corev1.Node) {
-			node.Labels, node.Annotations = full.Labels, full.Annotations
+			node.Labels = full.Labels
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, volumestate.ManagedAnnotation, managed)
 		}))
 		p.Why = "it lacks a kubelet's labels or annotations"
-	case !equality.Semantic.DeepEqual(&full.Status, &node.Status):
-		write := kinds.Nodes.UpdateSubresource(node, "status", func(node *corev1.Node) { node.Status = full.Status })
+	case !equality.Semantic.DeepEqual(&full.Status, &node.Status) || !maps.Equal(full.Annotations, node.Annotations):
+		write := kinds.Nodes.UpdateSubresource(node, "status", func(node *corev1.Node) {
+			node.Status, node.Annotations = full.Status, full.Annotations
+		})
 		if registration.IsReady(full) && !registration.IsReady(node) {
 			write = write.OnSuccess(control.Normal("NodeReady", "Node "+node.Name+" status is now: NodeReady"))
 		}
@@ -50,6 +57,8 @@ func planNodeStatus(v control.View, node *corev1.Node) (p control.Plan[*corev1.N
 	}
 	return p
 }
+
+var nodeAnnotations = []string{Silent, StartDelay, CrashingImages, UnpullableImages, UnsafeSysctls}
 
 func annotationProblems(node *corev1.Node) (problems []string) {
 	for key, value := range node.Annotations {
@@ -60,10 +69,9 @@ func annotationProblems(node *corev1.Node) (problems []string) {
 			if _, err := time.ParseDuration(value); err != nil {
 				problems = append(problems, behaviour.Ignored(key, fmt.Sprintf("%.40q is not a duration such as 30s", value)))
 			}
-		case !slices.Contains([]string{Silent, CrashingImages, UnpullableImages}, key) &&
-			strings.HasPrefix(key, behaviour.Prefix):
-			problems = append(problems,
-				behaviour.Ignored(key, "a Node takes only silent, start-delay, crashing-images and unpullable-images"))
+		case !slices.Contains(nodeAnnotations, key) && strings.HasPrefix(key, behaviour.Prefix):
+			names := strings.ReplaceAll(strings.Join(nodeAnnotations, ", "), behaviour.Prefix, "")
+			problems = append(problems, behaviour.Ignored(key, "a Node takes only "+names))
 		}
 	}
 	slices.Sort(problems)

@@ -18,12 +18,14 @@ const (
 	UnpullableImages = behaviour.Prefix + "unpullable-images"
 	// StartDelay is the least that each container waits before its first start.
 	StartDelay = behaviour.Prefix + "start-delay"
+	// UnsafeSysctls lists what the kubelet's flag of that name would.
+	UnsafeSysctls = behaviour.Prefix + "allowed-unsafe-sysctls"
 )
 
 // nodeOverrides are a node's annotations that override the behaviour of its Pods.
 type nodeOverrides struct {
-	crashing, unpullable []string
-	startDelay           time.Duration
+	crashing, unpullable, unsafeSysctls []string
+	startDelay                          time.Duration
 }
 
 func overridesOf(node *corev1.Node) nodeOverrides {
@@ -31,11 +33,14 @@ func overridesOf(node *corev1.Node) nodeOverrides {
 		return strings.FieldsFunc(node.Annotations[annotation], func(r rune) bool { return r == ',' || r == ' ' })
 	}
 	delay, _ := time.ParseDuration(node.Annotations[StartDelay]) // the nodeStatus controller warns of a bad value
-	return nodeOverrides{list(CrashingImages), list(UnpullableImages), delay}
+	return nodeOverrides{list(CrashingImages), list(UnpullableImages), list(UnsafeSysctls), delay}
 }
 
 func (o nodeOverrides) behaviour(pod *corev1.Pod, c *corev1.Container) behaviour.Container {
-	behaves := behaviour.Of(pod, c.Name)
+	return o.override(behaviour.Of(pod, c.Name), c)
+}
+
+func (o nodeOverrides) override(behaves behaviour.Container, c *corev1.Container) behaviour.Container {
 	if slices.Contains(o.crashing, c.Image) {
 		behaves.Crash()
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/node/admit"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 	"github.com/setpoint/setpoint/internal/node/simulated/behaviour"
 )
@@ -16,29 +17,42 @@ import (
 // A simulation advances one Pod's containers by one step, from their reported state towards the present.
 type simulation struct {
 	view     control.View
-	node     nodeState
+	node     *nodeState
 	pod      *corev1.Pod
 	observed podstatus.Observation
 	// containers are in the order in which they start.
 	containers []container
+	// resourcesGranted is true if the Pod has all the resources that its spec asks for.
+	resourcesGranted bool
 
 	// stepEvents describe this step, and are recorded once the status is stored. stateEvents describe a state, and are
 	// recorded once for as long as it lasts.
 	stepEvents, stateEvents []control.Event
 	// missing are the objects that the Pod waits for.
 	missing []control.Ref
+	// requests are the writes that ask for them.
+	requests []control.Write
 }
 
-func simulate(v control.View, h nodeState, pod *corev1.Pod) *simulation {
+func simulate(v control.View, h *nodeState, pod *corev1.Pod) *simulation {
 	s := &simulation{view: v, node: h, pod: pod, observed: podstatus.Observation{
 		Time:        metav1.NewTime(v.Now().Truncate(time.Second)), // as it will be stored
 		NodeUnready: !h.ready,
 	}}
 	_, s.observed.SandboxReady = podstatus.SandboxReadySince(pod)
 	for _, c := range podstatus.ObserveContainers(pod, &s.observed) {
-		s.containers = append(s.containers, container{c, h.overrides.behaviour(pod, c.Spec)})
+		s.containers = append(s.containers, s.containerFor(c))
 	}
 	return s
+}
+
+func (s *simulation) containerFor(c podstatus.Container) container {
+	behaves, assumed := behaviour.Of(s.pod, c.Spec.Name), false
+	if behaves.RunFor == behaviour.Forever && c.Role == podstatus.Regular && behaviour.IsBareTask(s.pod) &&
+		!c.ShouldRestart(s.pod, 0) && s.node.settings.standsIn(s.view) {
+		behaves, assumed = behaviour.OfTask(s.pod, c.Spec.Name), true
+	}
+	return container{c, s.node.overrides.override(behaves, c.Spec), assumed}
 }
 
 func (s *simulation) advance() {
@@ -46,7 +60,7 @@ func (s *simulation) advance() {
 		s.recordState(control.Warning(badAnnotation, problem))
 	}
 	t, terminating := s.shouldTerminate()
-	if !terminating && s.prepareSandbox() {
+	if !terminating && s.prepareSandbox() && !s.restartAll() {
 		s.resize()
 		s.runContainers()
 		t, terminating = s.shouldTerminate() // they may have ended just now
@@ -60,6 +74,10 @@ func (s *simulation) advance() {
 func (s *simulation) prepareSandbox() bool {
 	s.observed.HostIP = s.node.addresses.hostIP
 	if !s.observed.SandboxReady && !s.hasPrerequisites() {
+		return false
+	}
+	if _, err := admit.KernelHostname(s.pod); err != nil {
+		s.recordState(control.Warning("FailedCreatePodSandBox", "Failed to create pod sandbox: "+err.Error()))
 		return false
 	}
 	s.observed.PodIP = s.node.addresses.addressFor(s.pod)
@@ -77,16 +95,21 @@ func (s *simulation) runContainers() {
 	if !reported {
 		startAt = s.observed.Time.Time
 	}
-	blocked := false
+	if pace := s.node.settings.Pace.Start; pace > 0 {
+		startAt = s.node.sightings.timeOf(moment{pod: s.pod.UID}, startAt).Add(pace)
+	}
+	// A container that has run is not held back by a sidecar that restarts, unless all start afresh.
+	blocked, initializing := false, false
 	for _, c := range s.containers {
-		if blocked && c.Role != podstatus.Ephemeral && !podstatus.HasRun(*c.Status) {
+		held := initializing || blocked && (!podstatus.HasRun(*c.Status) || c.startsAfresh())
+		if held && c.Role != podstatus.Ephemeral && !c.running() {
 			continue
 		}
 		s.syncContainer(c, startAt)
 		switch {
 		case !c.IsInitContainer():
 		case !podstatus.InitDone(c.Spec, c.Status):
-			blocked = true
+			blocked, initializing = true, initializing || c.Role == podstatus.Init
 		case c.Role == podstatus.Init:
 			startAt = c.Status.State.Terminated.FinishedAt.Time
 		case c.running():
@@ -98,6 +121,7 @@ func (s *simulation) runContainers() {
 // statusWrites returns the update of the Pod's status, or nothing if that is unchanged.
 func (s *simulation) statusWrites() []control.Write {
 	status := podstatus.Generate(s.pod, s.observed)
+	s.completeStatus(&status)
 	if objectwalk.Equal(&status, &s.pod.Status) {
 		return nil
 	}

@@ -1,6 +1,8 @@
 package simulated
 
 import (
+	"slices"
+
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
@@ -15,15 +17,17 @@ type prerequisite struct {
 
 // prerequisites are all checked in each step, so that a Pod's events name everything that it lacks.
 var prerequisites = []prerequisite{
+	{[]control.Access{kinds.PersistentVolumeClaims.Read(), kinds.PersistentVolumes.Read()}, (*simulation).mountClaims},
 	{[]control.Access{kinds.ConfigMaps.Read(), kinds.Secrets.Read()}, (*simulation).mountVolumes},
 	{kinds.StorageUses(), (*simulation).hasAttachedVolumes},
 }
 
-func prerequisiteUses() (uses []control.Access) {
+// prerequisiteUses leaves out the kinds that the cluster does not serve.
+func (s Settings) prerequisiteUses() (uses []control.Access) {
 	for _, p := range prerequisites {
 		uses = append(uses, p.uses...)
 	}
-	return uses
+	return slices.DeleteFunc(uses, func(use control.Access) bool { return !s.serves(use.Resource) })
 }
 
 func (s *simulation) hasPrerequisites() bool {

@@ -17,5 +17,5 @@ func Rules() []rbacv1.PolicyRule {
 	detaching := rbacv1.PolicyRule{
 		Verbs: []string{"delete"}, APIGroups: []string{"storage.k8s.io"}, Resources: []string{"volumeattachments"},
 	}
-	return append(control.ClusterRole(Account, control.Options{}, runners()...).Rules, registering, detaching)
+	return append(control.ClusterRole(Account, control.Options{}, Defaults().runners()...).Rules, registering, detaching)
 }

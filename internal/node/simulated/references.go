@@ -10,7 +10,7 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
-	"github.com/setpoint/setpoint/internal/node/podstatus"
+	"github.com/setpoint/setpoint/internal/node/admit"
 )
 
 // rootCA is the ConfigMap that admission mounts into every Pod. It is assumed to exist, so that Pods run even if the
@@ -25,30 +25,47 @@ type reference struct {
 	keys     []corev1.KeyToPath
 }
 
-// findMissing returns an error if the object is missing, or else the first key that it lacks. In both cases it records
-// that the Pod waits for the object.
+// findMissing is like missing, but passes over a Secret that is assumed, and records that the Pod waits for the object.
 func (s *simulation) findMissing(n reference) (key string, err error) {
-	if ptr.Deref(n.optional, false) || n.of == kinds.ConfigMaps.Resource && n.name == rootCA {
+	key, err = n.missing(s.view, s.pod.Namespace)
+	if key == "" && err == nil ||
+		n.isUnwrittenSecret(s.view, s.pod.Namespace) && assumes(s.pod, n.name) && s.node.settings.standsIn(s.view) {
 		return "", nil
 	}
-	has, found := s.keysOf(n)
-	if !found {
-		err = fmt.Errorf("%s %q not found", strings.ToLower(n.of.Kind), n.name)
-	} else if i := slices.IndexFunc(n.keys, func(item corev1.KeyToPath) bool { return !has(item.Key) }); i >= 0 {
-		key = n.keys[i].Key
-	}
-	if key != "" || err != nil {
-		s.missing = append(s.missing, control.Ref{Resource: n.of, Namespace: s.pod.Namespace, Name: n.name})
-	}
+	s.missing = append(s.missing, control.Ref{Resource: n.of, Namespace: s.pod.Namespace, Name: n.name})
 	return key, err
 }
 
-func (s *simulation) keysOf(n reference) (has func(key string) bool, found bool) {
+// missing returns an error if the object is missing, or else the first key that it lacks.
+func (n reference) missing(v control.View, namespace string) (key string, err error) {
+	if ptr.Deref(n.optional, false) || n.of == kinds.ConfigMaps.Resource && n.name == rootCA {
+		return "", nil
+	}
+	has, found := n.keysIn(v, namespace)
+	if !found {
+		return "", fmt.Errorf("%s %q not found", strings.ToLower(n.of.Kind), n.name)
+	}
+	if i := slices.IndexFunc(n.keys, func(item corev1.KeyToPath) bool { return !has(item.Key) }); i >= 0 {
+		key = n.keys[i].Key
+	}
+	return key, nil
+}
+
+// isUnwrittenSecret reports whether it is a Secret that is missing, or that a chart has left empty for a program to fill.
+func (n reference) isUnwrittenSecret(v control.View, namespace string) bool {
+	if n.of != kinds.Secrets.Resource {
+		return false
+	}
+	secret, found := kinds.Secrets.Get(v, namespace, n.name)
+	return !found || len(secret.Data) == 0
+}
+
+func (n reference) keysIn(v control.View, namespace string) (has func(key string) bool, found bool) {
 	if n.of == kinds.Secrets.Resource {
-		secret, found := kinds.Secrets.Get(s.view, s.pod.Namespace, n.name)
+		secret, found := kinds.Secrets.Get(v, namespace, n.name)
 		return func(key string) bool { _, has := secret.Data[key]; return has }, found
 	}
-	configMap, found := kinds.ConfigMaps.Get(s.view, s.pod.Namespace, n.name)
+	configMap, found := kinds.ConfigMaps.Get(v, namespace, n.name)
 	return func(key string) bool {
 		_, text := configMap.Data[key]
 		_, binary := configMap.BinaryData[key]
@@ -56,25 +73,32 @@ func (s *simulation) keysOf(n reference) (has func(key string) bool, found bool)
 	}, found
 }
 
-// mountVolumes reports whether every ConfigMap, Secret and key in the Pod's mounted volumes exists.
-func (s *simulation) mountVolumes() bool {
-	mounted := true
-	for _, volume := range s.pod.Spec.Volumes {
-		if err := s.mount(volume); err != nil {
+// mountVolumes reports whether every ConfigMap, Secret and key in the Pod's volumes exists.
+func (s *simulation) mountVolumes() bool { return s.setUpEach(s.mount) }
+
+// setUpEach calls setUp for each volume that a container uses, and reports whether none has failed.
+func (s *simulation) setUpEach(setUp func(*corev1.Volume) error) bool {
+	done := true
+	for _, volume := range usedVolumes(s.pod) {
+		if err := setUp(volume); err != nil {
 			s.waitFor(control.Warning("FailedMount",
 				fmt.Sprintf("MountVolume.SetUp failed for volume %q : %v", volume.Name, err)))
-			mounted = false
+			done = false
 		}
 	}
-	return mounted
+	return done
 }
 
-func (s *simulation) mount(volume corev1.Volume) error {
-	if !slices.ContainsFunc(s.containers, func(c container) bool {
-		return slices.ContainsFunc(c.Spec.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name })
-	}) {
-		return nil
+func usedVolumes(pod *corev1.Pod) (used []*corev1.Volume) {
+	for i := range pod.Spec.Volumes {
+		if mounted, asDevice := admit.UseOf(pod, pod.Spec.Volumes[i].Name); mounted || asDevice {
+			used = append(used, &pod.Spec.Volumes[i])
+		}
 	}
+	return used
+}
+
+func (s *simulation) mount(volume *corev1.Volume) error {
 	for _, n := range volumeReferences(volume) {
 		switch key, err := s.findMissing(n); {
 		case err != nil:
@@ -88,7 +112,7 @@ func (s *simulation) mount(volume corev1.Volume) error {
 	return nil
 }
 
-func volumeReferences(volume corev1.Volume) (references []reference) {
+func volumeReferences(volume *corev1.Volume) (references []reference) {
 	if from := volume.ConfigMap; from != nil {
 		references = append(references, reference{kinds.ConfigMaps.Resource, from.Name, from.Optional, from.Items})
 	}
@@ -106,20 +130,17 @@ func volumeReferences(volume corev1.Volume) (references []reference) {
 	return references
 }
 
-// checkEnvironment reports whether every ConfigMap, Secret and key in the container's environment exists.
-func (s *simulation) checkEnvironment(c container) bool {
+// checkEnvironment returns an error unless every ConfigMap, Secret and key in the container's environment exists.
+func (s *simulation) checkEnvironment(c container) error {
 	for _, n := range environmentReferences(c.Spec) {
-		key, err := s.findMissing(n)
-		if key != "" {
-			err = fmt.Errorf("couldn't find key %s in %s %s/%s", key, n.of.Kind, s.pod.Namespace, n.name)
-		}
-		if err != nil {
-			c.SetWaiting(podstatus.ConfigError, err.Error())
-			s.recordState(c.warning("Failed", "Error: "+err.Error()))
-			return false
+		switch key, err := s.findMissing(n); {
+		case err != nil:
+			return err
+		case key != "":
+			return fmt.Errorf("couldn't find key %s in %s %s/%s", key, n.of.Kind, s.pod.Namespace, n.name)
 		}
 	}
-	return true
+	return nil
 }
 
 func environmentReferences(c *corev1.Container) (references []reference) {

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 const (
@@ -38,7 +39,7 @@ const (
 //
 // A refusal by a webhook, a policy or RBAC is not an error, because its cause can only be removed while the server
 // runs. One of the controllers then logs it and keeps trying, as a kubelet would.
-func Register(ctx context.Context, config *rest.Config, count int) ([]control.Runner, error) {
+func Register(ctx context.Context, config *rest.Config, count int, settings Settings) ([]control.Runner, error) {
 	if count > int(maxNodeIndex) {
 		return nil, fmt.Errorf("there are addresses for %d simulated nodes, not for %d", maxNodeIndex, count)
 	}
@@ -46,14 +47,15 @@ func Register(ctx context.Context, config *rest.Config, count int) ([]control.Ru
 	if err != nil {
 		return nil, err
 	}
+	r.features = settings.Features
 	r.failure = r.register(ctx, startTimeout)
 	if r.failure == nil {
-		return runners(), nil
+		return settings.runners(), nil
 	}
 	if ctx.Err() != nil {
 		return nil, fmt.Errorf("registering the simulated nodes: %w", r.failure)
 	}
-	return append(runners(), control.Loop{Identity: identity("simulated-registrar"), Run: r.retry}), nil
+	return append(settings.runners(), control.Loop{Identity: identity("simulated-registrar"), Run: r.retry}), nil
 }
 
 // A registrar creates and deletes numbered nodes. One goroutine at a time uses it.
@@ -62,6 +64,7 @@ type registrar struct {
 	pods        corev1client.PodsGetter
 	attachments storagev1client.VolumeAttachmentInterface
 	count       int
+	features    features.Set
 	// todo is nil until the nodes have been listed. They are listed only once: a node whose label a
 	// webhook has removed would count as missing at each attempt, and be made again under a new name.
 	todo    *nodeDiff
@@ -153,7 +156,7 @@ func (r *registrar) deletePods(ctx context.Context, timeout time.Duration, nodes
 }
 
 func (r *registrar) create(ctx context.Context, n nodeIndex) error {
-	node, err := r.nodes.Create(ctx, n.node(metav1.Now()), metav1.CreateOptions{})
+	node, err := r.nodes.Create(ctx, n.node(r.features, metav1.Now()), metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) { // by another replica, or by an earlier attempt
 		return nil
 	}

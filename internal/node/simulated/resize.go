@@ -11,9 +11,10 @@ import (
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
-// resize gives all containers the resources that their specs now ask for, or none of them.
+// resize gives the Pod and all its containers the resources that their specs now ask for, or none of them.
 func (s *simulation) resize() {
-	if !slices.ContainsFunc(s.containers, container.resized) {
+	if !slices.ContainsFunc(s.containers, container.resized) && !admit.PodResized(s.pod) {
+		s.resourcesGranted = true
 		return
 	}
 	if pending := s.node.resizes.admit(s.pod); pending != nil {
@@ -21,6 +22,7 @@ func (s *simulation) resize() {
 		s.recordState(control.Warning("Resize"+pending.Reason, "Pod resize "+pending.Reason+": "+pending.Message))
 		return
 	}
+	s.resourcesGranted = true
 	s.recordStep(control.Normal("ResizeStarted", "Pod resize started"))
 	for _, c := range s.containers {
 		if !c.resized() {

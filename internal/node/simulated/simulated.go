@@ -34,4 +34,10 @@ func identity(name string) control.Identity {
 	return control.Identity{Name: name, Component: component, FieldManager: component}
 }
 
-func runners() []control.Runner { return []control.Runner{kubelet, nodeStatus, heartbeat, attacher} }
+func (s Settings) runners() []control.Runner {
+	runners := []control.Runner{s.kubelet(), s.nodeStatus(), heartbeat, attacher}
+	if s.StandIn {
+		runners = append(runners, s.secretAssumer())
+	}
+	return runners
+}

@@ -17,7 +17,9 @@ const exitTerminated = 143
 // it does.
 type termination struct {
 	signalAt, killAt time.Time
-	failure          *podstatus.Failure
+	// notBefore is when the cluster's pace lets a deleted Pod end.
+	notBefore time.Time
+	failure   *podstatus.Failure
 }
 
 // shouldTerminate reports whether the Pod must terminate, and when. It must if its deadline has passed, it is deleted,
@@ -39,7 +41,12 @@ func (s *simulation) shouldTerminate() (t termination, terminating bool) {
 		t.failure = podstatus.DeadlineExceeded()
 	}
 	if pod.DeletionTimestamp != nil { // deletionTimestamp is the end of the grace period
-		add(pod.DeletionTimestamp.Add(-podstatus.Seconds(pod.DeletionGracePeriodSeconds)), pod.DeletionGracePeriodSeconds)
+		grace := podstatus.Seconds(pod.DeletionGracePeriodSeconds)
+		deletedAt := pod.DeletionTimestamp.Add(-grace)
+		add(deletedAt, pod.DeletionGracePeriodSeconds)
+		if pace := min(s.node.settings.Pace.Stop, grace); pace > 0 {
+			t.notBefore = s.node.sightings.timeOf(moment{pod: pod.UID, deletion: true}, deletedAt).Add(pace)
+		}
 	}
 	if podstatus.Done(pod, s.observed) {
 		add(s.lastExit(), pod.Spec.TerminationGracePeriodSeconds)
@@ -70,6 +77,14 @@ func (s *simulation) terminate(t termination) {
 	if t.failure != nil {
 		s.recordState(control.Normal(t.failure.Reason, t.failure.Message))
 	}
+	if !s.view.Reached(t.notBefore) {
+		for _, c := range s.containers {
+			if c.running() && c.Role != podstatus.Sidecar {
+				s.recordState(c.stopping())
+			}
+		}
+		return
+	}
 	stopped, nextAt := true, t.signalAt
 	for _, c := range s.containers {
 		if c.Role != podstatus.Sidecar {
@@ -94,7 +109,7 @@ func (s *simulation) stopContainer(c container, signalAt, killAt time.Time) bool
 	if !c.running() {
 		return true
 	}
-	s.recordState(c.normal("Killing", "Stopping container "+c.Spec.Name))
+	s.recordState(c.stopping())
 	exitAt, code := signalAt.Add(c.preStopSleep()).Add(c.behaves.StopDelay), int32(exitTerminated)
 	switch {
 	case c.Role == podstatus.Ephemeral || exitAt.After(killAt) && s.view.Reached(killAt):
@@ -108,6 +123,10 @@ func (s *simulation) stopContainer(c container, signalAt, killAt time.Time) bool
 		s.keepRunning(c)
 	}
 	return !c.running()
+}
+
+func (c container) stopping() control.Event {
+	return c.normal("Killing", "Stopping container "+c.Spec.Name)
 }
 
 func (c container) preStopSleep() time.Duration {

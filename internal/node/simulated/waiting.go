@@ -2,10 +2,12 @@ package simulated
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/setpoint/setpoint/internal/node/admit"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
 
@@ -36,19 +38,38 @@ func (c container) dueAt(startAt time.Time) time.Time {
 	return last.FinishedAt.Add(delay)
 }
 
-// pull simulates an image pull, and reports whether it has succeeded.
+// pull simulates pulling a container's image and those of its image volumes, and reports whether it has succeeded.
 func (s *simulation) pull(c container, startAt time.Time) bool {
-	if !c.behaves.PullFails {
+	for _, mount := range c.Spec.VolumeMounts {
+		from := s.volume(mount.Name).Image
+		if from == nil {
+			continue
+		}
+		fails := slices.Contains(s.node.overrides.unpullable, from.Reference)
+		if !s.pullImage(c, from.Reference, from.PullPolicy, fails, startAt) {
+			return false
+		}
+	}
+	return s.pullImage(c, c.Spec.Image, c.Spec.ImagePullPolicy, c.behaves.PullFails, startAt)
+}
+
+func (s *simulation) pullImage(c container, image string, policy corev1.PullPolicy, fails bool, startAt time.Time) bool {
+	_, err := admit.ParseImage(image)
+	if err == nil && !fails {
 		return true
 	}
 	const cause = "the simulated pull is told to fail"
-	reason, image := c.Status.State.Waiting.Reason, c.Spec.Image
+	reason := c.Status.State.Waiting.Reason
 	switch {
-	case c.Spec.ImagePullPolicy == corev1.PullNever:
+	case err != nil:
+		c.SetWaiting(podstatus.InvalidImageName, err.Error())
+		s.recordState(c.warning("InspectFailed", err.Error()))
+		s.recordState(c.warning("Failed", "Error: "+podstatus.InvalidImageName))
+	case policy == corev1.PullNever:
 		c.SetWaiting(podstatus.ErrImageNeverPull,
 			fmt.Sprintf("Container image %q is not present with pull policy of Never", image))
 		s.recordState(c.warning(podstatus.ErrImageNeverPull, c.Status.State.Waiting.Message))
-	case reason != podstatus.ErrImagePull && reason != podstatus.ImagePullBackOff || c.Status.Image != image:
+	case reason != podstatus.ErrImagePull && reason != podstatus.ImagePullBackOff || c.Status.Image != c.Spec.Image:
 		c.SetWaiting(podstatus.ErrImagePull, cause)
 		s.recordStep(c.normal("Pulling", fmt.Sprintf("Pulling image %q", image)))
 		s.recordStep(c.warning("Failed", fmt.Sprintf("Failed to pull image %q: %s", image, cause)))

@@ -18,6 +18,7 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/app/cluster"
+	"github.com/setpoint/setpoint/internal/node/simulated"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 )
 
@@ -29,6 +30,8 @@ type Options struct {
 	// Features choose the version of Kubernetes, as in features.MustNew("1.33").
 	Features features.Set
 	Nodes    int
+	// Simulation is how simulated Pods behave. By default they take no time, and stand in for nothing.
+	Simulation simulated.Settings
 	// Controllers selects built-in controllers, as --controllers does.
 	Controllers []string
 	// Extra are the test's own controllers.
@@ -82,6 +85,7 @@ func RunWith(t *testing.T, feed Feed, opts Options, test func(t *testing.T, c *C
 			Kubernetes:  opts.Features.Config(),
 			Ignored:     "feature-gates",
 			Nodes:       opts.Nodes,
+			Simulation:  opts.Simulation,
 			Controllers: opts.Controllers,
 			Extra:       opts.Extra,
 			Admission:   opts.Admission,

@@ -17,6 +17,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/setpoint/setpoint/internal/node/admit"
 	"github.com/setpoint/setpoint/internal/node/cri/lifecycle"
 	"github.com/setpoint/setpoint/internal/node/podstatus"
 )
@@ -57,11 +58,9 @@ type Request struct {
 // lifecycle.WaitingError.
 func (s *Store) Ensure(ctx context.Context, r Request) (*runtimeapi.Image, error) {
 	name, policy := r.Container.Image, r.Container.ImagePullPolicy
-	parsed, err := reference.ParseNormalizedNamed(name)
+	parsed, err := admit.ParseImage(name)
 	if err != nil {
-		return nil, lifecycle.WaitingError{
-			Reason: "InvalidImageName", Err: fmt.Errorf("cannot parse the image name %q: %w", name, err),
-		}
+		return nil, lifecycle.WaitingError{Reason: podstatus.InvalidImageName, Err: err}
 	}
 	spec := &runtimeapi.ImageSpec{Image: name, UserSpecifiedImage: name}
 	if reference.IsNameOnly(parsed) {

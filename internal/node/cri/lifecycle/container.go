@@ -34,7 +34,7 @@ func (p *planner) observeContainer(base podstatus.Container) container {
 	if reportedID != "" && !c.alive() && (len(c.instances) == 0 || c.instances[0].Attempt < reported.RestartCount) {
 		c.instances = slices.Insert(c.instances, 0, p.lostInstance(reportedID, reported))
 	}
-	*c.Status = corev1.ContainerStatus{Name: c.Spec.Name, VolumeMounts: mountStatuses(c.Spec)}
+	*c.Status = corev1.ContainerStatus{Name: c.Spec.Name, VolumeMounts: podstatus.MountStatuses(c.Spec)}
 	if len(c.instances) == 0 {
 		c.SetWaiting(podstatus.DefaultWaitingReason(p.pod), "")
 		return c
@@ -124,18 +124,4 @@ func (p *planner) lostInstance(id string, reported corev1.ContainerStatus) Insta
 		Reason:     exit.Reason,
 		Message:    exit.Message,
 	}
-}
-
-func mountStatuses(c *corev1.Container) (statuses []corev1.VolumeMountStatus) {
-	for _, mount := range c.VolumeMounts {
-		status := corev1.VolumeMountStatus{Name: mount.Name, MountPath: mount.MountPath, ReadOnly: mount.ReadOnly}
-		if mount.ReadOnly {
-			status.RecursiveReadOnly = new(corev1.RecursiveReadOnlyDisabled)
-		}
-		if ptr.Deref(mount.RecursiveReadOnly, "") == corev1.RecursiveReadOnlyEnabled {
-			status.RecursiveReadOnly = mount.RecursiveReadOnly
-		}
-		statuses = append(statuses, status)
-	}
-	return statuses
 }

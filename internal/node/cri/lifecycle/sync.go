@@ -111,7 +111,7 @@ func (p *planner) shouldStart(c container) bool {
 	case c.Role == podstatus.Init && !p.ranInSandbox(c): // init containers run again in a new sandbox
 		return true
 	}
-	return p.stateOf(c.instances[0].ID).restart || podstatus.ShouldRestart(c.RestartPolicy(p.pod), c.instances[0].ExitCode)
+	return p.stateOf(c.instances[0].ID).restart || c.ShouldRestart(p.pod, c.instances[0].ExitCode)
 }
 
 // backOffElapsed reports whether a container's crash loop back-off is over. If it is not, the status says

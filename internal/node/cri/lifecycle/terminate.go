@@ -25,7 +25,11 @@ func (p *planner) shouldTerminate() (t termination, terminating bool) {
 		t.failure = podstatus.DeadlineExceeded()
 	}
 	// With restartPolicy Never a lost sandbox ends the Pod, because a new one would mean running its containers again.
+	comesBack := func(c container) bool {
+		return c.Role == podstatus.Regular && c.ShouldRestart(pod, podstatus.ExitKilled)
+	}
 	sandboxLost := pod.Spec.RestartPolicy == corev1.RestartPolicyNever && !p.sandbox.Ready &&
+		!slices.ContainsFunc(p.containers, comesBack) &&
 		slices.ContainsFunc(p.containers, func(c container) bool { return len(c.instances) > 0 })
 	endsByItself := t.failure != nil || sandboxLost || podstate.Finished(pod) || podstatus.Done(pod, p.observed)
 	if t.killAt.IsZero() && (endsByItself || !p.terminatingSince.IsZero()) {

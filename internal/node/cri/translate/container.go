@@ -2,14 +2,14 @@ package translate
 
 import (
 	"encoding/json"
-	"fmt"
 	"path"
-	"path/filepath"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/internal/node/admit"
 )
 
 // ContainerOptions are what a container instance is made from, beside its spec.
@@ -70,24 +70,7 @@ func (m Machine) Container(
 
 // SubPath returns a mount's subPath, or its expanded subPathExpr. It returns "" if the whole volume is mounted.
 func SubPath(mount *corev1.VolumeMount, environment Environment) (string, error) {
-	sub := mount.SubPath
-	if mount.SubPathExpr != "" {
-		var missing []string
-		sub = expand(mount.SubPathExpr, func(name string) (string, bool) {
-			value, _ := environment.lookUp(name)
-			if value == "" {
-				missing = append(missing, name)
-			}
-			return value, true
-		})
-		if len(missing) > 0 {
-			return "", fmt.Errorf("the subPathExpr of the volume %q needs a value for %s", mount.Name, missing)
-		}
-	}
-	if sub != "" && !filepath.IsLocal(sub) { // the message omits the path, which may come from a Secret
-		return "", fmt.Errorf("the subPath of the volume %q leads out of it", mount.Name)
-	}
-	return sub, nil
+	return admit.SubPath(mount, environment.lookUp)
 }
 
 // Mount returns a mount of a path on the machine.

@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/internal/node/admit"
 )
 
 // An Environment is a list of resolved variables. Names are unique, and none has a valueFrom.
@@ -39,7 +41,7 @@ func (e *Environment) set(name, value string) {
 // Environment returns a container's variables: those of Services, then of envFrom, then of env. A later one overrides
 // an earlier.
 func (m Machine) Environment(
-	pod *corev1.Pod, c *corev1.Container, podIP string, services []*corev1.Service, sources Sources,
+	pod *corev1.Pod, c *corev1.Container, podIP string, services []*corev1.Service, sources Sources, read VolumeReader,
 ) (Environment, error) {
 	e := serviceLinks(pod, services)
 	for _, from := range c.EnvFrom {
@@ -58,9 +60,11 @@ func (m Machine) Environment(
 		}
 	}
 	for _, variable := range c.Env {
-		value, present, err := expand(variable.Value, e.lookUp), true, error(nil)
-		if variable.ValueFrom != nil {
-			value, present, err = m.valueFrom(variable.ValueFrom, pod, c, podIP, sources)
+		value, present, err := admit.Expand(variable.Value, e.lookUp), true, error(nil)
+		if from := variable.ValueFrom; from != nil && from.FileKeyRef != nil {
+			value, present, err = valueFromFile(from.FileKeyRef, read)
+		} else if from != nil {
+			value, present, err = m.valueFrom(from, pod, c, podIP, sources)
 		}
 		if err != nil {
 			return nil, err
@@ -140,7 +144,7 @@ func serviceLinks(pod *corev1.Pod, services []*corev1.Service) (e Environment) {
 
 func (e Environment) expandAll(words []string) (expanded []string) {
 	for _, word := range words {
-		expanded = append(expanded, expand(word, e.lookUp))
+		expanded = append(expanded, admit.Expand(word, e.lookUp))
 	}
 	return expanded
 }
@@ -152,28 +156,4 @@ func ProbeCommand(c *corev1.Container, command []string) []string {
 		e.set(variable.Name, variable.Value)
 	}
 	return e.expandAll(command)
-}
-
-// expand replaces $(NAME) if the name is known, and $$ with $.
-func expand(text string, lookUp func(name string) (string, bool)) string {
-	var out strings.Builder
-	for {
-		before, after, found := strings.Cut(text, "$")
-		out.WriteString(before)
-		if !found {
-			return out.String()
-		}
-		name, rest, closed := strings.Cut(after, ")")
-		if !closed || !strings.HasPrefix(name, "(") {
-			out.WriteByte('$')
-			text = strings.TrimPrefix(after, "$")
-			continue
-		}
-		value, known := lookUp(name[1:])
-		if !known {
-			value = "$" + name + ")"
-		}
-		out.WriteString(value)
-		text = rest
-	}
 }

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/setpoint/setpoint/internal/node/admit"
 )
 
 // A Machine is what the translation needs to know of the node.
@@ -27,7 +29,7 @@ type Machine struct {
 type Features struct{ AppArmor, SELinux, StrictGroups, RecursiveReadOnly, CgroupsV2 bool }
 
 // ClusterDomain is the DNS suffix of Services.
-const ClusterDomain = "cluster.local"
+const ClusterDomain = admit.ClusterDomain
 
 // The labels of sandboxes and containers. All but the first are those that crictl and monitoring tools expect.
 const (
@@ -49,6 +51,9 @@ func (m Machine) labels(pod *corev1.Pod) map[string]string {
 		OwnerLabel: m.Owner, UIDLabel: string(pod.UID), NameLabel: pod.Name, NamespaceLabel: pod.Namespace,
 	}
 }
+
+// A VolumeReader reads a file that a container has written into one of the Pod's volumes.
+type VolumeReader func(volume, path string) ([]byte, error)
 
 // Sources gives access to the objects that a Pod refers to. A method returns a NotFound error if the object does not
 // exist.

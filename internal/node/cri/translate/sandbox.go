@@ -1,14 +1,12 @@
 package translate
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
@@ -20,7 +18,7 @@ import (
 func (m Machine) Sandbox(
 	pod *corev1.Pod, attempt int32, logDir string, resolver Resolver,
 ) (*runtimeapi.PodSandboxConfig, error) {
-	hostname, err := kernelHostname(pod)
+	hostname, err := admit.KernelHostname(pod)
 	if err != nil {
 		return nil, err
 	}
@@ -84,38 +82,13 @@ func namespaces(pod *corev1.Pod) *runtimeapi.NamespaceOption {
 	return options
 }
 
-// hostnames returns the short name, and the full one if the Pod has a subdomain.
-func hostnames(pod *corev1.Pod) (short, full string) {
-	short = cmp.Or(pod.Spec.Hostname, pod.Name)
-	short = strings.TrimRight(short[:min(len(short), validation.DNS1123LabelMaxLength)], "-.")
-	if pod.Spec.Subdomain != "" {
-		full = strings.Join([]string{short, pod.Spec.Subdomain, pod.Namespace, "svc", ClusterDomain}, ".")
-	}
-	return short, full
-}
-
-func kernelHostname(pod *corev1.Pod) (string, error) {
-	const maxLength = 64
-	switch short, full := hostnames(pod); {
-	case pod.Spec.HostNetwork:
-		return "", nil
-	case full == "" || !ptr.Deref(pod.Spec.SetHostnameAsFQDN, false):
-		return short, nil
-	case len(full) > maxLength:
-		return "", fmt.Errorf("spec.setHostnameAsFQDN: %s is longer than the %d characters that a host name can have",
-			full, maxLength)
-	default:
-		return full, nil
-	}
-}
-
 // Hosts returns a Pod's /etc/hosts. With hostNetwork it begins with the content of the machine's file.
 func Hosts(pod *corev1.Pod, podIP string, machine []byte) []byte {
 	text := []byte("# Written by Setpoint's node agent.\n")
 	if pod.Spec.HostNetwork {
 		text = append(append(text, machine...), '\n')
 	} else {
-		short, full := hostnames(pod)
+		short, full := admit.Hostnames(pod)
 		text = append(text, "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"...)
 		text = fmt.Appendf(text, "%s\t%s\n", podIP, strings.TrimSpace(full+"\t"+short))
 	}

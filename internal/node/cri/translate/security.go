@@ -2,7 +2,6 @@ package translate
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -11,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/setpoint/setpoint/internal/node/admit"
 )
 
 // These paths are masked or read-only, because through them a container could inspect or change the machine.
@@ -46,13 +47,12 @@ func (m Machine) security(
 			security.RunAsUser = &runtimeapi.Int64Value{}
 		}
 	}
-	if ptr.Deref(cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot), false) {
-		if security.RunAsUser == nil {
-			return nil, fmt.Errorf("container has runAsNonRoot and image has non-numeric user (%s), "+
-				"cannot verify user is non-root", image.Username)
-		} else if security.RunAsUser.Value == 0 {
-			return nil, errors.New("container has runAsNonRoot and image will run as root")
-		}
+	user := &admit.ImageUser{Name: image.Username}
+	if image.Uid != nil {
+		user.UID = &image.Uid.Value
+	}
+	if err := admit.CheckNonRoot(pod, c, user); err != nil {
+		return nil, err
 	}
 	if ptr.Deref(own.ProcMount, corev1.DefaultProcMount) == corev1.DefaultProcMount {
 		security.MaskedPaths, security.ReadonlyPaths = maskedPaths, readOnlyPaths

@@ -9,16 +9,14 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/pod-security-admission/policy"
 	"k8s.io/utils/ptr"
 )
 
 const (
 	containerFields = `
 		name image command args workingDir ports envFrom env resources resizePolicy restartPolicy volumeMounts
-		livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath terminationMessagePolicy
+		restartPolicyRules livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath terminationMessagePolicy
 		imagePullPolicy securityContext stdin stdinOnce tty`
 	securityFields = "seLinuxOptions windowsOptions runAsUser runAsGroup runAsNonRoot seccompProfile appArmorProfile "
 )
@@ -33,7 +31,7 @@ var supportedFields = map[reflect.Type]string{
 		hostIPC shareProcessNamespace securityContext imagePullSecrets hostname subdomain affinity schedulerName
 		tolerations hostAliases priorityClassName priority dnsConfig readinessGates runtimeClassName
 		enableServiceLinks preemptionPolicy overhead topologySpreadConstraints setHostnameAsFQDN os hostUsers
-		schedulingGates schedulingGroup`,
+		schedulingGates schedulingGroup hostnameOverride`,
 	reflect.TypeFor[corev1.PodSecurityContext](): securityFields +
 		"supplementalGroups supplementalGroupsPolicy fsGroup sysctls fsGroupChangePolicy seLinuxChangePolicy",
 
@@ -44,7 +42,7 @@ var supportedFields = map[reflect.Type]string{
 	reflect.TypeFor[corev1.VolumeMount](): `
 		name readOnly recursiveReadOnly mountPath subPath mountPropagation subPathExpr`,
 	reflect.TypeFor[corev1.EnvVar]():           "name value valueFrom",
-	reflect.TypeFor[corev1.EnvVarSource]():     "fieldRef resourceFieldRef configMapKeyRef secretKeyRef",
+	reflect.TypeFor[corev1.EnvVarSource]():     "fieldRef resourceFieldRef configMapKeyRef secretKeyRef fileKeyRef",
 	reflect.TypeFor[corev1.EnvFromSource]():    "prefix configMapRef secretRef",
 	reflect.TypeFor[corev1.Lifecycle]():        "postStart preStop",
 	reflect.TypeFor[corev1.LifecycleHandler](): "exec httpGet sleep",
@@ -72,14 +70,6 @@ var supportedFields = map[reflect.Type]string{
 	reflect.TypeFor[corev1.KeyToPath]():                     "key path mode",
 
 	reflect.TypeFor[corev1.PersistentVolumeSource](): "hostPath local csi",
-}
-
-// isSafeSysctl reports whether a sysctl cannot affect other Pods. It asks the newest check of Pod Security admission,
-// so that the node never refuses what that allows.
-func isSafeSysctl(name string) bool {
-	checks := policy.CheckSysctls().Versions
-	spec := &corev1.PodSpec{SecurityContext: &corev1.PodSecurityContext{Sysctls: []corev1.Sysctl{{Name: name}}}}
-	return checks[len(checks)-1].CheckPod(&metav1.ObjectMeta{}, spec).Allowed
 }
 
 // Unsupported is an error that names the fields of a spec that the node does not support.
@@ -115,6 +105,7 @@ func (m Machine) Check(pod *corev1.Pod) error {
 		spec.Resources = nil
 	}
 	s.walk(field.NewPath("spec"), reflect.ValueOf(&spec))
+	s.refuseIf(pod.Status.ExtendedResourceClaimStatus != nil, field.NewPath("status", "extendedResourceClaimStatus"), "")
 	return s.result()
 }
 
@@ -160,22 +151,16 @@ func (s *supportChecker) checkValues(at *field.Path, value reflect.Value) {
 	switch v := value.Interface().(type) {
 	case corev1.PodSpec:
 		s.refuseIf(!ptr.Deref(v.HostUsers, true), at.Child("hostUsers"), "it has no user namespaces")
-	case corev1.PodOS:
-		s.refuseIf(v.Name != corev1.Linux, at, "it runs Linux")
 	case corev1.PodSecurityContext:
 		s.refuseIf(ptr.Deref(v.SupplementalGroupsPolicy, "") == corev1.SupplementalGroupsPolicyStrict &&
 			!s.features.StrictGroups,
 			at.Child("supplementalGroupsPolicy"), "its container runtime knows only Merge")
-	case corev1.Sysctl:
-		s.refuseIf(!isSafeSysctl(strings.ReplaceAll(v.Name, "/", ".")), at, v.Name+" is not one of the safe sysctls")
 	case corev1.AppArmorProfile:
 		s.refuseIf(v.Type != corev1.AppArmorProfileTypeUnconfined && !s.features.AppArmor, at, "AppArmor is off")
 	case corev1.SELinuxOptions: // spc_t asks not to be confined
 		s.refuseIf(v != corev1.SELinuxOptions{} && v.Type != "spc_t" && !s.features.SELinux, at, "SELinux is off")
-	case corev1.Container:
-		sidecar := ptr.Deref(v.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways &&
-			strings.HasPrefix(at.String(), "spec.initContainers")
-		s.refuseIf(v.RestartPolicy != nil && !sidecar, at.Child("restartPolicy"), "only a sidecar can have its own")
+	case corev1.ContainerRestartRule:
+		s.refuseIf(v.Action != corev1.ContainerRestartRuleActionRestart, at.Child("action"), "it knows only Restart")
 	case corev1.ContainerPort:
 		address, err := netip.ParseAddr(v.HostIP)
 		s.refuseIf(v.HostPort != 0 && v.HostIP != "" && (err != nil || !address.Is4() || address.IsLoopback()),

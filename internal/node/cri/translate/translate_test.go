@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/setpoint/setpoint/internal/node/admit"
 )
 
 var machine = Machine{
@@ -89,10 +91,10 @@ func TestWhichFieldsAreRefused(t *testing.T) {
 	}
 	slices.Sort(refused)
 	expect(t, "the fields, less the types of volume", strings.Join(refused, " "), nil, strings.Join(strings.Fields(`
-		ConfigMapVolumeSource.defaultUser Container.restartPolicyRules Container.volumeDevices
+		ConfigMapVolumeSource.defaultUser Container.volumeDevices
 		DownwardAPIVolumeFile.user DownwardAPIVolumeSource.defaultUser EmptyDirVolumeSource.mode
-		EnvVarSource.fileKeyRef GRPCAction.mode HTTPGetAction.protocol KeyToPath.user Lifecycle.stopSignal
-		LifecycleHandler.tcpSocket PodSpec.ephemeralContainers PodSpec.evictionResponders PodSpec.hostnameOverride
+		GRPCAction.mode HTTPGetAction.protocol KeyToPath.user Lifecycle.stopSignal
+		LifecycleHandler.tcpSocket PodSpec.ephemeralContainers PodSpec.evictionResponders
 		PodSpec.resourceClaims PodSpec.resources ProjectedVolumeSource.defaultUser ResourceRequirements.claims
 		SecretVolumeSource.defaultUser ServiceAccountTokenProjection.user VolumeMount.bindMountOptions
 		VolumeProjection.clusterTrustBundle VolumeProjection.podCertificate`), " "))
@@ -109,22 +111,18 @@ func TestARefusalNamesTheField(t *testing.T) {
 		},
 		{"volumes: [{name: a, emptyDir: {}}, {name: b, csi: {driver: d}}]", "", "spec.volumes[1].csi"},
 		{"volumes: [{name: a, emptyDir: {medium: HugePages}}]", "", "spec.volumes[0].emptyDir.medium: it has no HugePages"},
-		{"resources: {limits: {cpu: 1}}, os: {name: windows}", "", "spec.os: it runs Linux; spec.resources"},
-		{
-			"securityContext: {sysctls: [{name: net.ipv4.tcp_slow_start_after_idle}, {name: " +
-				"net/ipv4/tcp_notsent_lowat}, {name: kernel.shm_rmid_forced}]}", "", "",
-		},
-		{
-			"securityContext: {sysctls: [{name: kernel.msgmax}]}", "",
-			"spec.securityContext.sysctls[0]: kernel.msgmax is not one of the safe sysctls",
-		},
+		{"resources: {limits: {cpu: 1}}", "", "spec.resources"},
 		{
 			"", "securityContext: {appArmorProfile: {type: RuntimeDefault}}",
 			"spec.containers[0].securityContext.appArmorProfile: AppArmor is off",
 		},
 		{"", "resources: {limits: {example.com/gpu: 1}}", "spec.containers[0].resources.limits[example.com/gpu]"},
 		{"", "lifecycle: {preStop: {tcpSocket: {port: 1}}}", "spec.containers[0].lifecycle.preStop.tcpSocket"},
-		{"", "restartPolicy: Always", "spec.containers[0].restartPolicy: only a sidecar can have its own"},
+		{"hostnameOverride: db", "restartPolicy: Never, restartPolicyRules: [{action: Restart}]", ""},
+		{
+			"", "restartPolicyRules: [{action: RestartAllContainers}]",
+			"spec.containers[0].restartPolicyRules[0].action: it knows only Restart",
+		},
 		{"", "livenessProbe: {httpGet: {port: 1, protocol: HTTP2}}", "spec.containers[0].livenessProbe.httpGet.protocol"},
 	} {
 		got := ""
@@ -150,7 +148,7 @@ func TestExpansion(t *testing.T) {
 		"$()":       "$()",
 		"$x) $(A)":  "$x) $(A)x",
 	} {
-		expect(t, text, expand(text, e.lookUp), nil, want)
+		expect(t, text, admit.Expand(text, e.lookUp), nil, want)
 	}
 }
 
@@ -170,7 +168,7 @@ func TestEnvironment(t *testing.T) {
 		  {name: B, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: 1Mi}}}]`: "A=2 B=1024",
 	} {
 		pod := podWith(t, "", container)
-		e, err := machine.Environment(pod, &pod.Spec.Containers[0], "10.0.0.2", nil, fixedSources{})
+		e, err := machine.Environment(pod, &pod.Spec.Containers[0], "10.0.0.2", nil, fixedSources{}, nil)
 		expect(t, container, textOf(e), err, want)
 	}
 	services := []*corev1.Service{

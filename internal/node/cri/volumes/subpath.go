@@ -60,20 +60,12 @@ func OpenBeneath(volume, subPath string) (*os.File, error) {
 	if err := unix.Fstat(int(root.Fd()), &top); err != nil {
 		return nil, err
 	}
-	open := func(path string) (fd int, err error) {
-		for err = unix.EAGAIN; errors.Is(err, unix.EAGAIN); { // openat2 asks for a retry after a concurrent rename
-			fd, err = unix.Openat2(int(root.Fd()), path, &unix.OpenHow{
-				Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS,
-			})
-		}
-		return fd, err
-	}
 	reached, path := -1, "."
 	for _, name := range append([]string{"."}, strings.Split(filepath.Clean(subPath), "/")...) {
 		path = filepath.Join(path, name)
-		next, err := open(path)
+		next, err := locateBeneath(root, path)
 		if errors.Is(err, unix.ENOENT) && unix.Mkdirat(reached, name, 0o700) == nil {
-			next, err = open(path)
+			next, err = locateBeneath(root, path)
 			if err == nil {
 				_ = unix.Chmod(descriptorPath(next), top.Mode&0o7777) // after a failure only root has access, which is safe
 			}
@@ -90,4 +82,14 @@ func OpenBeneath(volume, subPath string) (*os.File, error) {
 		reached = next
 	}
 	return os.NewFile(uintptr(reached), subPath), nil
+}
+
+// locateBeneath returns a descriptor with O_PATH. Its error is EXDEV if the path leaves the root.
+func locateBeneath(root *os.File, path string) (fd int, err error) {
+	for err = unix.EAGAIN; errors.Is(err, unix.EAGAIN); { // openat2 asks for a retry after a concurrent rename
+		fd, err = unix.Openat2(int(root.Fd()), path, &unix.OpenHow{
+			Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS,
+		})
+	}
+	return fd, err
 }

@@ -27,6 +27,8 @@ const (
 
 	// defaultRunFor is how long a container runs that should exit, if no annotation says when.
 	defaultRunFor = time.Second
+	// taskRunFor lets a client see the container run for at least a whole second.
+	taskRunFor = 2 * time.Second
 )
 
 // A Container is how one container behaves.
@@ -48,9 +50,14 @@ type Container struct {
 func (b *Container) Crash() { b.RunFor, b.ExitCode, b.Ready = 0, 1, false }
 
 // Of returns the behaviour of a container of any type. An annotation with a bad value counts as absent.
-func Of(pod *corev1.Pod, container string) Container {
+func Of(pod *corev1.Pod, container string) Container { return of(pod, container, Forever) }
+
+// OfTask is like Of, for a regular container that ends by itself although no Job owns its Pod.
+func OfTask(pod *corev1.Pod, container string) Container { return of(pod, container, taskRunFor) }
+
+func of(pod *corev1.Pod, container string, runFor time.Duration) Container {
 	b := Container{
-		RunFor: Forever, Ready: true,
+		RunFor: runFor, Ready: true,
 		CPU: *resource.NewMilliQuantity(1, resource.DecimalSI), Memory: *resource.NewQuantity(8<<20, resource.BinarySI),
 		Logs: "This container is simulated. Set the annotation " + Prefix + "logs to have it print something else.",
 	}
@@ -77,6 +84,11 @@ func Of(pod *corev1.Pod, container string) Container {
 
 // Default reports whether all of the Pod's containers start at once and then run without fault or end.
 func Default(pod *corev1.Pod) bool { return !Annotated(pod) && !ofJob(pod) }
+
+// IsBareTask reports whether a Pod has no controller and is not restarted, like a Helm test.
+func IsBareTask(pod *corev1.Pod) bool {
+	return pod.Spec.RestartPolicy != corev1.RestartPolicyAlways && metav1.GetControllerOfNoCopy(pod) == nil && !ofJob(pod)
+}
 
 // ofJob reports whether the Pod belongs to a Job. Without an owner it goes by the label, which stays when a Job's Pods
 // are orphaned.
