@@ -1,12 +1,15 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
@@ -26,32 +29,56 @@ func (f *logFlags) declare(flags *pflag.FlagSet, level string) {
 
 // open returns a logger that writes to stderr, and sends the libraries' klog output there too.
 //
-// At the levels warn and error it leaves out two things. One is most of the libraries' output, because they log an
-// error for every client that disconnects. The other is everything until started is called, because a failed start
-// ends with an error message of its own.
+// At the levels warn and error it leaves out most of the libraries' output, because they log an error for every client
+// that disconnects. It also holds everything back until started is called, because a failed start ends with an error
+// message of its own.
 func (f logFlags) open() (log *slog.Logger, started func(), err error) {
 	var wanted slog.Level
 	// slog also knows levels below debug, at which client-go would log the bodies of requests, Secrets included.
 	if !slices.Contains(logLevels, strings.ToLower(f.level)) || wanted.UnmarshalText([]byte(f.level)) != nil {
 		return nil, nil, fmt.Errorf("unknown log level %q: the levels are debug, info, warn and error", f.level)
 	}
-	var level slog.LevelVar
-	switch options := (&slog.HandlerOptions{Level: &level}); f.format {
+	out := &heldWriter{to: os.Stderr}
+	switch options := (&slog.HandlerOptions{Level: wanted}); f.format {
 	case "text":
-		log = slog.New(slog.NewTextHandler(os.Stderr, options))
+		log = slog.New(slog.NewTextHandler(out, options))
 	case "json":
-		log = slog.New(slog.NewJSONHandler(sanitize.JSONWriter(os.Stderr), options))
+		log = slog.New(slog.NewJSONHandler(sanitize.JSONWriter(out), options))
 	default:
 		return nil, nil, fmt.Errorf("unknown log format %q: the formats are text and json", f.format)
 	}
 	if wanted <= slog.LevelInfo {
-		level.Set(wanted)
+		out.release()
 		klog.SetSlogLogger(log)
 	} else {
-		level.Set(slog.LevelError + 1)
 		klog.SetSlogLogger(slog.New(importantOnly{log.Handler()}))
 	}
-	return log, func() { level.Set(wanted) }, nil
+	return log, out.release, nil
+}
+
+// A heldWriter keeps what it is given until it is released. Its mu guards the fields below it.
+type heldWriter struct {
+	to io.Writer
+
+	mu       sync.Mutex
+	held     bytes.Buffer
+	released bool
+}
+
+func (w *heldWriter) Write(data []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.released {
+		return w.to.Write(data)
+	}
+	return w.held.Write(data)
+}
+
+func (w *heldWriter) release() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.released = true
+	_, _ = w.held.WriteTo(w.to) // A log that cannot be written stops nothing.
 }
 
 // importantOnly passes on panics, and the failures of what the security flags have set up.

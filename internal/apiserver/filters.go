@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	serverfilters "k8s.io/apiserver/pkg/server/filters"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/overload"
 	"github.com/setpoint/setpoint/internal/base/workerpool"
 )
@@ -54,7 +55,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		},
 		func(h http.Handler) http.Handler { return filters.WithAudit(h, sink, policy, isLongRunning) },
 		overload.WithImpersonator,
-		func(h http.Handler) http.Handler { return impersonation.WithImpersonation(h, s.authorizer, s.codecs) },
+		s.withImpersonation,
 		s.withFlowHeaders,
 		func(h http.Handler) http.Handler { return filters.WithAuthorization(h, s.authorizer, s.codecs) },
 		s.withOverloadLimits,
@@ -69,6 +70,13 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		handler = wrap(handler)
 	}
 	return handler
+}
+
+func (s *Server) withImpersonation(next http.Handler) http.Handler {
+	if s.config.Features.Enabled(features.ConstrainedImpersonation) {
+		return impersonation.WithConstrainedImpersonation(next, s.authorizer, s.codecs)
+	}
+	return impersonation.WithImpersonation(next, s.authorizer, s.codecs)
 }
 
 // withCatchUp makes a replica see what the others have written before it looks at a request, even at its token. Health

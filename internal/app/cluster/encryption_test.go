@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/storage/value"
 	aestransformer "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
+	kms "k8s.io/kms/pkg/service"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/app/cluster"
@@ -120,6 +121,47 @@ func TestAFolderIsEncryptedRotatedAndRestored(t *testing.T) {
 	wantRefused(restored, "give --encryption-provider-config")
 	must(0, withFlags(t, restored, encryptWith(t, "identity", "aesgcm:second")).Close())
 	wantWhole(withFlags(t, restored, "--encryption-provider-config="))
+}
+
+// A reversingKMS is a key service whose secret is to reverse the bytes.
+type reversingKMS struct{}
+
+func reversed(data []byte) []byte {
+	data = slices.Clone(data)
+	slices.Reverse(data)
+	return data
+}
+
+func (reversingKMS) Decrypt(_ context.Context, _ string, req *kms.DecryptRequest) ([]byte, error) {
+	return reversed(req.Ciphertext), nil
+}
+
+func (reversingKMS) Encrypt(_ context.Context, _ string, data []byte) (*kms.EncryptResponse, error) {
+	return &kms.EncryptResponse{Ciphertext: reversed(data), KeyID: "1"}, nil
+}
+
+func (reversingKMS) Status(context.Context) (*kms.StatusResponse, error) {
+	return &kms.StatusResponse{Version: "v2", Healthz: "ok", KeyID: "1"}, nil
+}
+
+func TestAKeyServiceEncrypts(t *testing.T) {
+	folder := must(os.MkdirTemp("", "kms")) // whose path is short enough for a socket
+	defer os.RemoveAll(folder)
+	plugin := kms.NewGRPCService(filepath.Join(folder, "socket"), time.Minute, reversingKMS{})
+	go func() { _ = plugin.ListenAndServe() }()
+	eventually(t, func() bool { return len(must(os.ReadDir(folder))) > 0 })
+
+	opts := cluster.Options{DataDir: t.TempDir()}
+	c := withFlags(t, opts, "--encryption-provider-config", fileWith(t, `{apiVersion: apiserver.config.k8s.io/v1,
+  kind: EncryptionConfiguration, resources: [{resources: [secrets],
+    providers: [{kms: {apiVersion: v2, name: plugin, timeout: 30s, endpoint: "unix://`+folder+`/socket"}}]}]}`))
+	defer plugin.Close()
+	createSecret(t, c, "old")
+	must(0, c.Close())
+	if strings.Contains(contentsOf(opts.DataDir), marker) {
+		t.Error("the folder holds plain values")
+	}
+	wantIn(t, ask(withFlags(t, opts).Config(), secrets+"/old", ""), marker)
 }
 
 func eventually(t *testing.T, holds func() bool) {

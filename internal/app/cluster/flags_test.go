@@ -137,6 +137,7 @@ func TestFlagsThatCannotWorkAreRefusedByName(t *testing.T) {
 }
 
 func TestTokensOfAnOpenIDProvider(t *testing.T) {
+	t.Parallel()
 	key, encode := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), base64.RawURLEncoding.EncodeToString
 	provider := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		point := must(key.PublicKey.Bytes())
@@ -157,11 +158,33 @@ func TestTokensOfAnOpenIDProvider(t *testing.T) {
 	wantIn(t, whoIs(c, tokenFor("me")), `"username":"`+provider.URL+`#ann","groups":["oidc:dev"`)
 	wantIn(t, whoIs(c, tokenFor("another")), "401 ")
 
-	c = withFlags(t, cluster.Options{}, "--authentication-config", fileWith(t, fmt.Sprintf(
+	config := fileWith(t, fmt.Sprintf(
 		`{apiVersion: apiserver.config.k8s.io/v1beta1, kind: AuthenticationConfiguration, jwt: [{
   issuer: {url: %q, audiences: [me], certificateAuthority: %q}, claimMappings: {username: {expression: "claims.sub + '!'"}}}]}`,
-		provider.URL, authority)))
+		provider.URL, authority))
+	c = withFlags(t, cluster.Options{}, "--authentication-config", config)
 	wantIn(t, whoIs(c, tokenFor("me")), `"username":"ann!"`)
+	must(0, os.WriteFile(config, bytes.Replace(must(os.ReadFile(config)), []byte("'!'"), []byte("'?'"), 1), 0o600))
+	eventually(t, func() bool { return strings.Contains(whoIs(c, tokenFor("me")), `"username":"ann?"`) })
+}
+
+func TestAWebhookReviewsTokensForTheGivenAudiences(t *testing.T) {
+	reviewer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		must(fmt.Fprintf(w, `{"apiVersion":"authentication.k8s.io/v1beta1","kind":"TokenReview",
+			"status":{"authenticated":%t,"user":{"username":"ann"}}}`,
+			strings.Contains(string(must(io.ReadAll(req.Body))), `"token":"good","audiences":["api"]`)))
+	}))
+	defer reviewer.Close()
+	c := withFlags(t, cluster.Options{}, "--api-audiences=api", "--authentication-token-webhook-config-file", fileWith(t,
+		`{apiVersion: v1, kind: Config, current-context: it, contexts: [{name: it, context: {cluster: it}}],
+  clusters: [{name: it, cluster: {server: "`+reviewer.URL+`"}}]}`))
+	wantIn(t, whoIs(c, "good"), `"username":"ann"`)
+	wantIn(t, whoIs(c, "bad"), "401 ")
+
+	const accounts = "/api/v1/namespaces/default/serviceaccounts"
+	wantIn(t, ask(c.Config(), accounts, "{metadata: {name: robot}}"), "201 ")
+	wantIn(t, ask(c.Config(), accounts+"/robot/token", "{}"), `"audiences":["api"]`)
 }
 
 func TestNoWriteEscapesTheAuditLog(t *testing.T) {

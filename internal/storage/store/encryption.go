@@ -46,6 +46,9 @@ func (e *DecryptError) Error() string {
 	if !e.Configured {
 		return what + ": give --encryption-provider-config with that key"
 	}
+	if strings.HasPrefix(e.With, "kms:") {
+		return what + ", and that plugin is not in --encryption-provider-config, does not answer, or has lost the key"
+	}
 	return what + ", and no key of --encryption-provider-config decrypts it: put that key back into the file"
 }
 

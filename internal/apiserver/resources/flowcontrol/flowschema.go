@@ -42,6 +42,7 @@ var flowSchemas = &registry.Kind[flowSchema]{
 	Validate:   check.Rules(validateFlowSchema),
 	Status: &registry.Status[flowSchema]{
 		Prepare: keepMetadata[flowSchema],
+		Ignores: []string{"metadata"},
 		Validate: check.UpdateRules(func(at check.Field, schema, _ flowSchema) {
 			seen := check.Unique[flowcontrolv1.FlowSchemaConditionType]{}
 			for at, condition := range check.Each(at.Child("status", "conditions"), schema.Status.Conditions) {

@@ -11,6 +11,7 @@ import (
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apply "k8s.io/client-go/applyconfigurations/flowcontrol/v1"
 
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
@@ -56,12 +57,21 @@ func updateConditions(ctx context.Context, env *registry.Env) (failures error) {
 	for _, stored := range registry.List[flowSchema](env.Cache, "") {
 		_, found := registry.Get[priorityLevel](env.Cache, "", stored.Spec.PriorityLevelConfiguration.Name)
 		if schema := stored.DeepCopy(); setDangling(schema, !found) {
-			_, err := env.Client.FlowcontrolV1().FlowSchemas().UpdateStatus(ctx, schema,
-				metav1.UpdateOptions{FieldManager: statusManager})
-			failures = errors.Join(failures, err)
+			failures = errors.Join(failures, applyDangling(ctx, env, schema))
 		}
 	}
 	return failures
+}
+
+// applyDangling leaves the other conditions to their owners.
+func applyDangling(ctx context.Context, env *registry.Env, schema flowSchema) error {
+	c := schema.Status.Conditions[slices.IndexFunc(schema.Status.Conditions, isDangling)]
+	condition := apply.FlowSchemaCondition().WithType(c.Type).WithStatus(c.Status).
+		WithReason(c.Reason).WithMessage(c.Message).WithLastTransitionTime(c.LastTransitionTime)
+	_, err := env.Client.FlowcontrolV1().FlowSchemas().ApplyStatus(ctx,
+		apply.FlowSchema(schema.Name).WithStatus(apply.FlowSchemaStatus().WithConditions(condition)),
+		metav1.ApplyOptions{FieldManager: statusManager, Force: true})
+	return err
 }
 
 func isDangling(condition flowcontrolv1.FlowSchemaCondition) bool {

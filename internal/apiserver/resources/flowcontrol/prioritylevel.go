@@ -30,6 +30,7 @@ var priorityLevels = &registry.Kind[priorityLevel]{
 	Validate:      check.Rules(validatePriorityLevel),
 	Status: &registry.Status[priorityLevel]{
 		Prepare: keepMetadata[priorityLevel],
+		Ignores: []string{"metadata"},
 		Validate: check.UpdateRules(func(at check.Field, level, _ priorityLevel) {
 			seen := check.Unique[flowcontrolv1.PriorityLevelConfigurationConditionType]{}
 			for at, condition := range check.Each(at.Child("status", "conditions"), level.Status.Conditions) {
@@ -42,11 +43,11 @@ var priorityLevels = &registry.Kind[priorityLevel]{
 		registry.Text("Type", "Whether its requests are limited.", func(level priorityLevel) string {
 			return string(level.Spec.Type)
 		}),
-		registry.Text("NominalConcurrencyShares", "Its part of the server's seats.", func(level priorityLevel) string {
+		registry.OptionalNumber("NominalConcurrencyShares", "Its part of the seats.", none, func(level priorityLevel) *int32 {
 			if level.Spec.Limited == nil {
-				return none
+				return nil
 			}
-			return fmt.Sprint(*level.Spec.Limited.NominalConcurrencyShares)
+			return level.Spec.Limited.NominalConcurrencyShares
 		}),
 		queuingColumn("Queues", "How many queues it has.", func(q queuing) int32 { return q.Queues }),
 		queuingColumn("HandSize", "How many of them one flow uses.", func(q queuing) int32 { return q.HandSize }),
@@ -65,11 +66,11 @@ var priorityLevels = &registry.Kind[priorityLevel]{
 type queuing = *flowcontrolv1.QueuingConfiguration
 
 func queuingColumn(name, description string, cell func(queuing) int32) registry.Column[priorityLevel] {
-	return registry.Text(name, description, func(level priorityLevel) string {
+	return registry.OptionalNumber(name, description, none, func(level priorityLevel) *int32 {
 		if level.Spec.Limited == nil || level.Spec.Limited.LimitResponse.Queuing == nil {
-			return none
+			return nil
 		}
-		return fmt.Sprint(cell(level.Spec.Limited.LimitResponse.Queuing))
+		return new(cell(level.Spec.Limited.LimitResponse.Queuing))
 	})
 }
 
