@@ -9,7 +9,7 @@ var followed = []Feature{
 	AuthorizeWithSelectors, ClearingNominatedNodeNameAfterBinding, ClusterTrustBundle, ClusterTrustBundleProjection,
 	ContainerRestartRules, ContainerStopSignals, CoordinatedLeaderElection, CrossNamespaceVolumeDataSource,
 	CSIServiceAccountTokenSecrets, CSIVolumeHealth, DeploymentReplicaSetTerminatingReplicas,
-	DisableNodeKubeProxyVersion, DRAAdminAccess, DRAConsumableCapacity, DRADerivedAttributes,
+	ConstrainedImpersonation, DisableNodeKubeProxyVersion, DRAAdminAccess, DRAConsumableCapacity, DRADerivedAttributes,
 	DRADeviceBindingConditions, DRADeviceCompatibilityGroups, DRADeviceTaintRules, DRADeviceTaints, DRAExtendedResource,
 	DRAFractionalCapacityRange, DRAListTypeAttributes, DRANodeAllocatableResources, DRAOptionalNodeOperations,
 	DRAPartitionableDevices, DRAPartitionableDevicesType, DRAPrioritizedList, DRAResourceClaimDeviceStatus,
@@ -88,7 +88,7 @@ var alwaysOn = []Feature{
 var alwaysOff = []Feature{
 	AllowUnsafeMalformedObjectDeletion, APIServerIdentity, APIServerWebhookAuthenticationToken, CBORServingAndStorage,
 	ChangeContainerStatusOnKubeletRestart, ComponentFlagz, ComponentSLIs, ComponentStatusz, CompositePodGroup,
-	ConstrainedImpersonation, DefaultPodSysctls, DRAControlPlaneController, DRAResourcePoolStatus,
+	DefaultPodSysctls, DRAControlPlaneController, DRAResourcePoolStatus,
 	DRAWorkloadResourceClaims, EvictionRequestAPI, GangScheduling, GenericWorkload, GitRepoVolumeDriver,
 	InPlacePodVerticalScalingAllocatedStatus, KMSv1, LegacySidecarContainers, ManifestBasedAdmissionControlConfig,
 	NodeLifecycleConditions, NodeLogQuery, PersistentVolumeClaimUnusedSinceTime, PodGroupPreemptionPolicy,
