@@ -55,13 +55,14 @@ func schedulerCommand() *cobra.Command {
 		tuning: builtin.DefaultTuning(), ignored: schedulerIgnoredFlags, controllers: []string{builtin.Scheduler},
 	}
 	flags := f.clusterFlags()
+	flags.StringVar(&f.schedulerConfig, "config", "", schedulerConfigUsage)
 	rateFlags(flags, &f.tuning)
 	return f.command(&cobra.Command{
 		Use:   "scheduler",
 		Short: "Run the scheduler on any cluster, in the place of kube-scheduler",
 		Long: `Run the scheduler on any cluster, in the place of kube-scheduler.
 
-It takes kube-scheduler's flags, except --config, and holds the same Lease, so only one of the two works at a time.`,
+It takes kube-scheduler's flags and configuration, and holds the same Lease, so only one of the two works at a time.`,
 		Example: `  setpoint scheduler --kubeconfig scheduler.conf`,
 	}, flags, f.electionFlags(builtin.SchedulerLease), f.servingFlags(10259))
 }

@@ -83,7 +83,7 @@ var managerIgnoredFlags = []ignoredFlags{
 
 var schedulerIgnoredFlags = []ignoredFlags{
 	{
-		names: "config write-config-to", reason: "there is one profile, upstream's default, and no configuration file",
+		names: "write-config-to", reason: "a configuration is only read, with --config",
 		allowed: []string{""},
 	},
 	{
@@ -126,10 +126,6 @@ func tunedBy(all []ignoredFlags, flags *pflag.FlagSet) map[string]string {
 		})
 	}
 	return given
-}
-
-func isGateOff(flags *pflag.FlagSet, gate string) bool {
-	return slices.Contains(strings.Split(flags.Lookup("feature-gates").Value.String(), ","), gate+"=false")
 }
 
 // checkIgnored refuses or logs the flags that were given.

@@ -34,6 +34,8 @@ type standaloneFlags struct {
 	ownAccounts        bool
 	controllers        []string
 	tuning             builtin.Tuning
+	// schedulerConfig is the file of --config, or "".
+	schedulerConfig string
 	// complete optionally adds what only one of the commands knows. The cluster is nil when only RBAC is printed.
 	complete func(*builtin.Config, *rest.Config) error
 
@@ -105,6 +107,13 @@ func (f *standaloneFlags) command(cmd *cobra.Command, groups ...*pflag.FlagSet) 
 }
 
 func (f *standaloneFlags) run(ctx context.Context, cmd *cobra.Command) error {
+	if f.schedulerConfig != "" {
+		options, err := readStandaloneConfig(f.schedulerConfig, cmd.Flags())
+		if err != nil {
+			return err
+		}
+		f.tuning.Scheduler = options
+	}
 	if f.verbosity >= 4 {
 		f.log.level = "debug"
 	}
@@ -157,7 +166,7 @@ func (f *standaloneFlags) cluster(flags *pflag.FlagSet) (*rest.Config, error) {
 func (f *standaloneFlags) options(flags *pflag.FlagSet, log *slog.Logger) (o standalone.Options, err error) {
 	o = standalone.Options{
 		OwnAccounts: f.ownAccounts, Log: log,
-		TunedBy: tunedBy(f.ignored, flags), WithoutDevices: isGateOff(flags, "DynamicResourceAllocation"),
+		TunedBy: tunedBy(f.ignored, flags),
 	}
 	if !f.printRBAC {
 		if o.Cluster, err = f.cluster(flags); err != nil {

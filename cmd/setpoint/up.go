@@ -31,6 +31,7 @@ type upFlags struct {
 	nodes       int
 	controllers string
 	runtime     string
+	scheduling  string // the file of --scheduler-config
 	kubernetes  features.Config
 	clusterIPs  string
 	nodePorts   string
@@ -122,6 +123,7 @@ The data folder holds a file named kubeconfig for as long as the cluster is read
 		"`name` of what runs Pods: simulated, or cri for this machine's container runtime; the data folder remembers it")
 	flags.BoolVar(&f.trace, "trace", true,
 		"record who changes what, for 'setpoint trace' and for Events about writers that fight over a field or loop")
+	flags.StringVar(&f.scheduling, "scheduler-config", "", schedulerConfigUsage)
 	f.log.declare(flags, "warn")
 	addFlagSets(cmd, flags, f.server.Set, simulationFlags(&f.simulation), nodeFlagSet,
 		etcdFlags(&f.etcd), f.election.declare(), tuningFlags(&f.tuning))
@@ -155,6 +157,11 @@ func (f *upFlags) checkRuntime(nodeFlagSet *pflag.FlagSet) (err error) {
 func (f upFlags) options() (opts cluster.Options, err error) {
 	if f.dataDir == "" {
 		return opts, errors.New("there is no data folder: name one with --data-dir")
+	}
+	if f.scheduling != "" {
+		if f.tuning.Scheduler, err = readEmbeddedConfig(f.scheduling); err != nil {
+			return opts, err
+		}
 	}
 	timing, err := f.election.timing()
 	if err != nil {

@@ -12,16 +12,12 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/volumestate"
 	"github.com/setpoint/setpoint/internal/api/writeoutcome"
 	"github.com/setpoint/setpoint/internal/base/backoff"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/scheduler/placement"
-)
-
-const (
-	initialBackOff = 5 * time.Millisecond
-	maxBackOff     = 10 * time.Second
 )
 
 // An attempt is the writes that result from trying to schedule one Pod. The state assumes that they succeed, so that
@@ -41,6 +37,8 @@ type attempt struct {
 	binding bool
 	// newlyAssumedNode is the binding's node, unless an earlier binding was sent there and may still be stored.
 	newlyAssumedNode string
+	// claimWrite is set if the one write is that of a ResourceClaim.
+	claimWrite *claimWrite
 }
 
 func (a *attempt) write(ctx context.Context, h *control.Handle) error {
@@ -54,37 +52,72 @@ func (a *attempt) write(ctx context.Context, h *control.Handle) error {
 
 // next tries the Pods of the active queue until one needs a write. It returns nil when the queue is empty.
 func (s *state) next() *attempt {
-	for p := s.popActive(); p != nil; p = s.popActive() {
-		a := &attempt{pendingPod: p, retryDelay: backoff.Delay(initialBackOff, maxBackOff, p.failures)}
-		switch choice := s.choose(p); {
-		case choice.Node == "":
-			s.handleUnschedulable(a, choice)
-		case choice.AwaitsVolumes:
-			s.reserveVolumes(a, choice)
-		default:
-			s.bind(a, choice.Node)
+	for len(s.unsent) == 0 {
+		p := s.popActive()
+		if p == nil {
+			return nil
 		}
-		if len(a.writes) > 0 {
+		if a := s.try(p); len(a.writes) > 0 {
 			return a
 		}
 	}
-	return nil
+	a := s.unsent[0]
+	s.unsent = slices.Delete(s.unsent, 0, 1)
+	return a
 }
 
-// choose finds a node for a Pod. It takes the Pod off the nodes that it is assumed on meanwhile, so that it does not
-// compete with itself.
+func (s *state) try(p *pendingPod) *attempt {
+	a := &attempt{pendingPod: p, retryDelay: backoff.Delay(s.options.InitialBackOff, s.options.MaxBackOff, p.failures)}
+	if s.awaitsClaimWrite(p) {
+		s.unschedulable.Insert(p)
+		return a
+	}
+	switch choice := s.choose(p); {
+	case choice.Node == "":
+		s.handleUnschedulable(a, choice)
+	case choice.AwaitsVolumes:
+		s.reserveVolumes(a, choice)
+	case !s.prepareDevices(a, choice):
+		s.assumeWhileWaiting(p, choice.Node)
+		s.unschedulable.Insert(p)
+	default:
+		s.bind(a, choice.Node)
+	}
+	return a
+}
+
+// choose finds a node for a Pod. It takes the Pod off the nodes that it is assumed on meanwhile, and frees the devices
+// that it holds, so that it does not compete with itself.
 func (s *state) choose(p *pendingPod) placement.Choice {
-	for _, node := range p.assumedNodes() {
-		s.cluster.Release(p.pod.UID, node)
+	choice, failed := s.failedBinding(p)
+	if !failed {
+		for _, node := range p.assumedNodes() {
+			s.cluster.Release(p.pod.UID, node)
+		}
+		s.vacateHeld(p)
+		choice = s.cluster.Choose(p.pod, cmp.Or(slices.Concat([]string{p.waitingOn, p.nominated}, p.bindingsSentTo)...))
+		s.occupyHeld(p)
+		for _, node := range p.assumedNodes() {
+			s.cluster.Place(p.pod, node)
+		}
 	}
-	choice := s.cluster.Choose(p.pod, cmp.Or(slices.Concat([]string{p.volumeNode, p.nominated}, p.bindingsSentTo)...))
-	for _, node := range p.assumedNodes() {
-		s.cluster.Place(p.pod, node)
-	}
+	s.holdDevices(p, choice.ResourceClaims)
 	p.diagnosis = diagnosis{choice.WhyNot, choice.NominatedNode}
 	s.nominate(p, choice.NominatedNode)
 	s.activateLowerNominated(cmp.Or(choice.Node, choice.NominatedNode), p)
 	return choice
+}
+
+// announceNode names in a Pod's status the node on which it is going to wait for a while, so that an autoscaler does not
+// take that node away as unused.
+func (s *state) announceNode(a *attempt, node string) {
+	p := a.pendingPod
+	if s.options.features.Enabled(features.NominatedNodeNameForExpectation) && p.pod.Status.NominatedNodeName != node &&
+		p.reportedOn != p.pod.ResourceVersion {
+		p.reportedOn = p.pod.ResourceVersion
+		a.writes = append(a.writes, kinds.Pods.UpdateSubresource(p.pod.Pod, "status",
+			func(pod *corev1.Pod) { pod.Status.NominatedNodeName = node }))
+	}
 }
 
 func (s *state) bind(a *attempt, node string) {
@@ -94,19 +127,22 @@ func (s *state) bind(a *attempt, node string) {
 		a.newlyAssumedNode, p.bindingsSentTo = node, append(p.bindingsSentTo, node)
 		s.place(p.pod, node)
 	}
-	s.assumeForVolumes(p, "")
+	s.assumeWhileWaiting(p, "")
 }
 
 // reserveVolumes reserves or requests the volumes that the Pod needs on its node. The Pod stays assumed on that node
 // until they are bound.
 func (s *state) reserveVolumes(a *attempt, choice placement.Choice) {
-	s.assumeForVolumes(a.pendingPod, choice.Node)
+	s.assumeWhileWaiting(a.pendingPod, choice.Node)
 	for _, r := range choice.Reservations {
 		if r.Volume != nil {
 			s.assumeVolume(a, r.Claim, r.Volume)
 		} else {
 			s.selectNode(a, r.Claim, choice.Node)
 		}
+	}
+	if len(choice.Reservations) == 0 { // otherwise the Pod is tried again once they are assumed
+		s.announceNode(a, choice.Node)
 	}
 	s.unschedulable.Insert(a.pendingPod)
 }
@@ -144,16 +180,19 @@ func (s *state) selectNode(a *attempt, claim *corev1.PersistentVolumeClaim, node
 // handleUnschedulable reports in the Pod's status why it fits nowhere, and preempts the choice's victims, if any.
 func (s *state) handleUnschedulable(a *attempt, choice placement.Choice) {
 	p := a.pendingPod
-	s.assumeForVolumes(p, "")
+	s.assumeWhileWaiting(p, "")
 	s.unschedulable.Insert(p)
 	if choice.DependsOnOtherPods {
 		s.dependOnOtherPods.Insert(p)
 	}
 	// A second status update from the same resourceVersion could only conflict with the first. When the cache shows a
 	// newer version that lacks the diagnosis, the Pod is activated again.
-	if p.reportedOn != p.pod.ResourceVersion && !p.diagnosis.shownBy(p.pod.Pod) {
+	if choice.WhyNot != "" && p.reportedOn != p.pod.ResourceVersion && !p.diagnosis.shownBy(p.pod.Pod) {
 		p.reportedOn = p.pod.ResourceVersion
 		a.writes = append(a.writes, p.diagnosis.report(p.pod.Pod))
+	}
+	for _, claim := range choice.MisplacedClaims {
+		s.releaseClaim(a, claim)
 	}
 	for _, victim := range choice.Victims {
 		s.evict(a, victim.Pod, choice.NominatedNode)
@@ -162,7 +201,7 @@ func (s *state) handleUnschedulable(a *attempt, choice placement.Choice) {
 
 func (s *state) evict(a *attempt, victim *corev1.Pod, node string) {
 	if waiting := s.pending[victim.UID]; waiting != nil && !slices.Contains(waiting.bindingsSentTo, node) {
-		s.assumeForVolumes(waiting, "") // it is only assumed here, so it is requeued and not deleted
+		s.assumeWhileWaiting(waiting, "") // it is only assumed here, so it is requeued and not deleted
 		s.activate(waiting)
 		return
 	}
@@ -179,6 +218,9 @@ func (s *state) evict(a *attempt, victim *corev1.Pod, node string) {
 func (s *state) failed(a *attempt, err error) {
 	p := a.pendingPod
 	p.failures++
+	if a.claimWrite != nil && writeoutcome.IsUnknown(err) {
+		a.claimWrite.mayBeStored = true
+	}
 	if s.pending[p.pod.UID] == p && a.newlyAssumedNode != "" && leavesUnbound(err) {
 		p.bindingsSentTo = slices.DeleteFunc(p.bindingsSentTo, func(node string) bool { return node == a.newlyAssumedNode })
 		s.release(p.pod.UID, a.newlyAssumedNode)
@@ -187,6 +229,10 @@ func (s *state) failed(a *attempt, err error) {
 
 // retry returns a Pod to the active queue after a failed attempt, unless it has been bound or deleted since.
 func (s *state) retry(a *attempt) {
+	if a.claimWrite != nil {
+		s.retryClaimWrite(a.pendingPod, a.claimWrite)
+		return
+	}
 	for _, undo := range a.undo {
 		undo()
 	}

@@ -7,8 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
+	claimhelper "k8s.io/dynamic-resource-allocation/resourceclaim"
 
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
 	"github.com/setpoint/setpoint/internal/api/podstate"
@@ -17,8 +19,8 @@ import (
 
 func occupiesNode(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !podstate.Finished(pod) }
 
-func awaitsNode(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && pod.Spec.SchedulerName == corev1.DefaultSchedulerName &&
+func (s *state) awaitsNode(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName == "" && s.options.Profiles[pod.Spec.SchedulerName] != nil &&
 		len(pod.Spec.SchedulingGates) == 0 && podstate.Active(pod)
 }
 
@@ -27,7 +29,13 @@ func sameForPlacement(old, new *corev1.Pod) bool {
 	return old.Spec.NodeName == new.Spec.NodeName && old.Generation == new.Generation &&
 		old.DeletionTimestamp.Equal(new.DeletionTimestamp) && maps.Equal(old.Labels, new.Labels) &&
 		objectwalk.Equal(&old.OwnerReferences, &new.OwnerReferences) &&
-		(new.Generation == 1 || !podstate.ResizeStatusChanged(old, new)) // a resize takes an edit of the spec first
+		(new.Generation == 1 || // a resize takes an edit of the spec first
+			!podstate.ResizeStatusChanged(old, new) && equality.Semantic.DeepEqual(old.Status.Resources, new.Status.Resources))
+}
+
+func sameClaimNames(old, new *corev1.Pod) bool {
+	return claimhelper.PodStatusEqual(old.Status.ResourceClaimStatuses, new.Status.ResourceClaimStatuses) &&
+		claimhelper.PodExtendedStatusEqual(old.Status.ExtendedResourceClaimStatus, new.Status.ExtendedResourceClaimStatus)
 }
 
 func (s *state) podChanged(old, new *corev1.Pod) {
@@ -43,10 +51,10 @@ func (s *state) podChanged(old, new *corev1.Pod) {
 			s.removePending(p, new.Spec.NodeName)
 		}
 		s.boundPodChanged(new)
-	case !awaitsNode(new):
+	case !s.awaitsNode(new):
 		s.forget(new)
 	case p == nil:
-		s.addPending(placement.NewPod(new))
+		s.addPending(s.options.Profiles[new.Spec.SchedulerName].NewPod(new))
 	default:
 		s.pendingPodChanged(p, new)
 	}
@@ -63,14 +71,15 @@ func (s *state) boundPodChanged(pod *corev1.Pod) {
 }
 
 func (s *state) pendingPodChanged(p *pendingPod, pod *corev1.Pod) {
-	if sameForPlacement(p.pod.Pod, pod) {
+	if sameForPlacement(p.pod.Pod, pod) && sameClaimNames(p.pod.Pod, pod) {
 		p.pod.Pod = pod
 		if p.diagnosis != (diagnosis{}) && !p.diagnosis.shownBy(pod) {
 			s.activate(p)
 		}
 		return
 	}
-	p.pod = placement.NewPod(pod)
+	p.pod = p.pod.Profile().NewPod(pod)
+	s.indexResourceClaims(p, pod)
 	for _, node := range p.assumedNodes() {
 		s.place(p.pod, node)
 	}
@@ -92,7 +101,9 @@ func (s *state) nodeChanged(old, new *corev1.Node) {
 	} else {
 		s.cluster.SetNode(new)
 	}
-	s.changedNodes.Insert(cmp.Or(new, old).Name)
+	if old == nil || new == nil || placement.NodeChangeMatters(old, new) {
+		s.changedNodes.Insert(cmp.Or(new, old).Name)
+	}
 }
 
 func (s *state) namespaceChanged(old, new *corev1.Namespace) {
@@ -118,8 +129,8 @@ func (s *state) budgetChanged(old, new *policyv1.PodDisruptionBudget) {
 	}
 }
 
-func nameOf(claim *corev1.PersistentVolumeClaim) types.NamespacedName {
-	return types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}
+func nameOf(obj metav1.Object) types.NamespacedName {
+	return types.NamespacedName{Namespace: obj.GetNamespace(), Name: obj.GetName()}
 }
 
 func (s *state) claimChanged(old, new *corev1.PersistentVolumeClaim) {
@@ -173,7 +184,11 @@ func (s *state) attachLimitsChanged(old, new *storagev1.CSINode) {
 }
 
 func (s *state) driverChanged(old, new *storagev1.CSIDriver) {
-	s.cluster.SetPublishesCapacity(cmp.Or(new, old).Name, new != nil && ptr.Deref(new.Spec.StorageCapacity, false))
+	if new == nil {
+		s.cluster.SetDriver(old.Name, storagev1.CSIDriverSpec{})
+	} else {
+		s.cluster.SetDriver(new.Name, new.Spec)
+	}
 	s.storageChanged = true
 }
 

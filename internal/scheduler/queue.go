@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
@@ -33,20 +34,38 @@ func (s *state) activate(p *pendingPod) {
 	}
 }
 
+// wakeAt activates a Pod at a time, in place of any earlier such wish. The zero time stands for never.
+func (s *state) wakeAt(p *pendingPod, at time.Time) {
+	if p.timer != nil {
+		p.timer.Stop()
+	}
+	if !at.IsZero() {
+		p.timer = time.AfterFunc(time.Until(at), func() { s.updates.post(func() { s.activate(p) }) })
+	}
+}
+
+func (s *state) stopTimers() {
+	for _, p := range s.pending {
+		s.wakeAt(p, time.Time{})
+	}
+}
+
 // activateAfterChanges scans the unschedulable Pods once for all changes since its last run. A change to a node
 // activates even those that still do not fit, because the reason in their status may have to change.
 func (s *state) activateAfterChanges() {
-	if len(s.freedNodes)+len(s.changedNodes) == 0 && !s.storageChanged {
+	if len(s.freedNodes)+len(s.changedNodes) == 0 && !s.storageChanged && !s.devicesChanged {
 		return
 	}
 	for p := range s.unschedulable {
-		if s.storageChanged && len(p.pod.Claims) > 0 || s.affectedByNodeChanges(p) {
+		if s.storageChanged && p.pod.UsesStorage() || s.devicesChanged && p.waitingOn == "" && p.pod.MayUseDevices() ||
+			s.affectedByNodeChanges(p) {
 			s.activate(p)
 		} else {
 			s.queueForFreedNodes(p)
 		}
 	}
-	s.freedNodes, s.changedNodes, s.storageChanged = sets.New[string](), sets.New[string](), false
+	s.freedNodes, s.changedNodes = sets.New[string](), sets.New[string]()
+	s.storageChanged, s.devicesChanged = false, false
 }
 
 func (s *state) affectedByNodeChanges(p *pendingPod) bool {
@@ -65,7 +84,7 @@ const maxNodesToRecheck = 8
 func (s *state) queueForFreedNodes(p *pendingPod) {
 	for node := range s.freedNodes {
 		switch {
-		case p.volumeNode != "":
+		case p.waitingOn != "":
 			return
 		// A nomination may have become pointless, and MayFit would count an assumed Pod against itself.
 		case node == p.nominated || len(p.bindingsSentTo) > 0 || len(p.nodesToRecheck) == maxNodesToRecheck:

@@ -2,12 +2,15 @@ package scheduler
 
 import (
 	"slices"
+	"time"
 
 	"github.com/google/btree"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/scheduler/placement"
 )
 
@@ -19,8 +22,14 @@ type pendingPod struct {
 	// if a binding timed out and the retry chose another node. The Pod is assumed on each until the cache shows where
 	// it is.
 	bindingsSentTo []string
-	// volumeNode is the node that it is assumed on while its volumes are being bound.
-	volumeNode string
+	// waitingOn is the node that it is assumed on while its volumes are being bound or its devices allocated.
+	waitingOn string
+	// heldDevices are those that it is to get on that node, and that no claimWrite gives to its claims yet.
+	heldDevices []*resourcev1.AllocationResult
+	// resourceClaims are the names under which it is in byResourceClaim.
+	resourceClaims []types.NamespacedName
+	// timer ends its wait for the binding conditions of devices. It is nil if it has never had one.
+	timer *time.Timer
 	// nominated is the node that keeps room for it while the victims there terminate.
 	nominated string
 
@@ -36,42 +45,73 @@ type pendingPod struct {
 // assumedNodes returns the nodes that the Pod is assumed on: it counts against them although the cache does not show it
 // bound.
 func (p *pendingPod) assumedNodes() []string {
-	if p.volumeNode == "" || slices.Contains(p.bindingsSentTo, p.volumeNode) {
+	if p.waitingOn == "" || slices.Contains(p.bindingsSentTo, p.waitingOn) {
 		return p.bindingsSentTo
 	}
-	return append(slices.Clip(p.bindingsSentTo), p.volumeNode)
+	return append(slices.Clip(p.bindingsSentTo), p.waitingOn)
+}
+
+// A claimIndex finds the pending Pods that use a claim.
+type claimIndex map[types.NamespacedName]sets.Set[*pendingPod]
+
+func (i claimIndex) add(claim types.NamespacedName, p *pendingPod) {
+	if i[claim] == nil {
+		i[claim] = sets.New[*pendingPod]()
+	}
+	i[claim].Insert(p)
+}
+
+func (i claimIndex) remove(claim types.NamespacedName, p *pendingPod) {
+	i[claim].Delete(p)
+	if len(i[claim]) == 0 {
+		delete(i, claim)
+	}
 }
 
 // state is all that the scheduler knows. It can be rebuilt from the API.
 //
 // One goroutine owns it, so it has no lock. Watch events and the results of writes reach that goroutine through the
 // inbox. Between two pieces of work these invariants hold:
-//   - Each Pod in active, unschedulable or byClaim is in pending, and dependOnOtherPods is a subset of unschedulable.
+//   - Each Pod in active, unschedulable or a claimIndex is in pending, and dependOnOtherPods is a subset of unschedulable.
 //   - A Pod is in both active and unschedulable only while it has nodesToRecheck.
 //   - cluster counts each bound Pod that has not finished against its node, and each pending Pod against all its
 //     assumedNodes. So a node is not overcommitted, whichever of the bindings in flight are stored.
 //   - A pending Pod is nominated in cluster on the node that its field nominated names, and on no other.
+//   - cluster counts as in use the devices of each claim in the cache, of each claimWrite, and all heldDevices.
 type state struct {
-	cluster       *placement.Cluster
-	pending       map[types.UID]*pendingPod
-	byClaim       map[types.NamespacedName]sets.Set[*pendingPod]
-	active        *btree.BTreeG[*pendingPod]
-	unschedulable sets.Set[*pendingPod]
+	options Options
+	updates *inbox
+
+	cluster                  *placement.Cluster
+	pending                  map[types.UID]*pendingPod
+	byClaim, byResourceClaim claimIndex
+	active                   *btree.BTreeG[*pendingPod]
+	unschedulable            sets.Set[*pendingPod]
 	// dependOnOtherPods are the unschedulable Pods that a change to a Pod on any node may help.
 	dependOnOtherPods sets.Set[*pendingPod]
+	claimWrites       map[types.NamespacedName]*claimWrite
+	// unsent are attempts that are ready, and go before any further Pod is tried.
+	unsent []*attempt
 
 	// These record what has changed since activateAfterChanges last ran.
 	freedNodes     sets.Set[string] // nodes that have more room
 	changedNodes   sets.Set[string] // nodes that came, went or changed
 	storageChanged bool             // a StorageClass, a CSI driver or a free volume changed
+	devicesChanged bool             // devices came, went, changed or became free
 }
 
-func newState() *state {
+func newState(options Options, updates *inbox) *state {
 	const degree = 16
+	cluster := placement.NewCluster()
+	cluster.ExtendedResources = options.features.Enabled(features.DRAExtendedResource)
 	return &state{
-		cluster:           placement.NewCluster(),
+		options:           options,
+		updates:           updates,
+		cluster:           cluster,
+		claimWrites:       map[types.NamespacedName]*claimWrite{},
+		byResourceClaim:   claimIndex{},
 		pending:           map[types.UID]*pendingPod{},
-		byClaim:           map[types.NamespacedName]sets.Set[*pendingPod]{},
+		byClaim:           claimIndex{},
 		active:            btree.NewG(degree, queueLess),
 		unschedulable:     sets.New[*pendingPod](),
 		dependOnOtherPods: sets.New[*pendingPod](),
@@ -84,11 +124,9 @@ func (s *state) addPending(pod *placement.Pod) {
 	p := &pendingPod{pod: pod}
 	s.pending[pod.UID] = p
 	for _, claim := range pod.Claims {
-		if s.byClaim[claim] == nil {
-			s.byClaim[claim] = sets.New[*pendingPod]()
-		}
-		s.byClaim[claim].Insert(p)
+		s.byClaim.add(claim, p)
 	}
+	s.indexResourceClaims(p, pod.Pod)
 	s.nominate(p, pod.Status.NominatedNodeName)
 	s.active.ReplaceOrInsert(p)
 }
@@ -103,11 +141,11 @@ func (s *state) removePending(p *pendingPod, boundTo string) {
 	}
 	s.nominate(p, "")
 	for _, claim := range p.pod.Claims {
-		s.byClaim[claim].Delete(p)
-		if len(s.byClaim[claim]) == 0 {
-			delete(s.byClaim, claim)
-		}
+		s.byClaim.remove(claim, p)
 	}
+	s.indexResourceClaims(p, nil)
+	s.holdDevices(p, nil)
+	s.wakeAt(p, time.Time{})
 	delete(s.pending, p.pod.UID)
 	s.active.Delete(p)
 	s.removeUnschedulable(p)
@@ -145,12 +183,12 @@ func (s *state) departed(pod *placement.Pod, node string) {
 	}
 }
 
-// assumeForVolumes moves the assumption that a Pod keeps while it waits for its volumes. For "" it ends it.
-func (s *state) assumeForVolumes(p *pendingPod, node string) {
-	if p.volumeNode != "" && p.volumeNode != node && !slices.Contains(p.bindingsSentTo, p.volumeNode) {
-		s.release(p.pod.UID, p.volumeNode)
+// assumeWhileWaiting moves the assumption that a Pod keeps while it waits for volumes or devices. For "" it ends it.
+func (s *state) assumeWhileWaiting(p *pendingPod, node string) {
+	if p.waitingOn != "" && p.waitingOn != node && !slices.Contains(p.bindingsSentTo, p.waitingOn) {
+		s.release(p.pod.UID, p.waitingOn)
 	}
-	p.volumeNode = node
+	p.waitingOn = node
 	if node != "" {
 		s.place(p.pod, node)
 	}

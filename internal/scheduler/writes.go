@@ -34,6 +34,8 @@ func failureOf(pod *corev1.Pod, step string) control.Event {
 
 func volumeFailure(pod *corev1.Pod) control.Event { return failureOf(pod, "binding volumes") }
 
+func deviceFailure(pod *corev1.Pod) control.Event { return failureOf(pod, "allocating devices") }
+
 // A diagnosis is why a Pod is unschedulable, and the node that it is nominated for, if any.
 type diagnosis struct{ whyNot, nominatedNode string }
 
@@ -58,7 +60,7 @@ func preemption(victim, preemptor *corev1.Pod, node string) []control.Write {
 	refused := failureOf(preemptor, fmt.Sprintf("preempting %s/%s", victim.Namespace, victim.Name))
 	mark := kinds.Pods.UpdateSubresource(victim, "status", func(victim *corev1.Pod) {
 		podstate.MarkDisrupted(victim, corev1.PodReasonPreemptionByScheduler,
-			corev1.DefaultSchedulerName+": preempting to accommodate a higher priority pod", time.Now())
+			preemptor.Spec.SchedulerName+": preempting to accommodate a higher priority pod", time.Now())
 	})
 	return []control.Write{
 		mark.Provided(control.Alive(kinds.Pods.Ref(preemptor))).OnFailure(refused),

@@ -63,6 +63,10 @@ const (
 	UserNamespacesForbidDevices Feature = "UserNamespacesForbidDevices"
 	// VolumeAttributesClassQuota is the scope of that name in a ResourceQuota.
 	VolumeAttributesClassQuota Feature = "VolumeAttributesClassQuota"
+	// DeviceTaintEffectNone allows a device taint that is only for information.
+	DeviceTaintEffectNone Feature = "DeviceTaintEffectNone"
+	// SeparateCounterSlices keeps sharedCounters in ResourceSlices that have no devices, and has the limits that came with that.
+	SeparateCounterSlices Feature = "SeparateCounterSlices"
 	// VolumePathWarnings warns of files in a volume that hide each other.
 	VolumePathWarnings Feature = "VolumePathWarnings"
 
@@ -108,6 +112,8 @@ var changes = map[Feature]history{
 	StatefulSetTemplateValidation:    "---++++",
 	UserNamespacesForbidDevices:      "---++++",
 	VolumeAttributesClassQuota:       "--+++++",
+	DeviceTaintEffectNone:            "----+++",
+	SeparateCounterSlices:            "----+++",
 	VolumePathWarnings:               "-++++++",
 
 	CanonicalEndpointSliceAddresses: "--+++++",

@@ -114,6 +114,8 @@ type Status[T Object] struct {
 	Validate func(obj, old T, set features.Set) field.ErrorList
 	// Warn lists what is accepted in a status but unwise.
 	Warn func(obj T, set features.Set) []string
+	// ValidateRequest adds the rules that depend on who asks, once those of Validate have passed.
+	ValidateRequest func(ctx context.Context, env *Env, obj, old T) field.ErrorList
 }
 
 func newObject[T runtime.Object]() T {

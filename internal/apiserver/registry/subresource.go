@@ -52,7 +52,7 @@ func (s *Storage[T]) partRoute(part Part[T]) *partRoute {
 
 func (s *Storage[T]) statusRoute() *partRoute {
 	status := s.kind.Status
-	return s.partRoute(Part[T]{
+	route := s.partRoute(Part[T]{
 		Take: func(next, sent T) {
 			if status.Prepare != nil {
 				status.Prepare(sent, next)
@@ -65,6 +65,13 @@ func (s *Storage[T]) statusRoute() *partRoute {
 		Ignores:  append([]string{"spec"}, status.Ignores...),
 		isStatus: true,
 	})
+	if status.ValidateRequest != nil {
+		route.store.UpdateStrategy = updateWithRule[T]{route.store.UpdateStrategy,
+			func(ctx context.Context, obj, old T) field.ErrorList {
+				return status.ValidateRequest(ctx, s.Env, obj, old)
+			}}
+	}
+	return route
 }
 
 type partStrategy[T Object] struct {

@@ -15,6 +15,7 @@ import (
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/authentication"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/flowcontrol"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/resource"
 )
 
 // GroupsFor returns the stable group versions, which hold the stored objects whether they are served or not, and then
@@ -38,6 +39,9 @@ func prereleases() []registry.Group {
 		authentication.GroupV1beta1,
 		authentication.GroupV1alpha1,
 		flowcontrol.GroupV1beta3,
+		resource.GroupV1beta2,
+		resource.GroupV1beta1,
+		resource.GroupV1alpha3,
 		{
 			Version: admissionv1beta1.SchemeGroupVersion, AddToScheme: admissionv1beta1.AddToScheme,
 			Kinds: []registry.Declaration{

@@ -20,6 +20,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/cronjob"
 	"github.com/setpoint/setpoint/internal/controllers/daemonset"
 	"github.com/setpoint/setpoint/internal/controllers/deployment"
+	"github.com/setpoint/setpoint/internal/controllers/devicetainteviction"
 	"github.com/setpoint/setpoint/internal/controllers/disruption"
 	"github.com/setpoint/setpoint/internal/controllers/endpoints"
 	"github.com/setpoint/setpoint/internal/controllers/ephemeralvolume"
@@ -34,6 +35,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/protection"
 	"github.com/setpoint/setpoint/internal/controllers/provisioner"
 	"github.com/setpoint/setpoint/internal/controllers/replicaset"
+	"github.com/setpoint/setpoint/internal/controllers/resourceclaim"
 	"github.com/setpoint/setpoint/internal/controllers/resourcequota"
 	"github.com/setpoint/setpoint/internal/controllers/roleaggregation"
 	"github.com/setpoint/setpoint/internal/controllers/serviceaccount"
@@ -113,6 +115,8 @@ func All(c Config) []Controller {
 		named("cronjob-controller", "cronjob-controller", cronjob.Controller),
 		named("daemonset-controller", "daemon-set-controller", daemonset.Controller),
 		named("deployment-controller", "deployment-controller", deployment.Controller),
+		named("device-taint-eviction-controller", "device-taint-eviction-controller",
+			devicetainteviction.Pods, devicetainteviction.Rules),
 		named("disruption-controller", "disruption-controller", disruption.Controller, disruption.StaleTargets),
 		named("endpoints-controller", "endpoint-controller", endpoints.Legacy, endpoints.LegacyCleaner),
 		named("endpointslice-controller", "endpointslice-controller", endpoints.Slices(t.Slices)),
@@ -122,7 +126,7 @@ func All(c Config) []Controller {
 			needs("--enable-garbage-collector", t.CollectGarbage),
 		named("horizontal-pod-autoscaler-controller", "horizontal-pod-autoscaler", autoscaler.New(t.Autoscaler, c.Features)),
 		named("job-controller", "job-controller", job.New(c.Features), job.Untracker),
-		named("kube-scheduler", "", scheduler.Controller).onlyByName(c.Standalone),
+		named("kube-scheduler", "", scheduler.New(t.Scheduler, c.Features)).onlyByName(c.Standalone),
 		named("legacy-serviceaccount-token-cleaner-controller", "legacy-service-account-token-cleaner",
 			serviceaccount.TokenCleaner(t.TokenCleanUpPeriod)),
 		named("local-provisioner-controller", "local-provisioner", provisioner.Local()...).onlyByName(c.Standalone),
@@ -138,6 +142,7 @@ func All(c Config) []Controller {
 		named("pod-garbage-collector-controller", "pod-garbage-collector", podgc.Runners(t.Pods)...),
 		named("replicaset-controller", "replicaset-controller", replicaset.Controller),
 		named("replicationcontroller-controller", "replication-controller", replicaset.ReplicationController),
+		named("resourceclaim-controller", "resource-claim-controller", resourceclaim.Pods, resourceclaim.Claims),
 		named("resourcequota-controller", "resourcequota-controller", resourcequota.Controller),
 		named("root-ca-certificate-publisher-controller", "root-ca-cert-publisher", serviceaccount.RootCAPublisher(c.RootCA)).
 			needs("--root-ca-file", !c.Standalone || len(c.RootCA) > 0),
@@ -175,10 +180,8 @@ func Names() (names []string) {
 // unimplemented has upstream's controllers that have no counterpart here, each with its short name first if it has one.
 var unimplemented = [][]string{
 	{"cloud-node-lifecycle", "cloud-node-lifecycle-controller"},
-	{"device-taint-eviction-controller"},
 	{"kube-apiserver-serving-clustertrustbundle-publisher-controller"},
 	{"podcertificaterequest-cleaner-controller"},
-	{"resource-claim-controller", "resourceclaim-controller"},
 	{"route", "node-route-controller"},
 	{"selinux-warning-controller"},
 	{"storage-version-gc", "storageversion-garbage-collector-controller"},

@@ -14,6 +14,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/nodelifecycle"
 	"github.com/setpoint/setpoint/internal/controllers/podgc"
 	"github.com/setpoint/setpoint/internal/controllers/serviceaccount"
+	"github.com/setpoint/setpoint/internal/scheduler"
 )
 
 // Tuning is what kube-controller-manager's tuning flags set.
@@ -35,6 +36,7 @@ type Tuning struct {
 	NodeRanges          ipam.NodeOptions
 	Nodes               nodelifecycle.Options
 	Pods                podgc.Options
+	Scheduler           scheduler.Options
 	Slices              endpoints.SliceOptions
 }
 

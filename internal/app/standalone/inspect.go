@@ -227,13 +227,6 @@ func (o Options) requirements() (requirements []requirement) {
 	runs := func(name string) bool {
 		return slices.ContainsFunc(o.Controllers, func(c builtin.Controller) bool { return c.Name == name })
 	}
-	if e := o.Elections.Scheduler; runs(builtin.Scheduler) && !o.WithoutDevices &&
-		(e == nil || e.Lease == builtin.SchedulerLease) {
-		requirements = append(requirements, requirement{
-			need{"a scheduler that allocates devices", "Pods with resource claims stay Pending", deviceDrivers}, e,
-			"Keep kube-scheduler, or do without by --feature-gates DynamicResourceAllocation=false",
-		})
-	}
 	if !o.replacesManager() {
 		return requirements
 	}

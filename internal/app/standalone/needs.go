@@ -7,7 +7,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -50,17 +49,9 @@ func (e evidence) in(namespace, name string) evidence {
 	return e
 }
 
-// deviceDrivers show that Pods can get devices. A claim without a class cannot be met on upstream either.
-var deviceDrivers = []evidence{anyOf(resourcev1.Resource("deviceclasses")), anyOf(resourcev1.Resource("resourceslices"))}
-
 // managerNeeds has the controllers that have no counterpart here, and those that do not run without a flag.
 func managerNeeds() []need {
 	return []need{
-		{"resource-claim-controller", "Pods get no claims from templates, and devices are never freed", deviceDrivers},
-		{
-			"device-taint-eviction-controller", "Pods stay on tainted devices",
-			[]evidence{anyOf(resourcev1.Resource("devicetaintrules"))},
-		},
 		{"kube-apiserver-serving-clustertrustbundle-publisher-controller", "the API server's trust bundle goes stale",
 			[]evidence{
 				someOf(certificatesv1.Resource("clustertrustbundles"), func(bundle *metav1.PartialObjectMetadata) bool {

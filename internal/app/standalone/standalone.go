@@ -26,8 +26,6 @@ type Options struct {
 	Elections builtin.Elections
 	// TunedBy has, for a controller that has no counterpart, a flag of its own that was given.
 	TunedBy map[string]string
-	// WithoutDevices says that the scheduler may leave Pods with resource claims Pending.
-	WithoutDevices bool
 	// OwnAccounts has each controller write as its ServiceAccount.
 	OwnAccounts bool
 	// DryRun is optionally given the writes in place of the cluster. No Lease is taken then.

@@ -262,10 +262,6 @@ func TestAClusterThatNeedsAMissingControllerIsRefused(t *testing.T) {
 		s.start("ttl-after-finished,csrsigning,serviceaccount-token,root-ca-cert-publisher").wantRunning().stop()
 
 		for _, tc := range [][2]string{
-			{
-				"resource-claim-controller",
-				`{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, spec: {}}`,
-			},
 			{"serviceaccount-token", `{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
 				metadata: {namespace: kube-system, name: a, annotations: {kubernetes.io/service-account.name: a}}}`},
 			{
@@ -287,10 +283,6 @@ func TestAClusterThatNeedsAMissingControllerIsRefused(t *testing.T) {
 		s.start("job,-" + migrator).wantRunning().stop()
 		s.start("job", func(o *standalone.Options) { o.Elections.Manager.Lease.Name = "another" }).wantRunning().stop()
 		s.start("scheduler").wantRunning().stop()
-
-		s.Create(`{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, spec: {}}`)
-		s.start("scheduler").wantRefused("allocates devices")
-		s.start("scheduler", func(o *standalone.Options) { o.WithoutDevices = true }).wantRunning()
 	})
 }
 

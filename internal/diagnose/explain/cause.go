@@ -21,11 +21,13 @@ const (
 	MissingConfigMap      Cause = "MissingConfigMap"
 	MissingNamespace      Cause = "MissingNamespace"
 	MissingNode           Cause = "MissingNode"
+	MissingResourceClaim  Cause = "MissingResourceClaim"
 	MissingRole           Cause = "MissingRole"
 	MissingSecret         Cause = "MissingSecret"
 	MissingServiceAccount Cause = "MissingServiceAccount"
 	MissingTarget         Cause = "MissingTarget"
 	MultiAttach           Cause = "MultiAttach"
+	NoDevice              Cause = "NoDevice"
 	NoLoadBalancer        Cause = "NoLoadBalancer"
 	NoMatchingPods        Cause = "NoMatchingPods"
 	NoMetrics             Cause = "NoMetrics"
@@ -68,11 +70,13 @@ var headings = map[Cause]string{
 	MissingConfigMap:      "A ConfigMap is missing, or lacks a key",
 	MissingNamespace:      "A system namespace is missing",
 	MissingNode:           "A node is missing",
+	MissingResourceClaim:  "A ResourceClaim or its template is missing",
 	MissingRole:           "A default role or binding is missing",
 	MissingSecret:         "A Secret is missing, or lacks a key",
 	MissingServiceAccount: "A ServiceAccount is missing",
 	MissingTarget:         "An autoscaler cannot find its target",
 	MultiAttach:           "A volume is attached to another node",
+	NoDevice:              "No device meets a request",
 	NoLoadBalancer:        "A Service gets no load balancer",
 	NoMatchingPods:        "A Service's selector matches nothing",
 	NoMetrics:             "An autoscaler gets no metrics",

@@ -106,7 +106,7 @@ func (a *analysis) starting(f *Finding, pod *corev1.Pod) {
 			return
 		}
 	}
-	if a.missingVolumes(f, pod, boundAt) || a.unattachedVolumes(f, pod, boundAt) {
+	if a.awaitsDevices(f, pod) || a.missingVolumes(f, pod, boundAt) || a.unattachedVolumes(f, pod, boundAt) {
 		return
 	}
 	if len(pod.Status.ContainerStatuses) == 0 {

@@ -32,6 +32,7 @@ func (a *analysis) unscheduled(f *Finding, pod *corev1.Pod) {
 			"Check the controller that is to lift the gate, or remove it from the Pod's spec.schedulingGates.")
 	case a.awaitsClaims(f, pod):
 		f.setSummary("Pending until it has its volumes")
+	case a.awaitsDevices(f, pod):
 	case scheduled.Status != corev1.ConditionFalse || scheduled.Reason == corev1.PodReasonSchedulingGated:
 		f.setSummary("Pending, and the scheduler %s has not looked at it", pod.Spec.SchedulerName)
 		since := lastWritten(pod, false)
@@ -45,6 +46,7 @@ func (a *analysis) unscheduled(f *Finding, pod *corev1.Pod) {
 	case pod.Status.NominatedNodeName != "":
 		f.escalate(Progressing)
 		f.setSummary("Pending, while Pods of lower priority make room on %s", pod.Status.NominatedNodeName)
+	case a.lacksDevices(f, pod, scheduled):
 	default:
 		text, advice := a.explainUnschedulable(pod, scheduled.Message)
 		f.setSummary("Pending, %s", text)
@@ -55,7 +57,7 @@ func (a *analysis) unscheduled(f *Finding, pod *corev1.Pod) {
 var (
 	// fitMessage matches the PodScheduled message of upstream's scheduler and of Setpoint's. It drops the end, which
 	// is about preemption and devices.
-	fitMessage   = regexp.MustCompile(`^(\d+/\d+) nodes are available: (.*?)\.(?: (?:preemption:|no new claims).*)?$`)
+	fitMessage   = regexp.MustCompile(`^(\d+/\d+) nodes are available: (.*?)\.(?: (?:preemption:|no new claims|still not schedulable|deallocation).*)?$`)
 	insufficient = regexp.MustCompile(`Insufficient ([\w./-]*\w)`)
 )
 
@@ -70,7 +72,7 @@ func (a *analysis) explainUnschedulable(pod *corev1.Pod, scheduled string) (text
 	var shortfalls []string
 	var tooLarge bool
 	for _, lack := range insufficient.FindAllStringSubmatch(reasons, -1) {
-		shortfall, beyondAny := a.shortfall(pod, corev1.ResourceName(lack[1]))
+		shortfall, beyondAny := a.shortfall(pod, corev1.ResourceName(lack[1]), reasons)
 		shortfalls, tooLarge = append(shortfalls, shortfall), tooLarge || beyondAny
 	}
 	if len(shortfalls) > 0 {
@@ -91,6 +93,8 @@ func (a *analysis) explainUnschedulable(pod *corev1.Pod, scheduled string) (text
 	case strings.Contains(reasons, "PersistentVolume's node affinity"):
 		return text, "Its volume is tied to certain nodes. Have one of those take Pods again, or delete the claim, " +
 			"and its data with it."
+	case strings.Contains(reasons, enforcedAffinity):
+		return text, "The Pod's scheduler profile keeps it to certain nodes. Add such a node, or change its schedulerName."
 	case strings.Contains(reasons, "taint"):
 		return text, "Give the Pod a toleration, remove the taint, or add a node."
 	case strings.Contains(reasons, "unschedulable"):
@@ -100,11 +104,10 @@ func (a *analysis) explainUnschedulable(pod *corev1.Pod, scheduled string) (text
 }
 
 // shortfall compares a request with the best of the nodes that would otherwise take the Pod.
-func (a *analysis) shortfall(pod *corev1.Pod, name corev1.ResourceName) (text string, beyondAnyNode bool) {
+func (a *analysis) shortfall(pod *corev1.Pod, name corev1.ResourceName, reasons string) (text string, beyondAnyNode bool) {
 	request := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})[name]
 	text = "it asks for " + amount(name, request)
-	nodes, _ := list(a, kinds.Nodes, "", nil)
-	nodes = filter(nodes, admits(pod))
+	nodes := a.eligibleNodes(pod, reasons)
 	if len(nodes) == 0 {
 		return text, false
 	}
@@ -127,14 +130,26 @@ func (a *analysis) shortfall(pod *corev1.Pod, name corev1.ResourceName) (text st
 	return fmt.Sprintf("%s, the most that is free is %s, on %s", text, free(emptiest), emptiest.Name), false
 }
 
-func admits(pod *corev1.Pod) func(*corev1.Node) bool {
+// enforcedAffinity is in the reason for a node that the addedAffinity of a scheduler profile rules out.
+const enforcedAffinity = "scheduler-enforced node affinity"
+
+// eligibleNodes returns the nodes that a Pod could run on if they had room. A profile can switch a filter off, so each
+// counts only if the scheduler's reasons show that it is at work. It returns none if the profile has an affinity of its
+// own, which only the scheduler knows.
+func (a *analysis) eligibleNodes(pod *corev1.Pod, reasons string) []*corev1.Node {
+	if strings.Contains(reasons, enforcedAffinity) {
+		return nil
+	}
+	byAffinity := strings.Contains(reasons, "node affinity/selector") || strings.Contains(reasons, "[NodeAffinity]")
+	byTaints, byCordon := strings.Contains(reasons, "taint"), strings.Contains(reasons, "were unschedulable")
 	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
-	return func(node *corev1.Node) bool {
+	nodes, _ := list(a, kinds.Nodes, "", nil)
+	return filter(nodes, func(node *corev1.Node) bool {
 		matches, _ := affinity.Match(node)
 		_, repels := schedulinghelper.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, pod.Spec.Tolerations,
 			func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
-		return matches && !repels
-	}
+		return (matches || !byAffinity) && (!repels || !byTaints) && (!node.Spec.Unschedulable || !byCordon)
+	})
 }
 
 func (a *analysis) requestsByNode() (map[string]corev1.ResourceList, bool) {

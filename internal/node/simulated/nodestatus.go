@@ -58,7 +58,7 @@ func (s Settings) planNodeStatus(v control.View, node *corev1.Node) (p control.P
 	return p
 }
 
-var nodeAnnotations = []string{Silent, StartDelay, CrashingImages, UnpullableImages, UnsafeSysctls}
+var nodeAnnotations = []string{Silent, StartDelay, CrashingImages, UnpullableImages, UnsafeSysctls, Devices}
 
 func annotationProblems(node *corev1.Node) (problems []string) {
 	for key, value := range node.Annotations {

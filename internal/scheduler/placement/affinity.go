@@ -3,6 +3,7 @@ package placement
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,9 +26,8 @@ type term struct {
 const (
 	// hardAntiAffinityWeight marks required anti-affinity, which filters nodes and has no part in the score.
 	hardAntiAffinityWeight = 0
-	// hardAffinityWeight is what a placed Pod's required affinity adds to the score of the Pods that it selects. It is
-	// upstream's default hardPodAffinityWeight.
-	hardAffinityWeight = 1
+	// hardAffinityWeight marks required affinity, whose weight in the score is the profile's. No preference has it.
+	hardAffinityWeight = math.MaxInt32
 )
 
 func (p *Pod) parseAffinity() {
@@ -168,6 +168,9 @@ func (s *search) isFirstOfGroup() bool {
 
 // affinityWeights sums, by topology domain, the Pod's preferences for other Pods and theirs for it.
 func (c *Cluster) affinityWeights(pod *Pod) domainCounts {
+	if pod.profile.IgnoresPreferredTermsOfExistingPods && len(pod.preferredTerms) == 0 {
+		return nil
+	}
 	weights := domainCounts{}
 	for _, t := range pod.preferredTerms {
 		for g := range c.groupsIn(t.scope) {
@@ -175,8 +178,12 @@ func (c *Cluster) affinityWeights(pod *Pod) domainCounts {
 		}
 	}
 	for r := range c.termsSelecting(pod) {
-		if r.weight != hardAntiAffinityWeight {
-			weights.addAll(r.holders, r.topologyKey, r.weight)
+		weight := r.weight
+		if weight == hardAffinityWeight {
+			weight = pod.profile.HardPodAffinityWeight
+		}
+		if weight != 0 {
+			weights.addAll(r.holders, r.topologyKey, weight)
 		}
 	}
 	return weights

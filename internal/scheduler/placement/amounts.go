@@ -75,6 +75,12 @@ func (a *amounts) addOther(name corev1.ResourceName, amount resource.Quantity, d
 	a.others[name] = sum
 }
 
+// other returns the amount of a resource that is not a common one.
+func (a amounts) other(name corev1.ResourceName) float64 {
+	amount := a.others[name]
+	return amount.AsApproximateFloat64()
+}
+
 func (a amounts) equal(other amounts) bool {
 	return a.common == other.common && maps.EqualFunc(a.others, other.others, resource.Quantity.Equal)
 }

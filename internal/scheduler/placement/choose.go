@@ -1,17 +1,21 @@
 package placement
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// feasibleNodesToFind ends a search early, so that its cost does not grow with the cluster. The next search starts at
+// minFeasibleNodes ends a search early, so that its cost does not grow with the cluster. The next search starts at
 // the node after the last one that was tried.
-const feasibleNodesToFind = 100
+const minFeasibleNodes = 100
 
 // A Choice has either a node or the reason why there is none.
 type Choice struct {
@@ -20,11 +24,18 @@ type Choice struct {
 	AwaitsVolumes bool
 	// Reservations say how to get a volume for each claim that has not been given or promised one yet.
 	Reservations []Reservation
+	// ResourceClaims must all be allocated and reserved for the Pod before it is bound.
+	ResourceClaims []ClaimUse
+	// RequestMappings is not empty if the last of those is for the Pod's extended resources.
+	RequestMappings []corev1.ContainerExtendedResourceRequest
 
+	// WhyNot is empty, like Node, for a Pod that waits for its ResourceClaims to be made.
 	WhyNot string
 	// NominatedNode is the node on which the Pod fits once Victims are gone, and the Pods that are terminating already.
 	NominatedNode string
 	Victims       []*Pod
+	// MisplacedClaims are ResourceClaims that keep the Pod off nodes which might do once they are deallocated.
+	MisplacedClaims []*resourcev1.ResourceClaim
 	// DependsOnOtherPods says that a change to a Pod on any node may let this one fit.
 	DependsOnOtherPods bool
 }
@@ -32,9 +43,10 @@ type Choice struct {
 // Choose finds the best node for a Pod, and does not place the Pod there. The argument previousNode is a node that the
 // Pod was nominated for or assumed on, or "". It is chosen if the Pod still fits there.
 func (c *Cluster) Choose(pod *Pod, previousNode string) Choice {
-	if field := unsupportedField(&pod.Spec); field != "" {
-		return Choice{WhyNot: "Setpoint's scheduler does not support " + field + ": remove it to have the Pod scheduled."}
+	if pod.Spec.SchedulingGroup != nil {
+		return Choice{WhyNot: "Setpoint's scheduler does not support spec.schedulingGroup: remove it to have the Pod scheduled."}
 	}
+	c.applyDefaultConstraints(pod)
 	if pod.malformed != nil {
 		return Choice{
 			WhyNot: "A selector in spec.affinity or spec.topologySpreadConstraints is malformed: " + pod.malformed.Error(),
@@ -45,11 +57,12 @@ func (c *Cluster) Choose(pod *Pod, previousNode string) Choice {
 	}
 	// A Pod with a previous node may be nominated there. It then blocks all equivalent Pods but not itself, so the
 	// cached choice does not apply to it.
-	if earlier, found := c.equivalenceCache[pod.controller]; found && previousNode == "" && earlier.pod.isEquivalent(pod) {
+	cacheable := previousNode == "" && (!pod.MayUseDevices() || !c.inventory.HasClasses() && c.ExtendedClaim(pod.Pod) == nil)
+	if earlier, found := c.equivalenceCache[pod.controller]; found && cacheable && earlier.pod.isEquivalent(pod) {
 		return earlier.choice
 	}
 	choice := c.search(pod, c.existing(previousNode))
-	if choice.Node+choice.NominatedNode+previousNode == "" {
+	if cacheable && choice.Node+choice.NominatedNode == "" {
 		if c.equivalenceCache == nil {
 			c.equivalenceCache = map[types.UID]cachedChoice{}
 		}
@@ -66,30 +79,48 @@ type cachedChoice struct {
 }
 
 func (c *Cluster) search(pod *Pod, previous *node) Choice {
-	volumes, err := c.needsOf(pod)
-	if err != nil {
-		return Choice{
-			WhyNot: fmt.Sprintf("0/%d nodes are available: %v. preemption: %s", len(c.nodes), err,
-				c.explain(counter[string]{preemptionNotHelpful: len(c.nodes)})),
-		}
+	volumes, volumesErr := c.needsOf(pod)
+	devices, devicesErr := c.deviceNeedsOf(pod)
+	if err := cmp.Or(volumesErr, devicesErr); errors.Is(err, errAwaitsClaim) {
+		return Choice{}
+	} else if err != nil {
+		return c.Refusal(err)
 	}
-	s := c.newSearch(pod, volumes)
+	s := c.newSearch(pod, volumes, devices)
 	if previous != nil && !s.check(previous).rejected() {
 		return s.choiceFor(previous)
 	}
 	found := s.findFeasibleNodes()
 	if len(found.feasible) > 0 {
-		return s.choiceFor(c.best(pod, found.feasible))
+		return s.choiceFor(s.best(found.feasible))
+	}
+	if s.devices.fault != nil {
+		return c.Refusal(s.devices.fault)
 	}
 	choice := s.preempt(found.preemptionMayHelp, previous)
 	choice.WhyNot = strings.TrimSpace(c.explain(found.reasons) + " " + choice.WhyNot)
 	choice.DependsOnOtherPods = choice.DependsOnOtherPods || found.dependsOnOtherPods
+	if choice.NominatedNode == "" && !pod.profile.SkipsDeallocation {
+		choice.MisplacedClaims = s.devices.misplaced
+	}
 	return choice
+}
+
+// Refusal is the choice for a Pod that a reason keeps off all nodes.
+func (c *Cluster) Refusal(reason error) Choice {
+	return Choice{
+		WhyNot: fmt.Sprintf("0/%d nodes are available: %v. preemption: %s", len(c.nodes), reason,
+			c.explain(counter[string]{preemptionNotHelpful: len(c.nodes)})),
+	}
 }
 
 func (s *search) choiceFor(n *node) Choice {
 	reservations, _ := s.volumes.reserveOn(n)
-	return Choice{Node: n.name, AwaitsVolumes: len(s.volumes.delayed) > 0, Reservations: reservations}
+	devices := s.devicesOn(n)
+	return Choice{
+		Node: n.name, AwaitsVolumes: len(s.volumes.delayed) > 0, Reservations: reservations,
+		ResourceClaims: devices.uses, RequestMappings: devices.mappings,
+	}
 }
 
 // feasibility is the result of filtering nodes. If none is feasible, all nodes were tried.
@@ -100,7 +131,8 @@ type feasibility struct {
 }
 
 func (s *search) findFeasibleNodes() feasibility {
-	found := feasibility{feasible: make([]*node, 0, min(len(s.nodes), feasibleNodesToFind)), reasons: counter[string]{}}
+	enough := max(minFeasibleNodes, len(s.nodes)*s.pod.profile.PercentageOfNodesToScore/100)
+	found := feasibility{feasible: make([]*node, 0, min(len(s.nodes), enough)), reasons: counter[string]{}}
 	seen, untainted := 0, false
 	checkAll := s.pod.hasNodePreferences()
 	for n := range s.nodesToTry(s.pod) {
@@ -108,7 +140,7 @@ func (s *search) findFeasibleNodes() feasibility {
 		r := s.check(n)
 		if !r.rejected() {
 			found.feasible, untainted = append(found.feasible, n), untainted || s.pod.softTaints(n) == 0
-			if len(found.feasible) >= feasibleNodesToFind && untainted && !checkAll {
+			if len(found.feasible) >= enough && untainted && !checkAll {
 				break
 			}
 			continue
@@ -152,13 +184,13 @@ func (c *Cluster) MayFit(pod *Pod, nodeName string) bool {
 		return false
 	}
 	if !pod.mayPreempt() {
-		return !pod.checkResources(n).rejected()
+		return c.hasRoom(pod, n)
 	}
 	lower := n.podsBelow(pod.priority)
 	for _, other := range lower {
 		n.use(other, podRemoved)
 	}
-	fits := !pod.checkResources(n).rejected()
+	fits := c.hasRoom(pod, n)
 	for _, other := range lower {
 		n.use(other, podAdded)
 	}

@@ -242,7 +242,7 @@ func TestChoose(t *testing.T) {
 
 func TestAConstraintThatCannotBeCheckedIsNamed(t *testing.T) {
 	for field, spec := range map[string]string{
-		"spec.resourceClaims":  "resourceClaims: [{name: gpu}]",
+		"resourceClaims":       "resourceClaims: [{name: gpu}]",
 		"spec.schedulingGroup": "schedulingGroup: {}",
 		"spec.affinity": required("podAntiAffinity",
 			"labelSelector: {matchExpressions: [{key: app, operator: Near}]}"),

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -21,6 +22,7 @@ import (
 // preemption and restore it before they return.
 type Cluster struct {
 	Storage
+	Devices
 
 	// byName also has the nodes that Pods name but that do not exist, since they may yet appear.
 	byName map[string]*node
@@ -31,6 +33,10 @@ type Cluster struct {
 	podIndex   podIndex
 	namespaces map[string]labels.Set
 	budgets    map[string]map[string]disruptionBudget // by namespace and name
+	// services and controllers have the selectors for the default topology spread: by namespace and name, and by UID.
+	services       map[string]map[string]labels.ValidatedSetSelector
+	controllers    map[types.UID]*metav1.LabelSelector
+	nodesWithImage counter[string]
 	// markedVictims are the victims of preemption whose deletion the cache does not show yet.
 	markedVictims sets.Set[types.UID]
 	// equivalenceCache has, for each controller, its latest Pod that fitted nowhere. Any change that could let such a
@@ -45,6 +51,8 @@ func NewCluster() *Cluster {
 	return &Cluster{
 		Storage: newStorage(), podIndex: newPodIndex(), byName: map[string]*node{}, namespaces: map[string]labels.Set{},
 		budgets: map[string]map[string]disruptionBudget{}, markedVictims: sets.New[types.UID](),
+		Devices: newDevices(), services: map[string]map[string]labels.ValidatedSetSelector{},
+		controllers: map[types.UID]*metav1.LabelSelector{}, nodesWithImage: counter[string]{},
 	}
 }
 
@@ -52,6 +60,7 @@ func NewCluster() *Cluster {
 func NodeChangeMatters(old, new *corev1.Node) bool {
 	return old.Spec.Unschedulable != new.Spec.Unschedulable ||
 		!maps.Equal(old.Labels, new.Labels) ||
+		!slices.Equal(old.Status.DeclaredFeatures, new.Status.DeclaredFeatures) ||
 		!equality.Semantic.DeepEqual(old.Spec.Taints, new.Spec.Taints) ||
 		!equality.Semantic.DeepEqual(old.Status.Allocatable, new.Status.Allocatable)
 }
@@ -60,6 +69,7 @@ func NodeChangeMatters(old, new *corev1.Node) bool {
 func (c *Cluster) SetNode(object *corev1.Node) {
 	n := c.ensureNode(object.Name)
 	n.setObject(object)
+	c.setImages(n, object.Status.Images)
 	c.podIndex.rezone(n, object.Labels[corev1.LabelTopologyZone])
 	c.equivalenceCache, c.domains = nil, nil
 	if at, found := c.position(n); !found {
@@ -72,6 +82,7 @@ func (c *Cluster) RemoveNode(name string) {
 	if n := c.existing(name); n != nil {
 		at, _ := c.position(n)
 		c.podIndex.rezone(n, "")
+		c.setImages(n, nil)
 		n.object, c.nodes = nil, slices.Delete(c.nodes, at, at+1)
 		c.equivalenceCache, c.domains = nil, nil
 		c.dropIfUnused(n)

@@ -11,59 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	volumehelper "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
 )
 
-// This file models the limits that CSI drivers publish: attach limits and storage capacity.
-
-// SetAttachLimits records how many volumes each CSI driver can attach to a node.
-func (s *Storage) SetAttachLimits(nodeName string, drivers []storagev1.CSINodeDriver) {
-	delete(s.attachable, nodeName)
-	for _, driver := range drivers {
-		if driver.Allocatable != nil && driver.Allocatable.Count != nil {
-			if s.attachable[nodeName] == nil {
-				s.attachable[nodeName] = map[string]int{}
-			}
-			s.attachable[nodeName][driver.Name] = int(*driver.Allocatable.Count)
-		}
-	}
-}
-
-// driverOf returns the CSI driver that attaches a claim's volume, or that is going to.
-func (s *Storage) driverOf(name types.NamespacedName) string {
-	claim := s.claims[name]
-	if claim == nil {
-		return ""
-	}
-	if v := s.volumes[claim.Spec.VolumeName]; v != nil {
-		if v.Spec.CSI == nil {
-			return ""
-		}
-		return v.Spec.CSI.Driver
-	}
-	if class := s.classes[volumehelper.GetPersistentVolumeClaimClass(claim)]; class != nil {
-		return class.Provisioner
-	}
-	return ""
-}
-
-// exceedsAttachLimit reports whether a Pod would bring a node more volumes of some driver than it takes.
-func (s *Storage) exceedsAttachLimit(pod *Pod, n *node) bool {
-	for _, claim := range pod.Claims {
-		driver := s.driverOf(claim)
-		limit, limited := s.attachable[n.name][driver]
-		if !limited || n.claims[claim] > 0 {
-			continue
-		}
-		added := slices.DeleteFunc(slices.Clone(pod.Claims),
-			func(claim types.NamespacedName) bool { return n.claims[claim] > 0 })
-		all := slices.AppendSeq(added, maps.Keys(n.claims))
-		if len(slices.DeleteFunc(all, func(claim types.NamespacedName) bool { return s.driverOf(claim) != driver })) > limit {
-			return true
-		}
-	}
-	return false
-}
+// This file models what CSI drivers publish about themselves and about their storage capacity.
 
 // A capacity is the largest volume that a driver can make for some nodes.
 type capacity struct {
@@ -71,12 +22,15 @@ type capacity struct {
 	largest resource.Quantity
 }
 
-// SetPublishesCapacity records whether a CSI driver publishes CSIStorageCapacity objects. If so, it can provision only
-// where one of them has room.
-func (s *Storage) SetPublishesCapacity(driver string, publishesCapacity bool) {
-	s.publishesCapacity.Delete(driver)
-	if publishesCapacity {
-		s.publishesCapacity.Insert(driver)
+// SetDriver records what a CSIDriver asks of the scheduler. For the zero spec it forgets the driver.
+func (s *Storage) SetDriver(name string, spec storagev1.CSIDriverSpec) {
+	s.publishesCapacity.Delete(name)
+	s.requiredDrivers.Delete(name)
+	if ptr.Deref(spec.StorageCapacity, false) { // it can then provision only where a CSIStorageCapacity has room
+		s.publishesCapacity.Insert(name)
+	}
+	if ptr.Deref(spec.PreventPodSchedulingIfMissing, false) {
+		s.requiredDrivers.Insert(name)
 	}
 }
 
@@ -101,15 +55,50 @@ func (s *Storage) RemoveCapacity(object *storagev1.CSIStorageCapacity) {
 	}
 }
 
-// roomFor selects the nodes for which a class's driver has enough left to make the claim's volume.
-func (s *Storage) roomFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (nodes []labels.Selector) {
+// roomFor returns the capacities of a class's driver that have enough left to make the claim's volume. For a driver that
+// publishes none, that is one for all nodes, of no known size.
+func (s *Storage) roomFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (enough []capacity) {
 	if !s.publishesCapacity.Has(class.Provisioner) {
-		return []labels.Selector{labels.Everything()}
+		return []capacity{{nodes: labels.Everything()}}
 	}
 	for _, published := range s.capacities[class.Name] {
 		if published.largest.Cmp(*claim.Spec.Resources.Requests.Storage()) >= 0 {
-			nodes = append(nodes, published.nodes)
+			enough = append(enough, published)
 		}
 	}
-	return nodes
+	return enough
+}
+
+// storageScore is the mean, over the storage classes, of what the profile's shape gives the share of the storage that the
+// Pod's unbound claims would take. That is of the existing volumes that they would get or, if they get none, of the
+// capacity that the drivers have left.
+func (s *search) storageScore(n *node) float64 {
+	reservations, _ := s.volumes.reserveOn(n)
+	getsExisting := slices.ContainsFunc(reservations, func(r Reservation) bool { return r.Volume != nil })
+	requested, offered := map[string]float64{}, map[string]float64{}
+	for _, r := range reservations {
+		claim := s.volumes.delayed[slices.IndexFunc(s.volumes.delayed,
+			func(d delayedClaim) bool { return d.PersistentVolumeClaim == r.Claim })]
+		class := claim.class.Name
+		switch {
+		case r.Volume != nil:
+			offered[class] += r.Volume.Spec.Capacity.Storage().AsApproximateFloat64()
+		case getsExisting:
+			continue
+		default:
+			for _, c := range claim.withCapacity {
+				if c.nodes.Matches(labels.Set(n.object.Labels)) {
+					offered[class] = max(offered[class], c.largest.AsApproximateFloat64())
+				}
+			}
+		}
+		requested[class] += r.Claim.Spec.Resources.Requests.Storage().AsApproximateFloat64()
+	}
+	var score float64
+	for _, class := range slices.Sorted(maps.Keys(requested)) { // in one order, so that equal nodes get equal sums
+		if offered[class] > 0 {
+			score += s.pod.profile.StorageUtilization.at(requested[class]/offered[class]) / float64(len(requested))
+		}
+	}
+	return score
 }

@@ -32,14 +32,15 @@ type search struct {
 	*Cluster
 	pod        *Pod
 	volumes    volumeNeeds
+	devices    deviceNeeds
 	termCounts affinityCounts
 	skews      []*skew
 	// exclusiveClaimUsers counts the placed Pods that have one of its ReadWriteOncePod claims.
 	exclusiveClaimUsers int
 }
 
-func (c *Cluster) newSearch(pod *Pod, volumes volumeNeeds) *search {
-	s := &search{Cluster: c, pod: pod, volumes: volumes, termCounts: c.affinityCountsOf(pod)}
+func (c *Cluster) newSearch(pod *Pod, volumes volumeNeeds, devices deviceNeeds) *search {
+	s := &search{Cluster: c, pod: pod, volumes: volumes, devices: devices, termCounts: c.affinityCountsOf(pod)}
 	for _, constraint := range pod.hardSpreads {
 		s.skews = append(s.skews, c.skewOf(pod, constraint))
 	}
@@ -87,30 +88,51 @@ func (s *search) check(n *node) filterResult {
 	return s.checkAmongPods(n)
 }
 
-// checkAmongPods runs the filters that depend on other Pods and on volumes. They run in upstream's order, since only
-// the first failure is reported.
+// filters are those that depend on other Pods, on volumes or on devices. They are in upstream's order, since only the
+// first failure is reported.
+var filters = [...]struct {
+	plugin Plugin
+	check  func(*search, *node) filterResult
+}{
+	{NodePorts, func(s *search, n *node) filterResult { return s.pod.checkPorts(n) }},
+	{NodeResourcesFit, func(s *search, n *node) filterResult { return s.checkRequests(s.pod, n) }},
+	{VolumeRestrictions, (*search).volumeUse},
+	{NodeVolumeLimits, (*search).attachLimits},
+	{VolumeBinding, (*search).volumeReach},
+	{VolumeZone, (*search).volumeZone},
+	{PodTopologySpread, (*search).topologySpread},
+	{InterPodAffinity, (*search).podAffinity},
+	{DynamicResources, (*search).deviceFilter},
+}
+
 func (s *search) checkAmongPods(n *node) filterResult {
-	for _, filter := range [...]func(*node) filterResult{
-		s.pod.checkResources, s.volumeUse, s.volumeReach, s.topologySpread, s.podAffinity,
-	} {
-		if r := filter(n); r.rejected() {
+	for _, filter := range &filters {
+		if !s.pod.profile.filters(filter.plugin) {
+			continue
+		}
+		if r := filter.check(s, n); r.rejected() {
 			return r
 		}
 	}
 	return filterResult{}
 }
 
-// checkNode runs the filters that depend only on the Node object: cordon, taints and node affinity.
+// checkNode runs the filters that depend only on the Node object: cordon, taints, node affinity and declared features.
 func (p *Pod) checkNode(n *node) filterResult {
-	if !n.unrestricted && n.object.Spec.Unschedulable &&
-		!p.tolerates(&corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}) {
+	profile := p.profile
+	lacks := func(feature string) bool { return !slices.Contains(n.object.Status.DeclaredFeatures, feature) }
+	switch {
+	case !n.unrestricted && n.object.Spec.Unschedulable && profile.filters(NodeUnschedulable) &&
+		!p.tolerates(&corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}):
 		return reject("node(s) were unschedulable", 0)
-	}
-	if !n.unrestricted && p.hasUntoleratedTaint(n) {
+	case !n.unrestricted && profile.filters(TaintToleration) && p.hasUntoleratedTaint(n):
 		return reject("node(s) had untolerated taint(s)", 0) // unnamed, since a Pod's owner may have no right to read Nodes
-	}
-	if !p.selects(n) {
+	case profile.filters(NodeAffinity) && profile.RequiredNodes != nil && !profile.RequiredNodes.Match(n.object):
+		return reject("node(s) didn't match scheduler-enforced node affinity", 0)
+	case profile.filters(NodeAffinity) && !p.selects(n):
 		return reject("node(s) didn't match Pod's node affinity/selector", 0)
+	case profile.filters(NodeDeclaredFeatures) && slices.ContainsFunc(p.nodeFeatures, lacks):
+		return reject("node(s) didn't match Pod's required features", 0)
 	}
 	return filterResult{}
 }
@@ -137,13 +159,23 @@ func (p *Pod) selects(n *node) bool {
 	return matches
 }
 
-// checkResources filters by host ports and by requests.
-func (p *Pod) checkResources(n *node) filterResult {
+// hasRoom reports whether a node has the host ports and the resources that the Pod asks for.
+func (c *Cluster) hasRoom(p *Pod, n *node) bool {
+	return (!p.profile.filters(NodePorts) || !p.checkPorts(n).rejected()) &&
+		(!p.profile.filters(NodeResourcesFit) || !c.checkRequests(p, n).rejected())
+}
+
+func (p *Pod) checkPorts(n *node) filterResult {
 	for _, port := range p.ports {
 		if slices.ContainsFunc(n.ports, port.collidesWith) {
 			return reject("node(s) didn't have free ports for the requested pod ports", preemptionMayHelp)
 		}
 	}
+	return filterResult{}
+}
+
+// checkRequests leaves to the allocator an extended resource that the node lacks and that devices can provide.
+func (c *Cluster) checkRequests(p *Pod, n *node) filterResult {
 	short := filterResult{flags: preemptionMayHelp}
 	lacks := func(name corev1.ResourceName, evenIfEmpty bool) {
 		reason := "Too many pods"
@@ -163,7 +195,7 @@ func (p *Pod) checkResources(n *node) filterResult {
 	for name, amount := range p.requests.others {
 		needed, allocatable := n.used.others[name].DeepCopy(), n.allocatable.others[name]
 		needed.Add(amount)
-		if needed.Cmp(allocatable) > 0 {
+		if needed.Cmp(allocatable) > 0 && !p.profile.ignores(name) && (!allocatable.IsZero() || c.classFor(p, name) == "") {
 			lacks(name, allocatable.Cmp(amount) < 0)
 		}
 	}

@@ -37,6 +37,7 @@ type node struct {
 	// These are derived from object, so that a search need not read it.
 	allocatable  amounts
 	zone         string
+	imageSizes   map[string]int64
 	unrestricted bool // it is schedulable and has no taint
 
 	// These are the totals of its Pods. A search changes them to simulate preemption, and restores them.
@@ -44,6 +45,9 @@ type node struct {
 	missingRequests missingRequests
 	ports           []hostPort
 	claims          counter[types.NamespacedName]
+	// These are of the volumes that need no claim.
+	attachments counter[attachment]
+	disks       counter[*corev1.VolumeSource]
 }
 
 func newNode(name string) *node {
@@ -51,6 +55,7 @@ func newNode(name string) *node {
 	return &node{
 		name: name, shuffleKey: binary.BigEndian.Uint64(hash[:]), pods: map[types.UID]*Pod{},
 		priorities: counter[int32]{}, claims: counter[types.NamespacedName]{},
+		attachments: counter[attachment]{}, disks: counter[*corev1.VolumeSource]{},
 	}
 }
 
@@ -73,6 +78,12 @@ func (n *node) use(pod *Pod, delta int) {
 	}
 	for _, claim := range pod.Claims {
 		n.claims.add(claim, delta)
+	}
+	for _, a := range pod.attachments {
+		n.attachments.add(a, delta)
+	}
+	for _, disk := range pod.disks {
+		n.disks.add(disk, delta)
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	nodefeatures "k8s.io/component-helpers/nodedeclaredfeatures/features"
+	featuretypes "k8s.io/component-helpers/nodedeclaredfeatures/types"
 	resourcehelper "k8s.io/component-helpers/resource"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -22,11 +24,15 @@ type Pod struct {
 	// Claims are the PersistentVolumeClaims behind its volumes.
 	Claims []types.NamespacedName
 
+	profile         *Profile
 	priority        int32
 	requests        amounts
 	missingRequests missingRequests
 	ports           []hostPort
+	attachments     []attachment // of its inline volumes
+	disks           []*corev1.VolumeSource
 	controller      types.UID // empty without one
+	hasSiblings     bool      // its controller is of a kind whose Pods are spread
 	attributes      attributes
 	attributesKey   string
 
@@ -36,20 +42,27 @@ type Pod struct {
 	// Only a Pod without a node has the rest.
 	nodes                    nodeaffinity.RequiredNodeAffinity
 	pinnedTo                 []string // the only nodes that its affinity can match, or nil
+	nodeFeatures             []string // those that its node must declare
 	hardSpreads, softSpreads []spread
 	malformed                error // why a term or a spread could not be read
 }
 
-// NewPod works out what pod takes from a node.
-func NewPod(pod *corev1.Pod) *Pod {
+// NewPod works out what pod takes from a node. If it is yet to be placed, that is by the default profile.
+func NewPod(pod *corev1.Pod) *Pod { return defaultProfile.NewPod(pod) }
+
+// NewPod returns a Pod that is to be placed by this profile.
+func (p *Profile) NewPod(pod *corev1.Pod) *Pod { return newPod(pod, p) }
+
+func newPod(pod *corev1.Pod, profile *Profile) *Pod {
 	p := &Pod{
+		profile: profile, attachments: inlineAttachments(pod), disks: inlineDisks(pod),
 		Pod: pod, priority: schedulinghelper.PodPriority(pod), requests: requests(pod),
 		missingRequests: missingRequestsOf(pod), ports: hostPorts(pod),
 		attributes: attributes{pod.Namespace, pod.Labels, pod.DeletionTimestamp != nil},
 	}
 	p.attributesKey = fmt.Sprintf("%s %t %s", p.attributes.namespace, p.attributes.terminating, p.attributes.labels)
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		p.controller = owner.UID
+		p.controller, p.hasSiblings = owner.UID, spreadsItsPods(owner)
 	}
 	for i := range pod.Spec.Volumes {
 		claim := types.NamespacedName{Namespace: pod.Namespace, Name: volumestate.ClaimName(pod, &pod.Spec.Volumes[i])}
@@ -59,11 +72,19 @@ func NewPod(pod *corev1.Pod) *Pod {
 	}
 	p.parseAffinity()
 	if pod.Spec.NodeName == "" {
-		p.nodes, p.pinnedTo = nodeaffinity.GetRequiredNodeAffinity(pod), pinnedNodes(pod)
-		p.parseSpreads()
+		p.nodes, p.nodeFeatures = nodeaffinity.GetRequiredNodeAffinity(pod), requiredFeatures(pod)
+		if profile.filters(NodeAffinity) {
+			p.pinnedTo = pinnedNodes(pod)
+		}
+		for _, constraint := range pod.Spec.TopologySpreadConstraints {
+			p.addSpread(constraint)
+		}
 	}
 	return p
 }
+
+// Profile returns the profile by which the Pod is placed.
+func (p *Pod) Profile() *Profile { return p.profile }
 
 // SameLabelsAndRequests reports whether two Pods are equal in what affects other Pods: namespace, labels, requests, and
 // whether they are terminating.
@@ -71,7 +92,7 @@ func (p *Pod) SameLabelsAndRequests(other *Pod) bool {
 	return p.attributesKey == other.attributesKey && p.requests.equal(other.requests)
 }
 
-// isEquivalent reports whether two Pods without claims are sure to fit the same nodes.
+// isEquivalent reports whether two Pods are sure to fit the same nodes. That is never so with volumes or devices.
 func (p *Pod) isEquivalent(other *Pod) bool {
 	demands := func(p *Pod) corev1.PodSpec {
 		return corev1.PodSpec{
@@ -80,17 +101,26 @@ func (p *Pod) isEquivalent(other *Pod) bool {
 			TopologySpreadConstraints: p.Spec.TopologySpreadConstraints,
 		}
 	}
-	return len(p.Claims)+len(other.Claims) == 0 && p.SameLabelsAndRequests(other) &&
+	isPlain := func(p *Pod) bool {
+		return len(p.Claims)+len(p.attachments)+len(p.disks)+len(p.Spec.ResourceClaims) == 0
+	}
+	return isPlain(p) && isPlain(other) && p.profile == other.profile && p.SameLabelsAndRequests(other) &&
+		slices.Equal(p.nodeFeatures, other.nodeFeatures) &&
 		slices.Equal(p.ports, other.ports) && reflect.DeepEqual(demands(p), demands(other))
 }
+
+// UsesStorage reports whether a change to the volumes or to the CSI drivers can change where the Pod fits.
+func (p *Pod) UsesStorage() bool { return len(p.Claims)+len(p.attachments) > 0 }
 
 // PinnedTo returns the nodes that the Pod asks for by name, as a DaemonSet's does, or nil if others may do.
 func (p *Pod) PinnedTo() []string { return p.pinnedTo }
 
 // requests counts a Pod that is being resized with the larger of its two sizes. One that was never edited has only one.
 func requests(pod *corev1.Pod) amounts {
-	asked := amountsOf(resourcehelper.PodRequests(pod,
-		resourcehelper.PodResourcesOptions{UseStatusResources: pod.Generation != 1}), maxAmount+1)
+	edited := pod.Generation != 1
+	asked := amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
+		UseStatusResources: edited, InPlacePodLevelResourcesVerticalScalingEnabled: edited,
+	}), maxAmount+1)
 	asked.common[podCount] = 1
 	return asked
 }
@@ -134,13 +164,13 @@ func pinnedNodes(pod *corev1.Pod) (names []string) {
 	return slices.Compact(names)
 }
 
-// unsupportedField names a hard constraint of the Pod that this package cannot check, if it has one.
-func unsupportedField(spec *corev1.PodSpec) string {
-	switch {
-	case len(spec.ResourceClaims) > 0:
-		return "spec.resourceClaims"
-	case spec.SchedulingGroup != nil:
-		return "spec.schedulingGroup"
+// requiredFeatures names the features that a node must declare to run the Pod.
+func requiredFeatures(pod *corev1.Pod) (names []string) {
+	info := &featuretypes.PodInfo{Spec: &pod.Spec, Status: &pod.Status}
+	for _, feature := range nodefeatures.AllFeatures {
+		if feature.InferForScheduling(info) {
+			names = append(names, feature.Name())
+		}
 	}
-	return ""
+	return names
 }

@@ -52,7 +52,9 @@ func (c *Cluster) isLeaving(pod *Pod) bool {
 	return pod.attributes.terminating || c.markedVictims.Has(pod.UID)
 }
 
-func (p *Pod) mayPreempt() bool { return ptr.Deref(p.Spec.PreemptionPolicy, "") != corev1.PreemptNever }
+func (p *Pod) mayPreempt() bool {
+	return !p.profile.SkipsPreemption && ptr.Deref(p.Spec.PreemptionPolicy, "") != corev1.PreemptNever
+}
 
 // A preemptionCandidate is a node with the victims that would make room on it, the most important first.
 type preemptionCandidate struct {
@@ -65,6 +67,10 @@ type preemptionCandidate struct {
 // preempt finds the node, among those given, on which preemption is the least disruptive. The argument previous is the
 // node that the Pod has been nominated for, or nil.
 func (s *search) preempt(nodes []*node, previous *node) (choice Choice) {
+	profile := s.pod.profile
+	if profile.SkipsPreemption {
+		return Choice{}
+	}
 	if !s.pod.mayPreempt() {
 		return Choice{WhyNot: "preemption: not eligible due to preemptionPolicy=Never."}
 	}
@@ -88,7 +94,7 @@ func (s *search) preempt(nodes []*node, previous *node) (choice Choice) {
 			continue
 		}
 		options, violatesNoPDB = append(options, e), violatesNoPDB || e.pdbViolations == 0
-		if violatesNoPDB && len(options) >= feasibleNodesToFind {
+		if violatesNoPDB && len(options) >= max(profile.MinCandidateNodes, len(nodes)*profile.MinCandidateNodesPercentage/100) {
 			break
 		}
 	}

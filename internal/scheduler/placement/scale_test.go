@@ -34,7 +34,7 @@ func replicasOf(tb testing.TB, app, spec string) func(i int) *placement.Pod {
 		pod := *template
 		pod.ObjectMeta = metav1.ObjectMeta{
 			Namespace: "default", UID: types.UID(fmt.Sprint(app, "-", i)), Labels: map[string]string{"app": app},
-			OwnerReferences: []metav1.OwnerReference{{UID: types.UID(app), Controller: new(true)}},
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", UID: types.UID(app), Controller: new(true)}},
 		}
 		return placement.NewPod(&pod)
 	}

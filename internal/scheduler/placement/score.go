@@ -1,35 +1,25 @@
 package placement
 
 import (
-	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
-// best returns the node with the highest weighted sum of scores, each between 0 and 1. The weights are
-// upstream's defaults. A tie goes to the first by name.
-func (c *Cluster) best(pod *Pod, nodes []*node) *node {
+// best returns the node with the highest weighted sum of scores, each between 0 and 1. A tie goes to the first by name.
+func (s *search) best(nodes []*node) *node {
 	if len(nodes) == 1 {
 		return nodes[0]
 	}
 	totals := make([]float64, len(nodes))
-	add := func(weight float64, scores []float64) {
-		for i, score := range scores {
-			totals[i] += weight * score
+	for plugin, weight := range s.pod.profile.Weights {
+		if weight > 0 {
+			for i, score := range s.scores(Plugin(plugin), nodes) {
+				totals[i] += weight * score
+			}
 		}
 	}
-	add(-3, normalizeByMax(scoreEach(nodes, func(n *node) float64 { return float64(pod.softTaints(n)) })))
-	if preferred := pod.preferredNodes(); preferred != nil {
-		add(2, normalizeByMax(scoreEach(nodes, func(n *node) float64 { return float64(preferred.Score(n.object)) })))
-	}
-	add(2, c.spreadScores(pod, nodes))
-	if weights := c.affinityWeights(pod); len(weights) > 0 {
-		add(2, normalizeByRange(scoreEach(nodes, func(n *node) float64 { return float64(weights.around(n)) })))
-	}
-	add(1, scoreEach(nodes, pod.resourceScore))
-
 	top := 0
 	for i, total := range totals {
 		if total > totals[top] || total == totals[top] && nodes[i].name < nodes[top].name {
@@ -37,6 +27,47 @@ func (c *Cluster) best(pod *Pod, nodes []*node) *node {
 		}
 	}
 	return nodes[top]
+}
+
+// scores returns nil if a plugin has nothing to say about the Pod.
+func (s *search) scores(plugin Plugin, nodes []*node) []float64 {
+	pod := s.pod
+	switch plugin {
+	case TaintToleration:
+		scores := normalizeByMax(scoreEach(nodes, func(n *node) float64 { return float64(pod.softTaints(n)) }))
+		for i := range scores {
+			scores[i] = 1 - scores[i]
+		}
+		return scores
+	case NodeAffinity:
+		if preferences := pod.preferredNodes(); len(preferences) > 0 {
+			return normalizeByMax(scoreEach(nodes, func(n *node) (score float64) {
+				for _, terms := range preferences {
+					score += float64(terms.Score(n.object))
+				}
+				return score
+			}))
+		}
+	case PodTopologySpread:
+		return s.spreadScores(pod, nodes)
+	case InterPodAffinity:
+		if weights := s.affinityWeights(pod); len(weights) > 0 {
+			return normalizeByRange(scoreEach(nodes, func(n *node) float64 { return float64(weights.around(n)) }))
+		}
+	case NodeResourcesFit:
+		return scoreEach(nodes, s.utilizationScore)
+	case NodeResourcesBalancedAllocation:
+		return scoreEach(nodes, s.balanceScore)
+	case ImageLocality:
+		return s.imageScores(pod, nodes)
+	case DynamicResources:
+		return s.preferenceScores(nodes)
+	case VolumeBinding:
+		if len(s.volumes.delayed) > 0 {
+			return scoreEach(nodes, s.storageScore)
+		}
+	}
+	return nil
 }
 
 func scoreEach(nodes []*node, score func(*node) float64) []float64 {
@@ -79,50 +110,24 @@ func (p *Pod) softTaints(n *node) (count int) {
 	return count
 }
 
-// preferredNodes returns nil for a Pod with no preference, or with a malformed one.
-func (p *Pod) preferredNodes() *nodeaffinity.PreferredSchedulingTerms {
+// preferredNodes returns the node preferences of the Pod and of its profile. It leaves out malformed ones.
+func (p *Pod) preferredNodes() (all []*nodeaffinity.PreferredSchedulingTerms) {
+	if p.profile.PreferredNodes != nil {
+		all = append(all, p.profile.PreferredNodes)
+	}
 	affinity := p.Spec.Affinity
 	if affinity == nil || affinity.NodeAffinity == nil ||
 		len(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) == 0 {
-		return nil
+		return all
 	}
-	terms, _ := nodeaffinity.NewPreferredSchedulingTerms(
-		affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
-	return terms
+	terms, err := nodeaffinity.NewPreferredSchedulingTerms(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	if err != nil {
+		return all
+	}
+	return append(all, terms)
 }
 
 // hasNodePreferences reports whether the Pod prefers certain nodes, which a search that ends early could miss.
 func (p *Pod) hasNodePreferences() bool {
-	return p.preferredNodes() != nil || slices.ContainsFunc(p.preferredTerms, func(t term) bool { return t.weight > 0 })
-}
-
-// What a container without a request is taken to use.
-const (
-	defaultMilliCPURequest = 100
-	defaultMemoryRequest   = 200 << 20
-)
-
-// resourceScore is the sum of two scores: for the resources that the Pod would leave free (upstream's LeastAllocated),
-// and for using equal shares of CPU and memory (BalancedAllocation).
-func (p *Pod) resourceScore(n *node) float64 {
-	bareCPU, paddedCPU := p.shareOf(n, cpu, defaultMilliCPURequest*float64(n.missingRequests.cpu+p.missingRequests.cpu))
-	bareMemory, paddedMemory := p.shareOf(n, memory,
-		defaultMemoryRequest*float64(n.missingRequests.memory+p.missingRequests.memory))
-	free, balance := 1-(paddedCPU+paddedMemory)/2, 1.0
-	if p.requests.common[cpu]+p.requests.common[memory] > 0 {
-		balance -= math.Abs(bareCPU-bareMemory) / 2
-	}
-	// The Pod count breaks ties, as between nodes that report no allocatable resources.
-	const slight = 1e-6
-	return free + balance - slight*float64(n.used.common[podCount])
-}
-
-// shareOf returns the fraction of a resource that would be requested with the Pod on the node, without and with the
-// default requests.
-func (p *Pod) shareOf(n *node, resource int, defaults float64) (bare, padded float64) {
-	requested, total := float64(n.used.common[resource]+p.requests.common[resource]), float64(n.allocatable.common[resource])
-	if total == 0 {
-		return 1, 1
-	}
-	return min(requested/total, 1), min((requested+defaults)/total, 1)
+	return len(p.preferredNodes()) > 0 || slices.ContainsFunc(p.preferredTerms, func(t term) bool { return t.weight > 0 })
 }

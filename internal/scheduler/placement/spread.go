@@ -16,28 +16,26 @@ type spread struct {
 	scope
 }
 
-// parseSpreads leaves out a malformed constraint, and notes it in the Pod.
-func (p *Pod) parseSpreads() {
-	for _, constraint := range p.Spec.TopologySpreadConstraints {
-		narrowed := constraint.LabelSelector.DeepCopy()
-		for _, key := range constraint.MatchLabelKeys {
-			if value, has := p.Labels[key]; has && narrowed != nil {
-				narrowed.MatchExpressions = append(narrowed.MatchExpressions,
-					metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpIn, Values: []string{value}})
-			}
+// addSpread leaves out a malformed constraint, and notes it in the Pod.
+func (p *Pod) addSpread(constraint corev1.TopologySpreadConstraint) {
+	narrowed := constraint.LabelSelector.DeepCopy()
+	for _, key := range constraint.MatchLabelKeys {
+		if value, has := p.Labels[key]; has && narrowed != nil {
+			narrowed.MatchExpressions = append(narrowed.MatchExpressions,
+				metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpIn, Values: []string{value}})
 		}
-		pods, err := metav1.LabelSelectorAsSelector(narrowed)
-		if err == nil && pods.Empty() { // unlike in an affinity term, upstream counts no Pod for it
-			pods = labels.Nothing()
-		}
-		switch s := (spread{constraint, scope{pods: pods, namespaces: []string{p.Namespace}}}); {
-		case err != nil:
-			p.malformed = err
-		case constraint.WhenUnsatisfiable == corev1.ScheduleAnyway:
-			p.softSpreads = append(p.softSpreads, s)
-		default:
-			p.hardSpreads = append(p.hardSpreads, s)
-		}
+	}
+	pods, err := metav1.LabelSelectorAsSelector(narrowed)
+	if err == nil && pods.Empty() { // unlike in an affinity term, upstream counts no Pod for it
+		pods = labels.Nothing()
+	}
+	switch s := (spread{constraint, scope{pods: pods, namespaces: []string{p.Namespace}}}); {
+	case err != nil:
+		p.malformed = err
+	case constraint.WhenUnsatisfiable == corev1.ScheduleAnyway:
+		p.softSpreads = append(p.softSpreads, s)
+	case p.profile.filters(PodTopologySpread):
+		p.hardSpreads = append(p.hardSpreads, s)
 	}
 }
 

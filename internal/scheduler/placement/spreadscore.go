@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// The skews within which a controller's Pods are spread if they ask for nothing themselves.
+// The skews within which Pods are spread if they ask for nothing themselves.
 const (
 	defaultNodeSkew = 3
 	defaultZoneSkew = 5
@@ -16,23 +16,20 @@ const (
 // spreadScores is highest where the fewest matching Pods are, and zero for a node that lacks a topology key.
 func (c *Cluster) spreadScores(pod *Pod, nodes []*node) []float64 {
 	costs, unranked := make([]float64, len(nodes)), math.Inf(1)
-	for i, n := range nodes {
-		if !hasAllKeys(n, pod.softSpreads) {
-			costs[i] = unranked
+	switch {
+	case pod.spreadsAmongSiblings():
+		addSystemCosts(costs, nodes, c.podIndex.siblings[pod.controller])
+	case pod.profile.SystemSpread && len(pod.Spec.TopologySpreadConstraints) == 0 && len(pod.softSpreads) > 0:
+		addSystemCosts(costs, nodes, c.countByNodeAndZone(pod.softSpreads[0].scope))
+	default:
+		for i, n := range nodes {
+			if !hasAllKeys(n, pod.softSpreads) {
+				costs[i] = unranked
+			}
 		}
-	}
-	for _, s := range pod.softSpreads {
-		domainOf := func(n *node) (string, bool) { return n.domain(s.TopologyKey) }
-		addSpreadCosts(costs, nodes, domainOf, s.MaxSkew, c.countByDomain(pod, s, pod.softSpreads))
-	}
-	if siblings := c.podIndex.siblings[pod.controller]; len(pod.Spec.TopologySpreadConstraints) == 0 &&
-		len(siblings.byNode) > 0 {
-		for i, n := range nodes { // each is its own domain, even without a hostname label
-			costs[i] = spreadCost(siblings.byNode[n], len(nodes), defaultNodeSkew)
-		}
-		if slices.ContainsFunc(nodes, func(n *node) bool { return n.zone != "" }) {
-			addSpreadCosts(costs, nodes, func(n *node) (string, bool) { return n.zone, n.zone != "" }, defaultZoneSkew,
-				siblings.byZone)
+		for _, s := range pod.softSpreads {
+			domainOf := func(n *node) (string, bool) { return n.domain(s.TopologyKey) }
+			addSpreadCosts(costs, nodes, domainOf, s.MaxSkew, c.countByDomain(pod, s, pod.softSpreads))
 		}
 	}
 	least, most := slices.Min(costs), 0.0
@@ -52,6 +49,19 @@ func (c *Cluster) spreadScores(pod *Pod, nodes []*node) []float64 {
 		}
 	}
 	return costs
+}
+
+// addSystemCosts adds the costs of the built-in constraints. Each node is its own domain, even without a hostname label.
+func addSystemCosts(costs []float64, nodes []*node, peers siblingCounts) {
+	if len(peers.byNode) == 0 {
+		return
+	}
+	for i, n := range nodes {
+		costs[i] += spreadCost(peers.byNode[n], len(nodes), defaultNodeSkew)
+	}
+	if slices.ContainsFunc(nodes, func(n *node) bool { return n.zone != "" }) {
+		addSpreadCosts(costs, nodes, func(n *node) (string, bool) { return n.zone, n.zone != "" }, defaultZoneSkew, peers.byZone)
+	}
 }
 
 // addSpreadCosts adds one constraint's cost to each node. Nodes of infinite cost do not count as domains.

@@ -21,8 +21,10 @@ type Storage struct {
 	volumes map[string]*volume
 	// volumeIndex has a volume under the claim that it names, or under its class if it is free.
 	volumeIndex index[*volume]
-	// attachable is how many volumes a node takes, by node and driver.
-	attachable map[string]map[string]int
+	// attachable is how many volumes a node takes, by node and installed driver. It is nil for no limit.
+	attachable map[string]map[string]*int32
+	// requiredDrivers are those that keep a Pod off the nodes that lack them.
+	requiredDrivers sets.Set[string]
 	// publishesCapacity are the drivers that publish their capacity.
 	publishesCapacity sets.Set[string]
 	capacities        map[string]map[types.UID]capacity // by class
@@ -31,7 +33,8 @@ type Storage struct {
 func newStorage() Storage {
 	return Storage{
 		claims: map[types.NamespacedName]*corev1.PersistentVolumeClaim{}, classes: map[string]*storagev1.StorageClass{},
-		volumes: map[string]*volume{}, volumeIndex: index[*volume]{}, attachable: map[string]map[string]int{},
+		volumes: map[string]*volume{}, volumeIndex: index[*volume]{}, attachable: map[string]map[string]*int32{},
+		requiredDrivers:   sets.New[string](),
 		publishesCapacity: sets.New[string](), capacities: map[string]map[types.UID]capacity{},
 	}
 }
@@ -39,7 +42,8 @@ func newStorage() Storage {
 // A volume is a PersistentVolume with its node affinity parsed.
 type volume struct {
 	*corev1.PersistentVolume
-	nodes *nodeaffinity.LazyErrorNodeSelector // nil for all
+	nodes      *nodeaffinity.LazyErrorNodeSelector // nil for all
+	attachment attachment
 }
 
 func forClaim(namespace, name string) indexKey { return indexKey{"claim", namespace + "/" + name} }
@@ -67,7 +71,7 @@ func (s *Storage) Volume(name string) *corev1.PersistentVolume {
 // SetVolume adds or updates a volume.
 func (s *Storage) SetVolume(object *corev1.PersistentVolume) {
 	s.RemoveVolume(object.Name)
-	v := &volume{PersistentVolume: object}
+	v := &volume{PersistentVolume: object, attachment: attachmentOf(object)}
 	if affinity := object.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
 		v.nodes = nodeaffinity.NewLazyErrorNodeSelector(affinity.Required)
 	}

@@ -9,6 +9,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/component-helpers/storage/ephemeral"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
@@ -23,18 +24,19 @@ type Reservation struct {
 
 // volumeNeeds are what a Pod's claims ask of a node.
 type volumeNeeds struct {
-	bound     []*volume              // nil for one that does not exist
-	delayed   []delayedClaim         // the smallest first, so that it takes no volume that a larger one needs
-	exclusive []types.NamespacedName // the ReadWriteOncePod claims
+	bound       []*volume              // nil for one that does not exist
+	delayed     []delayedClaim         // the smallest first, so that it takes no volume that a larger one needs
+	exclusive   []types.NamespacedName // the ReadWriteOncePod claims
+	attachments sets.Set[attachment]   // those of its inline volumes too
 }
 
 // A delayedClaim is an unbound claim whose class has the binding mode WaitForFirstConsumer.
 type delayedClaim struct {
 	*corev1.PersistentVolumeClaim
 	class        *storagev1.StorageClass
-	reserved     *volume           // one that names the claim, which the binder will take
-	available    []*volume         // or else the free ones that suit it, the best first
-	withCapacity []labels.Selector // the nodes for which a new one would not be too large
+	reserved     *volume    // one that names the claim, which the binder will take
+	available    []*volume  // or else the free ones that suit it, the best first
+	withCapacity []capacity // those that have room for a new one
 }
 
 // needsOf fails if the state of a claim keeps the Pod off all nodes.
@@ -44,11 +46,16 @@ func (s *Storage) needsOf(pod *Pod) (needs volumeNeeds, err error) {
 			return needs, err
 		}
 	}
+	if len(pod.Claims)+len(pod.attachments) > 0 {
+		needs.attachments = sets.New(pod.attachments...)
+	}
 	for _, name := range pod.Claims {
 		claim := s.claims[name]
+		needs.attachments.Insert(s.attachmentFor(name))
 		switch class := s.classes[volumehelper.GetPersistentVolumeClaimClass(claim)]; {
 		case volumestate.Bound(claim):
 			needs.bound = append(needs.bound, s.volumes[claim.Spec.VolumeName])
+		case !pod.profile.filters(VolumeBinding):
 		case claim.Spec.VolumeName == "" && volumestate.WaitsForConsumer(class):
 			needs.delayed = append(needs.delayed, s.optionsOf(claim, class))
 		default:
@@ -124,8 +131,8 @@ func (needs volumeNeeds) reserveOn(n *node) (reservations []Reservation, whyNot 
 			})
 		case !provisionsFor(claim.class, n):
 			return nil, noVolume
-		case !slices.ContainsFunc(claim.withCapacity, func(nodes labels.Selector) bool {
-			return nodes.Matches(labels.Set(n.object.Labels))
+		case !slices.ContainsFunc(claim.withCapacity, func(c capacity) bool {
+			return c.nodes.Matches(labels.Set(n.object.Labels))
 		}):
 			return nil, "node(s) did not have enough free storage"
 		default:
@@ -147,14 +154,14 @@ func provisionsFor(class *storagev1.StorageClass, n *node) bool {
 		(len(class.AllowedTopologies) == 0 || slices.ContainsFunc(class.AllowedTopologies, allows))
 }
 
-// volumeUse filters by the volumes that other Pods use: ReadWriteOncePod claims and attach limits.
+// volumeUse filters by the volumes that other Pods use: inline disks and ReadWriteOncePod claims.
 func (s *search) volumeUse(n *node) filterResult {
+	if s.pod.hasDiskConflict(n) {
+		return reject("node(s) had no available disk", preemptionMayHelp)
+	}
 	if s.exclusiveClaimUsers > 0 {
 		return reject("node(s) unavailable due to PersistentVolumeClaim "+
 			"with ReadWriteOncePod access mode already in-use by another pod", dependsOnOtherPods|preemptionMayHelp)
-	}
-	if s.exceedsAttachLimit(s.pod, n) {
-		return reject("node(s) exceed max volume count", preemptionMayHelp)
 	}
 	return filterResult{}
 }
@@ -171,8 +178,13 @@ func (s *search) volumeReach(n *node) (r filterResult) {
 	if _, whyNot := s.volumes.reserveOn(n); whyNot != "" {
 		r.reasons = append(r.reasons, whyNot)
 	}
-	if !r.rejected() && slices.ContainsFunc(bound, func(v *volume) bool { return !v.inZoneOf(n) }) {
+	return r
+}
+
+// volumeZone filters by the labels that placed a volume before there was node affinity.
+func (s *search) volumeZone(n *node) filterResult {
+	if slices.ContainsFunc(s.volumes.bound, func(v *volume) bool { return v != nil && !v.inZoneOf(n) }) {
 		return reject("node(s) had no available volume zone", 0)
 	}
-	return r
+	return filterResult{}
 }

@@ -34,6 +34,7 @@ var claims = &registry.Kind[*resourcev1.ResourceClaim]{
 	},
 	Status: &registry.Status[*resourcev1.ResourceClaim]{
 		Prepare: prepareClaimStatus, Validate: check.UpdateRules(validateClaimStatus),
+		ValidateRequest: authorizeClaimStatus,
 	},
 	Routes: guardAdminAccess(func(c *resourcev1.ResourceClaim) *resourcev1.ResourceClaimSpec { return &c.Spec }),
 }
@@ -79,8 +80,11 @@ func defaultDemand(mode *resourcev1.DeviceAllocationMode, count *int64, tolerati
 }
 
 func dropFromClaim(at check.Field, spec *resourcev1.ResourceClaimSpec) {
-	for at, r := range check.Each(at.Child("devices", "requests"), spec.Devices.Requests) {
+	for i := range spec.Devices.Requests {
+		at, r := at.Child("devices", "requests").Index(i), &spec.Devices.Requests[i]
+		check.Drop(at.Child("firstAvailable"), features.DRAPrioritizedList, &r.FirstAvailable)
 		if exactly := r.Exactly; exactly != nil {
+			check.Drop(at.Child("exactly", "adminAccess"), features.DRAAdminAccess, &exactly.AdminAccess)
 			check.Drop(at.Child("exactly", "capacity"), features.DRAConsumableCapacity, &exactly.Capacity)
 			check.Drop(at.Child("exactly", "derivedAttributes"), features.DRADerivedAttributes, &exactly.DerivedAttributes)
 		}
@@ -104,12 +108,20 @@ func validateClaim(at check.Field, spec *resourcev1.ResourceClaimSpec) {
 	}
 	for at, constraint := range atMost(at.Child("constraints"), spec.Devices.Constraints, resourcev1.DeviceConstraintsMaxSize) {
 		known.validateAll(at.Child("requests"), constraint.Requests)
-		if at := at.Child("matchAttribute"); at.Require(constraint.MatchAttribute != nil) {
-			name := string(*constraint.MatchAttribute)
-			validateAttributeName(at, name)
-			at.Must(name == "" || strings.Contains(name, "/"), name, "must include a domain")
+		switch match, distinct := constraint.MatchAttribute, constraint.DistinctAttribute; {
+		case match != nil && distinct != nil:
+			at.Invalid(field.OmitValueType{}, "exactly one of `matchAttribute` or `distinctAttribute` is required, but both are set")
+		case match != nil:
+			validateFullName(at.Child("matchAttribute"), string(*match))
+		case distinct != nil:
+			validateFullName(at.Child("distinctAttribute"), string(*distinct))
+		case at.Enabled(features.DRAConsumableCapacity):
+			at.Required("exactly one of `matchAttribute` or `distinctAttribute` is required")
+		default:
+			at.Child("matchAttribute").Required("")
 		}
 	}
+	validateDerivedAttributes(at, spec.Devices)
 	for at, config := range atMost(at.Child("config"), spec.Devices.Config, resourcev1.DeviceConfigMaxSize) {
 		known.validateAll(at.Child("requests"), config.Requests)
 		validateConfiguration(at, config.DeviceConfiguration)
@@ -127,6 +139,7 @@ func validateRequest(at check.Field, r resourcev1.DeviceRequest) {
 		validateDemand(at.Child("exactly"), r.Exactly.DeviceClassName,
 			r.Exactly.Selectors, r.Exactly.AllocationMode, r.Exactly.Count)
 		validateTolerations(at.Child("exactly", "tolerations"), r.Exactly.Tolerations)
+		check.IfSet(at.Child("exactly", "capacity"), r.Exactly.Capacity, validateCapacityRequests)
 	default:
 		names := check.Unique[string]{}
 		for at, option := range atMost(at.Child("firstAvailable"),
@@ -135,6 +148,7 @@ func validateRequest(at check.Field, r resourcev1.DeviceRequest) {
 			names.Add(at.Child("name"), option.Name)
 			validateDemand(at, option.DeviceClassName, option.Selectors, option.AllocationMode, option.Count)
 			validateTolerations(at.Child("tolerations"), option.Tolerations)
+			check.IfSet(at.Child("capacity"), option.Capacity, validateCapacityRequests)
 		}
 	}
 }
@@ -163,8 +177,7 @@ func validateTolerations(at check.Field, tolerations []resourcev1.DeviceTolerati
 		at.Child("value").Must(t.Operator != resourcev1.DeviceTolerationOpExists || t.Value == "",
 			t.Value, "must be empty for operator `Exists`")
 		if t.Effect != "" {
-			check.OneOf(at.Child("effect"), t.Effect, resourcev1.DeviceTaintEffectNoExecute,
-				resourcev1.DeviceTaintEffectNoSchedule)
+			check.OneOf(at.Child("effect"), t.Effect, taintEffects(at)...)
 		}
 	}
 }

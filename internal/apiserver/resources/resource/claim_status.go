@@ -1,9 +1,12 @@
 package resource
 
 import (
+	"context"
 	"slices"
 
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/operation"
+	"k8s.io/apimachinery/pkg/api/validate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -15,6 +18,7 @@ import (
 )
 
 func dropFromClaimStatus(at check.Field, status *resourcev1.ResourceClaimStatus) {
+	check.Drop(at.Child("devices"), features.DRAResourceClaimDeviceStatus, &status.Devices)
 	for i := range status.Devices {
 		check.Drop(at.Child("devices").Index(i).Child("shareID"), features.DRAConsumableCapacity, &status.Devices[i].ShareID)
 	}
@@ -24,6 +28,7 @@ func dropFromClaimStatus(at check.Field, status *resourcev1.ResourceClaimStatus)
 	check.Drop(at.Child("allocation", "allocationTimestamp"), features.DRADeviceBindingConditions, &status.Allocation.AllocationTimestamp)
 	for i := range status.Allocation.Devices.Results {
 		at, result := at.Child("allocation", "devices", "results").Index(i), &status.Allocation.Devices.Results[i]
+		check.Drop(at.Child("adminAccess"), features.DRAAdminAccess, &result.AdminAccess)
 		check.Drop(at.Child("bindingConditions"), features.DRADeviceBindingConditions, &result.BindingConditions)
 		check.Drop(at.Child("bindingFailureConditions"), features.DRADeviceBindingConditions, &result.BindingFailureConditions)
 		check.Drop(at.Child("shareID"), features.DRAConsumableCapacity, &result.ShareID)
@@ -37,16 +42,25 @@ func prepareClaimStatus(c, old *resourcev1.ResourceClaim) {
 	metav1.ResetObjectMetaForStatus(c, old)
 	before, now := allocatedDevices(old), allocatedDevices(c)
 	c.Status.Devices = slices.DeleteFunc(c.Status.Devices, func(d resourcev1.AllocatedDeviceStatus) bool {
-		id := deviceID{d.Driver, d.Pool, d.Device}
-		return before[id] && !now[id]
+		return before[shareOf(d)] && !now[shareOf(d)]
 	})
 }
 
-func allocatedDevices(c *resourcev1.ResourceClaim) map[deviceID]bool {
-	allocated := map[deviceID]bool{}
+// A share is a device as one result of an allocation has it. Its ID is empty unless several claims can have the device.
+type share struct {
+	deviceID
+	ShareID string `json:",omitempty"`
+}
+
+func shareOf(d resourcev1.AllocatedDeviceStatus) share {
+	return share{deviceID{d.Driver, d.Pool, d.Device}, ptr.Deref(d.ShareID, "")}
+}
+
+func allocatedDevices(c *resourcev1.ResourceClaim) map[share]bool {
+	allocated := map[share]bool{}
 	if c.Status.Allocation != nil {
 		for _, result := range c.Status.Allocation.Devices.Results {
-			allocated[deviceID{result.Driver, result.Pool, result.Device}] = true
+			allocated[share{deviceID{result.Driver, result.Pool, result.Device}, string(ptr.Deref(result.ShareID, ""))}] = true
 		}
 	}
 	return allocated
@@ -60,10 +74,11 @@ func validateClaimStatus(at check.Field, c, old *resourcev1.ResourceClaim) {
 	} else if allocation != nil {
 		validateAllocation(at.Child("allocation"), allocation, &c.Spec)
 	}
-	allocated, seen := allocatedDevices(c), check.Unique[deviceID]{}
+	allocated, seen := allocatedDevices(c), check.Unique[share]{}
 	for at, device := range check.Each(at.Child("devices"), c.Status.Devices) {
-		id := deviceID{device.Driver, device.Pool, device.Device}
+		id := shareOf(device)
 		id.validate(at)
+		at.Add(validate.UUID(context.Background(), operation.Operation{}, at.Child("shareID").Path, device.ShareID, nil)...)
 		at.Must(allocated[id], id, "must be an allocated device in the claim")
 		seen.Add(at.Child("deviceID"), id)
 		at.Child("conditions").MaxItems(len(device.Conditions), resourcev1.AllocatedDeviceStatusMaxConditions)
@@ -97,6 +112,9 @@ func validateAllocation(at check.Field, allocation *resourcev1.AllocationResult,
 		at.Child("adminAccess").ForbidIf(ptr.Deref(result.AdminAccess, false) &&
 			!slices.ContainsFunc(spec.Devices.Requests, wantsAdminAccess),
 			"the claim does not ask for admin access")
+		validateBindingConditions(at, result.BindingConditions, result.BindingFailureConditions)
+		validateSkippedOperations(at.Child("skipNodeOperations"), result.SkipNodeOperations)
+		at.Add(validate.UUID(context.Background(), operation.Operation{}, at.Child("shareID").Path, result.ShareID, nil)...)
 	}
 	// The classes and the claim may each bring a full list.
 	for at, config := range atMost(at.Child("config"), allocation.Devices.Config, 2*resourcev1.DeviceConfigMaxSize) {

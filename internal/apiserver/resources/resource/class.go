@@ -1,8 +1,12 @@
 package resource
 
 import (
+	"context"
+
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/operation"
+	"k8s.io/apimachinery/pkg/api/validate"
 	"k8s.io/apiserver/pkg/cel/environment"
 	dracel "k8s.io/dynamic-resource-allocation/cel"
 
@@ -23,6 +27,8 @@ var classes = &registry.Kind[*resourcev1.DeviceClass]{
 	Generation: func(c, old *resourcev1.DeviceClass) bool { return !equality.Semantic.DeepEqual(c.Spec, old.Spec) },
 	Validate: check.Rules(func(at check.Field, c *resourcev1.DeviceClass) {
 		validateSelectors(at.Child("spec", "selectors"), c.Spec.Selectors)
+		at.Add(validate.ExtendedResourceName(context.Background(), operation.Operation{},
+			at.Child("spec", "extendedResourceName").Path, c.Spec.ExtendedResourceName, nil)...)
 		for at, config := range atMost(at.Child("spec", "config"), c.Spec.Config, resourcev1.DeviceConfigMaxSize) {
 			validateConfiguration(at, config.DeviceConfiguration)
 		}
@@ -32,23 +38,31 @@ var classes = &registry.Kind[*resourcev1.DeviceClass]{
 func validateSelectors(at check.Field, selectors []resourcev1.DeviceSelector) {
 	for at, selector := range atMost(at, selectors, resourcev1.DeviceSelectorsMaxSize) {
 		if at.Child("cel").Require(selector.CEL != nil) {
-			validateExpression(at.Child("cel", "expression"), selector.CEL.Expression)
+			validateExpression(at.Child("cel", "expression"), selector.CEL.Expression, false)
 		}
 	}
 }
 
-func validateExpression(at check.Field, expression string) {
+// validateExpression checks a selector or a derived attribute, and returns its estimated cost if it is valid.
+func validateExpression(at check.Field, expression string, isDerivedAttribute bool) (cost uint64) {
 	if !at.Passes(func() { at.MaxBytes(len(expression), resourcev1.CELSelectorExpressionMaxLength) }) {
-		return
+		return 0
 	}
 	quantitycel.Limit()
-	compiled := dracel.GetCompiler(dracel.Features{}).CompileCELExpression(
-		expression, dracel.Options{EnvType: new(environment.NewExpressions)})
-	if compiled.Error != nil {
+	compiled := dracel.GetCompiler(dracel.Features{
+		EnableConsumableCapacity: at.Enabled(features.DRAConsumableCapacity),
+		EnableListTypeAttributes: at.Enabled(features.DRAListTypeAttributes),
+	}).CompileCELExpression(expression,
+		dracel.Options{EnvType: new(environment.NewExpressions), DerivedAttribute: isDerivedAttribute})
+	switch {
+	case compiled.Error != nil:
 		at.Invalid(expression, compiled.Error.Detail)
-		return
+	case compiled.MaxCost > resourcev1.CELSelectorExpressionMaxCost:
+		at.Forbidden("too complex, exceeds cost limit")
+	default:
+		return compiled.MaxCost
 	}
-	at.ForbidIf(compiled.MaxCost > resourcev1.CELSelectorExpressionMaxCost, "too complex, exceeds cost limit")
+	return 0
 }
 
 func validateConfiguration(at check.Field, config resourcev1.DeviceConfiguration) {

@@ -1,4 +1,4 @@
-// Package resource declares the kinds of resource.k8s.io/v1.
+// Package resource declares the kinds of resource.k8s.io.
 package resource
 
 import (
@@ -11,5 +11,5 @@ import (
 var Group = registry.Group{
 	Version:     resourcev1.SchemeGroupVersion,
 	AddToScheme: resourcev1.AddToScheme,
-	Kinds:       []registry.Declaration{classes, claims, claimTemplates, resourceSlices},
+	Kinds:       []registry.Declaration{classes, claims, claimTemplates, resourceSlices, taintRules},
 }

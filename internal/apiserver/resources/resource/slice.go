@@ -1,9 +1,12 @@
 package resource
 
 import (
+	"context"
 	"fmt"
+	"slices"
 
 	"github.com/blang/semver/v4"
+	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -20,6 +23,8 @@ var resourceSlices = &registry.Kind[*resourcev1.ResourceSlice]{
 	ClusterScoped:       true,
 	DeleteReturnsObject: true,
 	Drop:                dropFromSlice,
+	PrepareCreate:       func(_ context.Context, s *resourcev1.ResourceSlice) { stampSlice(s, nil) },
+	PrepareUpdate:       func(_ context.Context, s, old *resourcev1.ResourceSlice) { stampSlice(s, old.Spec.Devices) },
 	Generation:          func(s, old *resourcev1.ResourceSlice) bool { return !equality.Semantic.DeepEqual(s.Spec, old.Spec) },
 	Validate:            check.Rules(validateSlice),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, s, old *resourcev1.ResourceSlice) {
@@ -60,6 +65,10 @@ func dropFromSlice(at check.Field, s *resourcev1.ResourceSlice) {
 
 func dropFromDevice(at check.Field, d *resourcev1.Device) {
 	check.Drop(at.Child("consumesCounters"), features.DRAPartitionableDevices, &d.ConsumesCounters)
+	for i := range d.ConsumesCounters {
+		check.Drop(at.Child("consumesCounters").Index(i).Child("compatibilityGroups"), features.DRADeviceCompatibilityGroups,
+			&d.ConsumesCounters[i].CompatibilityGroups)
+	}
 	check.Drop(at.Child("nodeName"), features.DRAPartitionableDevices, &d.NodeName)
 	check.Drop(at.Child("nodeSelector"), features.DRAPartitionableDevices, &d.NodeSelector)
 	check.Drop(at.Child("allNodes"), features.DRAPartitionableDevices, &d.AllNodes)
@@ -70,16 +79,21 @@ func dropFromDevice(at check.Field, d *resourcev1.Device) {
 	check.Drop(at.Child("allowMultipleAllocations"), features.DRAConsumableCapacity, &d.AllowMultipleAllocations)
 	check.Drop(at.Child("nodeAllocatableResources"), features.DRANodeAllocatableResources, &d.NodeAllocatableResources)
 	for name, capacity := range d.Capacity {
-		check.Drop(at.Child("capacity").Key(string(name)).Child("requestPolicy"), features.DRAConsumableCapacity, &capacity.RequestPolicy)
-		d.Capacity[name] = capacity
+		at := at.Child("capacity").Key(string(name))
+		if check.Drop(at.Child("requestPolicy"), features.DRAConsumableCapacity, &capacity.RequestPolicy) {
+			d.Capacity[name] = capacity
+		}
 	}
 	for name, attribute := range d.Attributes {
 		at := at.Child("attributes").Key(string(name))
-		check.Drop(at.Child("ints"), features.DRAListTypeAttributes, &attribute.IntValues)
-		check.Drop(at.Child("bools"), features.DRAListTypeAttributes, &attribute.BoolValues)
-		check.Drop(at.Child("strings"), features.DRAListTypeAttributes, &attribute.StringValues)
-		check.Drop(at.Child("versions"), features.DRAListTypeAttributes, &attribute.VersionValues)
-		d.Attributes[name] = attribute
+		if check.Count(
+			check.Drop(at.Child("ints"), features.DRAListTypeAttributes, &attribute.IntValues),
+			check.Drop(at.Child("bools"), features.DRAListTypeAttributes, &attribute.BoolValues),
+			check.Drop(at.Child("strings"), features.DRAListTypeAttributes, &attribute.StringValues),
+			check.Drop(at.Child("versions"), features.DRAListTypeAttributes, &attribute.VersionValues),
+		) > 0 { // a stored object, which is only searched, must not be written to
+			d.Attributes[name] = attribute
+		}
 	}
 }
 
@@ -89,61 +103,122 @@ func validateSlice(at check.Field, s *resourcev1.ResourceSlice) {
 	validatePoolName(at.Child("pool", "name"), spec.Pool.Name)
 	check.Min(at.Child("pool", "generation"), spec.Pool.Generation, 0)
 	check.Min(at.Child("pool", "resourceSliceCount"), spec.Pool.ResourceSliceCount, 1)
-	validateReach(at, spec)
-	names := check.Unique[string]{}
-	for at, device := range atMost(at.Child("devices"), spec.Devices, resourcev1.ResourceSliceMaxDevices) {
-		validateDevice(at, device)
+	perDevice := spec.PerDeviceNodeSelection
+	at.Child("perDeviceNodeSelection").Must(ptr.Deref(perDevice, true), false, onlyTrue)
+	requireOne(at, "exactly one of `nodeName`, `nodeSelector`, `allNodes` or `perDeviceNodeSelection` is required",
+		validateReach(at, spec.NodeName, spec.NodeSelector, spec.AllNodes)+check.Count(ptr.Deref(perDevice, false)))
+	validateCounterSets(at, spec)
+	validateSkippedOperations(at.Child("skipNodeOperations"), spec.SkipNodeOperations)
+	if spec.PartitionTypeAttribute != nil {
+		validatePartitionTypes(at, spec)
+	}
+	limit, names := resourcev1.ResourceSliceMaxDevices, check.Unique[string]{}
+	if at.Enabled(features.SeparateCounterSlices) && slices.ContainsFunc(spec.Devices, isAdvanced) {
+		limit = resourcev1.ResourceSliceMaxDevicesWithAdvancedFeatures
+	}
+	for at, device := range atMost(at.Child("devices"), spec.Devices, limit) {
+		validateDevice(at, device, spec)
 		names.Add(at.Child("name"), device.Name)
 	}
 }
 
-// validateReach checks which nodes can use the devices.
-func validateReach(at check.Field, spec *resourcev1.ResourceSliceSpec) {
-	if spec.NodeName != nil {
-		at.Child("nodeName").Is(*spec.NodeName, check.DNSSubdomain)
+// isAdvanced reports whether a device has fields that make it large, so that fewer fit into a slice.
+func isAdvanced(d resourcev1.Device) bool {
+	for _, a := range d.Attributes {
+		if listLength(a) > 0 {
+			return true
+		}
 	}
-	if selector := spec.NodeSelector; selector != nil {
+	return len(d.Taints)+len(d.ConsumesCounters) > 0
+}
+
+func listLength(a resourcev1.DeviceAttribute) int {
+	return len(a.IntValues) + len(a.BoolValues) + len(a.StringValues) + len(a.VersionValues)
+}
+
+const onlyTrue = "must be either unset or set to true"
+
+// validateReach checks the fields that say which nodes can use a slice or a device, and counts those that are set.
+func validateReach(at check.Field, nodeName *string, selector *corev1.NodeSelector, allNodes *bool) (set int) {
+	if nodeName != nil {
+		at.Child("nodeName").Is(*nodeName, check.DNSSubdomain)
+	}
+	if selector != nil {
 		podspec.ValidateNodeSelector(at.Child("nodeSelector"), selector)
 		terms := selector.NodeSelectorTerms
 		at.Child("nodeSelector", "nodeSelectorTerms").Must(len(terms) == 1, terms, "must have exactly one node selector term")
 	}
-	at.Child("allNodes").Must(ptr.Deref(spec.AllNodes, true), false, "must be either unset or set to true")
-	const rule = "exactly one of `nodeName`, `nodeSelector` or `allNodes` is required"
-	if n := check.Count(ptr.Deref(spec.NodeName, "") != "", spec.NodeSelector != nil, ptr.Deref(spec.AllNodes, false)); n == 0 {
+	at.Child("allNodes").Must(ptr.Deref(allNodes, true), false, onlyTrue)
+	return check.Count(ptr.Deref(nodeName, "") != "", selector != nil, ptr.Deref(allNodes, false))
+}
+
+func requireOne(at check.Field, rule string, set int) {
+	if set == 0 {
 		at.Required(rule)
-	} else if n > 1 {
+	} else if set > 1 {
 		at.Invalid(field.OmitValueType{}, rule)
 	}
 }
 
-func validateDevice(at check.Field, d resourcev1.Device) {
+func validateDevice(at check.Field, d resourcev1.Device, spec *resourcev1.ResourceSliceSpec) {
 	const limit = resourcev1.ResourceSliceMaxAttributesAndCapacitiesPerDevice
 	at.Child("name").Is(d.Name, check.DNSLabel)
 	total := len(d.Attributes) + len(d.Capacity)
 	at.Must(total <= limit, total, fmt.Sprintf("the total number of attributes and capacities must not exceed %d", limit))
-	for name := range d.Capacity {
-		validateAttributeName(at.Child("capacity").Key(string(name)), string(name))
-	}
-	for name, attribute := range d.Attributes {
-		at := at.Child("attributes").Key(string(name))
+	for name, capacity := range d.Capacity {
+		at := at.Child("capacity").Key(string(name))
 		validateAttributeName(at, string(name))
-		validateAttribute(at, attribute)
+		if capacity.RequestPolicy != nil && ptr.Deref(d.AllowMultipleAllocations, false) {
+			validateRequestPolicy(at.Child("requestPolicy"), capacity.RequestPolicy, capacity.Value)
+		} else if capacity.RequestPolicy != nil {
+			at.Child("requestPolicy").Forbidden("allowMultipleAllocations must be true")
+		}
+	}
+	validateAttributes(at, d.Attributes)
+	for at, taint := range atMost(at.Child("taints"), d.Taints, resourcev1.DeviceTaintsMaxLength) {
+		validateTaint(at, taint)
+	}
+	validateConsumptions(at.Child("consumesCounters"), d.ConsumesCounters, spec)
+	validateBindingConditions(at, d.BindingConditions, d.BindingFailureConditions)
+	validateNodeAllocatable(at.Child("nodeAllocatableResources"), d)
+	if ptr.Deref(spec.PerDeviceNodeSelection, false) {
+		requireOne(at, "exactly one of `nodeName`, `nodeSelector` or `allNodes` is required with `perDeviceNodeSelection`",
+			validateReach(at, d.NodeName, d.NodeSelector, d.AllNodes))
+	} else {
+		at.Must(d.NodeName == nil && d.NodeSelector == nil && d.AllNodes == nil, field.OmitValueType{},
+			"`nodeName`, `nodeSelector` and `allNodes` can only be set with `perDeviceNodeSelection`")
 	}
 }
 
-func validateAttribute(at check.Field, a resourcev1.DeviceAttribute) {
-	if a.StringValue != nil {
-		at.Child("string").MaxBytes(len(*a.StringValue), resourcev1.DeviceAttributeMaxValueLength)
+func validateAttributes(at check.Field, attributes map[resourcev1.QualifiedName]resourcev1.DeviceAttribute) {
+	const limit = resourcev1.ResourceSliceMaxAttributeValuesPerDevice
+	values := 0
+	for name, a := range attributes {
+		at := at.Child("attributes").Key(string(name))
+		validateAttributeName(at, string(name))
+		check.IfSet(at.Child("string"), a.StringValue, validateString)
+		check.IfSet(at.Child("version"), a.VersionValue, validateVersion)
+		for at, value := range check.Each(at.Child("strings"), a.StringValues) {
+			validateString(at, &value)
+		}
+		for at, value := range check.Each(at.Child("versions"), a.VersionValues) {
+			validateVersion(at, &value)
+		}
+		requireOne(at, "exactly one value must be specified", check.Count(
+			a.IntValue != nil, a.BoolValue != nil, a.StringValue != nil, a.VersionValue != nil,
+			len(a.IntValues) > 0, len(a.BoolValues) > 0, len(a.StringValues) > 0, len(a.VersionValues) > 0))
+		values += max(listLength(a), 1)
 	}
-	if a.VersionValue != nil {
-		_, err := semver.Parse(*a.VersionValue)
-		at.Child("version").Must(err == nil, *a.VersionValue, "must be a string compatible with semver.org spec 2.0.0")
-		at.Child("version").MaxBytes(len(*a.VersionValue), resourcev1.DeviceAttributeMaxValueLength)
-	}
-	const rule = "exactly one value must be specified"
-	if n := check.Count(a.IntValue != nil, a.BoolValue != nil, a.StringValue != nil, a.VersionValue != nil); n == 0 {
-		at.Required(rule)
-	} else if n > 1 {
-		at.Invalid(a, rule)
-	}
+	at.Must(values <= limit || values == len(attributes), values,
+		fmt.Sprintf("the total number of attribute values must not exceed %d", limit))
+}
+
+func validateString(at check.Field, value *string) {
+	at.MaxBytes(len(*value), resourcev1.DeviceAttributeMaxValueLength)
+}
+
+func validateVersion(at check.Field, value *string) {
+	_, err := semver.Parse(*value)
+	at.Must(err == nil, *value, "must be a string compatible with semver.org spec 2.0.0")
+	validateString(at, value)
 }

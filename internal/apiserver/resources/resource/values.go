@@ -3,6 +3,7 @@ package resource
 import (
 	"encoding/json"
 	"iter"
+	"slices"
 	"strings"
 
 	resourcev1 "k8s.io/api/resource/v1"
@@ -53,6 +54,38 @@ func validateAttributeName(at check.Field, name string) {
 	}
 	at.MaxBytes(len(name), resourcev1.DeviceMaxIDLength)
 	at.Need(name, content.IsCIdentifier)
+}
+
+// validateFullName checks "driver.example.com/name".
+func validateFullName(at check.Field, name string) {
+	validateAttributeName(at, name)
+	at.Must(name == "" || strings.Contains(name, "/"), name, "must include a domain")
+}
+
+// validateBindingConditions checks the two lists of a device, or of an allocated one. Each needs the other.
+func validateBindingConditions(at check.Field, awaited, failing []string) {
+	seen := check.Unique[string]{}
+	for at, condition := range atMost(at.Child("bindingConditions"), awaited, resourcev1.BindingConditionsMaxSize) {
+		at.Is(condition, check.QualifiedName)
+		seen.Add(at, condition)
+	}
+	seen = check.Unique[string]{}
+	for at, condition := range atMost(at.Child("bindingFailureConditions"), failing, resourcev1.BindingFailureConditionsMaxSize) {
+		at.Is(condition, check.QualifiedName)
+		at.Must(!slices.Contains(awaited, condition), condition, "must not be one of the bindingConditions too")
+		seen.Add(at, condition)
+	}
+	at.Child("bindingConditions").Must(len(awaited) > 0 || len(failing) == 0, awaited, "are required with bindingFailureConditions")
+	at.Child("bindingFailureConditions").Must(len(failing) > 0 || len(awaited) == 0, failing, "are required with bindingConditions")
+}
+
+func validateSkippedOperations(at check.Field, operations []resourcev1.SkipNodeOperation) {
+	seen := check.Unique[resourcev1.SkipNodeOperation]{}
+	for at, operation := range check.Each(at, operations) {
+		check.OneOf(at, operation, resourcev1.SkipNodeOperationAll, resourcev1.SkipNodeOperationNodePrepareResources,
+			resourcev1.SkipNodeOperationNodeUnprepareResources)
+		seen.Add(at, operation)
+	}
 }
 
 // A deviceID names a device in the whole cluster.

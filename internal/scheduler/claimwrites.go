@@ -1,0 +1,76 @@
+package scheduler
+
+import (
+	"slices"
+
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/base/backoff"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+)
+
+// A claimWrite is an update of a ResourceClaim whose outcome the cache does not show yet. A claim has at most one, and
+// no Pod that uses the claim is tried meanwhile.
+//
+// This is why no device is given twice. The update is conditional on one version of the claim. So once the cache shows
+// any later version, the update is part of that or can never be stored. Until then its devices count as in use, unless
+// the server has plainly refused each request for it. After an unknown outcome the same update is sent again until the
+// claim changes, even if the Pod is gone, since nothing else would ever free the devices.
+type claimWrite struct {
+	claim *resourcev1.ResourceClaim
+	write control.Write
+	// allocation has the devices that it gives to the claim, or is nil.
+	allocation *resourcev1.AllocationResult
+	// mayBeStored says that a request for it had an unknown outcome.
+	mayBeStored bool
+}
+
+func (s *state) updateClaim(
+	p *pendingPod, claim *resourcev1.ResourceClaim, subresource string, allocation *resourcev1.AllocationResult,
+	edit func(*resourcev1.ResourceClaim),
+) {
+	w := &claimWrite{
+		claim: claim, allocation: allocation,
+		write: kinds.ResourceClaims.UpdateSubresource(claim, subresource, edit).OnFailure(deviceFailure(p.pod.Pod)),
+	}
+	s.claimWrites[nameOf(claim)] = w
+	s.cluster.Inventory().Occupy(allocation)
+	s.sendClaimWrite(p, w)
+}
+
+func (s *state) sendClaimWrite(p *pendingPod, w *claimWrite) {
+	s.unsent = append(s.unsent, &attempt{
+		pendingPod: p, writes: []control.Write{w.write}, claimWrite: w,
+		retryDelay: backoff.Delay(s.options.InitialBackOff, s.options.MaxBackOff, p.failures),
+	})
+}
+
+// retryClaimWrite follows a failure, once the back-off has passed.
+func (s *state) retryClaimWrite(p *pendingPod, w *claimWrite) {
+	switch {
+	case s.claimWrites[nameOf(w.claim)] != w: // the claim has changed since
+	case w.mayBeStored:
+		s.sendClaimWrite(p, w)
+	default:
+		s.endClaimWrite(w, nil)
+		s.activateResourceClaimUsers(w.claim)
+	}
+}
+
+// endClaimWrite forgets a write. The argument stored is the allocation that the claim has now, if any.
+func (s *state) endClaimWrite(w *claimWrite, stored *resourcev1.AllocationResult) {
+	delete(s.claimWrites, nameOf(w.claim))
+	s.cluster.Inventory().Vacate(w.allocation)
+	s.devicesChanged = s.devicesChanged || w.allocation != nil && !sameDevices(w.allocation, stored)
+}
+
+func (s *state) awaitsClaimWrite(p *pendingPod) bool {
+	if len(s.claimWrites) == 0 {
+		return false
+	}
+	isWritten := func(name types.NamespacedName) bool { return s.claimWrites[name] != nil }
+	extended := s.cluster.ExtendedClaim(p.pod.Pod)
+	return extended != nil && isWritten(nameOf(extended)) || slices.ContainsFunc(p.resourceClaims, isWritten)
+}
