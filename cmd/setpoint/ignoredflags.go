@@ -23,7 +23,7 @@ type ignoredFlags struct {
 }
 
 var commonIgnoredFlags = []ignoredFlags{
-	{names: "feature-gates emulated-version", reason: "Setpoint has no feature gates"},
+	{names: "emulated-version", reason: "the controllers follow the version that the API server reports"},
 	{names: "kube-api-content-type", reason: "built-in kinds always travel as protobuf"},
 	{names: "cert-dir tls-sni-cert-key", reason: "the one serving certificate is --tls-cert-file, or else made in memory"},
 	{

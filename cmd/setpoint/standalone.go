@@ -21,6 +21,7 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/app/standalone"
 	"github.com/setpoint/setpoint/internal/engine/leaderelection"
@@ -33,6 +34,7 @@ type standaloneFlags struct {
 	dryRun, printRBAC  bool
 	ownAccounts        bool
 	controllers        []string
+	kubernetes         features.Config
 	tuning             builtin.Tuning
 	// schedulerConfig is the file of --config, or "".
 	schedulerConfig string
@@ -59,6 +61,7 @@ func (f *standaloneFlags) clusterFlags() *pflag.FlagSet {
 	flags.StringVar(&f.master, "master", "", "`URL` of the API server, in place of the kubeconfig's")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "write nothing, take no Lease, and print each step that would be taken")
 	flags.BoolVar(&f.printRBAC, "print-rbac", false, "print the RBAC objects that this command line needs, and exit")
+	f.kubernetes.AddGatesFlag(flags)
 	f.log.declare(flags, "info")
 	flags.IntVarP(&f.verbosity, "v", "v", 0, "upstream's `verbosity`: 4 or more means --log-level debug")
 	return flags
@@ -165,7 +168,7 @@ func (f *standaloneFlags) cluster(flags *pflag.FlagSet) (*rest.Config, error) {
 
 func (f *standaloneFlags) options(flags *pflag.FlagSet, log *slog.Logger) (o standalone.Options, err error) {
 	o = standalone.Options{
-		OwnAccounts: f.ownAccounts, Log: log,
+		OwnAccounts: f.ownAccounts, Gates: f.kubernetes.Gates, Log: log,
 		TunedBy: tunedBy(f.ignored, flags),
 	}
 	if !f.printRBAC {

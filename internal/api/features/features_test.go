@@ -1,13 +1,18 @@
 package features
 
 import (
+	"io/fs"
 	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
 )
 
 func TestEveryRowHasAStageForEachVersion(t *testing.T) {
@@ -130,6 +135,45 @@ func TestOnlyGatesThatWouldChangeAnswersAreRefused(t *testing.T) {
 		err := MustNew("", strings.Split(c.gates, ",")...).CheckGates(c.ignored)
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s, ignoring %q: %v, want %q", c.gates, c.ignored, err, c.want)
+		}
+	}
+}
+
+func TestOfServer(t *testing.T) {
+	for want, server := range map[string]version.Info{
+		"1.31":                    {GitVersion: "v1.29.3"},
+		"1.33":                    {GitVersion: "v1.36.1", EmulationMajor: "1", EmulationMinor: "33"},
+		"1.34 with EnvFiles=true": {GitVersion: "v1.34.0-eks-1"},
+		"1.37":                    {GitVersion: "v1.40.0"},
+	} {
+		if got := OfServer(&server, map[string]bool{"EnvFiles": true, "NoSuchGate": true}); got.String() != want {
+			t.Errorf("%v is %s, want %s", server, got, want)
+		}
+	}
+}
+
+// A gate is called followed only if the product's code, or the table of APIs, asks for it.
+func TestFollowedGatesAreAskedFor(t *testing.T) {
+	asked, mention := map[Feature]bool{}, regexp.MustCompile(`features\.(\w+)`)
+	for _, a := range apis {
+		asked[a.gate] = true
+	}
+	err := filepath.WalkDir(filepath.Join("..", ".."), func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		text, err := os.ReadFile(path)
+		for _, match := range mention.FindAllSubmatch(text, -1) {
+			asked[Feature(match[1])] = true
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, gate := range followed {
+		if !asked[gate] {
+			t.Errorf("%s is listed as followed, and nothing asks for it", gate)
 		}
 	}
 }

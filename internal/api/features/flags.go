@@ -10,10 +10,15 @@ import (
 
 // AddFlags declares kube-apiserver's --feature-gates and --runtime-config. Each may be given several times.
 func (c *Config) AddFlags(flags *pflag.FlagSet) {
-	flags.Func("feature-gates", "`list` of Kubernetes' feature gates, as in ImageVolume=true,EnvFiles=false",
-		func(list string) error { return addSettings(&c.Gates, list, "") })
+	c.AddGatesFlag(flags)
 	flags.Func("runtime-config", "`list` of API versions to switch, as in resource.k8s.io/v1beta2=true,batch/v1=false",
 		func(list string) error { return addSettings(&c.RuntimeConfig, list, "true") })
+}
+
+// AddGatesFlag declares only --feature-gates.
+func (c *Config) AddGatesFlag(flags *pflag.FlagSet) {
+	flags.Func("feature-gates", "`list` of Kubernetes' feature gates, as in ImageVolume=true,EnvFiles=false",
+		func(list string) error { return addSettings(&c.Gates, list, "") })
 }
 
 // addSettings makes the map even for an empty list, which thereby differs from none.

@@ -35,8 +35,6 @@ type Kind[T Object] struct {
 	ClusterScoped bool
 	// StoragePrefix is the start of the kind's keys, where upstream's is not "/" and Resource.
 	StoragePrefix string
-	// Feature must be on for the kind to be served, if it is set. What is stored stays either way.
-	Feature features.Feature
 
 	// Default fills in what a client left out. It also runs on reads from storage.
 	Default func(obj T)

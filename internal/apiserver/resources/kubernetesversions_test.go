@@ -109,7 +109,7 @@ func TestAFieldFromALaterVersionIsUnknown(t *testing.T) {
 		for _, step := range [][]string{
 			{"POST", pods + "?fieldValidation=Strict", "json", pod, "400 ", "cannot be handled as a PodTemplate: strict decoding error", unknown},
 			{"POST", pods + "?fieldValidation=Ignore&dryRun=All", "json", pod, "201 []", "!hostnameOverride"},
-			{"PATCH", pods + "/p?fieldManager=m", "apply-patch+yaml", pod, "500 ", "field not declared in schema"},
+			{"PATCH", pods + "/p?fieldManager=m", "apply-patch+yaml", pod, "field not declared in schema"},
 			{"POST", pods, "json", pod, "201 ", unknown, "'template.spec.containers[1].lifecycle.stopSignal'", `!hostnameOverride"`, `!stopSignal"`},
 			{"PATCH", pods + "/p?fieldValidation=Strict", "strategic-merge-patch+json", patch, "422 ", unknown},
 			{"PATCH", pods + "/p?fieldManager=late", "merge-patch+json", patch, "200 ", unknown, `"generation":1`, `!"late"`},

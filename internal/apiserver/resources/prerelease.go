@@ -4,6 +4,11 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	admissionv1alpha1 "k8s.io/api/admissionregistration/v1alpha1"
 	admissionv1beta1 "k8s.io/api/admissionregistration/v1beta1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	certificatesv1alpha1 "k8s.io/api/certificates/v1alpha1"
+	certificatesv1beta1 "k8s.io/api/certificates/v1beta1"
+	networkingv1 "k8s.io/api/networking/v1"
+	networkingv1beta1 "k8s.io/api/networking/v1beta1"
 	storagev1 "k8s.io/api/storage/v1"
 	storagev1alpha1 "k8s.io/api/storage/v1alpha1"
 	storagev1beta1 "k8s.io/api/storage/v1beta1"
@@ -14,6 +19,7 @@ import (
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/authentication"
+	"github.com/setpoint/setpoint/internal/apiserver/resources/certificates"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/flowcontrol"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/resource"
 )
@@ -58,6 +64,26 @@ func prereleases() []registry.Group {
 				registry.Alias[*admissionv1alpha1.MutatingAdmissionPolicyBinding, *admissionv1.MutatingAdmissionPolicyBinding]{},
 				registry.Alias[*admissionv1alpha1.ValidatingAdmissionPolicy, *admissionv1.ValidatingAdmissionPolicy]{},
 				registry.Alias[*admissionv1alpha1.ValidatingAdmissionPolicyBinding, *admissionv1.ValidatingAdmissionPolicyBinding]{},
+			},
+		},
+		{
+			Version: certificatesv1beta1.SchemeGroupVersion, AddToScheme: certificatesv1beta1.AddToScheme,
+			Kinds: []registry.Declaration{
+				registry.Alias[*certificatesv1beta1.ClusterTrustBundle, *certificatesv1.ClusterTrustBundle]{},
+				certificates.PodCertificateRequestsV1beta1,
+			},
+		},
+		{
+			Version: certificatesv1alpha1.SchemeGroupVersion, AddToScheme: certificatesv1alpha1.AddToScheme,
+			Kinds: []registry.Declaration{
+				registry.Alias[*certificatesv1alpha1.ClusterTrustBundle, *certificatesv1.ClusterTrustBundle]{},
+			},
+		},
+		{
+			Version: networkingv1beta1.SchemeGroupVersion, AddToScheme: networkingv1beta1.AddToScheme,
+			Kinds: []registry.Declaration{
+				registry.Alias[*networkingv1beta1.IPAddress, *networkingv1.IPAddress]{},
+				registry.Alias[*networkingv1beta1.ServiceCIDR, *networkingv1.ServiceCIDR]{},
 			},
 		},
 		{

@@ -26,6 +26,8 @@ type Selection struct {
 	Unmentioned []string
 	// SwitchedOff has the short names of those that the list switches off, unimplemented ones included.
 	SwitchedOff sets.Set[string]
+
+	config Config
 }
 
 // simulatedLoadBalancer is another name for the controller "service". On somebody else's cluster it is the only one
@@ -46,7 +48,7 @@ func Select(list []string, config Config) (Selection, error) {
 	if list == nil {
 		list = []string{"*"}
 	}
-	all, s := All(config), Selection{MissingFlags: map[string]string{}, Tuning: config.tuning()}
+	all, s := All(config), Selection{MissingFlags: map[string]string{}, Tuning: config.tuning(), config: config}
 	enabled, err := parseList(list, all, config.Standalone)
 	if err != nil {
 		return s, err

@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/base/version"
@@ -32,6 +33,8 @@ import (
 
 // An inspection is what one look at the cluster has found.
 type inspection struct {
+	// features are those of the server's version.
+	features features.Set
 	// unserved are the resources that the controllers cache, and that the cluster lacks in that version.
 	unserved sets.Set[schema.GroupVersionResource]
 	// tooNew is the refusal of a server that is newer than our types.
@@ -65,6 +68,7 @@ func (s *inspector) inspect(ctx context.Context) (found inspection, err error) {
 	if err != nil {
 		return found, err
 	}
+	found.features = features.OfServer(server, s.Gates)
 	if version.IsNewer(server) {
 		found.tooNew = fmt.Errorf("the cluster runs Kubernetes %q, and this Setpoint knows the API only up to 1.%s: "+
 			"its updates would strip the newer fields, so use a newer Setpoint", server.GitVersion, version.Kubernetes().Minor)

@@ -9,8 +9,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 
 	"github.com/setpoint/setpoint/control"
@@ -26,6 +24,8 @@ type Options struct {
 	Elections builtin.Elections
 	// TunedBy has, for a controller that has no counterpart, a flag of its own that was given.
 	TunedBy map[string]string
+	// Gates are those of the cluster that differ from its version's defaults.
+	Gates map[string]bool
 	// OwnAccounts has each controller write as its ServiceAccount.
 	OwnAccounts bool
 	// DryRun is optionally given the writes in place of the cluster. No Lease is taken then.
@@ -58,13 +58,13 @@ func Run(ctx context.Context, o Options) error {
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	var uncached atomic.Pointer[func() []string]
 	s := &supervisor{inspector: inspector}
-	s.run = func(ctx context.Context, unserved sets.Set[schema.GroupVersionResource]) error {
+	s.run = func(ctx context.Context, found *inspection) error {
 		host := &engine.Host{
-			Writer: writer, Settings: o.Settings(o.Elections), Unserved: unserved,
+			Writer: writer, Settings: o.Settings(o.Elections), Unserved: found.unserved,
 			CacheOpened: func(unsynced func() []string) { uncached.Store(&unsynced) },
 		}
 		opts := control.Options{Log: o.Log, Metrics: metrics, DryRun: o.DryRun, Host: host}
-		return control.Run(ctx, o.Tuning.Limit(o.Cluster), opts, o.Runners()...)
+		return control.Run(ctx, o.Tuning.Limit(o.Cluster), opts, o.For(found.features).Runners()...)
 	}
 	stop, err := o.serve(metrics, s.unmet, func() []string {
 		if missing := uncached.Load(); missing != nil {

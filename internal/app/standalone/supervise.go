@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/engine/leaderelection"
@@ -19,7 +17,7 @@ import (
 // a storage driver at any time. What a later inspection finds has these effects:
 //
 //	a server that is too new   the process ends
-//	other kinds served         the controllers start again
+//	other kinds or version     the controllers start again
 //	an unmet need              a standby ends, and the leader offers its Lease to whoever can do more
 //
 // A leader whose offer nobody takes goes on, and is not ready. To end would stop all controllers because one is missing.
@@ -38,7 +36,7 @@ var errRestart = errors.New("the controllers are to start again")
 // uses pause. The probes read only latest.
 type supervisor struct {
 	*inspector
-	run func(context.Context, sets.Set[schema.GroupVersionResource]) error
+	run func(context.Context, *inspection) error
 
 	latest atomic.Pointer[inspection] // nil until the cluster has answered
 	pause  time.Duration              // before the next inspection
@@ -56,13 +54,13 @@ func (s *supervisor) supervise(ctx context.Context) error {
 		s.Log.Warn("Without --dry-run this would be refused", "because", refusal.Error())
 	}
 	for {
-		unserved := s.latest.Load().unserved
-		for resource := range unserved {
+		found := s.latest.Load()
+		for resource := range found.unserved {
 			s.Log.Info("A kind is not served, and counts as empty", "resource", resource.GroupResource().String(),
 				"version", resource.Version)
 		}
 		group, running := errgroup.WithContext(ctx)
-		group.Go(func() error { return s.run(running, unserved) })
+		group.Go(func() error { return s.run(running, found) })
 		group.Go(func() error { return s.follow(running) })
 		if err := group.Wait(); !errors.Is(err, errRestart) {
 			return err
@@ -101,6 +99,10 @@ func (s *supervisor) follow(ctx context.Context) error {
 		}
 		if !next.unserved.Equal(last.unserved) {
 			s.Log.Info("The cluster serves other kinds now, so the controllers start again")
+			return errRestart
+		}
+		if next.features.String() != last.features.String() {
+			s.Log.Info("The cluster has another version now, so the controllers start again", "version", next.features.Version())
 			return errRestart
 		}
 	}
