@@ -18,8 +18,6 @@ type ignoredFlags struct {
 	names, reason string
 	// allowed, if not nil, has the only values with which the program may start.
 	allowed []string
-	// controller optionally names the unimplemented controller that they tune. Giving one of them shows that it is needed.
-	controller string
 }
 
 var commonIgnoredFlags = []ignoredFlags{
@@ -113,19 +111,6 @@ func declareIgnored(all []ignoredFlags) *pflag.FlagSet {
 		})
 	}
 	return flags
-}
-
-// tunedBy returns, for each absent controller, one of its flags that was given.
-func tunedBy(all []ignoredFlags, flags *pflag.FlagSet) map[string]string {
-	given := map[string]string{}
-	for _, f := range all {
-		f.each(func(name string, _ bool) {
-			if f.controller != "" && flags.Changed(name) {
-				given[f.controller] = name
-			}
-		})
-	}
-	return given
 }
 
 // checkIgnored refuses or logs the flags that were given.

@@ -169,7 +169,6 @@ func (f *standaloneFlags) cluster(flags *pflag.FlagSet) (*rest.Config, error) {
 func (f *standaloneFlags) options(flags *pflag.FlagSet, log *slog.Logger) (o standalone.Options, err error) {
 	o = standalone.Options{
 		OwnAccounts: f.ownAccounts, Gates: f.kubernetes.Gates, Log: log,
-		TunedBy: tunedBy(f.ignored, flags),
 	}
 	if !f.printRBAC {
 		if o.Cluster, err = f.cluster(flags); err != nil {

@@ -17,16 +17,32 @@
 ---
 {apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {replicas: 2, serviceName: db, selector: {matchLabels: {app: db}},
   persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete},
-  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: app, image: "app:1"}]}},
+  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: app, image: "app:1", volumeMounts: [{name: data, mountPath: /data}]}]}},
   volumeClaimTemplates: [{metadata: {name: data}, spec: {storageClassName: "", accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}}
 ---
 {apiVersion: v1, kind: Service, metadata: {name: db}, spec: {clusterIP: None, selector: {app: db}}}
 ---
-{apiVersion: v1, kind: PersistentVolume, metadata: {name: a}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: /a}}}
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: a}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], csi: {driver: disks.example.com, volumeHandle: a}}}
 ---
-{apiVersion: v1, kind: PersistentVolume, metadata: {name: b}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: /b}}}
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: b}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], csi: {driver: disks.example.com, volumeHandle: b}}}
 ---
 {apiVersion: v1, kind: PersistentVolume, metadata: {name: spare}, spec: {capacity: {storage: 9Gi}, accessModes: [ReadOnlyMany], hostPath: {path: /c}}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: inline}, spec: {selector: {matchLabels: {app: inline}},
+  template: {metadata: {labels: {app: inline}}, spec: {volumes: [{name: lun, fc: {wwids: [lun]}}, {name: ebs, awsElasticBlockStore: {volumeID: vol-1}}],
+    containers: [{name: app, image: "app:1", volumeMounts: [{name: lun, mountPath: /lun}, {name: ebs, mountPath: /ebs}]}]}}}}
+---
+{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu.example.com}, spec: {}}
+---
+{apiVersion: resource.k8s.io/v1, kind: ResourceSlice, metadata: {name: gpus}, spec: {driver: gpu.example.com, allNodes: true,
+  pool: {name: gpus, generation: 1, resourceSliceCount: 1}, devices: [{name: gpu-0}, {name: gpu-1}, {name: gpu-2}]}}
+---
+{apiVersion: resource.k8s.io/v1, kind: ResourceClaimTemplate, metadata: {name: gpu},
+  spec: {spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu.example.com}}]}}}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: train}, spec: {replicas: 2, selector: {matchLabels: {app: train}},
+  template: {metadata: {labels: {app: train}}, spec: {resourceClaims: [{name: gpu, resourceClaimTemplateName: gpu}],
+    containers: [{name: app, image: "app:1", resources: {claims: [{name: gpu}]}}]}}}}
 ---
 {apiVersion: apps/v1, kind: DaemonSet, metadata: {name: agent}, spec: {selector: {matchLabels: {app: agent}}, updateStrategy: {rollingUpdate: {maxUnavailable: 3}},
   template: {metadata: {labels: {app: agent}}, spec: {containers: [{name: app, image: "app:1"}]}}}}

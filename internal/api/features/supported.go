@@ -24,7 +24,8 @@ var followed = []Feature{
 	MatchLabelKeysInPodTopologySpreadSelectorMerge, MaxUnavailableStatefulSet, MultiCIDRServiceAllocator,
 	MutableCSINodeAllocatableCount, MutablePodResourcesForSuspendedJobs, MutablePVNodeAffinity,
 	MutableSchedulingDirectivesForSuspendedJobs, MutatingAdmissionPolicy, NodeDeclaredFeatures,
-	NodeInclusionPolicyInPodTopologySpread, NominatedNodeNameForExpectation, PodCertificateRequest, PodDeletionCost,
+	NodeInclusionPolicyInPodTopologySpread, NominatedNodeNameForExpectation, PersistentVolumeClaimUnusedSinceTime,
+	PodCertificateRequest, PodDeletionCost,
 	PodLevelResources, PodLevelResourcesFixDefaulting, PodLifecycleSleepAction, PodLifecycleSleepActionAllowZero,
 	PodLogsQuerySplitStreams, PodObservedGenerationTracking, PodTopologyLabelsAdmission, PreferSameTrafficDistribution,
 	ProcMountType, RecoverVolumeExpansionFailure, RecursiveReadOnlyMounts, RelaxedDNSSearchValidation,
@@ -92,7 +93,7 @@ var alwaysOff = []Feature{
 	DefaultPodSysctls, DRAControlPlaneController, DRAResourcePoolStatus, DRAWorkloadResourceClaims, EvictionRequestAPI,
 	GangScheduling, GenericWorkload, GitRepoVolumeDriver, InPlacePodVerticalScalingAllocatedStatus, KMSv1,
 	LegacySidecarContainers, ManifestBasedAdmissionControlConfig, NodeLifecycleConditions, NodeLogQuery,
-	PersistentVolumeClaimUnusedSinceTime, PodGroupPreemptionPolicy, ReduceDefaultCrashLoopBackOffDecay,
+	PodGroupPreemptionPolicy, ReduceDefaultCrashLoopBackOffDecay,
 	ShardedListAndWatch, StorageVersionAPI, TopologyAwareWorkloadScheduling, UserNamespacesPodSecurityStandards,
 	VolumeCapacityPriority, WorkloadAwarePreemption, WorkloadWithJob,
 }

@@ -40,6 +40,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/roleaggregation"
 	"github.com/setpoint/setpoint/internal/controllers/serviceaccount"
 	"github.com/setpoint/setpoint/internal/controllers/servicecidr"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/controllers/statefulset"
 	"github.com/setpoint/setpoint/internal/controllers/tainteviction"
 	"github.com/setpoint/setpoint/internal/controllers/ttlafterfinished"
@@ -98,6 +99,14 @@ func (c Controller) needs(what string, has bool) Controller {
 	return c
 }
 
+// idleWithout keeps the name of a controller whose kind the cluster does not serve, and runs nothing under it.
+func (c Controller) idleWithout(kind control.Resource, has features.Set) Controller {
+	if !has.Serves(kind.GroupVersion(), kind.Resource) {
+		c.Runners = nil
+	}
+	return c
+}
+
 // All lists the controllers by name.
 func All(c Config) []Controller {
 	t := c.tuning()
@@ -126,6 +135,9 @@ func All(c Config) []Controller {
 			needs("--enable-garbage-collector", t.CollectGarbage),
 		named("horizontal-pod-autoscaler-controller", "horizontal-pod-autoscaler", autoscaler.New(t.Autoscaler, c.Features)),
 		named("job-controller", "job-controller", job.New(c.Features), job.Untracker),
+		named("kube-apiserver-serving-clustertrustbundle-publisher-controller",
+			"kube-apiserver-serving-clustertrustbundle-publisher", certificate.TrustBundlePublisher(c.RootCA)).
+			needs("--root-ca-file", !c.Standalone || len(c.RootCA) > 0).idleWithout(kinds.ClusterTrustBundles.Resource, c.Features),
 		named("kube-scheduler", "", scheduler.New(t.Scheduler, c.Features)).onlyByName(c.Standalone),
 		named("legacy-serviceaccount-token-cleaner-controller", "legacy-service-account-token-cleaner",
 			serviceaccount.TokenCleaner(t.TokenCleanUpPeriod)),
@@ -138,8 +150,11 @@ func All(c Config) []Controller {
 		named("persistentvolume-binder-controller", "persistent-volume-binder", volumebinder.Claims, volumebinder.Volumes),
 		named("persistentvolume-expander-controller", "expand-controller", volumeexpander.Controller),
 		named("persistentvolume-protection-controller", "pv-protection-controller", protection.Volumes),
-		named("persistentvolumeclaim-protection-controller", "pvc-protection-controller", protection.Claims),
+		named("persistentvolumeclaim-protection-controller", "pvc-protection-controller",
+			protection.ClaimRunners(c.Features)...),
 		named("pod-garbage-collector-controller", "pod-garbage-collector", podgc.Runners(t.Pods)...),
+		named("podcertificaterequest-cleaner-controller", "podcertificaterequestcleaner", certificate.PodRequestCleaner).
+			idleWithout(kinds.PodCertificateRequests.Resource, c.Features),
 		named("replicaset-controller", "replicaset-controller", replicaset.Controller),
 		named("replicationcontroller-controller", "replication-controller", replicaset.ReplicationController),
 		named("resourceclaim-controller", "resource-claim-controller", resourceclaim.Pods, resourceclaim.Claims),
@@ -180,8 +195,9 @@ func Names() (names []string) {
 // unimplemented has upstream's controllers that have no counterpart here, each with its short name first if it has one.
 var unimplemented = [][]string{
 	{"cloud-node-lifecycle", "cloud-node-lifecycle-controller"},
-	{"kube-apiserver-serving-clustertrustbundle-publisher-controller"},
-	{"podcertificaterequest-cleaner-controller"},
+	{"evictionrequest-controller"},
+	{"podgroup-protection-controller"},
+	{"resourcepoolstatusrequest-controller"},
 	{"route", "node-route-controller"},
 	{"selinux-warning-controller"},
 	{"storage-version-gc", "storageversion-garbage-collector-controller"},

@@ -24,8 +24,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/base/version"
 	"github.com/setpoint/setpoint/internal/engine/leaderelection"
@@ -153,11 +153,8 @@ func (s *inspector) unserved(versions served) (unserved sets.Set[schema.GroupVer
 	return unserved, requirements
 }
 
-// search names a flag or an object that shows a need, or returns "".
+// search names an object that shows a need, or returns "".
 func (s *inspector) search(ctx context.Context, n need, versions served) (shown string, err error) {
-	if flag := s.TunedBy[n.controller]; flag != "" {
-		return "the flag --" + flag, nil
-	}
 	errFound := errors.New("found")
 	for _, e := range n.evidence {
 		if len(versions[e.resource]) == 0 {

@@ -58,9 +58,6 @@ func managerNeeds() []need {
 					return strings.HasPrefix(bundle.Name, "kubernetes.io:kube-apiserver-serving:")
 				}),
 			}},
-		{"podcertificaterequest-cleaner-controller", "answered requests pile up", []evidence{
-			anyOf(certificatesv1.Resource("podcertificaterequests")),
-		}},
 		{"storage-version-migrator-controller", "migrations never run", []evidence{
 			anyOf(schema.GroupResource{Group: "storagemigration.k8s.io", Resource: "storageversionmigrations"}),
 		}},

@@ -22,8 +22,6 @@ type Options struct {
 	Cluster *rest.Config
 	builtin.Selection
 	Elections builtin.Elections
-	// TunedBy has, for a controller that has no counterpart, a flag of its own that was given.
-	TunedBy map[string]string
 	// Gates are those of the cluster that differ from its version's defaults.
 	Gates map[string]bool
 	// OwnAccounts has each controller write as its ServiceAccount.

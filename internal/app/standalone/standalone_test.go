@@ -174,12 +174,8 @@ const (
 
 // requestMigration creates what needs the migrator, which Setpoint lacks.
 func (s *testCluster) requestMigration() {
-	s.Create(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
-		metadata: {name: storageversionmigrations.storagemigration.k8s.io, annotations: {api-approved.kubernetes.io: unapproved}},
-		spec: {group: storagemigration.k8s.io, scope: Cluster, names: {kind: StorageVersionMigration, plural: storageversionmigrations},
-		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`)
-	s.AwaitServed("storagemigration.k8s.io/v1")
-	s.Create(`{apiVersion: storagemigration.k8s.io/v1, kind: StorageVersionMigration, metadata: {name: secrets}}`)
+	s.Create(`{apiVersion: storagemigration.k8s.io/v1, kind: StorageVersionMigration, metadata: {name: secrets},
+		spec: {resource: {resource: secrets}}}`)
 }
 
 func TestKindsAreOptionalByDiscovery(t *testing.T) {

@@ -22,6 +22,7 @@ import (
 var (
 	CertificateSigningRequests = control.ClusterScoped[*certificatesv1.CertificateSigningRequest](certificatesv1.SchemeGroupVersion, "certificatesigningrequests")
 	ClusterRoles               = control.ClusterScoped[*rbacv1.ClusterRole](rbacv1.SchemeGroupVersion, "clusterroles")
+	ClusterTrustBundles        = control.ClusterScoped[*certificatesv1.ClusterTrustBundle](certificatesv1.SchemeGroupVersion, "clustertrustbundles")
 	ConfigMaps                 = control.Namespaced[*corev1.ConfigMap](corev1.SchemeGroupVersion, "configmaps")
 	ControllerRevisions        = control.Namespaced[*appsv1.ControllerRevision](appsv1.SchemeGroupVersion, "controllerrevisions")
 	CronJobs                   = control.Namespaced[*batchv1.CronJob](batchv1.SchemeGroupVersion, "cronjobs")
@@ -39,6 +40,7 @@ var (
 	Nodes                      = control.ClusterScoped[*corev1.Node](corev1.SchemeGroupVersion, "nodes")
 	PersistentVolumeClaims     = control.Namespaced[*corev1.PersistentVolumeClaim](corev1.SchemeGroupVersion, "persistentvolumeclaims")
 	PersistentVolumes          = control.ClusterScoped[*corev1.PersistentVolume](corev1.SchemeGroupVersion, "persistentvolumes")
+	PodCertificateRequests     = control.Namespaced[*certificatesv1.PodCertificateRequest](certificatesv1.SchemeGroupVersion, "podcertificaterequests")
 	PodDisruptionBudgets       = control.Namespaced[*policyv1.PodDisruptionBudget](policyv1.SchemeGroupVersion, "poddisruptionbudgets")
 	Pods                       = control.Namespaced[*corev1.Pod](corev1.SchemeGroupVersion, "pods")
 	PriorityClasses            = control.ClusterScoped[*schedulingv1.PriorityClass](schedulingv1.SchemeGroupVersion, "priorityclasses")
