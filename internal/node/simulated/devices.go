@@ -23,14 +23,29 @@ const Devices = behaviour.Prefix + "devices"
 
 // deviceDriver does for the annotation Devices what a driver's installation would. It publishes a ResourceSlice for each
 // driver, and makes a DeviceClass of the driver's name unless there is one.
-var deviceDriver = control.Controller[*corev1.Node]{
-	Identity: identity("simulated-device-driver"),
-	For:      kinds.Nodes.Only(func(old, cur *corev1.Node) bool { return old.Annotations[Devices] != cur.Annotations[Devices] }),
-	Uses: []control.Access{
-		kinds.ResourceSlices.Read(control.Create, control.Update, control.Delete), kinds.DeviceClasses.Read(control.Create),
-	},
-	When: IsResponsive,
-	Plan: planDevices,
+func (s Settings) deviceDriver() control.Runner {
+	driver := control.Controller[*corev1.Node]{
+		Identity: identity("simulated-device-driver"),
+		For:      kinds.Nodes.Only(func(old, cur *corev1.Node) bool { return old.Annotations[Devices] != cur.Annotations[Devices] }),
+		Uses: []control.Access{
+			kinds.ResourceSlices.Read(control.Create, control.Update, control.Delete), kinds.DeviceClasses.Read(control.Create),
+		},
+		When: IsResponsive,
+		Plan: planDevices,
+	}
+	if !s.serves(kinds.ResourceSlices.Resource) {
+		driver.Uses, driver.Plan = nil, refuseDevices
+	}
+	return driver
+}
+
+const noDevicesHere = "the cluster has the feature DynamicResourceAllocation off"
+
+func refuseDevices(_ control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
+	if node.Annotations[Devices] != "" {
+		p.Warn(badAnnotation, behaviour.Ignored(Devices, noDevicesHere))
+	}
+	return p
 }
 
 func planDevices(v control.View, node *corev1.Node) (p control.Plan[*corev1.Node]) {
@@ -138,6 +153,13 @@ func (s *simulation) prepareDevices() bool {
 	fail := func(cause string, claims ...control.Ref) {
 		s.waitFor(control.Warning("FailedPrepareDynamicResources", "Failed to prepare dynamic resources: "+cause), claims...)
 		prepared = false
+	}
+	if len(s.pod.Spec.ResourceClaims) == 0 && s.pod.Status.ExtendedResourceClaimStatus == nil {
+		return true
+	}
+	if !s.node.settings.serves(kinds.ResourceClaims.Resource) {
+		fail(noDevicesHere)
+		return false
 	}
 	for i := range s.pod.Spec.ResourceClaims {
 		entry := &s.pod.Spec.ResourceClaims[i]

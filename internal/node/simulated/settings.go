@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/features"
@@ -50,5 +51,8 @@ func (s Settings) standsIn(v control.View) bool {
 }
 
 func (s Settings) serves(r control.Resource) bool {
+	if r.Group == resourcev1.GroupName { // in the server's process, v1 can be read where clients get only a beta version
+		return s.Features.Enabled(features.DynamicResourceAllocation)
+	}
 	return s.Features.Serves(r.GroupVersion(), r.Resource)
 }

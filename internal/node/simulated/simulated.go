@@ -35,7 +35,7 @@ func identity(name string) control.Identity {
 }
 
 func (s Settings) runners() []control.Runner {
-	runners := []control.Runner{s.kubelet(), s.nodeStatus(), heartbeat, attacher, deviceDriver}
+	runners := []control.Runner{s.kubelet(), s.nodeStatus(), heartbeat, attacher, s.deviceDriver()}
 	if s.StandIn {
 		runners = append(runners, s.secretAssumer())
 	}
