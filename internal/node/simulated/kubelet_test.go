@@ -84,8 +84,12 @@ func TestAResizeNeedsFreeResources(t *testing.T) {
 		expect(t, "at first", state(), "1/1Gi*0")
 		expect(t, "all the room", resize(corev1.ResourceCPU, "12"), "12/1Gi*0")
 		expect(t, "with a restart", resize(corev1.ResourceMemory, "2Gi"), "12/2Gi*1")
-		expect(t, "more than the node", resize(corev1.ResourceCPU, "33"), "12/2Gi*1 Infeasible")
 		expect(t, "more than is free", resize(corev1.ResourceCPU, "13"), "12/2Gi*1 Deferred")
+		// Admission refuses a resize that is infeasible from the start.
+		for _, step := range [][2]string{{"12", "Infeasible"}, {"32", "Deferred"}} {
+			clustertest.EditStatus(c, "node-1", func(n *corev1.Node) { n.Status.Capacity[corev1.ResourceCPU] = resource.MustParse(step[0]) })
+			expect(t, "with a capacity of "+step[0], state(), "12/2Gi*1 "+step[1])
+		}
 		act(c, "other", "delete")
 		expect(t, "once it is free", state(), "13/2Gi*1")
 		expectEvents(t, c, "web", "ResizeCompleted", "ResizeDeferred", "ResizeInfeasible",

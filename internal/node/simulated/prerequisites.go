@@ -19,6 +19,7 @@ type prerequisite struct {
 var prerequisites = []prerequisite{
 	{[]control.Access{kinds.PersistentVolumeClaims.Read(), kinds.PersistentVolumes.Read()}, (*simulation).mountClaims},
 	{[]control.Access{kinds.ConfigMaps.Read(), kinds.Secrets.Read()}, (*simulation).mountVolumes},
+	{certificateUses, (*simulation).hasCertificates},
 	{[]control.Access{kinds.ResourceClaims.Read()}, (*simulation).prepareDevices},
 	{kinds.StorageUses(), (*simulation).hasAttachedVolumes},
 }

@@ -22,6 +22,8 @@ func TestANodeRefusesWhatAKubeletWould(t *testing.T) {
 	sysctl := func(name string) string {
 		return web + `, securityContext: {sysctls: [{name: ` + name + `, value: "1"}]}`
 	}
+	const fromFile = "volumes: [{name: v, emptyDir: {}}], containers: [{name: web, image: nginx, " +
+		"env: [{name: A, valueFrom: {fileKeyRef: {volumeName: v, path: env, key: A}}}]}]"
 	opts := clustertest.Options{Nodes: 1, Controllers: []string{"serviceaccount", "persistentvolume-binder"}}
 	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {
 		annotate[*corev1.Node](c, "node-1", "allowed-unsafe-sysctls=kernel.shm*")
@@ -44,6 +46,8 @@ func TestANodeRefusesWhatAKubeletWould(t *testing.T) {
 			{image("web:"), "Pending web=InvalidImageName"},
 			{image("shop/Web:1"), "Pending web=InvalidImageName"},
 			{image("example.com:5000/web:1@sha256:" + strings.Repeat("0", 64)), up},
+			{volume("image: {reference: 'data:'}", ""), "Pending web=InvalidImageName"},
+			{volume("image: {reference: 'data:1'}", ""), up},
 			{"securityContext: {runAsNonRoot: true}, " + with("securityContext: {runAsUser: 0}"), configError},
 			{"securityContext: {runAsNonRoot: true, runAsUser: 0}, " + with("securityContext: {runAsUser: 1}"), up},
 			{"securityContext: {runAsNonRoot: true}, " + web, up},
@@ -64,6 +68,11 @@ func TestANodeRefusesWhatAKubeletWould(t *testing.T) {
 			{"setHostnameAsFQDN: true, subdomain: " + strings.Repeat("a", 50) + ", " + web, held},
 			{"hostnameOverride: db.example.com, " + web, up},
 			{volume("emptyDir: {}", "subPathExpr: '$(NAME)'"), configError},
+			{fromFile, configError},
+			{
+				"initContainers: [{name: a, image: a, volumeMounts: [{name: v, mountPath: /v}]}], " + fromFile,
+				"Running Ready a=Completed web=ready",
+			},
 			{claim("bound"), up},
 			{claim("missing"), held},
 			{claim("unbound"), held},
