@@ -22,7 +22,7 @@ func (s *Server) withBadRequestForMalformedWrites(next http.Handler) http.Handle
 			next.ServeHTTP(w, req)
 			return
 		}
-		held := &internalErrorHolder{ResponseWriter: w}
+		held := &errorHolder{ResponseWriter: w, status: http.StatusInternalServerError}
 		next.ServeHTTP(responsewriter.WrapForHTTP1Or2(held), req)
 		if held.body == nil {
 			return
@@ -35,8 +35,7 @@ func (s *Server) withBadRequestForMalformedWrites(next http.Handler) http.Handle
 			s.writeError(w, req, apierrors.NewBadRequest(status.Message))
 			return
 		}
-		w.WriteHeader(http.StatusInternalServerError)
-		_, _ = w.Write(held.body.Bytes()) // nobody is left to tell of a failure
+		held.release()
 	})
 }
 
@@ -61,23 +60,30 @@ func (s *Server) withBadRequestForPatchPanics(next http.Handler) http.Handler {
 	})
 }
 
-// An internalErrorHolder passes on every response but a 500.
-type internalErrorHolder struct {
+// An errorHolder passes on every response but those with one status.
+type errorHolder struct {
 	http.ResponseWriter
-	body *bytes.Buffer
+	status int
+	body   *bytes.Buffer
 }
 
-func (h *internalErrorHolder) Unwrap() http.ResponseWriter { return h.ResponseWriter }
+// release sends the response that was held back.
+func (h *errorHolder) release() {
+	h.ResponseWriter.WriteHeader(h.status)
+	_, _ = h.ResponseWriter.Write(h.body.Bytes()) // nobody is left to tell of a failure
+}
 
-func (h *internalErrorHolder) WriteHeader(status int) {
-	if status == http.StatusInternalServerError {
+func (h *errorHolder) Unwrap() http.ResponseWriter { return h.ResponseWriter }
+
+func (h *errorHolder) WriteHeader(status int) {
+	if status == h.status {
 		h.body = &bytes.Buffer{}
 		return
 	}
 	h.ResponseWriter.WriteHeader(status)
 }
 
-func (h *internalErrorHolder) Write(data []byte) (int, error) {
+func (h *errorHolder) Write(data []byte) (int, error) {
 	if h.body != nil {
 		return h.body.Write(data)
 	}

@@ -62,6 +62,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		s.withBodyLimits,
 		s.withBadRequestForMalformedWrites,
 		s.withBadRequestForPatchPanics,
+		s.withOlderOwnerPaths,
 		s.withTraceOrigin,
 		s.withFastPath,
 	}

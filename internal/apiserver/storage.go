@@ -71,6 +71,7 @@ func (e *embeddedStorage) open(backend *storagebackend.ConfigForResource, prefix
 		CommitHook:   e.commitHookFor(backend.GroupResource, newObject()),
 		PermitCreate: func(obj runtime.Object) error { return e.permitCreate(backend.GroupResource, obj) },
 	}
+	config.ListsWhole = !config.Encoded // upstream has no watch cache for Events
 	config.ShareMemory = !config.Encoded && strings.HasPrefix(reflect.TypeOf(newObject()).Elem().PkgPath(), "k8s.io/api/")
 	_, custom := newObject().(runtime.Unstructured)
 	config.PermitReads = func(obj runtime.Object) (keys []string) {

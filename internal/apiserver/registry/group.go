@@ -101,7 +101,9 @@ func (k *Kind[T]) register(scheme *runtime.Scheme, version schema.GroupVersion, 
 		scheme.AddTypeDefaultingFunc(newObject[T](), func(obj any) { k.setDefaults(obj.(T), set) })
 	}
 	return scheme.AddFieldLabelConversionFunc(version.WithKind(kindName[T]()), func(label, value string) (string, string, error) {
-		if k.Fields[label] == nil && label != nameField && label != namespaceField {
+		// Upstream's cluster-scoped kinds take a namespace, and find nothing in it, unless they have fields of their own.
+		takesNamespace := !k.ClusterScoped || len(k.Fields) == 0
+		if k.Fields[label] == nil && label != nameField && (label != namespaceField || !takesNamespace) {
 			return "", "", fmt.Errorf("field label not supported: %s", label)
 		}
 		return label, value, nil

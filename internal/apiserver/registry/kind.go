@@ -62,6 +62,8 @@ type Kind[T Object] struct {
 	ValidateInVersion func(obj T, set features.Set) field.ErrorList
 	// Warn lists what is accepted but unwise.
 	Warn func(obj T, set features.Set) []string
+	// WarnAlways repeats the warnings for an update that does not raise the generation.
+	WarnAlways bool
 
 	// CreateOnUpdate lets a PUT create the object.
 	CreateOnUpdate bool

@@ -126,6 +126,7 @@ func (s *Storage[T]) Ensure(ctx context.Context, objects ...T) error {
 		creates.Go(func() error {
 			obj = clone(obj)
 			s.Env.Scheme.Default(obj)
+			ownAsServer(obj, s.version)
 			_, err := s.Create(request.WithNamespace(ctx, obj.GetNamespace()), obj, nil, &metav1.CreateOptions{})
 			if err != nil && !apierrors.IsAlreadyExists(err) { // another replica may be starting too
 				return fmt.Errorf("creating the %s %s: %w", kindName[T](), obj.GetName(), err)

@@ -159,7 +159,7 @@ func (s *strategy[T]) WarningsOnCreate(_ context.Context, obj runtime.Object) []
 
 // WarningsOnUpdate repeats only what the update brings about, so that controllers are not nagged.
 func (s *strategy[T]) WarningsOnUpdate(ctx context.Context, obj, old runtime.Object) []string {
-	if s.kind.Generation != nil && obj.(T).GetGeneration() == old.(T).GetGeneration() {
+	if !s.kind.WarnAlways && s.kind.Generation != nil && obj.(T).GetGeneration() == old.(T).GetGeneration() {
 		return nil
 	}
 	return s.WarningsOnCreate(ctx, obj)

@@ -60,10 +60,10 @@ func TestSigningRequestKeepsRequesterApproverAndSignerApart(t *testing.T) {
 			signed     bool
 		}{
 			{"", func(r *signingRequest) { r.Spec.Username = "somebody-else" }, "", 0, false},
-			{"status", add(certificatesv1.CertificateApproved), "", 0, false},
+			{"status", add(certificatesv1.CertificateApproved), "status.conditions", 0, false},
 			{"approval", sign(issued.Raw), "", 0, false},
 			{"approval", add(certificatesv1.CertificateApproved), "", 1, false},
-			{"approval", add(certificatesv1.CertificateDenied), "status.conditions[1].type", 1, false},
+			{"approval", add(certificatesv1.CertificateDenied), "status.conditions", 1, false},
 			{"approval", func(r *signingRequest) { r.Status.Conditions = nil }, "status.conditions", 1, false},
 			{"status", sign([]byte("junk")), "status.certificate", 1, false},
 			{"status", sign(issued.Raw), "", 1, true},

@@ -34,6 +34,9 @@ func (r *Resource) GetList(ctx context.Context, key string, opts storage.ListOpt
 	if err := r.checkReached(opts.ResourceVersion, snap.revision); err != nil {
 		return err
 	}
+	if r.config.ListsWhole && opts.ResourceVersion == "0" && start == "" {
+		opts.Predicate.Limit = 0
+	}
 	p, err := r.readPage(ctx, snap, start, opts.Predicate)
 	if err != nil {
 		return err

@@ -29,6 +29,8 @@ type ResourceConfig struct {
 	// Encoded holds a built-in kind as bytes alone, which suits the many objects that are seldom read.
 	// Nobody can Subscribe to it or Peek at it.
 	Encoded bool
+	// ListsWhole ignores the limit of a list at resource version 0, as upstream's watch cache does.
+	ListsWhole bool
 	// Index optionally names a field by which many watchers divide the resource among them.
 	Index *FieldIndex
 	// PermitCreate is optional. It runs inside the commit, so what it reads with Peek still

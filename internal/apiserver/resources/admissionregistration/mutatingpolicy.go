@@ -2,7 +2,6 @@ package admissionregistration
 
 import (
 	"cmp"
-	"slices"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -17,6 +16,7 @@ var mutatingPolicies = &registry.Kind[*admissionregistrationv1.MutatingAdmission
 	Categories:         categories,
 	ClusterScoped:      true,
 	UpdateNeedsVersion: true,
+	PlainFinalizers:    true,
 	Default: func(p *admissionregistrationv1.MutatingAdmissionPolicy) {
 		p.Spec.FailurePolicy = cmp.Or(p.Spec.FailurePolicy, new(admissionregistrationv1.Fail))
 		defaultMatch(p.Spec.MatchConstraints)
@@ -39,6 +39,7 @@ var mutatingBindings = &registry.Kind[*admissionregistrationv1.MutatingAdmission
 	Categories:         categories,
 	ClusterScoped:      true,
 	UpdateNeedsVersion: true,
+	PlainFinalizers:    true,
 	Default:            func(b *admissionregistrationv1.MutatingAdmissionPolicyBinding) { defaultMatch(b.Spec.MatchResources) },
 	Generation: func(b, old *admissionregistrationv1.MutatingAdmissionPolicyBinding) bool {
 		return !equality.Semantic.DeepEqual(b.Spec, old.Spec)
@@ -95,9 +96,9 @@ func validateMutation(at check.Field, m admissionregistrationv1.Mutation, expres
 
 // refuseDeletes holds because a delete brings no object to mutate.
 func refuseDeletes(at check.Field, match *admissionregistrationv1.MatchResources) {
-	for at, rule := range check.Each(at.Child("resourceRules"), match.ResourceRules) {
-		if i := slices.Index(rule.Operations, admissionregistrationv1.Delete); i >= 0 {
-			check.OneOf(at.Child("operations").Index(i), admissionregistrationv1.Delete,
+	for _, rule := range match.ResourceRules {
+		for _, operation := range rule.Operations {
+			check.NeedOneOf(at.Child("resourceRules", "operations"), operation,
 				admissionregistrationv1.OperationAll, admissionregistrationv1.Connect,
 				admissionregistrationv1.Create, admissionregistrationv1.Update)
 		}

@@ -25,6 +25,7 @@ var validatingPolicies = &registry.Kind[*admissionregistrationv1.ValidatingAdmis
 	Categories:         categories,
 	ClusterScoped:      true,
 	UpdateNeedsVersion: true,
+	PlainFinalizers:    true,
 	Default: func(p *admissionregistrationv1.ValidatingAdmissionPolicy) {
 		p.Spec.FailurePolicy = cmp.Or(p.Spec.FailurePolicy, new(admissionregistrationv1.Fail))
 		defaultMatch(p.Spec.MatchConstraints)
@@ -40,6 +41,10 @@ var validatingPolicies = &registry.Kind[*admissionregistrationv1.ValidatingAdmis
 		registry.Age[*admissionregistrationv1.ValidatingAdmissionPolicy](),
 	},
 	Status: &registry.Status[*admissionregistrationv1.ValidatingAdmissionPolicy]{
+		Prepare: func(p, old *admissionregistrationv1.ValidatingAdmissionPolicy) {
+			metav1.ResetObjectMetaForStatus(p, old)
+		},
+		Ignores:  []string{"metadata"},
 		Validate: check.UpdateRules(validatePolicyStatus),
 	},
 	Routes: guardParamKind(validatingParamKind),
@@ -50,6 +55,7 @@ var validatingBindings = &registry.Kind[*admissionregistrationv1.ValidatingAdmis
 	Categories:         categories,
 	ClusterScoped:      true,
 	UpdateNeedsVersion: true,
+	PlainFinalizers:    true,
 	Default:            func(b *admissionregistrationv1.ValidatingAdmissionPolicyBinding) { defaultMatch(b.Spec.MatchResources) },
 	Generation: func(b, old *admissionregistrationv1.ValidatingAdmissionPolicyBinding) bool {
 		return !equality.Semantic.DeepEqual(b.Spec, old.Spec)

@@ -21,6 +21,7 @@ var validatingWebhooks = &registry.Kind[*admissionregistrationv1.ValidatingWebho
 	Categories:         categories,
 	ClusterScoped:      true,
 	UpdateNeedsVersion: true,
+	PlainFinalizers:    true,
 	Default: func(c *admissionregistrationv1.ValidatingWebhookConfiguration) {
 		for i := range c.Webhooks {
 			defaultWebhook(&c.Webhooks[i])
@@ -47,6 +48,7 @@ var mutatingWebhooks = &registry.Kind[*admissionregistrationv1.MutatingWebhookCo
 	Categories:         categories,
 	ClusterScoped:      true,
 	UpdateNeedsVersion: true,
+	PlainFinalizers:    true,
 	Default: func(c *admissionregistrationv1.MutatingWebhookConfiguration) {
 		for i, hook := range c.Webhooks {
 			common := commonPart(hook)

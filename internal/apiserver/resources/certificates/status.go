@@ -40,15 +40,14 @@ func isDecision(c condition) bool {
 	return c.Type == certificatesv1.CertificateApproved || c.Type == certificatesv1.CertificateDenied
 }
 
-// prepareStatus keeps a signer from approving: the decision stays as it is stored.
+// prepareStatus keeps a signer from approving: the decision stays as it is stored. Validation refuses one that is
+// added or removed.
 func prepareStatus(r, old *signingRequest) {
-	conditions := slices.DeleteFunc(r.Status.Conditions, isDecision)
-	for i, c := range old.Status.Conditions {
-		if isDecision(c) {
-			conditions = slices.Insert(conditions, min(i, len(conditions)), c)
+	for i, c := range r.Status.Conditions {
+		if stored, found := find(old, c.Type); found && isDecision(c) {
+			r.Status.Conditions[i] = stored
 		}
 	}
-	r.Status.Conditions = conditions
 	stampConditions(r, old)
 }
 
@@ -84,16 +83,14 @@ func validateConditions(at check.Field, r, old *signingRequest) {
 	for at, c := range check.Each(at, r.Status.Conditions) {
 		at.Child("type").Require(c.Type != "")
 		seen.Add(at.Child("type"), c.Type)
-		if isDecision(c) {
-			at.Child("type").Must(!seen[certificatesv1.CertificateApproved] || !seen[certificatesv1.CertificateDenied],
-				c.Type, "Approved and Denied conditions are mutually exclusive")
-		}
 		if slices.Contains(finalConditions, c.Type) {
 			check.NeedOneOf(at.Child("status"), c.Status, corev1.ConditionTrue)
 		} else {
 			check.NeedOneOf(at.Child("status"), c.Status, corev1.ConditionFalse, corev1.ConditionTrue, corev1.ConditionUnknown)
 		}
 	}
+	at.Must(!seen[certificatesv1.CertificateApproved] || !seen[certificatesv1.CertificateDenied],
+		certificatesv1.CertificateDenied, "Approved and Denied conditions are mutually exclusive")
 	for _, kind := range finalConditions {
 		at.ForbidIf(has(old, kind) && !seen[kind], fmt.Sprintf("updates may not remove a condition of type %q", kind))
 	}
@@ -101,6 +98,10 @@ func validateConditions(at check.Field, r, old *signingRequest) {
 
 func validateStatus(at check.Field, r, old *signingRequest) {
 	validateConditions(at, r, old)
+	for _, c := range r.Status.Conditions {
+		at.Child("status", "conditions").ForbidIf(isDecision(c) && !has(old, c.Type),
+			fmt.Sprintf("a condition of type %q can be added only through /approval", c.Type))
+	}
 	at, chain := at.Child("status", "certificate"), r.Status.Certificate
 	if bytes.Equal(chain, old.Status.Certificate) {
 		return

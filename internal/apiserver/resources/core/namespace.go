@@ -71,13 +71,16 @@ func labelWithName(ns *corev1.Namespace) {
 }
 
 func validateNamespaceFinalizers(ns *corev1.Namespace, _ features.Set) (errs field.ErrorList) {
-	path := field.NewPath("spec", "finalizers")
-	for _, finalizer := range ns.Spec.Finalizers {
-		errs = append(errs, validation.ValidateFinalizerName(string(finalizer), path)...)
-		if finalizer != corev1.FinalizerKubernetes && !strings.Contains(string(finalizer), "/") {
-			errs = append(errs,
-				field.Invalid(path, finalizer, "name is neither a standard finalizer name nor is it fully qualified"))
-		}
+	for _, name := range ns.Spec.Finalizers {
+		errs = append(errs, validateNamespaceFinalizer(name, field.NewPath("spec", "finalizers"))...)
+	}
+	return errs
+}
+
+func validateNamespaceFinalizer(name corev1.FinalizerName, path *field.Path) field.ErrorList {
+	errs := validation.ValidateFinalizerName(string(name), path)
+	if name != corev1.FinalizerKubernetes && !strings.Contains(string(name), "/") {
+		errs = append(errs, field.Invalid(path, name, "name is neither a standard finalizer name nor is it fully qualified"))
 	}
 	return errs
 }
@@ -102,8 +105,11 @@ func namespaceRoutes(s *registry.Storage[*corev1.Namespace]) registry.Routes {
 		"": namespaceRoute{singleObjectVerbs: s, storage: s},
 		"finalize": updateOnly{s.PartRoute(registry.Part[*corev1.Namespace]{
 			Take: func(next, sent *corev1.Namespace) { next.ObjectMeta, next.Spec = sent.ObjectMeta, sent.Spec },
-			Validate: func(ns, _ *corev1.Namespace, set features.Set) field.ErrorList {
-				return validateNamespaceFinalizers(ns, set)
+			Validate: func(ns, _ *corev1.Namespace, _ features.Set) (errs field.ErrorList) {
+				for i, name := range ns.Spec.Finalizers {
+					errs = append(errs, validateNamespaceFinalizer(name, field.NewPath("spec", "finalizers").Index(i))...)
+				}
+				return errs
 			},
 			Ignores: []string{"status"},
 		})},
@@ -152,7 +158,7 @@ func (r namespaceRoute) Delete(
 		}
 		ns.DeletionTimestamp = new(metav1.Now())
 		ns.Status.Phase = corev1.NamespaceTerminating
-		ns.Finalizers = withPropagation(ns.Finalizers, options.PropagationPolicy)
+		ns.Finalizers = withPropagation(ns.Finalizers, propagationOf(options))
 		return nil
 	})
 	if err != nil || len(ns.Spec.Finalizers) > 0 {
@@ -160,6 +166,18 @@ func (r namespaceRoute) Delete(
 	}
 	options.Preconditions = metav1.NewUIDPreconditions(string(ns.UID))
 	return r.storage.Delete(ctx, name, rest.ValidateAllObjectFunc, options)
+}
+
+// propagationOf returns the policy that a delete asks for in either of its two ways, or nil.
+func propagationOf(options *metav1.DeleteOptions) *metav1.DeletionPropagation {
+	switch orphan := options.OrphanDependents; {
+	case orphan == nil:
+		return options.PropagationPolicy
+	case *orphan:
+		return new(metav1.DeletePropagationOrphan)
+	default: // as upstream has it for namespaces alone
+		return new(metav1.DeletePropagationForeground)
+	}
 }
 
 // withPropagation sets the finalizer through which the garbage collector carries out a policy.

@@ -24,6 +24,7 @@ var policies = &registry.Kind[*networkingv1.NetworkPolicy]{
 	Generation: func(p, old *networkingv1.NetworkPolicy) bool { return !equality.Semantic.DeepEqual(p.Spec, old.Spec) },
 	Validate:   check.Rules(validatePolicy),
 	Warn:       policyWarnings,
+	WarnAlways: true,
 	Columns: []registry.Column[*networkingv1.NetworkPolicy]{
 		registry.Text("Pod-Selector", "Which Pods it applies to.", func(p *networkingv1.NetworkPolicy) string {
 			return metav1.FormatLabelSelector(&p.Spec.PodSelector)

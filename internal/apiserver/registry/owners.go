@@ -1,0 +1,73 @@
+package registry
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// serverManager is the field manager of the objects that every cluster has.
+const serverManager = "kube-apiserver"
+
+// A fieldTree is the content of FieldsV1.
+type fieldTree map[string]fieldTree
+
+// ownAsServer makes the server the manager of a new object's fields.
+//
+// The library's field manager needs the schemas, whose building would double the time of a start. So this knows just
+// the shapes that built-in objects have, and a test compares each of them with the library's result.
+func ownAsServer(obj Object, version schema.GroupVersion) {
+	owned := ownedFields(reflect.ValueOf(obj).Elem())
+	delete(owned, "f:status")
+	for _, name := range []string{"f:name", "f:namespace"} {
+		delete(owned["f:metadata"], name)
+	}
+	if len(owned["f:metadata"]) == 0 {
+		delete(owned, "f:metadata")
+	}
+	encoded, _ := json.Marshal(owned) // maps of strings cannot fail
+	obj.SetManagedFields([]metav1.ManagedFieldsEntry{{
+		Manager: serverManager, Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: version.String(),
+		Time: new(metav1.Now().Rfc3339Copy()), FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(string(encoded)),
+	}})
+}
+
+// ownedFields lists what is set below a value. The key "." says that the value itself was absent before.
+func ownedFields(value reflect.Value) fieldTree {
+	owned := fieldTree{}
+	switch value.Kind() {
+	case reflect.Pointer:
+		if value.Elem().Kind() == reflect.Struct {
+			owned = ownedFields(value.Elem())
+			owned["."] = fieldTree{}
+		}
+	case reflect.Map:
+		owned["."] = fieldTree{}
+		for _, key := range value.MapKeys() {
+			owned["f:"+key.String()] = fieldTree{}
+		}
+	case reflect.Slice:
+		ports, _ := value.Interface().([]corev1.ServicePort)
+		for _, port := range ports {
+			owned["."] = fieldTree{}
+			owned[fmt.Sprintf(`k:{"port":%d,"protocol":%q}`, port.Port, port.Protocol)] = ownedFields(reflect.ValueOf(&port))
+		}
+	case reflect.Struct:
+		if value.Type() == reflect.TypeFor[rbacv1.RoleRef]() { // which is atomic
+			break
+		}
+		for i := range value.NumField() {
+			name, _, _ := strings.Cut(value.Type().Field(i).Tag.Get("json"), ",")
+			if name != "" && !value.Field(i).IsZero() {
+				owned["f:"+name] = ownedFields(value.Field(i))
+			}
+		}
+	}
+	return owned
+}
