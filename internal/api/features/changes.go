@@ -2,6 +2,10 @@ package features
 
 // The differences between versions that upstream made without a gate. No flag can set them.
 const (
+	// AppArmorAnnotationsFromFields writes a new Pod's AppArmor profiles into its annotations too.
+	AppArmorAnnotationsFromFields Feature = "AppArmorAnnotationsFromFields"
+	// CronJobConditionDefault defaults the status in onPodConditions in a CronJob's template too.
+	CronJobConditionDefault Feature = "CronJobConditionDefault"
 	// DynamicKubeletConfig left before the oldest version, and its fields are still in the types.
 	DynamicKubeletConfig Feature = "DynamicKubeletConfig"
 	// AllCELLibraries gives new expressions every function that the libraries give them by default.
@@ -10,8 +14,14 @@ const (
 	ClaimsInUserRoles Feature = "ClaimsInUserRoles"
 	// EventsGroupInUserRoles gives the roles view, edit and system:node the Events of events.k8s.io.
 	EventsGroupInUserRoles Feature = "EventsGroupInUserRoles"
+	// HPAToleranceAnnotation lists the tolerance in the annotation that holds the behavior in autoscaling/v1.
+	HPAToleranceAnnotation Feature = "HPAToleranceAnnotation"
 	// MonitoringReadsNodes gives the role system:monitoring the metrics of nodes.
 	MonitoringReadsNodes Feature = "MonitoringReadsNodes"
+	// PreemptionPolicyColumn shows a PriorityClass's preemptionPolicy in tables.
+	PreemptionPolicyColumn Feature = "PreemptionPolicyColumn"
+	// QuotaAgeColumnLast moves a ResourceQuota's age to the end of tables.
+	QuotaAgeColumnLast Feature = "QuotaAgeColumnLast"
 	// SchedulerReadsAttachments gives the role system:kube-scheduler the VolumeAttachments.
 	SchedulerReadsAttachments Feature = "SchedulerReadsAttachments"
 	// EmulationVersionInfo adds the emulation and compatibility versions to /version.
@@ -43,8 +53,8 @@ const (
 	PodGeneration Feature = "PodGeneration"
 	// PodResizeValidator refuses a resize that could never fit on the node.
 	PodResizeValidator Feature = "PodResizeValidator"
-	// PodStatusDrop drops the fields of a Pod's status whose gates are off.
-	PodStatusDrop Feature = "PodStatusDrop"
+	// StatusWriteDrop drops the fields whose gates are off from a write to a Pod's or a Node's status.
+	StatusWriteDrop Feature = "StatusWriteDrop"
 	// PortNameWarnings warns of a port name that two containers have.
 	PortNameWarnings Feature = "PortNameWarnings"
 	// QuotaLimitWarnings warns of a ResourceQuota that allows more in requests than in limits.
@@ -82,11 +92,16 @@ const (
 
 // changes has their rows, with a + for each version that behaves so.
 var changes = map[Feature]history{
+	AppArmorAnnotationsFromFields:    "+++----",
+	CronJobConditionDefault:          "---++++",
 	DynamicKubeletConfig:             "-------",
 	AllCELLibraries:                  "----+++",
 	ClaimsInUserRoles:                "--+++++",
 	EventsGroupInUserRoles:           "----+++",
+	HPAToleranceAnnotation:           "--+++++",
 	MonitoringReadsNodes:             "---++++",
+	PreemptionPolicyColumn:           "-++++++",
+	QuotaAgeColumnLast:               "--+++++",
 	SchedulerReadsAttachments:        "-++++++",
 	EmulationVersionInfo:             "--+++++",
 	LegacyFlowSchemas:                "+++----",
@@ -102,7 +117,7 @@ var changes = map[Feature]history{
 	OwnerReferenceIndex:              "------+",
 	PodGeneration:                    "--+++++",
 	PodResizeValidator:               "-----++",
-	PodStatusDrop:                    "--+++++",
+	StatusWriteDrop:                  "--+++++",
 	PortNameWarnings:                 "--+++++",
 	QuotaLimitWarnings:               "----+++",
 	ResizeSubresource:                "-++++++",

@@ -37,6 +37,15 @@ func Spec(spec *corev1.PodSpec) {
 	}
 }
 
+// ImageVolumes sets the defaults that Spec leaves out, because only a server that has image volumes sets them.
+func ImageVolumes(spec *corev1.PodSpec) {
+	for _, v := range spec.Volumes {
+		if v.Image != nil && v.Image.PullPolicy == "" {
+			v.Image.PullPolicy = pullPolicyFor(v.Image.Reference)
+		}
+	}
+}
+
 // RoundUp rounds quantities up to thousandths, the finest that the API keeps.
 func RoundUp(lists ...corev1.ResourceList) {
 	for _, list := range lists {
@@ -138,9 +147,6 @@ func defaultVolume(v *corev1.VolumeSource) {
 	}
 	if s := v.Ephemeral; s != nil && s.VolumeClaimTemplate != nil {
 		ClaimSpec(&s.VolumeClaimTemplate.Spec)
-	}
-	if s := v.Image; s != nil && s.PullPolicy == "" {
-		s.PullPolicy = pullPolicyFor(s.Reference)
 	}
 	if s := v.ISCSI; s != nil {
 		s.ISCSIInterface = cmp.Or(s.ISCSIInterface, "default")

@@ -46,6 +46,8 @@ type Kind[T Object] struct {
 	// PrepareCreate and PrepareUpdate set what the server owns. features.From gives them the Set.
 	PrepareCreate func(ctx context.Context, obj T)
 	PrepareUpdate func(ctx context.Context, obj, old T)
+	// Ignores names the fields besides the status that no writer comes to own, since PrepareUpdate restores them.
+	Ignores []string
 	// Generation reports whether an update raises metadata.generation. Without it the kind has none.
 	Generation func(obj, old T) bool
 

@@ -31,7 +31,7 @@ type strategy[T Object] struct {
 func newStrategy[T Object](kind *Kind[T], env *Env, version schema.GroupVersion) *strategy[T] {
 	s := &strategy[T]{ObjectTyper: env.Scheme, NameGenerator: names.SimpleNameGenerator, kind: kind, features: env.Features}
 	if kind.Status != nil {
-		s.ignored = fieldSet(version, "status")
+		s.ignored = fieldSet(version, append([]string{"status"}, kind.Ignores...)...)
 	}
 	return s
 }

@@ -20,7 +20,8 @@ import (
 type Column[T Object] struct {
 	definition metav1.TableColumnDefinition
 	cell       func(T) any      // a table's cells are JSON values of any type
-	feature    features.Feature // if set, it must be on
+	feature    features.Feature // if set, the column is shown only while this is on, or with until while it is off
+	until      bool
 }
 
 func column[T Object, Cell any](name, jsonType, description string, cell func(T) Cell) Column[T] {
@@ -73,8 +74,16 @@ func (c Column[T]) While(feature features.Feature) Column[T] {
 	return c
 }
 
+// Until shows the column only while a feature is off.
+func (c Column[T]) Until(feature features.Feature) Column[T] {
+	c.feature, c.until = feature, true
+	return c
+}
+
 func shown[T Object](columns []Column[T], set features.Set) []Column[T] {
-	return slices.DeleteFunc(slices.Clone(columns), func(c Column[T]) bool { return c.feature != "" && !set.Enabled(c.feature) })
+	return slices.DeleteFunc(slices.Clone(columns), func(c Column[T]) bool {
+		return c.feature != "" && set.Enabled(c.feature) == c.until
+	})
 }
 
 // Typed overrides the column's declared type, where upstream's does not match its cells.

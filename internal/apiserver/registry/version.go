@@ -23,6 +23,8 @@ type Version[T, Hub Object] struct {
 	// ToHub and FromHub convert. They get a copy, which they may take apart.
 	ToHub   func(obj T) Hub
 	FromHub func(obj Hub) T
+	// FromHubGated follows FromHub, with what depends on a feature.
+	FromHubGated func(obj T, set features.Set)
 	// Fields maps this version's field selectors to the Kind's.
 	Fields map[string]string
 	// Validate replaces the Kind's ValidateInVersion.
@@ -32,7 +34,7 @@ type Version[T, Hub Object] struct {
 	ValidateUpdate func(obj, old Hub, set features.Set) field.ErrorList
 }
 
-func (v *Version[T, Hub]) register(scheme *runtime.Scheme, version schema.GroupVersion, _ features.Set) error {
+func (v *Version[T, Hub]) register(scheme *runtime.Scheme, version schema.GroupVersion, set features.Set) error {
 	hubKinds, _, err := scheme.ObjectKinds(newObject[Hub]())
 	if err != nil {
 		return err
@@ -52,7 +54,14 @@ func (v *Version[T, Hub]) register(scheme *runtime.Scheme, version schema.GroupV
 	if err := registerConversion(scheme, list, hubList, v.ToHub); err != nil {
 		return err
 	}
-	if err := registerConversion(scheme, hubList, list, v.FromHub); err != nil {
+	fromHub := func(hub Hub) T {
+		obj := v.FromHub(hub)
+		if v.FromHubGated != nil {
+			v.FromHubGated(obj, set)
+		}
+		return obj
+	}
+	if err := registerConversion(scheme, hubList, list, fromHub); err != nil {
 		return err
 	}
 	return scheme.AddFieldLabelConversionFunc(version.WithKind(kindName[T]()), v.hubField)

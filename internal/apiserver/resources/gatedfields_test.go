@@ -124,7 +124,7 @@ func allBut(off features.Feature, gates map[string]features.Feature) features.Se
 			set = set.With(gate)
 		}
 	}
-	return set.With(features.PodStatusDrop)
+	return set.With(features.StatusWriteDrop)
 }
 
 func TestEachGatedFieldFollowsItsGate(t *testing.T) {

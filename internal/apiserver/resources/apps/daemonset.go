@@ -28,6 +28,7 @@ var daemonSets = &registry.Kind[*appsv1.DaemonSet]{
 	ShortNames:    []string{"ds"},
 	Categories:    []string{"all"},
 	Default:       defaultDaemonSet,
+	DefaultGated:  podspec.DefaultGatedIn(daemonSetPodSpec),
 	Drop:          podspec.DropFromTemplate(daemonSetPodSpec),
 	PrepareCreate: func(_ context.Context, ds *appsv1.DaemonSet) { setTemplateGeneration(ds, templateGeneration(ds)) },
 	PrepareUpdate: func(_ context.Context, ds, old *appsv1.DaemonSet) {
@@ -95,6 +96,10 @@ func setTemplateGeneration(ds *appsv1.DaemonSet, generation int64) {
 }
 
 func defaultDaemonSet(ds *appsv1.DaemonSet) {
+	// As upstream, admission and field management see the annotation before it has its value.
+	if !metav1.HasAnnotation(ds.ObjectMeta, appsv1.DeprecatedTemplateGeneration) {
+		setTemplateGeneration(ds, 0)
+	}
 	spec := &ds.Spec
 	poddefaults.Spec(&spec.Template.Spec)
 	spec.RevisionHistoryLimit = cmp.Or(spec.RevisionHistoryLimit, new(int32(10)))

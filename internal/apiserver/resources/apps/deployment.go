@@ -20,11 +20,12 @@ import (
 )
 
 var deployments = &registry.Kind[*appsv1.Deployment]{
-	Resource:   "deployments",
-	FastPath:   true,
-	ShortNames: []string{"deploy"},
-	Categories: []string{"all"},
-	Default:    defaultDeployment,
+	Resource:     "deployments",
+	FastPath:     true,
+	ShortNames:   []string{"deploy"},
+	Categories:   []string{"all"},
+	Default:      defaultDeployment,
+	DefaultGated: podspec.DefaultGatedIn(deploymentPodSpec),
 	Drop: func(at check.Field, d *appsv1.Deployment) {
 		dropFromReplicated(at, &d.Spec.Template, &d.Status.TerminatingReplicas)
 	},

@@ -25,6 +25,7 @@ var replicaSets = &registry.Kind[*appsv1.ReplicaSet]{
 		rs.Spec.Replicas = cmp.Or(rs.Spec.Replicas, new(int32(1)))
 		poddefaults.Spec(&rs.Spec.Template.Spec)
 	},
+	DefaultGated: podspec.DefaultGatedIn(replicaSetPodSpec),
 	Drop: func(at check.Field, rs *appsv1.ReplicaSet) {
 		dropFromReplicated(at, &rs.Spec.Template, &rs.Status.TerminatingReplicas)
 	},

@@ -28,7 +28,7 @@ var statefulSets = &registry.Kind[*appsv1.StatefulSet]{
 	ShortNames:     []string{"sts"},
 	Categories:     []string{"all"},
 	Default:        defaultStatefulSet,
-	DefaultGated:   defaultMaxUnavailable,
+	DefaultGated:   defaultGatedStatefulSet,
 	Drop:           dropFromStatefulSet,
 	Generation:     func(set, old *appsv1.StatefulSet) bool { return !objectwalk.Equal(&set.Spec, &old.Spec) },
 	ValidName:      validation.NameIsDNSLabel,
@@ -88,7 +88,8 @@ func defaultStatefulSet(set *appsv1.StatefulSet) {
 	}
 }
 
-func defaultMaxUnavailable(set *appsv1.StatefulSet, on features.Set) {
+func defaultGatedStatefulSet(set *appsv1.StatefulSet, on features.Set) {
+	podspec.DefaultGated(&set.Spec.Template.Spec, on)
 	strategy := set.Spec.UpdateStrategy
 	if rolling := strategy.RollingUpdate; rolling != nil &&
 		strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType && on.Enabled(features.MaxUnavailableStatefulSet) {

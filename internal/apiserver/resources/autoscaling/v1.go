@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"reflect"
+	"strings"
 
 	v1 "k8s.io/api/autoscaling/v1"
 	v2 "k8s.io/api/autoscaling/v2"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/quantity"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
@@ -30,6 +32,11 @@ var autoscalersV1 = &registry.Version[*v1.HorizontalPodAutoscaler, autoscaler]{
 	},
 	ToHub:   fromV1,
 	FromHub: toV1,
+	FromHubGated: func(hpa *v1.HorizontalPodAutoscaler, set features.Set) {
+		if behavior, has := hpa.Annotations[behaviorAnnotation]; has && !set.Enabled(features.HPAToleranceAnnotation) {
+			hpa.Annotations[behaviorAnnotation] = strings.ReplaceAll(behavior, `,"Tolerance":null`, "")
+		}
+	},
 }
 
 func dropCarried(annotations map[string]string) {

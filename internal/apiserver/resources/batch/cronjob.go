@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/features"
+	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
@@ -29,6 +30,12 @@ var cronJobs = &registry.Kind[*batchv1.CronJob]{
 	ShortNames: []string{"cj"},
 	Categories: []string{"all"},
 	Default:    defaultCronJob,
+	DefaultGated: func(cj *batchv1.CronJob, set features.Set) {
+		podspec.DefaultGated(cronJobPodSpec(cj), set)
+		if set.Enabled(features.CronJobConditionDefault) {
+			defaultFailurePolicy(&cj.Spec.JobTemplate.Spec)
+		}
+	},
 	Drop: func(at check.Field, cj *batchv1.CronJob) {
 		dropFromSpec(at.Child("spec", "jobTemplate", "spec"), &cj.Spec.JobTemplate.Spec)
 	},
@@ -75,7 +82,7 @@ func cronJobPodSpec(cj *batchv1.CronJob) *corev1.PodSpec {
 
 func defaultCronJob(cj *batchv1.CronJob) {
 	spec := &cj.Spec
-	defaultSpec(&spec.JobTemplate.Spec)
+	poddefaults.Spec(cronJobPodSpec(cj))
 	spec.ConcurrencyPolicy = cmp.Or(spec.ConcurrencyPolicy, batchv1.AllowConcurrent)
 	spec.Suspend = cmp.Or(spec.Suspend, new(false))
 	spec.SuccessfulJobsHistoryLimit = cmp.Or(spec.SuccessfulJobsHistoryLimit, new(int32(3)))

@@ -10,6 +10,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/objectwalk"
+	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
@@ -34,7 +36,7 @@ var jobs = &registry.Kind[*batchv1.Job]{
 	FastPath:      true,
 	Categories:    []string{"all"},
 	Default:       defaultJob,
-	DefaultGated:  defaultReplacement,
+	DefaultGated:  defaultGatedJob,
 	Drop:          dropFromJob,
 	PrepareCreate: generateSelector,
 	Generation:    func(job, old *batchv1.Job) bool { return !objectwalk.Equal(&job.Spec, &old.Spec) },
@@ -57,7 +59,8 @@ var jobs = &registry.Kind[*batchv1.Job]{
 
 func defaultJob(job *batchv1.Job) {
 	spec := &job.Spec
-	defaultSpec(spec)
+	poddefaults.Spec(&spec.Template.Spec)
+	defaultFailurePolicy(spec)
 	if spec.Parallelism == nil {
 		spec.Parallelism, spec.Completions = new(int32(1)), cmp.Or(spec.Completions, new(int32(1)))
 	}
@@ -73,7 +76,8 @@ func defaultJob(job *batchv1.Job) {
 	}
 }
 
-func defaultReplacement(job *batchv1.Job, set features.Set) {
+func defaultGatedJob(job *batchv1.Job, set features.Set) {
+	podspec.DefaultGated(&job.Spec.Template.Spec, set)
 	if spec := &job.Spec; spec.PodReplacementPolicy == nil && set.Enabled(features.JobPodReplacementPolicy) {
 		spec.PodReplacementPolicy = new(batchv1.TerminatingOrFailed)
 		if spec.PodFailurePolicy != nil {
@@ -190,10 +194,21 @@ type jobStorage struct {
 func (s jobStorage) Delete(
 	ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
 ) (runtime.Object, bool, error) {
+	warnOfOrphans(ctx, options)
+	return s.Storage.Delete(ctx, name, admit, options)
+}
+
+func (s jobStorage) DeleteCollection(
+	ctx context.Context, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions, which *metainternalversion.ListOptions,
+) (runtime.Object, error) {
+	warnOfOrphans(ctx, options)
+	return s.Storage.DeleteCollection(ctx, admit, options, which)
+}
+
+func warnOfOrphans(ctx context.Context, options *metav1.DeleteOptions) {
 	//nolint:staticcheck // Clients still send the deprecated field.
 	if options != nil && options.PropagationPolicy == nil && options.OrphanDependents == nil {
 		warning.AddWarning(ctx, "", "child pods are preserved by default when jobs are deleted; "+
 			"set propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning")
 	}
-	return s.Storage.Delete(ctx, name, admit, options)
 }

@@ -12,7 +12,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/features"
-	"github.com/setpoint/setpoint/internal/api/poddefaults"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/podspec"
 )
@@ -31,8 +30,7 @@ func indexed(spec *batchv1.JobSpec) bool {
 	return ptr.Deref(spec.CompletionMode, "") == batchv1.IndexedCompletion
 }
 
-func defaultSpec(spec *batchv1.JobSpec) {
-	poddefaults.Spec(&spec.Template.Spec)
+func defaultFailurePolicy(spec *batchv1.JobSpec) {
 	if spec.PodFailurePolicy == nil {
 		return
 	}

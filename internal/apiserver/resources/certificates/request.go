@@ -27,6 +27,7 @@ var signingRequests = &registry.Kind[*signingRequest]{
 	ClusterScoped:  true,
 	PrepareCreate:  recordRequester,
 	PrepareUpdate:  func(_ context.Context, r, old *signingRequest) { r.Spec = old.Spec },
+	Ignores:        []string{"spec"},
 	ValidName:      func(string, bool) []string { return nil }, // the library still requires a path segment
 	ValidateCreate: check.Rules(validateRequest),
 	Fields: map[string]func(*signingRequest) string{
@@ -44,10 +45,12 @@ var signingRequests = &registry.Kind[*signingRequest]{
 		}),
 		registry.Text("Condition", "How far the request has come.", progress),
 	},
-	Status: &registry.Status[*signingRequest]{Prepare: prepareStatus, Validate: check.UpdateRules(validateStatus)},
+	Status: &registry.Status[*signingRequest]{
+		Prepare: prepareStatus, Ignores: []string{"status.conditions"}, Validate: check.UpdateRules(validateStatus),
+	},
 	Routes: func(s *registry.Storage[*signingRequest]) registry.Routes {
 		return registry.Routes{"approval": s.PartRoute(registry.Part[*signingRequest]{
-			Take: takeApproval, Validate: check.UpdateRules(validateConditions), Ignores: []string{"spec"},
+			Take: takeApproval, Validate: check.UpdateRules(validateConditions), Ignores: []string{"spec", "status.certificate"},
 		})}
 	},
 }

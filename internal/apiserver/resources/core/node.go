@@ -52,7 +52,9 @@ var nodes = &registry.Kind[*corev1.Node]{
 func dropFromNode(at check.Field, node *corev1.Node) {
 	check.Drop(at.Child("spec", "podPreemptionPolicy"),
 		features.InPlacePodVerticalScalingSchedulerPreemption, &node.Spec.PodPreemptionPolicy)
-	check.Drop(at.Child("status", "features"), features.SupplementalGroupsPolicy, &node.Status.Features)
+	if isNew := node.ResourceVersion == ""; isNew || at.Enabled(features.StatusWriteDrop) {
+		check.Drop(at.Child("status", "features"), features.SupplementalGroupsPolicy, &node.Status.Features)
+	}
 	check.Drop(at.Child("status", "declaredFeatures"), features.NodeDeclaredFeatures, &node.Status.DeclaredFeatures)
 	check.Drop(at.Child("status", "nodeInfo", "runningInUserNamespace"),
 		features.KubeletInUserNamespace, &node.Status.NodeInfo.RunningInUserNamespace)

@@ -162,7 +162,7 @@ func validateClaimStatus(at check.Field, claim, _ *corev1.PersistentVolumeClaim)
 		}
 	}
 	for name, state := range status.AllocatedResourceStatuses {
-		at := at.Child("allocatedResourceStatuses")
+		at := at.Child("allocatedResourceStatus") // upstream reports this field path
 		validateClaimResourceName(at, name)
 		check.OneOf(at, state, corev1.PersistentVolumeClaimControllerResizeInProgress,
 			corev1.PersistentVolumeClaimControllerResizeInfeasible,

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/features"
@@ -25,7 +26,9 @@ var pods = &registry.Kind[*corev1.Pod]{
 		defaultPodIPs(&pod.Status)
 	},
 	DefaultGated: func(pod *corev1.Pod, set features.Set) {
-		if !set.Enabled(features.PodLevelResourcesFixDefaulting) { // or preparePod does it, after admission
+		podspec.DefaultGated(&pod.Spec, set)
+		// With the fix, preparePod does this, after admission.
+		if set.Enabled(features.PodLevelResources) && !set.Enabled(features.PodLevelResourcesFixDefaulting) {
 			podspec.DefaultPodResources(pod, set)
 		}
 	},
@@ -58,6 +61,7 @@ var pods = &registry.Kind[*corev1.Pod]{
 	Columns:             podColumns,
 	Status: &registry.Status[*corev1.Pod]{
 		Prepare: preparePodStatus, Validate: check.UpdateRules(validatePodStatus), Warn: podStatusWarnings,
+		Ignores: []string{"metadata.ownerReferences", "metadata.deletionTimestamp"},
 	},
 	Routes: func(s *registry.Storage[*corev1.Pod]) registry.Routes {
 		return registry.Routes{
@@ -91,7 +95,12 @@ func preparePod(ctx context.Context, pod *corev1.Pod) {
 			"Scheduling is blocked due to non-empty scheduling gates")
 	}
 	podspec.MergeLabelKeys(pod, set)
-	podspec.AdoptAppArmorAnnotations(pod)
+	for _, text := range podspec.AdoptAppArmorAnnotations(pod) {
+		warning.AddWarning(ctx, "", text)
+	}
+	if set.Enabled(features.AppArmorAnnotationsFromFields) {
+		podspec.AnnotateAppArmorProfiles(pod)
+	}
 }
 
 // setCondition sets one condition and leaves the others where they are.

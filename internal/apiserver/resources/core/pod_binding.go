@@ -66,7 +66,9 @@ func validateBinding(at check.Field, binding *corev1.Binding) {
 	check.OneOf(at.Child("target", "kind"), binding.Target.Kind, "Node", "")
 	at.Child("target", "name").Need(binding.Target.Name, check.DNSSubdomain)
 	at.Child("metadata", "annotations").Annotations(binding.Annotations)
-	at.Child("metadata", "labels").Labels(binding.Labels)
+	if at.Enabled(features.PodTopologyLabelsAdmission) { // they go to the Pod
+		at.Child("metadata", "labels").Labels(binding.Labels)
+	}
 }
 
 func bind(pod *corev1.Pod, binding *corev1.Binding, set features.Set) error {

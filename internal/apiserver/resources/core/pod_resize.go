@@ -47,34 +47,51 @@ func withSizes(containers, sent []corev1.Container) []corev1.Container {
 
 const onlyComputeResources = "only cpu and memory resources are mutable"
 
-// validateResize checks each change that is allowed and undoes it on a copy. Whatever still differs is refused.
 func validateResize(at check.Field, pod, old *corev1.Pod) {
-	spec, rest, was := at.Child("spec"), pod.Spec, &old.Spec
 	switch {
 	case isMirror(pod):
 		at.Child("").Forbidden("static pods cannot be resized")
-	case rest.OS != nil && rest.OS.Name == corev1.Windows:
+	case pod.Spec.OS != nil && pod.Spec.OS.Name == corev1.Windows:
 		at.Child("").Forbidden("windows pods cannot be resized")
-	case rest.Resources != nil && !at.Enabled(features.InPlacePodLevelResourcesVerticalScaling):
+	case pod.Spec.Resources != nil && !at.Enabled(features.InPlacePodLevelResourcesVerticalScaling):
 		at.Child("").Forbidden("pods with pod-level resources cannot be resized")
-	case !slices.EqualFunc(rest.Containers, was.Containers, sameName) ||
-		!slices.EqualFunc(rest.InitContainers, was.InitContainers, sameName):
-		spec.Forbidden("a resize may not add, remove, rename or reorder containers")
 	default:
 		check.Ratcheted(at, podspec.ValidatePod, pod, old)
-		validateSameClass(spec, &rest, was)
-		spec.ForbidIf(!nodeResizes(old), "Pod running on node without support for resize")
-		for i, c := range rest.InitContainers {
-			spec.ForbidIf(!podspec.IsSidecar(&c) && !at.Enabled(features.InPlacePodVerticalScalingInitContainers) &&
-				!same(c.Resources, was.InitContainers[i].Resources), "resources for non-sidecar init containers are immutable")
+		at = at.Child("spec")
+		if at.Passes(func() {
+			validateSameContainers(at.Child("containers"), pod.Spec.Containers, old.Spec.Containers)
+			validateSameContainers(at.Child("initContainers"), pod.Spec.InitContainers, old.Spec.InitContainers)
+		}) {
+			validateNewSizes(at, pod.Spec, old)
 		}
-		rest.Containers = undoSizes(spec, spec.Child("containers"), rest.Containers, was.Containers)
-		rest.InitContainers = undoSizes(spec, spec.Child("initContainers"), rest.InitContainers, was.InitContainers)
-		var none corev1.ResourceRequirements
-		validateNewSize(spec, spec, ptr.Deref(rest.Resources, none), ptr.Deref(was.Resources, none))
-		rest.Resources, rest.Volumes = was.Resources, undoMemoryVolumes(rest.Volumes, was.Volumes)
-		spec.ForbidIf(!same(&rest, was), onlyComputeResources)
 	}
+}
+
+func validateSameContainers(at check.Field, containers, old []corev1.Container) {
+	if len(containers) != len(old) {
+		at.Forbidden("a resize may not add or remove containers")
+		return
+	}
+	for i, c := range containers {
+		at.Index(i).Child("name").ForbidIf(c.Name != old[i].Name, "a resize may not rename or reorder containers")
+	}
+}
+
+// validateNewSizes checks each change that is allowed and undoes it on a copy. Whatever still differs is refused.
+func validateNewSizes(spec check.Field, rest corev1.PodSpec, old *corev1.Pod) {
+	was := &old.Spec
+	validateSameClass(spec, &rest, was)
+	spec.ForbidIf(!nodeResizes(old), "Pod running on node without support for resize")
+	for i, c := range rest.InitContainers {
+		spec.ForbidIf(!podspec.IsSidecar(&c) && !spec.Enabled(features.InPlacePodVerticalScalingInitContainers) &&
+			!same(c.Resources, was.InitContainers[i].Resources), "resources for non-sidecar init containers are immutable")
+	}
+	rest.Containers = undoSizes(spec, spec.Child("containers"), rest.Containers, was.Containers)
+	rest.InitContainers = undoSizes(spec, spec.Child("initContainers"), rest.InitContainers, was.InitContainers)
+	var none corev1.ResourceRequirements
+	validateNewSize(spec, spec, ptr.Deref(rest.Resources, none), ptr.Deref(was.Resources, none))
+	rest.Resources, rest.Volumes = was.Resources, undoMemoryVolumes(rest.Volumes, was.Volumes)
+	spec.ForbidIf(!same(&rest, was), onlyComputeResources)
 }
 
 func validateSameClass(at check.Field, spec, was *corev1.PodSpec) {

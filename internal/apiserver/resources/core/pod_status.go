@@ -31,7 +31,7 @@ func preparePodStatus(pod, old *corev1.Pod) {
 
 // dropFromPodStatus leaves a container's stopSignal, as upstream does.
 func dropFromPodStatus(at check.Field, status *corev1.PodStatus) {
-	if !at.Enabled(features.PodStatusDrop) {
+	if !at.Enabled(features.StatusWriteDrop) {
 		return
 	}
 	check.Drop(at.Child("observedGeneration"), features.PodObservedGenerationTracking, &status.ObservedGeneration)
@@ -61,7 +61,7 @@ func validatePodStatus(at check.Field, pod, old *corev1.Pod) {
 	}
 	at.Child("nominatedNodeName").IsIfSet(status.NominatedNodeName, check.DNSSubdomain)
 	for at, condition := range check.Each(at.Child("conditions"), status.Conditions) {
-		at.Child("type").Is(string(condition.Type), check.QualifiedName)
+		at.Child("Type").Is(string(condition.Type), check.QualifiedName) // upstream reports this field path
 		check.Min(at.Child("observedGeneration"), condition.ObservedGeneration, 0)
 	}
 	at.Child("nominatedNodeName").ForbidIf(at.Enabled(features.ClearingNominatedNodeNameAfterBinding) &&

@@ -19,6 +19,9 @@ func same[T any](a, b T) bool { return objectwalk.Equal(&a, &b) }
 // validatePodUpdate checks each change that is allowed and undoes it on a copy. Whatever still differs is refused.
 func validatePodUpdate(at check.Field, pod, old *corev1.Pod) {
 	validateFixedAnnotations(at, pod, old)
+	if !at.Enabled(features.ResizeSubresource) {
+		validateSameClass(at.Child("metadata"), &pod.Spec, &old.Spec) // upstream reports this field path
+	}
 	at, rest, was := at.Child("spec"), pod.Spec.DeepCopy(), &old.Spec
 	if !undoImages(at.Child("containers"), rest.Containers, was.Containers) ||
 		!undoImages(at.Child("initContainers"), rest.InitContainers, was.InitContainers) {
@@ -40,7 +43,6 @@ func validatePodUpdate(at check.Field, pod, old *corev1.Pod) {
 		undoNarrowing(at, rest, was)
 	}
 	if at.Enabled(features.InPlacePodVerticalScaling) && !at.Enabled(features.ResizeSubresource) {
-		validateSameClass(at, rest, was)
 		rest.Containers = undoSizes(at, at.Child("containers"), rest.Containers, was.Containers)
 	}
 	at.ForbidIf(!same(rest, was),

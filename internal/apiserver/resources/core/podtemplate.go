@@ -13,8 +13,9 @@ import (
 )
 
 var podTemplates = &registry.Kind[*corev1.PodTemplate]{
-	Resource: "podtemplates",
-	Default:  func(t *corev1.PodTemplate) { poddefaults.Spec(&t.Template.Spec) },
+	Resource:     "podtemplates",
+	Default:      func(t *corev1.PodTemplate) { poddefaults.Spec(&t.Template.Spec) },
+	DefaultGated: podspec.DefaultGatedIn(templatePodSpec),
 	Drop: func(at check.Field, t *corev1.PodTemplate) {
 		podspec.Drop(at.Child("template", "spec"), &t.Template.Spec)
 	},

@@ -24,6 +24,7 @@ var replicationControllers = &registry.Kind[*corev1.ReplicationController]{
 	Categories:         []string{"all"},
 	StoragePrefix:      "/controllers",
 	Default:            defaultReplicationController,
+	DefaultGated:       podspec.DefaultGatedIn(replicatedPodSpec),
 	Drop:               podspec.DropFromTemplate(replicatedPodSpec),
 	Generation:         func(rc, old *corev1.ReplicationController) bool { return !same(rc.Spec, old.Spec) },
 	Validate:           check.Rules(validateReplicationController),

@@ -35,11 +35,12 @@ var resourceQuotas = &registry.Kind[*corev1.ResourceQuota]{
 	Warn:                quotaWarnings,
 	DeleteReturnsObject: true,
 	Columns: []registry.Column[*corev1.ResourceQuota]{
+		registry.Age[*corev1.ResourceQuota]().Until(features.QuotaAgeColumnLast),
 		registry.Text("Request", "What is used and allowed, of all but limits.",
 			func(q *corev1.ResourceQuota) string { return quotaCell(q, false) }),
 		registry.Text("Limit", "What is used and allowed, of limits.",
 			func(q *corev1.ResourceQuota) string { return quotaCell(q, true) }),
-		registry.Age[*corev1.ResourceQuota](),
+		registry.Age[*corev1.ResourceQuota]().While(features.QuotaAgeColumnLast),
 	},
 	Status: &registry.Status[*corev1.ResourceQuota]{
 		Validate: check.UpdateRules(func(at check.Field, q, _ *corev1.ResourceQuota) {

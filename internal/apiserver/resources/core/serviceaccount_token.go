@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -53,11 +54,14 @@ func (r tokenRoute) Create(
 	if !found {
 		return nil, apierrors.NewNotFound(corev1.Resource("serviceaccounts"), name)
 	}
-	if req.UID != "" && req.UID != account.UID && r.env.Features.Enabled(features.TokenRequestServiceAccountUIDValidation) {
-		return nil, apierrors.NewConflict(authenticationv1.Resource(tokenRequestKind.Kind), name,
-			fmt.Errorf("the service account has the UID %s, not %s", account.UID, req.UID))
+	if r.env.Features.Enabled(features.TokenRequestServiceAccountUIDValidation) {
+		req.UID = cmp.Or(req.UID, account.UID)
+		if req.UID != account.UID {
+			return nil, apierrors.NewConflict(authenticationv1.Resource(tokenRequestKind.Kind), name,
+				fmt.Errorf("the service account has the UID %s, not %s", account.UID, req.UID))
+		}
 	}
-	req.Name, req.Namespace, req.UID, req.CreationTimestamp = account.Name, account.Namespace, account.UID, metav1.Now()
+	req.Name, req.Namespace, req.CreationTimestamp = account.Name, account.Namespace, metav1.Now()
 	req.Status = authenticationv1.TokenRequestStatus{}
 	if req.Spec.ExpirationSeconds == nil {
 		req.Spec.ExpirationSeconds = new(defaultTokenLifetime)

@@ -7,6 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/setpoint/setpoint/internal/api/features"
+	"github.com/setpoint/setpoint/internal/api/poddefaults"
 )
 
 // Containers yields the init, regular and ephemeral containers, in that order.
@@ -38,4 +41,16 @@ func containerNames(spec *corev1.PodSpec) sets.Set[string] {
 		names.Insert(c.Name)
 	}
 	return names
+}
+
+// DefaultGated sets the defaults of a spec that depend on a feature.
+func DefaultGated(spec *corev1.PodSpec, set features.Set) {
+	if set.Enabled(features.ImageVolume) {
+		poddefaults.ImageVolumes(spec)
+	}
+}
+
+// DefaultGatedIn is the DefaultGated of a kind that has a template.
+func DefaultGatedIn[T any](spec func(T) *corev1.PodSpec) func(T, features.Set) {
+	return func(obj T, set features.Set) { DefaultGated(spec(obj), set) }
 }

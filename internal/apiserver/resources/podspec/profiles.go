@@ -7,7 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -19,6 +21,8 @@ const (
 	seccompPrefix  = "container.seccomp.security.alpha.kubernetes.io/"
 	appArmorPrefix = corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix
 	localProfile   = "localhost/"
+
+	appArmorDeprecated = `deprecated since v1.30; use the "appArmorProfile" field instead`
 )
 
 func isSeccompAnnotation(key string) bool {
@@ -52,18 +56,44 @@ func appArmorProfile(annotation string) *corev1.AppArmorProfile {
 	}
 }
 
-// AdoptAppArmorAnnotations copies a new Pod's annotated profiles to the containers that have none.
-func AdoptAppArmorAnnotations(pod *corev1.Pod) {
+// AdoptAppArmorAnnotations copies a new Pod's annotated profiles to the containers that have none, and warns of each.
+func AdoptAppArmorAnnotations(pod *corev1.Pod) []string {
 	if isWindows(&pod.Spec) {
-		return
+		return nil
 	}
+	var w warnings
 	for c := range Containers(&pod.Spec) {
 		profile := appArmorProfile(pod.Annotations[appArmorPrefix+c.Name])
 		if profile == nil || equality.Semantic.DeepEqual(profile, pod.Spec.SecurityContext.AppArmorProfile) {
 			continue
 		}
 		c.SecurityContext = cmp.Or(c.SecurityContext, &corev1.SecurityContext{})
-		c.SecurityContext.AppArmorProfile = cmp.Or(c.SecurityContext.AppArmorProfile, profile)
+		if c.SecurityContext.AppArmorProfile == nil {
+			c.SecurityContext.AppArmorProfile = profile
+			w.add(field.NewPath("metadata", "annotations").Key(appArmorPrefix+c.Name), appArmorDeprecated)
+		}
+	}
+	return w.texts
+}
+
+// AnnotateAppArmorProfiles gives each container of a new Pod the annotation for its profile, which old nodes read.
+func AnnotateAppArmorProfiles(pod *corev1.Pod) {
+	for c := range Containers(&pod.Spec) {
+		key, profile := appArmorPrefix+c.Name, pod.Spec.SecurityContext.AppArmorProfile
+		if c.SecurityContext != nil {
+			profile = cmp.Or(c.SecurityContext.AppArmorProfile, profile)
+		}
+		if profile == nil || isWindows(&pod.Spec) || metav1.HasAnnotation(pod.ObjectMeta, key) {
+			continue
+		}
+		switch {
+		case profile.Type == corev1.AppArmorProfileTypeRuntimeDefault:
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, "runtime/default")
+		case profile.Type == corev1.AppArmorProfileTypeUnconfined:
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, "unconfined")
+		case profile.Type == corev1.AppArmorProfileTypeLocalhost && profile.LocalhostProfile != nil:
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, localProfile+*profile.LocalhostProfile)
+		}
 	}
 }
 

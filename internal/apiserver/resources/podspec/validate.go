@@ -31,9 +31,6 @@ func ValidatePod(at check.Field, pod *corev1.Pod) {
 		at.Child("image").Is(c.Image, check.Trimmed)
 	}
 	for at, volume := range check.Each(at.Child("volumes"), pod.Spec.Volumes) {
-		if volume.Image != nil { // a template may leave it to whoever makes the Pod
-			at.Child("image", "reference").Need(volume.Image.Reference)
-		}
 		if volume.Projected == nil || pod.Spec.ServiceAccountName != "" {
 			continue
 		}

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
@@ -24,6 +25,9 @@ func validateVolumes(at check.Field, volumes []corev1.Volume, podName string) ma
 	for at, v := range check.Each(at, volumes) {
 		if at.Passes(func() {
 			validateVolumeSource(at, &v.VolumeSource)
+			if v.Image != nil && podName != "" { // a template may leave it to whoever makes the Pod
+				at.Child("image", "reference").Need(v.Image.Reference)
+			}
 			name := at.Child("name")
 			name.Need(v.Name, check.DNSLabel)
 			if _, taken := sound[v.Name]; taken {
@@ -183,7 +187,9 @@ func ValidateClaimSpec(at check.Field, spec *corev1.PersistentVolumeClaimSpec) {
 		at.Positive(size)
 	}
 	at.Child("storageClassName").IsIfSet(ptr.Deref(spec.StorageClassName, ""), check.DNSSubdomain)
-	at.Child("volumeAttributesClassName").IsIfSet(ptr.Deref(spec.VolumeAttributesClassName, ""), check.DNSSubdomain)
+	if at.Enabled(features.VolumeAttributesClass) { // a template keeps the field either way
+		at.Child("volumeAttributesClassName").IsIfSet(ptr.Deref(spec.VolumeAttributesClassName, ""), check.DNSSubdomain)
+	}
 	check.OneOfIfSet(at.Child("volumeMode"), spec.VolumeMode, corev1.PersistentVolumeBlock, corev1.PersistentVolumeFilesystem)
 	source, ref := spec.DataSource, spec.DataSourceRef
 	if source != nil {

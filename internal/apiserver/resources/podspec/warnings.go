@@ -29,7 +29,7 @@ func (w *warnings) add(at *field.Path, format string, args ...any) {
 // Warnings lists what is unwise in the template at a path. For a Pod, the path is nil.
 func Warnings(at *field.Path, template *corev1.PodTemplateSpec, set features.Set) []string {
 	w := warnings{features: set}
-	w.ofAnnotations(at.Child("metadata", "annotations"), template.Annotations, &template.Spec)
+	w.ofAnnotations(at, template)
 	at, spec := at.Child("spec"), &template.Spec
 	w.ofNodeLabels(at, spec)
 	w.ofVolumes(at.Child("volumes"), spec.Volumes)
@@ -85,10 +85,13 @@ func (w *warnings) ofRepeats(list *field.Path, name string, length int, value fu
 }
 
 // ofAnnotations says nothing of a profile's annotation that has its field beside it, since that serves older nodes.
-func (w *warnings) ofAnnotations(at *field.Path, annotations map[string]string, spec *corev1.PodSpec) {
+func (w *warnings) ofAnnotations(at *field.Path, template *corev1.PodTemplateSpec) {
+	annotations, spec := template.Annotations, &template.Spec
 	if len(annotations) == 0 {
 		return
 	}
+	isPod := at == nil // AdoptAppArmorAnnotations has warned then
+	at = at.Child("metadata", "annotations")
 	replaced := func(key, successor string) {
 		if _, set := annotations[key]; set {
 			w.add(at.Key(key), "has no effect; use the %q field instead", successor)
@@ -105,9 +108,9 @@ func (w *warnings) ofAnnotations(at *field.Path, annotations map[string]string, 
 		if c.SecurityContext == nil || c.SecurityContext.SeccompProfile == nil {
 			replaced(seccompPrefix+c.Name, "seccompProfile")
 		}
-		if value, set := annotations[appArmorPrefix+c.Name]; set &&
+		if value, set := annotations[appArmorPrefix+c.Name]; set && !isPod &&
 			(ofPod.AppArmorProfile == nil || !equality.Semantic.DeepEqual(appArmorProfile(value), ofPod.AppArmorProfile)) {
-			w.add(at.Key(appArmorPrefix+c.Name), `deprecated since v1.30; use the "appArmorProfile" field instead`)
+			w.add(at.Key(appArmorPrefix+c.Name), appArmorDeprecated)
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/registry/rest"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
@@ -48,7 +49,7 @@ var priorityClasses = &registry.Kind[priorityClass]{
 		registry.Age[priorityClass](),
 		registry.Text("PreemptionPolicy", "Whether its Pods displace others.", func(class priorityClass) string {
 			return string(*class.PreemptionPolicy)
-		}),
+		}).While(features.PreemptionPolicyColumn),
 	},
 	Routes: func(s *registry.Storage[priorityClass]) registry.Routes {
 		return registry.Routes{"": guardedStorage{s}}
