@@ -12,9 +12,17 @@ play() {
   return $status
 }
 
+# start_profiles NAME COMMAND... starts a second scheduler, which has the profiles that some scenarios name.
+start_profiles() {
+  cat "$here/scenarios/testdata/profiles.yaml" - <<<"clientConnection: {kubeconfig: $KUBECONFIG}" >"$1.yaml"
+  start "$@" --config "$1.yaml" --secure-port 0
+}
+export SCENARIOS_PROFILES=1
+
 # The runs mostly wait for timers, so they go side by side.
 if [[ -z ${REFERENCE:-} ]]; then
   up
+  start_profiles setpoint-profiles "$SETPOINT" scheduler
   play setpoint >setpoint.txt &
   on_setpoint=$!
 
@@ -26,6 +34,7 @@ if [[ -z ${REFERENCE:-} ]]; then
     kubeadm_flags "$program"
     start "$program" "./$program" "${flags[@]}" --secure-port 0
   done
+  start_profiles stand-in-profiles "$SETPOINT" scheduler
   play stand-in >stand-in.txt &
   on_stand_in=$!
 fi
@@ -33,6 +42,7 @@ fi
 export KUBECONFIG=$PWD/upstream/kubeconfig
 # The manager exits if a node has a range outside --cluster-cidr, and simulated nodes choose their own.
 TUNED=1 MANAGER_FLAGS="--allocate-node-cidrs --cluster-cidr 10.0.0.0/8" up_upstream controllers scheduler
+start_profiles upstream-profiles kube-scheduler
 export SCENARIOS_UPSTREAM=1
 # Upstream's parts read through caches that can lag, so it gets a second try. Setpoint gets none.
 play upstream ||

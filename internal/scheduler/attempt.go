@@ -34,11 +34,14 @@ type attempt struct {
 	undo       []func()
 	retryDelay time.Duration
 
-	binding bool
 	// newlyAssumedNode is the binding's node, unless an earlier binding was sent there and may still be stored.
 	newlyAssumedNode string
 	// claimWrite is set if the one write is that of a ResourceClaim.
 	claimWrite *claimWrite
+	// createsClaim says that the writes are the steps toward a claim for the Pod's extended resources.
+	createsClaim bool
+	// requeues says that the Pod is in no queue until retry puts it back.
+	requeues bool
 }
 
 func (a *attempt) write(ctx context.Context, h *control.Handle) error {
@@ -122,7 +125,7 @@ func (s *state) announceNode(a *attempt, node string) {
 
 func (s *state) bind(a *attempt, node string) {
 	p := a.pendingPod
-	a.writes, a.binding = []control.Write{binding(p.pod.Pod, node)}, true
+	a.writes, a.requeues = []control.Write{binding(p.pod.Pod, node)}, true
 	if !slices.Contains(p.bindingsSentTo, node) {
 		a.newlyAssumedNode, p.bindingsSentTo = node, append(p.bindingsSentTo, node)
 		s.place(p.pod, node)
@@ -218,10 +221,10 @@ func (s *state) evict(a *attempt, victim *corev1.Pod, node string) {
 func (s *state) failed(a *attempt, err error) {
 	p := a.pendingPod
 	p.failures++
-	if a.claimWrite != nil && writeoutcome.IsUnknown(err) {
-		a.claimWrite.mayBeStored = true
+	if a.claimWrite != nil || a.createsClaim {
+		s.deviceWriteFailed(a, err)
 	}
-	if s.pending[p.pod.UID] == p && a.newlyAssumedNode != "" && leavesUnbound(err) {
+	if s.pending[p.pod.UID] == p && a.newlyAssumedNode != "" && isRefusal(err) {
 		p.bindingsSentTo = slices.DeleteFunc(p.bindingsSentTo, func(node string) bool { return node == a.newlyAssumedNode })
 		s.release(p.pod.UID, a.newlyAssumedNode)
 	}
@@ -238,14 +241,14 @@ func (s *state) retry(a *attempt) {
 	}
 	p := a.pendingPod
 	p.reportedOn = ""
-	if a.binding && s.pending[p.pod.UID] == p {
+	if a.requeues && s.pending[p.pod.UID] == p {
 		s.active.ReplaceOrInsert(p)
 	}
 	s.activate(p)
 }
 
-// leavesUnbound reports whether the server has plainly refused a binding. A conflict may mean that the Pod is bound
-// already.
-func leavesUnbound(err error) bool {
+// isRefusal reports whether the server has plainly refused a write. A conflict may mean that it is done already, as for
+// the binding of a Pod that is bound.
+func isRefusal(err error) bool {
 	return !writeoutcome.IsUnknown(err) && !apierrors.IsConflict(err)
 }

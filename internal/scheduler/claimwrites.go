@@ -4,9 +4,11 @@ import (
 	"slices"
 
 	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/setpoint/setpoint/control"
+	"github.com/setpoint/setpoint/internal/api/writeoutcome"
 	"github.com/setpoint/setpoint/internal/base/backoff"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
@@ -45,6 +47,32 @@ func (s *state) sendClaimWrite(p *pendingPod, w *claimWrite) {
 		pendingPod: p, writes: []control.Write{w.write}, claimWrite: w,
 		retryDelay: backoff.Delay(s.options.InitialBackOff, s.options.MaxBackOff, p.failures),
 	})
+}
+
+// deviceWriteFailed frees the devices and the room of a Pod whose claim the server refuses, for as long as it backs off.
+// A quota or a webhook can refuse for ever, and the Pod would keep them from all others.
+func (s *state) deviceWriteFailed(a *attempt, err error) {
+	p, w := a.pendingPod, a.claimWrite
+	if w != nil && writeoutcome.IsUnknown(err) {
+		w.mayBeStored = true
+	}
+	if !isRefusal(err) || apierrors.IsAlreadyExists(err) || w != nil && (w.mayBeStored || s.claimWrites[nameOf(w.claim)] != w) {
+		return
+	}
+	if w != nil { // it stays, so that the claim's Pods are not tried before the back-off has passed
+		s.cluster.Inventory().Vacate(w.allocation)
+		s.devicesChanged, w.allocation = s.devicesChanged || w.allocation != nil, nil
+	}
+	if s.pending[p.pod.UID] != p || p.waitingOn == "" {
+		return
+	}
+	s.holdDevices(p, nil)
+	s.assumeWhileWaiting(p, "")
+	if w == nil {
+		s.removeUnschedulable(p)
+		s.active.Delete(p)
+		a.requeues = true
+	}
 }
 
 // retryClaimWrite follows a failure, once the back-off has passed.

@@ -37,6 +37,7 @@ func (s *state) prepareDevices(a *attempt, choice placement.Choice) (ready bool)
 		}
 	}
 	if !claimhelper.PodExtendedStatusEqual(mapped, pod.Status.ExtendedResourceClaimStatus) {
+		a.createsClaim = true
 		a.writes = append(a.writes, kinds.Pods.UpdateSubresource(pod, "status",
 			func(pod *corev1.Pod) { pod.Status.ExtendedResourceClaimStatus = mapped }).OnFailure(deviceFailure(pod)))
 		return false
@@ -45,6 +46,7 @@ func (s *state) prepareDevices(a *attempt, choice placement.Choice) (ready bool)
 	for _, use := range choice.ResourceClaims {
 		switch claim := use.Claim; {
 		case claim.ResourceVersion == "":
+			a.createsClaim = true
 			a.writes = append(a.writes, kinds.ResourceClaims.Create(claim).OnFailure(deviceFailure(pod)))
 		case use.Allocation != nil && !devicestate.IsProtected(claim):
 			s.updateClaim(p, claim, "", nil, func(claim *resourcev1.ResourceClaim) {

@@ -1,6 +1,7 @@
 package scheduler_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -195,6 +196,30 @@ func TestADeviceIsNotGivenTwiceWhileACacheLags(t *testing.T) {
 		c.StopControllers()
 		c.StartControllers()
 		expect(t, c, "second", noDevices)
+	})
+}
+
+func TestAPodWhoseClaimIsRefusedKeepsNoDeviceFromOthers(t *testing.T) {
+	clustertest.RunWith(t, clustertest.ClientGo, withDevices, func(t *testing.T, c *clustertest.Cluster) {
+		createGPUs(c, "{name: one}")
+		var refusals atomic.Int32
+		c.Intercept(func(r faults.Request) (*http.Response, error) {
+			if r.Controller == "scheduler" && (r.Is("create", "resourceclaims") || r.Name == "denied" && r.Resource == "resourceclaims") {
+				refusals.Add(1)
+				return faults.Refuse(apierrors.NewForbidden(resourcev1.Resource("resourceclaims"), "", errors.New("no")))
+			}
+			return r.Send()
+		})
+		createClaimant(c, "denied", gpus(""))
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: extended},
+			spec: {containers: [{name: c, image: i, resources: {limits: {` + resourcev1.ResourceDeviceClassPrefix + `gpu: 1}}}]}}`)
+		c.Advance(time.Minute)
+		if n := refusals.Load(); n < 2 || n > 100 {
+			t.Errorf("%d writes were refused in a minute", n)
+		}
+		createClaimant(c, "allowed", gpus(""))
+		c.Advance(time.Second)
+		expect(t, c, "allowed", "a")
 	})
 }
 

@@ -183,6 +183,16 @@ func (s *state) attachLimitsChanged(old, new *storagev1.CSINode) {
 	s.storageChanged = true
 }
 
+func (s *state) attachmentChanged(old, new *storagev1.VolumeAttachment) {
+	if old != nil {
+		s.cluster.RemoveAttachment(old)
+		s.storageChanged = true
+	}
+	if new != nil {
+		s.cluster.SetAttachment(new)
+	}
+}
+
 func (s *state) driverChanged(old, new *storagev1.CSIDriver) {
 	if new == nil {
 		s.cluster.SetDriver(old.Name, storagev1.CSIDriverSpec{})

@@ -64,6 +64,9 @@ func uses(set features.Set) []control.Access {
 		all = append(all, kinds.ResourceClaims.Write(control.Create, control.Delete),
 			kinds.Pods.Subresource("finalizers", control.Update))
 	}
+	if set.Enabled(features.SchedulerReadsAttachments) {
+		all = append(all, kinds.VolumeAttachments.Read())
+	}
 	return all
 }
 
@@ -87,6 +90,11 @@ func run(ctx context.Context, h *control.Handle, options Options) {
 	defer follow(h, updates, kinds.PersistentVolumes, s.volumeChanged)()
 	defer follow(h, updates, kinds.PodDisruptionBudgets, s.budgetChanged)()
 	defer follow(h, updates, kinds.StorageClasses, s.classChanged)()
+	if options.features.Enabled(features.SchedulerReadsAttachments) {
+		defer follow(h, updates, kinds.VolumeAttachments.Only(func(old, new *storagev1.VolumeAttachment) bool {
+			return old.UID != new.UID // the spec never changes
+		}), s.attachmentChanged)()
+	}
 	defer follow(h, updates, kinds.Pods, s.podChanged)()
 
 	writing := workerpool.New()

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
@@ -138,7 +139,9 @@ func TestAPodIsRetriedOnEachChangeThatHelps(t *testing.T) {
 }
 
 func TestAnInfeasibleResizeTakesNoRoom(t *testing.T) {
-	clustertest.Run(t, schedulerOnly, func(t *testing.T, c *clustertest.Cluster) {
+	older := schedulerOnly
+	older.Features = features.MustNew("1.35") // later, admission refuses such a resize
+	clustertest.Run(t, older, func(t *testing.T, c *clustertest.Cluster) {
 		createNode(c, "a", 4)
 		createPod(c, "resident", 1)
 		expect(t, c, "resident", "a")

@@ -54,7 +54,21 @@ func (a *analysis) awaitsDevices(f *Finding, pod *corev1.Pod) bool {
 			return true
 		}
 	}
-	return false
+	return a.hasRefusedClaim(f, pod)
+}
+
+// hasRefusedClaim reports whether the scheduler's last word on a Pod is that it may not write one of its claims.
+func (a *analysis) hasRefusedClaim(f *Finding, pod *corev1.Pod) bool {
+	if pod.Spec.NodeName != "" || len(pod.Spec.ResourceClaims) == 0 && pod.Status.ExtendedResourceClaimStatus == nil {
+		return false
+	}
+	warning := a.latestWarning(pod, "FailedScheduling")
+	if warning == nil || !strings.HasPrefix(warning.Message, "allocating devices: ") {
+		return false
+	}
+	f.setSummary("Pending: the scheduler was refused when %s", warning.Message)
+	f.setCause(Refused, pod.CreationTimestamp.Time, "Correct what the message names.")
+	return true
 }
 
 func (a *analysis) awaitsResourceClaim(f *Finding, pod *corev1.Pod, claim *resourcev1.ResourceClaim) bool {

@@ -1,6 +1,8 @@
 package placement
 
 import (
+	"slices"
+
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -71,6 +73,27 @@ func (s *Storage) SetAttachLimits(nodeName string, drivers []storagev1.CSINodeDr
 	}
 }
 
+// SetAttachment records a VolumeAttachment, which takes up its place on the node even after its last Pod has gone.
+func (s *Storage) SetAttachment(object *storagev1.VolumeAttachment) {
+	node, volume := object.Spec.NodeName, object.Spec.Source.PersistentVolumeName
+	if volume == nil {
+		return
+	}
+	if s.attached[node] == nil {
+		s.attached[node] = map[string]string{}
+	}
+	s.attached[node][object.Name] = *volume
+}
+
+// RemoveAttachment undoes SetAttachment.
+func (s *Storage) RemoveAttachment(object *storagev1.VolumeAttachment) {
+	node := object.Spec.NodeName
+	delete(s.attached[node], object.Name)
+	if len(s.attached[node]) == 0 {
+		delete(s.attached, node)
+	}
+}
+
 // attachLimits refuses a node that the Pod would bring more volumes of some driver than it takes, or that lacks a driver
 // which asks for that.
 func (s *search) attachLimits(n *node) filterResult {
@@ -89,6 +112,12 @@ func (s *search) attachLimits(n *node) filterResult {
 	for claim := range n.claims {
 		present.Insert(s.attachmentFor(claim))
 	}
+	for _, name := range s.attached[n.name] {
+		// The volumes of a Pod that preemption takes away are going to be detached.
+		if v := s.volumes[name]; v != nil && !n.hasPodWith(v) {
+			present.Insert(v.attachment)
+		}
+	}
 	byDriver := counter[string]{}
 	for a := range present.Union(s.volumes.attachments) {
 		byDriver[a.driver]++
@@ -99,4 +128,22 @@ func (s *search) attachLimits(n *node) filterResult {
 		}
 	}
 	return filterResult{}
+}
+
+// hasPodWith reports whether a Pod that is placed on the node uses a volume, whatever a search simulates.
+func (n *node) hasPodWith(v *volume) bool {
+	ref := v.Spec.ClaimRef
+	if ref == nil {
+		return false
+	}
+	claim := types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}
+	if n.claims[claim] > 0 {
+		return true
+	}
+	for _, pod := range n.pods {
+		if slices.Contains(pod.Claims, claim) {
+			return true
+		}
+	}
+	return false
 }

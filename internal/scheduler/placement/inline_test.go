@@ -50,3 +50,21 @@ func TestANodeMustDeclareTheFeaturesThatAPodNeeds(t *testing.T) {
 		t.Errorf("got %q, want b", got)
 	}
 }
+
+func TestAVolumeCountsUntilItIsDetached(t *testing.T) {
+	c := threeNodes(t, "")
+	c.SetAttachLimits("a", []storagev1.CSINodeDriver{
+		{Name: "pd.csi.storage.gke.io", Allocatable: &storagev1.VolumeNodeResources{Count: new(int32(1))}},
+	})
+	c.SetVolume(parse[corev1.PersistentVolume](t, `{metadata: {name: left}, spec: {gcePersistentDisk: {pdName: left}}}`))
+	left := parse[storagev1.VolumeAttachment](t, `{metadata: {name: x}, spec: {nodeName: a, source: {persistentVolumeName: left}}}`)
+	pod := webPod(t, "new", onlyA+"volumes: [{gcePersistentDisk: {pdName: d}}]")
+	c.SetAttachment(left)
+	if got := outcome(c.Choose(pod, "")); !strings.Contains(got, "1 node(s) exceed max volume count") {
+		t.Errorf("beside the attachment: got %q", got)
+	}
+	c.RemoveAttachment(left)
+	if got := outcome(c.Choose(pod, "")); got != "a" {
+		t.Errorf("without it: got %q", got)
+	}
+}

@@ -23,6 +23,8 @@ type Storage struct {
 	volumeIndex index[*volume]
 	// attachable is how many volumes a node takes, by node and installed driver. It is nil for no limit.
 	attachable map[string]map[string]*int32
+	// attached has the PersistentVolume of each VolumeAttachment, by its node and its name.
+	attached map[string]map[string]string
 	// requiredDrivers are those that keep a Pod off the nodes that lack them.
 	requiredDrivers sets.Set[string]
 	// publishesCapacity are the drivers that publish their capacity.
@@ -34,7 +36,7 @@ func newStorage() Storage {
 	return Storage{
 		claims: map[types.NamespacedName]*corev1.PersistentVolumeClaim{}, classes: map[string]*storagev1.StorageClass{},
 		volumes: map[string]*volume{}, volumeIndex: index[*volume]{}, attachable: map[string]map[string]*int32{},
-		requiredDrivers:   sets.New[string](),
+		attached: map[string]map[string]string{}, requiredDrivers: sets.New[string](),
 		publishesCapacity: sets.New[string](), capacities: map[string]map[types.UID]capacity{},
 	}
 }
