@@ -114,7 +114,7 @@ func (s *search) attachLimits(n *node) filterResult {
 	}
 	for _, name := range s.attached[n.name] {
 		// The volumes of a Pod that preemption takes away are going to be detached.
-		if v := s.volumes[name]; v != nil && !n.hasPodWith(v) {
+		if v := s.Storage.volumes[name]; v != nil && !n.hasPodWith(v) {
 			present.Insert(v.attachment)
 		}
 	}

@@ -79,6 +79,7 @@ func defaultDemand(mode *resourcev1.DeviceAllocationMode, count *int64, tolerati
 	}
 }
 
+// dropFromClaim keeps distinctAttribute whatever its gate says, as upstream does. The scheduler honours it.
 func dropFromClaim(at check.Field, spec *resourcev1.ResourceClaimSpec) {
 	for i := range spec.Devices.Requests {
 		at, r := at.Child("devices", "requests").Index(i), &spec.Devices.Requests[i]
@@ -93,10 +94,6 @@ func dropFromClaim(at check.Field, spec *resourcev1.ResourceClaimSpec) {
 			check.Drop(at.Child("capacity"), features.DRAConsumableCapacity, &option.Capacity)
 			check.Drop(at.Child("derivedAttributes"), features.DRADerivedAttributes, &option.DerivedAttributes)
 		}
-	}
-	for i := range spec.Devices.Constraints {
-		check.Drop(at.Child("devices", "constraints").Index(i).Child("distinctAttribute"), features.DRAConsumableCapacity,
-			&spec.Devices.Constraints[i].DistinctAttribute)
 	}
 }
 
