@@ -26,7 +26,7 @@ func validateCounterSets(at check.Field, spec *resourcev1.ResourceSliceSpec) {
 	for at, set := range atMost(at.Child("sharedCounters"), spec.SharedCounters, limit) {
 		at.Child("name").Need(set.Name, check.DNSLabel)
 		validateCounters(at.Child("counters"), set.Counters, resourcev1.ResourceSliceMaxCountersPerCounterSet)
-		names.Add(at, set.Name)
+		names.Add(keyOf(at, "name"), set.Name)
 	}
 }
 
@@ -38,7 +38,7 @@ func validateConsumptions(at check.Field, consumptions []resourcev1.DeviceCounte
 	for at, c := range atMost(at, consumptions, limit) {
 		at.Child("counterSet").Need(c.CounterSet, check.DNSLabel)
 		validateCounters(at.Child("counters"), c.Counters, resourcev1.ResourceSliceMaxCountersPerDeviceCounterConsumption)
-		names.Add(at, c.CounterSet)
+		names.Add(keyOf(at, "counterSet"), c.CounterSet)
 		groups := check.Unique[string]{}
 		for at, group := range atMost(at.Child("compatibilityGroups"), c.CompatibilityGroups,
 			resourcev1.DeviceCompatibilityGroupsMaxSize) {
@@ -49,6 +49,14 @@ func validateConsumptions(at check.Field, consumptions []resourcev1.DeviceCounte
 			validateInlineReference(at, c, spec.SharedCounters)
 		}
 	}
+}
+
+// keyOf is where upstream reports a duplicate: at the item's key in the older layout, and at the item in the newer.
+func keyOf(item check.Field, key string) check.Field {
+	if item.Enabled(features.SeparateCounterSlices) {
+		return item
+	}
+	return item.Child(key)
 }
 
 func validateInlineReference(at check.Field, c resourcev1.DeviceCounterConsumption, sets []resourcev1.CounterSet) {
