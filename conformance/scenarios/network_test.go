@@ -13,6 +13,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/legacytoken"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
@@ -67,7 +68,7 @@ func TestAPolicyIsTypeChecked(t *testing.T) {
 		type policy = admissionregistrationv1.ValidatingAdmissionPolicy
 		warnings := func(generation int64) (found []string) {
 			checked := clustertest.Await(c, c.Namespace, func(p *policy) bool { return p.Status.ObservedGeneration == generation })
-			for _, w := range checked.Status.TypeChecking.ExpressionWarnings {
+			for _, w := range ptr.Deref(checked.Status.TypeChecking, admissionregistrationv1.TypeChecking{}).ExpressionWarnings {
 				first, _, _ := strings.Cut(w.Warning, "\n")
 				found = append(found, w.FieldRef+" "+first)
 			}
@@ -75,13 +76,13 @@ func TestAPolicyIsTypeChecked(t *testing.T) {
 		}
 		c.Create(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: $NAMESPACE},
 			spec: {paramKind: {apiVersion: v1, kind: ConfigMap}, validations: [
-				{expression: "object.spec.replicas > 1", messageExpression: "params.dada.text"},
+				{expression: "object.spec.replicas > 1", messageExpression: "string(params.dada.text)"},
 				{expression: "object.spec.replicaz > 1"}],
 			matchConstraints: {resourceRules: [
 				{apiGroups: [apps, absent.example.com], apiVersions: [v1], resources: [deployments], operations: [CREATE]},
 				{apiGroups: ["*"], apiVersions: [v1], resources: [pods], operations: [CREATE]}]}}}`)
 		expect(t, "warnings", strings.Join(warnings(1), "\n"),
-			"spec.validations[0].messageExpression apps/v1, Kind=Deployment: ERROR: <input>:1:7: undefined field 'dada'\n"+
+			"spec.validations[0].messageExpression apps/v1, Kind=Deployment: ERROR: <input>:1:14: undefined field 'dada'\n"+
 				"spec.validations[1].expression apps/v1, Kind=Deployment: ERROR: <input>:1:12: undefined field 'replicaz'")
 		clustertest.Edit(c, c.Namespace, func(p *policy) {
 			p.Spec.Validations = []admissionregistrationv1.Validation{{Expression: "object.spec.replicas > 1"}}

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 
+	"github.com/setpoint/setpoint/internal/api/clusternet"
 	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
@@ -87,6 +88,9 @@ type serviceEndpoint struct {
 
 // isSimulated reports whether the address is made up. On the server's network it is nobody's, or an unrelated machine's.
 func (r serviceResolver) isSimulated(endpoint serviceEndpoint) bool {
+	if ip := clusternet.ParseIP(endpoint.address); ip == clusternet.ServerStandIn(clusternet.FamilyOf(ip)) {
+		return true
+	}
 	node, found := registry.Get[*corev1.Node](r.cache, "", endpoint.node)
 	return found && r.nodes.Simulates(node)
 }

@@ -266,6 +266,9 @@ func TestWhatAClusterNeedsComesBack(t *testing.T) {
 			c.mustSend(http.MethodDelete, "/api/v1/namespaces/"+namespace, "", nil)
 		}
 		c.mustSend(http.MethodDelete, "/apis/networking.k8s.io/v1/servicecidrs/kubernetes", "", nil)
+		// Its finalizer would keep it for as long as the Service kubernetes has an address in it.
+		c.send(http.MethodPatch, "/apis/networking.k8s.io/v1/servicecidrs/kubernetes", string(types.MergePatchType),
+			[]byte(`{"metadata": {"finalizers": null}}`))
 		c.advance(15 * time.Second)
 		for path, before := range needed {
 			if c.get(path).GetUID() == before {

@@ -95,6 +95,7 @@ func (c *Cluster) registerNodes(ctx context.Context, opts Options) ([]control.Ru
 	if settings.SimulatedNodes == 0 && slices.Equal(opts.Controllers, []string{"none"}) {
 		simulation.StandIn = false // a bare API server, as under envtest, should not cache every kind
 	}
+	simulation.Families = c.server.ServiceRanges().Families()
 	runners, err := simulated.Register(ctx, config, settings.SimulatedNodes, simulation)
 	if err != nil {
 		return nil, err

@@ -15,6 +15,8 @@ type Observation struct {
 	Time metav1.Time
 	// HostIP and PodIP are empty if there is none.
 	HostIP, PodIP string
+	// SecondaryHostIP and SecondaryPodIP are those of the other family, on a dual-stack node.
+	SecondaryHostIP, SecondaryPodIP string
 	// SandboxReady says that the Pod's network is up.
 	SandboxReady bool
 	// NodeUnready keeps the Pod from becoming Ready, because the node lifecycle controller would undo that.
@@ -64,9 +66,15 @@ func Generate(pod *corev1.Pod, observed Observation) corev1.PodStatus {
 	}
 	if observed.HostIP != "" {
 		status.HostIP, status.HostIPs = observed.HostIP, []corev1.HostIP{{IP: observed.HostIP}}
+		if observed.SecondaryHostIP != "" {
+			status.HostIPs = append(status.HostIPs, corev1.HostIP{IP: observed.SecondaryHostIP})
+		}
 	}
 	if observed.PodIP != "" {
 		status.PodIP, status.PodIPs = observed.PodIP, []corev1.PodIP{{IP: observed.PodIP}}
+		if observed.SecondaryPodIP != "" {
+			status.PodIPs = append(status.PodIPs, corev1.PodIP{IP: observed.SecondaryPodIP})
+		}
 	}
 	if observed.Failure != nil {
 		status.Reason, status.Message = observed.Failure.Reason, observed.Failure.Message

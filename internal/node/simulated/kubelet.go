@@ -61,7 +61,7 @@ func (s Settings) planNode(v control.View, node *corev1.Node) (p control.Plan[*c
 		settings:  s,
 		ready:     registration.IsReady(node),
 		overrides: overridesOf(node),
-		addresses: newAddressPool(node, pods),
+		addresses: newAddressPool(node, pods, s.families()),
 		resizes:   &resizeAdmitter{allocatable: node.Status.Allocatable, pods: pods},
 		sightings: recallSightings(v),
 	}
@@ -72,7 +72,7 @@ func (s Settings) planNode(v control.View, node *corev1.Node) (p control.Plan[*c
 			p.Add(finalDelete(pod)...)
 		case rejected[pod.UID] != nil:
 			p.Add(h.reject(v, pod, rejected[pod.UID]))
-		case !steady(pod) || len(h.overrides.crashing) > 0 || h.addresses.addressFor(pod) != pod.Status.PodIP:
+		case !steady(pod) || len(h.overrides.crashing) > 0 || !h.addresses.hasItsAddresses(pod):
 			step := simulate(v, h, pod)
 			step.advance()
 			p.Add(step.statusWrites()...)

@@ -45,12 +45,14 @@ func isNumbered(node *corev1.Node) bool {
 	return err == nil && nodeIndex(n).name() == node.Name && nodeIndex(n).address() == internalIP(node)
 }
 
-func (n nodeIndex) node(set features.Set, now metav1.Time) *corev1.Node {
+func (n nodeIndex) node(s Settings, now metav1.Time) *corev1.Node {
+	cidrs := n.podCIDRs(s.families())
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.name(), Labels: map[string]string{Label: "true"}},
-		Spec:       corev1.NodeSpec{PodCIDR: n.podCIDR(), PodCIDRs: []string{n.podCIDR()}},
+		Spec:       corev1.NodeSpec{PodCIDR: cidrs[0], PodCIDRs: cidrs},
 	}
-	setDefaults(node, n.address(), set, now)
+	setDefaults(node, n.address(), s.Features, now)
+	s.addIPv6Address(node)
 	return node
 }
 

@@ -37,6 +37,7 @@ func (s Settings) planNodeStatus(v control.View, node *corev1.Node) (p control.P
 	}
 	full := node.DeepCopy()
 	setDefaults(full, hostAddress(v, node), s.Features, metav1.NewTime(v.Now().Truncate(time.Second)))
+	s.addIPv6Address(full)
 	followCapacity(full)
 	switch managed := full.Annotations[volumestate.ManagedAnnotation]; {
 	case !maps.Equal(full.Labels, node.Labels) || node.Annotations[volumestate.ManagedAnnotation] != managed:

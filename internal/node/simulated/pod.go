@@ -72,7 +72,7 @@ func (s *simulation) advance() {
 
 // prepareSandbox reports whether the Pod has its volumes and an address, without which no container starts.
 func (s *simulation) prepareSandbox() bool {
-	s.observed.HostIP = s.node.addresses.hostIP
+	s.observed.HostIP, s.observed.SecondaryHostIP = primaryAndSecondary(s.node.addresses.hostIPs)
 	if !s.observed.SandboxReady && !s.hasPrerequisites() {
 		return false
 	}
@@ -80,7 +80,7 @@ func (s *simulation) prepareSandbox() bool {
 		s.recordState(control.Warning("FailedCreatePodSandBox", "Failed to create pod sandbox: "+err.Error()))
 		return false
 	}
-	s.observed.PodIP = s.node.addresses.addressFor(s.pod)
+	s.observed.PodIP, s.observed.SecondaryPodIP = primaryAndSecondary(s.node.addresses.addressesFor(s.pod))
 	s.observed.SandboxReady = s.observed.PodIP != ""
 	if !s.observed.SandboxReady {
 		s.recordState(control.Warning("FailedCreatePodSandBox",

@@ -19,7 +19,6 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 const (
@@ -47,7 +46,7 @@ func Register(ctx context.Context, config *rest.Config, count int, settings Sett
 	if err != nil {
 		return nil, err
 	}
-	r.features = settings.Features
+	r.settings = settings
 	r.failure = r.register(ctx, startTimeout)
 	if r.failure == nil {
 		return settings.runners(), nil
@@ -64,7 +63,7 @@ type registrar struct {
 	pods        corev1client.PodsGetter
 	attachments storagev1client.VolumeAttachmentInterface
 	count       int
-	features    features.Set
+	settings    Settings
 	// todo is nil until the nodes have been listed. They are listed only once: a node whose label a
 	// webhook has removed would count as missing at each attempt, and be made again under a new name.
 	todo    *nodeDiff
@@ -156,7 +155,7 @@ func (r *registrar) deletePods(ctx context.Context, timeout time.Duration, nodes
 }
 
 func (r *registrar) create(ctx context.Context, n nodeIndex) error {
-	node, err := r.nodes.Create(ctx, n.node(r.features, metav1.Now()), metav1.CreateOptions{})
+	node, err := r.nodes.Create(ctx, n.node(r.settings, metav1.Now()), metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) { // by another replica, or by an earlier attempt
 		return nil
 	}

@@ -19,6 +19,8 @@ type Settings struct {
 	StandIn bool
 	// Features say which fields of a status the server keeps.
 	Features features.Set
+	// Families are those of the cluster's addresses, the primary one first. The default is IPv4.
+	Families []corev1.IPFamily
 }
 
 // Defaults returns the settings that users get.

@@ -155,7 +155,11 @@ func validateServiceUpdate(at check.Field, svc, old *corev1.Service) {
 	}
 }
 
-func validateServiceStatus(at check.Field, svc, _ *corev1.Service) {
+func validateServiceStatus(at check.Field, svc, old *corev1.Service) {
+	check.Ratcheted(at, validateLoadBalancerStatus, svc, old)
+}
+
+func validateLoadBalancerStatus(at check.Field, svc *corev1.Service) {
 	at, ingresses := at.Child("status", "loadBalancer", "ingress"), svc.Status.LoadBalancer.Ingress
 	if !isLoadBalancer(&svc.Spec) && !at.Enabled(features.AllowServiceLBStatusOnNonLB) {
 		at.ForbidIf(len(ingresses) > 0, "may only be used when `spec.type` is 'LoadBalancer'")

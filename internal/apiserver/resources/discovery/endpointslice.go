@@ -57,11 +57,13 @@ var endpointSlices = &registry.Kind[*discoveryv1.EndpointSlice]{
 	ValidateCreate: check.Rules(validateEndpoints),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, slice, old *discoveryv1.EndpointSlice) {
 		check.Immutable(at.Child("addressType"), slice.AddressType, old.AddressType)
-		if !objectwalk.Equal(&slice.Endpoints, &old.Endpoints) {
+		retyped := slice.AddressType != old.AddressType && !at.Enabled(features.CanonicalEndpointSliceAddresses)
+		if retyped || !objectwalk.Equal(&slice.Endpoints, &old.Endpoints) {
 			validateEndpoints(at, slice)
 		}
 	}),
-	Warn: sliceWarnings,
+	Warn:       sliceWarnings,
+	WarnAlways: true,
 	Columns: []registry.Column[*discoveryv1.EndpointSlice]{
 		registry.Text("AddressType", "The type of all its addresses.", func(slice *discoveryv1.EndpointSlice) string {
 			return string(slice.AddressType)

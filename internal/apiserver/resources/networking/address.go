@@ -44,6 +44,7 @@ var addresses = &registry.Kind[*networkingv1.IPAddress]{
 			resource := schema.GroupResource{Group: parent.Group, Resource: parent.Resource}
 			return path.Join(strings.ToLower(resource.String()), parent.Namespace, parent.Name)
 		}),
+		registry.Age[*networkingv1.IPAddress](),
 	},
 	Routes: restoreDeletedAddresses,
 	Start:  repairAddresses,

@@ -62,16 +62,20 @@ var ingresses = &registry.Kind[*networkingv1.Ingress]{
 		registry.Age[*networkingv1.Ingress](),
 	},
 	Status: &registry.Status[*networkingv1.Ingress]{
-		Validate: check.UpdateRules(func(at check.Field, ing, _ *networkingv1.Ingress) {
-			for at, point := range check.Each(at.Child("status", "loadBalancer", "ingress"), ing.Status.LoadBalancer.Ingress) {
-				if point.IP != "" {
-					at.Child("ip").IP(point.IP)
-				}
-				at.Child("hostname").IsIfSet(point.Hostname, check.DNSSubdomain, notAnAddress)
-			}
+		Validate: check.UpdateRules(func(at check.Field, ing, old *networkingv1.Ingress) {
+			check.Ratcheted(at, validateIngressStatus, ing, old)
 		}),
 		Warn: ingressStatusWarnings,
 	},
+}
+
+func validateIngressStatus(at check.Field, ing *networkingv1.Ingress) {
+	for at, point := range check.Each(at.Child("status", "loadBalancer", "ingress"), ing.Status.LoadBalancer.Ingress) {
+		if point.IP != "" {
+			at.Child("ip").IP(point.IP)
+		}
+		at.Child("hostname").IsIfSet(point.Hostname, check.DNSSubdomain, notAnAddress)
+	}
 }
 
 func ingressStatusWarnings(ing *networkingv1.Ingress, set features.Set) (warnings []string) {

@@ -66,14 +66,15 @@ func serviceCIDRRoutes(s *registry.Storage[*networkingv1.ServiceCIDR]) registry.
 	if s.Env.Ranges != remembered.OrDefault() { // only now, or replicas that differ would undo each other's change
 		s.Env.OnStart(func(ctx context.Context) error { return rememberRanges(ctx, s) })
 	}
+	status := registry.Part[*networkingv1.ServiceCIDR]{
+		Take: func(next, sent *networkingv1.ServiceCIDR) { next.Status = sent.Status },
+	}
+	// Without the feature, upstream too lets a writer own fields that its write leaves alone.
 	if s.Env.Features.Enabled(features.ServiceCIDRStatusFieldWiping) {
-		// Nobody comes to own a status that the resource itself ignores.
+		status.Ignores = []string{"metadata", "spec"}
 		s.ResetFieldsStrategy = s.PartRoute(registry.Part[*networkingv1.ServiceCIDR]{Ignores: []string{"status"}})
 	}
-	return registry.Routes{"status": s.PartRoute(registry.Part[*networkingv1.ServiceCIDR]{
-		Take:    func(next, sent *networkingv1.ServiceCIDR) { next.Status = sent.Status },
-		Ignores: []string{"metadata", "spec"},
-	})}
+	return registry.Routes{"status": s.PartRoute(status)}
 }
 
 func validateRanges(at check.Field, ranges []string) {
