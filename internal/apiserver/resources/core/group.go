@@ -10,8 +10,9 @@ import (
 
 // Group is served at /api/v1.
 var Group = registry.Group{
-	Version:     corev1.SchemeGroupVersion,
-	AddToScheme: new(runtime.NewSchemeBuilder(corev1.AddToScheme, registerLogOptions, registerStreamOptions)).AddToScheme,
+	Version: corev1.SchemeGroupVersion,
+	AddToScheme: new(runtime.NewSchemeBuilder(
+		corev1.AddToScheme, registerLogOptions, registerStreamOptions, registerTokenDefaults)).AddToScheme,
 	Kinds: []registry.Declaration{
 		namespaces, // first, since others start with objects in them
 		componentStatuses,

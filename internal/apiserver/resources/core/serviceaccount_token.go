@@ -63,8 +63,8 @@ func (r tokenRoute) Create(
 	}
 	req.Name, req.Namespace, req.CreationTimestamp = account.Name, account.Namespace, metav1.Now()
 	req.Status = authenticationv1.TokenRequestStatus{}
-	if req.Spec.ExpirationSeconds == nil {
-		req.Spec.ExpirationSeconds = new(defaultTokenLifetime)
+	if ref := req.Spec.BoundObjectRef; ref != nil && ref.Name == "" {
+		return nil, apierrors.NewBadRequest("spec.boundObjectRef needs a name")
 	}
 	if len(req.Spec.Attestations) > 0 {
 		req.Spec.Attestations = nil
@@ -80,6 +80,14 @@ func (r tokenRoute) Create(
 		return nil, err
 	}
 	return req, nil
+}
+
+func registerTokenDefaults(scheme *runtime.Scheme) error {
+	scheme.AddTypeDefaultingFunc(&authenticationv1.TokenRequest{}, func(obj any) {
+		spec := &obj.(*authenticationv1.TokenRequest).Spec
+		spec.ExpirationSeconds = cmp.Or(spec.ExpirationSeconds, new(defaultTokenLifetime))
+	})
+	return nil
 }
 
 func validateTokenRequest(at check.Field, req *authenticationv1.TokenRequest) {
