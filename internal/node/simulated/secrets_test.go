@@ -32,6 +32,8 @@ const maker = `{apiVersion: v1, kind: ServiceAccount, metadata: {name: maker}}`
 func TestAHookThatIsGoneStillStandsInForItsSecret(t *testing.T) {
 	clustertest.Run(t, standingIn, func(t *testing.T, c *clustertest.Cluster) {
 		c.Create(maker)
+		createPod(c, "premature", web, "restartPolicy: Never, serviceAccountName: maker")
+		c.Advance(10 * time.Second)
 		grantSecrets(c, "maker")
 		createPod(c, "early", mounting("tls"))
 		createPod(c, "unauthorized", web, "restartPolicy: Never")

@@ -42,11 +42,15 @@ type grant struct {
 
 type grants []grant
 
-// grantsIn returns what service accounts may do in a namespace.
-func grantsIn(v control.View, namespace string) (all grants) {
+func (g grant) isFor(pod *corev1.Pod) bool {
+	return cmp.Or(g.namespace, pod.Namespace) == pod.Namespace && cmp.Or(g.account, accountOf(pod)) == accountOf(pod)
+}
+
+// grantsIn returns what service accounts may do in a namespace. Given a Pod, it reads only the roles of that one.
+func grantsIn(v control.View, namespace string, only *corev1.Pod) (all grants) {
 	add := func(role rbacv1.RoleRef, subjects []rbacv1.Subject) {
 		for _, subject := range subjects {
-			if g, applies := grantTo(subject, namespace); applies {
+			if g, applies := grantTo(subject, namespace); applies && (only == nil || g.isFor(only)) {
 				g.rules = rulesOfRole(v, role, namespace)
 				all = append(all, g)
 			}
@@ -91,7 +95,7 @@ func (all grants) rulesOf(pod *corev1.Pod) (granted rules) {
 		return nil
 	}
 	for _, g := range all {
-		if cmp.Or(g.namespace, pod.Namespace) == pod.Namespace && cmp.Or(g.account, accountOf(pod)) == accountOf(pod) {
+		if g.isFor(pod) {
 			granted = append(granted, g.rules...)
 		}
 	}

@@ -5,6 +5,7 @@ package secretmakers
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,11 +28,23 @@ func Uses() []control.Access {
 	}
 }
 
+// justEnded is for how long after a task's end its present rights count as those that it ran with.
+const justEnded = 3 * time.Second
+
+func endedBefore(pod *corev1.Pod, t time.Time) bool {
+	return !slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+		return c.State.Terminated == nil || !c.State.Terminated.FinishedAt.Time.Before(t)
+	})
+}
+
 // NoteTask returns the write, if one is due, by which a task that ran counts as evidence once it is gone.
 func NoteTask(v control.View, pod *corev1.Pod) []control.Write {
+	if endedBefore(pod, v.Now().Add(-justEnded)) {
+		return nil
+	}
 	namespace, found := kinds.Namespaces.Get(v, "", pod.Namespace)
 	if !found || namespace.DeletionTimestamp != nil || namespace.Annotations[Annotation] != "" ||
-		!grantsIn(v, pod.Namespace).rulesOf(pod).createSecrets() {
+		!grantsIn(v, pod.Namespace, pod).rulesOf(pod).createSecrets() {
 		return nil
 	}
 	return []control.Write{kinds.Namespaces.Update(namespace, func(namespace *corev1.Namespace) {
@@ -80,7 +93,7 @@ func isAtWork(pod *corev1.Pod) bool {
 
 // operatorsIn returns one operator for each service account that has any.
 func operatorsIn(v control.View, namespace string) (operators []operator) {
-	grants := grantsIn(v, namespace)
+	grants := grantsIn(v, namespace, nil)
 	for _, home := range grants.homesOfCreators(namespace) {
 		var accounts []string
 		for _, pod := range working.List(v, home, labels.Everything()) {
