@@ -7,8 +7,30 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/setpoint/setpoint/internal/diagnose/explain"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
+
+func init() {
+	claiming := web(template{spec: "resourceClaims: [{name: gpu, resourceClaimTemplateName: gpu}]"})
+	causeCases = append(causeCases, []causeCase{
+		{
+			name: "a missing claim template", create: []string{claiming}, cause: explain.MissingResourceClaim,
+			text: "resourceclaimtemplate/gpu: it does not exist",
+		},
+		{
+			name: "no device",
+			create: []string{
+				`{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, spec: {}}`,
+				`{apiVersion: resource.k8s.io/v1, kind: ResourceClaimTemplate, metadata: {name: gpu},
+					spec: {spec: {devices: {requests: [{name: r, exactly: {deviceClassName: gpu}}]}}}}`,
+				claiming,
+			},
+			cause: explain.NoDevice,
+			text:  "the request r of its ResourceClaim…no node that it can run on has any",
+		},
+	}...)
+}
 
 func TestTheRequestThatNoDeviceMeetsIsNamed(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
@@ -36,8 +58,5 @@ func TestTheRequestThatNoDeviceMeetsIsNamed(t *testing.T) {
 			c.Advance(time.Minute)
 			wantText(t, c.why("pod/"+name).Text(), test.want)
 		}
-		c.Create(pod("templated", template{spec: "resourceClaims: [{name: a, resourceClaimTemplateName: none}]"}))
-		c.Advance(time.Minute)
-		wantText(t, c.why("pod/templated").Text(), "resourceclaimtemplate/none: it does not exist")
 	})
 }
