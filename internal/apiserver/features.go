@@ -1,7 +1,9 @@
 package apiserver
 
 import (
+	"context"
 	"net/http"
+	"path"
 	"reflect"
 	"strings"
 
@@ -28,6 +30,7 @@ func (s *Server) withFeatures(next http.Handler) http.Handler {
 		ctx := features.NewContext(req.Context(), set)
 		info, _ := request.RequestInfoFrom(ctx)
 		if err := checkWatchList(req, info, set); err != nil {
+			s.warnIfDeprecated(ctx, info)
 			s.writeError(w, req, err)
 			return
 		}
@@ -53,6 +56,20 @@ func checkWatchList(req *http.Request, info *request.RequestInfo, set features.S
 		}
 	}
 	return nil // the handler reports a query that cannot be decoded
+}
+
+// warnIfDeprecated gives the library's warning to a request that does not reach the library.
+func (s *Server) warnIfDeprecated(ctx context.Context, info *request.RequestInfo) {
+	version := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}
+	route := s.routes[path.Join(version.String(), info.Resource)]
+	if route == nil {
+		return
+	}
+	kind := version.WithKind(reflect.TypeOf(route.New()).Elem().Name())
+	if obj, err := s.scheme.New(kind); err == nil && deprecation.IsDeprecated(obj, 1, s.config.Features.Minor()) {
+		obj.GetObjectKind().SetGroupVersionKind(kind)
+		warning.AddWarning(ctx, "", deprecation.WarningMessage(obj))
+	}
 }
 
 type apiResource struct{ group, version, resource string }

@@ -42,7 +42,9 @@ func TestBuiltInObjectsAreOwnedAsIfTheyWereSent(t *testing.T) {
 			sent.SetResourceVersion("")
 			sent.SetManagedFields(nil)
 			unstructured.RemoveNestedField(sent.Object, "status")
-			unstructured.RemoveNestedField(sent.Object, "spec", "finalizers") // which the server adds later
+			for _, filledInLater := range []string{"finalizers", "clusterIPs", "ipFamilies", "ipFamilyPolicy"} {
+				unstructured.RemoveNestedField(sent.Object, "spec", filledInLater)
+			}
 			answer, ok := c.send(http.MethodPost, c.collectionOf(sent)+"?dryRun=All&fieldManager=kube-apiserver",
 				runtime.ContentTypeJSON, c.asJSON(sent.Object))
 			if !ok { // some may exist only once
@@ -67,6 +69,17 @@ func TestAListOfAnyAgeIsNotPaged(t *testing.T) {
 			if got := len(c.list("/api/v1/namespaces?" + query)); got != want {
 				t.Errorf("%s: got %d namespaces, want %d", query, got, want)
 			}
+		}
+	})
+}
+
+func TestAQuantityInAnAtomicListKeepsItsOwner(t *testing.T) {
+	onFolder(t, bare(""), func(t *testing.T, c *restartable) {
+		path := c.create(`{apiVersion: v1, kind: LimitRange, metadata: {name: a}, spec: {limits: [{type: Pod, max: {memory: 16Gi}}]}}`)[0]
+		before := c.get(path).GetResourceVersion()
+		c.mergePatch(path+"?fieldManager=another", `{}`)
+		if after := c.get(path); after.GetResourceVersion() != before {
+			t.Errorf("an empty patch was a write: %v", after.GetManagedFields())
 		}
 	})
 }

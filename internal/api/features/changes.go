@@ -24,6 +24,8 @@ const (
 	QuotaAgeColumnLast Feature = "QuotaAgeColumnLast"
 	// SchedulerReadsAttachments gives the role system:kube-scheduler the VolumeAttachments.
 	SchedulerReadsAttachments Feature = "SchedulerReadsAttachments"
+	// EphemeralContainerOwners records in managedFields who has added an ephemeral container.
+	EphemeralContainerOwners Feature = "EphemeralContainerOwners"
 	// EmulationVersionInfo adds the emulation and compatibility versions to /version.
 	EmulationVersionInfo Feature = "EmulationVersionInfo"
 	// LegacyFlowSchemas are the suggested FlowSchemas endpoint-controller and workload-leader-election.
@@ -103,6 +105,7 @@ var changes = map[Feature]history{
 	PreemptionPolicyColumn:           "-++++++",
 	QuotaAgeColumnLast:               "--+++++",
 	SchedulerReadsAttachments:        "-++++++",
+	EphemeralContainerOwners:         "-++++++",
 	EmulationVersionInfo:             "--+++++",
 	LegacyFlowSchemas:                "+++----",
 	ContainerRestartPolicyDrop:       "---++++",

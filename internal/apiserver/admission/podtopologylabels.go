@@ -27,7 +27,7 @@ func podTopologyLabels(env *Env) plugin {
 		}
 	}
 	return plugin{mutate: func(_ context.Context, r request) error {
-		if binding, ok := r.GetObject().(*corev1.Binding); ok {
+		if binding, ok := r.GetObject().(*corev1.Binding); ok && r.GetSubresource() == "binding" {
 			copyLabels(&binding.ObjectMeta, binding.Target.Name) // and the server copies those to the Pod
 		} else if pod, ok := created[*corev1.Pod](r); ok && pod.Spec.NodeName != "" {
 			copyLabels(&pod.ObjectMeta, pod.Spec.NodeName)

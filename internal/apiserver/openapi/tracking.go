@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
 	"sigs.k8s.io/structured-merge-diff/v6/value"
+
+	"github.com/setpoint/setpoint/internal/api/objectwalk"
 )
 
 // ForTracking returns a converter for field management alone, which comes to the same managedFields
@@ -42,6 +44,8 @@ func (t *tracking) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOpt
 	bare := reflect.New(reflect.TypeOf(obj).Elem())
 	bare.Elem().Set(reflect.ValueOf(obj).Elem())
 	bare.Interface().(metav1.Object).SetManagedFields(nil)
+	// The library compares an atomic list with reflect.DeepEqual, which sees whether a quantity has been printed.
+	objectwalk.PrintQuantities(bare.Interface())
 	fields, err := value.NewValueReflect(bare.Interface())
 	if err != nil {
 		return nil, err

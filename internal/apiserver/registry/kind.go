@@ -50,6 +50,8 @@ type Kind[T Object] struct {
 	Ignores []string
 	// Generation reports whether an update raises metadata.generation. Without it the kind has none.
 	Generation func(obj, old T) bool
+	// DropRaisesGeneration counts a dropped field as a change, for a kind that upstream compares before it drops.
+	DropRaisesGeneration bool
 
 	// ValidName checks names. The default is a DNS subdomain.
 	ValidName validation.ValidateNameFunc
@@ -111,6 +113,8 @@ type Status[T Object] struct {
 	// Prepare may restore what a status write must not change, beyond the spec. It only assigns fields of obj,
 	// whose maps and slices can be old's.
 	Prepare func(obj, old T)
+	// PrepareGated follows Prepare, with what depends on a feature.
+	PrepareGated func(obj, old T, set features.Set)
 	// Ignores names those fields, so that a status write does not come to own them.
 	Ignores  []string
 	Validate func(obj, old T, set features.Set) field.ErrorList

@@ -23,7 +23,7 @@ type fieldTree map[string]fieldTree
 // The library's field manager needs the schemas, whose building would double the time of a start. So this knows just
 // the shapes that built-in objects have, and a test compares each of them with the library's result.
 func ownAsServer(obj Object, version schema.GroupVersion) {
-	owned := ownedFields(reflect.ValueOf(obj).Elem())
+	owned := ownedFields(reflect.ValueOf(obj).Elem(), false)
 	delete(owned, "f:status")
 	for _, name := range []string{"f:name", "f:namespace"} {
 		delete(owned["f:metadata"], name)
@@ -38,36 +38,37 @@ func ownAsServer(obj Object, version schema.GroupVersion) {
 	}})
 }
 
-// ownedFields lists what is set below a value. The key "." says that the value itself was absent before.
-func ownedFields(value reflect.Value) fieldTree {
+// ownedFields lists what is set below a value. Added says that an empty object lacks the value, which the key "."
+// then records.
+func ownedFields(value reflect.Value, added bool) fieldTree {
 	owned := fieldTree{}
 	switch value.Kind() {
 	case reflect.Pointer:
-		if value.Elem().Kind() == reflect.Struct {
-			owned = ownedFields(value.Elem())
-			owned["."] = fieldTree{}
-		}
+		return ownedFields(value.Elem(), true)
 	case reflect.Map:
-		owned["."] = fieldTree{}
+		added = true
 		for _, key := range value.MapKeys() {
 			owned["f:"+key.String()] = fieldTree{}
 		}
-	case reflect.Slice:
+	case reflect.Slice: // atomic, but for a Service's ports
+		added = true
 		ports, _ := value.Interface().([]corev1.ServicePort)
 		for _, port := range ports {
-			owned["."] = fieldTree{}
-			owned[fmt.Sprintf(`k:{"port":%d,"protocol":%q}`, port.Port, port.Protocol)] = ownedFields(reflect.ValueOf(&port))
+			owned[fmt.Sprintf(`k:{"port":%d,"protocol":%q}`, port.Port, port.Protocol)] = ownedFields(reflect.ValueOf(port), true)
 		}
 	case reflect.Struct:
 		if value.Type() == reflect.TypeFor[rbacv1.RoleRef]() { // which is atomic
 			break
 		}
 		for i := range value.NumField() {
-			name, _, _ := strings.Cut(value.Type().Field(i).Tag.Get("json"), ",")
-			if name != "" && !value.Field(i).IsZero() {
-				owned["f:"+name] = ownedFields(value.Field(i))
+			name, options, _ := strings.Cut(value.Type().Field(i).Tag.Get("json"), ",")
+			if name != "" && (!value.Field(i).IsZero() || added && options == "") {
+				owned["f:"+name] = ownedFields(value.Field(i), added)
 			}
 		}
+	}
+	if added && len(owned) > 0 {
+		owned["."] = fieldTree{}
 	}
 	return owned
 }

@@ -85,14 +85,14 @@ func (s *strategy[T]) PrepareForCreate(ctx context.Context, created runtime.Obje
 func (s *strategy[T]) PrepareForUpdate(ctx context.Context, updated, stored runtime.Object) {
 	obj, old := updated.(T), stored.(T)
 	set := s.featuresFor(old)
-	s.drop(ctx, obj, set)
+	dropped := s.drop(ctx, obj, set)
 	if s.kind.Status != nil {
 		fieldOf(obj, "Status").Set(fieldOf(old, "Status"))
 	}
 	if s.kind.PrepareUpdate != nil {
 		s.kind.PrepareUpdate(features.NewContext(ctx, set), obj, old)
 	}
-	if s.kind.Generation != nil && s.kind.Generation(obj, old) {
+	if dropped && s.kind.DropRaisesGeneration || s.kind.Generation != nil && s.kind.Generation(obj, old) {
 		obj.SetGeneration(old.GetGeneration() + 1)
 	}
 }
@@ -105,13 +105,15 @@ func (s *strategy[T]) featuresFor(old T) features.Set {
 	return check.InUse(s.features, s.kind.Drop, old)
 }
 
-func (s *strategy[T]) drop(ctx context.Context, obj T, set features.Set) {
+func (s *strategy[T]) drop(ctx context.Context, obj T, set features.Set) (dropped bool) {
 	if s.kind.Drop == nil {
-		return
+		return false
 	}
-	for _, dropped := range check.DropAll(set, s.kind.Drop, obj) {
-		warning.AddWarning(ctx, "", dropped.Field+": "+dropped.Detail)
+	reports := check.DropAll(set, s.kind.Drop, obj)
+	for _, report := range reports {
+		warning.AddWarning(ctx, "", report.Field+": "+report.Detail)
 	}
+	return len(reports) > 0
 }
 
 func (s *strategy[T]) Validate(_ context.Context, created runtime.Object) field.ErrorList {
@@ -170,15 +172,20 @@ func (s *strategy[T]) validateFinalizers(obj T, existing []string) (errs field.E
 	if s.kind.PlainFinalizers {
 		return nil
 	}
-	standard := []string{"kubernetes", metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
 	for i, name := range obj.GetFinalizers() {
-		if !strings.Contains(name, "/") && !slices.Contains(standard, name) && !slices.Contains(existing, name) {
+		if !IsQualifiedFinalizer(name) && !slices.Contains(existing, name) {
 			errs = append(errs, field.Invalid(field.NewPath("metadata", "finalizers").Index(i), name,
 				"name is neither a standard finalizer name nor is it fully qualified"))
 			break // reporting thousands would take minutes
 		}
 	}
 	return errs
+}
+
+// IsQualifiedFinalizer reports whether a finalizer has a domain, or is one of Kubernetes' own.
+func IsQualifiedFinalizer(name string) bool {
+	return strings.Contains(name, "/") ||
+		name == "kubernetes" || name == metav1.FinalizerOrphanDependents || name == metav1.FinalizerDeleteDependents
 }
 
 type gracefulStrategy[T Object] struct{ *strategy[T] }

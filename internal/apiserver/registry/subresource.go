@@ -57,6 +57,9 @@ func (s *Storage[T]) statusRoute() *partRoute {
 			if status.Prepare != nil {
 				status.Prepare(sent, next)
 			}
+			if status.PrepareGated != nil {
+				status.PrepareGated(sent, next, s.Env.Features)
+			}
 			fieldOf(next, "ObjectMeta").Set(fieldOf(sent, "ObjectMeta"))
 			fieldOf(next, "Status").Set(fieldOf(sent, "Status"))
 		},

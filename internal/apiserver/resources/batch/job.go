@@ -90,7 +90,11 @@ func defaultGatedJob(job *batchv1.Job, set features.Set) {
 func dropFromJob(at check.Field, job *batchv1.Job) {
 	at, spec := at.Child("spec"), &job.Spec
 	dropFromSpec(at, spec)
-	check.Drop(at.Child("managedBy"), features.JobManagedBy, &spec.ManagedBy)
+	if job.ResourceVersion == "" {
+		check.Drop(at.Child("managedBy"), features.JobManagedBy, &spec.ManagedBy)
+	} else if spec.ManagedBy != nil { // an update that adds it is refused instead
+		at.Uses(features.JobManagedBy)
+	}
 	check.Drop(at.Child("successPolicy"), features.JobSuccessPolicy, &spec.SuccessPolicy)
 	check.Drop(at.Child("podReplacementPolicy"), features.JobPodReplacementPolicy, &spec.PodReplacementPolicy)
 	check.Drop(at.Child("maxFailedIndexes"), features.JobBackoffLimitPerIndex, &spec.MaxFailedIndexes)

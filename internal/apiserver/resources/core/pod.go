@@ -60,14 +60,15 @@ var pods = &registry.Kind[*corev1.Pod]{
 	IndexedField:        "spec.nodeName",
 	Columns:             podColumns,
 	Status: &registry.Status[*corev1.Pod]{
-		Prepare: preparePodStatus, Validate: check.UpdateRules(validatePodStatus), Warn: podStatusWarnings,
+		Prepare: preparePodStatus, PrepareGated: keepQOSClass,
+		Validate: check.UpdateRules(validatePodStatus), Warn: podStatusWarnings,
 		Ignores: []string{"metadata.ownerReferences", "metadata.deletionTimestamp"},
 	},
 	Routes: func(s *registry.Storage[*corev1.Pod]) registry.Routes {
 		return registry.Routes{
 			"binding":             bindingRoute{s},
 			"../bindings":         bindingsRoute{bindingRoute{s}},
-			"ephemeralcontainers": s.PartRoute(ephemeralContainers),
+			"ephemeralcontainers": s.PartRoute(ephemeralContainersFor(s.Env.Features)),
 			"eviction":            evictionRoute{s},
 			"log":                 logRoute{containerRoute{s, &corev1.Pod{}, "read the logs of"}},
 			"exec":                streamRoute{containerRoute{s, &corev1.PodExecOptions{}, "run a command in"}},

@@ -25,8 +25,14 @@ func defaultPodIPs(status *corev1.PodStatus) {
 // preparePodStatus restores what a client that holds a stale or partial Pod would wipe out.
 func preparePodStatus(pod, old *corev1.Pod) {
 	pod.OwnerReferences, pod.DeletionTimestamp = old.OwnerReferences, old.DeletionTimestamp
-	pod.Status.QOSClass = cmp.Or(pod.Status.QOSClass, old.Status.QOSClass)
 	pod.Status.ObservedGeneration = cmp.Or(pod.Status.ObservedGeneration, old.Status.ObservedGeneration)
+}
+
+// keepQOSClass does the same for the class, in the versions in which that cannot change.
+func keepQOSClass(pod, old *corev1.Pod, set features.Set) {
+	if set.Enabled(features.ImmutableQOSClass) {
+		pod.Status.QOSClass = cmp.Or(pod.Status.QOSClass, old.Status.QOSClass)
+	}
 }
 
 // dropFromPodStatus leaves a container's stopSignal, as upstream does.

@@ -19,7 +19,7 @@ func same[T any](a, b T) bool { return objectwalk.Equal(&a, &b) }
 // validatePodUpdate checks each change that is allowed and undoes it on a copy. Whatever still differs is refused.
 func validatePodUpdate(at check.Field, pod, old *corev1.Pod) {
 	validateFixedAnnotations(at, pod, old)
-	if !at.Enabled(features.ResizeSubresource) {
+	if !at.Enabled(features.ResizeSubresource) && len(pod.Spec.Containers) == len(old.Spec.Containers) {
 		validateSameClass(at.Child("metadata"), &pod.Spec, &old.Spec) // upstream reports this field path
 	}
 	at, rest, was := at.Child("spec"), pod.Spec.DeepCopy(), &old.Spec
@@ -124,6 +124,14 @@ func validateFixedAnnotations(at check.Field, pod, old *corev1.Pod) {
 func isMirror(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	return mirror
+}
+
+func ephemeralContainersFor(set features.Set) registry.Part[*corev1.Pod] {
+	part := ephemeralContainers
+	if !set.Enabled(features.EphemeralContainerOwners) {
+		part.Ignores = []string{"metadata", "spec", "status"}
+	}
+	return part
 }
 
 var ephemeralContainers = registry.Part[*corev1.Pod]{

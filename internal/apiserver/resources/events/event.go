@@ -1,6 +1,7 @@
 package events
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -79,6 +80,9 @@ func validateSeries(at check.Field, series *corev1.EventSeries) {
 
 // validateEventUpdate lets only the series and the metadata change.
 func validateEventUpdate(at check.Field, e, old *corev1.Event) {
+	for at, name := range check.Each(at.Child("metadata", "finalizers"), e.Finalizers) {
+		at.Must(registry.IsQualifiedFinalizer(name) || slices.Contains(old.Finalizers, name), name, "needs a domain")
+	}
 	if !equality.Semantic.DeepEqual(e.Series, old.Series) {
 		check.IfSet(at.Child("series"), e.Series, validateSeries)
 	}

@@ -19,14 +19,15 @@ import (
 )
 
 var resourceSlices = &registry.Kind[*resourcev1.ResourceSlice]{
-	Resource:            "resourceslices",
-	ClusterScoped:       true,
-	DeleteReturnsObject: true,
-	Drop:                dropFromSlice,
-	PrepareCreate:       func(_ context.Context, s *resourcev1.ResourceSlice) { stampSlice(s, nil) },
-	PrepareUpdate:       func(_ context.Context, s, old *resourcev1.ResourceSlice) { stampSlice(s, old.Spec.Devices) },
-	Generation:          func(s, old *resourcev1.ResourceSlice) bool { return !equality.Semantic.DeepEqual(s.Spec, old.Spec) },
-	Validate:            check.Rules(validateSlice),
+	Resource:             "resourceslices",
+	ClusterScoped:        true,
+	DeleteReturnsObject:  true,
+	Drop:                 dropFromSlice,
+	PrepareCreate:        func(_ context.Context, s *resourcev1.ResourceSlice) { stampSlice(s, nil) },
+	PrepareUpdate:        func(_ context.Context, s, old *resourcev1.ResourceSlice) { stampSlice(s, old.Spec.Devices) },
+	Generation:           func(s, old *resourcev1.ResourceSlice) bool { return !equality.Semantic.DeepEqual(s.Spec, old.Spec) },
+	DropRaisesGeneration: true,
+	Validate:             check.Rules(validateSlice),
 	ValidateUpdate: check.UpdateRules(func(at check.Field, s, old *resourcev1.ResourceSlice) {
 		check.Immutable(at.Child("spec", "driver"), s.Spec.Driver, old.Spec.Driver)
 		check.Immutable(at.Child("spec", "pool", "name"), s.Spec.Pool.Name, old.Spec.Pool.Name)
