@@ -1,18 +1,19 @@
-// Apidiff measures how faithfully an API server defaults, validates and prints the built-in kinds.
+// Apidiff measures how faithfully an API server answers as upstream's does.
 //
-//	apidiff record -kubeconfig K -o answers.jsonl.gz CASES_DIR
-//	apidiff check -kubeconfig K [-min PERCENT] [-v] [-kind KIND] [-body] answers.jsonl.gz
+//	apidiff record -kubeconfig K -profile NAME -o answers.jsonl.gz DIR...
+//	apidiff check -kubeconfig K -profile NAME [-min PERCENT] [-v] [-kind KIND] [-body] answers.jsonl.gz
 //
-// Record derives cases from each manifest in CASES_DIR/*.yaml (dry-run creates with one field dropped
-// or spoilt, a real create, dry-run updates of one field, a Table) and saves the reference's answers.
-// Check asks another server the same. "Verdict" is accept or refuse. "All" is the HTTP status, the set
-// of field paths in the causes and the whole normalised object; the wording of messages never counts.
-// The last line is the score for "all". Exit status: 1 if it is under -min (default 100), 2 on an error.
-// -v shows each disagreement, -kind runs one kind and shows them, -body adds the JSON that was sent.
+// Record derives requests from the manifests and sequences below each DIR, and adds the reference's answers to the
+// file, under the name of a profile. It asks only what the reference has not yet answered twice in the same way,
+// so run it again until it reports that nothing is unconfirmed. Check asks another server the same.
+// docs/conformance.md says what is sent and what is compared.
+//
+// Check exits with 1 if all answers, or those of the sequences alone, score under -min (default 100), or if the
+// served resources differ. Both exit with 2 on an error.
 //
 // Use a disposable cluster with no controllers, scheduler or nodes (they would edit the objects), an
-// administrator's kubeconfig, and one run at a time. Apidiff creates and deletes objects whose
-// namespace, or name if they have none, starts with "apidiff". It leaves those namespaces behind.
+// administrator's kubeconfig, and one run at a time. Apidiff creates and deletes objects whose namespace, or name if
+// they have none, contains "apidiff", and addresses in the range for documentation. It leaves the namespaces behind.
 package main
 
 import (
@@ -22,8 +23,8 @@ import (
 	"os"
 )
 
-const usage = `usage: apidiff record -kubeconfig K -o answers.jsonl.gz CASES_DIR
-       apidiff check -kubeconfig K [-min PERCENT] [-v] [-kind KIND] [-body] answers.jsonl.gz`
+const usage = `usage: apidiff record -kubeconfig K -profile NAME -o answers.jsonl.gz DIR...
+       apidiff check -kubeconfig K -profile NAME [-min PERCENT] [-v] [-kind KIND] [-body] answers.jsonl.gz`
 
 func main() {
 	log.SetFlags(0)
@@ -32,9 +33,10 @@ func main() {
 	}
 	flags := flag.NewFlagSet("apidiff "+os.Args[1], flag.ExitOnError)
 	kubeconfig := flags.String("kubeconfig", "", "the server to ask (required)")
+	profile := flags.String("profile", "", "the name of the reference's version and flags (required)")
 	start := func() *server {
 		_ = flags.Parse(os.Args[2:]) // exits on an error
-		if *kubeconfig == "" || flags.NArg() != 1 {
+		if *kubeconfig == "" || *profile == "" || flags.NArg() == 0 {
 			fail(usage)
 		}
 		srv, err := connect(*kubeconfig)
@@ -45,23 +47,26 @@ func main() {
 	}
 	switch os.Args[1] {
 	case "record":
-		out := flags.String("o", "answers.jsonl.gz", "file to write")
+		out := flags.String("o", "answers.jsonl.gz", "the file to add to")
 		srv := start()
-		if err := record(srv, flags.Arg(0), *out); err != nil {
+		if err := record(srv, *profile, flags.Args(), *out); err != nil {
 			fail(err)
 		}
 	case "check":
 		var opts checkOptions
-		floor := flags.Float64("min", 100, "exit 1 under this percentage")
+		flags.Float64Var(&opts.floor, "min", 100, "exit 1 under this percentage")
 		flags.BoolVar(&opts.verbose, "v", false, "show each disagreement")
-		flags.StringVar(&opts.kind, "kind", "", "run only this kind, and show each disagreement")
+		flags.StringVar(&opts.kind, "kind", "", "run only these kinds, with commas between, and show each disagreement")
 		flags.BoolVar(&opts.body, "body", false, "show the JSON sent with each disagreement")
 		srv := start()
-		percent, err := check(srv, flags.Arg(0), opts)
+		if flags.NArg() != 1 {
+			fail(usage)
+		}
+		passed, err := check(srv, *profile, flags.Arg(0), opts)
 		if err != nil {
 			fail(err)
 		}
-		if percent < *floor {
+		if !passed {
 			os.Exit(1)
 		}
 	default:

@@ -7,29 +7,44 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
 const (
-	namePrefix = "apidiff" // the prefix of every namespace and cluster-scoped name that may be written
-	workers    = 16
+	ownName = "apidiff" // the user, the default field manager and the default namespace
+	workers = 16
+	// patience bounds a wait for the controllers that run inside an API server.
+	patience = 10 * time.Second
 )
 
 // A server is a plain HTTP and JSON client for an API server, without rate limits, retries or client-side validation.
 type server struct {
 	client *http.Client
 	host   string
+	slots  chan struct{} // bounds the requests in flight
 }
 
 type request struct {
 	method, path string
-	body         object
-	accept       string
+	body         any
+	contentType  string
+	// as names the form in which the object is wanted, such as Table.
+	as string
+	// until is the type and the name of the last event to read from a watch.
+	until string
+}
+
+// A response has status 0, and the error as the body's message, if no JSON came back.
+type response struct {
+	status   int
+	body     object
+	warnings []string
 }
 
 // connect uses the given file and nothing else: no in-cluster or default address.
@@ -42,137 +57,152 @@ func connect(kubeconfig string) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Timeout = 15 * time.Second
+	config.Timeout, config.UserAgent, config.DisableCompression = time.Minute, ownName, true
+	config.NextProtos = []string{"http/1.1"} // which costs both sides less
+	// Some answers name the user, who must therefore be the same on every server.
+	config.Impersonate = rest.ImpersonationConfig{UserName: ownName, Groups: []string{"system:masters"}}
 	client, err := rest.HTTPClientFor(config)
-	return &server{client, strings.TrimSuffix(config.Host, "/")}, err
+	return &server{client, strings.TrimSuffix(config.Host, "/"), make(chan struct{}, workers)}, err
 }
 
-// do returns status 0, and the error as the body's message, if no JSON came back.
-func (s *server) do(r request) (status int, body object) {
+func (s *server) do(r request) response {
+	s.slots <- struct{}{}
+	defer func() { <-s.slots }()
 	var payload io.Reader
 	if r.body != nil {
 		payload = strings.NewReader(encode(r.body))
 	}
 	req, err := http.NewRequest(r.method, s.host+r.path, payload)
 	if err != nil {
-		return 0, object{"message": err.Error()}
+		return response{body: object{"message": err.Error()}}
 	}
-	req.Header.Set("Content-Type", "application/json")
-	req.Header.Set("Accept", "application/json"+r.accept)
-	response, err := s.client.Do(req)
+	req.Header.Set("Content-Type", cmp.Or(r.contentType, "application/json"))
+	req.Header.Set("Accept", "application/json")
+	if r.as != "" {
+		req.Header.Set("Accept", "application/json;as="+r.as+";v=v1;g=meta.k8s.io")
+	}
+	reply, err := s.client.Do(req)
 	if err != nil {
-		return 0, object{"message": err.Error()}
+		return response{body: object{"message": err.Error()}}
 	}
-	defer response.Body.Close()
-	if err := json.NewDecoder(response.Body).Decode(&body); err != nil {
-		body = object{"message": "not a JSON object: " + err.Error()}
+	defer reply.Body.Close()
+	got := response{status: reply.StatusCode}
+	warnings, _ := utilnet.ParseWarningHeaders(reply.Header.Values("Warning"))
+	for _, warning := range warnings {
+		got.warnings = append(got.warnings, warning.Text)
 	}
-	return response.StatusCode, body
+	if r.until != "" && reply.StatusCode == http.StatusOK {
+		got.body = object{"events": readEvents(reply.Body, r.until)}
+		return got
+	}
+	data, err := io.ReadAll(reply.Body)
+	if err == nil {
+		err = json.Unmarshal(data, &got.body)
+	}
+	if err != nil {
+		got.body = object{"message": "not a JSON object: " + err.Error()}
+	}
+	return got
 }
 
-// A result is a request as it was sent and the answer to it.
-type result struct {
-	sent request
-	got  answer
-}
+func (s *server) get(path string) response { return s.do(request{method: http.MethodGet, path: path}) }
 
-// ask sends all of a base's requests, and then deletes the object. The results are in the order of b.Cases.
-func (s *server) ask(b base) ([]result, error) {
-	if err := s.prepare(b); err != nil {
-		return nil, err
-	}
-	s.remove(b) // left by an interrupted run
-	defer s.remove(b)
-	results := make([]result, len(b.Cases))
-	var stored object // written by the one real create
-	for _, verb := range []string{dryCreate, realCreate, dryUpdate, getTable} {
-		var wg sync.WaitGroup
-		slots := make(chan struct{}, workers)
-		for i, q := range b.Cases {
-			if q.Verb != verb {
-				continue
-			}
-			if stored == nil && (verb == dryUpdate || verb == getTable) {
-				results[i].got.Message = "not asked: the base was not created"
-				continue
-			}
-			slots <- struct{}{}
-			wg.Go(func() {
-				defer func() { <-slots }()
-				sent := q.request(b, stored)
-				status, body := s.do(sent)
-				results[i] = result{sent, newNormaliser(b.Manifest, q.Edit).answer(status, body)}
-				if verb == realCreate && results[i].got.verdict() == "accepted" {
-					stored = edit{Op: "drop", Path: []string{"metadata", "managedFields"}}.apply(body)
-				}
-			})
+// readEvents reads a watch up to the given event, or else to its end. A server sends bookmarks whenever it likes,
+// so only the one that ends the initial events is kept.
+func readEvents(stream io.Reader, until string) (events []any) {
+	for lines := json.NewDecoder(stream); ; {
+		var event object
+		if lines.Decode(&event) != nil {
+			return events
 		}
-		wg.Wait()
-	}
-	return results, nil
-}
-
-func (q question) request(b base, stored object) request {
-	query := "?dryRun=All"
-	if q.Strict {
-		query += "&fieldValidation=Strict"
-	}
-	switch q.Verb {
-	case dryCreate:
-		return request{method: http.MethodPost, path: b.Collection + query, body: q.Edit.apply(b.Manifest)}
-	case realCreate:
-		return request{method: http.MethodPost, path: b.Collection, body: b.Manifest}
-	case dryUpdate:
-		return request{method: http.MethodPut, path: b.path() + query, body: q.Edit.apply(stored)}
-	}
-	return request{method: http.MethodGet, path: b.path(), accept: ";as=Table;v=v1;g=meta.k8s.io"}
-}
-
-// prepare creates the namespace and service accounts that b needs. A server that refuses still gets a score.
-func (s *server) prepare(b base) error {
-	if !strings.HasPrefix(cmp.Or(b.Namespace, b.name()), namePrefix) {
-		return fmt.Errorf("%s: %s %s: its namespace, or else its name, must start with %q", b.File, b.kind(),
-			b.name(), namePrefix)
-	}
-	namespace := cmp.Or(b.Namespace, namePrefix)
-	accounts := "/api/v1/namespaces/" + namespace + "/serviceaccounts"
-	for _, need := range []struct{ collection, kind, name string }{
-		{"/api/v1/namespaces", "Namespace", namespace},
-		{accounts, "ServiceAccount", "default"},
-		{accounts, "ServiceAccount", text(b.Manifest, "spec", "serviceAccountName")},
-	} {
-		if need.name == "" {
+		if event["type"] == "BOOKMARK" && get(event, "object", "metadata", "annotations") == nil {
 			continue
 		}
-		obj := object{"apiVersion": "v1", "kind": need.kind, "metadata": object{"name": need.name}}
-		switch status, body := s.do(request{method: http.MethodPost, path: need.collection, body: obj}); status {
+		events = append(events, event)
+		if until == strings.TrimSpace(text(event, "type")+" "+text(event, "object", "metadata", "name")) {
+			return events
+		}
+	}
+}
+
+// settled reads an object once the controllers that run inside an API server have nothing more to do to it.
+func (s *server) settled(path string) response {
+	for deadline := time.Now().Add(patience); ; <-time.After(20 * time.Millisecond) {
+		got := s.get(path)
+		if !isUnsettled(got.body) || time.Now().After(deadline) {
+			return got
+		}
+	}
+}
+
+// reconciled maps the kinds whose status an API server writes itself to the condition that it writes last.
+var reconciled = map[string]string{
+	"CustomResourceDefinition": "Established", "APIService": "Available", "FlowSchema": "Dangling",
+}
+
+func isUnsettled(obj object) bool {
+	last := reconciled[text(obj, "kind")]
+	if last == "" {
+		return false
+	}
+	return slices.Contains(list(obj, "metadata", "finalizers"), "customresourcecleanup.apiextensions.k8s.io") ||
+		!slices.ContainsFunc(list(obj, "status", "conditions"), func(condition any) bool {
+			return text(condition, "type") == last && text(condition, "reason") != "Installing"
+		})
+}
+
+// prepare creates the given objects, and the namespaces and service accounts that the subjects need.
+// A server that refuses still gets a score.
+func (s *server) prepare(objects []given, subjects []*subject) error {
+	objects = slices.Clone(objects)
+	seen := map[string]bool{}
+	need := func(collection, kind, name string) {
+		if name != "" && !seen[collection+name] {
+			seen[collection+name] = true
+			objects = append(objects, given{collection, object{"apiVersion": "v1", "kind": kind, "metadata": object{"name": name}}})
+		}
+	}
+	for _, b := range subjects {
+		if owner := cmp.Or(b.Namespace, b.name()); !strings.Contains(owner, ownName) && !strings.HasPrefix(owner, "192.0.2.") {
+			return fmt.Errorf("%s: its namespace, or else its name, must contain %q", b, ownName)
+		}
+		namespace := cmp.Or(b.Namespace, ownName)
+		accounts := "/api/v1/namespaces/" + namespace + "/serviceaccounts"
+		need("/api/v1/namespaces", "Namespace", namespace)
+		need(accounts, "ServiceAccount", "default")
+		need(accounts, "ServiceAccount", text(b.Manifest, "spec", "serviceAccountName"))
+	}
+	for _, g := range objects {
+		path := g.Collection + "/" + text(g.Object, "metadata", "name")
+		switch got := s.do(request{method: http.MethodPost, path: g.Collection, body: g.Object}); got.status {
 		case http.StatusCreated, http.StatusConflict:
+			s.settled(path)
 		case 0, http.StatusUnauthorized:
-			return fmt.Errorf("creating %s %s: %s", need.kind, need.name, text(body, "message"))
+			return fmt.Errorf("creating %s: %s", path, text(got.body, "message"))
 		default:
-			log.Printf("warning: creating %s %s: %d %s", need.kind, need.name, status, text(body, "message"))
+			log.Printf("warning: creating %s: %d %s", path, got.status, text(got.body, "message"))
 		}
 	}
 	return nil
 }
 
-// remove deletes b's object, and stands in for the controllers that would take its finalizers off.
-func (s *server) remove(b base) {
-	for range 3 {
-		s.do(request{method: http.MethodDelete, path: b.path() + "?gracePeriodSeconds=0&propagationPolicy=Background"})
-		status, obj := s.do(request{method: http.MethodGet, path: b.path()})
-		if status != http.StatusOK {
+// remove deletes an object, and stands in for the controllers that would take its finalizers off.
+func (s *server) remove(path string) {
+	for range 4 {
+		deleted := s.do(request{method: http.MethodDelete, path: path + "?gracePeriodSeconds=0&propagationPolicy=Background"})
+		if deleted.status == http.StatusNotFound {
 			return
 		}
-		path, holder := b.path(), "metadata"
-		if b.kind() == "Namespace" && list(obj, "spec", "finalizers") != nil {
-			path, holder = path+"/finalize", "spec"
+		left := s.settled(path)
+		if left.status != http.StatusOK {
+			return
 		}
-		s.do(request{
-			method: http.MethodPut,
-			path:   path,
-			body:   edit{Op: "drop", Path: []string{holder, "finalizers"}}.apply(obj),
-		})
+		route, holder := path, "metadata"
+		if left.body["kind"] == "Namespace" && list(left.body, "spec", "finalizers") != nil {
+			route, holder = path+"/finalize", "spec"
+		}
+		released := edit{Op: "drop", Path: []string{holder, "finalizers"}}.apply(left.body)
+		s.do(request{method: http.MethodPut, path: route, body: released})
 	}
-	log.Printf("warning: cannot delete %s; its creates will disagree until it is gone", b.path())
+	log.Printf("warning: cannot delete %s; its creates will disagree until it is gone", path)
 }

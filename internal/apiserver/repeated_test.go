@@ -116,7 +116,7 @@ func createSamples(c *restartable) (objects, subresources []writeTarget) {
 		c.create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: ` + namespace + `}}`)
 	}
 	covered := sets.New[schema.GroupVersionKind]()
-	for i, source := range []string{"testdata/repeated.yaml", "../../conformance/cases"} {
+	for i, source := range []string{"testdata/repeated.yaml", "../../conformance/cases/common", "../../conformance/cases/more"} {
 		samples, err := manifest.Read(source)
 		must(c.t, err)
 		for _, sample := range samples {

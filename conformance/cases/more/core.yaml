@@ -245,7 +245,7 @@ ports: [{name: all}, {port: 1, appProtocol: http}]
 ---
 apiVersion: v1
 kind: LimitRange
-metadata: {name: kinds, namespace: apidiff-more}
+metadata: {name: kinds, namespace: apidiff-limits}
 spec:
   limits:
   - {type: Container, max: {cpu: 2, example.com/gpu: 2, hugepages-2Mi: 2Mi}, min: {cpu: 100m, memory: 1Mi}, maxLimitRequestRatio: {cpu: 20}}
@@ -254,14 +254,14 @@ spec:
 ---
 apiVersion: v1
 kind: ResourceQuota
-metadata: {name: classes, namespace: apidiff-more}
+metadata: {name: classes, namespace: apidiff-limits}
 spec:
   hard: {requests.storage: 1Gi, count/pods: 1, persistentvolumeclaims: 1}
   scopeSelector: {matchExpressions: [{scopeName: VolumeAttributesClass, operator: In, values: [gold]}]}
 ---
 apiVersion: v1
 kind: ResourceQuota
-metadata: {name: scoped, namespace: apidiff-more}
+metadata: {name: many-scopes, namespace: apidiff-limits}
 spec:
   hard: {pods: 1, requests.example.com/gpu: 1}
   scopes: [BestEffort, Terminating]
