@@ -22,10 +22,10 @@ import (
 const authenticationName = "extension-apiserver-authentication"
 
 // publishAuthentication keeps the ConfigMap from which aggregated servers learn whose headers to trust.
-func (a *API) publishAuthentication(ctx context.Context) error {
+func (a *API) publishAuthentication(ctx context.Context, backOff *registry.RepairBackOff) (time.Duration, error) {
 	proxy, err := a.config.FrontProxy()
 	if err != nil {
-		return err
+		return registry.Never, err
 	}
 	data := map[string]string{
 		"client-ca-file":                     string(a.config.ClientCAPEM),
@@ -37,20 +37,23 @@ func (a *API) publishAuthentication(ctx context.Context) error {
 		"requestheader-extra-headers-prefix": `["X-Remote-Extra-"]`,
 	}
 	published, found := registry.Get[*corev1.ConfigMap](a.config.Env.Cache, metav1.NamespaceSystem, authenticationName)
+	if found && maps.Equal(published.Data, withAdditions(data, published.Data)) {
+		return registry.Never, nil
+	}
+	if wait := backOff.Wait(); wait > 0 {
+		return wait, nil
+	}
 	if !found {
-		return ignoreLostRace(a.config.ConfigMaps.Ensure(ctx, &corev1.ConfigMap{
+		return registry.Never, ignoreLostRace(a.config.ConfigMaps.Ensure(ctx, &corev1.ConfigMap{
 			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: authenticationName}, Data: data,
 		}))
-	}
-	if maps.Equal(published.Data, withAdditions(data, published.Data)) {
-		return nil
 	}
 	_, err = a.config.ConfigMaps.Edit(request.WithNamespace(ctx, metav1.NamespaceSystem), authenticationName, nil, nil,
 		func(stored *corev1.ConfigMap) error {
 			stored.Data = withAdditions(data, stored.Data)
 			return nil
 		})
-	return ignoreLostRace(err)
+	return registry.Never, ignoreLostRace(err)
 }
 
 // withAdditions returns the server's own data, and before it the authorities and names that others have published. That

@@ -125,7 +125,10 @@ func (a *API) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 func (a *API) Start(ctx context.Context) error {
 	var steps errgroup.Group // at once, to share a commit
 	steps.Go(func() error { return a.registerBuiltIn(ctx) })
-	steps.Go(func() error { return a.publishAuthentication(ctx) })
+	steps.Go(func() error {
+		_, err := a.publishAuthentication(ctx, &registry.RepairBackOff{})
+		return err
+	})
 	return steps.Wait()
 }
 
@@ -135,8 +138,9 @@ func (a *API) Run(ctx context.Context) {
 	defer workers.Wait()
 	defer a.closeIdleConnections()
 	workers.Go(func() {
+		var backOff registry.RepairBackOff
 		a.config.Env.Repeat(ctx, "Cannot publish "+authenticationName,
-			func() (time.Duration, error) { return registry.Never, a.publishAuthentication(ctx) },
+			func() (time.Duration, error) { return a.publishAuthentication(ctx, &backOff) },
 			registry.Trigger{
 				Resource: corev1.Resource("configmaps"), Namespace: metav1.NamespaceSystem, Name: authenticationName,
 			},

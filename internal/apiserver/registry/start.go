@@ -26,6 +26,7 @@ type startHook struct {
 	namespaced bool
 	// pending says that it has yet to succeed. Only Start and then Maintain use this.
 	pending bool
+	backOff RepairBackOff
 }
 
 // OnStart adds to what Start runs.
@@ -81,16 +82,25 @@ func (e *Env) Maintain(ctx context.Context) {
 		triggers = append(triggers, hook.essential...)
 	}
 	known := e.systemNamespaces()
-	e.Repeat(ctx, "Cannot restore a built-in object", func() (_ time.Duration, failures error) {
+	e.Repeat(ctx, "Cannot restore a built-in object", func() (pause time.Duration, failures error) {
 		current := e.systemNamespaces()
+		pause = Never
 		for _, hook := range e.startHooks {
-			if hook.pending || hook.namespaced && current != known || len(hook.essential) > 0 && hook.anyMissing() {
+			due := hook.pending || hook.namespaced && current != known
+			if !due && len(hook.essential) > 0 && hook.anyMissing() {
+				wait := hook.backOff.Wait()
+				due = wait == 0
+				if !due && (pause == Never || wait < pause) {
+					pause = wait
+				}
+			}
+			if due {
 				err := hook.run(ctx)
 				hook.pending, failures = err != nil, errors.Join(failures, err)
 			}
 		}
 		known = current
-		return Never, failures
+		return pause, failures
 	}, triggers...)
 }
 
