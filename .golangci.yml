@@ -9,7 +9,6 @@ linters:
     - forbidigo
     - gocritic
     - misspell
-    - nolintlint
     - revive
     - unconvert
     - usestdlibvars
@@ -183,7 +182,10 @@ linters:
         # test/properties reads this same list, and checks for clocks and goroutines.
         pure:
           files:
+            - "**/internal/api/clusternet/**"
+            - "**/internal/api/devicestate/**"
             - "**/internal/api/jobstate/**"
+            - "**/internal/api/legacytoken/**"
             - "**/internal/api/poddefaults/**"
             - "**/internal/api/podrefs/**"
             - "**/internal/api/podstate/**"
@@ -195,6 +197,7 @@ linters:
             - "**/internal/node/cri/lifecycle/**"
             - "**/internal/node/cri/translate/**"
             - "**/internal/node/podstatus/**"
+            - "**/internal/node/simulated/secretmakers/**"
             - "**/internal/scheduler/placement/**"
             - "!$test"
           deny:
@@ -217,9 +220,21 @@ linters:
         - {pattern: '^time\.Sleep$', msg: "wait for the event, or advance virtual time"}
   exclusions:
     presets: [std-error-handling]
+    # Findings are excused here, and not by comments in the code. The linter caches a finding with the path of the
+    # clone that it was made in, and cannot read such a comment once that clone is gone.
     rules:
+      - {path: zz_generated, text: '.'}
       - {path: internal/testonly/clustertest/, linters: [forbidigo]} # where virtual time is advanced
-      - {linters: [staticcheck], text: 'SA1019: corev1\.Endpoint(s|Subset) '} # deprecated, and still served
+      - {path: internal/storage/datadir/lock\.go, linters: [forbidigo]} # a blocking lock would wait for a cluster too
+      - {path: internal/storage/store/free_unix\.go, linters: [unconvert]} # the types differ between systems
+      - {path: internal/api/quantity/json\.go, text: appendAssign} # siblings reuse the array
+      - {path: internal/apiserver/extension/proxy\.go, text: 'comparing with !='} # the value of a panic
+      - {path: internal/apiserver/extension/custom_test\.go, text: empty-block} # only the end of a watch matters
+      - {path: (certificate/signers|core/pod_streams)\.go, text: ST1005|error-strings} # upstream's messages
+      - {text: 'SA1019: typed\.AsTypedUnvalidated '} # the check is half the cost
+      # These are deprecated, and clients still send them.
+      - {text: 'SA1019: (corev1\.Endpoint(s|Subset)|\S+\.OrphanDependents) '}
+      - {path: internal/apiserver/resources/, text: SA1019}
 
 issues:
   max-issues-per-linter: 0

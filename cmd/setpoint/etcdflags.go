@@ -12,7 +12,7 @@ import (
 
 // etcdPasswordVariable holds etcd's password. There is no flag for it, because other users of a machine can read a
 // command line.
-const etcdPasswordVariable = "SETPOINT_ETCD_PASSWORD" //nolint:gosec // it is the name and not the password
+const etcdPasswordVariable = "SETPOINT_ETCD_PASSWORD"
 
 func etcdFlags(config *etcd.Config) *pflag.FlagSet {
 	flags := newFlagSet("etcd")

@@ -53,7 +53,7 @@ func (s *shape) checkValue(tokens *json.Decoder, path []string) error {
 				return err
 			}
 			name, _ := key.(string)
-			inner, at = s.child(name), append(path, name) //nolint:gocritic // siblings reuse the array, since a path is only read during the call
+			inner, at = s.child(name), append(path, name) // siblings reuse the array, since a path is only read during the call
 		}
 		if err := inner.checkValue(tokens, at); err != nil {
 			return err

@@ -122,7 +122,7 @@ func TestChangedSchemaAppliesAtOnceAndEndsWatches(t *testing.T) {
 			t.Errorf("the document at %s is the old one", after)
 		}
 		changed := time.Now()
-		for range events.ResultChan() { //nolint:revive // only its end matters
+		for range events.ResultChan() { // only its end matters
 		}
 		want(t, "the watch ends soon", time.Since(changed) <= time.Second, true)
 	})

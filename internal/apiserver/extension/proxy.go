@@ -129,7 +129,7 @@ func (r *remote) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	defer func() {
 		// The proxy aborts a response that breaks off. That is expected if this side ended it.
-		if cause := recover(); cause != nil && (cause != http.ErrAbortHandler || req.Context().Err() == nil) { //nolint:errorlint // a panic's value
+		if cause := recover(); cause != nil && (cause != http.ErrAbortHandler || req.Context().Err() == nil) { // a panic's value
 			panic(cause)
 		}
 	}()

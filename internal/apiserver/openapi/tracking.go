@@ -50,7 +50,7 @@ func (t *tracking) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOpt
 	if err != nil {
 		return nil, err
 	}
-	return typed.AsTypedUnvalidated(fields, sample.Schema(), sample.TypeRef()), nil //nolint:staticcheck // the check is half the cost
+	return typed.AsTypedUnvalidated(fields, sample.Schema(), sample.TypeRef()), nil // the check is half the cost
 }
 
 func (t *tracking) sample(obj runtime.Object) (*typed.TypedValue, error) {

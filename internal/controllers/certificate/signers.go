@@ -58,7 +58,7 @@ func checkKubelet(parsed *x509.CertificateRequest, usages []usage, purpose usage
 	case !slices.Equal(parsed.Subject.Organization, []string{"system:nodes"}):
 		return errors.New("subject organization is not system:nodes")
 	case !strings.HasPrefix(parsed.Subject.CommonName, "system:node:"):
-		return errors.New("subject common name does not begin with system:node:") //nolint:revive,staticcheck // the colon is part of the name
+		return errors.New("subject common name does not begin with system:node:") // the colon is part of the name
 	case len(parsed.EmailAddresses) > 0:
 		return errors.New("email subjectAltNames are not allowed")
 	case len(parsed.URIs) > 0:

@@ -35,7 +35,7 @@ func acquire(folder string) (*flock.Flock, error) {
 			return nil, err
 		}
 		if !locked {
-			time.Sleep(time.Millisecond) //nolint:forbidigo // a blocking lock would also wait for a cluster
+			time.Sleep(time.Millisecond) // a blocking lock would also wait for a cluster
 			continue
 		}
 		// A failed start removes the file that it created, and a lock on a removed file guards nothing.

@@ -70,7 +70,7 @@ func New(config Config, log *slog.Logger) (*Client, error) {
 		}
 		c.members = append(c.members, m)
 	}
-	c.selectMember(rand.N(len(c.members))) //nolint:gosec // it spreads the replicas over the members
+	c.selectMember(rand.N(len(c.members)))
 	return c, nil
 }
 

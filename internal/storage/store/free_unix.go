@@ -17,5 +17,5 @@ func freeSpace(folder string) (int64, error) {
 	if stat.Blocks == 0 { // as on ramfs, or a tmpfs without a size
 		return 0, errors.ErrUnsupported
 	}
-	return int64(stat.Bavail) * int64(stat.Bsize), nil //nolint:unconvert // the types differ between systems
+	return int64(stat.Bavail) * int64(stat.Bsize), nil // the types differ between systems
 }

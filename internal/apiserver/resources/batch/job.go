@@ -210,7 +210,6 @@ func (s jobStorage) DeleteCollection(
 }
 
 func warnOfOrphans(ctx context.Context, options *metav1.DeleteOptions) {
-	//nolint:staticcheck // Clients still send the deprecated field.
 	if options != nil && options.PropagationPolicy == nil && options.OrphanDependents == nil {
 		warning.AddWarning(ctx, "", "child pods are preserved by default when jobs are deleted; "+
 			"set propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning")

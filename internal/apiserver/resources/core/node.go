@@ -59,7 +59,7 @@ func dropFromNode(at check.Field, node *corev1.Node) {
 	check.Drop(at.Child("status", "nodeInfo", "runningInUserNamespace"),
 		features.KubeletInUserNamespace, &node.Status.NodeInfo.RunningInUserNamespace)
 	// No node reads its configuration from the API any more.
-	check.Drop(at.Child("spec", "configSource"), features.DynamicKubeletConfig, &node.Spec.ConfigSource) //nolint:staticcheck // deprecated, and so dropped
+	check.Drop(at.Child("spec", "configSource"), features.DynamicKubeletConfig, &node.Spec.ConfigSource) // deprecated, and so dropped
 	check.Drop(at.Child("status", "config"), features.DynamicKubeletConfig, &node.Status.Config)
 }
 

@@ -109,7 +109,7 @@ func (r streamRoute) requireCreate(ctx context.Context) error {
 	create.Verb = "create"
 	if decision, _, _ := r.pods.Env.Authorizer.Authorize(ctx, create); decision != authorizer.DecisionAllow {
 		return apierrors.NewForbidden(corev1.Resource("pods"), create.Name,
-			fmt.Errorf("User %q cannot create resource \"pods/%s\" in the namespace %q", create.User.GetName(), create.Subresource, create.Namespace)) //nolint:staticcheck // upstream's message
+			fmt.Errorf("User %q cannot create resource \"pods/%s\" in the namespace %q", create.User.GetName(), create.Subresource, create.Namespace)) // upstream's message
 	}
 	return nil
 }
