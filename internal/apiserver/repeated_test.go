@@ -123,6 +123,10 @@ func createSamples(c *restartable) (objects, subresources []writeTarget) {
 			if i > 0 && covered.Has(sample.GroupVersionKind()) && !*thorough || sample.GetName() == "" {
 				continue
 			}
+			if kind, _, _ := unstructured.NestedString(sample.Object, "spec", "type"); kind == "ExternalName" {
+				// Answers hide this field, so sending one back removes it, as on upstream.
+				unstructured.RemoveNestedField(sample.Object, "spec", "internalTrafficPolicy")
+			}
 			if sample.GetNamespace() == "" && c.resourceOf(sample).Namespaced {
 				sample.SetNamespace("apidiff")
 			}

@@ -245,3 +245,31 @@ func TestAFolderKeepsItsRangesAndLosesNothingWhenTheyChange(t *testing.T) {
 	start("1.37", "fd00:50::/112", "", "moved", "fd00:50::", 20000)
 	start("1.37", "", "21000-21009", "other-ports", "fd00:50::", 21000)
 }
+
+func TestAnAliasHidesItsInternalPolicyAndKeepsItsManagers(t *testing.T) {
+	runWithRanges(t, "", func(t *testing.T, c *clustertest.Cluster) {
+		manifest := []byte(service("alias", "type: ExternalName, externalName: example.com, internalTrafficPolicy: Local"))
+		services := c.Client.CoreV1().Services("default")
+		want := func(step string, managers int, svc *corev1.Service, err error) {
+			t.Helper()
+			if err != nil {
+				t.Fatal(step, err)
+			}
+			got := 0
+			for _, entry := range svc.ManagedFields {
+				got += strings.Count(entry.FieldsV1.String(), "f:internalTrafficPolicy")
+			}
+			if got != managers || svc.Spec.InternalTrafficPolicy != nil {
+				t.Errorf("%s: the policy is %v with %d managers, want none with %d", step, svc.Spec.InternalTrafficPolicy, got, managers)
+			}
+		}
+		for i, manager := range []string{"first", "second"} {
+			svc, err := services.Patch(t.Context(), "alias", types.ApplyYAMLPatchType, manifest, metav1.PatchOptions{FieldManager: manager})
+			want(manager, i+1, svc, err)
+		}
+		listed := clustertest.List[*corev1.Service](c, "!component")[0]
+		want("list", 2, listed, nil)
+		updated, err := services.Update(t.Context(), listed, metav1.UpdateOptions{})
+		want("update", 0, updated, err)
+	})
+}

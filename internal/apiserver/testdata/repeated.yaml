@@ -120,3 +120,5 @@ spec: {signerName: example.com/a, podName: web, podUID: a, serviceAccountName: w
   stubPKCS10Request: MH8wMwIBADAAMCowBQYDK2VwAyEAklx1/RJL0GnNbGNA8UX4My1UC6nUtQ5UcK1tkxMGatKgADAFBgMrZXADQQBdbYZk+mxCaksYfTDNUIiAHMtzdsmEFp0o8Qo8dkZsS3WRtMjQd8xVhsy56Ijl4tXkAMaDEJP59WWhSwoFY/IN}
 ---
 {apiVersion: resource.k8s.io/v1, kind: DeviceTaintRule, metadata: {name: hot}, spec: {deviceSelector: {}, taint: {key: hot, effect: NoSchedule}}}
+---
+{apiVersion: storagemigration.k8s.io/v1, kind: StorageVersionMigration, metadata: {name: leases}, spec: {resource: {group: coordination.k8s.io, resource: leases}}}

@@ -35,9 +35,7 @@ var services = &registry.Kind[*corev1.Service]{
 	Default:       defaultService,
 	DefaultGated:  defaultIPModes,
 	Drop:          dropFromService,
-	PrepareCreate: func(_ context.Context, svc *corev1.Service) { dropInternalPolicy(&svc.Spec) },
 	PrepareUpdate: func(ctx context.Context, svc, old *corev1.Service) {
-		dropInternalPolicy(&svc.Spec)
 		dropLeftovers(&svc.Spec, &old.Spec)
 		if !isLoadBalancer(&svc.Spec) && (isLoadBalancer(&old.Spec) || !features.From(ctx).Enabled(features.AllowServiceLBStatusOnNonLB)) {
 			svc.Status.LoadBalancer = corev1.LoadBalancerStatus{}
@@ -67,6 +65,7 @@ var services = &registry.Kind[*corev1.Service]{
 	},
 	Status: &registry.Status[*corev1.Service]{Validate: check.UpdateRules(validateServiceStatus), Warn: serviceStatusWarnings},
 	Routes: func(s *registry.Storage[*corev1.Service]) registry.Routes {
+		s.Decorator = hideInternalPolicy
 		endpoints := registry.StorageOf[*corev1.Endpoints](s.Env)
 		s.AfterDelete = func(deleted runtime.Object, options *metav1.DeleteOptions) {
 			svc := deleted.(*corev1.Service)
@@ -192,12 +191,18 @@ func dropFromService(at check.Field, svc *corev1.Service) {
 	}
 }
 
-// dropInternalPolicy removes what means nothing to a DNS alias. A misspelt policy stays, to be refused.
-func dropInternalPolicy(spec *corev1.ServiceSpec) {
-	policy := ptr.Deref(spec.InternalTrafficPolicy, "")
-	if isExternalName(spec) &&
-		(policy == corev1.ServiceInternalTrafficPolicyCluster || policy == corev1.ServiceInternalTrafficPolicyLocal) {
-		spec.InternalTrafficPolicy = nil
+// hideInternalPolicy leaves out of an answer what means nothing to a DNS alias. As upstream, the field is stored all the
+// same, so its managers keep it and do not conflict over it.
+func hideInternalPolicy(answer runtime.Object) {
+	switch answer := answer.(type) {
+	case *corev1.Service:
+		if isExternalName(&answer.Spec) {
+			answer.Spec.InternalTrafficPolicy = nil
+		}
+	case *corev1.ServiceList:
+		for i := range answer.Items {
+			hideInternalPolicy(&answer.Items[i])
+		}
 	}
 }
 

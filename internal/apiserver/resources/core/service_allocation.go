@@ -9,11 +9,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
@@ -115,6 +117,13 @@ func (a *allocation) finish() {
 	if len(a.touched) > 0 && !a.dryRun {
 		networking.RecordAddresses(a.env, a.owner, a.touched)
 	}
+}
+
+// Watch passes the Decorator by, which could not change the events that all watchers share. Nor can upstream's.
+func (r *serviceRoute) Watch(ctx context.Context, options *internalversion.ListOptions) (watch.Interface, error) {
+	undecorated := *r.Store
+	undecorated.Decorator = nil
+	return undecorated.Watch(ctx, options)
 }
 
 type allocationKey struct{}
