@@ -19,9 +19,13 @@ start_profiles() {
 }
 export SCENARIOS_PROFILES=1
 
+# Nodes get a range of each family, and legacy tokens are cleaned up at once. Upstream's cleaner is started by its scenario.
+pod_ranges=--cluster-cidr=10.0.0.0/8,fd00:10:64::/51
+clean_up=--legacy-service-account-token-clean-up-period=1s
+
 # The runs mostly wait for timers, so they go side by side.
 if [[ -z ${REFERENCE:-} ]]; then
-  up
+  up --service-cluster-ip-range 10.96.0.0/16,fd00:10:96::/112 "$clean_up"
   start_profiles setpoint-profiles "$SETPOINT" scheduler
   play setpoint >setpoint.txt &
   on_setpoint=$!
@@ -32,6 +36,7 @@ if [[ -z ${REFERENCE:-} ]]; then
   for program in kube-controller-manager kube-scheduler; do
     ln -s "$SETPOINT" "$program"
     kubeadm_flags "$program"
+    [[ $program == kube-scheduler ]] || flags+=("$pod_ranges" "$clean_up")
     start "$program" "./$program" "${flags[@]}" --secure-port 0
   done
   start_profiles stand-in-profiles "$SETPOINT" scheduler
@@ -41,7 +46,7 @@ fi
 
 export KUBECONFIG=$PWD/upstream/kubeconfig
 # The manager exits if a node has a range outside --cluster-cidr, and simulated nodes choose their own.
-TUNED=1 MANAGER_FLAGS="--allocate-node-cidrs --cluster-cidr 10.0.0.0/8" up_upstream controllers scheduler
+TUNED=1 MANAGER_FLAGS="--allocate-node-cidrs $pod_ranges" up_upstream controllers scheduler
 start_profiles upstream-profiles kube-scheduler
 export SCENARIOS_UPSTREAM=1
 # Upstream's parts read through caches that can lag, so it gets a second try. Setpoint gets none.

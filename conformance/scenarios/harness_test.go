@@ -1,5 +1,6 @@
 // Package scenarios_test holds black-box scenarios for the controllers and the scheduler, which any
-// Kubernetes cluster with three or more simulated nodes must pass.
+// Kubernetes cluster with three or more simulated nodes must pass. Its controllers must give nodes a range of each
+// family, and clean up legacy tokens after a second, as conformance/checks/scenarios.sh has them do.
 //
 // Each runs on a new Setpoint in virtual time. With SCENARIOS_KUBECONFIG they all run at once on that
 // cluster instead, each in a namespace of its own.
@@ -9,20 +10,43 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/setpoint/setpoint/internal/api/podstate"
+	"github.com/setpoint/setpoint/internal/apiserver/registry"
+	"github.com/setpoint/setpoint/internal/app/builtin"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
 func scenario(t *testing.T, play func(t *testing.T, c *clustertest.API)) {
 	t.Helper()
 	t.Parallel()
+	visit(t, play)
+}
+
+// scenarioAlone is for a scenario that changes what others depend on, and changes it back. On a shared cluster it has
+// ended before the parallel ones begin.
+func scenarioAlone(t *testing.T, play func(t *testing.T, c *clustertest.API)) {
+	t.Helper()
+	if os.Getenv("SCENARIOS_KUBECONFIG") == "" {
+		t.Parallel()
+	}
+	visit(t, play)
+}
+
+func visit(t *testing.T, play func(t *testing.T, c *clustertest.API)) {
+	t.Helper()
 	kubeconfig := os.Getenv("SCENARIOS_KUBECONFIG")
 	if kubeconfig == "" {
-		clustertest.RunWith(t, clustertest.Embedded, clustertest.Options{Nodes: 3}, func(t *testing.T, c *clustertest.Cluster) {
+		ranges, err := registry.ParseServiceRanges("10.96.0.0/16,fd00:10:96::/112", "")
+		must(t, err)
+		tuning := builtin.DefaultTuning()
+		tuning.TokenCleanUpPeriod = time.Second
+		options := clustertest.Options{Nodes: 3, Ranges: ranges, Tuning: &tuning}
+		clustertest.RunWith(t, clustertest.Embedded, options, func(t *testing.T, c *clustertest.Cluster) {
 			c.ForbidBadWrites()
 			play(t, clustertest.Visit(t, c.Config()))
 		})

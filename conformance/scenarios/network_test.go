@@ -3,23 +3,29 @@ package scenarios_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/setpoint/setpoint/internal/api/legacytoken"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
-// The range is IPv6, so that no other scenario's Service gets an address in it.
+// The range is IPv6, which no other scenario's Service asks for.
 func TestAServiceCIDRStaysWhileAServiceDependsOnIt(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		prefix := fmt.Sprintf("2001:db8:%x::", 1+rand.IntN(0xfffe))
@@ -116,7 +122,91 @@ func TestALegacyTokensUseIsRecordedAndItsDeletionNoted(t *testing.T) {
 	})
 }
 
-// Hints depend on every node of the cluster, and a scenario may not change those of others.
+func TestUnusedLegacyTokensAreSuspendedAndThenDeleted(t *testing.T) {
+	scenarioAlone(t, func(t *testing.T, c *clustertest.API) {
+		today, lastWeek := legacytoken.Day(time.Now()), legacytoken.Day(time.Now().AddDate(0, 0, -7))
+		c.Create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: bot},
+			secrets: [{name: idle}, {name: suspended}, {name: used}, {name: mounted}]}`)
+		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: p},
+			spec: {containers: [{name: c, image: i, envFrom: [{secretRef: {name: mounted}}]}]}}`)
+		for name, labels := range map[string]string{
+			"idle": "", "suspended": legacytoken.InvalidSinceLabel + `: "` + lastWeek + `"`,
+			"used": `spared: "true", ` + legacytoken.LastUsedLabel + `: "` + today + `"`, "mounted": `spared: "true"`,
+			"manual": `spared: "true"`,
+		} {
+			c.Create(`{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
+				metadata: {name: ` + name + `, labels: {` + labels + `}, annotations: {kubernetes.io/service-account.name: bot}}}`)
+			clustertest.Await(c, name, func(s *corev1.Secret) bool { return len(s.Data["token"]) > 0 })
+		}
+		recordUseSince := func(day string) {
+			_, err := c.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Patch(t.Context(), legacytoken.TrackingConfigMap,
+				types.MergePatchType, fmt.Appendf(nil, `{"data": {%q: %q}}`, legacytoken.SinceKey, day), metav1.PatchOptions{})
+			must(t, err)
+		}
+		recordUseSince(lastWeek)
+		defer recordUseSince(today)
+		startUpstreamsCleaner(t)
+
+		isSuspended := func(s *corev1.Secret) bool { return s.Labels[legacytoken.InvalidSinceLabel] != "" }
+		clustertest.Await(c, "idle", isSuspended)
+		clustertest.AwaitGone[*corev1.Secret](c, "suspended")
+		clustertest.Holds(c, "spared", 2*time.Second, func(spared []*corev1.Secret) bool {
+			return len(spared) == 3 && !slices.ContainsFunc(spared, isSuspended)
+		})
+	})
+}
+
+// startUpstreamsCleaner runs one more kube-controller-manager until the test ends, since upstream's cleaner looks only
+// when it starts and then once a day.
+func startUpstreamsCleaner(t *testing.T) {
+	if os.Getenv("SCENARIOS_UPSTREAM") == "" {
+		return
+	}
+	manager := exec.CommandContext(t.Context(), "kube-controller-manager", "--kubeconfig", os.Getenv("SCENARIOS_KUBECONFIG"),
+		"--controllers=legacy-serviceaccount-token-cleaner-controller", "--legacy-service-account-token-clean-up-period=1ms",
+		"--leader-elect=false", "--secure-port=0")
+	must(t, manager.Start())
+	t.Cleanup(func() { _ = manager.Wait() }) // The end of the context has killed it.
+}
+
+func TestANodeGetsARangeOfEachFamily(t *testing.T) {
+	scenario(t, func(t *testing.T, c *clustertest.API) {
+		var taken []netip.Prefix
+		for _, name := range []string{ownNode(c, "a"), ownNode(c, "b")} {
+			spec := clustertest.Await(c, name, func(node *corev1.Node) bool { return node.Spec.PodCIDR != "" }).Spec
+			var sizes []string
+			for _, cidr := range spec.PodCIDRs {
+				prefix := netip.MustParsePrefix(cidr)
+				expect(t, cidr+" overlaps another range", slices.ContainsFunc(taken, prefix.Overlaps), false)
+				taken, sizes = append(taken, prefix), append(sizes, fmt.Sprintf("%d of %d bits", prefix.Bits(), prefix.Addr().BitLen()))
+			}
+			expect(t, "the prefixes", strings.Join(sizes, ", "), "24 of 32 bits, 64 of 128 bits")
+		}
+	})
+}
+
+func TestAutomaticHintsLendAnEndpointToTheZoneThatLacksOne(t *testing.T) {
+	scenarioAlone(t, func(_ *testing.T, c *clustertest.API) {
+		// The cluster's own nodes have no zone, which is allowed only to those of the control plane.
+		const controlPlane = "node-role.kubernetes.io/control-plane"
+		for _, node := range clustertest.List[*corev1.Node](c, "!"+controlPlane) {
+			clustertest.Edit(c, node.Name, func(node *corev1.Node) { metav1.SetMetaDataLabel(&node.ObjectMeta, controlPlane, "") })
+			defer clustertest.Edit(c, node.Name, func(node *corev1.Node) { delete(node.Labels, controlPlane) })
+		}
+		east, west := ownNode(c, "east", corev1.LabelTopologyZone+": east"), ownNode(c, "west", corev1.LabelTopologyZone+": west")
+		for name, node := range map[string]string{"a": east, "b": east, "c": east, "d": west} {
+			backend(c, name, "", "nodeName: "+node)
+		}
+		clustertest.AwaitCount(c, "app=web", 4, isReady)
+		c.Create(`{apiVersion: v1, kind: Service, metadata: {name: web, annotations: {service.kubernetes.io/topology-mode: Auto}},
+			spec: {selector: {app: web}, ports: [{name: http, port: 80}]}}`)
+		awaitSlices(c, func(e discoveryv1.Endpoint) string {
+			return fmt.Sprint(ptr.Deref(e.Zone, ""), ptr.Deref(e.Hints, discoveryv1.EndpointHints{}).ForZones)
+		}, "http:80 -> east[{east}] east[{east}] east[{west}] west[{west}]")
+		c.AwaitEvent("web", "TopologyAwareHintsEnabled")
+	})
+}
+
 func TestAutomaticHintsNeedEveryNodesZone(t *testing.T) {
 	scenario(t, func(t *testing.T, c *clustertest.API) {
 		ownNode(c, "without-a-zone")
