@@ -45,7 +45,12 @@ func restoreCommand() *cobra.Command {
 			if err == nil {
 				cmd.PrintErrf("Restored %d objects as of %s into %s.\n", len(saved.Objects),
 					saved.Taken.Format(time.RFC3339), where)
-				if saved.IsEncrypted() {
+				switch {
+				case len(saved.Flags) > 0 && len(into.Servers) > 0:
+					cmd.PrintErrf("The cluster had the flags %q. Give them to each replica.\n", saved.Flags)
+				case len(saved.Flags) > 0:
+					cmd.PrintErrf("The cluster had the flags %q. The folder remembers them.\n", saved.Flags)
+				case saved.IsEncrypted():
 					cmd.PrintErrln("Some are encrypted: start the cluster with the --encryption-provider-config that it had.")
 				}
 			}

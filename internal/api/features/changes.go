@@ -82,6 +82,13 @@ const (
 	// VolumePathWarnings warns of files in a volume that hide each other.
 	VolumePathWarnings Feature = "VolumePathWarnings"
 
+	// MutatingPolicyPlugin is the admission plugin MutatingAdmissionPolicy, whatever its gate says.
+	MutatingPolicyPlugin Feature = "MutatingPolicyPlugin"
+	// NodeDeclaredFeaturesPlugin is the admission plugin NodeDeclaredFeatureValidator, whatever its gate says.
+	NodeDeclaredFeaturesPlugin Feature = "NodeDeclaredFeaturesPlugin"
+	// PodTopologyLabelsPlugin is the admission plugin PodTopologyLabels, whatever its gate says.
+	PodTopologyLabelsPlugin Feature = "PodTopologyLabelsPlugin"
+
 	// CanonicalEndpointSliceAddresses requires the IPv6 addresses of an EndpointSlice to be in their canonical form.
 	CanonicalEndpointSliceAddresses Feature = "CanonicalEndpointSliceAddresses"
 	// ExternalIPsDeprecation warns of a Service's externalIPs.
@@ -133,6 +140,10 @@ var changes = map[Feature]history{
 	DeviceTaintEffectNone:            "----+++",
 	SeparateCounterSlices:            "----+++",
 	VolumePathWarnings:               "-++++++",
+
+	MutatingPolicyPlugin:       "-++++++",
+	NodeDeclaredFeaturesPlugin: "----+++",
+	PodTopologyLabelsPlugin:    "--+++++",
 
 	CanonicalEndpointSliceAddresses: "--+++++",
 	ExternalIPsDeprecation:          "-----++",

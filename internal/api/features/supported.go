@@ -78,12 +78,14 @@ var harmless = []Feature{
 // alwaysOn are the gates whose feature Setpoint has in every version, and cannot switch off for one cluster.
 var alwaysOn = []Feature{
 	AggregatedDiscoveryRemoveBetaType, AllowParsingUserUIDFromCertAuth, AllowServiceExternalIPs,
-	AnonymousAuthConfigurableEndpoints, CRDValidationRatcheting, CronJobsScheduledAnnotation,
-	CustomResourceFieldSelectors, ExecProbeTimeout, HonorPVReclaimPolicy, OpenAPIEnums, OrderedNamespaceDeletion,
-	PodIndexLabel, PodReadyToStartContainersCondition, PortForwardWebsockets, RetryGenerateName, ServiceAccountTokenJTI,
-	ServiceAccountTokenNodeBinding, ServiceAccountTokenNodeBindingValidation, ServiceAccountTokenPodNodeInfo,
-	StatefulSetAutoDeletePVC, StorageVersionHash, StrictCostEnforcementForVAP, StrictCostEnforcementForWebhooks,
-	StructuredAuthenticationConfiguration, StructuredAuthorizationConfiguration, TranslateStreamCloseWebsocketRequests,
+	AnonymousAuthConfigurableEndpoints, CRDObservedGenerationTracking, CRDValidationRatcheting,
+	CronJobsScheduledAnnotation, CSIMigrationPortworx, CustomResourceFieldSelectors,
+	ExcludeAdmissionWebhookVirtualResources, ExecProbeTimeout, HonorPVReclaimPolicy, OpenAPIEnums,
+	OrderedNamespaceDeletion, PodIndexLabel, PodReadyToStartContainersCondition, PortForwardWebsockets,
+	RetryGenerateName, ServiceAccountTokenJTI, ServiceAccountTokenNodeBinding, ServiceAccountTokenNodeBindingValidation,
+	ServiceAccountTokenPodNodeInfo, StatefulSetAutoDeletePVC, StorageVersionHash, StrictCostEnforcementForVAP,
+	StrictCostEnforcementForWebhooks, StructuredAuthenticationConfiguration, StructuredAuthorizationConfiguration,
+	TranslateStreamCloseWebsocketRequests,
 }
 
 // alwaysOff are the gates whose feature Setpoint lacks.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/setpoint/setpoint/internal/api/features"
 )
 
 type entry struct {
@@ -54,6 +56,14 @@ var missing = []string{
 	"PodTolerationRestriction", "JobValidation", "PodGroupProtection", "PodGroupWorkloadExists",
 }
 
+// newer are the plugins that not every version has.
+var newer = map[string]features.Feature{
+	"MutatingAdmissionPolicy":      features.MutatingPolicyPlugin,
+	"NodeDeclaredFeatureValidator": features.NodeDeclaredFeaturesPlugin,
+	"PodResizeValidator":           features.PodResizeValidator,
+	"PodTopologyLabels":            features.PodTopologyLabelsPlugin,
+}
+
 // Config switches plugins by name, as --enable-admission-plugins and --disable-admission-plugins do.
 type Config struct {
 	Enable, Disable []string
@@ -76,6 +86,16 @@ func (c Config) Validate() error {
 			return fmt.Errorf("the admission plugin %s is both enabled and disabled", name)
 		case enabled && slices.Contains(missing, name):
 			return fmt.Errorf("the admission plugin %s cannot be enabled: Setpoint does not implement it", name)
+		}
+	}
+	return nil
+}
+
+// checkVersion refuses to enable a plugin that the version lacks, and that would therefore do nothing.
+func (c Config) checkVersion(set features.Set) error {
+	for _, name := range c.Enable {
+		if feature, listed := newer[name]; listed && !set.Enabled(feature) {
+			return fmt.Errorf("the admission plugin %s cannot be enabled: Kubernetes %s does not have it", name, set.Version())
 		}
 	}
 	return nil

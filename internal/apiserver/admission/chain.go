@@ -68,6 +68,9 @@ func New(config Config, env *Env) (*Chain, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
+	if err := config.checkVersion(env.Features); err != nil {
+		return nil, err
+	}
 	chain := &Chain{}
 	for _, p := range catalog {
 		if config.enables(p) {

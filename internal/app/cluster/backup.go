@@ -13,19 +13,20 @@ import (
 	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
-// writeBackup writes the objects as of one revision, and the keys.
+// writeBackup writes the objects as of one revision, the keys and the flags.
 func (c *Cluster) writeBackup(to io.Writer) error {
 	objects, err := c.store.Copy()
 	if err != nil {
 		return err
 	}
-	b := backup.Backup{Taken: time.Now().UTC().Truncate(time.Second), Keys: map[string][]byte{}, Copy: objects}
+	b := backup.Backup{Taken: time.Now().UTC().Truncate(time.Second), Keys: map[string][]byte{}, Flags: c.security.Flags, Copy: objects}
 	for _, k := range keyFiles {
 		text, err := c.keys[k.file]()
 		if err != nil {
 			return err
 		}
-		if b.Keys[string(k.file)], err = c.encryption.EncryptKey(context.Background(), string(k.file), text); err != nil {
+		b.Keys[string(k.file)], err = c.security.Encryption.EncryptKey(context.Background(), string(k.file), text)
+		if err != nil {
 			return err
 		}
 	}
@@ -68,6 +69,9 @@ func RestoreFolder(b backup.Backup, folder string) (err error) {
 		}
 	}()
 	if err := dir.BeginRestore(keys); err != nil {
+		return err
+	}
+	if err := dir.WriteFlags(b.Flags); err != nil {
 		return err
 	}
 	return b.WriteFile(dir.Path(datadir.Store), dir.Path(datadir.Restoring))

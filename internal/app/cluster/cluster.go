@@ -114,7 +114,7 @@ type Cluster struct {
 	nodes      NodeCounts
 	store      *store.Store
 	features   features.Set
-	encryption *store.Encryption // optional
+	security   Security
 	keys       keyring
 	authority  *pki.Authority
 	server     *apiserver.Server

@@ -56,7 +56,7 @@ func (c *Cluster) openData(
 		}
 		return err
 	}
-	c.encryption = opts.Security.Encryption
+	c.security = opts.Security
 	openStore := func() error { return c.openStore(ctx, opts) }
 	var steps []func() error
 	switch {

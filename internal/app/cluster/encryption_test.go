@@ -13,11 +13,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/storage/value"
 	aestransformer "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
+	"k8s.io/client-go/kubernetes"
 	kms "k8s.io/kms/pkg/service"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
@@ -65,6 +68,14 @@ func backUp(c *cluster.Cluster) backup.Backup {
 	return must(backup.Read(strings.NewReader(strings.TrimPrefix(ask(c.Config(), apiserver.BackupPath, ""), "200 "))))
 }
 
+func wantEncrypted(t *testing.T, saved backup.Backup) {
+	t.Helper()
+	isPlain := func(o store.Object) bool { return bytes.Contains(o.Data, []byte(marker)) }
+	if slices.ContainsFunc(saved.Objects, isPlain) || !store.IsEncrypted(saved.Keys["ca.pem"]) {
+		t.Error("the backup holds plain values")
+	}
+}
+
 func TestAFolderIsEncryptedRotatedAndRestored(t *testing.T) {
 	opts := cluster.Options{DataDir: t.TempDir()}
 	wantWhole := func(c *cluster.Cluster) {
@@ -110,17 +121,62 @@ func TestAFolderIsEncryptedRotatedAndRestored(t *testing.T) {
 	if c = withFlags(t, opts); c.Revision() != revision {
 		t.Error("a start with the same keys has written")
 	}
-	isPlain := func(o store.Object) bool { return bytes.Contains(o.Data, []byte(marker)) }
-	if slices.ContainsFunc(saved.Objects, isPlain) ||
-		!store.IsEncrypted(saved.Keys["ca.pem"]) {
-		t.Error("the backup holds plain values")
-	}
+	wantEncrypted(t, saved)
 
 	restored := cluster.Options{DataDir: t.TempDir()}
 	must(0, cluster.RestoreFolder(saved, restored.DataDir))
-	wantRefused(restored, "give --encryption-provider-config")
+	wantRefused(restored, "give --encryption-provider-config", "--encryption-provider-config=")
 	must(0, withFlags(t, restored, encryptWith(t, "identity", "aesgcm:second")).Close())
 	wantWhole(withFlags(t, restored, "--encryption-provider-config="))
+}
+
+func TestTheBackupOfAClusterInMemoryIsEncryptedAndKeepsItsFlags(t *testing.T) {
+	c := withFlags(t, cluster.Options{}, encryptWith(t, "secretbox:first"), "--anonymous-auth=false")
+	createSecret(t, c, "old")
+	saved, restored := backUp(c), cluster.Options{DataDir: t.TempDir()}
+	wantEncrypted(t, saved)
+	must(0, cluster.RestoreFolder(saved, restored.DataDir))
+	c = withFlags(t, restored)
+	wantIn(t, ask(c.Config(), secrets+"/old", ""), marker)
+	wantIn(t, ask(c.WithToken(""), "/livez", ""), "401 ")
+}
+
+// The clock stands still, so no compaction comes by itself.
+func TestEncryptionErasesWhatACrashHasLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		running, crashed := t.TempDir(), t.TempDir()
+		c := withFlags(t, cluster.Options{DataDir: running})
+		createSecret(t, c, "gone")
+		must(0, kubernetes.NewForConfigOrDie(c.Config()).CoreV1().Secrets("default").Delete(t.Context(), "gone", metav1.DeleteOptions{}))
+		must(0, os.CopyFS(crashed, os.DirFS(running)))
+		if !strings.Contains(contentsOf(crashed), marker) {
+			t.Fatal("the crash has left nothing to erase")
+		}
+		withFlags(t, cluster.Options{DataDir: crashed}, encryptWith(t, "secretbox:first"))
+		if strings.Contains(contentsOf(crashed), marker) {
+			t.Error("the folder holds plain values")
+		}
+	})
+}
+
+func TestNoErrorQuotesAKey(t *testing.T) {
+	const version, kind = "apiVersion: apiserver.config.k8s.io/v1\n", "kind: EncryptionConfiguration\n"
+	key := base64.StdEncoding.EncodeToString(keyNamed("first"))
+	provider := func(more string) string {
+		return `resources: [{resources: [secrets], providers: [{aescbc: {keys: [{name: first, secret: ` + key + `}]}` + more + `}]}]`
+	}
+	for text, want := range map[string]string{
+		version + provider(""):                      "both apiVersion and kind",
+		kind + provider(""):                         "both apiVersion and kind",
+		version + kind + provider(", identity: {}"): "more than one provider",
+		version + kind + provider(", kind: x"):      "unknown field",
+	} {
+		_, err := tryWithFlags(t, cluster.Options{}, "--encryption-provider-config", fileWith(t, text))
+		wantIn(t, err, want)
+		if strings.Contains(fmt.Sprint(err), key) {
+			t.Errorf("the key is in %q", err)
+		}
+	}
 }
 
 // A reversingKMS is a key service whose secret is to reverse the bytes.

@@ -22,11 +22,13 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+	"golang.org/x/text/encoding/unicode"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/app/cluster"
 	"github.com/setpoint/setpoint/internal/app/serverflags"
 	"github.com/setpoint/setpoint/internal/base/pki"
@@ -133,6 +135,72 @@ func TestFlagsThatCannotWorkAreRefusedByName(t *testing.T) {
 	} {
 		_, err := tryWithFlags(t, cluster.Options{}, flag)
 		wantIn(t, err, want)
+	}
+}
+
+func TestAnAuditPolicyWithAMisspeltConditionIsRefused(t *testing.T) {
+	_, err := tryWithFlags(t, cluster.Options{}, "--audit-log-path=-", "--audit-policy-file",
+		fileWith(t, `{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None, user: [robot]}, {level: Metadata}]}`))
+	wantIn(t, err, `--audit-policy-file: strict decoding error: unknown field "rules[0].user"`)
+}
+
+func TestFilesReadAlikeHoweverTheyWereSaved(t *testing.T) {
+	const config = "apiVersion: apiserver.config.k8s.io/v1\nkind: "
+	for name, encode := range map[string]func(string) (string, error){
+		"UTF-8":    unicode.UTF8BOM.NewEncoder().String,
+		"UTF-16LE": unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String,
+		"UTF-16BE": unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String,
+	} {
+		t.Run(name, func(t *testing.T) {
+			saved := func(text string) string {
+				return fileWith(t, must(encode(strings.ReplaceAll(text+"\n", "\n", " \r\n"))))
+			}
+			log := filepath.Join(t.TempDir(), "audit.log")
+			c := withFlags(t, cluster.Options{}, "--disable-admission-plugins=ServiceAccount",
+				"--token-auth-file", saved("first,änn,1,dev\nsecond,bob,2"),
+				"--authentication-config", saved(config+"AuthenticationConfiguration\nanonymous:\n  enabled: false"),
+				"--audit-log-maxsize=0", "--audit-log-path", log,
+				"--audit-policy-file", saved(`{"apiVersion": "audit.k8s.io/v1", "kind": "Policy",`+
+					"\n\t"+`"rules": [{"level": "Metadata", "users": ["änn"]}]}`),
+				"--encryption-provider-config", saved(config+"EncryptionConfiguration\nresources:\n- resources: [secrets]\n"+
+					"  providers:\n  - secretbox:\n      keys:\n      - name: first\n        secret: "+
+					base64.StdEncoding.EncodeToString(keyNamed("first"))),
+				"--admission-control-config-file", saved(config+"AdmissionConfiguration\nplugins:\n- name: PodSecurity\n  path: "+
+					saved("apiVersion: pod-security.admission.config.k8s.io/v1\nkind: PodSecurityConfiguration\n"+
+						"defaults:\n  enforce: baseline")))
+			wantIn(t, whoIs(c, "first"), `"username":"änn","uid":"1","groups":["dev","system:authenticated"]`)
+			wantIn(t, ask(c.WithToken(""), "/livez", ""), "401 ")
+			wantIn(t, string(must(os.ReadFile(log))), `"username":"änn"`)
+			createSecret(t, c, "old")
+			wantEncrypted(t, backUp(c))
+			wantIn(t, ask(c.Config(), "/api/v1/namespaces/default/pods",
+				`{metadata: {name: web}, spec: {hostPID: true, containers: [{name: web, image: nginx}]}}`), "violates PodSecurity")
+		})
+	}
+}
+
+func TestAPluginOfALaterVersionCannotBeEnabled(t *testing.T) {
+	for plugin, versions := range map[string][2]string{
+		"MutatingAdmissionPolicy": {"1.31", "1.32"}, "PodTopologyLabels": {"1.32", "1.33"},
+		"NodeDeclaredFeatureValidator": {"1.34", "1.35"}, "PodResizeValidator": {"1.35", "1.36"},
+	} {
+		flag, last, first := "--enable-admission-plugins="+plugin, versions[0], versions[1]
+		_, err := tryWithFlags(t, cluster.Options{Kubernetes: features.Config{Version: last}}, flag)
+		wantIn(t, err, plugin+" cannot be enabled: Kubernetes "+last+" does not have it")
+		withFlags(t, cluster.Options{Kubernetes: features.Config{Version: first}}, flag)
+	}
+}
+
+// These are the flags of Kueue's and Karpenter's suites.
+func TestTheGatesOfPublicSuitesStart(t *testing.T) {
+	for _, config := range []features.Config{
+		{Version: "1.31", Gates: map[string]bool{"MinDomainsInPodTopologySpread": true, "JobManagedBy": true}},
+		{
+			Version: "1.36", Gates: map[string]bool{"DynamicResourceAllocation": true},
+			RuntimeConfig: map[string]bool{"resource.k8s.io/v1beta2": true},
+		},
+	} {
+		withFlags(t, cluster.Options{Kubernetes: config})
 	}
 }
 

@@ -1,6 +1,7 @@
 package serverflags
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	apiserverapi "k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/apis/apiserver/install"
+	auditinstall "k8s.io/apiserver/pkg/apis/audit/install"
 
 	"github.com/setpoint/setpoint/internal/apiserver/admission"
 )
@@ -25,12 +27,24 @@ func readText(path string) ([]byte, error) {
 	return text, err
 }
 
-// decodeConfig reads any version of a kind of apiserver.config.k8s.io, and refuses unknown fields.
+// readConfig is decodeConfig for a file.
+func readConfig[T runtime.Object](path string) (config T, err error) {
+	text, err := readText(path)
+	if err != nil {
+		return config, err
+	}
+	return decodeConfig[T](text)
+}
+
+// decodeConfig reads any version of a kind of apiserver.config.k8s.io or audit.k8s.io, and refuses unknown fields.
 func decodeConfig[T runtime.Object](text []byte) (config T, err error) {
 	scheme := runtime.NewScheme()
 	install.Install(scheme)
+	auditinstall.Install(scheme)
 	decoded, kind, err := serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDecoder().Decode(text, nil, nil)
-	if err != nil {
+	if runtime.IsMissingKind(err) || runtime.IsMissingVersion(err) { // These errors quote the whole file, with its keys.
+		return config, errors.New("the file must have both apiVersion and kind")
+	} else if err != nil {
 		return config, err
 	}
 	config, ok := decoded.(T)
@@ -45,11 +59,7 @@ func readAdmissionConfig(path string) (settings admission.Settings, err error) {
 	if path == "" {
 		return settings, nil
 	}
-	text, err := readText(path)
-	if err != nil {
-		return settings, err
-	}
-	config, err := decodeConfig[*apiserverapi.AdmissionConfiguration](text)
+	config, err := readConfig[*apiserverapi.AdmissionConfiguration](path)
 	if err != nil {
 		return settings, err
 	}

@@ -8,18 +8,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
+	auditapi "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/options"
-	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 
 	"github.com/setpoint/setpoint/internal/apiserver"
 	"github.com/setpoint/setpoint/internal/app/cluster"
-	"github.com/setpoint/setpoint/internal/storage/store"
 )
 
 // Flags holds the flags and their values.
@@ -27,7 +24,7 @@ type Flags struct {
 	// Set is for the command to add to its own flags.
 	Set *pflag.FlagSet
 	// AsUpstream gives up what Setpoint does for safety where upstream does not: anonymous requests go on to
-	// authorization by default, and an audit log may lack its policy.
+	// authorization by default, an audit log may lack its policy, and that may have unknown fields.
 	AsUpstream bool
 
 	authentication authenticationFlags
@@ -99,20 +96,6 @@ func (f *Flags) Apply(ctx context.Context, opts *cluster.Options) (err error) {
 	return err
 }
 
-func readEncryptionConfig(ctx context.Context, path string) (*store.Encryption, error) {
-	if path == "" {
-		return nil, nil
-	}
-	config, err := encryptionconfig.LoadEncryptionConfig(ctx, path, false, "setpoint")
-	if err != nil {
-		return nil, err
-	}
-	return &store.Encryption{
-		Transformers: encryptionconfig.StaticTransformers(config.Transformers),
-		Rules:        slices.Collect(maps.Keys(config.Transformers)),
-	}, nil
-}
-
 func (f *Flags) openAudit() (apiserver.AuditConfig, error) {
 	hasPolicy, hasBackend := f.audit.PolicyFile != "", f.audit.LogOptions.Path != "" || f.audit.WebhookOptions.ConfigFile != ""
 	if hasPolicy != hasBackend && !f.AsUpstream {
@@ -121,6 +104,11 @@ func (f *Flags) openAudit() (apiserver.AuditConfig, error) {
 	}
 	if err := errors.Join(f.audit.Validate()...); err != nil {
 		return apiserver.AuditConfig{}, err
+	}
+	if hasPolicy && !f.AsUpstream { // The library passes over unknown fields.
+		if _, err := readConfig[*auditapi.Policy](f.audit.PolicyFile); err != nil {
+			return apiserver.AuditConfig{}, f.blame("audit-policy-file", err)
+		}
 	}
 	var config server.Config
 	if err := f.audit.ApplyTo(&config); err != nil {

@@ -43,6 +43,8 @@ type Backup struct {
 	Taken time.Time
 	// Keys are the files of the data folder that hold them, by name.
 	Keys map[string][]byte
+	// Flags are the API server's, as a data folder remembers them.
+	Flags []string
 	store.Copy
 }
 
@@ -51,6 +53,7 @@ type header struct {
 	Taken    time.Time `json:"taken"`
 	Revision uint64    `json:"revision"`
 	Objects  int       `json:"objects"`
+	Flags    []string  `json:"flags,omitempty"`
 }
 
 // IsEncrypted reports whether any object or key is.
@@ -70,7 +73,7 @@ func (b Backup) format() int {
 func (b Backup) Write(to io.Writer) error {
 	packed, _ := gzip.NewWriterLevel(to, gzip.BestSpeed) // which is a valid level
 	archive := tar.NewWriter(packed)
-	head, err := json.Marshal(header{b.format(), b.Taken, b.Revision, len(b.Objects)})
+	head, err := json.Marshal(header{b.format(), b.Taken, b.Revision, len(b.Objects), b.Flags})
 	add := func(name string, data []byte, records map[string]string) {
 		if err == nil {
 			err = archive.WriteHeader(
@@ -111,7 +114,7 @@ func Read(from io.Reader) (Backup, error) {
 		return Backup{}, fmt.Errorf("it has format %d, and this Setpoint reads up to format %d: use a newer Setpoint",
 			head.Format, encryptedFormat)
 	}
-	b := Backup{Taken: head.Taken, Keys: map[string][]byte{}, Copy: store.Copy{Revision: head.Revision}}
+	b := Backup{Taken: head.Taken, Keys: map[string][]byte{}, Flags: head.Flags, Copy: store.Copy{Revision: head.Revision}}
 	err = b.readEntries(archive)
 	if err == nil {
 		_, err = io.Copy(io.Discard, packed) // the checksum comes last

@@ -29,6 +29,7 @@ type disk struct {
 	unsynced bool   // whether commits are left to the system to write
 	encrypts bool   // whether this run may write encrypted values
 	begun    bool   // whether this run has changed any file
+	crashed  bool   // whether the last run left journals behind; it is set once, and so needs no lock
 	torn     bool   // whether a journal had a damaged end
 	mark     uint64 // 0 until the first commit, if the last run ended cleanly
 	revision uint64 // of the last commit
@@ -51,7 +52,7 @@ func openDisk(opts Options, log *slog.Logger) (*disk, contents, error) {
 		d.closeJournals()
 		return nil, contents{}, err
 	}
-	d.revision = saved.revision
+	d.revision, d.crashed = saved.revision, d.mark != 0
 	d.torn = saved.tornJournal != ""
 	if d.torn {
 		log.Warn("The end of a journal is cut off or damaged. A crash during a write does that, and then nothing "+

@@ -123,9 +123,12 @@ func (e *Encryption) DecryptKey(ctx context.Context, name string, text []byte) (
 	return plain, nil
 }
 
+// encryptsWrites is false in memory, where no value is at rest.
+func (s *Store) encryptsWrites() bool { return s.encryption != nil && (s.disk != nil || s.IsShared()) }
+
 // encrypt replaces a write's data, if its resource is to be encrypted.
 func (s *Store) encrypt(ctx context.Context, resource schema.GroupResource, w *write) error {
-	if s.encryption == nil || resource.Empty() { // No wildcard covers what the API does not serve.
+	if !s.encryptsWrites() || resource.Empty() { // No wildcard covers what the API does not serve.
 		return nil
 	}
 	data, err := s.encryption.encrypt(ctx, resource, s.keyPrefix+w.key, w.data)
@@ -175,7 +178,7 @@ const rewritesAtOnce = 64
 // longer the first. Afterwards the files hold no trace of the old values. It must come after the built-in resources
 // have been opened, and it returns how many values it has rewritten.
 func (s *Store) Reencrypt(ctx context.Context) (int, error) {
-	if s.encryption == nil {
+	if !s.encryptsWrites() {
 		return 0, nil
 	}
 	var rewritten atomic.Int64
@@ -193,13 +196,21 @@ func (s *Store) Reencrypt(ctx context.Context) (int, error) {
 		}
 	}
 	err := writes.Wait()
-	if err == nil && s.disk != nil && rewritten.Load() > 0 {
-		s.committing.Lock()
-		defer s.committing.Unlock()
-		s.disk.awaitCompaction()
-		err = s.disk.compactNow()
+	// A crash leaves old values in the files even if no object needs rewriting, such as those of deleted Secrets.
+	if err == nil && s.disk != nil && (rewritten.Load() > 0 || s.disk.crashed) {
+		err = s.eraseOldValues()
 	}
 	return int(rewritten.Load()), err
+}
+
+func (s *Store) eraseOldValues() error {
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	if err := s.disk.begin(); err != nil {
+		return err
+	}
+	s.disk.awaitCompaction()
+	return s.disk.compactNow()
 }
 
 func (s *Store) isStale(ctx context.Context, t frozenTable, rec *record) bool {

@@ -23,7 +23,7 @@ type Options struct {
 	// Unsynced acknowledges a write before it is on disk. It then survives the end of the process, but not that of the
 	// machine.
 	Unsynced bool
-	// Encryption is optional. It has no effect in memory.
+	// Encryption is optional. In memory it applies only to a Copy.
 	Encryption *Encryption
 	// History is how many changes each resource remembers, and how far a watcher may fall behind.
 	History int
@@ -86,8 +86,9 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		sendSlots: newSendSlots(),
 		closed:    make(chan struct{}),
 	}
+	s.encryption, s.keyPrefix = opts.Encryption, portablePrefix
 	if opts.Etcd != nil {
-		s.encryption, s.keyPrefix = opts.Encryption, opts.Etcd.Prefix()
+		s.keyPrefix = opts.Etcd.Prefix()
 		return s, s.startMirror(ctx, opts.Etcd)
 	}
 	if opts.Path != "" {
@@ -95,7 +96,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.disk, s.encryption, s.keyPrefix = disk, opts.Encryption, portablePrefix
+		s.disk = disk
 		if err := s.decryptAll(ctx, saved.records); err != nil {
 			disk.closeJournals()
 			return nil, fmt.Errorf("cannot open %s: %w", opts.Path, err)
