@@ -38,7 +38,7 @@ func (last Allocations) Next(node *corev1.Node, pods []*corev1.Pod) Allocations 
 			next[pod.UID] = Allocation{Pod: WithAllocatedResources(pod), Rejection: allocation.Rejection}
 		case decided:
 			next[pod.UID] = taken.add(withResources(pod, resourcesOf(allocation.Pod)))
-		case pod.Status.StartTime != nil:
+		case pod.Status.StartTime != nil && !waitsToBeRefused(node, pod):
 			next[pod.UID] = taken.add(WithAllocatedResources(pod))
 		}
 	}
@@ -59,6 +59,12 @@ func (last Allocations) Next(node *corev1.Node, pods []*corev1.Pod) Allocations 
 		next[pod.UID] = allocation
 	}
 	return next
+}
+
+// waitsToBeRefused reports whether a Pod has a startTime although its spec must never run here. It was then held back by
+// other means, or admitted by a kubelet with other flags.
+func waitsToBeRefused(node *corev1.Node, pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodPending && cmp.Or(checkOS(node, pod), checkSysctls(pod, nil)) != nil
 }
 
 func oldestFirst(pods []*corev1.Pod) []*corev1.Pod {

@@ -58,3 +58,53 @@ func TestAdmissionAndResizeOnANodeWithFourCores(t *testing.T) {
 		}
 	}
 }
+
+func parse[T any](t *testing.T, fields string) *T {
+	t.Helper()
+	obj := new(T)
+	if err := yaml.UnmarshalStrict([]byte("{"+fields+"}"), obj); err != nil {
+		t.Fatal(err)
+	}
+	return obj
+}
+
+func TestWhatAnAgentRejectsAfterItsRestart(t *testing.T) {
+	node := parse[corev1.Node](t, `spec: {taints: [{key: leaving, effect: NoExecute}]},
+	  status: {allocatable: {cpu: 1, pods: 10}, nodeInfo: {operatingSystem: linux}}`)
+	const unfit = "nodeSelector: {a: b}, containers: [{resources: {requests: {cpu: 2}}}]"
+	for _, test := range []struct{ phase, labels, spec, want string }{
+		{"Running", "kubernetes.io/os: windows", unfit, ""},
+		{"Pending", "", unfit, ""},
+		{"Pending", "", "securityContext: {sysctls: [{name: kernel.msgmax}]}", "SysctlForbidden"},
+		{"Pending", "", "os: {name: windows}", "PodOSNotSupported"},
+	} {
+		pod := parse[corev1.Pod](t, fmt.Sprintf(`metadata: {labels: {%s}}, status: {phase: %s, startTime: '2000-01-01T00:00:00Z'},
+		  spec: {tolerations: [{key: %s, operator: Exists}], %s}`,
+			test.labels, test.phase, map[bool]string{true: "other", false: "leaving"}[test.want == ""], test.spec))
+		got := ""
+		if why := admit.Allocations(nil).Next(node, []*corev1.Pod{pod})[""].Rejection; why != nil {
+			got = why.Reason
+		}
+		if got != test.want {
+			t.Errorf("%v: got %q", test, got)
+		}
+	}
+}
+
+func TestWhatAPodHolds(t *testing.T) {
+	const (
+		a       = "containers: [{name: a, resources: {requests: {cpu: 1}}}]"
+		resized = "status: {containerStatuses: [{name: a, resources: {requests: {cpu: 2}}}]}"
+	)
+	for pod, want := range map[string]int64{
+		"spec: {" + a + "}":                                                               1000,
+		"spec: {" + a + "}, " + resized:                                                   2000,
+		"spec: {overhead: {cpu: 1}, " + a + "}, " + resized:                               3000,
+		"spec: {resources: {requests: {cpu: 4}}, " + a + "}":                              4000,
+		"spec: {initContainers: [{name: i, resources: {requests: {cpu: 5}}}], " + a + "}": 5000,
+	} {
+		if got := admit.Held(parse[corev1.Pod](t, pod))[corev1.ResourceCPU]; got != want {
+			t.Errorf("%s: got %d, want %d", pod, got, want)
+		}
+	}
+}

@@ -15,6 +15,19 @@ func Requests(pod *corev1.Pod) Amounts {
 	return amounts(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}))
 }
 
+// Held returns what a Pod's status says that it has. Each new Pod costs a call for every other Pod of its node, so the
+// usual one, with a single container, is neither copied nor added up.
+func Held(pod *corev1.Pod) Amounts {
+	spec, statuses := &pod.Spec, pod.Status.ContainerStatuses
+	switch {
+	case len(spec.Containers) != 1 || len(spec.InitContainers) > 0 || spec.Resources != nil || spec.Overhead != nil:
+		return Requests(WithAllocatedResources(pod))
+	case len(statuses) == 1 && statuses[0].Resources != nil:
+		return amounts(statuses[0].Resources.Requests)
+	}
+	return amounts(spec.Containers[0].Resources.Requests)
+}
+
 func amounts(list corev1.ResourceList) Amounts {
 	all := Amounts{}
 	for name := range list {

@@ -37,7 +37,7 @@ func (u *nodeUsage) amounts() Amounts {
 			u.used.Add(Requests(pod))
 		}
 		for _, pod := range u.reported {
-			u.used.Add(Requests(WithAllocatedResources(pod)))
+			u.used.Add(Held(pod))
 		}
 	}
 	return u.used

@@ -57,9 +57,9 @@ func (s *resizeAdmitter) admit(pod *corev1.Pod) *podstatus.Failure {
 		s.used = admit.Amounts{}
 		for _, pod := range s.pods {
 			if !podstate.Finished(pod) {
-				s.used.Add(admit.Requests(admit.WithAllocatedResources(pod)))
+				s.used.Add(admit.Held(pod))
 			}
 		}
 	}
-	return s.used.Resize(admit.Requests(pod), admit.Requests(admit.WithAllocatedResources(pod)), s.allocatable)
+	return s.used.Resize(admit.Requests(pod), admit.Held(pod), s.allocatable)
 }
