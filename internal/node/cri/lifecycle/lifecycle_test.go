@@ -3,6 +3,7 @@ package lifecycle_test
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -52,6 +53,49 @@ func TestAFailedInitContainerIsRetriedOrFailsThePod(t *testing.T) {
 		m := running(t, "restartPolicy: "+policy+", initContainers: [{name: i}], "+one)
 		m.exit("i0", 1)
 		m.expect(want[0], want[1])
+	}
+}
+
+func TestAContainersOwnRestartPolicyAndRules(t *testing.T) {
+	rule := func(operator, codes string) string {
+		return "restartPolicy: Never, restartPolicyRules: [{action: Restart, exitCodes: {operator: " + operator +
+			", values: [" + codes + "]}}]"
+	}
+	regular := func(fields string) string { return "containers: [{name: a, " + fields + "}]" }
+	initial := func(fields string) string {
+		return "initContainers: [{name: a, " + fields + "}], containers: [{name: b}]"
+	}
+	const rebuilt = "mount, stop sandbox sandbox0, create sandbox, start a"
+	for _, test := range []struct {
+		policy, spec  string
+		code          int32
+		reboot        bool
+		steps, status string
+	}{
+		{"Never", regular(rule("In", "42")), 42, false, "start a", "Running, a1 ready"},
+		{"Never", regular(rule("In", "42")), 1, false, released, "Failed, a0 exit 1"},
+		{"Never", regular(rule("In", "0")), 0, false, "start a", "Running, a1 ready"},
+		{"Always", regular(rule("NotIn", "0")), 1, false, "start a", "Running, a1 ready"},
+		{"Always", regular(rule("NotIn", "0")), 0, false, released, "Succeeded, a0 exit 0"},
+		{"Never", regular("restartPolicy: OnFailure"), 1, false, "start a", "Running, a1 ready"},
+		{"Never", regular("restartPolicy: Always"), 0, false, "start a", "Running, a1 ready"},
+		{"Always", "containers: [{name: a, restartPolicy: Never}, {name: b}]", 1, false, "", "Running, a0 exit 1, b0 ready"},
+		{"Always", initial("restartPolicy: Never"), 1, false, released, "Failed, a0 exit 1, b0 PodInitializing"},
+		{"Never", initial(rule("In", "42")), 42, false, "start a", "Pending, a1 unready, b0 PodInitializing"},
+		{"Never", initial(rule("NotIn", "1")), 0, false, "start b", "Running, a0 exit 0, b0 ready"},
+		{"Never", regular("restartPolicy: OnFailure"), 255, true, rebuilt, "Running, a1 ready"},
+		{"Never", regular(rule("In", "255")), 255, true, rebuilt, "Running, a1 ready"},
+		{"Never", regular(rule("In", "137")), 255, true, released, "Failed, a0 exit 255"},
+	} {
+		t.Run(fmt.Sprint(test.policy, " ", test.spec, " ", test.code), func(t *testing.T) {
+			m := running(t, "restartPolicy: "+test.policy+", "+test.spec)
+			m.exit("a0", test.code)
+			if test.reboot {
+				m.breakSandbox("sandbox0")
+				m.restartAgent()
+			}
+			m.expect(test.steps, test.status)
+		})
 	}
 }
 

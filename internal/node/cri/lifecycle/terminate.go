@@ -26,7 +26,11 @@ func (p *planner) shouldTerminate() (t termination, terminating bool) {
 	}
 	// With restartPolicy Never a lost sandbox ends the Pod, because a new one would mean running its containers again.
 	comesBack := func(c container) bool {
-		return c.Role == podstatus.Regular && c.ShouldRestart(pod, podstatus.ExitKilled)
+		code := int32(podstatus.ExitKilled)
+		if exit := c.Status.State.Terminated; exit != nil {
+			code = exit.ExitCode
+		}
+		return c.Role == podstatus.Regular && c.ShouldRestart(pod, code)
 	}
 	sandboxLost := pod.Spec.RestartPolicy == corev1.RestartPolicyNever && !p.sandbox.Ready &&
 		!slices.ContainsFunc(p.containers, comesBack) &&
