@@ -29,10 +29,9 @@ func (s Settings) secretAssumer() control.Runner {
 	return control.Controller[*corev1.Pod]{
 		Identity: identity("simulated-secrets"),
 		For:      kinds.Pods,
-		Uses: append(secretmakers.Uses(), kinds.Nodes.Read(), kinds.Secrets.Read(),
-			kinds.Pods.Subresource("status", control.Update)),
-		When: func(pod *corev1.Pod) bool { return mayLackSecret(pod) || isSuccessfulTask(pod) },
-		Plan: s.planSecrets,
+		Uses:     append(secretmakers.Uses(), kinds.Nodes.Read(), kinds.Pods.Subresource("status", control.Update)),
+		When:     func(pod *corev1.Pod) bool { return mayLackSecret(pod) || isSuccessfulTask(pod) },
+		Plan:     s.planSecrets,
 	}
 }
 

@@ -66,7 +66,13 @@ func TestAnOperatorStandsInForTheSecretsOfItsNamespace(t *testing.T) {
 		c.Create(maker)
 		c.Create(`{apiVersion: v1, kind: Secret, metadata: {name: empty}}`)
 		c.Create(`{apiVersion: v1, kind: Secret, metadata: {name: written}, stringData: {other: a}}`)
-		for _, name := range []string{"missing", "empty", "written"} {
+		c.Create(`{apiVersion: v1, kind: Secret, metadata: {name: empti}, stringData: {k: a}}`)
+		c.Create(`{apiVersion: v1, kind: Secret, metadata: {name: db-0}, stringData: {k: a}}`)
+		wanted := map[string]string{
+			"missing": up, "empty": up, "written": held, "written-ca": up, "db-1": up,
+			"writen": held, "wirtten": held, "wrotten": held, "writtens": held,
+		}
+		for name := range wanted {
 			createPod(c, name, mounting(name))
 		}
 		createPod(c, "stuck", mounting("missing"), "serviceAccountName: maker")
@@ -74,9 +80,24 @@ func TestAnOperatorStandsInForTheSecretsOfItsNamespace(t *testing.T) {
 		expect(t, "while no Pod with the right runs", describe(c, "stuck"), held)
 
 		createPod(c, "operator", web, "serviceAccountName: maker")
-		for name, want := range map[string]string{"missing": up, "empty": up, "written": held} {
+		for name, want := range wanted {
 			expect(t, name, describe(c, name), want)
 		}
+	})
+}
+
+func TestARightThatEveryAccountHasIsNoEvidence(t *testing.T) {
+	clustertest.RunWith(t, clustertest.Embedded, standingIn, func(t *testing.T, c *clustertest.Cluster) {
+		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: all},
+			rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]}`)
+		c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: permissive},
+			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: all},
+			subjects: [{kind: Group, name: "system:serviceaccounts"}]}`)
+		createPod(c, "server", web)
+		createPod(c, "task", web, "restartPolicy: Never")
+		createPod(c, "user", mounting("tls"))
+		c.Advance(5 * time.Second)
+		expect(t, "the Pod", describe(c, "user"), held)
 	})
 }
 
@@ -94,7 +115,11 @@ func TestAnOperatorElsewhereStandsInOnlyForWhatItsResourcesAskFor(t *testing.T) 
 			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: operator},
 			subjects: [{kind: Group, name: "system:serviceaccounts:kube-public"}]}`)
 		c.Create(`{apiVersion: v1, kind: Pod, metadata: {name: operator, namespace: kube-public}, spec: {` + web + `}}`)
-		wanted := map[string]string{"web-tls": up, "web-tsl": held, "web": held, "db-app": up, "probe-token": held, "other": held}
+		c.Create(`{apiVersion: v1, kind: Secret, metadata: {name: db-admin}}`)
+		c.Create(`{apiVersion: v1, kind: Secret, metadata: {name: web-tlz}}`)
+		wanted := map[string]string{
+			"web-tls": up, "web-tsl": held, "web": held, "db-app": up, "db-admn": held, "probe-token": held, "other": held,
+		}
 		for name := range wanted {
 			createPod(c, name, mounting(name))
 		}

@@ -19,8 +19,9 @@ var outputFields = []string{
 	"spec.writeConnectionSecretToRef.name",
 }
 
-// objectFor names the custom resource for which the operator would make a Secret, or returns "".
-func (o operator) objectFor(v control.View, namespace, secret string) string {
+// objectFor names the custom resource for which the operator would make a Secret, or returns "". A Secret that looks
+// misspelt must be named exactly.
+func (o operator) objectFor(v control.View, namespace, secret string, misspelt bool) string {
 	for _, kind := range v.Catalog().Kinds {
 		isCustom := strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io")
 		plural := kind.Resource.Resource
@@ -38,7 +39,7 @@ func (o operator) objectFor(v control.View, namespace, secret string) string {
 		// An operator needs the right to an object's finalizers in order to make it the owner of others.
 		hasChildren := o.rules.write(kind.Group, plural+"/finalizers")
 		for _, object := range list.Items {
-			if asksFor(&object, secret, hasChildren) {
+			if asksFor(&object, secret, hasChildren && !misspelt) {
 				return fmt.Sprintf("the %s %s", kind.Kind, object.GetName())
 			}
 		}

@@ -102,6 +102,11 @@ func (all grants) rulesOf(pod *corev1.Pod) (granted rules) {
 	return granted
 }
 
+// byName leaves out what is granted to whole groups of accounts, which says nothing about any one program.
+func (all grants) byName() grants {
+	return slices.DeleteFunc(slices.Clone(all), func(g grant) bool { return g.account == "" })
+}
+
 // homesOfCreators returns the namespaces of the accounts that may create Secrets. If all may, it has the given one.
 func (all grants) homesOfCreators(namespace string) (homes []string) {
 	for _, g := range all {

@@ -23,7 +23,7 @@ const Annotation = "setpoint.dev/secret-creator"
 // Uses returns what Find and NoteTask need.
 func Uses() []control.Access {
 	return []control.Access{
-		kinds.Pods.Read(), kinds.Namespaces.Read(control.Update), control.AnyKind.Read(),
+		kinds.Pods.Read(), kinds.Secrets.Read(), kinds.Namespaces.Read(control.Update), control.AnyKind.Read(),
 		roles.Read(), kinds.ClusterRoles.Read(), roleBindings.Read(), clusterRoleBindings.Read(),
 	}
 }
@@ -44,7 +44,7 @@ func NoteTask(v control.View, pod *corev1.Pod) []control.Write {
 	}
 	namespace, found := kinds.Namespaces.Get(v, "", pod.Namespace)
 	if !found || namespace.DeletionTimestamp != nil || namespace.Annotations[Annotation] != "" ||
-		!grantsIn(v, pod.Namespace, pod).rulesOf(pod).createSecrets() {
+		!grantsIn(v, pod.Namespace, pod).byName().rulesOf(pod).createSecrets() {
 		return nil
 	}
 	return []control.Write{kinds.Namespaces.Update(namespace, func(namespace *corev1.Namespace) {
@@ -55,14 +55,18 @@ func NoteTask(v control.View, pod *corev1.Pod) []control.Write {
 // Find returns why a Secret would exist, as the end of a sentence, or "" if nothing says that it would.
 func Find(v control.View, namespace, secret string) string {
 	const inNamespace = "the simulated Pod %s ran in this namespace with the right to create it"
-	operators := operatorsIn(v, namespace)
+	operators, misspelt := operatorsIn(v, namespace), isMisspelt(v, namespace, secret)
 	for _, o := range operators {
-		if object := o.objectFor(v, namespace, secret); object != "" {
+		if object := o.objectFor(v, namespace, secret, misspelt); object != "" {
 			return fmt.Sprintf("%s asks for it, and the simulated Pod %s/%s has the rights of its operator", object,
 				o.pod.Namespace, o.pod.Name)
 		}
 	}
-	if i := slices.IndexFunc(operators, func(o operator) bool { return o.pod.Namespace == namespace }); i >= 0 {
+	if misspelt { // the remaining evidence fits every name
+		return ""
+	}
+	isAtHome := func(o operator) bool { return o.pod.Namespace == namespace && o.byName }
+	if i := slices.IndexFunc(operators, isAtHome); i >= 0 {
 		return fmt.Sprintf(inNamespace, operators[i].pod.Name)
 	}
 	if noted, found := kinds.Namespaces.Get(v, "", namespace); found && noted.Annotations[Annotation] != "" {
@@ -75,6 +79,8 @@ func Find(v control.View, namespace, secret string) string {
 type operator struct {
 	pod   *corev1.Pod
 	rules rules
+	// byName is true if its own account was given that right.
+	byName bool
 }
 
 // working wakes a plan only when a Pod starts or stops being at work.
@@ -102,7 +108,7 @@ func operatorsIn(v control.View, namespace string) (operators []operator) {
 			}
 			accounts = append(accounts, accountOf(pod))
 			if rules := grants.rulesOf(pod); rules.createSecrets() {
-				operators = append(operators, operator{pod, rules})
+				operators = append(operators, operator{pod, rules, grants.byName().rulesOf(pod).createSecrets()})
 			}
 		}
 	}
