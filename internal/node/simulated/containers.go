@@ -20,8 +20,8 @@ const AssumedCompletion = "AssumedCompletion"
 type container struct {
 	podstatus.Container
 	behaves behaviour.Container
-	// assumedToEnd is true if it ends only because its Pod is a bare task.
-	assumedToEnd bool
+	// isTask is true if it stands in for a bare task, and assumedToEnd if it ends for that reason alone.
+	isTask, assumedToEnd bool
 }
 
 // syncContainer advances a container by one step. An exit ends the step, so that watchers see it before the restart.
@@ -86,12 +86,17 @@ func (s *simulation) start(c container) {
 	c.Status.State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: s.observed.Time}}
 	c.Status.Image = c.Spec.Image
 	c.Status.ImageID = imageID(c.Spec.Image)
-	c.Status.ContainerID = fmt.Sprintf("%s%x", runtimeScheme,
-		sha256.Sum256(fmt.Append(nil, s.pod.UID, c.Spec.Name, c.Status.RestartCount)))
+	c.Status.ContainerID = containerID(s.pod, c.Container, c.isTask)
 	s.describe(c)
 	s.recordStep(c.normal("Pulled", fmt.Sprintf("Container image %q already present on machine", c.Spec.Image)))
 	s.recordStep(c.normal("Created", "Created container: "+c.Spec.Name))
 	s.recordStep(c.normal("Started", "Started container "+c.Spec.Name))
+}
+
+// containerID identifies a container's present run. It is also the API's only record that the run began as a bare task.
+func containerID(pod *corev1.Pod, c podstatus.Container, isTask bool) string {
+	return fmt.Sprintf("%s%x", runtimeScheme,
+		sha256.Sum256(fmt.Append(nil, pod.UID, c.Spec.Name, c.Status.RestartCount, isTask)))
 }
 
 func imageID(image string) string { return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(image))) }

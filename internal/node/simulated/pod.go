@@ -47,12 +47,20 @@ func simulate(v control.View, h *nodeState, pod *corev1.Pod) *simulation {
 }
 
 func (s *simulation) containerFor(c podstatus.Container) container {
-	behaves, assumed := behaviour.Of(s.pod, c.Spec.Name), false
-	if behaves.RunFor == behaviour.Forever && c.Role == podstatus.Regular && behaviour.IsBareTask(s.pod) &&
-		!c.ShouldRestart(s.pod, 0) && s.node.settings.standsIn(s.view) {
-		behaves, assumed = behaviour.OfTask(s.pod, c.Spec.Name), true
+	behaves, isTask := behaviour.Of(s.pod, c.Spec.Name), s.isBareTask(c)
+	assumed := isTask && behaves.RunFor == behaviour.Forever
+	if assumed {
+		behaves = behaviour.OfTask(s.pod, c.Spec.Name)
 	}
-	return container{c, s.node.overrides.override(behaves, c.Spec), assumed}
+	return container{c, s.node.overrides.override(behaves, c.Spec), isTask, assumed}
+}
+
+// isBareTask reports whether a container stands in for a task. One that runs must have started as one, so that it does
+// not end because its Pod is orphaned, a real node leaves, or standing in is turned on.
+func (s *simulation) isBareTask(c podstatus.Container) bool {
+	return c.Role == podstatus.Regular && behaviour.IsBareTask(s.pod) && !c.ShouldRestart(s.pod, 0) &&
+		(c.Status.State.Running == nil || c.Status.ContainerID == containerID(s.pod, c, true)) &&
+		s.node.settings.standsIn(s.view)
 }
 
 func (s *simulation) advance() {
@@ -73,11 +81,7 @@ func (s *simulation) advance() {
 // prepareSandbox reports whether the Pod has its volumes and an address, without which no container starts.
 func (s *simulation) prepareSandbox() bool {
 	s.observed.HostIP, s.observed.SecondaryHostIP = primaryAndSecondary(s.node.addresses.hostIPs)
-	if !s.observed.SandboxReady && !s.hasPrerequisites() {
-		return false
-	}
-	if _, err := admit.KernelHostname(s.pod); err != nil {
-		s.recordState(control.Warning("FailedCreatePodSandBox", "Failed to create pod sandbox: "+err.Error()))
+	if !s.observed.SandboxReady && (!s.hasPrerequisites() || !s.hasHostname()) {
 		return false
 	}
 	s.observed.PodIP, s.observed.SecondaryPodIP = primaryAndSecondary(s.node.addresses.addressesFor(s.pod))
@@ -87,6 +91,14 @@ func (s *simulation) prepareSandbox() bool {
 			"The podCIDR of node "+s.pod.Spec.NodeName+" has no free address"))
 	}
 	return s.observed.SandboxReady
+}
+
+func (s *simulation) hasHostname() bool {
+	_, err := admit.KernelHostname(s.pod)
+	if err != nil {
+		s.recordState(control.Warning("FailedCreatePodSandBox", "Failed to create pod sandbox: "+err.Error()))
+	}
+	return err == nil
 }
 
 // runContainers advances every container that no init container holds back.

@@ -158,9 +158,17 @@ func TestABareTaskEnds(t *testing.T) {
 		}
 		expectEvents(t, c, "test", simulated.AssumedCompletion)
 
-		c.Create(realNode)
+		node := c.Create(realNode)
 		createPod(c, "beside", web, "restartPolicy: Never")
 		c.Advance(10 * time.Second)
 		expect(t, "beside a real node", describe(c, "beside"), up)
+
+		c.Delete(node)
+		clustertest.Edit(c, "owned", func(pod *corev1.Pod) { pod.OwnerReferences = nil })
+		annotate[*corev1.Pod](c, "shell", "run-for")
+		c.Advance(10 * time.Second)
+		expect(t, "one that started before anything was stood in for", describe(c, "beside"), up)
+		expect(t, "an orphan", describe(c, "owned"), up)
+		expect(t, "one that is no longer kept", describe(c, "shell"), "Succeeded web=Completed")
 	})
 }
