@@ -95,7 +95,7 @@ func TestUpdatesKeepTheFieldsOfANewerServer(t *testing.T) {
 			}
 			response, err := r.Send()
 			if err == nil && (r.Path == "/version" || r.Is("get", "serviceaccounts")) {
-				edits := strings.NewReplacer(`"v1.`, `"v1.9`, `"metadata":`, `"novelty":1,"metadata":`)
+				edits := strings.NewReplacer(`"v1.`, `"v1.9`, `Minor": "`, `Minor": "9`, `"metadata":`, `"novelty":1,"metadata":`)
 				body := edits.Replace(string(faults.Peek(response)))
 				response.Body, response.ContentLength = io.NopCloser(strings.NewReader(body)), int64(len(body))
 			}
