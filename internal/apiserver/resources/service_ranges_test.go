@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
@@ -244,6 +245,29 @@ func TestAFolderKeepsItsRangesAndLosesNothingWhenTheyChange(t *testing.T) {
 	start("1.37", "", "", "unchanged", "10.50.0.", 20000)
 	start("1.37", "fd00:50::/112", "", "moved", "fd00:50::", 20000)
 	start("1.37", "", "21000-21009", "other-ports", "fd00:50::", 21000)
+}
+
+func TestTheServersServiceCannotTakeAnAddressFromAnEarlierRange(t *testing.T) {
+	dir, ctx := t.TempDir(), t.Context()
+	start := func(clusterIPs string, test func(services corev1client.ServiceInterface)) {
+		c, err := cluster.Start(ctx, cluster.Options{DataDir: dir, Controllers: []string{"none"}, Ranges: rangesOf(t, clusterIPs, "")})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { wantRefused(t, "closing", c.Close(), "") }()
+		test(kubernetes.NewForConfigOrDie(c.Config()).CoreV1().Services("default"))
+	}
+	start("10.50.0.0/24,fd00:50::/112", func(services corev1client.ServiceInterface) {
+		holder := manyPorts("holder", 1)
+		holder.Spec.ClusterIP = "fd00:50::1"
+		_, err := services.Create(ctx, holder, metav1.CreateOptions{})
+		wantRefused(t, "the first holder", err, "")
+	})
+	start("fd00:50::/112,10.50.0.0/24", func(services corev1client.ServiceInterface) {
+		_, err := services.Patch(ctx, "kubernetes", types.MergePatchType,
+			[]byte(`{"spec": {"ipFamilyPolicy": "PreferDualStack", "clusterIPs": ["10.50.0.1", "fd00:50::1"]}}`), metav1.PatchOptions{})
+		wantRefused(t, "a second holder", err, "spec.clusterIPs")
+	})
 }
 
 func TestAnAliasHidesItsInternalPolicyAndKeepsItsManagers(t *testing.T) {

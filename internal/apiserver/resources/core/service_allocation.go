@@ -225,7 +225,7 @@ func (a *allocation) allocateClusterIPs(at check.Field, spec *corev1.ServiceSpec
 func (a *allocation) takeClusterIP(at check.Field, asked []string, i int, prefixes []netip.Prefix) bool {
 	ip, failed := clusternet.ParseIP(asked[i]), "failed to allocate IP "+asked[i]+": provided IP is "
 	// The server's own Service starts before the ServiceCIDR of a new range does, and no other can take its address.
-	if a.owner == serverServiceKey[0] && ip == a.env.Ranges.ServerIP() {
+	if a.owner == serverServiceKey[0] && ip == a.env.Ranges.ServerIP() && !isServerIPTaken(a.env) {
 		return true
 	}
 	inRange := slices.ContainsFunc(prefixes, func(prefix netip.Prefix) bool { return isHostOf(prefix, ip) })

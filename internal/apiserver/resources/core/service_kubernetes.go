@@ -32,13 +32,17 @@ func serverService(env *registry.Env) *corev1.Service {
 			},
 		},
 	}
-	// Another Service can have got that address under an earlier range.
-	for _, other := range registry.List[*corev1.Service](env.Cache, "") {
-		if slices.Contains(clusternet.ClusterIPs(&other.Spec), env.Ranges.ServerIP()) {
-			svc.Spec.ClusterIP = ""
-		}
+	if isServerIPTaken(env) {
+		svc.Spec.ClusterIP = ""
 	}
 	return svc
+}
+
+// isServerIPTaken looks at all Services, since any can have got that address under an earlier range.
+func isServerIPTaken(env *registry.Env) bool {
+	return slices.ContainsFunc(registry.List[*corev1.Service](env.Cache, ""), func(svc *corev1.Service) bool {
+		return slices.Contains(clusternet.ClusterIPs(&svc.Spec), env.Ranges.ServerIP())
+	})
 }
 
 // startServerService leaves a stored Service its address even if the range has changed, since running Pods have that
