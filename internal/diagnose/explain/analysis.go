@@ -5,10 +5,12 @@ import (
 	"slices"
 	"time"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -38,10 +40,16 @@ type analysis struct {
 	eventQueries int
 	paused       bool                           // it has waited once for controllers to act
 	taken        map[string]corev1.ResourceList // by the Pods of each node; nil until it is needed
+	bindings     []binding                      // nil until they are needed
+	operators    map[control.Resource]operators
+	unjudged     []*Finding // of a survey
 }
 
 func (e *Explainer) newAnalysis(ctx context.Context) *analysis {
-	return &analysis{readCache: newReadCache(ctx, e), now: e.Now(), found: map[types.UID]*Finding{}, awaited: sets.New[types.UID]()}
+	return &analysis{
+		readCache: newReadCache(ctx, e), now: e.Now(), found: map[types.UID]*Finding{}, awaited: sets.New[types.UID](),
+		operators: map[control.Resource]operators{},
+	}
 }
 
 func (a *analysis) report(namespace string, findings ...*Finding) (*Report, error) {
@@ -50,7 +58,7 @@ func (a *analysis) report(namespace string, findings ...*Finding) (*Report, erro
 	}
 	r := &Report{
 		State: Settled, Findings: append([]*Finding{}, findings...), Unseen: sets.List(a.unseen), namespace: namespace,
-		now: a.now,
+		Unjudged: a.unjudged, now: a.now,
 	}
 	for _, f := range findings {
 		if f.State.isWorseThan(r.State) {
@@ -116,12 +124,18 @@ func (a *analysis) examine(resource control.Resource, obj control.Object) *Findi
 		a.byKind(f, resource, obj)
 	}
 	a.addWriteConflicts(f, obj)
+	// A condition can be older than its object, if it is a schema's default or was restored from a backup.
+	if created := obj.GetCreationTimestamp().Time; f.Cause != "" && !f.Since.IsZero() && f.Since.Before(created) {
+		f.Since = created
+	}
 	a.found[obj.GetUID()] = f
 	return f
 }
 
 func (a *analysis) byKind(f *Finding, resource control.Resource, obj control.Object) {
 	switch obj := obj.(type) {
+	case *admissionv1.MutatingWebhookConfiguration, *admissionv1.ValidatingWebhookConfiguration:
+		a.webhookConfiguration(f, obj)
 	case *appsv1.DaemonSet:
 		a.daemonSet(f, obj)
 	case *appsv1.Deployment:
@@ -144,8 +158,12 @@ func (a *analysis) byKind(f *Finding, resource control.Resource, obj control.Obj
 		a.pod(f, obj)
 	case *corev1.ReplicationController:
 		a.replicationController(f, obj)
+	case *corev1.ResourceQuota:
+		a.quota(f, obj)
 	case *corev1.Service:
 		a.service(f, obj)
+	case *networkingv1.Ingress:
+		a.ingress(f, obj)
 	case *policyv1.PodDisruptionBudget:
 		a.budget(f, obj)
 	default:

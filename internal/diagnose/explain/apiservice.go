@@ -26,15 +26,35 @@ const unavailableAPIAdvice = "Bring its server back, or delete the APIService if
 func (a *analysis) apiService(f *Finding, content map[string]any) {
 	for _, c := range conditions.Of(content) {
 		f.setSummary("it is available")
+		if c.Reason == "Simulated" {
+			f.setSummary("it is available, with no resources: simulated Pods stand in for its server")
+			f.Simulated = true
+		}
 		if c.Type == "Available" && c.Status != metav1.ConditionTrue {
 			f.setSummary("it is not available: %s", cmp.Or(c.Message, c.Reason))
 			f.setCause(UnavailableAPI, c.LastTransitionTime.Time, unavailableAPIAdvice)
 			if service, named, _ := unstructured.NestedMap(content, "spec", "service"); named {
-				f.waitFor(a.followName(kinds.Services.Resource, fmt.Sprint(service["namespace"]), fmt.Sprint(service["name"])))
+				a.apiServer(f, c, fmt.Sprint(service["namespace"]), fmt.Sprint(service["name"]))
 			}
 			return
 		}
 	}
+}
+
+// apiServer follows the Service of an APIService that is not available.
+func (a *analysis) apiServer(f *Finding, available metav1.Condition, namespace, name string) {
+	svc, known := get(a, kinds.Services, namespace, name)
+	if known != present {
+		return
+	}
+	served := a.follow(kinds.Services.Resource, svc)
+	ready, _ := a.readyPods(svc)
+	if available.Reason == "MissingEndpoints" && areSimulated(ready) && (served == nil || served.Cause == "") {
+		f.setSummary("it is not available: the Pod %s/%s is ready, but it is simulated and does not stand in for its server",
+			namespace, ready[0].Name)
+		f.Simulated, f.Advice = true, notStoodInAdvice+" Until then no namespace can finish deleting."
+	}
+	f.waitFor(served)
 }
 
 // unavailableAPI explains a group version for which discovery has failed.

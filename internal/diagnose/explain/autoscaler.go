@@ -7,6 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
+// onlySimulatedPods is in the error with which Setpoint's server answers for an API that is stood in for.
+const onlySimulatedPods = "only simulated Pods serve it"
+
 // autoscaler examines a HorizontalPodAutoscaler by its conditions. Running its controller's plan would need the right
 // to read the metrics.
 func (a *analysis) autoscaler(f *Finding, hpa *autoscalingv2.HorizontalPodAutoscaler) {
@@ -36,6 +39,8 @@ func (a *analysis) autoscaler(f *Finding, hpa *autoscalingv2.HorizontalPodAutosc
 			f.setSummary("it cannot work out a utilization: %s", trimHPAPrefix(c.Message))
 			f.setCause(NoRequests, since,
 				"Give every container of the target a request for that resource, or aim at an averageValue.")
+		case strings.Contains(c.Message, onlySimulatedPods):
+			f.cannotTellSimulated("it gets no metrics, because only simulated Pods serve their API")
 		default:
 			f.setSummary("it gets no metrics: %s", trimHPAPrefix(c.Message))
 			a.setCauseAfter(f, NoMetrics, since, longGrace,

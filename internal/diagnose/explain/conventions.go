@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/api/conditions"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
@@ -18,75 +18,144 @@ import (
 // These are the condition types that most operators use with the same meaning.
 var (
 	healthyConditions = []string{
-		"Ready", "Available", "Synced", "Established", "Healthy", "Accepted", "Programmed", "Succeeded",
+		"Ready", "Available", "Synced", "Established", "Healthy", "Accepted", "Programmed", "Succeeded", "ResolvedRefs",
+		"Reconciled",
 	}
-	problemConditions  = []string{"Degraded", "Stalled", "Failed", "Error", "ReplicaFailure"}
+	problemConditions  = []string{"Degraded", "Stalled", "Failed", "Error", "ReplicaFailure", "Conflicted"}
 	progressConditions = []string{"Reconciling"}
 )
 
-// byConventions examines an object of any kind by its observedGeneration and its conditions. For a custom resource it
-// also follows the children.
+// phases has the words, in lower case, that most operators use with the same meaning in a phase.
+var phases = map[State][]string{
+	Settled: {
+		"active", "available", "bound", "complete", "completed", "deployed", "established", "healthy", "provisioned",
+		"ready", "running", "succeeded", "successful",
+	},
+	Progressing: {
+		"creating", "deploying", "initializing", "inprogress", "installing", "pending", "progressing", "provisioning",
+		"reconciling", "starting", "updating", "upgrading", "waiting",
+	},
+	Stuck:  {"degraded", "error", "errored", "failing", "invalid", "lost", "missing", "notready", "unavailable", "unhealthy"},
+	Failed: {"failed", "failure", "partiallyfailed"},
+}
+
+const conditionAdvice = "Act on what the status says, or read its controller's log."
+
+// isCustom reports whether a resource is a custom or an aggregated one.
+func isCustom(resource control.Resource) bool {
+	return !reader.IsBuiltIn(resource) && resource.Group != definitions.Group && resource.Group != apiServices.Group
+}
+
+// byConventions examines an object of any kind by its observedGeneration, its conditions and its phase. For a custom
+// resource it also follows the children.
 func (a *analysis) byConventions(f *Finding, resource control.Resource, obj control.Object) {
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
-	f.setSummary("it exists")
 	if err != nil {
+		f.cannotTell("it cannot be read: %v", err)
 		return
 	}
+	f.setSummary("it exists")
 	if resource.GroupResource() == apiServices.GroupResource() {
 		a.apiService(f, content)
 		return
 	}
-	if !reader.IsBuiltIn(resource) && resource.Group != "apiextensions.k8s.io" {
+	status := statusOf(content)
+	if isCustom(resource) {
 		a.followChildren(f, resource, obj)
-	}
-	if len(f.WaitingFor) > 0 {
-		f.setSummary("it owns something that is unsettled")
-	} else if _, hasStatus := content["status"]; !hasStatus && content["spec"] != nil && !reader.IsBuiltIn(resource) {
-		f.setSummary("it has no status: either its kind has none, or no controller has looked at it")
-		if a.now.Sub(obj.GetCreationTimestamp().Time) < shortGrace {
-			f.escalate(Progressing)
+		if len(f.WaitingFor) > 0 {
+			f.setSummary("it owns something that is unsettled")
+		}
+		if status.isBlank() {
+			a.withoutStatus(f, resource, obj, content)
+			return
 		}
 	}
-	all := conditions.Of(content)
-	observed, hasObserved, _ := unstructured.NestedInt64(content, "status", "observedGeneration")
+	all := status.conditions()
+	observed, hasObserved, _ := unstructured.NestedInt64(status, "observedGeneration")
 	for _, c := range all {
 		if c.ObservedGeneration > 0 {
 			observed, hasObserved = max(observed, c.ObservedGeneration), true
 		}
 	}
-	if !hasObserved || !a.unseenGeneration(f, obj, observed, nil) {
-		a.byConditions(f, obj, all)
+	if hasObserved && a.unseenGeneration(f, obj, observed, nil) {
+		return
+	}
+	hasCondition := a.byConditions(f, obj, all)
+	hasPhase := byPhase(f, obj, status, hasCondition)
+	switch unanswered := status.unansweredParent(content); {
+	case resource.GroupResource() == definitions.GroupResource():
+		a.conversion(f, obj, content)
+	case !isCustom(resource):
+	case unanswered != "":
+		f.cannotTell("no controller has answered for its parent %s", unanswered)
+	case hasCondition || hasPhase:
+	case hasObserved && len(all) == 0 && status.phase() == "":
+		if f.State == Settled {
+			f.setSummary("its controller has seen generation %d, and reports no problem", observed)
+		}
+	default:
+		f.cannotTell("its status has no condition or phase of a known meaning%s", status.describe())
 	}
 }
 
-func (a *analysis) byConditions(f *Finding, obj control.Object, all []metav1.Condition) {
-	find := func(types []string, holds bool) (metav1.Condition, time.Time, bool) {
+// byConditions reports whether any condition has a known meaning.
+func (a *analysis) byConditions(f *Finding, obj control.Object, all []condition) bool {
+	find := func(types []string, holds bool) (condition, time.Time, bool) {
 		for _, c := range all {
-			if slices.Contains(types, c.Type) && holds == (c.Status == metav1.ConditionTrue) {
-				return c, cmp.Or(c.LastTransitionTime.Time, obj.GetCreationTimestamp().Time), true
+			if !slices.Contains(types, c.Type) || holds != (c.Status == metav1.ConditionTrue) {
+				continue
 			}
+			if c.isDefault() {
+				return c, obj.GetCreationTimestamp().Time, true
+			}
+			return c, cmp.Or(c.LastTransitionTime.Time, obj.GetCreationTimestamp().Time), true
 		}
-		return metav1.Condition{}, time.Time{}, false
+		return condition{}, time.Time{}, false
 	}
-	const advice = "Act on what the condition says, or read its controller's log."
 	if c, since, found := find(problemConditions, true); found {
-		f.Summary = conditions.Describe(c)
-		f.setCause(Condition, since, advice)
+		f.Summary = c.String()
+		f.setCause(Condition, since, conditionAdvice)
 	} else if c, since, found := find(healthyConditions, false); found {
-		f.Summary = conditions.Describe(c)
+		f.Summary = c.String()
 		if len(f.WaitingFor) == 0 {
-			a.setCauseAfter(f, Condition, since, shortGrace, advice)
+			a.setCauseAfter(f, Condition, since, shortGrace, conditionAdvice)
 		}
 	} else if c, _, found := find(progressConditions, true); found {
-		f.Summary = conditions.Describe(c)
+		f.Summary = c.String()
 		f.escalate(Progressing)
-	} else if c, _, found := find(healthyConditions, true); found && f.State == Settled {
-		f.Summary = conditions.Describe(c)
+	} else if c, _, found := find(healthyConditions, true); !found {
+		return false
+	} else if f.State == Settled {
+		f.Summary = c.String()
 		if c.ObservedGeneration > 0 && c.ObservedGeneration < obj.GetGeneration() {
 			f.setSummary("its condition %s is of generation %d, and its spec of %d", c.Type, c.ObservedGeneration, obj.GetGeneration())
 			f.escalate(Progressing)
 		}
 	}
+	return true
+}
+
+// byPhase reports whether the object has a phase of a known meaning. The worse of the phase and the conditions counts.
+func byPhase(f *Finding, obj control.Object, status status, hasCondition bool) bool {
+	phase := status.phase()
+	for state, words := range phases {
+		if !slices.Contains(words, strings.ToLower(phase)) {
+			continue
+		}
+		if !state.isWorseThan(f.State) && (hasCondition || f.State != Settled) {
+			return true
+		}
+		f.Summary = "it is " + phase
+		if message := status.text("message", "reason", "health.message"); message != "" {
+			f.Summary += ": " + message
+		}
+		if state.isWorseThan(Progressing) && f.Cause == "" {
+			f.setCause(Phase, lastWritten(obj, true), conditionAdvice)
+		}
+		f.escalate(state)
+		return true
+	}
+	return false
 }
 
 // ownable lists the built-in kinds of which an operator's child can be unsettled.

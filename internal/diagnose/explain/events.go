@@ -82,7 +82,7 @@ func (a *analysis) addWriteConflicts(f *Finding, obj control.Object) {
 	case f.Cause != "":
 		f.addNote("%s", alarm.Message)
 		return
-	case f.State == Settled:
+	case !f.State.isWorseThan(Unknown):
 		f.Summary = alarm.Message
 	default:
 		f.Summary += "; " + alarm.Message

@@ -20,6 +20,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/namespace"
 	"github.com/setpoint/setpoint/internal/controllers/protection"
 	"github.com/setpoint/setpoint/internal/controllers/replicaset"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/controllers/statefulset"
 	"github.com/setpoint/setpoint/internal/controllers/volumebinder"
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
@@ -62,8 +63,13 @@ func (e *Explainer) Object(ctx context.Context, ref control.Ref) (*Report, error
 	}
 	a.now = e.Now() // the first answer has given the server's time
 	f := a.examineAsked(ref.Resource, obj)
+	if ref.Resource == kinds.Namespaces.Resource && obj.GetDeletionTimestamp() == nil {
+		if err := a.addContents(f); err != nil {
+			return nil, err
+		}
+	}
 	report, err := a.report(ref.Namespace, f)
-	if err == nil && f.isUnknown && f.State == Settled {
+	if err == nil && f.isUnreadable && f.State == Settled {
 		return nil, fmt.Errorf("cannot tell how %s stands: %s", reader.Spell(f.Kind, f.Namespace, f.Name, ""),
 			strings.Join(report.Unseen, "; "))
 	}

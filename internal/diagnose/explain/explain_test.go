@@ -251,8 +251,11 @@ func TestWhatOnlyNeedsAMomentIsOnItsWay(t *testing.T) {
 			clustertest.Edit(c, "restarted", func(p *corev1.Pod) { p.Spec.Containers[0].Image = image })
 		}
 		c.Advance(time.Second)
-		for _, name := range []string{"widget/new", "widget/a", "hpa/web", "pod/restarted"} {
+		for _, name := range []string{"widget/a", "hpa/web", "pod/restarted"} {
 			wantText(t, c.why(name).Text(), " is on its way: ")
+		}
+		if report := c.why("widget/new"); report.IsFinal() || report.State == explain.Settled {
+			t.Errorf("nobody would wait for the status of a new object: %s", report.Text())
 		}
 	})
 }

@@ -12,6 +12,8 @@ type State string
 // The states, from best to worst.
 const (
 	Settled State = "Settled"
+	// Unknown means that nothing shows whether the object is as its spec asks, and nothing is known to be wrong.
+	Unknown State = "Unknown"
 	// Progressing means that the object has not settled, and nothing is known to block it.
 	Progressing State = "Progressing"
 	// Stuck means that something is known to block the object, or what it waits for.
@@ -21,7 +23,7 @@ const (
 )
 
 func (s State) isWorseThan(other State) bool {
-	order := []State{Settled, Progressing, Stuck, Failed}
+	order := []State{Settled, Unknown, Progressing, Stuck, Failed}
 	return slices.Index(order, s) > slices.Index(order, other)
 }
 
@@ -31,6 +33,9 @@ type Report struct {
 	// State is the worst state among the findings.
 	State    State      `json:"state"`
 	Findings []*Finding `json:"findings"`
+	// Unjudged has the objects of a namespace or a cluster whose state is Unknown. They are not among the findings,
+	// because a healthy cluster has some.
+	Unjudged []*Finding `json:"unjudged,omitempty"`
 	// Unseen lists what could not be read, and why.
 	Unseen []string `json:"unseen,omitempty"`
 
@@ -53,16 +58,22 @@ type Finding struct {
 	Cause  Cause    `json:"cause,omitempty"`
 	Advice string   `json:"advice,omitempty"`
 	Notes  []string `json:"notes,omitempty"`
+	// Simulated is set if the object is as it is because simulated Pods run no program.
+	Simulated bool `json:"simulated,omitempty"`
 
 	// WaitingFor holds the unsettled objects that this one waits for. Of several similar Pods it holds only one.
 	WaitingFor []*Finding `json:"waitingFor,omitempty"`
 	// Alike is the number of similar siblings that this finding also stands for.
 	Alike int `json:"alike,omitempty"`
+	// AlikeNames are the names of those siblings.
+	AlikeNames []string `json:"alikeNames,omitempty"`
 
 	version    string
 	isDeleting bool
-	// isUnknown is set if the object's state is unknown, because nothing that shows it could be read.
-	isUnknown bool
+	// isUnreadable is set if nothing that shows the object's state could be read.
+	isUnreadable bool
+	// isEarly is set if the state is Unknown, and the object is so new that its controller may yet say more.
+	isEarly bool
 }
 
 func (f *Finding) setSummary(format string, args ...any) { f.Summary = fmt.Sprintf(format, args...) }
@@ -77,6 +88,20 @@ func (f *Finding) escalate(to State) {
 	}
 }
 
+// cannotTell says why an object cannot be judged, unless it is already known not to be settled.
+func (f *Finding) cannotTell(format string, args ...any) {
+	if f.State == Settled {
+		f.State = Unknown
+		f.setSummary(format, args...)
+	}
+}
+
+// cannotTellSimulated is like cannotTell, where the reason is that simulated Pods run no program.
+func (f *Finding) cannotTellSimulated(format string, args ...any) {
+	f.Simulated = f.Simulated || f.State == Settled
+	f.cannotTell(format, args...)
+}
+
 // setCause marks the object as stuck, with a cause of its own.
 func (f *Finding) setCause(cause Cause, since time.Time, advice string) {
 	f.escalate(Stuck)
@@ -84,17 +109,17 @@ func (f *Finding) setCause(cause Cause, since time.Time, advice string) {
 }
 
 // waitFor adds the unsettled findings to WaitingFor, which it keeps sorted worst first. The object is then at least
-// Progressing, and Stuck if one of them is stuck or has failed.
+// Progressing, and Stuck if one of them is stuck or has failed. What cannot be judged holds nothing up.
 func (f *Finding) waitFor(others ...*Finding) {
 	for _, other := range others {
-		if other == nil || other.State == Settled {
+		if other == nil || !other.State.isWorseThan(Unknown) {
 			continue
 		}
 		if i := slices.IndexFunc(f.WaitingFor, other.resembles); i < 0 {
 			// This is a copy, because findings are shared and Alike is counted for each parent.
 			f.WaitingFor = append(f.WaitingFor, new(*other))
-		} else if f.WaitingFor[i].Name != other.Name {
-			f.WaitingFor[i].Alike++
+		} else if like := f.WaitingFor[i]; like.Name != other.Name {
+			like.Alike, like.AlikeNames = like.Alike+1, append(like.AlikeNames, other.Name)
 		}
 		f.escalate(Progressing)
 		if other.State != Progressing {
@@ -145,10 +170,13 @@ func (f *Finding) causes() (causes []Cause) {
 	return causes
 }
 
-// IsFinal reports whether waiting cannot change the result: all is settled, something has failed, or the only
-// problems are overlapping selectors.
+// IsFinal reports whether waiting cannot change the result: all that can be judged is settled, something has
+// failed, or the only problems are overlapping selectors.
 func (r *Report) IsFinal() bool {
-	return r.State == Settled || slices.ContainsFunc(r.Findings, func(f *Finding) bool { return f.State == Failed }) ||
+	if !r.State.isWorseThan(Unknown) {
+		return !slices.ContainsFunc(slices.Concat(r.Findings, r.Unjudged), func(f *Finding) bool { return f.isEarly })
+	}
+	return slices.ContainsFunc(r.Findings, func(f *Finding) bool { return f.State == Failed }) ||
 		!slices.ContainsFunc(r.Findings, func(f *Finding) bool {
 			return f.Cause != OverlappingSelectors || len(f.WaitingFor) > 0
 		})

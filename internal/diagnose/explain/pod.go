@@ -23,12 +23,16 @@ func (a *analysis) pod(f *Finding, pod *corev1.Pod) {
 		a.unscheduled(f, pod)
 	case podstate.Ready(pod) && !a.isListedWithout(pod.Spec.NodeName):
 		f.setSummary("Running and ready, on %s", pod.Spec.NodeName)
+		a.resize(f, pod)
 	case a.containerProblem(f, pod):
 	case a.nodeProblem(f, pod):
 	case pod.Status.Phase == corev1.PodPending:
 		a.starting(f, pod)
 	default:
 		a.unready(f, pod)
+	}
+	if assumed := conditionOf(pod, secretsAssumed); assumed.Status == corev1.ConditionTrue {
+		f.addNote("%s", assumed.Message)
 	}
 }
 
@@ -70,7 +74,7 @@ func (a *analysis) nodeProblem(f *Finding, pod *corev1.Pod) bool {
 		f.setSummary("its node %s does not exist", pod.Spec.NodeName)
 		f.waitFor(missingNode(pod.Spec.NodeName, time.Time{}))
 		return true
-	case known == unknown && conditionOf(pod, corev1.PodReady).Reason == "NodeNotReady":
+	case known == unknown && isMarkedNotReady(pod):
 		f.setSummary("its node %s is not ready", pod.Spec.NodeName)
 		f.setCause(NodeNotReady, unreadySince(pod), "Ask whoever runs the cluster about that node.")
 		return true
@@ -91,6 +95,22 @@ func (a *analysis) nodeProblem(f *Finding, pod *corev1.Pod) bool {
 		f.setSummary("its node is not ready; no eviction is set yet, which is held back while many nodes are down")
 	}
 	return true
+}
+
+// isMarkedNotReady reports whether the node controller has taken a Pod's readiness away, as it does when the node fails.
+// It gives no reason, and its Event expires. But no kubelet calls a Pod unready whose containers and gates are all ready.
+func isMarkedNotReady(pod *corev1.Pod) bool {
+	ready := conditionOf(pod, corev1.PodReady)
+	switch {
+	case ready.Status != corev1.ConditionFalse:
+		return false
+	case ready.Reason != "":
+		return ready.Reason == "NodeNotReady"
+	}
+	return conditionOf(pod, corev1.ContainersReady).Status == corev1.ConditionTrue &&
+		!slices.ContainsFunc(pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool {
+			return conditionOf(pod, gate.ConditionType).Status != corev1.ConditionTrue
+		})
 }
 
 // starting examines a Pod that has a node, and whose containers do not run yet.
@@ -115,7 +135,7 @@ func (a *analysis) starting(f *Finding, pod *corev1.Pod) {
 			a.setCauseAfter(f, IdleController, boundAt, longGrace, "Check that a kubelet runs on that node, and read its log.")
 		}
 	} else if warning := a.latestWarning(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox",
-		"NetworkNotReady"); warning != nil {
+		"NetworkNotReady"); warning != nil && !isAboutAssumedSecret(pod, warning.Message) {
 		f.setSummary("Pending on %s: %s", pod.Spec.NodeName, warning.Message)
 		if !a.missingByMessage(f, pod, warning.Message, boundAt) {
 			a.setCauseAfter(f, ContainerError, boundAt, longGrace, "Correct that, or read the log of that node's agent or kubelet.")

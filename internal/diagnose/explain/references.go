@@ -20,14 +20,19 @@ var causeOfMissing = map[control.Resource]Cause{
 	kinds.ConfigMaps.Resource:             MissingConfigMap,
 	kinds.PersistentVolumeClaims.Resource: MissingClaim,
 	kinds.Secrets.Resource:                MissingSecret,
+	kinds.Services.Resource:               MissingService,
 	kinds.ServiceAccounts.Resource:        MissingServiceAccount,
 }
 
 func missing(resource control.Resource, namespace, name string, since time.Time) *Finding {
+	return missingFor("the Pod's spec", resource, namespace, name, since)
+}
+
+func missingFor(referrer string, resource control.Resource, namespace, name string, since time.Time) *Finding {
 	f := findingFor(resource, namespace, name)
 	f.setSummary("it does not exist")
 	f.setCause(causeOfMissing[resource], since,
-		fmt.Sprintf("Create the %s in the namespace %s, or correct its name in the Pod's spec.", resource.Kind, namespace))
+		fmt.Sprintf("Create the %s in the namespace %s, or correct its name in %s.", resource.Kind, namespace, referrer))
 	return f
 }
 
@@ -74,7 +79,7 @@ func (a *analysis) missingByMessage(f *Finding, pod *corev1.Pod, message string,
 // because the Events that say so expire.
 func (a *analysis) missingVolumes(f *Finding, pod *corev1.Pod, since time.Time) bool {
 	need := func(resource control.Resource, volume, name string, optional *bool) {
-		if ptr.Deref(optional, false) || name == rootCA {
+		if ptr.Deref(optional, false) || name == rootCA || resource == kinds.Secrets.Resource && assumesSecret(pod, name) {
 			return
 		}
 		_, known := a.lookUpReferenced(reader.Collection{Resource: resource, Namespace: pod.Namespace}, name)

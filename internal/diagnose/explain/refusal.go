@@ -10,6 +10,7 @@ import (
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
+	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
 // longestBackOff bounds the time between a controller's retries. An Event about a refusal that is older is out of
@@ -51,8 +52,11 @@ func (a *analysis) refused(f *Finding, c evaluation, r refusal) bool {
 		a.webhook(f, denial[1], "refuses: "+denial[2], r.since,
 			"Change the template as the webhook asks, or have the webhook leave these objects out.")
 	} else if failure := webhookFailure.FindStringSubmatch(r.message); failure != nil {
-		a.webhook(f, failure[1], "cannot be called: "+failure[2], r.since,
-			"Bring the webhook's server back, or delete its configuration if it is left over.")
+		advice := uncallableAdvice
+		if strings.Contains(failure[2], onSimulatedNodes) {
+			advice, f.Simulated = notStoodInAdvice, true
+		}
+		a.webhook(f, failure[1], "cannot be called: "+failure[2], r.since, advice)
 	} else {
 		f.Summary += "; its controller is refused: " + refusalPreamble.ReplaceAllString(r.message, "")
 		f.setCause(Refused, r.since, "Change the template as the refusal asks, or the rule that refuses it.")
@@ -81,7 +85,7 @@ func quotaFinding(namespace, name, complaint string, since time.Time) *Finding {
 		f.setCause(Quota, since, "Set those requests and limits in the template, or give them defaults with a LimitRange.")
 	} else {
 		f.setSummary("it has no room: %s", complaint)
-		f.setCause(Quota, since, "Raise the quota, or ask for less. A rolling update needs room for its extra Pods too.")
+		f.setCause(Quota, since, raiseQuota)
 	}
 	return f
 }
@@ -111,19 +115,13 @@ func (a *analysis) webhook(f *Finding, name, complaint string, since time.Time, 
 }
 
 func (a *analysis) findWebhook(name string) (configuration *Finding, service *admissionv1.ServiceReference) {
-	validating, _ := list(a, validatingWebhooks, "", nil)
-	for _, c := range validating {
-		for _, hook := range c.Webhooks {
-			if hook.Name == name {
-				return findingFor(validatingWebhooks.Resource, "", c.Name), hook.ClientConfig.Service
-			}
-		}
-	}
-	mutating, _ := list(a, mutatingWebhooks, "", nil)
-	for _, c := range mutating {
-		for _, hook := range c.Webhooks {
-			if hook.Name == name {
-				return findingFor(mutatingWebhooks.Resource, "", c.Name), hook.ClientConfig.Service
+	for _, resource := range []control.Resource{validatingWebhooks.Resource, mutatingWebhooks.Resource} {
+		configurations, _ := a.objects(query{Collection: reader.Collection{Resource: resource}})
+		for _, c := range configurations {
+			for _, hook := range webhooksOf(c) {
+				if hook.Name == name {
+					return findingFor(resource, "", c.GetName()), hook.ClientConfig.Service
+				}
 			}
 		}
 	}

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/api/podstate"
@@ -16,10 +15,14 @@ import (
 
 func (a *analysis) service(f *Finding, svc *corev1.Service) {
 	f.setSummary("it selects no Pods itself")
-	if len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName {
+	switch {
+	case svc.Spec.Type == corev1.ServiceTypeExternalName:
+	case len(svc.Spec.Selector) > 0:
 		a.backends(f, svc)
+	default:
+		a.ownEndpoints(f, svc)
 	}
-	if f.State == Settled && svc.Spec.Type == corev1.ServiceTypeLoadBalancer && len(svc.Status.LoadBalancer.Ingress) == 0 {
+	if !f.State.isWorseThan(Unknown) && svc.Spec.Type == corev1.ServiceTypeLoadBalancer && len(svc.Status.LoadBalancer.Ingress) == 0 {
 		f.setSummary("it has no load balancer yet")
 		a.setCauseAfter(f, NoLoadBalancer, lastWritten(svc, false), longGrace,
 			"Check that the cluster has a controller for load balancers, or use the type NodePort.")
@@ -36,13 +39,13 @@ func (a *analysis) backends(f *Finding, svc *corev1.Service) {
 	f.Summary = planned.Why
 	if !informed {
 		f.setSummary("it selects %s", labels.Set(svc.Spec.Selector))
-		f.isUnknown = true
+		f.isUnreadable = true
 		return
 	}
 	pods, _ := list(a, kinds.Pods, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector))
 	pods = slices.DeleteFunc(pods, podstate.Finished)
 	if len(pods) == 0 {
-		if a.awaitsWorkload(f, svc) {
+		if a.awaitsWorkload(f, svc) || a.selectsSimulatedPods(f, svc) {
 			return
 		}
 		f.setSummary("its selector matches nothing: %s%s", planned.Why, a.nearMiss(svc))
@@ -51,12 +54,7 @@ func (a *analysis) backends(f *Finding, svc *corev1.Service) {
 		return
 	}
 	a.followAll(f, planned.Waiting)
-	for _, port := range svc.Spec.Ports {
-		if port.TargetPort.Type == intstr.String && !slices.ContainsFunc(pods, hasPort(port.TargetPort.StrVal)) {
-			f.setSummary("none of its Pods has a port named %s", port.TargetPort.StrVal)
-			f.setCause(UnknownPort, lastWritten(svc, false), "Give a container's port that name, or correct the targetPort.")
-		}
-	}
+	targetPorts(f, svc, pods)
 }
 
 // awaitsWorkload reports whether a Service without Pods selects the template of a workload, and follows that
@@ -77,12 +75,13 @@ func (a *analysis) awaitsWorkload(f *Finding, svc *corev1.Service) bool {
 	return false
 }
 
-func hasPort(name string) func(*corev1.Pod) bool {
-	return func(pod *corev1.Pod) bool {
-		return slices.ContainsFunc(slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers), func(c corev1.Container) bool {
-			return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.Name == name })
-		})
+// readyPods returns the ready Pods that a Service selects.
+func (a *analysis) readyPods(svc *corev1.Service) (ready []*corev1.Pod, seen bool) {
+	if len(svc.Spec.Selector) == 0 {
+		return nil, true
 	}
+	pods, seen := list(a, kinds.Pods, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector))
+	return filter(pods, func(pod *corev1.Pod) bool { return podstate.Active(pod) && podstate.Ready(pod) }), seen
 }
 
 // nearMiss describes the Pod whose labels are closest to the Service's selector, or returns "" if none is close.

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -30,6 +31,7 @@ var unsurveyed = []string{
 func (a *analysis) surveyed(namespace string) (all []reader.Collection) {
 	whole := append([]control.Resource{
 		kinds.ControllerRevisions.Resource, kinds.Namespaces.Resource, kinds.Nodes.Resource, kinds.PersistentVolumes.Resource,
+		kinds.ResourceQuotas.Resource, ingresses.Resource, mutatingWebhooks.Resource, validatingWebhooks.Resource,
 	}, ownable...)
 	for resource, served := range a.discover().All {
 		resource = inKnownVersion(resource)
@@ -47,7 +49,7 @@ func (a *analysis) surveyed(namespace string) (all []reader.Collection) {
 var errNoNamespace = errors.New("there is no namespace")
 
 // survey examines all objects in a namespace, or in the cluster for "". It returns the unsettled ones, except for
-// those that already appear in their owner's finding.
+// those that already appear in their owner's finding. It keeps those that cannot be judged for the report.
 func (a *analysis) survey(namespace string) (findings []*Finding, err error) {
 	if namespace != "" {
 		ns, err := a.object(reader.Collection{Resource: kinds.Namespaces.Resource}, namespace)
@@ -92,7 +94,9 @@ func (a *analysis) survey(namespace string) (findings []*Finding, err error) {
 	for _, i := range items {
 		isChild := depth(i) > 0
 		f := a.examineAsked(i.resource, i.Object)
-		if f.State != Settled && (!isChild || f.State != Failed && !a.awaited.Has(i.GetUID())) {
+		if f.State == Unknown {
+			a.unjudged = append(a.unjudged, f)
+		} else if f.State != Settled && (!isChild || f.State != Failed && !a.awaited.Has(i.GetUID())) {
 			findings = append(findings, f)
 		}
 	}
@@ -100,5 +104,21 @@ func (a *analysis) survey(namespace string) (findings []*Finding, err error) {
 		findings = append(findings, a.missingDefaults()...)
 	}
 	slices.SortStableFunc(findings, func(a, b *Finding) int { return worstFirst(a.State, b.State) })
+	slices.SortStableFunc(a.unjudged, func(a, b *Finding) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Kind, b.Kind))
+	})
 	return findings, nil
+}
+
+// addContents judges a Namespace that was asked about by what is in it.
+func (a *analysis) addContents(f *Finding) error {
+	findings, err := a.survey(f.Name)
+	if f.State == Settled {
+		f.setSummary("nothing in it is known to be unsettled")
+	}
+	if len(findings) > 0 {
+		f.setSummary("it holds %s", count(len(findings), "unsettled object"))
+	}
+	f.waitFor(findings...)
+	return err
 }

@@ -18,7 +18,9 @@ const (
 	namesPerCause    = 20
 )
 
-var stateText = map[State]string{Settled: "is settled", Progressing: "is on its way", Stuck: "is stuck", Failed: "has failed"}
+var stateText = map[State]string{
+	Settled: "is settled", Unknown: "cannot be judged", Progressing: "is on its way", Stuck: "is stuck", Failed: "has failed",
+}
 
 // A textWriter renders a report for a terminal. It sanitizes each line, so that text from an object cannot start a
 // new one.
@@ -44,7 +46,11 @@ func (r *Report) Text() string {
 		w.tree(r.Findings[0], "")
 		w.advice("", r.Findings...)
 	}
+	w.unjudged()
 	if len(r.Unseen) > 0 {
+		if r.isSurvey && len(r.Findings) > 0 || len(r.Unjudged) > 0 {
+			w.WriteString("\n")
+		}
 		w.line("This may be incomplete:")
 	}
 	for _, unseen := range r.Unseen {
@@ -120,6 +126,9 @@ func (w *textWriter) headline() string {
 		return sanitize.Line("1 object is unsettled " + where + ".")
 	case len(w.Findings) > 1:
 		return sanitize.Line(fmt.Sprintf("%d objects are unsettled %s.", len(w.Findings), where))
+	case len(w.Unjudged) > 0:
+		return sanitize.Line(fmt.Sprintf("Nothing %s is known to be unsettled, but %s cannot be judged.", where,
+			count(len(w.Unjudged), "object")))
 	case len(w.Unseen) > 0:
 		return sanitize.Line("All that can be seen " + where + " is settled.")
 	}
@@ -170,7 +179,24 @@ func (w *textWriter) groups() {
 		}
 		w.advice("  ", shown...)
 	}
-	if len(w.Findings) > 0 && len(w.Unseen) > 0 {
+}
+
+// unjudged writes one line for all the objects of a kind that cannot be judged for the same reason.
+func (w *textWriter) unjudged() {
+	if len(w.Unjudged) > 0 {
 		w.WriteString("\n")
+		w.line("Cannot be judged (%d)", len(w.Unjudged))
+	}
+	for rest, lines := w.Unjudged, 0; len(rest) > 0; lines++ {
+		if lines == namesPerCause {
+			w.line("  and %d more", len(rest))
+			return
+		}
+		first, before, alike := rest[0], len(rest), ""
+		rest = filter(rest, func(f *Finding) bool { return f.Kind != first.Kind || f.Summary != first.Summary })
+		if others := before - len(rest) - 1; others > 0 {
+			alike = fmt.Sprintf(" and %d more", others)
+		}
+		w.line("  %s%s: %s", w.name(first), alike, sanitize.Truncate(first.Summary, maxSummaryLength))
 	}
 }

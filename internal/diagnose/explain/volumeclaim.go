@@ -15,6 +15,9 @@ func (a *analysis) claim(f *Finding, claim *corev1.PersistentVolumeClaim) {
 	switch claim.Status.Phase {
 	case corev1.ClaimBound:
 		f.setSummary("it is bound to the volume %s", claim.Spec.VolumeName)
+		if !a.expansion(f, claim) {
+			a.modification(f, claim)
+		}
 		return
 	case corev1.ClaimLost:
 		f.setSummary("it has lost its volume %s", claim.Spec.VolumeName)
