@@ -49,6 +49,9 @@ func (a *analysis) apiServer(f *Finding, available metav1.Condition, namespace, 
 	}
 	served := a.follow(kinds.Services.Resource, svc)
 	ready, _ := a.readyPods(svc)
+	if len(ready) == 0 && served != nil && served.State == Progressing { // its server is only starting
+		f.State, f.Cause, f.Advice, f.Since = Progressing, "", "", time.Time{}
+	}
 	if available.Reason == "MissingEndpoints" && areSimulated(ready) && (served == nil || served.Cause == "") {
 		f.setSummary("it is not available: the Pod %s/%s is ready, but it is simulated and does not stand in for its server",
 			namespace, ready[0].Name)

@@ -35,6 +35,12 @@ type binding struct {
 	rules              []rbacv1.PolicyRule
 }
 
+var writeVerbs = []string{"update", "patch"}
+
+func (b binding) isFor(pod *corev1.Pod) bool {
+	return pod.Namespace == b.namespace && cmp.Or(pod.Spec.ServiceAccountName, "default") == b.account
+}
+
 // allows counts only the rules that name the API group. One for all groups marks a deployment tool, and not an operator.
 func (b binding) allows(verbs []string, group string, resources ...string) bool {
 	hasAny := func(list, wanted []string) bool {
@@ -110,16 +116,15 @@ func (a *analysis) operatorsOf(resource control.Resource) operators {
 			isGranted, isComplete = true, isComplete && a.canList(in)
 			all, _ := typed[*corev1.Pod](a.objectsIfAllowed(in), true)
 			pods = append(pods, filter(all, func(pod *corev1.Pod) bool {
-				return podstate.Active(pod) && cmp.Or(pod.Spec.ServiceAccountName, "default") == b.account &&
-					!slices.Contains(pods, pod)
+				return podstate.Active(pod) && b.isFor(pod) && !slices.Contains(pods, pod)
 			})...)
 		}
 		return pods, isGranted
 	}
-	write, plural := []string{"update", "patch"}, resource.Resource
-	writers, isGranted := podsThatMay(write, plural+"/status", "*/status")
+	plural := resource.Resource
+	writers, isGranted := podsThatMay(writeVerbs, plural+"/status", "*/status")
 	if !isGranted {
-		writers, _ = podsThatMay(write, plural)
+		writers, _ = podsThatMay(writeVerbs, plural)
 	}
 	watchers, _ := podsThatMay([]string{"watch"}, plural)
 	a.operators[resource] = operators{writers, watchers, isComplete}

@@ -65,7 +65,7 @@ var systemComponents = []string{
 }
 
 // selectsSimulatedPods reports whether a Service that selects nothing is for Pods that only Setpoint lacks: those of
-// the control plane, or those that a custom resource asks of its operator.
+// the control plane, those that a custom resource asks of its operator, or those that label themselves.
 func (a *analysis) selectsSimulatedPods(f *Finding, svc *corev1.Service) bool {
 	if !a.isSetpoint() {
 		return false
@@ -88,7 +88,10 @@ func (a *analysis) selectsSimulatedPods(f *Finding, svc *corev1.Service) bool {
 	})
 	switch {
 	case owner == nil:
-		return false
+		if pod := a.selfLabelling(svc); pod != nil {
+			f.cannotTellSimulated("it selects nothing, but the simulated Pod %s has its ports, and may be meant to label itself",
+				pod.Name)
+		}
 	case owner.Simulated:
 		f.cannotTellSimulated("it is for the Pods of %s, whose operator is simulated and makes none", spell(owner))
 	default:
@@ -96,6 +99,25 @@ func (a *analysis) selectsSimulatedPods(f *Finding, svc *corev1.Service) bool {
 		f.waitFor(owner)
 	}
 	return f.State != Settled
+}
+
+// selfLabelling returns a ready simulated Pod that has a Service's ports and the right to change Pods, and that only
+// lacks some labels to be selected. Servers give themselves such labels once they lead or are ready. It may return nil.
+func (a *analysis) selfLabelling(svc *corev1.Service) *corev1.Pod {
+	pods, _ := list(a, kinds.Pods, svc.Namespace, nil)
+	for _, pod := range pods {
+		one, ports := []*corev1.Pod{pod}, &Finding{State: Settled}
+		targetPorts(ports, svc, one)
+		if !podstate.Ready(pod) || !areSimulated(one) || labels.Conflicts(svc.Spec.Selector, pod.Labels) ||
+			ports.State != Settled || len(declaredPorts(one)) == 0 {
+			continue
+		}
+		bindings, _ := a.allBindings()
+		if slices.ContainsFunc(bindings, func(b binding) bool { return b.isFor(pod) && b.allows(writeVerbs, "", "pods") }) {
+			return pod
+		}
+	}
+	return nil
 }
 
 // followCustom examines the first custom resource in a namespace for which wanted is true, or returns nil.

@@ -49,11 +49,11 @@ func (c *cluster) operate(groups string) {
 	c.Create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: operator}}`)
 	c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: operator},
 		rules: [{apiGroups: [` + groups + `], resources: ["*"], verbs: [watch, update]},
-			{apiGroups: [""], resources: [secrets], verbs: [create]}]}`)
+			{apiGroups: [""], resources: [secrets, pods], verbs: [create, patch]}]}`)
 	c.Create(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: operator},
 		roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: operator},
 		subjects: [{kind: ServiceAccount, namespace: default, name: operator}]}`)
-	c.Create(workload("Deployment", "operator", "", template{spec: "serviceAccountName: operator"}))
+	c.Create(workload("Deployment", "operator", "", template{spec: "serviceAccountName: operator", container: "ports: [{containerPort: 9443}]"}))
 }
 
 func ingress(name, backend, spec string) string {
@@ -203,6 +203,7 @@ func TestAnInstallationHasNoCauseUntilAPieceIsTakenAway(t *testing.T) {
 			strings.Replace(service("selector: {base.test/name: db}, ports: [{port: 80}]"), "name: web", "name: db", 1),
 			strings.Replace(service("selector: {component: etcd}, ports: [{port: 80}]"), "name: web", "name: etcd, namespace: kube-system", 1),
 			strings.Replace(service("selector: {app: web}, ports: [{port: 80}]"), "name: web", "name: doubtful", 1),
+			strings.Replace(service("selector: {app: operator, role: leader}, ports: [{port: 9443}]"), "name: web", "name: leader", 1),
 			ingress("web", backend, "ingressClassName: edge, tls: [{secretName: issued}]"),
 			ingress("served", backend, "ingressClassName: edge"), webhookAt("guard", "name: web", ""),
 			strings.Replace(deadAPI, "name: gone", "name: web", 1),
@@ -218,7 +219,7 @@ func TestAnInstallationHasNoCauseUntilAPieceIsTakenAway(t *testing.T) {
 		if report.State != explain.Settled || len(report.Findings) > 0 || !report.IsFinal() {
 			t.Error(report.Text())
 		}
-		wantText(t, report.Text(), "Nothing in the cluster is known to be unsettled, but 9 objects cannot be judged.…"+
+		wantText(t, report.Text(), "Nothing in the cluster is known to be unsettled, but 10 objects cannot be judged.…"+
 			"default/rule/a and 1 more: it has no status, and its kind may never get one")
 		const guard, api = "mutatingwebhookconfiguration/guard", "apiservice/v1.dead.example.com"
 		c.wantVerdicts(map[string]string{
@@ -230,6 +231,7 @@ func TestAnInstallationHasNoCauseUntilAPieceIsTakenAway(t *testing.T) {
 			"svc/doubtful":         "Unknown: it sends to port 80/TCP, and its Pods declare only 8080/TCP",
 			"kube-system/svc/etcd": "Unknown simulated",
 			"ing/web":              "Unknown simulated: the operator of base/db is simulated",
+			"svc/leader":           "Unknown simulated: may be meant to label itself",
 			"ing/served":           "Settled: it has the address 192.0.2.1",
 			"quota/q":              "Settled: it has room",
 			"ns/default":           "Settled",
@@ -284,7 +286,7 @@ func TestAnInstallationHasNoCauseUntilAPieceIsTakenAway(t *testing.T) {
 		c.Settle()
 		c.wantVerdicts(map[string]string{
 			"base/db": "Stuck NoStatus", "door/a": "Stuck NoStatus: (for 4m", "rule/a": "Unknown", "plain/a": "Settled",
-			"ing/web": "Stuck NoStatus: base/db",
+			"ing/web": "Stuck NoStatus: base/db", "svc/leader": "Stuck NoMatchingPods",
 		})
 	})
 }
