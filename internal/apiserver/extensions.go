@@ -36,6 +36,7 @@ func (s *Server) setUpExtensions() error {
 	if s.config.StandIns != nil {
 		config.StandIns = s.config.StandIns(s.storage)
 	}
+	config.StandIns = append(config.StandIns, s.traceAPI())
 	for _, g := range s.groups {
 		config.BuiltIn = append(config.BuiltIn, g.version)
 	}

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/server/mux"
 
-	"github.com/setpoint/setpoint/internal/api/trace"
 	"github.com/setpoint/setpoint/internal/apiserver/limits"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
@@ -90,7 +89,6 @@ func (s *Server) newRouter() http.Handler {
 	s.routeOpenAPI(router)
 	s.routeIdentity(router)
 	router.UnlistedHandleFunc(BackupPath, s.serveBackup)
-	router.UnlistedHandlePrefix("/apis/"+trace.Group+"/", http.HandlerFunc(s.serveTrace))
 	return s.withHidden(router)
 }
 

@@ -14,10 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/discovery"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/apiserver/extension"
 	"github.com/setpoint/setpoint/internal/apiserver/tracerecorder"
 	"github.com/setpoint/setpoint/internal/base/sanitize"
 )
@@ -43,26 +45,50 @@ func (s *Server) withTraceOrigin(next http.Handler) http.Handler {
 	})
 }
 
+// traceAPI serves traces, and lists them in discovery, where `kubectl create role` looks a resource up. The entry has
+// no verbs, because a trace is no list of objects: so the garbage collector, the deletion of a namespace, kubectl
+// api-resources and all other clients that go through every resource pass it by.
+func (s *Server) traceAPI() extension.StandIn {
+	version := schema.GroupVersion{Group: trace.Group, Version: "v1"}
+	resources := func() []metav1.APIResource {
+		return []metav1.APIResource{
+			{Name: trace.Resource, SingularName: "trace", Kind: "Trace", Namespaced: true, Verbs: metav1.Verbs{}},
+		}
+	}
+	return extension.StandIn{
+		Version: version, Resources: resources, Offered: func() bool { return s.config.Trace != nil },
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if strings.TrimSuffix(req.URL.Path, "/") == "/apis/"+version.String() {
+				discovery.NewAPIVersionHandler(s.codecs, version, discovery.APIResourceListerFunc(resources)).ServeHTTP(w, req)
+			} else {
+				s.serveTrace(w, req)
+			}
+		}),
+	}
+}
+
 // serveTrace answers a query for a trace. The filters have checked the right to list traces. Each change in the answer
 // also needs the right to get its object.
 func (s *Server) serveTrace(w http.ResponseWriter, req *http.Request) {
 	info, _ := request.RequestInfoFrom(req.Context())
-	if s.config.Trace == nil || req.URL.Path != trace.Path(info.Namespace) || info.Verb != "list" || info.Name != "" {
+	if req.URL.Path != trace.Path(info.Namespace) || info.Verb != "list" || info.Name != "" {
 		s.writeNotFound(w, req)
 		return
 	}
 	params := req.URL.Query()
 	after, afterErr := strconv.ParseUint(cmp.Or(params.Get("after"), "0"), 10, 64)
 	limit, limitErr := strconv.ParseUint(cmp.Or(params.Get("limit"), strconv.Itoa(trace.MostChanges)), 10, 31)
+	people, peopleErr := strconv.ParseUint(cmp.Or(params.Get("people"), "0"), 10, 31)
 	of := trace.Ref{Group: params.Get("group"), Kind: params.Get("kind"), Namespace: info.Namespace, Name: params.Get("name")}
-	if of.Kind == "" || of.Name == "" || afterErr != nil || limitErr != nil {
-		s.writeError(w, req,
-			apierrors.NewBadRequest(
-				fmt.Sprintf("a trace takes the parameters group, kind and name, and optionally the numbers after and limit (%d at most)", trace.MostChanges)))
+	if of.Kind == "" || of.Name == "" || cmp.Or(afterErr, limitErr, peopleErr) != nil {
+		s.writeError(w, req, apierrors.NewBadRequest(fmt.Sprintf("a trace is of one object, as in `setpoint trace KIND/NAME`: "+
+			"it takes the parameters group, kind and name, and optionally the numbers after, limit and people (%d at most)",
+			trace.MostChanges)))
 		return
 	}
 	responsewriters.WriteRawJSON(http.StatusOK, s.config.Trace.Trace(tracerecorder.Query{
-		Ref: of, After: after, Limit: min(int(limit), trace.MostChanges), MayGet: s.mayGet(req.Context()), OwnersOf: s.ownersOf,
+		Ref: of, After: after, Limit: min(int(limit), trace.MostChanges), People: min(int(people), trace.MostChanges),
+		MayGet: s.mayGet(req.Context()), OwnersOf: s.ownersOf,
 	}), w)
 }
 

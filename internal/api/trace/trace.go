@@ -69,6 +69,10 @@ type Change struct {
 	Manager string `json:"manager,omitempty"`
 	// Pass is nil for a write from outside.
 	Pass *Pass `json:"pass,omitempty"`
+
+	// OmittedBefore counts the omitted changes between the previous one and this. It is set only if the query has asked
+	// for people's changes beyond the limit.
+	OmittedBefore int `json:"omittedBefore,omitempty"`
 }
 
 // A Field has its values in JSON, cut short. One is empty if the field was not set.

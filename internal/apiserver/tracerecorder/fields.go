@@ -45,7 +45,8 @@ func (e *entry) differences() (fields []trace.Field) {
 	return fields
 }
 
-func (e *entry) change() trace.Change {
+// header is the change without its fields, which are costly to compare.
+func (e *entry) header() trace.Change {
 	c := trace.Change{
 		Revision: e.Revision, Time: e.time, Verb: trace.Updated, Object: e.ref(),
 		Subresource: e.Subresource, User: e.User, Manager: e.manager, Pass: e.pass,
@@ -55,7 +56,11 @@ func (e *entry) change() trace.Change {
 	} else if !e.New.exists() {
 		c.Verb = trace.Deleted
 	}
-	all := e.differences()
+	return c
+}
+
+func (e *entry) change() trace.Change {
+	c, all := e.header(), e.differences()
 	c.Fields, c.MoreFields = all[:min(len(all), maxFields)], max(len(all)-maxFields, 0)
 	_, isSecret := e.New.Object.(*corev1.Secret)
 	for i, field := range c.Fields {

@@ -17,6 +17,8 @@ type Query struct {
 	After uint64
 	// Limit keeps the latest so many changes.
 	Limit int
+	// People also keeps the latest so many changes by people among those that are over the limit.
+	People int
 	// MayGet reports whether the requester may see an object.
 	MayGet func(resource schema.GroupResource, namespace, name string) bool
 	// OwnersOf looks up an owner of which no change is recorded.
@@ -46,7 +48,7 @@ func (r *Recorder) Trace(q Query) trace.Trace {
 			s.included[e] = true
 		}
 	}
-	t := trace.Trace{Changes: []trace.Change{}, RecordedSince: since, Next: next, Epoch: r.epoch}
+	t := trace.Trace{RecordedSince: since, Next: next, Epoch: r.epoch}
 	entries = slices.DeleteFunc(entries, func(e *entry) bool {
 		if !s.included[e] || e.sequence <= q.After {
 			return true
@@ -57,11 +59,28 @@ func (r *Recorder) Trace(q Query) trace.Trace {
 		}
 		return hidden
 	})
-	t.Omitted = max(len(entries)-q.Limit, 0)
-	for _, e := range entries[t.Omitted:] {
-		t.Changes = append(t.Changes, e.change())
-	}
+	t.Changes = q.limited(entries)
+	t.Omitted = len(entries) - len(t.Changes)
 	return t
+}
+
+// limited returns the changes that are within the query's limits.
+func (q Query) limited(entries []*entry) []trace.Change {
+	var kept []int
+	for i, e := range slices.Backward(entries) {
+		if len(kept) < q.Limit || len(kept) < q.Limit+q.People && e.header().IsByPerson() {
+			kept = append(kept, i)
+		}
+	}
+	changes, previous := []trace.Change{}, -1
+	for _, i := range slices.Backward(kept) {
+		c := entries[i].change()
+		if q.People > 0 {
+			c.OmittedBefore = i - previous - 1
+		}
+		changes, previous = append(changes, c), i
+	}
+	return changes
 }
 
 // A traceBuilder selects the entries for one Query. The tree is the queried object with all that it owns, however

@@ -13,8 +13,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/restmapper"
 
 	"github.com/setpoint/setpoint/internal/api/trace"
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
@@ -148,6 +150,50 @@ func TestATraceTakesItsOwnRightAndShowsOnlyWhatMayBeRead(t *testing.T) {
 			if _, err := fetch(t, bob, elsewhere, 0); !apierrors.IsForbidden(err) {
 				t.Errorf("%s: %v", elsewhere, err)
 			}
+		}
+	})
+}
+
+func TestPeoplesChangesAreKeptBeyondTheLimit(t *testing.T) {
+	run(t, func(t *testing.T, c *cluster) {
+		c.Create(deployment("web", 1))
+		for _, replicas := range []int{5, 10} {
+			c.Settle()
+			scale(t, c, "web", "kubectl", replicas)
+		}
+		c.Settle()
+		all := must(fetch(t, c.Config(), "deploy/web", 0)).Changes
+		client := must(reader.New(c.Config()))
+		web := must(must(client.Discover(t.Context())).Resolve("deploy/web", "default"))
+		got := must(traceview.FetchWithPeople(t.Context(), client, web, 3, 2))
+		if len(got.Changes) != 5 || got.Omitted != len(all)-5 || got.Changes[0].Fields[0].To != "5" ||
+			got.Changes[1].Fields[0].To != "10" {
+			t.Fatalf("got %+v", got)
+		}
+		place := -1
+		for _, change := range got.Changes {
+			place += change.OmittedBefore + 1
+			if all[place].Revision != change.Revision {
+				t.Errorf("revision %d is not change %d of the whole trace", change.Revision, place)
+			}
+		}
+	})
+}
+
+func TestDiscoveryNamesTracesAndOffersNothingToDoWithThem(t *testing.T) {
+	run(t, func(t *testing.T, c *cluster) {
+		mapper := restmapper.NewDiscoveryRESTMapper(must(restmapper.GetAPIGroupResources(c.Client.Discovery())))
+		if _, err := mapper.ResourceFor(schema.GroupVersionResource{Group: trace.Group, Resource: trace.Resource}); err != nil {
+			t.Error(err)
+		}
+		served := must(c.Client.Discovery().ServerResourcesForGroupVersion(trace.Group + "/v1")).APIResources
+		if len(served) != 1 || len(served[0].Verbs)+len(served[0].Categories) > 0 {
+			t.Errorf("got %+v", served)
+		}
+		c.Delete(c.Create(`{apiVersion: v1, kind: Namespace, metadata: {name: brief}}`))
+		c.Advance(time.Minute)
+		if _, found := clustertest.Find[*corev1.Namespace](c, "brief"); found {
+			t.Error("a deleted namespace stays")
 		}
 	})
 }

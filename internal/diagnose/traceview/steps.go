@@ -16,9 +16,14 @@ import (
 type Step struct {
 	Number int       `json:"number"`
 	Time   time.Time `json:"time"`
+	// Revision is that of the first write. Unlike the number, it is the same in every fetch.
+	Revision uint64 `json:"revision"`
+	// OmittedBefore counts the changes that were not fetched between the previous step and this.
+	OmittedBefore int `json:"omittedBefore,omitempty"`
 	// Actor is a controller, or a user with a field manager.
-	Actor     string `json:"actor"`
-	IsOutside bool   `json:"isOutside"`
+	Actor      string `json:"actor"`
+	IsOutside  bool   `json:"isOutside"`
+	IsByPerson bool   `json:"isByPerson"`
 	// Occasion says what triggered the step, as in "woken by 2 and 3". Causes holds the numbers of those steps.
 	Occasion string  `json:"occasion,omitempty"`
 	Causes   []int   `json:"causes,omitempty"`
@@ -86,7 +91,7 @@ func (fm *Formatter) spell(ref trace.Ref) string {
 }
 
 func (fm *Formatter) newStep(number int, c trace.Change) *Step {
-	s := &Step{Number: number, Time: c.Time}
+	s := &Step{Number: number, Time: c.Time, Revision: c.Revision, OmittedBefore: c.OmittedBefore, IsByPerson: c.IsByPerson()}
 	if c.Pass == nil {
 		s.Actor, s.IsOutside = fmt.Sprintf("%s, with %s", c.User, cmp.Or(c.Manager, "no field manager")), true
 		return s

@@ -23,13 +23,24 @@ var ErrNoRecord = errors.New("this cluster keeps no trace: that takes Setpoint's
 
 // Fetch returns the latest changes of an object and of what it owns, up to limit. To get only the changes since an
 // earlier result, pass that result's Next as after.
-func Fetch(ctx context.Context, client *reader.Client, of control.Ref, after uint64, limit int) (t trace.Trace, err error) {
+func Fetch(ctx context.Context, client *reader.Client, of control.Ref, after uint64, limit int) (trace.Trace, error) {
+	return fetch(ctx, client, of, after, limit, 0)
+}
+
+// FetchWithPeople returns the latest changes, up to limit, and before them up to so many of those that people have
+// made. One of these can lead to more changes than any limit allows.
+func FetchWithPeople(ctx context.Context, client *reader.Client, of control.Ref, limit, people int) (trace.Trace, error) {
+	return fetch(ctx, client, of, 0, limit, people)
+}
+
+func fetch(ctx context.Context, client *reader.Client, of control.Ref, after uint64, limit, people int) (t trace.Trace, err error) {
 	if len(rest.IsValidPathSegmentName(of.Namespace)) > 0 {
 		return t, fmt.Errorf("%q is no name of a namespace", of.Namespace)
 	}
 	result := client.Path(trace.Path(of.Namespace)).SetHeader("Accept", "application/json").
 		Param("group", of.Resource.Group).Param("kind", of.Resource.Kind).Param("name", of.Name).
-		Param("after", strconv.FormatUint(after, 10)).Param("limit", strconv.Itoa(limit)).Do(ctx)
+		Param("after", strconv.FormatUint(after, 10)).Param("limit", strconv.Itoa(limit)).
+		Param("people", strconv.Itoa(people)).Do(ctx)
 	if err := result.Error(); apierrors.IsNotFound(err) {
 		return t, ErrNoRecord
 	} else if err != nil {
