@@ -45,7 +45,7 @@ func (f *uiFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	opts := ui.Options{Cluster: config, Fallback: namespace}
+	opts := ui.Options{Cluster: config, Reload: f.cluster.Reload, Fallback: namespace}
 	if cmd.Flags().Changed("namespace") {
 		opts.Namespace = namespace
 	}

@@ -45,14 +45,23 @@ type session struct {
 	t    *testing.T
 	home string
 	tab  context.Context
+	// server and ui are the processes of setpoint up and setpoint ui.
+	server, ui *exec.Cmd
 }
 
-// open starts a session. The test fails if the browser's console logs anything, as it does for an exception or for a
-// violation of the content security policy.
 func open(t *testing.T, nodes int) *session {
 	s := &session{t: t, home: t.TempDir()}
-	s.start("Setpoint is ready", "up", "--in-memory", "--nodes", fmt.Sprint(nodes))
-	address := s.start(`http://\S+`, "ui")
+	_, s.server = s.start("Setpoint is ready", "up", "--in-memory", "--nodes", fmt.Sprint(nodes))
+	s.browse()
+	return s
+}
+
+// browse starts the web UI and the browser. The test fails if the browser's console logs anything, as it does for an
+// exception or for a violation of the content security policy.
+func (s *session) browse(flags ...string) {
+	t := s.t
+	address, ui := s.start(`http://\S+`, append([]string{"ui"}, flags...)...)
+	s.ui = ui
 
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
@@ -74,7 +83,6 @@ func open(t *testing.T, nodes int) *session {
 	})
 	s.tab = tab
 	s.do(chromedp.EmulateViewport(1360, 760), chromedp.Navigate(address))
-	return s
 }
 
 func (s *session) command(ctx context.Context, args ...string) *exec.Cmd {
@@ -84,9 +92,9 @@ func (s *session) command(ctx context.Context, args ...string) *exec.Cmd {
 }
 
 // start runs a command until the test ends, and returns once it has printed a match.
-func (s *session) start(pattern string, args ...string) (match string) {
+func (s *session) start(pattern string, args ...string) (match string, cmd *exec.Cmd) {
 	ctx, cancel := context.WithCancel(context.Background())
-	cmd := s.command(ctx, args...)
+	cmd = s.command(ctx, args...)
 	cmd.Stderr = s.t.Output()
 	stdout, err := cmd.StdoutPipe()
 	s.must(err)
@@ -95,20 +103,22 @@ func (s *session) start(pattern string, args ...string) (match string) {
 	for lines := bufio.NewScanner(stdout); lines.Scan(); {
 		match = regexp.MustCompile(pattern).FindString(lines.Text())
 		if match != "" {
-			return match
+			return match, cmd
 		}
 	}
 	s.t.Fatalf("setpoint %s has ended", args[0])
-	return ""
+	return "", nil
 }
 
-func (s *session) kubectl(input string, args ...string) {
+func (s *session) kubectl(input string, args ...string) string {
 	s.t.Helper()
 	cmd := s.command(s.t.Context(), append([]string{"kubectl"}, args...)...)
 	cmd.Stdin = strings.NewReader(input)
-	if output, err := cmd.CombinedOutput(); err != nil {
+	output, err := cmd.CombinedOutput()
+	if err != nil {
 		s.t.Fatalf("kubectl %v: %v\n%s", args, err, output)
 	}
+	return string(output)
 }
 
 func (s *session) must(err error) {
@@ -130,6 +140,14 @@ func (s *session) press(keys ...string) {
 	s.do(chromedp.KeyEvent(strings.Join(keys, "")))
 }
 
+// evaluate runs a script whose value is a string.
+func (s *session) evaluate(script string) string {
+	s.t.Helper()
+	value, err := chromedp.Run(s.tab, chromedp.Evaluate[string](script))
+	s.must(err)
+	return value
+}
+
 // await waits until an expression is true in the browser.
 func (s *session) await(expression string) {
 	s.t.Helper()
@@ -142,11 +160,13 @@ func (s *session) await(expression string) {
 }
 
 // matching returns a JavaScript expression for the first visible element whose text matches a pattern. Each run of
-// white space counts as one space.
+// white space counts as one space, and the two parts of a name count as one word.
 func matching(selector, pattern string) string {
 	return fmt.Sprintf(
 		`[...document.querySelectorAll(%q)].find((e) => e.checkVisibility() &&
-			new RegExp(%q).test(e.innerText.replace(/\s+/g, " ")))`, selector, pattern)
+			new RegExp(%q).test([...e.querySelectorAll(".name")]
+				.reduce((text, name) => text.replace(name.innerText, () => name.textContent), e.innerText)
+				.replace(/\s+/g, " ")))`, selector, pattern)
 }
 
 func (s *session) see(selector, pattern string) {

@@ -16,13 +16,14 @@ import (
 // A ReadOnlyFlags finds the cluster for one of Setpoint's read-only commands, in the same way as `setpoint kubectl get`.
 type ReadOnlyFlags struct {
 	flags        *genericclioptions.ConfigFlags
+	declared     *pflag.FlagSet
 	startCommand string
 }
 
 // NewReadOnlyFlags declares kubectl's connection flags. If startCommand is empty, the program is a kubectl plugin, and
 // looks only where kubectl itself would.
 func NewReadOnlyFlags(into *pflag.FlagSet, startCommand string) *ReadOnlyFlags {
-	r := &ReadOnlyFlags{genericclioptions.NewConfigFlags(true), startCommand}
+	r := &ReadOnlyFlags{genericclioptions.NewConfigFlags(true), into, startCommand}
 	r.flags.CacheDir = nil
 	r.flags.AddFlags(into)
 	return r

@@ -28,8 +28,8 @@ type load struct {
 	Errors     float64 `json:"errors"`
 }
 
-func (s *Site) controllers(ctx context.Context, _ url.Values) ([]load, error) {
-	text, err := s.explainer.Path("/metrics").SetHeader("Accept", "text/plain").DoRaw(ctx)
+func controllers(ctx context.Context, c *connection, _ url.Values) ([]load, error) {
+	text, err := c.Path("/metrics").SetHeader("Accept", "text/plain").DoRaw(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the server's /metrics: %w", err)
 	}

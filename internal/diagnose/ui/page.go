@@ -14,7 +14,7 @@ import (
 var pageFiles embed.FS
 
 // scripts are joined in this order.
-var scripts = []string{"basics.js", "lines.js", "tree.js", "panel.js", "controllers.js", "main.js"}
+var scripts = []string{"basics.js", "freshness.js", "lines.js", "tree.js", "trace.js", "panel.js", "controllers.js", "main.js"}
 
 func joined(names ...string) string {
 	var all strings.Builder

@@ -3,27 +3,31 @@ package ui
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/diagnose/explain"
-	"github.com/setpoint/setpoint/internal/diagnose/traceview"
+	"github.com/setpoint/setpoint/internal/api/trace"
+	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
 // routes returns the handlers of the web UI. They serve only its own script, and are not a stable API.
 func (s *Site) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /{$}", page())
-	mux.Handle("GET /rows", jsonHandler(s.rows))
-	mux.Handle("GET /unsettled", jsonHandler(s.unsettled))
-	mux.Handle("GET /why", jsonHandler(s.why))
-	mux.Handle("GET /trace", jsonHandler(s.trace))
-	mux.Handle("GET /controllers", jsonHandler(s.controllers))
+	mux.Handle("GET /rows", jsonHandler(s, s.rows))
+	mux.Handle("GET /unsettled", jsonHandler(s, s.unsettled))
+	mux.Handle("GET /why", jsonHandler(s, why))
+	mux.Handle("GET /trace", jsonHandler(s, timelineOf))
+	mux.Handle("GET /controllers", jsonHandler(s, controllers))
 	return mux
 }
 
@@ -34,11 +38,21 @@ type answer[T any] struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-func jsonHandler[T any](ask func(context.Context, url.Values) (T, error)) http.HandlerFunc {
+// answerTimeout ends a question that one part of a live cluster leaves open, such as an aggregated API.
+const answerTimeout = 2 * time.Minute
+
+func jsonHandler[T any](s *Site, ask func(context.Context, *connection, url.Values) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
-		value, err := ask(req.Context(), req.URL.Query())
+		c := s.connection.Load()
+		ctx, cancel := context.WithTimeout(req.Context(), answerTimeout)
+		defer cancel()
+		defer context.AfterFunc(c.open, cancel)()
+		value, err := ask(ctx, c, req.URL.Query())
 		reply := answer[T]{Value: value}
-		if err != nil {
+		var unreached *url.Error
+		if errors.As(err, &unreached) || err != nil && ctx.Err() != nil {
+			reply = answer[T]{Problem: describe(err)}
+		} else if err != nil {
 			reply = answer[T]{Problem: err.Error()}
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -46,55 +60,34 @@ func jsonHandler[T any](ask func(context.Context, url.Values) (T, error)) http.H
 	}
 }
 
-func (s *Site) rows(_ context.Context, params url.Values) (update, error) {
+func (s *Site) rows(_ context.Context, c *connection, params url.Values) (update, error) {
 	after, _ := strconv.ParseUint(params.Get("after"), 10, 64) // 0 gets everything
 	u := s.mirror.since(after)
-	u.Server = s.server
+	u.Server, u.Limits = c.config.Host, s.limits(u.Forbidden)
 	return u, nil
 }
 
-type survey struct {
-	Groups []*explain.Group `json:"groups,omitempty"`
-	Unseen []string         `json:"unseen,omitempty"`
-}
-
-func (s *Site) unsettled(ctx context.Context, _ url.Values) (survey, error) {
-	report, err := s.explainer.Namespace(ctx, s.mirror.namespace)
-	if err != nil {
-		return survey{}, err
+// limits says what the user may not see, and how to see more.
+func (s *Site) limits(forbidden []string) string {
+	var sentences []string
+	if s.isNarrowed {
+		sentences = append(sentences,
+			fmt.Sprintf("You may not list the Pods of all namespaces, so this shows the namespace %s.", s.mirror.namespace))
 	}
-	return survey{report.Groups(), report.Unseen}, nil
-}
-
-func (s *Site) why(ctx context.Context, params url.Values) (*explain.Report, error) {
-	ref, err := s.resolve(ctx, params)
-	if err != nil {
-		return nil, err
+	if len(forbidden) == len(mirrored) {
+		sentences = append(sentences, "You may not watch any workloads here.")
+	} else if len(forbidden) > 0 {
+		sentences = append(sentences, "You may not watch "+strings.Join(forbidden, ", ")+".")
 	}
-	return s.explainer.Object(ctx, ref)
-}
-
-// timelineChanges is how many of the latest changes a timeline shows.
-const timelineChanges = 150
-
-type timeline struct {
-	Steps   []*traceview.Step `json:"steps,omitempty"`
-	Omitted int               `json:"omitted"`
-	Hidden  int               `json:"hidden"`
-}
-
-func (s *Site) trace(ctx context.Context, params url.Values) (timeline, error) {
-	ref, err := s.resolve(ctx, params)
-	if err != nil {
-		return timeline{}, err
+	if s.isNarrowed || slices.Contains(forbidden, kinds.Pods.Resource.Resource) {
+		sentences = append(sentences, "For another namespace, run setpoint ui -n NAMESPACE.")
 	}
-	t, err := traceview.Fetch(ctx, s.explainer.Client, ref, 0, timelineChanges)
-	formatter := traceview.Formatter{Namespace: ref.Namespace}
-	return timeline{formatter.Steps(t.Changes), t.Omitted, t.Hidden}, err
+	return strings.Join(sentences, " ")
 }
 
-func (s *Site) resolve(ctx context.Context, params url.Values) (control.Ref, error) {
-	resource, err := s.resourceOf(ctx, schema.GroupKind{Group: params.Get("group"), Kind: params.Get("kind")})
+// resolve finds the object that a request names.
+func (c *connection) resolve(ctx context.Context, params url.Values) (control.Ref, error) {
+	resource, err := c.resourceOf(ctx, trace.Ref{Group: params.Get("group"), Kind: params.Get("kind")})
 	ref := control.Ref{Resource: resource, Name: params.Get("name")}
 	if resource.Namespaced { // An owner reference does not say whether its kind is namespaced.
 		ref.Namespace = params.Get("namespace")
@@ -102,16 +95,14 @@ func (s *Site) resolve(ctx context.Context, params url.Values) (control.Ref, err
 	return ref, err
 }
 
-func (s *Site) resourceOf(ctx context.Context, kind schema.GroupKind) (control.Resource, error) {
-	for _, resource := range mirrored {
-		if resource.GroupVersionKind().GroupKind() == kind {
-			return resource, nil
-		}
+func (c *connection) resourceOf(ctx context.Context, of trace.Ref) (control.Resource, error) {
+	if resource, found := mirroredKind(of); found {
+		return resource, nil
 	}
-	served, err := s.explainer.Discover(ctx)
-	resource, found := served.Kind(kind.Group+"/", kind.Kind)
+	served, err := c.Discover(ctx)
+	resource, found := served.Kind(of.Group+"/", of.Kind)
 	if err == nil && !found {
-		err = fmt.Errorf("the cluster serves no kind named %q", kind)
+		err = fmt.Errorf("the cluster serves no kind named %q", schema.GroupKind{Group: of.Group, Kind: of.Kind})
 	}
 	return resource, err
 }

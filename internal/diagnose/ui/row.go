@@ -36,6 +36,8 @@ type row struct {
 	Status  string        `json:"status"`
 	Count   count         `json:"count,omitzero"`
 	Node    string        `json:"node,omitempty"`
+	// Finished is set for a Pod that has ended, and so takes no room on its node.
+	Finished bool `json:"finished,omitempty"`
 }
 
 // A count is an actual and a desired number, as in 2 of 3 "available".
@@ -65,19 +67,44 @@ func rowOf(resource control.Resource, obj control.Object) row {
 	}
 	switch o := obj.(type) {
 	case *appsv1.DaemonSet:
-		r.replicas(o.Status.DesiredNumberScheduled, o.Status.NumberAvailable, o.Status.UpdatedNumberScheduled, o.Spec.Template)
+		counts := replicas{
+			desired: o.Status.DesiredNumberScheduled, existing: o.Status.CurrentNumberScheduled,
+			available: o.Status.NumberAvailable, updated: o.Status.UpdatedNumberScheduled,
+			isBehind: o.Status.ObservedGeneration < o.Generation,
+		}
+		if o.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType {
+			counts.spared = counts.desired
+		}
+		r.workload(counts, o.Spec.Template)
 	case *appsv1.Deployment:
-		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, o.Status.UpdatedReplicas, o.Spec.Template)
+		r.workload(replicas{
+			desired: *o.Spec.Replicas, existing: o.Status.Replicas, available: o.Status.AvailableReplicas,
+			updated: o.Status.UpdatedReplicas, isBehind: o.Status.ObservedGeneration < o.Generation,
+		}, o.Spec.Template)
 	case *appsv1.ReplicaSet:
-		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, *o.Spec.Replicas, o.Spec.Template)
+		r.workload(replicas{
+			desired: *o.Spec.Replicas, existing: o.Status.Replicas, available: o.Status.AvailableReplicas,
+			updated: *o.Spec.Replicas, isBehind: o.Status.ObservedGeneration < o.Generation,
+		}, o.Spec.Template)
 		if revision := o.Annotations["deployment.kubernetes.io/revision"]; revision != "" {
 			r.Status = "revision " + revision + ": " + r.Status
 		}
 	case *appsv1.StatefulSet:
-		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, o.Status.UpdatedReplicas, o.Spec.Template)
+		counts := replicas{
+			desired: *o.Spec.Replicas, existing: o.Status.Replicas, available: o.Status.AvailableReplicas,
+			updated: o.Status.UpdatedReplicas, isBehind: o.Status.ObservedGeneration < o.Generation,
+		}
+		if strategy := o.Spec.UpdateStrategy; strategy.Type == appsv1.OnDeleteStatefulSetStrategyType {
+			counts.spared = counts.desired
+		} else if strategy.RollingUpdate != nil {
+			counts.spared = ptr.Deref(strategy.RollingUpdate.Partition, 0)
+		}
+		r.workload(counts, o.Spec.Template)
 	case *corev1.ReplicationController:
-		r.replicas(*o.Spec.Replicas, o.Status.AvailableReplicas, *o.Spec.Replicas,
-			ptr.Deref(o.Spec.Template, corev1.PodTemplateSpec{}))
+		r.workload(replicas{
+			desired: *o.Spec.Replicas, existing: o.Status.Replicas, available: o.Status.AvailableReplicas,
+			updated: *o.Spec.Replicas, isBehind: o.Status.ObservedGeneration < o.Generation,
+		}, ptr.Deref(o.Spec.Template, corev1.PodTemplateSpec{}))
 	case *batchv1.CronJob:
 		r.Status = o.Spec.Schedule
 		if ptr.Deref(o.Spec.Suspend, false) {
@@ -96,16 +123,25 @@ func rowOf(resource control.Resource, obj control.Object) row {
 	return r
 }
 
-func (r *row) replicas(desired, available, updated int32, template corev1.PodTemplateSpec) {
+// replicas are a workload's counts of Pods.
+type replicas struct {
+	desired, existing, available, updated int32
+	// spared are those that the update strategy does not replace.
+	spared int32
+	// isBehind is set if the counts are about an earlier spec.
+	isBehind bool
+}
+
+func (r *row) workload(n replicas, template corev1.PodTemplateSpec) {
 	var images []string
 	for _, c := range template.Spec.Containers {
 		images = append(images, c.Image[strings.LastIndexByte(c.Image, '/')+1:])
 	}
-	r.Count, r.Status = count{available, desired, "available"}, strings.Join(images, ", ")
-	if updated < desired {
-		r.Status = fmt.Sprintf("%d of %d updated: %s", updated, desired, r.Status)
+	r.Count, r.Status = count{n.available, n.desired, "available"}, strings.Join(images, ", ")
+	if n.updated < n.desired {
+		r.Status = fmt.Sprintf("%d of %d updated: %s", n.updated, n.desired, r.Status)
 	}
-	if available != desired {
+	if n.isBehind || n.existing != n.desired || n.available != n.desired || n.updated < n.desired-n.spared {
 		r.State = explain.Progressing
 	}
 }
@@ -141,7 +177,8 @@ func (r *row) pod(pod *corev1.Pod) {
 	if pod.Status.Phase == corev1.PodFailed {
 		r.State = explain.Failed
 	}
-	if podstate.Finished(pod) || podstate.Ready(pod) {
+	r.Finished = podstate.Finished(pod)
+	if r.Finished || podstate.Ready(pod) {
 		return
 	}
 	r.State = explain.Progressing

@@ -12,16 +12,19 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
 
-	"github.com/setpoint/setpoint/internal/diagnose/explain"
+	"github.com/setpoint/setpoint/internal/diagnose/reader"
 )
 
 // Options say what the web UI shows.
 type Options struct {
 	Cluster *rest.Config
+	// Reload optionally returns the cluster's present address and credentials, once the last ones have stopped working.
+	Reload func() (*rest.Config, error)
 	// Namespace is empty for all namespaces.
 	Namespace string
 	// Fallback is the namespace that is shown if the user may not list the Pods of all namespaces.
@@ -30,25 +33,26 @@ type Options struct {
 
 // A Site is the web UI for one cluster.
 type Site struct {
-	server    string
-	token     string
-	explainer *explain.Explainer
-	mirror    *mirror
+	token      string
+	reload     func() (*rest.Config, error)
+	connection atomic.Pointer[connection]
+	mirror     *mirror
+	// isNarrowed is set if the user has asked for all namespaces, and may not see them.
+	isNarrowed bool
 }
 
 // New returns a site with a new random token. It fails if the cluster does not answer.
 func New(ctx context.Context, opts Options) (*Site, error) {
-	explainer, err := explain.New(opts.Cluster)
+	client, err := reader.New(opts.Cluster)
 	if err != nil {
 		return nil, err
 	}
-	namespace, err := scopeFor(ctx, explainer.Client, opts)
+	namespace, err := scopeFor(ctx, client, opts)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the cluster at %s: %w", opts.Cluster.Host, err)
 	}
-	s := &Site{server: opts.Cluster.Host, token: rand.Text(), explainer: explainer, mirror: newMirror(namespace)}
-	explainer.Cached = s.mirror.cached
-	return s, nil
+	s := &Site{token: rand.Text(), reload: opts.Reload, mirror: newMirror(namespace), isNarrowed: namespace != opts.Namespace}
+	return s, s.connect(opts.Cluster)
 }
 
 // Listen listens on a loopback port, or on a free one for 0. It offers no other address, because the web UI has no
@@ -73,7 +77,7 @@ func (s *Site) Serve(ctx context.Context, on net.Listener) error {
 		ReadHeaderTimeout: 10 * time.Second,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 	}
-	running.Go(func() { s.mirror.follow(ctx, s.explainer.Client) })
+	running.Go(func() { s.stayConnected(ctx) })
 	running.Go(func() { <-ctx.Done(); _ = server.Close() })
 	if err := server.Serve(on); !errors.Is(err, http.ErrServerClosed) {
 		return err

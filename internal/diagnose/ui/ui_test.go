@@ -133,6 +133,25 @@ ReplicaSet of "Deployment": Progressing, revision 1: web:1, {0 1 available}`; se
 	})
 }
 
+func TestTheSameClusterGivesTheSameSurvey(t *testing.T) {
+	run(t, func(t *testing.T, c *clustertest.Cluster) {
+		v := visit(t, c.Config())
+		for i := range 5 {
+			c.Create(strings.NewReplacer("web", fmt.Sprint("web", i), "spec: {selector", "spec: {replicas: 4, selector").Replace(web))
+		}
+		c.Advance(time.Minute)
+		first := ask[json.RawMessage](v, "/unsettled?").Value
+		if !strings.Contains(string(first), `"alike":3`) {
+			t.Fatalf("got %s", first)
+		}
+		for range 3 {
+			if next := ask[json.RawMessage](v, "/unsettled?").Value; !slices.Equal(next, first) {
+				t.Fatalf("first %s\nthen %s", first, next)
+			}
+		}
+	})
+}
+
 func TestABrowserThatIsFarBehindGetsEverything(t *testing.T) {
 	m := newMirror("")
 	for range maxDeletions + 2 {
@@ -154,7 +173,7 @@ func TestAUserOfOneNamespaceSeesItAndWhatIsForbidden(t *testing.T) {
 		c.Settle()
 		u := ask[update](v, "/rows?after=0").Value
 		if u.Namespace != "default" || len(u.Rows) != 3 || u.Loading ||
-			!slices.Equal(u.Problems, []string{"You are not allowed to watch nodes."}) {
+			u.Outage != nil || !strings.HasSuffix(u.Limits, "You may not watch nodes. For another namespace, run setpoint ui -n NAMESPACE.") {
 			t.Errorf("got %+v", u)
 		}
 		const ofWeb = "?group=apps&kind=Deployment&namespace=default&name=web"

@@ -2,19 +2,24 @@ package ui
 
 import (
 	"context"
-	"errors"
-	"net/url"
-	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/pager"
 
 	"github.com/setpoint/setpoint/control"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 	"github.com/setpoint/setpoint/internal/diagnose/reader"
+)
+
+// These are the shortest times from one list of a kind to the next.
+const (
+	relistAfter        = time.Second
+	relistAfterRefusal = 5 * time.Second
 )
 
 // scopeFor returns the namespace to show, or "" for all. A user who may not list all Pods gets the fallback.
@@ -30,68 +35,66 @@ func scopeFor(ctx context.Context, client *reader.Client, opts Options) (string,
 	return opts.Namespace, nil // The web UI shows which reads are forbidden.
 }
 
-// follow keeps the mirror current until the context ends.
-func (m *mirror) follow(ctx context.Context, client *reader.Client) {
-	var following sync.WaitGroup
-	for _, resource := range mirrored {
-		in := reader.Collection{Resource: resource}
-		if resource.Namespaced {
-			in.Namespace = m.namespace
+// follow keeps one kind current until the context ends.
+//
+// It lists again whenever a watch has ended. client-go's reflector would resume from the last resourceVersion, which
+// means nothing to a server that has begun anew, and would not tell when it has caught up.
+func (m *mirror) follow(ctx context.Context, client *reader.Client, resource control.Resource) {
+	in := reader.Collection{Resource: resource}
+	if resource.Namespaced {
+		in.Namespace = m.namespace
+	}
+	for {
+		began, pause := time.Now(), relistAfter
+		err := m.listAndWatch(ctx, client, in)
+		if ctx.Err() != nil {
+			err = nil // The probe that has ended the connection has the cause.
 		}
-		source := &cache.ListWatch{
-			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-				// An error is not recorded here, because the watch before or after this list gets the same one.
-				return client.Page(ctx, in, options)
-			},
-			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-				changes, err := client.Watch(ctx, in, options)
-				m.setProblem(resource, describeWatchError(resource, err))
-				return changes, err
-			},
+		m.watchEnded(resource, err)
+		if isRefusal(err) {
+			pause = relistAfterRefusal
 		}
-		following.Go(func() { cache.NewReflector(source, nil, reflectorStore{m, resource}, 0).RunWithContext(ctx) })
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause - time.Since(began)):
+		}
 	}
-	following.Wait()
 }
 
-func describeWatchError(resource control.Resource, err error) string {
-	var unreached *url.Error
-	switch {
-	case err == nil:
-		return ""
-	case apierrors.IsForbidden(err):
-		return "You are not allowed to watch " + resource.String() + "."
-	case errors.As(err, &unreached):
-		return "The cluster does not answer, so this may be out of date: " + unreached.Err.Error()
+// isRefusal reports whether the server has said that there is nothing of a kind for this user to see.
+func isRefusal(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) }
+
+func (m *mirror) listAndWatch(ctx context.Context, client *reader.Client, in reader.Collection) error {
+	list, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return client.Page(ctx, in, options)
+	}).ListWithAlloc(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
 	}
-	return "This may be out of date: " + err.Error()
-}
-
-// A reflectorStore passes what a reflector sees of one resource to the mirror.
-type reflectorStore struct {
-	mirror   *mirror
-	resource control.Resource
-}
-
-func (i reflectorStore) Add(obj any) error { return i.Update(obj) }
-
-func (i reflectorStore) Update(obj any) error {
-	i.mirror.put(i.resource, obj.(control.Object))
+	var objects []control.Object
+	err = meta.EachListItemWithAlloc(list, func(item runtime.Object) error {
+		objects = append(objects, item.(control.Object))
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	changes, err := client.Watch(ctx, in, metav1.ListOptions{ResourceVersion: list.(metav1.ListInterface).GetResourceVersion()})
+	if err != nil {
+		return err
+	}
+	defer changes.Stop()
+	m.watchBegan(in.Resource, objects)
+	for change := range changes.ResultChan() {
+		switch change.Type {
+		case watch.Added, watch.Modified:
+			m.put(in.Resource, change.Object.(control.Object))
+		case watch.Deleted:
+			m.remove(in.Resource, change.Object.(control.Object).GetUID())
+		case watch.Error:
+			return apierrors.FromObject(change.Object)
+		}
+	}
 	return nil
 }
-
-func (i reflectorStore) Delete(obj any) error {
-	i.mirror.remove(i.resource, obj.(control.Object).GetUID())
-	return nil
-}
-
-func (i reflectorStore) Replace(items []any, _ string) error {
-	objects := make([]control.Object, len(items))
-	for n, item := range items {
-		objects[n] = item.(control.Object)
-	}
-	i.mirror.replace(i.resource, objects)
-	return nil
-}
-
-func (reflectorStore) Resync() error { return nil }

@@ -30,23 +30,31 @@ function show(element, data, draw) {
 const token = new URLSearchParams(location.search).get("token");
 
 // ask requests a route of the server, and returns {value} or {problem}.
-async function ask(route, params = {}) {
+async function ask(route, params = {}, signal = undefined) {
   try {
-    const response = await fetch(`${route}?${new URLSearchParams({ ...params, token })}`);
+    const response = await fetch(`${route}?${new URLSearchParams({ ...params, token })}`, { signal });
     return response.ok ? await response.json() : { problem: await response.text() };
   } catch {
-    return { problem: "setpoint ui has stopped, so this is out of date." };
+    return { problem: "setpoint ui has stopped" };
   }
 }
+
+const alarm = new EventTarget();
+
+// wakeAll makes each repeated work run again at once, or as soon as it has ended.
+const wakeAll = () => alarm.dispatchEvent(new Event("wake"));
 
 // repeat calls work until the signal aborts. The slower the work, the longer the pauses, which spares a large
 // cluster.
 async function repeat(restAtLeast, work, signal) {
   while (!signal?.aborted) {
+    const { promise: rested, resolve: wake } = Promise.withResolvers();
+    alarm.addEventListener("wake", wake);
     const began = performance.now();
     if (!document.hidden) await work();
-    const rest = Math.max(restAtLeast, Math.min((restAtLeast / 200) * (performance.now() - began), 20_000));
-    await new Promise((resolve) => setTimeout(resolve, rest));
+    setTimeout(wake, Math.max(restAtLeast, Math.min((restAtLeast / 200) * (performance.now() - began), 10 * restAtLeast)));
+    await rested;
+    alarm.removeEventListener("wake", wake);
   }
 }
 
@@ -61,7 +69,9 @@ function age(sinceMilliseconds) {
   return Math.floor(seconds / size) + unit;
 }
 
-const verdicts = { Settled: "settled", Progressing: "under way", Stuck: "stuck", Failed: "failed", Unknown: "not followed" };
-const badness = (state) => ["Unknown", "Settled", "Progressing", "Stuck", "Failed"].indexOf(state);
+const verdicts = { Settled: "settled", Progressing: "under way", Stuck: "stuck", Failed: "failed", Unknown: "cannot tell" };
+const badness = (state) => ["Settled", "Unknown", "Progressing", "Stuck", "Failed"].indexOf(state);
 const worst = (a, b) => (badness(b) > badness(a) ? b : a);
+const faint = (text) => el("p", { class: "faint" }, text);
+const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 const mark = (state) => el("span", { class: "mark", "data-state": state, role: "img", "aria-label": verdicts[state] });

@@ -1,6 +1,6 @@
 // Builds the tree that each view lists, from the rows and from the report of what is unsettled.
 //
-// A node of that tree is a branch: {key, ref, kind, name, state, status, since, count, pods, aside, children, open}.
+// A node of that tree is a branch: {key, ref, kind, name, alike, state, status, since, count, pods, aside, children, open}.
 
 // Pods start collapsed in a cluster of more than fewPods, and so do the children of an owner of more than
 // fewSiblings.
@@ -11,17 +11,20 @@ const fewSiblings = 12;
 const orderOf = (row) => `${row.namespace ?? ""} ${row.name} ${row.kind}`.replace(/\d+/g, (digits) => digits.padStart(10, "0"));
 const inOrder = (a, b) => (a.order < b.order ? -1 : a.order > b.order ? 1 : 0);
 
-function tally(workloads) {
+function tally(workloads, others) {
   const unsettled = ["Failed", "Stuck", "Progressing"]
     .map((state) => [workloads.filter((each) => each.state === state).length, verdicts[state]]);
   const parts = unsettled.filter(([n]) => n > 0).map(([n, verdict]) => `${number(n)} ${verdict}`);
+  if (others.length > 0) parts.push(`${counted(others.length, "other object")} unsettled`);
   return [counted(workloads.length, "workload"), ...parts].join(", ");
 }
 
 class Cluster {
   rows = new Map();
   groups = [];
-  #findings = new Map();
+  #unjudged = [];
+  #findings = new Map(); // by key
+  #clusterOwners = new Set(); // keys
 
   // take applies an update of the rows, and reports whether anything has changed.
   take({ whole, rows = [], gone = [] }) {
@@ -31,14 +34,32 @@ class Cluster {
     return whole || rows.length + gone.length > 0;
   }
 
-  takeSurvey({ groups = [] }) {
+  // overtakes reports whether an update makes a verdict doubtful: that of the selected object, or one of being stuck.
+  overtakes({ rows = [] }, selected) {
+    return rows.some((row) => {
+      if (row.state === this.rows.get(row.uid)?.state) return false;
+      const isHeld = ["Stuck", "Failed"].includes(this.#findings.get(keyOf(row))?.state);
+      return (isHeld && row.state === "Settled") || (selected && keyOf(row) === keyOf(selected));
+    });
+  }
+
+  takeSurvey({ groups = [], unjudged = [], clusterOwners = [] }) {
     this.groups = groups;
+    this.#unjudged = unjudged;
+    this.#clusterOwners = new Set(clusterOwners.map(keyOf));
     this.#findings.clear();
     const note = (finding) => {
-      this.#findings.set(keyOf(finding), finding);
+      const known = this.#findings.get(keyOf(finding));
+      if (!known || badness(finding.state) >= badness(known.state)) this.#findings.set(keyOf(finding), finding);
+      for (const name of finding.alikeNames ?? []) note({ ...refOf(finding), name, state: finding.state });
       finding.waitingFor?.forEach(note);
     };
-    groups.forEach((group) => group.findings.forEach(note));
+    [...clusterOwners.filter((owner) => owner.state), ...unjudged, ...groups.flatMap((group) => group.findings)].forEach(note);
+  }
+
+  blameOf(ref) {
+    const found = this.#findings.get(keyOf(ref));
+    return found?.cause ? found : undefined;
   }
 
   ofKind(kind) {
@@ -52,7 +73,7 @@ class Cluster {
     const isHeld = found && found.state !== "Progressing";
     return {
       key, ref: refOf(row), kind: row.kind, name: row.name, order: row.order ?? orderOf(row),
-      state: isHeld ? worst(row.state ?? "Unknown", found.state) : row.state ?? found?.state ?? "Unknown",
+      state: isHeld && row.state ? worst(row.state, found.state) : row.state ?? found?.state ?? "Unknown",
       status: row.status ?? found?.summary ?? "", since: row.created && row.created * 1000, count: row.count, aside: row.node, children: [],
     };
   }
@@ -60,7 +81,7 @@ class Cluster {
   workloads() {
     const branches = new Map();
     for (const row of this.rows.values()) {
-      if (row.kind !== "Node") branches.set(row.uid, this.#branch(row));
+      if (row.kind !== "Node") branches.set(row.uid, { ...this.#branch(row), home: row.namespace });
     }
     const roots = [];
     for (const [uid, branch] of [...branches]) {
@@ -69,25 +90,37 @@ class Cluster {
         roots.push(branch);
         continue;
       }
-      if (!branches.has(owner.uid)) { // The owner has no row, usually because it is a custom resource.
-        branches.set(owner.uid, this.#branch(owner));
-        roots.push(branches.get(owner.uid));
+      // An owner without a branch is usually a custom resource. It is shown in each namespace in which it owns something.
+      const place = branches.has(owner.uid) ? owner.uid : `${owner.uid} ${branch.home}`;
+      if (!branches.has(place)) {
+        branches.set(place, { ...this.#branch(this.#rowOfOwner(owner)), key: place, home: branch.home });
+        roots.push(branches.get(place));
       }
-      branches.get(owner.uid).children.push(branch);
+      branches.get(place).children.push(branch);
     }
     const isSmall = this.ofKind("Pod").length <= fewPods;
     const finish = (branch) => {
-      const isPast = (child) => child.kind === "ReplicaSet" && child.count.desired === 0 && child.children.length === 0;
+      const isPast = (child) => child.kind === "ReplicaSet" && child.count?.desired === 0 && child.children.length === 0;
       branch.children = branch.children.filter((child) => !isPast(child)).sort(inOrder);
       branch.children.forEach(finish);
       branch.pods = branch.children.flatMap((child) => (child.kind === "Pod" ? [child.state] : child.pods));
       branch.open = branch.children.length <= fewSiblings && (isSmall || branch.children.every((child) => child.kind !== "Pod"));
     };
     roots.forEach(finish);
-    return [...Map.groupBy(roots.sort(inOrder), (root) => root.ref.namespace)].map(([name, children]) => ({
-      ...this.#branch({ kind: "Namespace", name, status: tally(children) }),
-      state: children.map((child) => child.state).reduce(worst, "Settled"), children, open: true,
-    }));
+    const homes = Map.groupBy(roots.sort(inOrder), (root) => root.home);
+    const findings = Map.groupBy(this.groups.flatMap((group) => group.findings), (finding) => finding.namespace);
+    return [...homes].map(([name, children]) => {
+      const keys = new Set(children.map((child) => keyOf(child.ref)));
+      const others = (findings.get(name) ?? []).filter((finding) => !keys.has(keyOf(finding)));
+      const branch = this.#branch({ kind: "Namespace", name, state: "Settled", status: tally(children, others) });
+      const states = [branch, ...children, ...others].map(({ state }) => state).filter((state) => state !== "Unknown");
+      return { ...branch, state: states.reduce(worst), children, open: true };
+    }).sort(inOrder);
+  }
+
+  #rowOfOwner(owner) {
+    const withoutNamespace = { ...owner, namespace: "" };
+    return this.rows.get(owner.uid) ?? (this.#clusterOwners.has(keyOf(withoutNamespace)) ? withoutNamespace : owner);
   }
 
   #ownsItself(uid) {
@@ -100,7 +133,7 @@ class Cluster {
   }
 
   nodes() {
-    const pods = this.ofKind("Pod").sort(inOrder);
+    const pods = this.ofKind("Pod").filter((pod) => !pod.finished).sort(inOrder);
     const residents = Map.groupBy(pods, (pod) => pod.node ?? "");
     const nodes = new Map(this.ofKind("Node").map((row) => [row.name, row]));
     for (const name of residents.keys()) {
@@ -122,11 +155,12 @@ class Cluster {
       return {
         key, ref: refOf(finding), kind: finding.kind, state: finding.state, status: finding.summary,
         since: Date.parse(finding.since), open: false,
-        name: (finding.namespace ? `${finding.namespace}/` : "") + finding.name + (finding.alike ? ` and ${finding.alike} more` : ""),
+        name: (finding.namespace ? `${finding.namespace}/` : "") + finding.name, alike: finding.alike,
         children: (finding.waitingFor ?? []).map(branchOf(key)),
       };
     };
-    return this.groups.map(({ heading, findings }) => ({
+    const unjudged = this.#unjudged.length > 0 ? [{ heading: "Cannot tell", findings: this.#unjudged }] : [];
+    return [...this.groups, ...unjudged].map(({ heading, findings }) => ({
       key: heading, kind: "", name: heading, status: counted(findings.length, "object"), open: true,
       state: findings.map((finding) => finding.state).reduce(worst), children: findings.map(branchOf(heading)),
     }));

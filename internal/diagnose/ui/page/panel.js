@@ -1,8 +1,6 @@
 // The side panel, which explains the selected object and shows its trace.
 
 const spell = ({ kind, name }) => `${kind.toLowerCase()}/${name}`;
-const faint = (text) => el("p", { class: "faint" }, text);
-const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 const culprits = (finding) => [...(finding.waitingFor ?? []).flatMap(culprits), ...(finding.cause ? [finding] : [])];
 
 function drawWhy({ value: report, problem, lasted }, onPick) {
@@ -25,49 +23,16 @@ function drawWhy({ value: report, problem, lasted }, onPick) {
   ];
 }
 
-const mostWrites = 8;
-const clock = new Intl.DateTimeFormat("en", {
-  hour: "2-digit", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3, hourCycle: "h23",
-});
-
-function drawWrite({ text, fields = [], moreFields }) {
-  return el("div", {}, text,
-    fields.map(({ path, from, to }) => el("div", { class: "field" }, `${path} `, from ? `${from} → ` : "= ", el("b", {}, to ?? "unset"))),
-    moreFields && el("div", { class: "field" }, `and ${moreFields} more`));
-}
-
-function drawStep(step) {
-  const element = el("li", { class: step.isOutside ? "step outside" : "step", "data-number": step.number },
-    el("time", { datetime: step.time, title: step.time }, clock.format(new Date(step.time))),
-    el("span", { class: "number" }, String(step.number)),
-    el("div", {},
-      el("strong", {}, step.actor), step.occasion && el("span", { class: "faint" }, `, ${step.occasion}`),
-      step.why && el("div", { class: "faint" }, step.why),
-      step.writes.slice(0, mostWrites).map(drawWrite),
-      step.writes.length > mostWrites && el("div", { class: "faint" }, `and ${step.writes.length - mostWrites} more`)));
-  const light = (on) => () => step.causes?.forEach((cause) =>
-    byId("trace").querySelector(`[data-number="${cause}"]`)?.classList.toggle("lit", on));
-  element.addEventListener("mouseenter", light(true));
-  element.addEventListener("mouseleave", light(false));
-  return element;
-}
-
-function drawTrace({ value, problem }) {
-  if (problem) return faint(sentence(problem));
-  return [
-    value.omitted > 0 && faint(`Before these: ${counted(value.omitted, "change")}, which setpoint trace --tail shows.`),
-    value.hidden > 0 && faint(`Not shown: ${counted(value.hidden, "change")} of objects that you are not allowed to get.`),
-    value.steps ? el("ol", {}, value.steps.map(drawStep)) : faint("The record has no change of it."),
-  ];
-}
-
 class Panel {
   ref;
   #following;
   #onPick;
+  #blameOf;
 
-  constructor(onPick) {
+  // blameOf returns the survey's finding of an object that is the cause of a problem.
+  constructor(onPick, blameOf) {
     this.#onPick = onPick;
+    this.#blameOf = blameOf;
   }
 
   // follow shows an object and keeps it up to date. It clears the panel if ref is undefined.
@@ -82,33 +47,30 @@ class Panel {
     show(byId("subject"), ref, () => [
       el("span", { class: "faint" }, `${ref.kind} `, ref.namespace && `${ref.namespace}/`), plain(ref.name),
     ]);
-    for (const id of ["why", "trace"]) show(byId(id), null, () => faint("…"));
+    this.forgetVerdict();
+    const timeline = new Timeline(ref, signal);
     // The delay avoids requests for the lines that a held arrow key passes over.
     const keyRepeat = 80;
     setTimeout(() => {
       repeat(1000, () => this.#refreshWhy(ref, signal), signal);
-      repeat(1000, () => this.#refreshTrace(ref, signal), signal);
+      repeat(1000, () => timeline.refresh(), signal);
     }, keyRepeat);
   }
 
+  forgetVerdict() {
+    show(byId("why"), null, () => faint("…"));
+  }
+
   async #refreshWhy(ref, signal) {
-    const answer = await ask("/why", ref);
-    if (signal.aborted) return;
+    let answer = await ask("/why", ref, signal);
     const why = byId("why");
+    if (signal.aborted || (answer.problem && freshness.isLost && why.querySelector(".verdict"))) return;
+    // An object can be in order by itself and still hold up another, as a quota does.
+    const blame = this.#blameOf(ref);
+    if (blame && answer.value?.state === "Settled") answer = { value: { ...answer.value, findings: [blame] } };
     const focused = why.contains(document.activeElement) && document.activeElement.textContent;
     const since = answer.value?.findings[0].since;
     show(why, { ...answer, lasted: since && age(Date.parse(since)) }, (data) => drawWhy(data, this.#onPick));
     [...why.querySelectorAll("button")].find((button) => button.textContent === focused)?.focus();
-  }
-
-  async #refreshTrace(ref, signal) {
-    const answer = await ask("/trace", ref);
-    if (signal.aborted) return;
-    const trace = byId("trace");
-    const atEnd = trace.scrollHeight - trace.scrollTop - trace.clientHeight < lineHeight;
-    const isFirst = !trace.querySelector("ol");
-    show(trace, answer, drawTrace);
-    const latestCause = isFirst && [...trace.querySelectorAll(".outside")].at(-1);
-    if (atEnd) trace.scrollTop = latestCause ? latestCause.offsetTop : trace.scrollHeight;
   }
 }

@@ -5,6 +5,8 @@ const lineHeight = 28;
 const spareLines = 8;
 // More Pods than this are drawn as shares of a bar.
 const mostCells = 24;
+// So many characters at the end of a name are never cut.
+const keptEnding = 8;
 
 function cells({ pods = [], count }) {
   const lacking = count.isRoom || count.of !== "available" ? 0 : Math.max(0, count.desired - pods.length);
@@ -16,6 +18,13 @@ function cells({ pods = [], count }) {
   const rest = count.isRoom ? (count.desired ?? 0) - pods.length : lacking;
   return [...shares, ["Unknown", rest]].filter(([, n]) => n > 0)
     .map(([state, n]) => el("i", { "data-state": state, "--share": n, "--width": "3px" }));
+}
+
+// A name that is too long is cut in the middle, because the names of siblings differ only at their end.
+function nameCell({ name, alike }) {
+  const characters = [...name];
+  const ending = characters.splice(-keptEnding).join("") + (alike ? ` and ${number(alike)} more` : "");
+  return el("span", { class: "name", title: plain(name) }, el("span", {}, characters.join("")), el("span", {}, ending));
 }
 
 function countCell(branch) {
@@ -64,17 +73,18 @@ class Tree {
     this.#element.scrollTop = 0;
   }
 
-  // reveal selects the branch of an object and scrolls to it, if this view has one.
+  // reveal selects the branch of an object and scrolls to it. It reports whether this view has one.
   reveal(ref) {
-    const wanted = keyOf(ref);
+    const wanted = ref && keyOf(ref);
     const leadsThere = (branch) => {
       if (branch.ref && keyOf(branch.ref) === wanted) return Boolean((this.#picked = branch.key));
       return branch.children.some(leadsThere) && Boolean(this.#folds.set(branch.key, true));
     };
     this.#picked = undefined;
-    this.#branches.some(leadsThere);
+    const found = this.#branches.some(leadsThere);
     this.set(this.#branches);
     this.#scrollToPicked();
+    return found;
   }
 
   draw() {
@@ -99,7 +109,7 @@ class Tree {
     const onclick = (event) => {
       const line = this.#lines.find(({ branch }) => branch.key === key);
       if (event.target.matches(".fold") || event.detail === 2 || !line.branch.ref) this.#fold(line, !line.open);
-      this.#pick(line);
+      this.#pick(line, { byClick: true });
     };
     return el("div", { id: `line-${this.#made++}`, class: "line", role: "treeitem", onclick });
   }
@@ -115,10 +125,10 @@ class Tree {
     }
     element.style.translate = `0 ${index * lineHeight}px`;
     const lasted = branch.since ? age(branch.since) : "";
-    show(element, [branch.state, branch.name, branch.status, branch.count, branch.aside, branch.pods, depth, lasted], () => [
+    show(element, [branch.state, branch.name, branch.alike, branch.status, branch.count, branch.aside, branch.pods, depth, lasted], () => [
       el("span", { class: "title", "--depth": depth },
         el("span", { class: "fold" }), mark(branch.state), branch.kind && el("span", { class: "kind" }, branch.kind),
-        el("span", { class: "name", title: plain(branch.name) }, branch.name)),
+        nameCell(branch)),
       countCell(branch),
       el("span", { class: "status", title: plain(branch.status) }, branch.status),
       el("span", {}, lasted),
@@ -130,11 +140,11 @@ class Tree {
     this.set(this.#branches);
   }
 
-  #pick(line) {
+  #pick(line, how = {}) {
     if (!line) return;
     this.#picked = line.branch.key;
     this.#scrollToPicked();
-    this.#onPick(line.branch.ref);
+    this.#onPick(line.branch.ref, how);
   }
 
   #indexOfPicked() {
