@@ -19,17 +19,23 @@ import (
 // attachmentNames is for a plan to which only the existence of a VolumeAttachment matters.
 var attachmentNames = kinds.VolumeAttachments.Only(func(_, _ *storagev1.VolumeAttachment) bool { return false })
 
+// nodeLists is for the plan of the whole cluster, which is costly and does not depend on what a node has in use.
+var nodeLists = kinds.Nodes.Only(func(old, cur *corev1.Node) bool {
+	return volumestate.Managed(old) != volumestate.Managed(cur) ||
+		!slices.Equal(old.Status.VolumesAttached, cur.Status.VolumesAttached)
+})
+
 // planAttaching begins every attachment. It is one plan for the whole cluster, because that sees all its own earlier
 // writes, and so never gives one ReadWriteOnce volume to two nodes.
 func (o Options) planAttaching(v control.View, _ *control.Cluster) (p control.Plan[*control.Cluster]) {
 	pods := podsByNode.Get(v, anyNode)
 	slices.SortStableFunc(pods, byPrecedence)
-	needs := demandOf(v, pods).needs
-	holders := newHolders(v, needs)
+	d := demandOf(v, pods)
+	needs, holders := d.needs, newHolders(v, d)
 	var creates []control.Write
 	listed := map[*corev1.Node][]*need{}
 	for _, n := range needs {
-		node, found := nodes.Get(v, "", n.node)
+		node, found := nodeLists.Get(v, "", n.node)
 		if !found || !volumestate.Managed(node) || o.hasBegun(v, n, node) {
 			continue
 		}

@@ -35,10 +35,17 @@ type need struct {
 	pods []*corev1.Pod
 }
 
+// A place is one volume on one node.
+type place struct {
+	volume corev1.UniqueVolumeName
+	node   string
+}
+
 // A demand is what some Pods need.
 type demand struct {
 	// needs are in the order of the Pods.
-	needs []*need
+	needs   []*need
+	byPlace map[place]*need
 	// lost names the PersistentVolumes of claims that no longer lead to them. The Pods may still have those mounted.
 	lost []string
 	// refusals are events about the volumes that cannot be attached.
@@ -46,11 +53,8 @@ type demand struct {
 }
 
 func demandOf(v control.View, pods []*corev1.Pod) (d demand) {
-	type place struct {
-		volume corev1.UniqueVolumeName
-		node   string
-	}
-	storage, known := kinds.Storage(v), map[place]*need{}
+	storage := kinds.Storage(v)
+	d.byPlace = map[place]*need{}
 	for _, pod := range pods {
 		for i := range pod.Spec.Volumes {
 			volume := &pod.Spec.Volumes[i]
@@ -63,11 +67,11 @@ func demandOf(v control.View, pods []*corev1.Pod) (d demand) {
 				d.refusals = append(d.refusals, about(pod, attachFailed(volume.Name, err.Error())))
 			case a != nil:
 				at := place{a.UniqueName, pod.Spec.NodeName}
-				if known[at] == nil {
-					known[at] = &need{Attachable: a, node: at.node}
-					d.needs = append(d.needs, known[at])
+				if d.byPlace[at] == nil {
+					d.byPlace[at] = &need{Attachable: a, node: at.node}
+					d.needs = append(d.needs, d.byPlace[at])
 				}
-				if n := known[at]; !slices.Contains(n.pods, pod) {
+				if n := d.byPlace[at]; !slices.Contains(n.pods, pod) {
 					n.pods = append(n.pods, pod)
 				}
 			}

@@ -13,7 +13,7 @@ import (
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
 
-var nodesByVolume = nodes.Index(func(node *corev1.Node) (names []string) {
+var nodesByVolume = nodeLists.Index(func(node *corev1.Node) (names []string) {
 	for _, attached := range node.Status.VolumesAttached {
 		names = append(names, string(attached.Name))
 	}
@@ -24,7 +24,7 @@ var nodesByVolume = nodes.Index(func(node *corev1.Node) (names []string) {
 // is gone, whatever its status says.
 type holders struct {
 	view  control.View
-	needs map[corev1.UniqueVolumeName][]*need
+	needs map[place]*need
 	nodes map[corev1.UniqueVolumeName][]string
 
 	// The VolumeAttachments are read only once a plan has something to attach.
@@ -33,12 +33,8 @@ type holders struct {
 	unidentified []*storagev1.VolumeAttachment
 }
 
-func newHolders(v control.View, needs []*need) *holders {
-	h := &holders{view: v, needs: map[corev1.UniqueVolumeName][]*need{}, nodes: map[corev1.UniqueVolumeName][]string{}}
-	for _, n := range needs {
-		h.needs[n.UniqueName] = append(h.needs[n.UniqueName], n)
-	}
-	return h
+func newHolders(v control.View, d demand) *holders {
+	return &holders{view: v, needs: d.byPlace, nodes: map[corev1.UniqueVolumeName][]string{}}
 }
 
 func (h *holders) add(volume corev1.UniqueVolumeName, node string) {
@@ -74,14 +70,15 @@ func (h *holders) others(n *need) []string {
 	for _, node := range nodesByVolume.Get(h.view, string(n.UniqueName)) {
 		all = append(all, node.Name)
 	}
-	return slices.DeleteFunc(all, func(node string) bool { return node == n.node })
+	slices.Sort(all)
+	return slices.DeleteFunc(slices.Compact(all), func(node string) bool { return node == n.node })
 }
 
 // refuse returns the events for Pods whose volume is on other nodes. They name no Pod of another namespace.
 func (h *holders) refuse(n *need, others []string) (events []control.Event) {
 	var users []*corev1.Pod
-	for _, other := range h.needs[n.UniqueName] {
-		if slices.Contains(others, other.node) {
+	for _, node := range others {
+		if other := h.needs[place{n.UniqueName, node}]; other != nil {
 			users = append(users, other.pods...)
 		}
 	}
