@@ -83,6 +83,9 @@ func (s *inspector) inspect(ctx context.Context) (found inspection, err error) {
 	var requirements []requirement
 	found.unserved, requirements = s.unserved(versions)
 	for _, d := range append(requirements, s.requirements()...) {
+		if d.controller == migrator && version.IsSetpoint(server) { // which carries out migrations by itself
+			continue
+		}
 		shown, err := s.search(ctx, d.need, versions)
 		if err != nil {
 			return found, fmt.Errorf("cannot tell whether the cluster needs %s: %w", d.controller, err)
@@ -127,6 +130,8 @@ func (s *inspector) discover(ctx context.Context) (served, error) {
 func (s *inspector) unserved(versions served) (unserved sets.Set[schema.GroupVersionResource], requirements []requirement) {
 	unserved = sets.New[schema.GroupVersionResource]()
 	for _, c := range s.Controllers {
+		var unseen []evidence
+		missing := sets.New[schema.GroupVersionResource]()
 		for _, runner := range c.Runners {
 			_, uses := runner.Describe()
 			readsAnyVersion := slices.ContainsFunc(uses,
@@ -138,16 +143,17 @@ func (s *inspector) unserved(versions served) (unserved sets.Set[schema.GroupVer
 					continue
 				}
 				unserved.Insert(r.GroupVersionResource)
-				if !readsAnyVersion {
-					requirements = append(requirements, requirement{
-						need{
-							c.Name, "nothing looks after such objects", []evidence{anyOf(r.GroupResource())},
-						}, s.Elections.Of(c),
-						fmt.Sprintf("Setpoint's reads only %s, which is not served. %s", r.GroupVersion(),
-							leaveToUpstream(c.Name)),
-					})
+				if !readsAnyVersion && !missing.Has(r.GroupVersionResource) {
+					missing.Insert(r.GroupVersionResource)
+					unseen = append(unseen, anyOf(r.GroupResource()))
 				}
 			}
+		}
+		if len(unseen) > 0 {
+			requirements = append(requirements, requirement{
+				need{c.Name, "nothing looks after such objects", unseen}, s.Elections.Of(c),
+				"Setpoint's reads only the stable version of that kind, which is not served. " + leaveToUpstream(c.Name),
+			})
 		}
 	}
 	return unserved, requirements
@@ -248,5 +254,8 @@ func (o Options) requirements() (requirements []requirement) {
 }
 
 func leaveToUpstream(controller string) string {
+	if controller == builtin.Scheduler {
+		return "Keep kube-scheduler until the cluster serves it"
+	}
 	return fmt.Sprintf("Leave it to a kube-controller-manager with another Lease, and add -%s to --controllers", controller)
 }

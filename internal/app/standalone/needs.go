@@ -49,6 +49,8 @@ func (e evidence) in(namespace, name string) evidence {
 	return e
 }
 
+const migrator = "storage-version-migrator-controller"
+
 // managerNeeds has the controllers that have no counterpart here, and those that do not run without a flag.
 func managerNeeds() []need {
 	return []need{
@@ -58,7 +60,7 @@ func managerNeeds() []need {
 					return strings.HasPrefix(bundle.Name, "kubernetes.io:kube-apiserver-serving:")
 				}),
 			}},
-		{"storage-version-migrator-controller", "migrations never run", []evidence{
+		{migrator, "migrations never run", []evidence{
 			anyOf(schema.GroupResource{Group: "storagemigration.k8s.io", Resource: "storageversionmigrations"}),
 		}},
 

@@ -169,13 +169,38 @@ const (
 	quota = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {configmaps: 5, ` + gpus + `: 5}}}`
 	claim = `{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: a},
 		spec: {devices: {requests: [{name: r, exactly: {deviceClassName: gpu, count: 3}}]}}}`
+	migration = `{apiVersion: storagemigration.k8s.io/v1, kind: StorageVersionMigration, metadata: {name: secrets},
+		spec: {resource: {resource: secrets}}}`
 	migrator = "storage-version-migrator-controller"
 )
 
-// requestMigration creates what needs the migrator, which Setpoint lacks.
+// requestMigration has the server pose as upstream's, and creates what needs the migrator there.
 func (s *testCluster) requestMigration() {
-	s.Create(`{apiVersion: storagemigration.k8s.io/v1, kind: StorageVersionMigration, metadata: {name: secrets},
-		spec: {resource: {resource: secrets}}}`)
+	rewriteJSON(s, "/version", func(info *version.Info) { info.GitVersion = strings.TrimSuffix(info.GitVersion, "+setpoint") })
+	s.Create(migration)
+}
+
+func TestSetpointsOwnServerNeedsNoMigrator(t *testing.T) {
+	withCluster(t, func(s *testCluster) {
+		s.Create(migration)
+		s.start("job").wantRunning()
+	})
+}
+
+func TestDevicesInABetaVersionAreLeftToUpstream(t *testing.T) {
+	withCluster(t, func(s *testCluster) {
+		s.serveDevicesAsBeta()
+		s.start("scheduler").wantRunning().stop()
+		s.start("resource-claim-controller").wantRunning().stop()
+
+		s.Create(claim)
+		s.start("scheduler").wantRefused(`the ResourceClaim "default/a"`, "Keep kube-scheduler")
+		p := s.start("resource-claim-controller")
+		p.wantRefused("-resource-claim-controller")
+		if n := strings.Count(p.err.Error(), "the cluster needs"); n != 1 {
+			s.t.Errorf("the refusal is given %d times: %v", n, p.err)
+		}
+	})
 }
 
 func TestKindsAreOptionalByDiscovery(t *testing.T) {
@@ -194,24 +219,29 @@ func TestKindsAreOptionalByDiscovery(t *testing.T) {
 	})
 }
 
+// serveDevicesAsBeta has the server pose as one that has resource.k8s.io only in v1beta1.
+func (s *testCluster) serveDevicesAsBeta() {
+	rewriteJSON(s, "/apis", func(groups *apidiscoveryv2.APIGroupDiscoveryList) {
+		for _, group := range groups.Items {
+			if group.Name == "resource.k8s.io" {
+				group.Versions[0].Version = "v1beta1"
+			}
+		}
+	})
+	s.interceptors.Add(func(r faults.Request) (*http.Response, error) {
+		if r.APIGroup == "resource.k8s.io" && r.APIVersion == "v1" {
+			return faults.Refuse(apierrors.NewNotFound(schema.GroupResource{}, ""))
+		}
+		r.Raw.URL.Path = strings.Replace(r.Raw.URL.Path, "/v1beta1/", "/v1/", 1)
+		return r.Send()
+	})
+}
+
 func TestDevicesAreCountedInAnOlderVersion(t *testing.T) {
 	withCluster(t, func(s *testCluster) {
 		s.Create(claim)
 		s.Create(quota)
-		rewriteJSON(s, "/apis", func(groups *apidiscoveryv2.APIGroupDiscoveryList) {
-			for _, group := range groups.Items {
-				if group.Name == "resource.k8s.io" {
-					group.Versions[0].Version = "v1beta1"
-				}
-			}
-		})
-		s.interceptors.Add(func(r faults.Request) (*http.Response, error) {
-			if r.APIGroup == "resource.k8s.io" && r.APIVersion == "v1" {
-				return faults.Refuse(apierrors.NewNotFound(schema.GroupResource{}, ""))
-			}
-			r.Raw.URL.Path = strings.Replace(r.Raw.URL.Path, "/v1beta1/", "/v1/", 1)
-			return r.Send()
-		})
+		s.serveDevicesAsBeta()
 		s.interceptors.Add(rewrite(func(r faults.Request) bool {
 			return r.Is("list", "resourceclaims") && r.Namespace != ""
 		}, func(body []byte) []byte {

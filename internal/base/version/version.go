@@ -4,6 +4,7 @@ package version
 import (
 	"runtime"
 	"runtime/debug"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/version"
 )
@@ -27,6 +28,9 @@ func Kubernetes() version.Info {
 		Platform:   runtime.GOOS + "/" + runtime.GOARCH,
 	}
 }
+
+// IsSetpoint reports whether an answer to /version is that of Setpoint's own API server.
+func IsSetpoint(server *version.Info) bool { return strings.HasSuffix(server.GitVersion, "+setpoint") }
 
 // Setpoint is the version of this module as the Go toolchain recorded it.
 func Setpoint() string {
