@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/setpoint/setpoint/control"
-	"github.com/setpoint/setpoint/internal/api/writeoutcome"
 	"github.com/setpoint/setpoint/internal/base/backoff"
 	"github.com/setpoint/setpoint/internal/controllers/shared/kinds"
 )
@@ -25,7 +24,8 @@ type claimWrite struct {
 	write control.Write
 	// allocation has the devices that it gives to the claim, or is nil.
 	allocation *resourcev1.AllocationResult
-	// mayBeStored says that a request for it had an unknown outcome.
+	// mayBeStored says that a request for it had an unknown outcome. A conflict is one, since client-go repeats a request
+	// by itself after a time-out of the server, and the repetition then conflicts with what the first has stored.
 	mayBeStored bool
 }
 
@@ -53,7 +53,7 @@ func (s *state) sendClaimWrite(p *pendingPod, w *claimWrite) {
 // A quota or a webhook can refuse for ever, and the Pod would keep them from all others.
 func (s *state) deviceWriteFailed(a *attempt, err error) {
 	p, w := a.pendingPod, a.claimWrite
-	if w != nil && writeoutcome.IsUnknown(err) {
+	if w != nil && !isRefusal(err) {
 		w.mayBeStored = true
 	}
 	if !isRefusal(err) || apierrors.IsAlreadyExists(err) || w != nil && (w.mayBeStored || s.claimWrites[nameOf(w.claim)] != w) {

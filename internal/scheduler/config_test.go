@@ -194,3 +194,36 @@ func TestEachPodGetsTheProfileThatItNames(t *testing.T) {
 		expect(t, c, "spreading", "a")
 	})
 }
+
+func TestStorageCapacityScoresANode(t *testing.T) {
+	const tight = "shape: [{utilization: 0, score: 0}, {utilization: 100, score: 10}]"
+	for _, test := range []struct{ name, version, args, want string }{
+		{"the most room", "1.37", "", "b"},
+		{"the least room", "1.37", tight, "c"},
+		{"not before its feature", "1.34", "", "a"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			file := parseConfig(t, "profiles: [{"+arguments("VolumeBinding", test.args)+"}]")
+			options := clustertest.Options{
+				Controllers: []string{"serviceaccount"},
+				Extra:       []control.Runner{scheduler.New(file.Options, features.MustNew(test.version))},
+			}
+			clustertest.RunWith(t, clustertest.Embedded, options, func(t *testing.T, c *clustertest.Cluster) {
+				c.Create(fmt.Sprintf(lateClass, "disks.example.com"))
+				c.Create(`{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: disks.example.com}, spec: {storageCapacity: true}}`)
+				for node, room := range map[string]string{"a": "4Gi", "b": "100Gi", "c": "2Gi"} {
+					createNode(c, node, 4)
+					c.Create(fmt.Sprintf(`{apiVersion: storage.k8s.io/v1, kind: CSIStorageCapacity, metadata: {name: %[1]s},
+						storageClassName: late, nodeTopology: {matchLabels: {host: %[1]s}}, capacity: %s}`, node, room))
+				}
+				c.Settle()
+				createPodWithClaim(c, "web")
+				c.Settle()
+				got := clustertest.Get[*corev1.PersistentVolumeClaim](c, "web").Annotations["volume.kubernetes.io/selected-node"]
+				if got != test.want {
+					t.Errorf("the volume is to be made on %q, want %s", got, test.want)
+				}
+			})
+		})
+	}
+}

@@ -183,7 +183,11 @@ func (s *state) resourceClaimChanged(old, new *resourcev1.ResourceClaim) {
 		allocation = new.Status.Allocation
 	}
 	if old != nil && old.Status.Allocation != nil && !equality.Semantic.DeepEqual(old.Status.Allocation, allocation) {
-		s.devicesChanged = true
+		if node := s.cluster.Inventory().OnlyNodeOf(old.Status.Allocation); node != "" {
+			s.freedNodes.Insert(node)
+		} else {
+			s.devicesChanged = true
+		}
 	}
 	if w := s.claimWrites[nameOf(claim)]; w != nil && (new == nil || new.ResourceVersion != w.claim.ResourceVersion) {
 		s.endClaimWrite(w, allocation)

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/setpoint/setpoint/internal/api/devicestate"
 	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/api/podstate"
 	"github.com/setpoint/setpoint/internal/testkit/faults"
@@ -432,5 +433,106 @@ func TestExtendedResourcesNeedTheirFeature(t *testing.T) {
 		expect(t, c, "implicit", "0/1 nodes are available: 1 Insufficient "+implicit+".")
 		createPod(c, "claiming", 0, ownGPU)
 		expect(t, c, "claiming", "a")
+	})
+}
+
+func TestAConflictDoesNotFreeADevice(t *testing.T) {
+	clustertest.RunWith(t, clustertest.ClientGo, withDevices, func(t *testing.T, c *clustertest.Cluster) {
+		createGPUs(c, "{name: one}")
+		for _, name := range []string{"first", "urgent"} {
+			createPod(c, "keeps-"+name, 0, uses(name), "schedulingGates: [{name: example.com/hold}]")
+			c.Create(`{` + resourceV1 + `ResourceClaim, metadata: {name: ` + name + `, finalizers: [` + resourcev1.Finalizer + `]},
+				spec: {devices: {requests: [{name: r, ` + gpus("") + `}]}}}`)
+		}
+		c.Settle()
+		defer c.Lag("resourceclaims")()
+		var timedOut atomic.Bool
+		c.Intercept(func(r faults.Request) (*http.Response, error) {
+			response, err := r.Send()
+			if err != nil || !r.Is("update", "resourceclaims/status") || timedOut.Swap(true) {
+				return response, err
+			}
+			_ = response.Body.Close()
+			// The update is stored, and this is what client-go gets for its own repetition.
+			return faults.Refuse(apierrors.NewConflict(resourcev1.Resource("resourceclaims"), r.Name, errors.New("modified")))
+		})
+		createPod(c, "first", 0, uses("first"))
+		c.Settle()
+		createPod(c, "urgent", 0, uses("urgent"), "priorityClassName: system-node-critical")
+		c.Advance(time.Minute)
+		expectAllocated(t, c, "a/one")
+	})
+}
+
+func TestALaggingCacheEvictsNoPod(t *testing.T) {
+	const rule = `{` + resourceV1 + `DeviceTaintRule, metadata: {name: hot},
+		spec: {deviceSelector: {device: one}, taint: {key: hot, effect: NoExecute}}}`
+	// The test plays a scheduler whose caches are up to date.
+	place := func(c *clustertest.Cluster, name, device string) {
+		createPod(c, name, 0, uses("shared"), "nodeName: a")
+		pod := clustertest.Get[*corev1.Pod](c, name)
+		clustertest.EditStatus(c, "shared", func(claim *resourcev1.ResourceClaim) { claim.Status = resourcev1.ResourceClaimStatus{} })
+		clustertest.EditStatus(c, "shared", func(claim *resourcev1.ResourceClaim) {
+			claim.Status.ReservedFor = []resourcev1.ResourceClaimConsumerReference{devicestate.Consumer(pod)}
+			claim.Status.Allocation = &resourcev1.AllocationResult{Devices: resourcev1.DeviceAllocationResult{
+				Results: []resourcev1.DeviceRequestAllocationResult{{Request: "r", Driver: "gpu.example.com", Pool: "a", Device: device}},
+			}}
+		})
+		c.Advance(time.Minute)
+	}
+	options := clustertest.Options{Controllers: []string{"serviceaccount", "device-taint-eviction-controller"}}
+	clustertest.RunWith(t, clustertest.ClientGo, options, func(t *testing.T, c *clustertest.Cluster) {
+		wantDisrupted := func(name string, want bool) {
+			t.Helper()
+			if got := podstate.Disrupted(clustertest.Get[*corev1.Pod](c, name)); got != want {
+				t.Errorf("%s is disrupted: %t, want %t", name, got, want)
+			}
+		}
+		createGPUs(c, "{name: one}, {name: two}, {name: three, taints: [{key: hot, effect: NoExecute}]}")
+		c.Create(`{` + resourceV1 + `ResourceClaim, metadata: {name: shared}, spec: {devices: {requests: [{name: r, ` + gpus("") + `}]}}}`)
+		hot := c.Create(rule)
+		place(c, "evicted", "one")
+		wantDisrupted("evicted", true)
+
+		release := c.Lag("resourceclaims")
+		place(c, "on-another-device", "two")
+		wantDisrupted("on-another-device", false)
+		release()
+
+		defer c.Lag("devicetaintrules")()
+		c.Delete(hot)
+		place(c, "after-the-rule", "one")
+		wantDisrupted("after-the-rule", false)
+
+		defer c.Lag("resourceslices")()
+		clustertest.Edit(c, "a", func(slice *resourcev1.ResourceSlice) { slice.Spec.Devices[2].Taints = nil })
+		place(c, "after-the-taint", "three")
+		wantDisrupted("after-the-taint", false)
+	})
+}
+
+func TestAFreedDeviceHelpsOnEachNodeThatCanUseIt(t *testing.T) {
+	clustertest.RunWith(t, clustertest.Embedded, withDevices, func(t *testing.T, c *clustertest.Cluster) {
+		createGPUs(c, "")
+		createNode(c, "b", 8)
+		c.Create(`{` + resourceV1 + `ResourceSlice, metadata: {name: fabric}, spec: {driver: gpu.example.com, allNodes: true,
+			pool: {name: fabric, resourceSliceCount: 1}, devices: [{name: one, bindsToNode: true}]}}`)
+		createPod(c, "first", 0, ownGPU, "nodeSelector: {host: a}")
+		expect(t, c, "first", "a")
+		createPod(c, "second", 0, ownGPU, "nodeSelector: {host: b}")
+		expectAllocated(t, c, "fabric/one")
+		deletePod(c, "first")
+		expect(t, c, "second", "b")
+	})
+}
+
+func TestAPodGoesWhereItGetsItsFirstChoiceOfDevice(t *testing.T) {
+	clustertest.RunWith(t, clustertest.Embedded, withDevices, func(t *testing.T, c *clustertest.Cluster) {
+		createGPUs(c, "{name: one}")
+		createGPUNode(c, "b", "{name: one}, {name: two}")
+		c.Settle()
+		createClaimant(c, "web", "firstAvailable: [{name: both, deviceClassName: gpu, count: 2}, {name: single, deviceClassName: gpu}]")
+		expect(t, c, "web", "b") // a tie would go to a
+		expectAllocated(t, c, "b/one b/two")
 	})
 }

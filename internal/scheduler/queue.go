@@ -3,10 +3,13 @@ package scheduler
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+
+	"github.com/setpoint/setpoint/internal/api/deviceallocator"
 )
 
 // queueLess orders the active queue by priority and then by age. It must read only immutable fields, since a Pod is
@@ -97,13 +100,20 @@ func (s *state) queueForFreedNodes(p *pendingPod) {
 	}
 }
 
+// stillMayFit also looks at the node's devices, if the Pod's status already says that it lacks some. Otherwise each Pod
+// in a long queue for devices would search all nodes whenever one device is freed.
+func (s *state) stillMayFit(p *pendingPod, node string) bool {
+	waitsForDevices := strings.Contains(p.diagnosis.whyNot, deviceallocator.ErrNoDevices.Error())
+	return s.cluster.MayFit(p.pod, node) && (!waitsForDevices || !s.cluster.LacksDevices(p.pod, node))
+}
+
 // popActive returns the next Pod to try, or nil if there is none.
 func (s *state) popActive() *pendingPod {
 	s.activateAfterChanges()
 	for s.active.Len() > 0 {
 		p, _ := s.active.DeleteMin()
 		if !s.unschedulable.Has(p) ||
-			slices.ContainsFunc(p.nodesToRecheck, func(node string) bool { return s.cluster.MayFit(p.pod, node) }) {
+			slices.ContainsFunc(p.nodesToRecheck, func(node string) bool { return s.stillMayFit(p, node) }) {
 			s.removeUnschedulable(p)
 			return p
 		}

@@ -2,6 +2,7 @@ package deviceallocator
 
 import (
 	"context"
+	"slices"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/dynamic-resource-allocation/cel"
@@ -47,4 +48,26 @@ func (i *Inventory) isOfClass(class, driver string, device *resourcev1.Device) b
 		}
 	}
 	return true
+}
+
+// OnlyNodeOf returns the one node on which freeing the devices of an allocation can help, or "" if there may be several.
+// That is so for a device that is not local to a node, and for one whose counters other nodes' devices may share.
+func (i *Inventory) OnlyNodeOf(allocation *resourcev1.AllocationResult) string {
+	selector := allocation.NodeSelector
+	if selector == nil || len(selector.NodeSelectorTerms) != 1 || len(selector.NodeSelectorTerms[0].MatchFields) != 1 ||
+		len(selector.NodeSelectorTerms[0].MatchFields[0].Values) != 1 {
+		return ""
+	}
+	node := selector.NodeSelectorTerms[0].MatchFields[0].Values[0]
+	i.derive()
+	for _, result := range allocation.Devices.Results {
+		isPlain := func(d resourcev1.Device) bool { return d.Name == result.Device && len(d.ConsumesCounters) == 0 }
+		if !slices.ContainsFunc(i.local[node], func(slice *resourcev1.ResourceSlice) bool {
+			return slice.Spec.Driver == result.Driver && slice.Spec.Pool.Name == result.Pool &&
+				slices.ContainsFunc(slice.Spec.Devices, isPlain)
+		}) {
+			return ""
+		}
+	}
+	return node
 }

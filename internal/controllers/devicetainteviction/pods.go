@@ -45,9 +45,10 @@ type pendingEviction struct{}
 
 func planPod(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod]) {
 	var due []eviction
-	for claimName, generated := range claimhelper.PodClaims(pod) {
+	for claimName := range claimhelper.PodClaims(pod) {
+		// A version of the claim that is not reserved for the Pod may still have the devices of an earlier Pod.
 		claim, found := kinds.ResourceClaims.Get(v, pod.Namespace, claimName)
-		if found && (!generated || claimhelper.IsForPod(pod, claim, true) == nil) {
+		if found && claimhelper.IsReservedForPod(pod, claim, true) {
 			due = append(due, evictionsOf(v, claim)...)
 		}
 	}
@@ -64,20 +65,27 @@ func planPod(v control.View, pod *corev1.Pod) (p control.Plan[*corev1.Pod]) {
 		p.Why += ", which it tolerates until " + first.at.UTC().Format(time.RFC3339)
 		p.Memory = control.Remember(pendingEviction{})
 	case podstate.Disrupted(pod):
-		p.Add(kinds.Pods.Delete(pod).OnSuccess(control.Normal(eventReason, "Marking for deletion")))
+		p.Add(kinds.Pods.Delete(pod).Provided(first.source).OnSuccess(control.Normal(eventReason, "Marking for deletion")))
 	default: // the condition comes first, so that whoever sees the deletion also sees its reason
 		p.Add(kinds.Pods.UpdateSubresource(pod, "status", func(pod *corev1.Pod) {
 			podstate.MarkDisrupted(pod, "DeletionByDeviceTaintManager",
 				"Device Taint manager: deleting due to NoExecute taint", v.Now())
-		}))
+		}).Provided(first.source))
 	}
 	return p
 }
 
+// A sourcedTaint has the check that its slice or rule is still as the cache shows it. The taint may have been lifted,
+// and the Pod placed on the device for that very reason.
+type sourcedTaint struct {
+	taint  resourcev1.DeviceTaint
+	source control.Check
+}
+
 // An eviction is the time at which a taint of one device drives out the Pods of a claim.
 type eviction struct {
+	sourcedTaint
 	device string
-	taint  resourcev1.DeviceTaint
 	at     time.Time
 }
 
@@ -90,12 +98,13 @@ func evictionsOf(v control.View, claim *resourcev1.ResourceClaim) (due []evictio
 		taints := publishedTaints(v, result)
 		for _, rule := range rules {
 			if devicestate.Selects(rule, result.Driver, result.Pool, result.Device) {
-				taints = append(taints, rule.Spec.Taint)
+				taints = append(taints, sourcedTaint{rule.Spec.Taint, kinds.DeviceTaintRules.Unchanged(rule)})
 			}
 		}
-		for _, taint := range taints {
-			if at, limited := evictionTime(taint, result.Tolerations); limited && taint.Effect == resourcev1.DeviceTaintEffectNoExecute {
-				due = append(due, eviction{result.Device, taint, at})
+		for _, t := range taints {
+			at, limited := evictionTime(t.taint, result.Tolerations)
+			if limited && t.taint.Effect == resourcev1.DeviceTaintEffectNoExecute {
+				due = append(due, eviction{t, result.Device, at})
 			}
 		}
 	}
@@ -112,7 +121,7 @@ var (
 )
 
 // publishedTaints returns the taints that a device has in the newest generation of its pool.
-func publishedTaints(v control.View, result resourcev1.DeviceRequestAllocationResult) (taints []resourcev1.DeviceTaint) {
+func publishedTaints(v control.View, result resourcev1.DeviceRequestAllocationResult) (taints []sourcedTaint) {
 	pool, newest := slicesByPool.Get(v, result.Driver+"/"+result.Pool), int64(0)
 	for _, slice := range pool {
 		newest = max(newest, slice.Spec.Pool.Generation)
@@ -120,7 +129,9 @@ func publishedTaints(v control.View, result resourcev1.DeviceRequestAllocationRe
 	for _, slice := range pool {
 		for i := range slice.Spec.Devices {
 			if device := &slice.Spec.Devices[i]; device.Name == result.Device && slice.Spec.Pool.Generation == newest {
-				taints = append(taints, device.Taints...)
+				for _, taint := range device.Taints {
+					taints = append(taints, sourcedTaint{taint, kinds.ResourceSlices.Unchanged(slice)})
+				}
 			}
 		}
 	}

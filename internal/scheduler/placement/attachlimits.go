@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/go-logr/logr"
@@ -10,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	csitranslation "k8s.io/csi-translation-lib"
+
+	"github.com/setpoint/setpoint/internal/api/volumestate"
 )
 
 // An attachment is a volume as its CSI driver knows it. In-tree volumes count as those of the driver that replaces their
@@ -52,11 +55,7 @@ func (s *Storage) attachmentFor(name types.NamespacedName) attachment {
 	if class == nil {
 		return attachment{}
 	}
-	driver, err := csitranslation.New().GetCSINameFromInTreeName(class.Provisioner)
-	if err != nil {
-		driver = class.Provisioner
-	}
-	return attachment{driver, "claim " + name.String()}
+	return attachment{cmp.Or(volumestate.MigratedTo(class.Provisioner), class.Provisioner), "claim " + name.String()}
 }
 
 // SetAttachLimits records the CSI drivers of a node, and how many volumes each can attach to it.

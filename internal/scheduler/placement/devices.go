@@ -154,6 +154,17 @@ func (p *Pod) MayUseDevices() bool {
 	return len(p.Spec.ResourceClaims) > 0
 }
 
+// LacksDevices reports whether a node is sure to have too few free devices for the Pod.
+func (c *Cluster) LacksDevices(pod *Pod, nodeName string) bool {
+	n := c.existing(nodeName)
+	needs, err := c.deviceNeedsOf(pod)
+	if n == nil || err != nil {
+		return false
+	}
+	s := &search{Cluster: c, pod: pod, devices: needs}
+	return s.devicesOn(n).whyNot == deviceallocator.ErrNoDevices.Error()
+}
+
 func (s *search) deviceFilter(n *node) filterResult {
 	if fit := s.devicesOn(n); fit.whyNot != "" {
 		return reject(fit.whyNot, 0)
