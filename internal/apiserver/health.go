@@ -19,6 +19,8 @@ import (
 	"k8s.io/apiserver/pkg/server/mux"
 	"k8s.io/apiserver/pkg/server/routes"
 	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/setpoint/setpoint/internal/api/identities"
 )
 
 // probeTimeout is how long a probe waits for etcd.
@@ -41,6 +43,9 @@ func (s *Server) routeHealth(router *mux.PathRecorderMux) {
 	healthz.InstallPathHandler(router, "/readyz", healthz.PingHealthz, current, shutdown)
 
 	s.handleDocument(router, "/version", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if s.config.Nodes != nil && !s.config.Nodes.StandIn(nil) {
+			w.Header().Set(identities.StandInHeader, "false")
+		}
 		responsewriters.WriteRawJSON(http.StatusOK, s.config.Features.Info(), w)
 	}))
 	// Requests are counted from the start, for all the clusters of a process together.

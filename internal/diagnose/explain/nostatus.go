@@ -124,10 +124,10 @@ func (a *analysis) unreconciled(f *Finding, resource control.Resource, obj contr
 	advice := "Install or start the operator of this kind."
 	switch ready := filter(candidates, podstate.Ready); {
 	case areSimulated(ready):
-		f.cannotTellSimulated("nothing has acted on it, because its operator is the simulated Pod %s", nameOf(ready[0]))
+		f.cannotTellSimulated("nothing has acted on it, because the Pods that may, such as %s, are simulated", nameOf(ready[0]))
 		return
 	case len(ready) > 0 && !isCertain:
-		f.cannotTell("it has no status, though its operator %s is ready: its kind may never get one", nameOf(ready[0]))
+		f.cannotTell("it has no status, though the Pod %s is ready and has rights to it: its kind may never get one", nameOf(ready[0]))
 		return
 	case !found.isComplete && !isCertain:
 		f.cannotTell("it has no status: either no controller has seen it, or its kind never gets one")
@@ -141,7 +141,7 @@ func (a *analysis) unreconciled(f *Finding, resource control.Resource, obj contr
 			return
 		}
 	case found.isComplete:
-		f.setSummary("%s, and no Pod has the right to write one", unseen)
+		f.setSummary("%s, and no Pod runs that may write one", unseen)
 	default:
 		f.Summary = unseen
 	}

@@ -29,10 +29,11 @@ type readCache struct {
 	client *reader.Client
 	cached func(reader.Collection) ([]control.Object, bool) // optional
 
-	lists      map[control.Resource][]*cachedList
-	gets       map[reader.Collection]map[string]getResult
-	served     func() (reader.Served, error)
-	isSetpoint func() bool
+	lists        map[control.Resource][]*cachedList
+	gets         map[reader.Collection]map[string]getResult
+	served       func() (reader.Served, error)
+	isSetpoint   func() bool
+	isStandInOff func() bool
 	// later caches the objects that were read again since the last list. It is nil until one is.
 	later *readCache
 
@@ -50,8 +51,9 @@ func newReadCache(ctx context.Context, e *Explainer) *readCache {
 	return &readCache{
 		ctx: ctx, client: e.Client, cached: e.Cached, unseen: sets.New[string](),
 		lists: map[control.Resource][]*cachedList{}, gets: map[reader.Collection]map[string]getResult{},
-		served:     sync.OnceValues(func() (reader.Served, error) { return e.Discover(ctx) }),
-		isSetpoint: sync.OnceValue(func() bool { return e.IsSetpoint(ctx) }),
+		served:       sync.OnceValues(func() (reader.Served, error) { return e.Discover(ctx) }),
+		isSetpoint:   sync.OnceValue(func() bool { return e.IsSetpoint(ctx) }),
+		isStandInOff: sync.OnceValue(func() bool { return e.IsStandInOff(ctx) }),
 	}
 }
 

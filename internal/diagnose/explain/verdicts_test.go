@@ -117,7 +117,7 @@ func init() {
 		{
 			name: "a custom resource without an operator",
 			then: func(c *cluster) { c.define("Base", withConditions, ""); c.Create(custom("Base", "a", "")) },
-			ask:  "base/a", cause: explain.NoStatus, text: "no controller has seen it, and no Pod has the right to write one",
+			ask:  "base/a", cause: explain.NoStatus, text: "no controller has seen it, and no Pod runs that may write one",
 		},
 		{
 			name: "a custom resource's phase",
@@ -223,7 +223,7 @@ func TestAnInstallationHasNoCauseUntilAPieceIsTakenAway(t *testing.T) {
 			"default/rule/a and 1 more: it has no status, and its kind may never get one")
 		const guard, api = "mutatingwebhookconfiguration/guard", "apiservice/v1.dead.example.com"
 		c.wantVerdicts(map[string]string{
-			"base/db":              "Unknown simulated: its operator is the simulated Pod default/operator-",
+			"base/db":              "Unknown simulated: the Pods that may, such as default/operator-…, are simulated",
 			"door/a":               "Unknown simulated",
 			"plain/a":              "Settled: its kind has no status",
 			"pod/mounts":           `Settled: The Secret "issued" is assumed to exist`,
@@ -287,6 +287,18 @@ func TestAnInstallationHasNoCauseUntilAPieceIsTakenAway(t *testing.T) {
 		c.wantVerdicts(map[string]string{
 			"base/db": "Stuck NoStatus", "door/a": "Stuck NoStatus: (for 4m", "rule/a": "Unknown", "plain/a": "Settled",
 			"ing/web": "Stuck NoStatus: base/db", "svc/leader": "Stuck NoMatchingPods",
+		})
+	})
+}
+
+func TestAWebhookThatIsNotStoodInForIsStuck(t *testing.T) {
+	run(t, func(t *testing.T, c *cluster) {
+		for _, manifest := range []string{web(template{container: servesHTTP}), service(toHTTP), webhookAt("guard", "name: web", "")} {
+			c.Create(manifest)
+		}
+		c.Advance(time.Minute)
+		c.wantVerdicts(map[string]string{
+			"mutatingwebhookconfiguration/guard": "Stuck simulated Webhook: of cronjobs in batch\n…--stand-in=false",
 		})
 	})
 }

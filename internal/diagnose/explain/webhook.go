@@ -39,7 +39,7 @@ func webhooksOf(configuration control.Object) (hooks []admissionv1.ValidatingWeb
 // doubt and isSimulated is set.
 type server struct {
 	obstacle string
-	// since is when the obstacle arose, at the latest.
+	// since is when the webhook was configured, from which its server is given a moment to appear.
 	since   time.Time
 	service *Finding // optional
 
@@ -90,7 +90,9 @@ func (a *analysis) blameServer(f *Finding, s server, advice string) {
 	if s.service == nil || s.service.State != Progressing {
 		a.setCauseAfter(f, Webhook, s.since, shortGrace, advice)
 	}
-	if s.service != nil && s.service.Since.After(f.Since) && f.Cause != "" {
+	// Nothing records when a Service or its last Pod went.
+	f.Since = time.Time{}
+	if s.service != nil {
 		f.Since = s.service.Since
 	}
 }
@@ -105,7 +107,7 @@ func (a *analysis) webhookConfiguration(f *Finding, configuration control.Object
 	f.setSummary("each of its webhooks has a ready server")
 	for _, hook := range hooks {
 		s, advice := a.serverOf(hook.ClientConfig, lastWritten(configuration, false)), uncallableAdvice
-		if s.isSimulated && a.hasRealNode() {
+		if s.isSimulated && (a.isStandInOff() || a.hasRealNode()) {
 			s, advice = server{obstacle: onSimulatedNodes, since: lastWritten(configuration, false)}, notStoodInAdvice
 		}
 		switch complaint := "its webhook " + hook.Name + " cannot be called, because "; {
@@ -117,7 +119,7 @@ func (a *analysis) webhookConfiguration(f *Finding, configuration control.Object
 			f.Simulated = s.obstacle == onSimulatedNodes
 			a.blameServer(f, s, advice)
 		case s.isSimulated:
-			f.cannotTellSimulated("only simulated Pods serve it, so it checks nothing (under --stand-in=false its calls fail)")
+			f.cannotTellSimulated("only simulated Pods serve it, so it checks nothing")
 		case s.doubt != "":
 			f.cannotTell("its webhook %s may not answer: %s", hook.Name, s.doubt)
 		}
