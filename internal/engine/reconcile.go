@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/setpoint/setpoint/internal/engine/object"
 	"github.com/setpoint/setpoint/internal/engine/queue"
 )
@@ -123,8 +125,9 @@ func (r *reconciler) execute(ctx context.Context, t *task, p *Reconcile, obj obj
 	}
 	t.State.children.record(p, b.succeeded) // only now, since the cache need not show them to the second plan
 	plan.Events = slices.Concat(plan.Events, t.State.children.warnings(p))
+	recorded := sets.New(t.State.events...)
 	for _, event := range plan.Events {
-		if !slices.Contains(t.State.events, event) {
+		if !recorded.Has(event) {
 			r.handle.Record(p.Subject, event)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,9 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/version"
+	apiversion "k8s.io/apimachinery/pkg/version"
 
 	"github.com/setpoint/setpoint/internal/base/backoff"
+	"github.com/setpoint/setpoint/internal/base/version"
 	"github.com/setpoint/setpoint/internal/node/cri/membership"
 	"github.com/setpoint/setpoint/internal/node/registration"
 )
@@ -73,8 +73,8 @@ func (a *Agent) tryToRegister(ctx context.Context, self *corev1.Node) error {
 	}
 	// A kubelet must not be newer than its server, and Setpoint's can be an older version of Kubernetes.
 	served, err := a.client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Raw()
-	var info version.Info
-	if err == nil && json.Unmarshal(served, &info) == nil && strings.HasSuffix(info.GitVersion, "+setpoint") {
+	var info apiversion.Info
+	if err == nil && json.Unmarshal(served, &info) == nil && version.IsSetpoint(&info) {
 		self.Status.NodeInfo.KubeletVersion = info.GitVersion
 	}
 	// Read first, so that a restart makes no needless write, which admission could refuse.
