@@ -112,7 +112,7 @@ var changes = map[Feature]history{
 	PreemptionPolicyColumn:           "-++++++",
 	QuotaAgeColumnLast:               "--+++++",
 	SchedulerReadsAttachments:        "-++++++",
-	EphemeralContainerOwners:         "-++++++",
+	EphemeralContainerOwners:         "--+++++",
 	EmulationVersionInfo:             "--+++++",
 	LegacyFlowSchemas:                "+++----",
 	ContainerRestartPolicyDrop:       "---++++",
