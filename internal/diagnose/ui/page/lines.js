@@ -34,11 +34,12 @@ class Cluster {
     return whole || rows.length + gone.length > 0;
   }
 
-  // overtakes reports whether an update makes a verdict doubtful: that of the selected object, or one of being stuck.
+  // overtakes reports whether an update makes a verdict doubtful: that of the selected object, or a workload's of being
+  // stuck. Pods do not count, because thousands of them would leave the survey no rest.
   overtakes({ rows = [] }, selected) {
     return rows.some((row) => {
       if (row.state === this.rows.get(row.uid)?.state) return false;
-      const isHeld = ["Stuck", "Failed"].includes(this.#findings.get(keyOf(row))?.state);
+      const isHeld = row.kind !== "Pod" && ["Stuck", "Failed"].includes(this.#findings.get(keyOf(row))?.state);
       return (isHeld && row.state === "Settled") || (selected && keyOf(row) === keyOf(selected));
     });
   }
@@ -113,7 +114,9 @@ class Cluster {
       const keys = new Set(children.map((child) => keyOf(child.ref)));
       const others = (findings.get(name) ?? []).filter((finding) => !keys.has(keyOf(finding)));
       const branch = this.#branch({ kind: "Namespace", name, state: "Settled", status: tally(children, others) });
-      const states = [branch, ...children, ...others].map(({ state }) => state).filter((state) => state !== "Unknown");
+      // An owner that has no namespace is not in this one, though its children are.
+      const members = children.flatMap((child) => (child.ref.namespace ? [child] : child.children));
+      const states = [branch, ...members, ...others].map(({ state }) => state).filter((state) => state !== "Unknown");
       return { ...branch, state: states.reduce(worst), children, open: true };
     }).sort(inOrder);
   }

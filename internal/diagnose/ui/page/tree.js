@@ -21,7 +21,8 @@ function cells({ pods = [], count }) {
 }
 
 // A name that is too long is cut in the middle, because the names of siblings differ only at their end.
-function nameCell({ name, alike }) {
+function nameCell({ ref, name, alike }) {
+  if (!ref) return el("span", { class: "name", title: plain(name) }, el("span", {}, name)); // a heading
   const characters = [...name];
   const ending = characters.splice(-keptEnding).join("") + (alike ? ` and ${number(alike)} more` : "");
   return el("span", { class: "name", title: plain(name) }, el("span", {}, characters.join("")), el("span", {}, ending));
