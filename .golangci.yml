@@ -231,9 +231,9 @@ linters:
       - {path: internal/apiserver/extension/proxy\.go, text: 'comparing with !='} # the value of a panic
       - {path: internal/apiserver/extension/custom_test\.go, text: empty-block} # only the end of a watch matters
       - {path: (certificate/signers|core/pod_streams)\.go, text: ST1005|error-strings} # upstream's messages
-      - {text: 'SA1019: typed\.AsTypedUnvalidated '} # the check is half the cost
+      - {linters: [staticcheck], text: 'SA1019: typed\.AsTypedUnvalidated '} # the check is half the cost
       # These are deprecated, and clients still send them.
-      - {text: 'SA1019: (corev1\.Endpoint(s|Subset)|\S+\.OrphanDependents) '}
+      - {linters: [staticcheck], text: 'SA1019: (corev1\.Endpoint(s|Subset)|\S+\.OrphanDependents) '}
       - {path: internal/apiserver/resources/, text: SA1019}
 
 issues:

@@ -210,7 +210,7 @@ func (p FastPath) Delete(
 }
 
 func (p FastPath) deletesInBackground(ctx context.Context, options *metav1.DeleteOptions) bool {
-	if options.OrphanDependents != nil || len(options.DryRun) > 0 { //nolint:staticcheck // it is still served
+	if options.OrphanDependents != nil || len(options.DryRun) > 0 { // it is still served
 		return false
 	}
 	if options.PropagationPolicy != nil {

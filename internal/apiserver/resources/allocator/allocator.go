@@ -81,7 +81,7 @@ func (c *Claim[V]) Next(ranges ...Range[V]) (value V, found bool) {
 		static := min(r.Static, r.Size)
 		for _, band := range []struct{ first, count int }{{static, r.Size - static}, {0, static}} {
 			// The search begins at a random place, so that a value that was just given up is seldom next.
-			start := rand.IntN(max(band.count, 1)) //nolint:gosec // not a secret
+			start := rand.IntN(max(band.count, 1))
 			for i := range band.count {
 				if value := r.At(band.first + (start+i)%band.count); c.take(value) {
 					return value, true

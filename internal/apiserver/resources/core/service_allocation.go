@@ -269,7 +269,7 @@ func (a *allocation) allocateNodePort(at check.Field, port *int32) bool {
 		if !found {
 			a.exhausted = fmt.Errorf("failed to allocate a node port from %s: range is full", ports)
 		}
-		*port = int32(next) //nolint:gosec // a port
+		*port = int32(next)
 		return found
 	}
 	if !ports.Contains(int(*port)) {
