@@ -45,10 +45,7 @@ func (t *tracking) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOpt
 	bare.Elem().Set(reflect.ValueOf(obj).Elem())
 	bare.Interface().(metav1.Object).SetManagedFields(nil)
 	// The library compares an atomic list with reflect.DeepEqual, which sees whether a quantity has been printed.
-	// Upstream trips over that for an autoscaler's metrics, and the conflicts that follow there must show here too.
-	if obj.GetObjectKind().GroupVersionKind().Kind != "HorizontalPodAutoscaler" {
-		objectwalk.PrintQuantities(bare.Interface())
-	}
+	objectwalk.PrintQuantities(bare.Interface())
 	fields, err := value.NewValueReflect(bare.Interface())
 	if err != nil {
 		return nil, err
