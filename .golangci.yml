@@ -232,8 +232,8 @@ linters:
       - {path: internal/apiserver/extension/custom_test\.go, text: empty-block} # only the end of a watch matters
       - {path: (certificate/signers|core/pod_streams)\.go, text: ST1005|error-strings} # upstream's messages
       - {linters: [staticcheck], text: 'SA1019: typed\.AsTypedUnvalidated '} # the check is half the cost
-      # These are deprecated, and clients still send them.
-      - {linters: [staticcheck], text: 'SA1019: (corev1\.Endpoint(s|Subset)|\S+\.OrphanDependents) '}
+      # These are deprecated, and still part of the API.
+      - {linters: [staticcheck], text: 'SA1019: (corev1\.Endpoint(s|Subset)|\S+\.(OrphanDependents|KubeProxyVersion)) '}
       - {path: internal/apiserver/resources/, text: SA1019}
 
 issues:

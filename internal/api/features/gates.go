@@ -250,7 +250,7 @@ var gates = map[Feature]history{
 	RestartAllContainersOnContainerExits:                 "----aBB",
 	RetryGenerateName:                                    "BLLLLLL",
 	RotateKubeletServerCertificate:                       "BBBBBBB",
-	RuntimeClassInImageCriApi:                            "aaaaaaa",
+	RuntimeClassInImageCriAPI:                            "aaaaaaa",
 	SchedulerAsyncAPICalls:                               "---bbbb",
 	SchedulerAsyncPreemption:                             "-aBBBBB",
 	SchedulerPopFromBackoffQ:                             "--BBBBB",

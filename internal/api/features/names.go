@@ -249,7 +249,7 @@ const (
 	RestartAllContainersOnContainerExits                 Feature = "RestartAllContainersOnContainerExits"
 	RetryGenerateName                                    Feature = "RetryGenerateName"
 	RotateKubeletServerCertificate                       Feature = "RotateKubeletServerCertificate"
-	RuntimeClassInImageCriApi                            Feature = "RuntimeClassInImageCriApi"
+	RuntimeClassInImageCriAPI                            Feature = "RuntimeClassInImageCriApi"
 	SchedulerAsyncAPICalls                               Feature = "SchedulerAsyncAPICalls"
 	SchedulerAsyncPreemption                             Feature = "SchedulerAsyncPreemption"
 	SchedulerPopFromBackoffQ                             Feature = "SchedulerPopFromBackoffQ"

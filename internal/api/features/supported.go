@@ -61,7 +61,7 @@ var harmless = []Feature{
 	NodeControllerLeaseCircuitBreaker, NodeSwap, OpportunisticBatching, PLEGOnDemandRelist, PodAndContainerStatsFromCRI,
 	PodLevelResourceManagers, PodLevelResourcesFixKubeletQOSClass, PodsAPI, PreventStaticPodAPIReferences, QOSReserved,
 	ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile, ResilientWatchCacheInitialization,
-	RotateKubeletServerCertificate, RuntimeClassInImageCriApi, SchedulerAsyncAPICalls, SchedulerAsyncPreemption,
+	RotateKubeletServerCertificate, RuntimeClassInImageCriAPI, SchedulerAsyncAPICalls, SchedulerAsyncPreemption,
 	SchedulerPopFromBackoffQ, SchedulerPreQueueingHints, SchedulerQueueingHints, SeparateCacheWatchRPC,
 	SeparateTaintEvictionController, SizeBasedListCostEstimate, SizeMemoryBackedVolumes,
 	StaleControllerConsistencyDaemonSet, StaleControllerConsistencyHPA, StaleControllerConsistencyJob,

@@ -158,7 +158,7 @@ func attachableInline(volume *corev1.Volume, namespace string) (*Attachable, err
 }
 
 func unsupported(flexVolume, rbd, photon bool) error {
-	const removed = "Kubernetes has removed the volume plugin %s, so only a CSI driver can attach it"
+	const removed = "the volume plugin %s has been removed from Kubernetes, so only a CSI driver can attach it"
 	switch {
 	case flexVolume:
 		return errors.New("no flexVolume driver is called to attach it, so it is mounted only if its driver needs no attaching")

@@ -81,7 +81,10 @@ func ask(config *rest.Config, path, body string) string {
 	}
 	req := must(http.NewRequest(method, config.Host+path, strings.NewReader(body)))
 	req.Header.Set("Content-Type", "application/yaml")
-	response := must(must(rest.HTTPClientFor(config)).Do(req))
+	response, err := must(rest.HTTPClientFor(config)).Do(req)
+	if err != nil {
+		return err.Error()
+	}
 	defer response.Body.Close()
 	return fmt.Sprint(response.StatusCode, " ", string(must(io.ReadAll(response.Body))))
 }

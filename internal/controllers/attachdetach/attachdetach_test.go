@@ -64,7 +64,7 @@ func TestWhatEachSortOfVolumeNeeds(t *testing.T) {
 			{"ReadWriteOnce", `awsElasticBlockStore: {volumeID: "aws://z/what"}`, "", "", "cannot be translated to CSI"},
 			{"ReadWriteOnce", lun, "iscsi/192.0.2.1:3260:iqn.2001-04.com.example:a:1", "a", "Multi-Attach"},
 			{"ReadWriteOnce", "fc: {targetWWNs: [w1, w2], lun: 2}", "fc/[w1 w2]:2", "a", "Multi-Attach"},
-			{"ReadWriteOnce", "rbd: {monitors: [m], image: i}", "", "", "has removed the volume plugin rbd"},
+			{"ReadWriteOnce", "rbd: {monitors: [m], image: i}", "", "", "the volume plugin rbd has been removed"},
 			{"", "csi: {driver: d}", "", "", ""},
 			{"", "cinder: {volumeID: v}", "csi/cinder.csi.openstack.org^v", "a", "Multi-Attach"},
 			{"", "gcePersistentDisk: {pdName: p, readOnly: true}",

@@ -21,10 +21,10 @@ func (r rollout) rollBack() (write control.Write, requested bool) {
 	}
 	target := r.rollbackTarget(wanted)
 	var event control.Event
-	switch {
-	case target == nil:
+	switch target {
+	case nil:
 		event = control.Warning("DeploymentRollbackRevisionNotFound", "There is no such revision to roll back to")
-	case target == r.current:
+	case r.current:
 		event = control.Warning("DeploymentRollbackTemplateUnchanged",
 			fmt.Sprintf("Revision %d has the template that the Deployment has already", revision(target)))
 	default:

@@ -162,7 +162,7 @@ func TestStatefulSetOfAnySizeIsPlannedInBursts(t *testing.T) {
 }
 
 func TestRecreateNeverRunsTwoTemplates(t *testing.T) {
-	opts := clustertest.Options{Nodes: 1, Features: features.Set{}.With(features.StatefulSetRecreateStrategy)}
+	opts := clustertest.Options{Nodes: 1, Features: features.MustNew("1.37", "StatefulSetRecreateStrategy=true")}
 	clustertest.RunWith(t, clustertest.Embedded, opts, func(t *testing.T, c *clustertest.Cluster) {
 		c.Create(controllertest.AppManifest("StatefulSet", `replicas: 3, updateStrategy: {type: Recreate}`))
 		c.Advance(time.Minute)

@@ -151,7 +151,7 @@ func init() {
 }
 
 func TestAStatusIsJudgedByItsConventions(t *testing.T) {
-	run(t, func(t *testing.T, c *cluster) {
+	run(t, func(_ *testing.T, c *cluster) {
 		c.defineWidgets()
 		holds := func(conditionType, status string) string {
 			return fmt.Sprintf(`conditions: [{type: %s, status: %q, lastTransitionTime: "1970-01-01T00:00:00Z"}]`, conditionType, status)
@@ -292,7 +292,7 @@ func TestAnInstallationHasNoCauseUntilAPieceIsTakenAway(t *testing.T) {
 }
 
 func TestAWebhookThatIsNotStoodInForIsStuck(t *testing.T) {
-	run(t, func(t *testing.T, c *cluster) {
+	run(t, func(_ *testing.T, c *cluster) {
 		for _, manifest := range []string{web(template{container: servesHTTP}), service(toHTTP), webhookAt("guard", "name: web", "")} {
 			c.Create(manifest)
 		}
@@ -324,7 +324,7 @@ func TestAPodOnADeadNodeNeedsNoRightToNodes(t *testing.T) {
 }
 
 func TestAnInfeasibleResizeIsStuck(t *testing.T) {
-	run(t, func(t *testing.T, c *cluster) {
+	run(t, func(_ *testing.T, c *cluster) {
 		c.Create(pod("web", template{container: cpuRequested}))
 		c.Settle()
 		c.StopControllers() // The status is written as a kubelet would.

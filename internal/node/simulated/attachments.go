@@ -45,7 +45,7 @@ func (s *simulation) hasAttachedVolumes() bool {
 		volume := &s.pod.Spec.Volumes[i]
 		a, err := attachableMount(s.view, s.pod, volume)
 		if errors.Is(err, volumestate.ErrUnbound) || a != nil &&
-			!(volumestate.IsAttached(s.node.Node, a.UniqueName) && volumestate.IsInUse(s.node.Node, a.UniqueName)) {
+			(!volumestate.IsAttached(s.node.Node, a.UniqueName) || !volumestate.IsInUse(s.node.Node, a.UniqueName)) {
 			unattached = append(unattached, volume.Name)
 		}
 	}

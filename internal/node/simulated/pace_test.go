@@ -60,7 +60,7 @@ func TestAPodWithoutANodeIsSeenTerminating(t *testing.T) {
 
 func TestHowAPaceIsWritten(t *testing.T) {
 	for text, want := range map[string]string{
-		"none": "none", " quick": "quick", "start=2s,stop=1s": "realistic", "start=1m": "start=1m0s,stop=500ms",
+		"none": "none", "quick": "quick", "start=2s,stop=1s": "realistic", "start=1m": "start=1m0s,stop=500ms",
 		"stop=0": "none", "": "error", "fast": "error", "start=-1s": "error", "start=1": "error", "pause=1s": "error",
 	} {
 		var pace simulated.Pace

@@ -70,7 +70,7 @@ func TestAnOperatorStandsInForTheSecretsOfItsNamespace(t *testing.T) {
 		c.Create(`{apiVersion: v1, kind: Secret, metadata: {name: db-0}, stringData: {k: a}}`)
 		wanted := map[string]string{
 			"missing": up, "empty": up, "written": held, "written-ca": up, "db-1": up,
-			"writen": held, "wirtten": held, "wrotten": held, "writtens": held,
+			"writtn": held, "wirtten": held, "wrotten": held, "writtens": held,
 		}
 		for name := range wanted {
 			createPod(c, name, mounting(name))

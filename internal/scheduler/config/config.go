@@ -76,11 +76,12 @@ func onlyDocument(text []byte) (document []byte, err error) {
 		transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(transform.Nop))))
 	for {
 		next, err := documents.Read()
-		if errors.Is(err, io.EOF) && document == nil {
+		switch {
+		case errors.Is(err, io.EOF) && document == nil:
 			return nil, errors.New("it is empty")
-		} else if errors.Is(err, io.EOF) {
+		case errors.Is(err, io.EOF):
 			return document, nil
-		} else if err != nil {
+		case err != nil:
 			return nil, err
 		}
 		switch next, err = yaml.YAMLToJSONStrict(next); {

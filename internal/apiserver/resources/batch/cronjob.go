@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
-	_ "time/tzdata"
+	_ "time/tzdata" // so that a time zone is known on a machine without a database of them
 
 	"github.com/robfig/cron/v3"
 	batchv1 "k8s.io/api/batch/v1"
