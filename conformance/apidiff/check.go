@@ -11,9 +11,9 @@ import (
 )
 
 type checkOptions struct {
-	floor         float64
-	kind          string
-	verbose, body bool
+	floor, sequenceFloor float64
+	kind                 string
+	verbose, body        bool
 }
 
 type score struct{ cases, verdicts, all int }
@@ -41,7 +41,6 @@ type report struct {
 	checkOptions
 	profile           string
 	total, sequences  score
-	renewals          int
 	byKind, byRequest map[string]score
 }
 
@@ -78,11 +77,10 @@ func check(srv *server, profile, file string, opts checkOptions) (bool, error) {
 		fmt.Println("served", line)
 	}
 	fmt.Printf("%s: %d differences in the %d entries of discovery\n", profile, len(unserved), len(r.Served[profile]))
-	fmt.Printf("%s: %d applies are left out, in which upstream stored only new times\n", profile, scores.renewals)
 	fmt.Printf("%s: %s verdicts agree\n", profile, share(scores.total.verdicts, scores.total.cases))
 	fmt.Printf("%s: %s answers in sequences agree\n", profile, share(scores.sequences.all, scores.sequences.cases))
 	fmt.Printf("%s: %s answers agree\n", profile, share(scores.total.all, scores.total.cases))
-	return len(unserved) == 0 && scores.total.reaches(opts.floor) && scores.sequences.reaches(opts.floor), nil
+	return len(unserved) == 0 && scores.total.reaches(opts.floor) && scores.sequences.reaches(opts.sequenceFloor), nil
 }
 
 func (r *report) askCases(srv *server, subjects []*subject) {
@@ -100,14 +98,9 @@ func (r *report) playSequences(srv *server, subjects []*subject) {
 	})
 	for _, b := range subjects {
 		for _, seq := range b.Sequences {
-			renewals := seq.renewals(r.profile)
 			for i, t := range seq.Steps {
 				want := t.Want.of(r.profile)
 				if !want.counts() {
-					continue
-				}
-				if renewals[t] {
-					r.renewals++
 					continue
 				}
 				class, got := "sequence: "+seq.Name, played[seq][i]

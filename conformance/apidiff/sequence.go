@@ -76,22 +76,6 @@ func (t *step) String() string {
 	return t.Do + " " + t.Path + " " + brief(encode(cmp.Or[any](t.Body, t.Set)))
 }
 
-// renewals finds the applies that the reference has stored although they change nothing but a time in managedFields.
-// That is a bug of upstream's, which Setpoint promises not to have.
-func (seq *sequence) renewals(profile string) map[*step]bool {
-	found := map[*step]bool{}
-	var stored leaves
-	for _, t := range seq.Steps {
-		if want := t.Want.of(profile); want != nil && want.Effect == written {
-			found[t] = t.Do == "apply" && maps.Equal(want.afterwards(), stored)
-			stored = want.afterwards()
-		} else if want != nil && want.Effect == absent {
-			stored = nil
-		}
-	}
-	return found
-}
-
 // A player holds what one run of a sequence has learnt.
 type player struct {
 	*server

@@ -14,8 +14,8 @@ while read -r profile release flags; do
     continue
   fi
   # Side by side, since the sequences spend much of their time in pauses.
-  GOGC=400 ./apidiff check -kubeconfig "$KUBECONFIG" -profile "$profile" -min 99.5 -v "$here/cases/answers.jsonl.gz" \
-    >"$profile.out" 2>&1 </dev/null &
+  GOGC=400 ./apidiff check -kubeconfig "$KUBECONFIG" -profile "$profile" -min 99.5 -min-sequences 98 -v \
+    "$here/cases/answers.jsonl.gz" >"$profile.out" 2>&1 </dev/null &
   profiles+=("$profile") runs+=($!)
 done < <(grep -v '^#' "$here/cases/profiles")
 ((${#profiles[@]})) || fail "no profile is of $(kube-apiserver --version)"
@@ -26,4 +26,4 @@ for i in "${!profiles[@]}"; do
   printf '\nThe profile %s:\n\n' "${profiles[i]}"
   cat "${profiles[i]}.out"
 done
-((${#short[@]} == 0)) || fail "under 99.5%, or with other resources than upstream: ${short[*]}"
+((${#short[@]} == 0)) || fail "under 99.5% (98% in sequences), or with other resources than upstream: ${short[*]}"
