@@ -122,3 +122,12 @@ spec: {signerName: example.com/a, podName: web, podUID: a, serviceAccountName: w
 {apiVersion: resource.k8s.io/v1, kind: DeviceTaintRule, metadata: {name: hot}, spec: {deviceSelector: {}, taint: {key: hot, effect: NoSchedule}}}
 ---
 {apiVersion: storagemigration.k8s.io/v1, kind: StorageVersionMigration, metadata: {name: leases}, spec: {resource: {group: coordination.k8s.io, resource: leases}}}
+---
+# A quantity in an atomic list must not make that list look changed.
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata: {name: by-memory}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}
+  maxReplicas: 3
+  metrics: [{type: Resource, resource: {name: memory, target: {type: AverageValue, averageValue: 16Gi}}}]
