@@ -64,6 +64,7 @@ func (s *Server) withFilters(router http.Handler) http.Handler {
 		s.withBadRequestForPatchPanics,
 		s.withOlderOwnerPaths,
 		s.withTraceOrigin,
+		s.withUnknownFields,
 		s.withFastPath,
 	}
 	handler := router

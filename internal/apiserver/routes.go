@@ -49,7 +49,7 @@ func (s *Server) serveGroup(gv schema.GroupVersion, routes registry.Routes) *ser
 			Root:                       g.root(),
 			GroupVersion:               gv,
 			OptionsExternalVersion:     &schema.GroupVersion{Version: "v1"},
-			Serializer:                 s.unknown.Codecs(limits.Codecs(g.types.codecs, s.quantities), gv, s.quantities),
+			Serializer:                 s.unknown.Codecs(limits.Codecs(g.types.codecs, s.quantities), gv),
 			ParameterCodec:             runtime.NewParameterCodec(g.types.scheme),
 			Typer:                      g.types.scheme,
 			Creater:                    g.types.scheme,

@@ -37,8 +37,8 @@ func (p *Pruner) Handles(operation admission.Operation) bool {
 
 // Admit implements admission.MutationInterface.
 func (p *Pruner) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	found := p.find(a.GetObject())
-	if len(found) == 0 {
+	found, mentions := p.find(a.GetObject()), mentionsIn(ctx)
+	if len(found) == 0 && len(mentions) == 0 {
 		return nil
 	}
 	stored, dropped := sets.New[string](), sets.New[string]()
@@ -50,7 +50,12 @@ func (p *Pruner) Admit(ctx context.Context, a admission.Attributes, _ admission.
 		if !stored.Has(place.field) {
 			place.clear()
 			dropped.Insert(place.field)
-			faults = append(faults, fmt.Errorf("unknown field %q", place.path))
+			faults = append(faults, unknownField(place.path))
+		}
+	}
+	for _, m := range mentions {
+		if m.misfit || m.zero && !stored.Has(m.field) {
+			faults = append(faults, unknownField(m.path))
 		}
 	}
 	if len(faults) == 0 {
@@ -59,18 +64,24 @@ func (p *Pruner) Admit(ctx context.Context, a admission.Attributes, _ admission.
 	if obj, ok := a.GetObject().(metav1.Object); ok {
 		obj.SetManagedFields(p.disown(obj.GetManagedFields(), reflect.TypeOf(obj), dropped))
 	}
-	return report(ctx, a, faults)
+	if ctx.Value(textBodyKey{}) == nil {
+		return nil
+	}
+	return report(ctx, a.GetKind(), fieldValidationOf(a), faults)
 }
 
-func report(ctx context.Context, a admission.Attributes, faults []error) error {
-	var directive string
+func fieldValidationOf(a admission.Attributes) string {
 	switch options := a.GetOperationOptions().(type) {
 	case *metav1.CreateOptions:
-		directive = options.FieldValidation
+		return options.FieldValidation
 	case *metav1.UpdateOptions:
-		directive = options.FieldValidation
+		return options.FieldValidation
 	}
-	if ctx.Value(textBodyKey{}) == nil || directive == metav1.FieldValidationIgnore {
+	return ""
+}
+
+func report(ctx context.Context, kind schema.GroupVersionKind, directive string, faults []error) error {
+	if directive == metav1.FieldValidationIgnore {
 		return nil
 	}
 	if directive != metav1.FieldValidationStrict {
@@ -79,7 +90,7 @@ func report(ctx context.Context, a admission.Attributes, faults []error) error {
 		}
 		return nil
 	}
-	err, kind := runtime.NewStrictDecodingError(faults), a.GetKind()
+	err := runtime.NewStrictDecodingError(faults)
 	if info, _ := request.RequestInfoFrom(ctx); info.Verb == "patch" {
 		return apierrors.NewInvalid(schema.GroupKind{}, "", field.ErrorList{
 			field.Invalid(field.NewPath("patch"), field.OmitValueType{}, err.Error()),
