@@ -24,7 +24,8 @@ func TestBuiltInObjectsAreOwnedAsIfTheyWereSent(t *testing.T) {
 	onFolder(t, bare(""), func(t *testing.T, c *restartable) {
 		ownedBy := func(obj *unstructured.Unstructured) string {
 			for _, entry := range obj.GetManagedFields() {
-				if entry.Manager == "kube-apiserver" && entry.Subresource == "" {
+				if entry.Subresource == "" &&
+					(entry.Manager == "kube-apiserver" || entry.Manager == "api-priority-and-fairness-config-producer-v1") {
 					return string(entry.FieldsV1.GetRawBytes())
 				}
 			}
@@ -55,7 +56,7 @@ func TestBuiltInObjectsAreOwnedAsIfTheyWereSent(t *testing.T) {
 				t.Errorf("%s:\n got %s\nwant %s", c.pathOf(obj), ownedBy(obj), ownedBy(sent))
 			}
 		}
-		for _, kind := range []string{"Namespace", "Service", "ClusterRole", "RoleBinding", "PriorityClass"} {
+		for _, kind := range []string{"Namespace", "Service", "ClusterRole", "RoleBinding", "PriorityClass", "APIService", "FlowSchema"} {
 			if !checked[kind] {
 				t.Errorf("the server owns no %s", kind)
 			}

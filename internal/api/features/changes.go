@@ -14,6 +14,8 @@ const (
 	ClaimsInUserRoles Feature = "ClaimsInUserRoles"
 	// EventsGroupInUserRoles gives the roles view, edit and system:node the Events of events.k8s.io.
 	EventsGroupInUserRoles Feature = "EventsGroupInUserRoles"
+	// DefinitionColumns shows the scope, the versions and the names of a CustomResourceDefinition in tables.
+	DefinitionColumns Feature = "DefinitionColumns"
 	// HPAToleranceAnnotation lists the tolerance in the annotation that holds the behavior in autoscaling/v1.
 	HPAToleranceAnnotation Feature = "HPAToleranceAnnotation"
 	// MonitoringReadsNodes gives the role system:monitoring the metrics of nodes.
@@ -35,6 +37,12 @@ const (
 	ContainerRestartPolicyDrop Feature = "ContainerRestartPolicyDrop"
 	// CSINodeDriversPath reports a changed driver of a CSINode at spec.drivers.
 	CSINodeDriversPath Feature = "CSINodeDriversPath"
+	// ClaimResizeStatusesPath reports a claim's invalid status of a resize at status.allocatedResourceStatuses.
+	ClaimResizeStatusesPath Feature = "ClaimResizeStatusesPath"
+	// CSRConditionsPath reports a request that is both approved and denied at its list of conditions, not at the later one.
+	CSRConditionsPath Feature = "CSRConditionsPath"
+	// DuplicateAddressErrors names the repeated entry among the addresses of a Pod or the ranges of a Node.
+	DuplicateAddressErrors Feature = "DuplicateAddressErrors"
 	// HPAReferenceValidation checks the apiVersion of the objects that an autoscaler refers to.
 	HPAReferenceValidation Feature = "HPAReferenceValidation"
 	// ImageVolumeSubPath lets a container mount a part of an image volume.
@@ -61,8 +69,13 @@ const (
 	PortNameWarnings Feature = "PortNameWarnings"
 	// QuotaLimitWarnings warns of a ResourceQuota that allows more in requests than in limits.
 	QuotaLimitWarnings Feature = "QuotaLimitWarnings"
+	// ReplicaSetReplicasSelector selects ReplicaSets by status.replicas. That is documented, and every release that was
+	// asked has refused it.
+	ReplicaSetReplicasSelector Feature = "ReplicaSetReplicasSelector"
 	// ResizeSubresource moves resizes from the Pod itself to its subresource.
 	ResizeSubresource Feature = "ResizeSubresource"
+	// ResourceSlicePoolSelector selects ResourceSlices by spec.pool.name.
+	ResourceSlicePoolSelector Feature = "ResourceSlicePoolSelector"
 	// ServiceAccountSecretsColumn counts a ServiceAccount's Secrets in tables.
 	ServiceAccountSecretsColumn Feature = "ServiceAccountSecretsColumn"
 	// StatefulSetMutableHistoryLimit lets a StatefulSet's revisionHistoryLimit change.
@@ -95,6 +108,8 @@ const (
 	ExternalIPsDeprecation Feature = "ExternalIPsDeprecation"
 	// HeadlessServiceWarnings warns of fields that mean nothing to a headless Service.
 	HeadlessServiceWarnings Feature = "HeadlessServiceWarnings"
+	// LoadBalancerIPWarning warns of a loadBalancerIP that is no address at all.
+	LoadBalancerIPWarning Feature = "LoadBalancerIPWarning"
 	// PreferCloseDeprecation warns of the trafficDistribution PreferClose.
 	PreferCloseDeprecation Feature = "PreferCloseDeprecation"
 )
@@ -107,6 +122,7 @@ var changes = map[Feature]history{
 	AllCELLibraries:                  "----+++",
 	ClaimsInUserRoles:                "--+++++",
 	EventsGroupInUserRoles:           "----+++",
+	DefinitionColumns:                "------+",
 	HPAToleranceAnnotation:           "--+++++",
 	MonitoringReadsNodes:             "---++++",
 	PreemptionPolicyColumn:           "-++++++",
@@ -117,6 +133,9 @@ var changes = map[Feature]history{
 	LegacyFlowSchemas:                "+++----",
 	ContainerRestartPolicyDrop:       "---++++",
 	CSINodeDriversPath:               "--+++++",
+	ClaimResizeStatusesPath:          "---++++",
+	CSRConditionsPath:                "---++++",
+	DuplicateAddressErrors:           "++-----",
 	HPAReferenceValidation:           "---++++",
 	ImageVolumeSubPath:               "--+++++",
 	ImmutableQOSClass:                "-++++++",
@@ -130,7 +149,9 @@ var changes = map[Feature]history{
 	StatusWriteDrop:                  "--+++++",
 	PortNameWarnings:                 "--+++++",
 	QuotaLimitWarnings:               "----+++",
+	ReplicaSetReplicasSelector:       "----+++",
 	ResizeSubresource:                "-++++++",
+	ResourceSlicePoolSelector:        "------+",
 	ServiceAccountSecretsColumn:      "++++---",
 	StatefulSetMutableHistoryLimit:   "--+++++",
 	StatefulSetServiceNameValidation: "--+++++",
@@ -148,5 +169,6 @@ var changes = map[Feature]history{
 	CanonicalEndpointSliceAddresses: "--+++++",
 	ExternalIPsDeprecation:          "-----++",
 	HeadlessServiceWarnings:         "---++++",
+	LoadBalancerIPWarning:           "++-----",
 	PreferCloseDeprecation:          "----+++",
 }

@@ -13,11 +13,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/registry/rest"
 	serviceinstall "k8s.io/kube-aggregator/pkg/apis/apiregistration/install"
 	servicev1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	serviceopenapi "k8s.io/kube-aggregator/pkg/generated/openapi"
 	serviceregistry "k8s.io/kube-aggregator/pkg/registry/apiservice/etcd"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/openapi"
 	"github.com/setpoint/setpoint/internal/apiserver/registry"
 )
@@ -60,6 +62,9 @@ func (a *API) openKinds() ([]Group, error) {
 	crds, err := customresourcedefinition.NewREST(types.Scheme, in(crdv1.SchemeGroupVersion))
 	if err != nil {
 		return nil, err
+	}
+	if !a.config.Env.Features.Enabled(features.DefinitionColumns) {
+		crds.TableConvertor = rest.NewDefaultTableConvertor(crds.DefaultQualifiedResource)
 	}
 	// The library panics if it cannot open the store, so damaged data must be found first.
 	services, err := in(servicev1.SchemeGroupVersion).open(servicev1.Resource("apiservices"), newAPIService)

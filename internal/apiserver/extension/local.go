@@ -95,10 +95,14 @@ func (a *API) registerBuiltIn(ctx context.Context) error {
 		}
 		creates.Go(func() error {
 			p := builtInPriority(version)
-			service := &apiregistration.APIService{ObjectMeta: managedMeta(version, managedBuiltIn),
-				Spec: apiregistration.APIServiceSpec{
-					Group: version.Group, Version: version.Version, GroupPriorityMinimum: p.group, VersionPriority: p.version,
-				}}
+			wanted := &servicev1.APIService{ObjectMeta: managedMeta(version, managedBuiltIn), Spec: servicev1.APIServiceSpec{
+				Group: version.Group, Version: version.Version, GroupPriorityMinimum: p.group, VersionPriority: p.version,
+			}}
+			registry.OwnAs(registry.ServerManager, wanted, servicev1.SchemeGroupVersion)
+			service := &apiregistration.APIService{}
+			if err := LoadTypes().Scheme.Convert(wanted, service, nil); err != nil {
+				return err
+			}
 			if _, err := a.serviceStore.Create(request.WithNamespace(ctx, ""),
 				service, nil, &metav1.CreateOptions{}); ignoreLostRace(err) != nil {
 				return fmt.Errorf("creating the APIService %s: %w", service.Name, err)

@@ -103,7 +103,8 @@ func (k *Kind[T]) register(scheme *runtime.Scheme, version schema.GroupVersion, 
 	return scheme.AddFieldLabelConversionFunc(version.WithKind(kindName[T]()), func(label, value string) (string, string, error) {
 		// Upstream's cluster-scoped kinds take a namespace, and find nothing in it, unless they have fields of their own.
 		takesNamespace := !k.ClusterScoped || len(k.Fields) == 0
-		if k.Fields[label] == nil && label != nameField && (label != namespaceField || !takesNamespace) {
+		needed, gated := k.FieldsNeed[label]
+		if gated && !set.Enabled(needed) || k.Fields[label] == nil && label != nameField && (label != namespaceField || !takesNamespace) {
 			return "", "", fmt.Errorf("field label not supported: %s", label)
 		}
 		return label, value, nil

@@ -88,6 +88,8 @@ type Kind[T Object] struct {
 
 	// Fields are the field selectors besides metadata.name and metadata.namespace.
 	Fields map[string]func(obj T) string
+	// FieldsNeed names the features without which some of the Fields cannot be selected.
+	FieldsNeed map[string]features.Feature
 	// IndexedField is the one of Fields by which many watchers divide the objects among them.
 	IndexedField string
 	// Columns follow Name in tables. The default is Age.
@@ -99,6 +101,8 @@ type Kind[T Object] struct {
 	Routes func(s *Storage[T]) Routes
 	// Start runs once all kinds are open. It is for the objects that every cluster has: see Storage.Ensure.
 	Start func(ctx context.Context, s *Storage[T]) error
+	// Manager is the field manager of the objects of Start, unless that is ServerManager.
+	Manager string
 	// Essential names the objects of Start that a cluster cannot do without. It runs again when one is deleted.
 	Essential []types.NamespacedName
 }

@@ -12,17 +12,17 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// serverManager is the field manager of the objects that every cluster has.
-const serverManager = "kube-apiserver"
+// ServerManager is the field manager of most objects that every cluster has.
+const ServerManager = "kube-apiserver"
 
 // A fieldTree is the content of FieldsV1.
 type fieldTree map[string]fieldTree
 
-// ownAsServer makes the server the manager of a new object's fields.
+// OwnAs gives the fields of a new built-in object to a manager. The object must have the type of that version.
 //
 // The library's field manager needs the schemas, whose building would double the time of a start. So this knows just
 // the shapes that built-in objects have, and a test compares each of them with the library's result.
-func ownAsServer(obj Object, version schema.GroupVersion) {
+func OwnAs(manager string, obj Object, version schema.GroupVersion) {
 	owned := ownedFields(reflect.ValueOf(obj).Elem(), false)
 	delete(owned, "f:status")
 	for _, name := range []string{"f:name", "f:namespace"} {
@@ -33,7 +33,7 @@ func ownAsServer(obj Object, version schema.GroupVersion) {
 	}
 	encoded, _ := json.Marshal(owned) // maps of strings cannot fail
 	obj.SetManagedFields([]metav1.ManagedFieldsEntry{{
-		Manager: serverManager, Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: version.String(),
+		Manager: manager, Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: version.String(),
 		Time: new(metav1.Now().Rfc3339Copy()), FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(string(encoded)),
 	}})
 }

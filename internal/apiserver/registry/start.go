@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,7 +137,7 @@ func (s *Storage[T]) Ensure(ctx context.Context, objects ...T) error {
 		creates.Go(func() error {
 			obj = clone(obj)
 			s.Env.Scheme.Default(obj)
-			ownAsServer(obj, s.version)
+			OwnAs(cmp.Or(s.kind.Manager, ServerManager), obj, s.version)
 			_, err := s.Create(request.WithNamespace(ctx, obj.GetNamespace()), obj, nil, &metav1.CreateOptions{})
 			if err != nil && !apierrors.IsAlreadyExists(err) { // another replica may be starting too
 				return fmt.Errorf("creating the %s %s: %w", kindName[T](), obj.GetName(), err)

@@ -103,7 +103,8 @@ func TestAFieldFromALaterVersionIsUnknown(t *testing.T) {
 		unknown = "unknown field 'template.spec.hostnameOverride'"
 		pod     = `{apiVersion: v1, kind: PodTemplate, metadata: {name: p}, template: {spec: {hostnameOverride: h,
 			containers: [{name: c, image: i, volumeMounts: []}, {name: d, image: i, lifecycle: {stopSignal: SIGHUP}}]}}}`
-		patch = `{template: {spec: {hostnameOverride: h}}}`
+		patch   = `{template: {spec: {hostnameOverride: h}}}`
+		missing = `{metadata: {name: q}, template: {spec: {hostnameOverride: h}}}`
 	)
 	runVersion(t, features.Config{Version: "1.31"}, func(t *testing.T, c *clustertest.Cluster) {
 		for _, step := range [][]string{
@@ -115,6 +116,12 @@ func TestAFieldFromALaterVersionIsUnknown(t *testing.T) {
 			{"PATCH", pods + "/p?fieldManager=late", "merge-patch+json", patch, "200 ", unknown, `"generation":1`, `!"late"`},
 			{"PATCH", pods + "/p", "merge-patch+json", `{template: {spec: {hostnameOverride: true}}}`, "200 ", unknown},
 			{"PATCH", pods + "/p", "merge-patch+json", `{template: {spec: {hostnameOverride: true, hostname: 1}}}`, "422 "},
+			{"PATCH", pods + "/p", "strategic-merge-patch+json", `{template: {spec: {hostnameOverride: true}}}`, "200 ", unknown},
+			{"PATCH", pods + "/p", "json-patch+json", `[{op: add, path: /template/spec/hostnameOverride, value: 1}]`, "200 ", unknown},
+			{"PUT", pods + "/q", "json", missing, "404 ", unknown},
+			{"PUT", pods + "/q?fieldValidation=Strict", "json", missing, "400 ", unknown},
+			{"POST", "/api/v1/namespaces/default/pods?fieldValidation=Strict", "json", `{metadata: {name: p},
+				spec: {containers: [{name: c, image: i}]}, status: {observedGeneration: 0}}`, "400 ", "'status.observedGeneration'"},
 			{"POST", "/apis/storage.k8s.io/v1/csinodes", "json", `{metadata: {name: c}, status: 1}`, "201 ", "unknown field", `!"status"`},
 			{"GET", "/apis/storage.k8s.io/v1/csinodes", "json", "", `"name":"c"`, `!"status"`},
 			{"GET", "/openapi/v3/api/v1", "json", "", "200 ", `"hostUsers"`, `!"hostnameOverride"`, "!ContainerRestartRule"},
@@ -125,6 +132,41 @@ func TestAFieldFromALaterVersionIsUnknown(t *testing.T) {
 			wantParts(t, step[0]+" "+step[1], exchange(t, c, step[0], step[1], step[2], step[3]), step[4:]...)
 		}
 	})
+}
+
+func TestSelectorsErrorsAndWarningsFollowTheVersion(t *testing.T) {
+	const (
+		sets     = "/apis/apps/v1/replicasets?fieldSelector=status.replicas%3D1"
+		slices   = "/apis/resource.k8s.io/v1/resourceslices?fieldSelector=spec.pool.name%3Da"
+		node     = `{metadata: {name: twice}, spec: {podCIDRs: [10.1.0.0/24, 10.1.0.0/24]}}`
+		services = "/api/v1/namespaces/default/services"
+		balancer = `{metadata: {name: s}, spec: {type: LoadBalancer, loadBalancerIP: text, ports: [{port: 1}]}}`
+		jobs     = "/apis/batch/v1/namespaces/default/jobs"
+		job      = `{metadata: {name: j}, spec: {completionMode: Indexed, completions: 1, successPolicy: {rules: [{succeededCount: 1}]},
+			template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}}`
+	)
+	for version, steps := range map[string][][]string{
+		"1.31": {
+			{"GET", sets, "json", "", "400 "},
+			{"POST", "/api/v1/nodes", "json", node, "422 ", "spec.podCIDRs[1]: Duplicate value"},
+			{"POST", services, "json", balancer, "201 ", "spec.loadBalancerIP: not an IP address"},
+			{"POST", jobs, "json", job, "201 "},
+			{"PATCH", jobs + "/j/status", "merge-patch+json", `{status: {conditions: [{type: SuccessCriteriaMet, status: "True"}]}}`, "200 "},
+			{"PATCH", jobs + "/j/status", "merge-patch+json", `{status: {conditions: null}}`, "422 ", "cannot disable"},
+		},
+		"1.34": {
+			{"GET", slices, "json", "", "400 "},
+			{"POST", "/api/v1/nodes", "json", node, "422 ", "!Duplicate value"},
+			{"POST", services, "json", balancer, "201 []"},
+		},
+		"1.37": {{"GET", sets, "json", "", "200 "}, {"GET", slices, "json", "", "200 "}},
+	} {
+		runVersion(t, features.Config{Version: version}, func(t *testing.T, c *clustertest.Cluster) {
+			for _, step := range steps {
+				wantParts(t, version+" "+step[0]+" "+step[1], exchange(t, c, step[0], step[1], step[2], step[3]), step[4:]...)
+			}
+		})
+	}
 }
 
 func TestCELFunctionsFromALaterVersionAreRefused(t *testing.T) {

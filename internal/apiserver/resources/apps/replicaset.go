@@ -38,6 +38,7 @@ var replicaSets = &registry.Kind[*appsv1.ReplicaSet]{
 	Fields: map[string]func(*appsv1.ReplicaSet) string{
 		"status.replicas": func(rs *appsv1.ReplicaSet) string { return strconv.Itoa(int(rs.Status.Replicas)) },
 	},
+	FieldsNeed: map[string]features.Feature{"status.replicas": features.ReplicaSetReplicasSelector},
 	Columns: []registry.Column[*appsv1.ReplicaSet]{
 		registry.Number("Desired", "How many Pods there should be.",
 			func(rs *appsv1.ReplicaSet) int32 { return *rs.Spec.Replicas }),

@@ -32,6 +32,8 @@ func validateJobStatus(at check.Field, job, old *batchv1.Job) {
 		at.Child("conditions").Must(!is(job, batchv1.JobSuccessCriteriaMet) ||
 			!is(job, batchv1.JobFailed) && !is(job, batchv1.JobFailureTarget),
 			field.OmitValueType{}, "cannot have conditions of both success and failure")
+		at.Child("conditions").Must(is(job, batchv1.JobSuccessCriteriaMet) || !is(old, batchv1.JobSuccessCriteriaMet),
+			field.OmitValueType{}, "cannot disable the terminal SuccessCriteriaMet=True condition")
 		return
 	}
 	validatePodCounts(at, job, old)

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/setpoint/setpoint/internal/api/features"
 	"github.com/setpoint/setpoint/internal/apiserver/resources/check"
 )
 
@@ -89,11 +90,21 @@ func validateConditions(at check.Field, r, old *signingRequest) {
 			check.NeedOneOf(at.Child("status"), c.Status, corev1.ConditionFalse, corev1.ConditionTrue, corev1.ConditionUnknown)
 		}
 	}
-	at.Must(!seen[certificatesv1.CertificateApproved] || !seen[certificatesv1.CertificateDenied],
-		certificatesv1.CertificateDenied, "Approved and Denied conditions are mutually exclusive")
+	if seen[certificatesv1.CertificateApproved] && seen[certificatesv1.CertificateDenied] {
+		where := at
+		if !at.Enabled(features.CSRConditionsPath) {
+			where = at.Index(max(position(r, certificatesv1.CertificateApproved), position(r, certificatesv1.CertificateDenied))).
+				Child("type")
+		}
+		where.Invalid(certificatesv1.CertificateDenied, "Approved and Denied conditions are mutually exclusive")
+	}
 	for _, kind := range finalConditions {
 		at.ForbidIf(has(old, kind) && !seen[kind], fmt.Sprintf("updates may not remove a condition of type %q", kind))
 	}
+}
+
+func position(r *signingRequest, kind certificatesv1.RequestConditionType) int {
+	return slices.IndexFunc(r.Status.Conditions, func(c condition) bool { return c.Type == kind })
 }
 
 func validateStatus(at check.Field, r, old *signingRequest) {

@@ -83,7 +83,7 @@ func validateNode(at check.Field, node *corev1.Node) {
 	for at, cidr := range check.Each(at.Child("spec", "podCIDRs"), node.Spec.PodCIDRs) {
 		at.CIDR(cidr)
 	}
-	validateOnePerFamily(at.Child("spec", "podCIDRs"), node.Spec.PodCIDRs, netutils.IPFamilyOfCIDRString)
+	validateAddressList(at.Child("spec", "podCIDRs"), node.Spec.PodCIDRs, netutils.IPFamilyOfCIDRString)
 	if policy := node.Spec.PodPreemptionPolicy; policy != nil {
 		at, owners := at.Child("spec", "podPreemptionPolicy", "disableResizePreemption"), check.Unique[string]{}
 		at.MaxItems(len(policy.DisableResizePreemption), maxPreemptionOwners)

@@ -161,8 +161,12 @@ func validateClaimStatus(at check.Field, claim, _ *corev1.PersistentVolumeClaim)
 			podspec.ValidateQuantity(at.Key(string(name)), corev1.ResourceStorage, amount)
 		}
 	}
+	statuses := "allocatedResourceStatus" // upstream reported this field path
+	if at.Enabled(features.ClaimResizeStatusesPath) {
+		statuses = "allocatedResourceStatuses"
+	}
 	for name, state := range status.AllocatedResourceStatuses {
-		at := at.Child("allocatedResourceStatus") // upstream reports this field path
+		at := at.Child(statuses)
 		validateClaimResourceName(at, name)
 		check.OneOf(at, state, corev1.PersistentVolumeClaimControllerResizeInProgress,
 			corev1.PersistentVolumeClaimControllerResizeInfeasible,

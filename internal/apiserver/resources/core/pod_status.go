@@ -85,14 +85,24 @@ func validatePodAddresses(at check.Field, pod *corev1.Pod) {
 		at.IP(address.IP)
 		podIPs = append(podIPs, address.IP)
 	}
-	validateOnePerFamily(at.Child("podIPs"), podIPs, netutils.IPFamilyOfString)
+	validateAddressList(at.Child("podIPs"), podIPs, netutils.IPFamilyOfString)
 	for at, address := range check.Each(at.Child("hostIPs"), status.HostIPs) {
 		at.IP(address.IP)
 		hostIPs = append(hostIPs, address.IP)
 	}
-	validateOnePerFamily(at.Child("hostIPs"), hostIPs, netutils.IPFamilyOfString)
+	validateAddressList(at.Child("hostIPs"), hostIPs, netutils.IPFamilyOfString)
 	if len(hostIPs) > 0 {
 		at.Child("hostIPs").Index(0).Child("ip").Must(hostIPs[0] == status.HostIP, hostIPs[0], "must be equal to `hostIP`")
+	}
+}
+
+func validateAddressList(at check.Field, addresses []string, family func(string) netutils.IPFamily) {
+	validateOnePerFamily(at, addresses, family)
+	if at.Enabled(features.DuplicateAddressErrors) {
+		seen := check.Unique[string]{}
+		for i, address := range addresses {
+			seen.Add(at.Index(i), address)
+		}
 	}
 }
 

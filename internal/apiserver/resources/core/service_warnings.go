@@ -20,6 +20,8 @@ func serviceWarnings(svc *corev1.Service, set features.Set) []string {
 			warnings = append(warnings, text)
 		}
 	}
+	warnIf(spec.LoadBalancerIP != "" && netutils.ParseIPSloppy(spec.LoadBalancerIP) == nil &&
+		set.Enabled(features.LoadBalancerIPWarning), "spec.loadBalancerIP: not an IP address")
 	_, hasHints := svc.Annotations[corev1.DeprecatedAnnotationTopologyAwareHints]
 	warnIf(hasHints, "annotation "+corev1.DeprecatedAnnotationTopologyAwareHints+
 		" is deprecated, please use "+corev1.AnnotationTopologyMode+" instead")

@@ -77,6 +77,7 @@ var flowSchemas = &registry.Kind[flowSchema]{
 	Start: func(ctx context.Context, s *registry.Storage[flowSchema]) error {
 		return s.Ensure(ctx, builtInSchemas(s.Env)...)
 	},
+	Manager: specManager,
 	Essential: []types.NamespacedName{
 		{Name: flowcontrolv1.FlowSchemaNameExempt}, {Name: flowcontrolv1.FlowSchemaNameCatchAll},
 	},

@@ -57,6 +57,7 @@ var priorityLevels = &registry.Kind[priorityLevel]{
 	Start: func(ctx context.Context, s *registry.Storage[priorityLevel]) error {
 		return s.Ensure(ctx, builtInLevels()...)
 	},
+	Manager: specManager,
 	Essential: []types.NamespacedName{
 		{Name: flowcontrolv1.PriorityLevelConfigurationNameExempt},
 		{Name: flowcontrolv1.PriorityLevelConfigurationNameCatchAll},

@@ -38,6 +38,7 @@ var resourceSlices = &registry.Kind[*resourcev1.ResourceSlice]{
 		resourcev1.ResourceSliceSelectorDriver:   sliceDriver,
 		resourcev1.ResourceSliceSelectorPoolName: slicePool,
 	},
+	FieldsNeed:   map[string]features.Feature{resourcev1.ResourceSliceSelectorPoolName: features.ResourceSlicePoolSelector},
 	IndexedField: resourcev1.ResourceSliceSelectorNodeName,
 	Columns: []registry.Column[*resourcev1.ResourceSlice]{
 		registry.Text("Node", "The node that has the devices.", sliceNode),
