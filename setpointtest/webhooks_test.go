@@ -17,6 +17,7 @@ func TestASimulatedPodDoesNotStandInForAStoppedOperator(t *testing.T) {
 			metadata: {name: a}, webhooks: [{name: a.example.com, admissionReviewVersions: [v1], sideEffects: None,
 			clientConfig: {service: {namespace: default, name: a, path: /a}},
 			rules: [{apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE]}]}]}`)
+		c.Settle()
 		c.ApplyYAML(`{apiVersion: v1, kind: Secret, metadata: {name: unchecked}}`)
 
 		mux := http.NewServeMux()

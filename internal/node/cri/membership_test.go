@@ -20,6 +20,7 @@ import (
 	"github.com/setpoint/setpoint/internal/base/pki"
 	"github.com/setpoint/setpoint/internal/node/cri/membership"
 	"github.com/setpoint/setpoint/internal/node/cri/nodedir"
+	"github.com/setpoint/setpoint/internal/node/join"
 	"github.com/setpoint/setpoint/internal/testonly/clustertest"
 )
 
@@ -72,6 +73,7 @@ func expectRefusal(t *testing.T, what string, err error, refused bool) {
 func withCluster(t *testing.T, test func(*testing.T, *clustertest.Cluster, kubernetes.Interface)) {
 	options := clustertest.Options{Controllers: []string{"serviceaccount"}}
 	clustertest.RunWith(t, clustertest.Embedded, options, func(t *testing.T, c *clustertest.Cluster) {
+		must(t, join.AllowRouting(t.Context(), c.RESTConfig()))
 		test(t, c, c.As("system:node:a", "system:nodes"))
 	})
 }
