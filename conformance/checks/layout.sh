@@ -14,7 +14,7 @@ echo '{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "f
 eventually 'created' kubectl create -f widget.json
 expect 'successfully rolled out' kubectl rollout status deployment/web --timeout "${patience}s"
 objects() { kubectl get nodes,pods,deployments,services,endpoints,ingresses,widgets -o jsonpath='{.items[*].metadata.uid}' 2>/dev/null; }
-eventually '^(\S+ ){9}\S+$' objects
+eventually '^(\S+ ){10}\S+$' objects
 saved=$(objects)
 "$SETPOINT" backup cluster.tar.gz
 down
