@@ -37,8 +37,10 @@ $(golangci):
 api: ## Compare the public packages with the last release.
 	tools/api/check
 
+# All timers of a synctest bubble share one context of the race detector in Go 1.26, which crashes if two threads fire
+# timers at once. So each package gets one thread. The detector goes by the order of events, and finds races all the same.
 test-race: ## Run the packages that have goroutines under the race detector, with their tests on etcd 3.4.
-	SETPOINT_TEST_ETCD=$(upstream)/etcd go test -race -skip '$(searches)' ./control ./setpointtest/crtest ./test/... \
+	SETPOINT_TEST_ETCD=$(upstream)/etcd go test -race -cpu 1 -skip '$(searches)' ./control ./setpointtest/crtest ./test/... \
 	  ./internal/{engine/...,storage/...,scheduler,node/cri/...,diagnose/ui,app/cluster} \
 	  ./internal/apiserver{,/admission,/extension,/overload,/tracerecorder}
 

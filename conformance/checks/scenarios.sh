@@ -23,6 +23,9 @@ export SCENARIOS_PROFILES=1
 pod_ranges=--cluster-cidr=10.0.0.0/8,fd00:10:64::/51
 clean_up=--legacy-service-account-token-clean-up-period=1s
 
+# Upstream 1.34 has device taints behind a gate, and its controller for them reads an alpha API.
+export GATES=DRADeviceTaints=true APISERVER_FLAGS=--runtime-config=resource.k8s.io/v1alpha3=true
+
 # The runs mostly wait for timers, so they go side by side.
 if [[ -z ${REFERENCE:-} ]]; then
   up --service-cluster-ip-range 10.96.0.0/16,fd00:10:96::/112 "$clean_up"
@@ -37,7 +40,7 @@ if [[ -z ${REFERENCE:-} ]]; then
     ln -s "$SETPOINT" "$program"
     kubeadm_flags "$program"
     [[ $program == kube-scheduler ]] || flags+=("$pod_ranges" "$clean_up")
-    start "$program" "./$program" "${flags[@]}" --secure-port 0
+    start "$program" "./$program" "${flags[@]}" --secure-port 0 --feature-gates "$GATES"
   done
   start_profiles stand-in-profiles "$SETPOINT" scheduler
   play stand-in >stand-in.txt &
