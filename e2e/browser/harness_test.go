@@ -179,15 +179,19 @@ func (s *session) seeNo(selector, pattern string) {
 	s.await("!" + matching(selector, pattern))
 }
 
-// click clicks on an element with the mouse, once all animations have ended.
+// click clicks on whatever is on top at an element's centre, once all animations have ended. It looks and clicks in one
+// step, since the page may move between two.
 func (s *session) click(selector, pattern string) {
 	s.t.Helper()
-	s.see(selector, pattern)
-	s.await("document.getAnimations().length === 0")
-	box, err := chromedp.Run(s.tab,
-		chromedp.Evaluate[map[string]float64](matching(selector, pattern)+".getBoundingClientRect().toJSON()"))
-	s.must(err)
-	s.do(chromedp.MouseClickXY(box["x"]+box["width"]/2, box["y"]+box["height"]/2))
+	s.await(`((wanted) => {
+		if (!wanted || document.getAnimations().length > 0) return false;
+		const box = wanted.getBoundingClientRect();
+		const target = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
+		if (!wanted.contains(target)) return false;
+		target.closest("button, [tabindex]")?.focus({preventScroll: true});
+		for (const type of ["mousedown", "click"]) target.dispatchEvent(new MouseEvent(type, {bubbles: true, detail: 1}));
+		return true;
+	})(` + matching(selector, pattern) + ")")
 }
 
 func (s *session) prefer(scheme string) {

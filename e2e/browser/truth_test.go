@@ -72,6 +72,8 @@ func TestTheTraceKeepsPeoplesChangesInSight(t *testing.T) {
 	s.click(line, "^Deployment web")
 	s.kubectl("", "scale", "deploy/web", "--replicas=60")
 	s.see(line+"[data-state=Settled]", "^Deployment web 60 / 60")
+	// The trace can lag behind the tree, and a change that came after the click would push the first out again.
+	s.see("#trace .step", "60 of 60 Pods are up to date, 0 are old, and 60 are available")
 	s.see("#trace .more", `^Load \d+ earlier changes`)
 	scaled := matching("#trace .person", "scaled deployment/web spec.replicas 1 → 60")
 	inSight := `((step, trace) => step && step.top >= trace.top - 1 && step.bottom <= trace.bottom)(

@@ -53,7 +53,7 @@ func TestARolloutIsFollowedAndExplained(t *testing.T) {
 
 	s.prefer("dark")
 	s.click("nav button", "Nodes")
-	s.see(line, "^Node node-1 3 / 110 Ready")
+	s.see(line, "^Node node-1 [1-9] / 110 Ready") // which node gets how many depends on their order
 	s.see(line, "^Without a node 1")
 	s.screenshot("nodes")
 	s.click("nav button", "Unsettled 2")

@@ -7,7 +7,7 @@ const byId = (id) => document.getElementById(id);
 function el(tag, attributes, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
-    if (name === "onclick") element.addEventListener("click", value);
+    if (name.startsWith("on")) element.addEventListener(name.slice("on".length), value);
     else if (name.startsWith("--")) element.style.setProperty(name, value);
     else if (value !== undefined) element.setAttribute(name, value);
   }

@@ -107,12 +107,14 @@ class Tree {
   }
 
   #newElement(key) {
-    const onclick = (event) => {
+    // A click would be lost if the line were redrawn, as for its age, while the button is down.
+    const onmousedown = (event) => {
+      if (event.button !== 0) return;
       const line = this.#lines.find(({ branch }) => branch.key === key);
       if (event.target.matches(".fold") || event.detail === 2 || !line.branch.ref) this.#fold(line, !line.open);
       this.#pick(line, { byClick: true });
     };
-    return el("div", { id: `line-${this.#made++}`, class: "line", role: "treeitem", onclick });
+    return el("div", { id: `line-${this.#made++}`, class: "line", role: "treeitem", onmousedown });
   }
 
   #fill(element, { branch, open, depth, place, siblings }, index) {
