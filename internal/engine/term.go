@@ -98,7 +98,7 @@ func (r *replica) newHandle(c Controller, term *leaderelection.Term) (*Handle, e
 	log := r.opts.Log.With("controller", c.Name)
 	return &Handle{
 		Log: log, replica: r, name: c.Name, uses: c.Uses, term: term, client: client,
-		events: events.NewRecorder(client, r.pool, c.Component, log), knownGone: lru.New(knownGoneSize),
+		events: events.NewRecorder(client, r.pool, c.Name, c.Component, log), knownGone: lru.New(knownGoneSize),
 	}, nil
 }
 

@@ -62,11 +62,12 @@ type pendingEvent struct {
 // mu guards the fields below it. Record may be called while a cache table is locked, so no other lock is taken and no
 // request is made while mu is held. The correlator belongs to the goroutine of Run.
 type Recorder struct {
-	client    *apiclient.Client
-	pool      *workerpool.Pool
-	component string
-	log       *slog.Logger
-	waiting   chan struct{} // has a value if pending may have grown
+	client     *apiclient.Client
+	pool       *workerpool.Pool
+	controller string
+	component  string
+	log        *slog.Logger
+	waiting    chan struct{} // has a value if pending may have grown
 
 	mu      sync.Mutex
 	pending []*pendingEvent
@@ -74,9 +75,12 @@ type Recorder struct {
 	drained chan struct{} // set while the backlog is at least throttleBacklog, and closed when that ends
 }
 
-// NewRecorder returns a recorder whose events have the component as their source. It writes them while Run runs.
-func NewRecorder(client *apiclient.Client, pool *workerpool.Pool, component string, log *slog.Logger) *Recorder {
-	return &Recorder{client: client, pool: pool, component: component, log: log, waiting: make(chan struct{}, 1)}
+// NewRecorder returns a controller's recorder, whose events have the component as their source. It writes them while
+// Run runs.
+func NewRecorder(client *apiclient.Client, pool *workerpool.Pool, controller, component string, log *slog.Logger) *Recorder {
+	return &Recorder{
+		client: client, pool: pool, controller: controller, component: component, log: log, waiting: make(chan struct{}, 1),
+	}
 }
 
 // Record queues an event about an object. It never blocks.
@@ -157,7 +161,7 @@ func (r *Recorder) eventFor(e *pendingEvent, series eventSeries, message string)
 	return &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: cmp.Or(about.Namespace, metav1.NamespaceDefault),
-			Name:      eventName(about.Name, r.component, series.serial),
+			Name:      eventName(about.Name, r.controller, series.serial),
 		},
 		InvolvedObject: corev1.ObjectReference{
 			APIVersion: about.Resource.GroupVersion().String(), Kind: about.Resource.Kind,
@@ -169,12 +173,13 @@ func (r *Recorder) eventFor(e *pendingEvent, series eventSeries, message string)
 	}
 }
 
-// eventName sorts by time, and differs between components that report in the same instant.
-func eventName(object, component string, serial int64) string {
+// eventName sorts by time, and differs between controllers that report in the same instant, also where they have one
+// component as their source.
+func eventName(object, controller string, serial int64) string {
 	if len(object) > longestEventPrefix || !isSubdomain(object) {
 		object = "event"
 	}
-	return fmt.Sprintf("%s.%x%04x", object, serial, uint16(crc32.ChecksumIEEE([]byte(component))))
+	return fmt.Sprintf("%s.%x%04x", object, serial, uint16(crc32.ChecksumIEEE([]byte(controller))))
 }
 
 // isSubdomain reports whether a name has only lower-case letters and digits, with dashes or a dot between them. It runs
